@@ -1,0 +1,1 @@
+"""Tocsin: an event-sourced push-notification engine."""

@@ -1,0 +1,30 @@
+"""The command tree. A command imports what is heavy only when it runs."""
+
+import os
+import sys
+
+import typer
+
+from tocsin.cli import engine, ingest, insight, postgres, providers, recovery
+from tocsin.schemas.errors import SettingsError, TocsinError
+
+app = typer.Typer(
+    help="An event-sourced push-notification engine.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's tracebacks print local variables, and those hold tokens.
+    pretty_exceptions_enable=False,
+)
+for module in (engine, postgres, ingest, providers, insight, recovery):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tocsin")
+    except TocsinError as error:
+        print(f"tocsin: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain again while flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

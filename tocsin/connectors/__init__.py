@@ -1,0 +1,1 @@
+"""The outside world: Kafka, Postgres and the push providers."""

@@ -1,0 +1,94 @@
+"""aiokafka clients with Tocsin's security, isolation and size settings."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.settings.kafka import KafkaSettings
+
+# Every topic's max.message.bytes: room for a dead letter that holds a whole oversized record.
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+# Readers wait behind an open transaction, so one that a dead process left must end soon.
+TRANSACTION_TIMEOUT_MS = 30_000
+
+_Client = TypeVar("_Client", AIOKafkaProducer, AIOKafkaConsumer, AIOKafkaAdminClient)
+
+
+class BrokerUnreachable(TocsinError):
+    def __init__(self, kafka: KafkaSettings) -> None:
+        super().__init__(
+            f"cannot reach Kafka at {', '.join(kafka.brokers)}: "
+            "check kafka.brokers, and the TLS and SASL settings"
+        )
+
+
+def connection_options(kafka: KafkaSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {"bootstrap_servers": list(kafka.brokers), "client_id": kafka.prefix}
+    protocol = "SSL" if kafka.tls else "PLAINTEXT"
+    if kafka.tls:
+        options["ssl_context"] = _tls_context(kafka)
+    if kafka.sasl_mechanism and kafka.sasl_password:
+        protocol = f"SASL_{protocol}"
+        options["sasl_mechanism"] = kafka.sasl_mechanism
+        options["sasl_plain_username"] = kafka.sasl_username
+        options["sasl_plain_password"] = kafka.sasl_password.get_secret_value()
+    return options | {"security_protocol": protocol}
+
+
+def new_producer(
+    kafka: KafkaSettings, transactional_id: str | None = None, **options: Any
+) -> AIOKafkaProducer:
+    """An idempotent producer. Starting one with a `transactional_id` fences its former holder."""
+    defaults = {
+        "transactional_id": transactional_id,
+        "transaction_timeout_ms": TRANSACTION_TIMEOUT_MS,
+        "enable_idempotence": True,
+        "compression_type": "lz4",
+        "max_request_size": MAX_RECORD_BYTES,
+        "max_batch_size": 512 * 1024,
+    }
+    return AIOKafkaProducer(**connection_options(kafka) | defaults | options)
+
+
+def new_consumer(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
+    """A consumer outside any group, which sees committed records only."""
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "check_crcs": False,
+    }
+    return AIOKafkaConsumer(**connection_options(kafka) | defaults | options)
+
+
+def new_admin(kafka: KafkaSettings) -> AIOKafkaAdminClient:
+    return AIOKafkaAdminClient(**connection_options(kafka))
+
+
+@asynccontextmanager
+async def connected(client: _Client, kafka: KafkaSettings) -> AsyncIterator[_Client]:
+    """Start a client and close it again, or raise `BrokerUnreachable`."""
+    try:
+        try:
+            await client.start()
+        except (KafkaError, OSError) as error:
+            raise BrokerUnreachable(kafka) from error
+        yield client
+    finally:
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+
+
+def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=kafka.tls_ca_file)
+        if kafka.tls_cert_file:
+            context.load_cert_chain(kafka.tls_cert_file, kafka.tls_key_file)
+    except OSError as error:
+        raise SettingsError(f"settings kafka.tls_*_file: cannot be loaded: {error}") from None
+    return context

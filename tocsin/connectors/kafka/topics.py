@@ -1,0 +1,164 @@
+"""The topics: their names, the configuration that each needs, and creating them."""
+
+from dataclasses import dataclass
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from tocsin.connectors.kafka.clients import MAX_RECORD_BYTES
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import DAY, HOUR, MILLISECOND
+from tocsin.settings.kafka import KafkaSettings
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The names under one prefix. Internal topics and groups belong to a generation."""
+
+    prefix: str
+    generation: int = 1
+
+    @property
+    def events(self) -> str:
+        return f"{self.prefix}.events"
+
+    @property
+    def presence(self) -> str:
+        return f"{self.prefix}.presence"
+
+    @property
+    def outcomes(self) -> str:
+        return f"{self.prefix}.outcomes"
+
+    @property
+    def changes(self) -> str:
+        return f"{self.prefix}.changes"
+
+    @property
+    def live(self) -> str:
+        return f"{self.prefix}.live"
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.prefix}.dead-letters"
+
+    @property
+    def control(self) -> str:
+        """Generations, and the workers' reports."""
+        return f"{self.prefix}.control"
+
+    @property
+    def mirror(self) -> str:
+        """The mirror's cursor for each database."""
+        return f"{self.prefix}.mirror"
+
+    @property
+    def inbox(self) -> str:
+        return self._internal("inbox")
+
+    @property
+    def deliveries(self) -> str:
+        return self._internal("deliveries")
+
+    def changelog(self, stage: str) -> str:
+        return self._internal(f"{stage}-changelog")
+
+    def group(self, stage: str) -> str:
+        return self._internal(stage)
+
+    def transactional_id(self, stage: str, partition: int) -> str:
+        return self._internal(f"{stage}-{partition}")
+
+    def _internal(self, name: str) -> str:
+        return f"{self.prefix}.g{self.generation}.{name}"
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    name: str
+    partitions: int
+    config: dict[str, str]
+
+
+def _kept(name: str, partitions: int, retention: int | None) -> TopicSpec:
+    config = {
+        "cleanup.policy": "delete",
+        "retention.ms": "-1" if retention is None else str(retention // MILLISECOND),
+        "retention.bytes": "-1",
+        "message.timestamp.type": "LogAppendTime",
+        "max.message.bytes": str(MAX_RECORD_BYTES),
+    }
+    if retention is not None:
+        # Only closed segments are deleted.
+        config["segment.ms"] = str(max(HOUR, min(retention, DAY)) // MILLISECOND)
+    return TopicSpec(name, partitions, config)
+
+
+def _compacted(name: str, partitions: int, segment_bytes: int) -> TopicSpec:
+    config = {
+        "cleanup.policy": "compact",
+        "segment.bytes": str(segment_bytes),
+        # These two bound how long an erased person stays in a changelog.
+        "max.compaction.lag.ms": str(DAY // MILLISECOND),
+        "delete.retention.ms": str(DAY // MILLISECOND),
+        "max.message.bytes": str(MAX_RECORD_BYTES),
+    }
+    return TopicSpec(name, partitions, config)
+
+
+def shared_topics(kafka: KafkaSettings, partitions: int) -> list[TopicSpec]:
+    """The topics that outlive a generation. `partitions` is the count of `events`."""
+    names = Topics(kafka.prefix)
+    return [
+        _kept(names.events, partitions, None),
+        _kept(names.presence, partitions, DAY),
+        _kept(names.outcomes, partitions, kafka.retention),
+        _kept(names.changes, partitions, kafka.retention),
+        _kept(names.live, partitions, HOUR),
+        _kept(names.dead_letters, 1, 30 * DAY),
+        _compacted(names.control, 1, 1 << 20),
+        _compacted(names.mirror, 1, 1 << 20),
+    ]
+
+
+def generation_topics(
+    kafka: KafkaSettings, generation: int, event_partitions: int, partitions: int
+) -> list[TopicSpec]:
+    names = Topics(kafka.prefix, generation)
+    return [
+        _kept(names.inbox, partitions, kafka.retention),
+        _kept(names.deliveries, partitions, HOUR),
+        _compacted(names.changelog("router"), event_partitions, 64 << 20),
+        _compacted(names.changelog("recipient"), partitions, 64 << 20),
+    ]
+
+
+async def partition_counts(admin: AIOKafkaAdminClient, prefix: str) -> dict[str, int]:
+    """Every topic under the prefix. Asking by name could make the broker create one."""
+    return {
+        topic["topic"]: len(topic["partitions"])
+        for topic in await admin.describe_topics()
+        if topic["topic"].startswith(f"{prefix}.") and topic["partitions"]
+    }
+
+
+async def create_missing(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, specs: list[TopicSpec]
+) -> list[str]:
+    """Create the topics that do not exist, and return their names."""
+    existing = await partition_counts(admin, kafka.prefix)
+    wanted = []
+    for spec in specs:
+        if spec.name not in existing:
+            topic = NewTopic(spec.name, spec.partitions, 1, topic_configs=spec.config)
+            topic.replication_factor = kafka.replication or -1  # the constructor refuses -1
+            wanted.append(topic)
+    if not wanted:
+        return []
+    created = []
+    for name, code, message in (await admin.create_topics(wanted)).topic_errors:
+        if not code:
+            created.append(name)
+        elif for_code(code) is not TopicAlreadyExistsError:
+            raise TocsinError(f"cannot create topic {name}: {message or for_code(code).__name__}")
+    return created

@@ -1,0 +1,1 @@
+"""Operators' jobs on a live system: rebuilds, checks and reports."""

@@ -1,0 +1,1 @@
+"""The shape of every record that Tocsin reads or writes."""

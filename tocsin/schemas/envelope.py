@@ -1,0 +1,194 @@
+"""Reading one event: its limits, its CloudEvents envelope, and errors that name the field."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import CATALOGUE, EventData
+from tocsin.schemas.fields import UNUSUAL, USUAL, Flag, Id, IdOrEmpty, Timestamp
+from tocsin.schemas.time import DAY, NEVER, to_instant
+
+MAX_EVENT_BYTES = 512 * 1024
+MAX_DEPTH = 16
+DEFAULT_WORKSPACE = "default"
+SPEC_VERSION = "1.0"
+
+_M = TypeVar("_M", bound=BaseModel)
+_LATEST_TIME = NEVER - 365 * DAY
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|.)", re.I
+)
+_CAUSES = {
+    "missing": "is required",
+    "bool_type": "must be true or false",
+    "int_type": "must be an integer",
+    "float_type": "must be a number",
+    "string_type": "must be a string",
+    "tuple_type": "must be a list",
+    "dict_type": "must be an object",
+    "model_type": "must be an object",
+    "too_long": "has {actual_length:,} items, and the limit is {max_length:,}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+}
+_decode = msgspec.json.Decoder().decode
+_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Envelope(BaseModel):
+    """The members beside `data`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    id: Id
+    type: Id
+    time: Timestamp
+    workspace: Id = DEFAULT_WORKSPACE
+    source: IdOrEmpty = ""
+    backfill: Flag = False
+
+
+@dataclass(slots=True)
+class Event:
+    """A valid event. `data` is None when this release does not know its type."""
+
+    id: str
+    type: str
+    time: int
+    workspace: str
+    source: str
+    backfill: bool
+    traceparent: str | None
+    data: EventData | None
+
+
+def parse_event(raw: bytes) -> Event:
+    """Read one event from its JSON, or raise `InvalidEvent`."""
+    return read_event(decode_event(raw))
+
+
+def decode_event(raw: bytes) -> dict[str, Any]:
+    """Decode an event's JSON within the limits of size and depth."""
+    if len(raw) > MAX_EVENT_BYTES:
+        raise too_large(len(raw))
+    try:
+        document = _decode_leniently(raw)
+    except RecursionError:
+        raise InvalidEvent("event", _TOO_DEEP) from None
+    except UnicodeDecodeError:
+        raise InvalidEvent("event", "is not valid UTF-8") from None
+    except msgspec.DecodeError as error:
+        detail = str(error).removeprefix("JSON is malformed: ")
+        raise InvalidEvent("event", f"is not valid JSON: {detail}") from None
+    if not isinstance(document, dict):
+        raise InvalidEvent("event", "must be a JSON object")
+    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and _is_too_deep(document):
+        raise InvalidEvent("event", _TOO_DEEP)
+    return document
+
+
+def read_event(document: dict[str, Any]) -> Event:
+    """Validate a decoded event."""
+    head = validate(Envelope, document, "")
+    if document.get("specversion") not in (None, SPEC_VERSION):
+        raise InvalidEvent("specversion", f'must be "{SPEC_VERSION}"')
+    time = to_instant(head.time)
+    if not 0 <= time <= _LATEST_TIME:
+        raise InvalidEvent("time", "must lie between the years 1970 and 9998")
+    name = head.type.lower()
+    model = CATALOGUE.get(name)
+    data = None if model is None else validate(model, document.get("data"), "data")
+    # W3C Trace Context says to ignore a malformed parent.
+    parent = document.get("traceparent")
+    if not (isinstance(parent, str) and _TRACEPARENT.fullmatch(parent)):
+        parent = None
+    return Event(head.id, name, time, head.workspace, head.source, head.backfill, parent, data)
+
+
+def split_batch(raw: bytes) -> list[bytes]:
+    """The exact bytes of each event in a JSON array. Anything else counts as one event."""
+    if raw[:1] == b"{" or raw.lstrip()[:1] != b"[":
+        return [raw]
+    for text in (raw, None):
+        try:
+            return [bytes(item) for item in _decode_array(text or _mend_surrogates(raw))]
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            continue
+    return [raw]
+
+
+def too_large(size: int) -> InvalidEvent:
+    return InvalidEvent("event", f"is {size:,} bytes long, and the limit is {MAX_EVENT_BYTES:,}")
+
+
+def validate(model: type[_M], value: object, path: str) -> _M:
+    """Validate `value`, found at `path`, with `null` meaning absent."""
+    if value is None:
+        raise InvalidEvent(path, "is required")
+    check = model.__pydantic_validator__.validate_python
+    result: _M
+    try:
+        result = check(value)
+    except ValidationError:
+        try:
+            result = check(_without_nulls(value))
+        except ValidationError as error:
+            raise _first_fault(error.errors(include_input=False), path) from None
+    return result
+
+
+def _decode_leniently(raw: bytes) -> object:
+    try:
+        return _decode(raw)
+    except msgspec.DecodeError:
+        return _decode(_mend_surrogates(raw))
+
+
+def _mend_surrogates(raw: bytes) -> bytes:
+    # JavaScript cuts previews in the middle of an emoji, which must not cost the message.
+    return _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], raw)
+
+
+def _is_too_deep(document: object) -> bool:
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)  # type: ignore[attr-defined]
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def _first_fault(faults: list[ErrorDetails], path: str) -> InvalidEvent:
+    fault = next(fault for fault in faults if USUAL not in fault["loc"])
+    steps = [step for step in fault["loc"] if step != UNUSUAL]
+    context = fault.get("ctx", {})
+    raised = context.get("error")
+    if isinstance(raised, InvalidEvent):
+        steps.append(raised.field)
+        cause = raised.cause
+    elif raised is not None:
+        cause = str(raised)
+    else:
+        template = _CAUSES.get(fault["type"])
+        cause = template.format(**context) if template else fault["msg"]
+    for step in steps:
+        path += f"[{step}]" if isinstance(step, int) else f".{step[:64]}"
+    return InvalidEvent(path.lstrip("."), cause)

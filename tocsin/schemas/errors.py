@@ -1,0 +1,31 @@
+"""Errors that are the user's to mend, and so are shown without a traceback."""
+
+
+class TocsinError(Exception):
+    """A fault that one line can explain."""
+
+
+class InvalidEvent(TocsinError, ValueError):
+    """An event that cannot be applied. The cause never quotes a token, key or preview."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(field, cause)
+        self.field = field
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}"
+
+
+class SettingsError(TocsinError):
+    """A setting is unknown or has a wrong value."""
+
+
+class NewerFormat(TocsinError):
+    """Stored data was written by a later release."""
+
+    def __init__(self, what: str, found: object, supported: int) -> None:
+        super().__init__(
+            f"{what} has format version {found}, and this release reads up to {supported}: "
+            "upgrade Tocsin"
+        )

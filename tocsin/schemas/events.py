@@ -1,0 +1,360 @@
+"""The `data` of every event type, and the catalogue of them all."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tocsin.schemas import vocabulary as words
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.fields import (
+    ClockTime,
+    Flag,
+    Id,
+    IdOrEmpty,
+    Position,
+    ProviderName,
+    Routing,
+    Seq,
+    Timestamp,
+    Token,
+    Zone,
+    any_case,
+)
+
+MAX_QUIET_RULES = 50
+MAX_FOCUS_THREADS = 100
+
+_UserKind = Literal["human", "agent", "app"]
+_GrantScope = Literal["workspace", "space", "channel"]
+_ThreadKind = Literal["main", "thread"]
+_Origin = Literal["human", "agent", "app", "import", "system"]
+_MessageKind = Literal["text", "run", "system"]
+_QuietMode = Literal["passive", "hold"]
+_DefaultLevel = Literal[words.Level, "inherit"]
+_Level = Annotated[words.Level, any_case(words.Level)]
+_Platform = Annotated[words.Platform, any_case(words.Platform)]
+
+CATALOGUE: dict[str, type["EventData"]] = {}
+
+
+class _Model(BaseModel):
+    # Input is hidden because errors get logged, and fields hold tokens and previews.
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
+
+
+class EventData(_Model):
+    """What one event says. Each subclass is one event type."""
+
+    type: ClassVar[str]
+
+    def __init_subclass__(cls, type: str | None = None, **rest: Any) -> None:
+        super().__init_subclass__(**rest)
+        if type is not None:
+            cls.type = type
+            CATALOGUE[type] = cls
+
+
+class Preview(_Model):
+    """Text to show. It reaches live connections, and registrations in `full` mode."""
+
+    title: str | None = Field(None, repr=False)
+    subtitle: str | None = Field(None, repr=False)
+    body: str | None = Field(None, repr=False)
+    url: str | None = Field(None, repr=False)
+
+
+class QuietRule(_Model):
+    """A daily span of quiet, on the wall clock."""
+
+    start: ClockTime
+    end: ClockTime
+    days: tuple[Annotated[words.Weekday, any_case(words.Weekday)], ...] | None = None
+    time_zone: Zone | None = None
+    mode: Annotated[_QuietMode, any_case(_QuietMode)] = "passive"
+    enabled: Flag = True
+
+
+class WebPushKeys(_Model):
+    """The keys of a browser's push subscription."""
+
+    p256dh: Id = Field(repr=False)
+    auth: Id = Field(repr=False)
+
+
+class UserUpserted(EventData, type="user.upserted"):
+    """Declares or changes a person. An absent field keeps its value."""
+
+    user_id: Id
+    kind: Annotated[_UserKind, any_case(_UserKind)] | None = None
+    active: Flag | None = None
+    workspace_owner: Flag | None = None
+    time_zone: Zone | None = None
+
+
+class UserErased(EventData, type="user.erased"):
+    """Removes everything held about a person."""
+
+    user_id: Id
+
+
+class GroupMembersAdded(EventData, type="group.members_added"):
+    """Adds people to a group, or replaces the end of their membership."""
+
+    group_id: Id
+    user_ids: tuple[Id, ...]
+    expires_at: Timestamp | None = None
+
+
+class GroupMembersRemoved(EventData, type="group.members_removed"):
+    """Removes people from a group."""
+
+    group_id: Id
+    user_ids: tuple[Id, ...]
+
+
+class ChannelUpserted(EventData, type="channel.upserted"):
+    """Declares or changes a channel. An absent field keeps its value."""
+
+    channel_id: Id
+    kind: Annotated[words.ChannelKind, any_case(words.ChannelKind)] | None = None
+    space_id: IdOrEmpty | None = None
+    participants: tuple[Id, ...] | None = None
+    default_level: Annotated[_DefaultLevel, any_case(_DefaultLevel)] | None = None
+
+
+class ChannelDeleted(EventData, type="channel.deleted"):
+    """Deletes a channel with its grants and threads."""
+
+    channel_id: Id
+
+
+class _Grant(EventData):
+    scope: Annotated[_GrantScope, any_case(_GrantScope)]
+    scope_id: IdOrEmpty | None = None
+    user_ids: tuple[Id, ...] = ()
+    group_ids: tuple[Id, ...] = ()
+
+    @model_validator(mode="after")
+    def _names_its_scope(self) -> Self:
+        if self.scope != "workspace" and not self.scope_id:
+            raise InvalidEvent("scope_id", f"is required for scope {self.scope}")
+        return self
+
+
+class AccessGranted(_Grant, type="access.granted"):
+    """Lets people and groups read a workspace, space or channel."""
+
+    expires_at: Timestamp | None = None
+
+
+class AccessRevoked(_Grant, type="access.revoked"):
+    """Takes a grant away."""
+
+
+class AccessExpiring(EventData, type="access.expiring"):
+    """Sends an `admin` reminder."""
+
+    user_ids: tuple[Id, ...]
+    target_id: Id
+
+
+class MessageCreated(EventData, type="message.created"):
+    """A message was written."""
+
+    message_id: Id
+    channel_id: Id
+    author_id: Id
+    thread_id: Id | None = None
+    thread_kind: Annotated[_ThreadKind, any_case(_ThreadKind)] | None = None
+    seq: Seq | None = None
+    origin: Annotated[_Origin, any_case(_Origin)] = "human"
+    kind: Annotated[_MessageKind, any_case(_MessageKind)] = "text"
+    silent: Flag = False
+    mentions: tuple[Id, ...] = ()
+    mention_groups: tuple[Id, ...] = ()
+    mention_all: Flag = False
+    preview: Preview | None = None
+
+
+class MessageDeleted(EventData, type="message.deleted"):
+    """A message was deleted. `seq` is needed once it is not among the thread's newest 100."""
+
+    message_id: Id
+    channel_id: Id
+    thread_id: Id | None = None
+    seq: Seq | None = None
+
+
+class ThreadUpdated(EventData, type="thread.updated"):
+    """Sets the position at or below which nothing is unread for anybody."""
+
+    thread_id: Id
+    channel_id: Id
+    unread_floor_seq: Position
+
+
+class RunStateChanged(EventData, type="run.state_changed"):
+    """An agent's run moved on."""
+
+    run_id: Id
+    channel_id: Id
+    agent_id: Id
+    state: Annotated[words.RunState, any_case(words.RunState)]
+    thread_id: Id | None = None
+    triggered_by: Id | None = None
+    preview: Preview | None = None
+    routing: Routing | None = Field(None, repr=False)
+
+
+class ReadStateUpdated(EventData, type="read_state.updated"):
+    """A person read a thread, or marked it unread."""
+
+    user_id: Id
+    thread_id: Id
+    last_read_seq: Position | None = None
+    mark_unread: Flag = False
+
+
+class TodoCreated(EventData, type="todo.created"):
+    """Opens a to-do, which counts in the badge until it is resolved."""
+
+    todo_id: Id
+    user_id: Id
+    preview: Preview | None = None
+    routing: Routing | None = Field(None, repr=False)
+
+
+class TodoResolved(EventData, type="todo.resolved"):
+    """Closes a to-do."""
+
+    todo_id: Id
+    user_id: Id
+
+
+class NotificationRequested(EventData, type="notification.requested"):
+    """Sends a `custom` notification."""
+
+    user_ids: tuple[Id, ...]
+    category: Id
+    collapse_key: Id | None = None
+    urgency: Annotated[words.Urgency, any_case(words.Urgency)] | None = None
+    expires_at: Timestamp | None = None
+    preview: Preview | None = None
+    routing: Routing | None = Field(None, repr=False)
+
+
+class NotificationPrefUpdated(EventData, type="notification_pref.updated"):
+    """Replaces or deletes one preference."""
+
+    user_id: Id
+    scope: Annotated[words.PreferenceScope, any_case(words.PreferenceScope)]
+    scope_id: Id
+    level: _Level | None = None
+    muted_until: Timestamp | None = None
+    deleted: Flag = False
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.level or self.muted_until or self.deleted):
+            raise InvalidEvent("level", "is required, unless muted_until or deleted is given")
+        return self
+
+
+class QuietHoursUpdated(EventData, type="quiet_hours.updated"):
+    """Replaces a person's quiet hours."""
+
+    user_id: Id
+    rules: Annotated[tuple[QuietRule, ...], Field(max_length=MAX_QUIET_RULES)]
+
+
+class SettingsUpdated(EventData, type="settings.updated"):
+    """Changes a person's switches. An absent field keeps its value."""
+
+    user_id: Id
+    default_level: _Level | None = None
+    admin_enabled: Flag | None = None
+    input_needed_breaks_quiet_hours: Flag | None = None
+
+
+class _DeviceEvent(EventData):
+    user_id: Id
+    device_id: Id
+    platform: _Platform | None = None
+
+
+class DevicePending(_DeviceEvent, type="device.pending"):
+    """A device awaits approval. The person's other devices get a `security` notification."""
+
+
+class DeviceActivated(_DeviceEvent, type="device.activated"):
+    """A device was approved."""
+
+
+class DeviceRevoked(_DeviceEvent, type="device.revoked"):
+    """A device loses its registrations and its connection."""
+
+
+class RegistrationUpserted(EventData, type="registration.upserted"):
+    """Registers or refreshes a push token. For Web Push the token is the endpoint."""
+
+    user_id: Id
+    device_id: Id
+    platform: _Platform
+    provider: ProviderName
+    token: Token = Field(repr=False)
+    app_id: Id | None = None
+    environment: Annotated[words.Environment, any_case(words.Environment)] = "production"
+    payload_mode: Annotated[words.PayloadMode, any_case(words.PayloadMode)] = "id_only"
+    keys: WebPushKeys | None = None
+
+    @model_validator(mode="after")
+    def _can_be_encrypted_for(self) -> Self:
+        if self.provider == "webpush" and self.keys is None:
+            raise InvalidEvent("keys", "is required for webpush")
+        return self
+
+
+class RegistrationRemoved(EventData, type="registration.removed"):
+    """A logout. Nothing happens if the token is now another person's."""
+
+    user_id: Id
+    provider: ProviderName
+    token: Token = Field(repr=False)
+
+
+class RegistrationDisabled(EventData, type="registration.disabled"):
+    """Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact."""
+
+    user_id: Id
+    provider: ProviderName
+    token: Token = Field(repr=False)
+    reason: Id
+    since: Timestamp
+
+
+class PresenceUpdated(EventData, type="presence.updated"):
+    """A device's connection. Of two connections, the one with the later `connected_at` wins."""
+
+    user_id: Id
+    device_id: Id
+    platform: _Platform
+    connected: Flag = True
+    idle: Flag = False
+    focus: Annotated[tuple[Id, ...], Field(max_length=MAX_FOCUS_THREADS)] = ()
+    acks: Flag = False
+    connected_at: Timestamp | None = None
+
+
+class NotificationAcknowledged(EventData, type="notification.acknowledged"):
+    """A connection that declared `acks` received a live notification."""
+
+    user_id: Id
+    device_id: Id
+    nid: Id
+
+
+class RolloutUpdated(EventData, type="rollout.updated"):
+    """Sets the share of people who are notified. Zero is the kill switch."""
+
+    percent: Annotated[float, Field(strict=True, ge=0, le=100)]
+    user_ids: tuple[Id, ...] = ()

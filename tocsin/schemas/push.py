@@ -1,0 +1,92 @@
+"""What a provider is given, and what it answers."""
+
+from msgspec import Struct
+
+from tocsin.schemas.vocabulary import (
+    DisableReason,
+    Environment,
+    Kind,
+    PayloadMode,
+    Platform,
+    ResultClass,
+    Urgency,
+)
+
+
+class Content(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An event's preview and routing keys."""
+
+    title: str | None = None
+    subtitle: str | None = None
+    body: str | None = None
+    url: str | None = None
+    routing: dict[str, str | int | float | bool] | None = None
+
+    def __repr__(self) -> str:
+        return "Content(...)"
+
+
+class Target(Struct, frozen=True, array_like=True, gc=False):
+    """Where a push goes. For Web Push, `token` is the endpoint."""
+
+    provider: str
+    token: str
+    platform: Platform
+    app_id: str | None = None
+    environment: Environment = "production"
+    payload_mode: PayloadMode = "id_only"
+    p256dh: str | None = None
+    auth: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Target({self.provider!r}, app_id={self.app_id!r})"
+
+
+class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One notification, as it stands right before an attempt. Instants are epoch microseconds."""
+
+    nid: str
+    kind: Kind
+    workspace: str
+    badge: int
+    # Pushes of one workspace and slot replace each other: "thread:ID", "todo:ID",
+    # "collapse:KEY" or "sync". None for a notification that stands alone.
+    slot: str | None = None
+    thread_id: str | None = None
+    message_id: str | None = None
+    target_id: str | None = None
+    count: int = 1
+    quiet: bool = False
+    collapse_key: str | None = None
+    urgency: Urgency | None = None
+    expires_at: int | None = None
+    # Only for registrations in `full` mode.
+    content: Content | None = None
+    # Only for a sync, and then whole or None.
+    cleared: tuple[str, ...] | None = None
+    cleared_todos: tuple[str, ...] | None = None
+
+
+class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A provider's answer to one attempt."""
+
+    result: ResultClass
+    # With `disable`; token_invalid when absent.
+    reason: DisableReason | None = None
+    # The least pause before a retry, in seconds.
+    retry_after: float | None = None
+    # Since when the token has been invalid, in epoch microseconds, if the provider says.
+    invalid_since: int | None = None
+    # For people, such as "410 Unregistered". It is stored: no token, endpoint or free text.
+    detail: str | None = None
+
+
+class ProviderState(Struct, frozen=True, omit_defaults=True):
+    """How one app and environment of a provider is doing. Instants are epoch microseconds."""
+
+    provider: str
+    app_id: str | None = None
+    environment: str | None = None
+    paused_since: int | None = None
+    detail: str | None = None
+    last_accepted: int | None = None

@@ -1,0 +1,56 @@
+"""The enumerated names of the public contract."""
+
+from typing import Literal, get_args
+
+Kind = Literal[
+    "message",
+    "mention",
+    "dm",
+    "run_done",
+    "run_failed",
+    "input_needed",
+    "security",
+    "admin",
+    "sync",
+    "todo",
+    "custom",
+    "summary",
+]
+# Apps store these codes, so new kinds go at the end.
+KIND_CODES: dict[Kind, int] = {kind: code for code, kind in enumerate(get_args(Kind), 1)}
+CHAT_KINDS: frozenset[Kind] = frozenset({"message", "mention", "dm"})
+
+Level = Literal["all", "mentions", "mute"]
+Urgency = Literal["very-low", "low", "normal", "high"]
+ChannelKind = Literal["channel", "private", "dm"]
+PreferenceScope = Literal["thread", "channel", "space", "category"]
+RunState = Literal["queued", "running", "waiting_input", "completed", "failed", "cancelled"]
+DeviceState = Literal["active", "pending", "revoked"]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+Environment = Literal["production", "sandbox"]
+PayloadMode = Literal["id_only", "full"]
+
+Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
+MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
+
+BUILT_IN_PROVIDERS = frozenset({"apns", "fcm", "webpush"})
+LIVE = "live"
+
+ResultClass = Literal["accepted", "disable", "retry", "throttled", "config_error", "program_error"]
+DisableReason = Literal["token_invalid", "topic_mismatch", "sender_mismatch", "repeated_failures"]
+OutcomeName = Literal["sent", "skipped", "collected", "deferred", "retrying", "failed"]
+SkipReason = Literal[
+    "disabled",
+    "no_access",
+    "expired",
+    "preference",
+    "opted_out",
+    "read",
+    "active_in_thread",
+    "no_registration",
+    "rate_limited",
+    "deleted",
+    "resolved",
+    "superseded",
+    "no_provider",
+]

@@ -1,0 +1,44 @@
+"""The sections, side by side."""
+
+from typing import Any
+
+from pydantic import Field
+
+from tocsin.settings.console import ConsoleSettings
+from tocsin.settings.gateway import GatewaySettings
+from tocsin.settings.kafka import KafkaSettings
+from tocsin.settings.postgres import PostgresSettings, ProducersSettings
+from tocsin.settings.providers import ApnsSettings, FcmSettings, WebPushSettings
+from tocsin.settings.rules import (
+    LiveSettings,
+    NotifySettings,
+    PushSettings,
+    RateLimitSettings,
+    RolloutSettings,
+)
+from tocsin.settings.section import Section
+from tocsin.settings.server import ServeSettings
+from tocsin.settings.telemetry import LogSettings, TelemetrySettings
+from tocsin.settings.worker import WorkerSettings
+
+
+class Settings(Section):
+    notify: NotifySettings = Field(default_factory=NotifySettings)
+    rate_limit: RateLimitSettings = Field(default_factory=RateLimitSettings)
+    push: PushSettings = Field(default_factory=PushSettings)
+    live: LiveSettings = Field(default_factory=LiveSettings)
+    rollout: RolloutSettings = Field(default_factory=RolloutSettings)
+    kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    worker: WorkerSettings = Field(default_factory=WorkerSettings)
+    postgres: PostgresSettings = Field(default_factory=PostgresSettings)
+    producers: ProducersSettings = Field(default_factory=ProducersSettings)
+    apns: ApnsSettings = Field(default_factory=ApnsSettings)
+    fcm: FcmSettings = Field(default_factory=FcmSettings)
+    webpush: WebPushSettings = Field(default_factory=WebPushSettings)
+    # Each provider plug-in reads, and checks, the table under its own name.
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    serve: ServeSettings = Field(default_factory=ServeSettings)
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
+    console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
+    log: LogSettings = Field(default_factory=LogSettings)

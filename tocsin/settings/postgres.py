@@ -1,0 +1,11 @@
+"""Settings."""
+
+from tocsin.settings.section import Section
+
+
+class PostgresSettings(Section):
+    pass
+
+
+class ProducersSettings(Section):
+    pass

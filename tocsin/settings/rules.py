@@ -1,0 +1,46 @@
+"""Settings that the rules read."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tocsin.schemas.fields import any_case
+from tocsin.schemas.time import DAY, HOUR, MINUTE, SECOND
+from tocsin.schemas.vocabulary import Kind, Level
+from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
+
+
+class NotifySettings(Section):
+    default_level: Annotated[Level, any_case(Level)] = "mentions"
+    coalesce_window: Duration = 60 * SECOND
+    mobile_delay: Duration = 60 * SECOND
+    badge_sync_min_interval: Duration = 60 * SECOND
+    presence_ttl: PositiveDuration = 90 * SECOND
+    default_admin_enabled: bool = True
+    default_input_needed_breaks_quiet_hours: bool = False
+    run_timeout: Duration = 24 * HOUR
+
+
+class RateLimitSettings(Section):
+    max: int = Field(60, ge=0)
+    window: PositiveDuration = HOUR
+    kinds: Annotated[tuple[Annotated[Kind, any_case(Kind)], ...], Listed] = ("todo", "custom")
+
+
+class PushSettings(Section):
+    max_age: PositiveDuration = HOUR
+    ttl: Duration = 24 * HOUR
+    retry_base: PositiveDuration = 2 * SECOND
+    retry_cap: PositiveDuration = 5 * MINUTE
+    max_consecutive_failures: int = Field(10, ge=1)
+    max_concurrent_requests: int = Field(256, ge=1, le=10_000)
+    max_registrations: int = Field(20, ge=1, le=200)
+    stale_after: PositiveDuration = 90 * DAY
+
+
+class LiveSettings(Section):
+    ack_timeout: PositiveDuration = 15 * SECOND
+
+
+class RolloutSettings(Section):
+    percent: float = Field(100, ge=0, le=100)

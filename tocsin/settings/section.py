@@ -1,0 +1,48 @@
+"""What every section of the settings is built from."""
+
+from typing import Annotated
+
+import msgspec
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+from tocsin.schemas.time import DAY, format_duration, parse_duration
+
+_LONGEST = 3650 * DAY
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
+
+
+def _duration(value: object) -> int:
+    duration = parse_duration(str(value))
+    if duration > _LONGEST:
+        raise ValueError("must be at most 3650d")
+    return duration
+
+
+def _positive_duration(value: object) -> int:
+    if duration := _duration(value):
+        return duration
+    raise ValueError("must be longer than zero")
+
+
+def _listed(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(value, type=list)
+    except msgspec.DecodeError:
+        words = (word.strip(" '\"") for word in value.strip("[]").split(","))
+        return [word for word in words if word]
+
+
+# Written with a unit, held in microseconds.
+Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(format_duration)]
+PositiveDuration = Annotated[
+    int, BeforeValidator(_positive_duration), PlainSerializer(format_duration)
+]
+# Lets the environment and --set give a list as JSON, or with commas.
+Listed = BeforeValidator(_listed)

@@ -1,0 +1,7 @@
+"""Settings."""
+
+from tocsin.settings.section import Section
+
+
+class ServeSettings(Section):
+    pass

@@ -1,0 +1,11 @@
+"""Settings."""
+
+from tocsin.settings.section import Section
+
+
+class TelemetrySettings(Section):
+    pass
+
+
+class LogSettings(Section):
+    pass

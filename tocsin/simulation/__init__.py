@@ -1,0 +1,1 @@
+"""The processors, driven without a broker."""

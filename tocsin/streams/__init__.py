@@ -1,0 +1,1 @@
+"""The long-running stages: the Faust agents, their sinks, and the mirror."""

@@ -1,0 +1,1 @@
+"""State rows, and how they are stored."""
