@@ -19,3 +19,10 @@ Assignments = Annotated[
 
 def settings_of(config: Path | None, assignments: list[str] | None) -> Settings:
     return load_settings(config, assignments or ())
+
+
+def start_process(settings: Settings, name: str) -> None:
+    """Set up logs and telemetry for a long-running command."""
+    from tocsin.connectors.telemetry.setup import set_up
+
+    set_up(settings, name)
