@@ -79,6 +79,8 @@ class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
     invalid_since: int | None = None
     # For people, such as "410 Unregistered". It is stored: no token, endpoint or free text.
     detail: str | None = None
+    # With `disable` or `config_error`: a bad registration and a wrong deploy both get this answer.
+    ambiguous: bool = False
 
 
 class ProviderState(Struct, frozen=True, omit_defaults=True):

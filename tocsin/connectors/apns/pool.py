@@ -1,0 +1,185 @@
+"""The default APNs client: a few lasting connections, and a queue for when they are full."""
+
+import asyncio
+import socket
+import ssl
+from base64 import b64encode
+from collections import deque
+from math import ceil
+from urllib.parse import unquote, urlsplit
+
+from jh2.hpack import NeverIndexedHeaderTuple
+
+from tocsin.connectors.apns.connection import Connection, Exchange
+from tocsin.connectors.providers.port import NoReply, Reply
+from tocsin.schemas.time import SECOND
+from tocsin.settings.providers import Transport
+
+_STREAMS_PER_CONNECTION = 100
+_KEEPALIVE_SECONDS = 60
+# Apple asks that values which never repeat stay out of the HPACK table.
+_UNINDEXED = frozenset({"authorization", "apns-id", "apns-collapse-id", "apns-expiration"})
+
+
+class Pool:
+    """A request is written at most once. It waits here only for a stream or for window."""
+
+    def __init__(
+        self, origin: str, transport: Transport, authorities: bytes | None, concurrency: int
+    ) -> None:
+        parts = urlsplit(origin)
+        self._origin = origin
+        self._host, self._port = parts.hostname or "", parts.port or 443
+        self._head = [
+            (b":method", b"POST"),
+            (b":scheme", b"https"),
+            (b":authority", parts.netloc.encode()),
+        ]
+        self._transport = transport
+        self._authorities = authorities
+        self._tls: ssl.SSLContext | None = None
+        self._most_connections = ceil(concurrency / _STREAMS_PER_CONNECTION)
+        self._connections: list[Connection] = []
+        self._waiting: deque[Exchange] = deque()
+        self._connecting: asyncio.Task[None] | None = None
+
+    async def post(self, url: str, headers: dict[str, str], body: bytes) -> Reply:
+        path = url.removeprefix(self._origin).encode()
+        fields = [*self._head, NeverIndexedHeaderTuple(b":path", path)]
+        for name, value in headers.items():
+            field = name.encode(), value.encode()
+            fields.append(NeverIndexedHeaderTuple(*field) if name in _UNINDEXED else field)
+        exchange = Exchange(fields, body)
+        self._waiting.append(exchange)
+        self._dispatch()
+        try:
+            return await exchange.reply
+        except asyncio.CancelledError:
+            if exchange.connection is not None:
+                exchange.connection.abandon(exchange)
+            raise
+
+    async def reconnect(self) -> None:
+        """Later requests use new connections. Those in flight end on the old ones."""
+        retired, self._connections = self._connections, []
+        for connection in retired:
+            connection.retire()
+
+    async def close(self) -> None:
+        self._fail_waiting("the client was closed")
+        if self._connecting is not None:
+            self._connecting.cancel()
+            await asyncio.wait([self._connecting])
+        await self.reconnect()
+
+    def _dispatch(self) -> None:
+        waiting = self._waiting
+        while waiting:
+            if waiting[0].reply.done():
+                waiting.popleft()
+                continue
+            for connection in self._connections:
+                if connection.has_room(len(waiting[0].body)):
+                    connection.start(waiting.popleft())
+                    break
+            else:
+                self._grow()
+                return
+
+    def _grow(self) -> None:
+        # A new connection has one stream until APNs has seen a valid token; then it has many.
+        if (
+            self._connecting is None
+            and len(self._connections) < self._most_connections
+            and all(connection.has_answered for connection in self._connections)
+        ):
+            self._connecting = asyncio.create_task(self._connect())
+
+    def _changed(self, connection: Connection) -> None:
+        if connection.retired and connection in self._connections:
+            self._connections.remove(connection)
+            if not connection.has_answered and not self._connections:
+                # Otherwise a server that hangs up at once would be dialled in a tight loop.
+                self._fail_waiting("the connection was lost")
+        self._dispatch()
+
+    async def _connect(self) -> None:
+        try:
+            async with asyncio.timeout(self._transport.timeout / SECOND):
+                self._connections.append(await self._open())
+        except (OSError, EOFError, asyncio.LimitOverrunError, NoReply) as error:
+            if not self._connections:
+                self._fail_waiting(_safe_text(error))
+            else:
+                await asyncio.sleep(1)
+        finally:
+            self._connecting = None
+        self._dispatch()
+
+    async def _open(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        if self._tls is None:
+            self._tls = await asyncio.to_thread(_tls_context, self._authorities)
+        connection = Connection(self._changed)
+        try:
+            if self._transport.proxy is None:
+                transport, _ = await loop.create_connection(
+                    lambda: connection, self._host, self._port, ssl=self._tls
+                )
+            else:
+                tunnel = await self._tunnel(self._transport.proxy.get_secret_value())
+                transport, _ = await loop.create_connection(
+                    lambda: connection, sock=tunnel, ssl=self._tls, server_hostname=self._host
+                )
+            _keep_alive(transport.get_extra_info("socket"))
+            await connection.greeted.wait()
+            if connection.retired:
+                raise NoReply("the connection was lost")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def _tunnel(self, proxy_url: str) -> socket.socket:
+        proxy = urlsplit(proxy_url)
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        head = f"CONNECT {host}:{self._port} HTTP/1.1\r\nHost: {host}:{self._port}\r\n"
+        if proxy.username:
+            login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+            head += f"Proxy-Authorization: Basic {b64encode(login.encode()).decode()}\r\n"
+        reader, writer = await asyncio.open_connection(proxy.hostname, proxy.port or 80)
+        try:
+            writer.write(f"{head}\r\n".encode())
+            if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
+                raise NoReply("the proxy refused the connection")
+            plain = writer.get_extra_info("socket")
+            return socket.fromfd(plain.fileno(), plain.family, plain.type)
+        finally:
+            writer.transport.abort()
+
+    def _fail_waiting(self, cause: str) -> None:
+        while self._waiting:
+            self._waiting.popleft().fail(cause)
+
+
+def _tls_context(authorities: bytes | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["h2"])
+    if authorities:
+        context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+    return context
+
+
+def _keep_alive(connected: socket.socket) -> None:
+    """Keep address translators from forgetting an idle connection."""
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
+
+
+def _safe_text(error: Exception) -> str:
+    if isinstance(error, NoReply):
+        return str(error)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "the server's certificate is not trusted"
+    return f"the connection failed ({type(error).__name__})"

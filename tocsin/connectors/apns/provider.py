@@ -1,0 +1,158 @@
+"""Sending through APNs, for any number of apps and both environments."""
+
+import re
+import time
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
+
+from aioapns.connection import JWTAuthorizationHeaderProvider
+
+from tocsin.connectors.apns.answers import NEEDS_NEW_CONNECTION, answer_for, failure_in
+from tocsin.connectors.apns.pool import Pool
+from tocsin.connectors.apns.request import build_request
+from tocsin.connectors.providers.http import HttpClient
+from tocsin.connectors.providers.keys import KeyFiles, p256_key, read_authorities
+from tocsin.connectors.providers.port import ACCEPTED, Reply
+from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.time import SECOND
+from tocsin.settings import Settings
+from tocsin.settings.providers import ApnsApp, ApnsSettings
+
+# However many answers ask for a new connection or token, they get one in this time.
+RENEWAL_SECONDS = 60.0
+
+
+class _Client(Protocol):
+    async def post(self, url: str, headers: dict[str, str], body: bytes) -> Reply: ...
+    async def reconnect(self) -> None: ...
+    async def close(self) -> None: ...
+
+
+class _Signer:
+    """One JWT for all the connections of a key. aioapns renews it every 30 minutes."""
+
+    def __init__(self, team_id: str, key_id: str | None, pem: bytes, id_file: bytes = b"") -> None:
+        key_id = key_id or id_file.decode("ascii", "replace").strip()
+        if not re.fullmatch(r"[\w.:-]{1,255}", key_id, re.ASCII):
+            raise ValueError("the key ID file must hold the ID alone, such as ABC123DEFG")
+        self._new_source = partial(JWTAuthorizationHeaderProvider, p256_key(pem), key_id, team_id)
+        self.renew()
+
+    def renew(self) -> None:
+        self.header = self._new_source().get_header
+
+
+class _Link:
+    """The connections of one app and environment. APNs ties them to the first key that it sees."""
+
+    def __init__(self, origin: str, client: _Client, signer: _Signer) -> None:
+        self.prefix = f"{origin}/3/device/"
+        self.client = client
+        self.signer = signer
+        self.renewed: dict[str, float] = {}
+
+
+class _App:
+    def __init__(self, topic: str, keys: KeyFiles[_Signer]) -> None:
+        self.topic = topic
+        self.keys = keys
+        self.links: dict[str, _Link] = {}
+
+
+class Apns:
+    def __init__(self, settings: Settings) -> None:
+        apns = self._settings = settings.apns
+        self.timeout_seconds = apns.timeout / SECOND
+        self._ttl = settings.push.ttl
+        self._concurrency = settings.push.max_concurrent_requests
+        self._authorities = read_authorities("apns", apns.ca_file)
+        self._keys: dict[tuple[object, ...], KeyFiles[_Signer]] = {}
+        self._default = _App(apns.topic, self._keys_of("", ApnsApp())) if apns.topic else None
+        self._apps: dict[str | None, _App] = {
+            app.app_id or name: _App(app.topic or app.app_id or name, self._keys_of(name, app))
+            for name, app in apns.apps.items()
+        }
+
+    def serves(self, target: Target) -> bool:
+        return self._default is not None or target.app_id in self._apps
+
+    def environment(self, target: Target) -> str:
+        return target.environment
+
+    def credentials(self, target: Target) -> object:
+        return self._app(target).keys.current()
+
+    async def send(self, target: Target, push: Push) -> Answer:
+        app = self._app(target)
+        signer = app.keys.current()
+        link = app.links.get(target.environment) or self._link(app, target.environment)
+        if link.signer is not signer:
+            link.signer = signer
+            await link.client.reconnect()
+        headers, body = build_request(
+            target,
+            push,
+            topic=app.topic,
+            ttl=self._ttl,
+            time_sensitive=self._settings.time_sensitive,
+        )
+        authorization = headers["authorization"] = signer.header()
+        reply = await link.client.post(link.prefix + _path_segment(target.token), headers, body)
+        if reply.status == 200:
+            return ACCEPTED
+        failure = failure_in(reply)
+        if failure.reason in NEEDS_NEW_CONNECTION:
+            await _renew(link, failure.reason, authorization)
+        return answer_for(reply, failure, self._settings.server_error_pause / SECOND)
+
+    async def close(self) -> None:
+        for app in filter(None, [self._default, *self._apps.values()]):
+            for link in app.links.values():
+                await link.client.close()
+
+    def _app(self, target: Target) -> _App:
+        app = self._apps.get(target.app_id, self._default)
+        assert app is not None
+        return app
+
+    def _link(self, app: _App, environment: str) -> _Link:
+        apns = self._settings
+        origin = apns.sandbox_url if environment == "sandbox" else apns.production_url
+        client: _Client
+        if apns.client == "native":
+            client = HttpClient(apns, self._authorities, self._concurrency, http2_only=True)
+        else:
+            client = Pool(origin, apns, self._authorities, self._concurrency)
+        link = app.links[environment] = _Link(origin, client, app.keys.current())
+        return link
+
+    def _keys_of(self, name: str, app: ApnsApp) -> KeyFiles[_Signer]:
+        owner: ApnsApp | ApnsSettings = app if app.key_file else self._settings
+        prefix = f"apns.apps.{name}" if app.key_file else "apns"
+        team_id = app.team_id or self._settings.team_id or ""
+        identity = (team_id, owner.key_file, owner.key_id, owner.key_id_file)
+        if identity not in self._keys:
+            paths = {"key_file": owner.key_file, "key_id_file": owner.key_id_file}
+            files: dict[str, Path] = {f"{prefix}.{k}": path for k, path in paths.items() if path}
+            self._keys[identity] = KeyFiles(files, partial(_Signer, team_id, owner.key_id))
+        return self._keys[identity]
+
+
+async def _renew(link: _Link, reason: str, refused_header: str) -> None:
+    now = time.monotonic()
+    if now - link.renewed.get(reason, -RENEWAL_SECONDS) < RENEWAL_SECONDS:
+        return
+    link.renewed[reason] = now
+    if reason == "ExpiredProviderToken" and link.signer.header() == refused_header:
+        link.signer.renew()
+    # A new token needs a new connection too: on one, APNs takes a new token every 20 minutes.
+    await link.client.reconnect()
+
+
+def _path_segment(token: str) -> str:
+    if token.isascii() and token.isalnum():
+        return token
+    # A URL parser would take a segment of dots, even escaped ones, as a step up the path.
+    return quote(token, safe="").replace(".", "%252E")

@@ -1,0 +1,143 @@
+"""Requests to one origin through pyreqwest, the Rust HTTP client."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from math import ceil
+
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
+from pyreqwest.proxy import ProxyBuilder
+from pyreqwest.request import RequestBuilder
+
+from tocsin.connectors.providers.port import NoReply, Reply
+from tocsin.schemas.time import SECOND
+from tocsin.settings.providers import Transport
+
+# One client is one connection, and this is the least stream limit that RFC 9113 recommends.
+STREAMS_PER_CONNECTION = 100
+MAX_REPLY_BYTES = 16 * 1024
+# The longest that a burst waits for the request that opens its connection.
+_OPENING_SECONDS = 2
+
+
+class _Connection:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.in_flight = 0
+        self.warm = False
+        self.opening: asyncio.Event | None = None
+
+
+class HttpClient:
+    """Follows no redirect, and uses no proxy but the configured one."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        authorities: bytes | None,
+        concurrency: int,
+        *,
+        http2_only: bool = False,
+        pinned: tuple[str, str] | None = None,
+    ) -> None:
+        """`pinned` is a host and the address to use for it, in place of DNS."""
+        self._transport = transport
+        self._authorities = authorities
+        self._most_connections = ceil(concurrency / STREAMS_PER_CONNECTION)
+        self._http2_only = http2_only
+        self._pinned = pinned
+        self._connections: list[_Connection] = []
+
+    async def post(
+        self, url: str, headers: dict[str, str], body: bytes, *, trusted: bool = True
+    ) -> Reply:
+        """Of a server that is not `trusted`, only the start of the reply is ever read."""
+        connection = self._connection_with_room()
+        connection.in_flight += 1
+        opening = None
+        try:
+            if not connection.warm:
+                opening = await _wait_or_open(connection)
+            request = connection.client.post(url).headers(headers).body_bytes(body)
+            reply = await (_send(request) if trusted else _send_bounded(request))
+            connection.warm = True
+            return reply
+        except PyreqwestError as error:
+            connection.warm = False
+            raise NoReply(_safe_text(error)) from None
+        finally:
+            connection.in_flight -= 1
+            if opening is not None:
+                connection.opening = None
+                opening.set()
+            if not connection.in_flight and connection not in self._connections:
+                await connection.client.close()
+
+    async def reconnect(self) -> None:
+        """Later requests use new connections. Those in flight end on the old ones."""
+        retired, self._connections = self._connections, []
+        for connection in retired:
+            if not connection.in_flight:
+                await connection.client.close()
+
+    close = reconnect
+
+    def _connection_with_room(self) -> _Connection:
+        for connection in self._connections:
+            if connection.in_flight < STREAMS_PER_CONNECTION:
+                return connection
+        if len(self._connections) < self._most_connections:
+            self._connections.append(_Connection(self._new_client()))
+        return min(self._connections, key=lambda connection: connection.in_flight)
+
+    def _new_client(self) -> Client:
+        builder = ClientBuilder().no_proxy().https_only(True).follow_redirects(False)
+        builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
+        builder = builder.user_agent("tocsin").pool_idle_timeout(None)
+        builder = builder.http2_prior_knowledge() if self._http2_only else builder.http2(True)
+        # Pings find a connection that died without a word, which would swallow every request.
+        patience = timedelta(seconds=self._transport.timeout / SECOND)
+        builder = builder.http2_keep_alive_interval(patience).http2_keep_alive_timeout(patience)
+        builder = builder.connect_timeout(patience).tcp_keepalive(timedelta(seconds=60))
+        if self._transport.proxy:
+            builder = builder.proxy(ProxyBuilder.all(self._transport.proxy.get_secret_value()))
+        if self._authorities:
+            builder = builder.add_root_certificate_pem(self._authorities)
+        if self._pinned:
+            builder = builder.resolve(*self._pinned, 0)
+        return builder.build()
+
+
+async def _wait_or_open(connection: _Connection) -> asyncio.Event | None:
+    """Let one request go first: a cold burst would open a connection each, or overrun one."""
+    if connection.opening is None:
+        connection.opening = asyncio.Event()
+        return connection.opening
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_OPENING_SECONDS):
+            await connection.opening.wait()
+    return None
+
+
+async def _send(request: RequestBuilder) -> Reply:
+    response = await request.build().send()
+    if (status := response.status) == 200:
+        return Reply(status)
+    return Reply(status, bytes(await response.bytes()), response.get_header("retry-after"))
+
+
+async def _send_bounded(request: RequestBuilder) -> Reply:
+    async with request.streamed_read_buffer_limit(MAX_REPLY_BYTES).build_streamed() as response:
+        if (status := response.status) < 300:
+            return Reply(status)
+        body = await response.body_reader.read(MAX_REPLY_BYTES)
+        return Reply(status, bytes(body or b""), response.get_header("retry-after"))
+
+
+def _safe_text(error: PyreqwestError) -> str:
+    """pyreqwest's own texts hold the URL, and the URL holds the token."""
+    causes = error.details["causes"] if isinstance(error, DetailedPyreqwestError) else None
+    if any("invalid peer certificate" in cause["message"] for cause in causes or ()):
+        return "the server's certificate is not trusted"
+    return f"the connection failed ({type(error).__name__})"

@@ -1,0 +1,78 @@
+"""What the registry asks of a provider, and what the providers share to answer it."""
+
+import re
+import time
+from email.utils import mktime_tz, parsedate_tz
+from typing import NamedTuple, Protocol
+
+from tocsin.schemas.push import Answer, Push, Target
+
+ACCEPTED = Answer("accepted")
+MAX_RETRY_AFTER_SECONDS = 24 * 3600
+
+_WORD = re.compile(r"[A-Za-z_]{1,48}")
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes = b""
+    retry_after: str | None = None
+
+
+class NoReply(Exception):
+    """The request may or may not have arrived. The text is safe to store and log."""
+
+
+class NotSent(Exception):
+    """Settled without asking the provider, so it says nothing about the app's health."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
+
+class Provider(Protocol):
+    timeout_seconds: float
+
+    def serves(self, target: Target) -> bool: ...
+
+    def environment(self, target: Target) -> str | None:
+        """Which of the provider's separately failing services the target is on."""
+
+    def credentials(self, target: Target) -> object:
+        """Something that stays the same object until the target's keys are replaced."""
+
+    async def send(self, target: Target, push: Push) -> Answer: ...
+
+    async def close(self) -> None: ...
+
+
+def detail_of(status: int, reason: object = None) -> str:
+    """Only a bare word is kept of what the server said: free text may quote the token."""
+    if isinstance(reason, str) and _WORD.fullmatch(reason):
+        return f"{status} {reason}"
+    return str(status)
+
+
+def retry_after_of(reply: Reply, default: float | None = None) -> float | None:
+    """Retry-After in seconds, whether it came as a number or a date."""
+    text = (reply.retry_after or "").strip()
+    if text.isascii() and text.isdigit():
+        return min(float(text), MAX_RETRY_AFTER_SECONDS)
+    try:
+        if date := parsedate_tz(text):
+            return min(max(mktime_tz(date) - time.time(), 0), MAX_RETRY_AFTER_SECONDS)
+    except (ValueError, OverflowError):
+        pass
+    return default
+
+
+def answer_by_status(reply: Reply, detail: str) -> Answer:
+    """For an answer that the provider does not document. It never costs a token."""
+    status = reply.status
+    if status == 429:
+        return Answer("throttled", retry_after=retry_after_of(reply), detail=detail)
+    if status >= 500 or status == 408:
+        return Answer("retry", retry_after=retry_after_of(reply), detail=detail)
+    if status in (401, 403, 407):
+        return Answer("config_error", detail=detail)
+    return Answer("program_error", detail=detail)

@@ -1,0 +1,128 @@
+"""Every configured provider behind one `send`, with deadlines and pausing."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Self
+
+from tocsin.connectors.providers.health import Health
+from tocsin.connectors.providers.plugins import PluginProvider
+from tocsin.connectors.providers.port import NoReply, NotSent, Provider
+from tocsin.schemas.push import Answer, ProviderState, Push, Target
+from tocsin.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# App IDs come from registrations. Past this many, the least recently used state is forgotten.
+MAX_STATES = 1024
+
+
+class Providers:
+    """An async context manager. Entering reads the credential files and uses no network."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._providers: dict[str, Provider] = {}
+        self._health: dict[tuple[str, str | None, str | None], Health] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            for name, provider in _configured(self._settings):
+                self._providers[name] = provider
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._providers:
+            await self._providers.popitem()[1].close()
+
+    def serves(self, target: Target) -> bool:
+        """False means `no_provider`: there are no credentials for this provider and app."""
+        provider = self._providers.get(target.provider)
+        return provider is not None and provider.serves(target)
+
+    async def send(self, target: Target, push: Push, *, guarded: bool = True) -> Answer:
+        """One attempt, ended by the provider's timeout at the latest. It does not raise.
+
+        With `guarded` off, the provider's own answer is returned, and nothing is paused.
+        """
+        provider = self._providers.get(target.provider)
+        if provider is None or not provider.serves(target):
+            return Answer("config_error", detail="no credentials for this provider and app")
+        try:
+            if not guarded:
+                return await _attempt(provider, target, push)
+            health = self._health_of(provider, target)
+            probe = health.pause is not None
+            if probe and (held := health.hold(target.token)):
+                return held
+            deadline = time.monotonic() + provider.timeout_seconds
+            health.in_flight += 1
+            try:
+                answer = await _attempt(provider, target, push)
+            finally:
+                health.in_flight -= 1
+            if answer.result == "accepted":
+                health.accepted(probe=probe)
+                return answer
+            return await health.judge(target.token, answer, probe=probe, deadline=deadline)
+        except NotSent as refusal:
+            return refusal.answer
+        except Exception as error:
+            # The exception's text may hold a token or an endpoint; its frames do not.
+            name, frames = type(error).__name__, traceback.format_tb(error.__traceback__)
+            log.error("%s in the %s provider:\n%s", name, target.provider, "".join(frames))
+            return Answer("program_error", detail=f"internal error: {name}")
+
+    def states(self) -> list[ProviderState]:
+        """One for each app and environment in use, and one for each provider not yet used."""
+        used = {provider for provider, _, _ in self._health}
+        states = [health.state() for health in self._health.values()]
+        states += [ProviderState(name) for name in self._providers if name not in used]
+        return sorted(states, key=lambda s: (s.provider, s.app_id or "", s.environment or ""))
+
+    def _health_of(self, provider: Provider, target: Target) -> Health:
+        key = (target.provider, target.app_id, provider.environment(target))
+        credentials = provider.credentials(target)
+        health = self._health.pop(key, None)
+        if health is None:
+            health = Health(ProviderState(*key), credentials)
+            if len(self._health) >= MAX_STATES:
+                del self._health[next(iter(self._health))]
+        elif health.credentials is not credentials:
+            # New keys are a new deploy: a pause is over, and earlier acceptances prove nothing.
+            health = Health(health.state(), credentials)
+        self._health[key] = health
+        return health
+
+
+async def _attempt(provider: Provider, target: Target, push: Push) -> Answer:
+    try:
+        async with asyncio.timeout(provider.timeout_seconds):
+            return await provider.send(target, push)
+    except TimeoutError:
+        return Answer("retry", detail="no answer in time")
+    except NoReply as error:
+        return Answer("retry", detail=str(error))
+
+
+def _configured(settings: Settings) -> Iterator[tuple[str, Provider]]:
+    # Each provider's libraries are loaded only when it has credentials.
+    if settings.apns.topic or settings.apns.apps:
+        from tocsin.connectors.apns.provider import Apns
+
+        yield "apns", Apns(settings)
+    if settings.fcm.credentials_file or settings.fcm.apps:
+        from tocsin.connectors.fcm.provider import Fcm
+
+        yield "fcm", Fcm(settings)
+    if settings.webpush.key_file or settings.webpush.apps:
+        from tocsin.connectors.webpush.provider import WebPush
+
+        yield "webpush", WebPush(settings)
+    for name, table in settings.plugins.items():
+        yield name.lower(), PluginProvider(name.lower(), table)

@@ -1,0 +1,50 @@
+"""Identifying the sender to a push service (RFC 8292)."""
+
+import time
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tocsin.connectors.providers.keys import p256_key
+from tocsin.connectors.webpush.encryption import CURVE, from_base64url, public_bytes, to_base64url
+
+# The RFC allows 24 hours, and Apple wants no renewal within an hour.
+TOKEN_SECONDS = 12 * 3600
+RENEWAL_SECONDS = 6 * 3600
+MAX_CACHED_TOKENS = 1024
+
+
+def new_private_key() -> bytes:
+    key = ec.generate_private_key(CURVE)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
+class Vapid:
+    def __init__(self, subject: str, key_file: bytes) -> None:
+        self._subject = subject
+        self._key = _private_key(key_file)
+        self.public_key = to_base64url(public_bytes(self._key.public_key()))
+        self._headers: dict[str, tuple[str, float]] = {}
+
+    def authorization(self, origin: str) -> str:
+        now = time.time()
+        header, renew_at = self._headers.get(origin, ("", 0))
+        if now >= renew_at:
+            claims = {"aud": origin, "exp": int(now) + TOKEN_SECONDS, "sub": self._subject}
+            header = f"vapid t={jwt.encode(claims, self._key, 'ES256')}, k={self.public_key}"
+            if len(self._headers) >= MAX_CACHED_TOKENS:
+                del self._headers[next(iter(self._headers))]
+            self._headers[origin] = header, now + RENEWAL_SECONDS
+        return header
+
+
+def _private_key(content: bytes) -> ec.EllipticCurvePrivateKey:
+    """PEM, or the 32 bytes in base64url that the web-push libraries hand out."""
+    try:
+        raw = from_base64url(content.decode().strip())
+    except ValueError:
+        raw = b""
+    if len(raw) == 32:
+        return ec.derive_private_key(int.from_bytes(raw), CURVE)
+    return p256_key(content)

@@ -1,0 +1,174 @@
+"""The rules of FCM, and of the OAuth endpoint that hands out its access tokens."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+from urllib.parse import parse_qsl
+
+import jwt
+import msgspec
+
+from tocsin.schemas.vocabulary import ResultClass
+from tocsin.testing.sandbox.credentials import CLIENT_EMAIL, Credentials
+from tocsin.testing.sandbox.records import Received, Refused, Verdict
+
+_PATH = re.compile(r"/v1/projects/([^/]+)/messages:send")
+_TOKEN = re.compile(r"[\w:.-]{1,4096}", re.ASCII)
+_TTL = re.compile(r"(\d{1,7})(\.\d{1,9})?s")
+_RESERVED = re.compile(r"from$|message_type$|google|gcm")
+_NOT_TEXT = ("v", "badge", "count", "quiet", "cleared", "cleared_todos", "routing")
+_FCM_CODES = frozenset(
+    {"UNREGISTERED", "SENDER_ID_MISMATCH", "INVALID_ARGUMENT", "THIRD_PARTY_AUTH_ERROR"}
+    | {"QUOTA_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNSPECIFIED_ERROR"}
+)
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+
+class _Android(msgspec.Struct, forbid_unknown_fields=True):
+    priority: Literal["normal", "high", "NORMAL", "HIGH"] = "normal"
+    ttl: str = "2419200s"
+    collapse_key: str | None = None
+
+
+class _Message(msgspec.Struct, forbid_unknown_fields=True):
+    token: str
+    data: dict[str, str] = {}
+    android: _Android = msgspec.field(default_factory=_Android)
+
+
+class _Request(msgspec.Struct, forbid_unknown_fields=True):
+    message: _Message
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+
+
+class OAuth:
+    """Google's token endpoint, over HTTP/1.1."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self.requests = 0
+        self.lifetime_seconds = 3600
+        # A status and an OAuth error code, to fail every request with.
+        self.failure: tuple[int, str] | None = None
+        self.expiries: dict[str, float] = {}
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = re.search(rb"(?im)^content-length: *(\d{1,5})\r$", head)
+            form = await reader.readexactly(int(length[1]) if length else 0)
+            status, fields = self._grant(dict(parse_qsl(form.decode("latin-1"))))
+            body = msgspec.json.encode(fields)
+            writer.write(
+                b"HTTP/1.1 %d -\r\nContent-Type: application/json\r\nContent-Length: %d\r\n"
+                b"Connection: close\r\n\r\n%b" % (status, len(body), body)
+            )
+        except (OSError, EOFError, asyncio.LimitOverrunError):
+            pass
+        finally:
+            writer.close()
+
+    def _grant(self, form: dict[str, str]) -> tuple[int, dict[str, object]]:
+        self.requests += 1
+        if self.failure is not None:
+            return self.failure[0], {"error": self.failure[1]}
+        if form.get("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer":
+            return 400, {"error": "unsupported_grant_type"}
+        try:
+            claims = jwt.decode(
+                form.get("assertion", ""),
+                self._credentials.fcm_key,
+                algorithms=["RS256"],
+                audience="https://oauth2.googleapis.com/token",
+                issuer=CLIENT_EMAIL,
+                options={"require": ["iat", "exp", "scope"]},
+                leeway=60,
+            )
+        except jwt.InvalidTokenError:
+            return 400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."}
+        if "https://www.googleapis.com/auth/firebase.messaging" not in claims["scope"].split():
+            return 400, {"error": "invalid_scope"}
+        token = secrets.token_urlsafe(48)
+        self.expiries[f"Bearer {token}"] = time.time() + self.lifetime_seconds
+        return 200, {"access_token": token, "expires_in": self.lifetime_seconds}
+
+
+class FcmService:
+    name = "fcm"
+    stream_limits = (100, 100)
+
+    def __init__(self, oauth: OAuth, owners: Mapping[str, tuple[str, str]]) -> None:
+        self._oauth = oauth
+        self._owners = owners
+        self.verdicts: dict[ResultClass, Verdict] = {
+            "accepted": Verdict(200),
+            "disable": Verdict(404, "UNREGISTERED"),
+            "retry": Verdict(503, "UNAVAILABLE"),
+            "throttled": Verdict(429, "QUOTA_EXCEEDED"),
+            "config_error": Verdict(403, "PERMISSION_DENIED"),
+            "program_error": Verdict(400, "INVALID_ARGUMENT"),
+        }
+
+    def check(self, record: Received, session: dict[str, Any]) -> None:
+        path = _PATH.fullmatch(record.headers[":path"])
+        if path is None:
+            raise Refused(404, "NOT_FOUND")
+        try:
+            message = _decode_request(record.body).message
+            record.token = message.token
+            record.read_payload(_payload)
+        except ValueError:
+            raise _invalid("message") from None
+        if self._oauth.expiries.get(record.headers.get("authorization", ""), 0) < time.time():
+            raise Refused(401, "UNAUTHENTICATED")
+        size = sum(len(key.encode()) + len(value.encode()) for key, value in message.data.items())
+        if size > 4096 or any(map(_RESERVED.match, message.data)):
+            raise _invalid("message.data")
+        ttl = _TTL.fullmatch(message.android.ttl)
+        if ttl is None or int(ttl[1]) > 2_419_200:
+            raise _invalid("message.android.ttl")
+        if not _TOKEN.fullmatch(message.token):
+            raise _invalid("message.token")
+        if (owner := self._owners.get(message.token)) and owner[0] != path[1]:
+            raise Refused(403, "SENDER_ID_MISMATCH")
+
+    def render(self, record: Received, verdict: Verdict) -> tuple[dict[str, str], bytes]:
+        headers = {"content-type": "application/json; charset=UTF-8"}
+        if verdict.status == 200:
+            return headers, b'{"name":"projects/-/messages/0:%d"}' % record.time
+        details: list[dict[str, object]] = []
+        if verdict.reason in _FCM_CODES:
+            kind = "type.googleapis.com/google.firebase.fcm.v1.FcmError"
+            details.append({"@type": kind, "errorCode": verdict.reason})
+        return headers, _error(verdict.status, details)
+
+
+def _error(status: int, details: list[dict[str, object]]) -> bytes:
+    error = {"code": status, "message": "Refused.", "status": _STATUS_NAMES.get(status, "UNKNOWN")}
+    return msgspec.json.encode({"error": error | ({"details": details} if details else {})})
+
+
+def _invalid(field: str) -> Refused:
+    violation: dict[str, object] = {
+        "@type": "type.googleapis.com/google.rpc.BadRequest",
+        "fieldViolations": [{"field": field}],
+    }
+    return Refused(400, "INVALID_ARGUMENT", _error(400, [violation]))
+
+
+def _payload(body: bytes) -> dict[str, Any]:
+    data = _decode_request(body).message.data
+    return data | {key: msgspec.json.decode(data[key]) for key in _NOT_TEXT if key in data}

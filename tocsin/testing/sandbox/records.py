@@ -1,0 +1,81 @@
+"""What passes between the sandbox's servers, its services and a test."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from tocsin.schemas.vocabulary import ResultClass
+
+
+class Subscription(NamedTuple):
+    """What a browser would register."""
+
+    endpoint: str
+    p256dh: str
+    auth: str
+
+
+@dataclass(slots=True)
+class Received:
+    """One request. Of a request that broke the provider's rules, some fields may be empty."""
+
+    provider: str
+    # Epoch microseconds at arrival.
+    time: int
+    headers: dict[str, str] = field(repr=False)
+    # As it was sent, or for Web Push as it was decrypted.
+    body: bytes = field(repr=False)
+    # Serial number of the connection that carried it.
+    connection: int
+    token: str = field(default="", repr=False)
+    environment: str | None = None
+    nid: str | None = None
+    kind: str | None = None
+    badge: int | None = None
+    # None while it has no answer.
+    status: int | None = None
+    reason: str | None = None
+    _decode: Callable[[bytes], dict[str, Any]] | None = field(default=None, repr=False)
+
+    @property
+    def payload(self) -> dict[str, Any]:
+        """Tocsin's own fields, in the same shape and types for every provider."""
+        # Decoded on demand: a long run keeps hundreds of thousands of records.
+        return self._decode(self.body) if self._decode else {}
+
+    def read_payload(self, decode: Callable[[bytes], dict[str, Any]]) -> None:
+        payload = decode(self.body)
+        self._decode = decode
+        self.nid, self.kind = payload.get("nid"), payload.get("kind")
+        self.badge = payload.get("badge")
+
+
+class Verdict(NamedTuple):
+    status: int
+    reason: str | None = None
+    retry_after: str | None = None
+    invalid_since: int | None = None
+    # In place of the body that the provider would send.
+    body: bytes | None = None
+
+
+class Refused(Exception):
+    """The request breaks one of the provider's rules."""
+
+    def __init__(self, status: int, reason: str, body: bytes | None = None) -> None:
+        self.verdict = Verdict(status, reason, body=body)
+
+
+class Service(Protocol):
+    """The rules of one provider."""
+
+    name: str
+    # The stream limit before and after a first request with good credentials.
+    stream_limits: tuple[int, int]
+    verdicts: dict[ResultClass, Verdict]
+
+    def check(self, record: Received, session: dict[str, Any]) -> None:
+        """Fill the record in, or raise Refused. `session` lasts as long as the connection."""
+
+    def render(self, record: Received, verdict: Verdict) -> tuple[dict[str, str], bytes]:
+        """The headers and body of the reply."""

@@ -1,0 +1,265 @@
+"""Starting, scripting and stopping the sandbox providers."""
+
+import asyncio
+import logging
+import math
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.vocabulary import Environment, ResultClass
+from tocsin.testing.sandbox.apns import ApnsService
+from tocsin.testing.sandbox.credentials import TEAM_ID, TOPIC, Credentials
+from tocsin.testing.sandbox.fcm import FcmService, OAuth
+from tocsin.testing.sandbox.records import Received, Service, Subscription, Verdict
+from tocsin.testing.sandbox.server import RESET, ServerConnection, Stage
+from tocsin.testing.sandbox.webpush import WebPushService
+
+log = logging.getLogger(__name__)
+
+_HOST = "127.0.0.1"
+
+
+class Sandbox:
+    """A context manager that serves APNs, FCM and Web Push from a thread of its own.
+
+    `latency` is in seconds. `on_push` runs on that thread, before the reply is sent. With a
+    `port`, the five servers take it and the four after it. Any thread may call any method.
+    """
+
+    def __init__(
+        self,
+        directory: Path | str | None = None,
+        latency: float = 0.002,
+        on_push: Callable[[Received], object] | None = None,
+        *,
+        port: int = 0,
+    ) -> None:
+        self.received: list[Received] = []
+        self.settings: dict[str, str] = {}
+        self.on_push = on_push
+        self._directory = directory
+        self._port = port
+        self._stages = {name: Stage(latency, self._arrived) for name in ("apns", "fcm", "webpush")}
+        self._owners: dict[str, tuple[str, str]] = {}
+        self._urls: dict[str, str] = {}
+        self._servers: list[asyncio.Server] = []
+        self._news = threading.Condition()
+        self._resumptions = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            directory = self._directory or stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="tocsin-sandbox-")
+            )
+            self._credentials = Credentials(Path(directory).resolve())
+            self._loop = asyncio.new_event_loop()
+            stack.callback(self._loop.close)
+            self._thread = threading.Thread(
+                target=self._loop.run_forever, name="sandbox", daemon=True
+            )
+            self._thread.start()
+            stack.callback(self._stop)
+            asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def subscription(self) -> Subscription:
+        """A new Web Push endpoint, with keys for which the sandbox can decrypt."""
+        return self._webpush.subscription(self._urls["webpush"])
+
+    def wait_for(self, predicate: Callable[[Received], object], timeout: float = 10) -> Received:
+        """The first record, old or new, that the predicate likes. It blocks the calling thread."""
+        deadline = time.monotonic() + timeout
+        seen, resumptions = 0, self._resumptions
+        while True:
+            fresh = self.received[seen:]
+            seen += len(fresh)
+            if found := next(filter(predicate, fresh), None):
+                return found
+            with self._news:
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    raise TimeoutError(f"none of {seen} pushes matched within {timeout} s")
+                if len(self.received) == seen and resumptions == self._resumptions:
+                    self._news.wait(left)
+                if resumptions != self._resumptions:
+                    # Records that hung have a status now.
+                    seen, resumptions = 0, self._resumptions
+
+    def answer(
+        self,
+        provider: str,
+        result: ResultClass | None = None,
+        *,
+        token: str | None = None,
+        status: int | None = None,
+        reason: str | None = None,
+        retry_after: float | str | None = None,
+        invalid_since: int | None = None,
+        body: bytes | None = None,
+    ) -> None:
+        """Set the standing answer to well-formed requests, by result class or by status.
+
+        A token's own answer goes before the provider's. `retry_after` is seconds or the header's
+        text. With a result class it is 0 unless given, so that retries follow `push.retry_base`
+        and not a provider's long default pause. `invalid_since` is in epoch microseconds.
+        """
+        stage = self._stage(provider)
+        if (result is None) == (status is None):
+            raise ValueError("give either a result class or a status")
+        if result is not None:
+            verdicts = self._services[provider].verdicts
+            if result not in verdicts:
+                raise ValueError(f"result must be one of {', '.join(verdicts)}")
+            status, reason = verdicts[result].status, reason or verdicts[result].reason
+            if result in ("retry", "throttled") and retry_after is None:
+                retry_after = 0
+        if isinstance(retry_after, int | float):
+            retry_after = str(math.ceil(retry_after))
+        verdict = Verdict(status or RESET, reason, retry_after, invalid_since, body)
+        self._call(lambda: stage.script.update({token: verdict}))
+
+    def reset_streams(self, provider: str) -> None:
+        """Make RST_STREAM the standing answer."""
+        self.answer(provider, status=RESET)
+
+    def hang(self, provider: str) -> None:
+        """Take requests and answer none, until `restore`."""
+        stage = self._stage(provider)
+        self._call(lambda: setattr(stage, "hanging", True))
+
+    def restore(self, provider: str | None = None) -> None:
+        """Forget the standing answers, and answer the hung requests that are still waited for."""
+        stages = [self._stage(provider)] if provider else list(self._stages.values())
+
+        def restore() -> None:
+            for stage in stages:
+                stage.script.clear()
+                stage.hanging = False
+                for connection in list(stage.connections):
+                    connection.resume()
+            with self._news:
+                self._resumptions += 1
+                self._news.notify_all()
+
+        self._call(restore)
+
+    def drop_connections(self, provider: str) -> None:
+        """Cut the open connections without a word."""
+        self._each_connection(provider, ServerConnection.drop)
+
+    def goaway(self, provider: str) -> None:
+        """Send GOAWAY on the open connections, and close each after its last answer."""
+        self._each_connection(provider, ServerConnection.go_away)
+
+    def bind(self, token: str, app: str, environment: Environment = "production") -> None:
+        """Make a token work only for one APNs topic and environment, or one FCM project."""
+        self._owners[token] = (app, environment)
+
+    def rotate_keys(self) -> None:
+        """Replace the key files of all three providers, and revoke the old keys."""
+
+        def rotate() -> None:
+            self._credentials.issue_keys(f"{self._urls['oauth']}/token", replace=True)
+            self._oauth.expiries.clear()
+
+        self._call(rotate)
+
+    def _stage(self, provider: str) -> Stage:
+        if provider not in self._stages:
+            raise ValueError(f"provider must be one of {', '.join(self._stages)}")
+        return self._stages[provider]
+
+    def _each_connection(self, provider: str, act: Callable[[ServerConnection], None]) -> None:
+        connections = self._stage(provider).connections
+        self._call(lambda: list(map(act, list(connections))))
+
+    def _call(self, action: Callable[[], object]) -> None:
+        async def run() -> None:
+            action()
+
+        if threading.current_thread() is self._thread:
+            action()
+        else:
+            asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def _arrived(self, record: Received) -> None:
+        with self._news:
+            self.received.append(record)
+            self._news.notify_all()
+        if self.on_push is not None:
+            try:
+                self.on_push(record)
+            except Exception:
+                log.exception("on_push failed")
+
+    async def _start(self) -> None:
+        keys = self._credentials
+        self._oauth = OAuth(keys)
+        self._webpush = WebPushService(keys)
+        self._services: dict[str, Service] = {
+            "apns": ApnsService(keys, "production", self._owners),
+            "apns-sandbox": ApnsService(keys, "sandbox", self._owners),
+            "fcm": FcmService(self._oauth, self._owners),
+            "webpush": self._webpush,
+        }
+        for offset, name in enumerate([*self._services, "oauth"]):
+            port = self._port and self._port + offset
+            try:
+                self._servers.append(server := await self._listen(name, port))
+            except OSError as error:
+                raise TocsinError(f"the sandbox cannot listen on port {port}: {error}") from None
+            self._urls[name] = f"https://{_HOST}:{server.sockets[0].getsockname()[1]}"
+        keys.issue_keys(f"{self._urls['oauth']}/token", replace=False)
+        self.settings = {
+            "apns.topic": TOPIC,
+            "apns.team_id": TEAM_ID,
+            "apns.key_file": str(keys.apns_key_file),
+            "apns.key_id_file": str(keys.apns_key_id_file),
+            "apns.production_url": self._urls["apns"],
+            "apns.sandbox_url": self._urls["apns-sandbox"],
+            "apns.ca_file": str(keys.ca_file),
+            "fcm.credentials_file": str(keys.fcm_file),
+            "fcm.url": self._urls["fcm"],
+            "fcm.ca_file": str(keys.ca_file),
+            "webpush.key_file": str(keys.vapid_file),
+            "webpush.subject": "mailto:push@example.com",
+            "webpush.allowed_hosts": _HOST,
+            "webpush.allow_private_addresses": "true",
+            "webpush.ca_file": str(keys.ca_file),
+        }
+
+    async def _listen(self, name: str, port: int) -> asyncio.Server:
+        if name == "oauth":
+            tls = self._credentials.tls_context("http/1.1")
+            return await asyncio.start_server(self._oauth.serve, _HOST, port, ssl=tls)
+        service = self._services[name]
+        factory = partial(ServerConnection, service, self._stages[service.name])
+        tls = self._credentials.tls_context("h2")
+        return await self._loop.create_server(factory, _HOST, port, ssl=tls)
+
+    def _stop(self) -> None:
+        async def close() -> None:
+            for server in self._servers:
+                server.close()
+            for provider in self._stages:
+                self.drop_connections(provider)
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            await asyncio.sleep(0)
+
+        asyncio.run_coroutine_threadsafe(close(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
