@@ -1,0 +1,70 @@
+"""Quiet hours, on the wall clock of each rule's zone."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from tocsin.processors.recipient.turn import Moment
+from tocsin.schemas.facts import QuietSpan
+from tocsin.schemas.time import DAY, MINUTE, NEVER, to_datetime
+from tocsin.schemas.vocabulary import Kind
+from tocsin.tables.people import Person
+
+LONGEST_HOLD = 8 * DAY
+_MINUTES_A_DAY = DAY // MINUTE
+
+
+class Quiet(NamedTuple):
+    passive: bool = False
+    # When no hold rule matches any more; NEVER if that is too far away.
+    held_until: int | None = None
+
+
+_LOUD = Quiet()
+
+
+def quiet_for(moment: Moment, person: Person, kind: Kind) -> Quiet:
+    profile = person.profile
+    if not profile.quiet or kind == "sync":
+        return _LOUD
+    if kind == "input_needed":
+        breaks = profile.input_breaks_quiet
+        default = moment.settings.notify.default_input_needed_breaks_quiet_hours
+        if default if breaks is None else breaks:
+            return _LOUD
+    return _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
+
+
+@lru_cache(maxsize=8192)
+def _quiet_at(rules: tuple[QuietSpan, ...], own_zone: str, minute: int) -> Quiet:
+    passive = any(_minutes_left(rule, own_zone, minute) for rule in rules if not rule.hold)
+    holds = [rule for rule in rules if rule.hold]
+    end = minute
+    while step := max((_sure_minutes(rule, own_zone, end) for rule in holds), default=0):
+        end += step
+        if (end - minute) * MINUTE > LONGEST_HOLD:
+            return Quiet(passive, NEVER)
+    return Quiet(passive, end * MINUTE if end > minute else None)
+
+
+def _minutes_left(rule: QuietSpan, own_zone: str, minute: int) -> int:
+    """Wall-clock minutes to the rule's end, or zero if it does not match."""
+    local = to_datetime(minute * MINUTE).astimezone(ZoneInfo(rule.time_zone or own_zone))
+    of_day = local.hour * 60 + local.minute
+    started_on = (local.weekday() - (of_day < rule.start)) % 7
+    length = (rule.end - rule.start) % _MINUTES_A_DAY or _MINUTES_A_DAY
+    elapsed = (of_day - rule.start) % _MINUTES_A_DAY
+    return max(0, length - elapsed) if rule.days >> started_on & 1 else 0
+
+
+def _sure_minutes(rule: QuietSpan, own_zone: str, minute: int) -> int:
+    """For how long the rule surely goes on matching: to its end, or until the clocks change."""
+    zone = ZoneInfo(rule.time_zone or own_zone)
+
+    def offset(after: int) -> object:
+        return to_datetime((minute + after) * MINUTE).astimezone(zone).utcoffset()
+
+    left = _minutes_left(rule, own_zone, minute)
+    while left > 1 and offset(left - 1) != offset(0):
+        left //= 2
+    return left

@@ -1,0 +1,66 @@
+"""What every rule of this stage works with, and where its results go."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tocsin.schemas.envelope import SPEC_VERSION
+from tocsin.schemas.facts import Notice, Origin
+from tocsin.schemas.inbox import Command
+from tocsin.schemas.public import SOURCE, Change, LiveRecord, Outcome
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import OutcomeName
+from tocsin.settings import Settings
+from tocsin.tables.tenant import Tenant
+
+
+@dataclass(slots=True)
+class Outputs:
+    outcomes: list[Outcome] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    live: list[LiveRecord] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Moment:
+    """A workspace at an instant: enough for the rules that only read."""
+
+    settings: Settings
+    tenant: Tenant
+    now: int
+
+
+@dataclass(slots=True)
+class Turn(Moment):
+    out: Outputs
+    # The event being applied, with its append time. A timer or a result has none.
+    origin: Origin | None = None
+    appended_at: int = 0
+    backfill: bool = False
+
+    @property
+    def event(self) -> Origin:
+        assert self.origin is not None
+        return self.origin
+
+    def record(self, user_id: str | None, name: OutcomeName, notice: Notice) -> Outcome:
+        """Add an outcome, for the caller to complete."""
+        outcome = Outcome(
+            format_instant(self.now),
+            self.tenant.id,
+            user_id,
+            name,
+            notice.kind,
+            None,
+            notice.origin.event_id,
+            notice.thread_id,
+            notice.message_id,
+            notice.target_id,
+        )
+        self.out.outcomes.append(outcome)
+        return outcome
+
+    def publish(self, change_id: str, event_type: str, data: dict[str, Any]) -> None:
+        time, workspace = format_instant(self.now), self.tenant.id
+        change = Change(SPEC_VERSION, change_id, SOURCE, event_type, time, workspace, data)
+        self.out.changes.append(change)

@@ -1,0 +1,95 @@
+"""One event on its way through the router."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import TypeVar
+
+from tocsin.schemas.events import Preview
+from tocsin.schemas.facts import ChannelDeclared, Fact, Origin
+from tocsin.schemas.fields import RoutingValue
+from tocsin.schemas.partitioning import person_partition
+from tocsin.schemas.push import Content
+from tocsin.settings import Settings
+from tocsin.tables.directory import Channel, Directory
+
+# Keeps a fact far below a record's limit, even with the longest IDs.
+IDS_PER_FACT = 1000
+# No provider carries more than 4 KB, and previews are copied into rows.
+MAX_PREVIEW_CHARACTERS = 4096
+
+_T = TypeVar("_T")
+
+
+class Routing:
+    """What a handler works with, and the facts that it has sent so far."""
+
+    __slots__ = ("directory", "facts", "now", "origin", "partitions", "providers", "settings")
+
+    def __init__(self, settings: Settings, partitions: int, providers: frozenset[str]) -> None:
+        self.settings = settings
+        self.partitions = partitions
+        self.providers = providers
+        self.directory: Directory
+        self.origin: Origin
+        self.now = 0
+        self.facts: dict[int, list[Fact]] = {}
+
+    def partition_of(self, user_id: str) -> int:
+        return person_partition(self.directory.id, user_id, self.partitions)
+
+    def by_partition(self, user_ids: Iterable[str]) -> dict[int, list[str]]:
+        grouped: dict[int, list[str]] = {}
+        for user_id in dict.fromkeys(user_ids):
+            grouped.setdefault(self.partition_of(user_id), []).append(user_id)
+        return grouped
+
+    def send(self, partition: int, fact: Fact) -> None:
+        self.facts.setdefault(partition, []).append(fact)
+
+    def tell(self, user_id: str, fact: Fact) -> None:
+        self.send(self.partition_of(user_id), fact)
+
+    def send_to_each(self, reach: int, fact: Fact) -> None:
+        for partition in partitions_in(reach):
+            self.send(partition, fact)
+
+    def introduce(self, channel_id: str, channel: Channel, partition: int) -> None:
+        """Make sure that a partition knows the channel, and hears of it from now on."""
+        if not channel.reach >> partition & 1:
+            channel.reach |= 1 << partition
+            self.directory.save("channels", channel, channel_id)
+            self.send(partition, declaration(channel_id, channel))
+
+
+def declaration(channel_id: str, channel: Channel) -> ChannelDeclared:
+    return ChannelDeclared(
+        channel_id, channel.kind == "dm", channel.space_id, channel.default_level
+    )
+
+
+@lru_cache(maxsize=4096)
+def partitions_in(reach: int) -> tuple[int, ...]:
+    return tuple(partition for partition in range(reach.bit_length()) if reach >> partition & 1)
+
+
+def in_parts(items: list[_T]) -> Iterator[tuple[_T, ...]]:
+    for start in range(0, len(items), IDS_PER_FACT):
+        yield tuple(items[start : start + IDS_PER_FACT])
+
+
+def content_of(
+    preview: Preview | None, routing: dict[str, RoutingValue] | None = None
+) -> Content | None:
+    """Text is cut to the limit. A URL or routing map would be wrong if cut, so it is left out."""
+    limit = MAX_PREVIEW_CHARACTERS
+    if not routing or sum(len(key) + len(str(value)) for key, value in routing.items()) > limit:
+        routing = None
+    if preview is None:
+        return None if routing is None else Content(routing=routing)
+    return Content(
+        preview.title and preview.title[:limit],
+        preview.subtitle and preview.subtitle[:limit],
+        preview.body and preview.body[:limit],
+        preview.url if preview.url and len(preview.url) <= limit else None,
+        routing,
+    )

@@ -1,0 +1,103 @@
+"""Agents' runs: holding their messages back, and telling people how they went."""
+
+from msgspec.structs import replace
+
+from tocsin.processors.router import threads
+from tocsin.processors.router.routing import Routing, content_of
+from tocsin.schemas import events, facts
+from tocsin.schemas.vocabulary import Kind, RunState
+from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage
+
+_ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})
+_STARTER_IS_TOLD: dict[RunState, Kind] = {
+    "waiting_input": "input_needed",
+    "completed": "run_done",
+    "failed": "run_failed",
+}
+
+
+def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
+    directory, thread_id = routing.directory, data.thread_id or data.channel_id
+    channel, thread = threads.locate(directory, data.channel_id, thread_id)
+    thread = thread or threads.create(directory, data.channel_id, thread_id)
+    known = directory.runs.setdefault(thread_id, {}).setdefault(data.agent_id, [])
+    current = known[-1] if known else None
+    run = next((run for run in known if run.run_id == data.run_id), None)
+    if run is None:
+        run = Run(data.run_id, data.state)
+    elif run.state in _ENDED or (run is current and run.state == data.state):
+        return
+    else:
+        known.remove(run)
+
+    if current and current.state == "waiting_input" and current.starter_id:
+        closed = facts.QuestionClosed(current.starter_id, thread_id, current.run_id)
+        routing.tell(current.starter_id, closed)
+    run.state, run.changed_at = data.state, routing.now
+    run.starter_id = data.triggered_by or run.starter_id
+    # Of an ended run only the ID is still needed, to ignore its late events.
+    known.append(Run(run.run_id, run.state) if run.state in _ENDED else run)
+    del known[:-RECENT_RUNS]
+    directory.save("runs", known, thread_id, data.agent_id)
+
+    if run.starter_id:
+        routing.introduce(data.channel_id, channel, routing.partition_of(run.starter_id))
+    threads.share_history(routing, channel, thread_id, thread)
+    _notify(routing, data, channel, thread_id, run)
+
+
+def _notify(
+    routing: Routing, data: events.RunStateChanged, channel: Channel, thread_id: str, run: Run
+) -> None:
+    message = run.message
+    notice = facts.Notice(
+        "dm" if channel.kind == "dm" else "message",
+        routing.origin,
+        data.channel_id,
+        thread_id,
+        message.message_id if message else None,
+        message.seq if message else 0,
+        message.content if message else None,
+    )
+    own_content = content_of(data.preview, data.routing)
+    not_readers = [data.agent_id]
+    if run.starter_id and (kind := _STARTER_IS_TOLD.get(run.state)):
+        not_readers.append(run.starter_id)
+        own = replace(notice, kind=kind, target_id=run.run_id, content=own_content)
+        routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
+    if message and run.state in _ENDED:
+        notice = replace(notice, content=message.content or own_content)
+        routing.send_to_each(
+            channel.reach, facts.RunEnded(notice, message.epoch, tuple(not_readers))
+        )
+
+
+def take_message(routing: Routing, thread_id: str, author_id: str, message: RunMessage) -> bool:
+    """Whether the author has an active run here, which then holds the message back."""
+    known = routing.directory.runs[thread_id].get(author_id)
+    if not known or known[-1].state in _ENDED:
+        return False
+    if routing.now >= known[-1].changed_at + routing.settings.notify.run_timeout:
+        return False
+    known[-1].message = message
+    routing.directory.save("runs", known, thread_id, author_id)
+    return True
+
+
+def forget_message(directory: Directory, thread_id: str, message_id: str) -> None:
+    for agent_id, known in directory.runs.get(thread_id, {}).items():
+        for run in known:
+            if run.message and run.message.message_id == message_id:
+                run.message = None
+                directory.save("runs", known, thread_id, agent_id)
+
+
+def forget_person(directory: Directory, user_id: str) -> None:
+    for thread_id, agents in directory.runs.items():
+        if agents.pop(user_id, None):
+            directory.save("runs", None, thread_id, user_id)
+        for agent_id, known in agents.items():
+            for run in known:
+                if run.starter_id == user_id:
+                    run.starter_id = None
+                    directory.save("runs", known, thread_id, agent_id)

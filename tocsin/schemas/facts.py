@@ -1,0 +1,268 @@
+"""What the router tells a recipient partition.
+
+These are stored in the inbox as arrays: add fields at the end only, with a default.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tocsin.schemas.push import Content, Target
+from tocsin.schemas.vocabulary import DeviceState, Kind, Level, Platform, Urgency
+
+
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    """The event behind a fact. `digest` stands for its workspace, source and ID."""
+
+    event_id: str
+    digest: int
+    time: int
+    traceparent: str | None = None
+
+
+class Notice(Struct, frozen=True, array_like=True, gc=False):
+    """A notification before it has a recipient."""
+
+    kind: Kind
+    origin: Origin
+    channel_id: str | None = None
+    thread_id: str | None = None
+    message_id: str | None = None
+    seq: int = 0
+    content: Content | None = None
+    target_id: str | None = None
+    count: int = 1
+    category: str | None = None
+    collapse_key: str | None = None
+    urgency: Urgency | None = None
+    expires_at: int | None = None
+
+
+class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
+    """A quiet-hours rule, in minutes of the day. Bit 0 of `days` is Monday."""
+
+    start: int
+    end: int
+    days: int
+    hold: bool
+    time_zone: str | None = None
+
+
+class Connection(Struct, frozen=True, array_like=True, gc=False):
+    platform: Platform
+    until: int
+    idle: bool
+    focus: tuple[str, ...]
+    acks: bool
+    connected_at: int | None = None
+
+
+class _Fact(Struct, frozen=True, array_like=True, gc=False, tag=True):
+    pass
+
+
+class ChannelDeclared(_Fact, frozen=True):
+    channel_id: str
+    dm: bool
+    space_id: str | None
+    default_level: Level | None
+
+
+class AccessChanged(_Fact, frozen=True):
+    """Until when each person can read; zero for no longer."""
+
+    channel_id: str
+    epoch: int
+    until: dict[str, int]
+
+
+class ChannelGone(_Fact, frozen=True):
+    channel_id: str
+
+
+class ThreadsGone(_Fact, frozen=True):
+    thread_ids: tuple[str, ...]
+
+
+class GroupChanged(_Fact, frozen=True):
+    """Until when the people are members; zero for no longer."""
+
+    group_id: str
+    until: int
+    user_ids: tuple[str, ...]
+
+
+class ThreadHistory(_Fact, frozen=True):
+    """Sent ahead of the first fact that a partition hears of a thread."""
+
+    channel_id: str
+    thread_id: str
+    floor: int
+    spans: tuple[int, ...]
+    newest_id: str | None
+
+
+class Posted(_Fact, frozen=True):
+    """A countable message."""
+
+    channel_id: str
+    thread_id: str
+    message_id: str
+    seq: int
+    epoch: int
+    author_id: str
+    alerts: Literal["readers", "mentioned", "nobody"]
+    content: Content | None = None
+    mentions: tuple[str, ...] = ()
+    mention_groups: tuple[str, ...] = ()
+    mention_all: bool = False
+
+
+class Retracted(_Fact, frozen=True):
+    thread_id: str
+    seq: int
+    newest_id: str | None
+
+
+class FloorMoved(_Fact, frozen=True):
+    thread_id: str
+    floor: int
+
+
+class Read(_Fact, frozen=True):
+    user_id: str
+    thread_id: str
+    position: int
+    may_lower: bool = False
+    follows: bool = False
+
+
+class Announced(_Fact, frozen=True):
+    """A notification for named people."""
+
+    notice: Notice
+    user_ids: tuple[str, ...]
+
+
+class RunEnded(_Fact, frozen=True):
+    """The last message of a run, for the readers who are not told of the run itself."""
+
+    notice: Notice
+    epoch: int
+    except_ids: tuple[str, ...]
+
+
+class QuestionClosed(_Fact, frozen=True):
+    """A run no longer waits for this person's input."""
+
+    user_id: str
+    thread_id: str
+    run_id: str
+
+
+class TodoOpened(_Fact, frozen=True):
+    user_id: str
+    todo_id: str
+    content: Content | None
+
+
+class TodoClosed(_Fact, frozen=True):
+    user_id: str
+    todo_id: str
+
+
+class ProfileChanged(_Fact, frozen=True):
+    """None keeps a value."""
+
+    user_id: str
+    reachable: bool | None = None
+    time_zone: str | None = None
+    default_level: Level | None = None
+    admin_enabled: bool | None = None
+    input_breaks_quiet: bool | None = None
+    quiet: tuple[QuietSpan, ...] | None = None
+
+
+class Erased(_Fact, frozen=True):
+    user_id: str
+
+
+class PreferenceChanged(_Fact, frozen=True):
+    """With neither a level nor an end, the preference is deleted."""
+
+    user_id: str
+    scope: str
+    scope_id: str
+    level: Level | None
+    muted_until: int | None
+
+
+class DeviceChanged(_Fact, frozen=True):
+    user_id: str
+    device_id: str
+    state: DeviceState
+
+
+class Registered(_Fact, frozen=True):
+    user_id: str
+    device_id: str
+    target: Target
+
+
+class Unregistered(_Fact, frozen=True):
+    user_id: str
+    fingerprint: str
+
+
+class TokenDisabled(_Fact, frozen=True):
+    user_id: str
+    fingerprint: str
+    reason: str
+    since: int
+
+
+class PresenceChanged(_Fact, frozen=True):
+    user_id: str
+    device_id: str
+    connected: bool
+    connection: Connection
+
+
+class Acknowledged(_Fact, frozen=True):
+    user_id: str
+    device_id: str
+    nid: str
+
+
+class RolloutChanged(_Fact, frozen=True):
+    percent: float
+    user_ids: tuple[str, ...]
+
+
+Fact = (
+    ChannelDeclared
+    | AccessChanged
+    | ChannelGone
+    | ThreadsGone
+    | GroupChanged
+    | ThreadHistory
+    | Posted
+    | Retracted
+    | FloorMoved
+    | Read
+    | Announced
+    | RunEnded
+    | QuestionClosed
+    | TodoOpened
+    | TodoClosed
+    | ProfileChanged
+    | Erased
+    | PreferenceChanged
+    | DeviceChanged
+    | Registered
+    | Unregistered
+    | TokenDisabled
+    | PresenceChanged
+    | Acknowledged
+    | RolloutChanged
+)

@@ -1,0 +1,133 @@
+"""The items of the two internal topics, `inbox` and `deliveries`, and how they are packed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tocsin.schemas.errors import NewerFormat, TocsinError
+from tocsin.schemas.facts import Fact, Origin
+from tocsin.schemas.push import Answer
+from tocsin.schemas.vocabulary import SkipReason
+
+FORMAT = 1
+PACK_BYTES = 256 * 1024
+
+_T = TypeVar("_T")
+_encode = msgspec.json.Encoder().encode
+_PREFIX = b"[%d," % FORMAT
+
+
+class _Item(Struct, array_like=True, gc=False, tag=True):
+    pass
+
+
+class Routed(_Item):
+    """One fact of an event. No timer fires between an event's first fact and its last."""
+
+    workspace: str
+    at: int
+    origin: Origin
+    fact: Fact
+    backfill: bool = False
+    first: bool = True
+    last: bool = True
+
+
+class Tick(_Item):
+    """Time has reached `at`, for every workspace of the partition."""
+
+    at: int
+
+
+class Resume(_Item):
+    """Do the next slice of the fan-outs that are under way."""
+
+
+class Command(Struct, frozen=True, array_like=True, gc=False):
+    """Make an attempt. It names a pending delivery, which is the one truth about it."""
+
+    workspace: str
+    user_id: str
+    delivery: int
+    attempt: int
+    route: str
+    bulk: bool
+
+
+class Refusal(Struct, frozen=True, array_like=True, gc=False):
+    """Why an attempt is not made: for good, or, with `held_until`, for now."""
+
+    reason: SkipReason | None
+    detail: str | None = None
+    held_until: int | None = None
+
+
+class Attempt(Struct, frozen=True, array_like=True, gc=False):
+    """A request that was made."""
+
+    started: int
+    answer: Answer
+    quiet: bool
+    badge: int
+    fingerprint: str
+    # Grows whenever the provider accepts any request. It tells a bad token from an outage.
+    provider_mark: int = 0
+    shadow: bool = False
+
+
+class Result(_Item):
+    """What became of a command: a refusal or an attempt."""
+
+    command: Command
+    at: int
+    refusal: Refusal | None = None
+    attempt: Attempt | None = None
+
+
+InboxItem = Routed | Tick | Resume | Result
+
+
+class Versioned(Generic[_T]):
+    """Reads `[FORMAT, value]`, the form of every internal record."""
+
+    def __init__(self, what: str, value_type: object) -> None:
+        self._what = what
+        self._decode = msgspec.json.Decoder(tuple[int, value_type]).decode  # type: ignore[valid-type]
+
+    def decode(self, stored: bytes) -> _T:
+        if not stored.startswith(_PREFIX):
+            version = stored[1:12].partition(b",")[0]
+            if stored.startswith(b"[") and version.isdigit():
+                raise NewerFormat(self._what, int(version), FORMAT)
+            raise TocsinError(f"{self._what} was not written by Tocsin")
+        try:
+            value: _T = self._decode(stored)[1]
+        except msgspec.DecodeError as error:
+            raise TocsinError(f"{self._what} is damaged: {error}") from None
+        return value
+
+
+def versioned(value: object) -> bytes:
+    return _encode((FORMAT, value))
+
+
+def json_arrays(items: Sequence[object]) -> Iterator[bytes]:
+    """The items as JSON arrays, in order. Only a lone item can exceed `PACK_BYTES`."""
+    for start in range(0, len(items), 1024):
+        part = items[start : start + 1024]
+        array = _encode(part)
+        if len(array) <= PACK_BYTES or len(part) == 1:
+            yield array
+        else:
+            yield from json_arrays(part[: len(part) // 2])
+            yield from json_arrays(part[len(part) // 2 :])
+
+
+def pack(items: Sequence[InboxItem] | Sequence[Command]) -> list[bytes]:
+    return [b"%b%b]" % (_PREFIX, array) for array in json_arrays(items)]
+
+
+unpack_inbox = Versioned[list[InboxItem]]("an inbox record", list[InboxItem]).decode
+unpack_commands = Versioned[list[Command]]("a deliveries record", list[Command]).decode

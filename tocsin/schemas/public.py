@@ -1,0 +1,142 @@
+"""The records that Tocsin writes to its public topics. Absent members are left out."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tocsin.schemas.errors import InvalidEvent, NewerFormat
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import Kind, OutcomeName
+
+PUBLIC_FORMAT = 1
+FORMAT_HEADER = "tocsin-format"
+SOURCE = "tocsin"
+_DEAD_LETTER_PART_BYTES = 1024 * 1024
+
+
+class Outcome(Struct, omit_defaults=True, gc=False):
+    """What became of a notification, or of one delivery of it."""
+
+    time: str
+    workspace: str
+    # Absent only from `collected` on the topic, where `user_ids` lists everybody at once.
+    user_id: str | None = None
+    outcome: OutcomeName | None = None
+    kind: Kind | None = None
+    nid: str | None = None
+    event_id: str | None = None
+    thread_id: str | None = None
+    message_id: str | None = None
+    target_id: str | None = None
+    route: str | None = None
+    device_id: str | None = None
+    reason: str | None = None
+    until: str | None = None
+    quiet: bool | None = None
+    count: int | None = None
+    badge: int | None = None
+    cleared: tuple[str, ...] | None = None
+    cleared_todos: tuple[str, ...] | None = None
+    # For people, not programs: the fact that decided, or the provider's answer.
+    detail: str | None = None
+    shadow: bool = False
+    user_ids: list[str] | None = None
+
+    def per_person(self) -> list["Outcome"]:
+        if self.user_ids is None:
+            return [self]
+        return [replace(self, user_id=user_id, user_ids=None) for user_id in self.user_ids]
+
+
+class Change(Struct, omit_defaults=True):
+    """An event that Tocsin itself causes: a follow, or a disabled registration."""
+
+    specversion: str
+    id: str
+    source: str
+    type: str
+    time: str
+    workspace: str
+    data: dict[str, Any]
+
+
+class LivePreview(Struct, frozen=True, omit_defaults=True):
+    title: str | None = None
+    subtitle: str | None = None
+    body: str | None = None
+    url: str | None = None
+
+
+class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"):
+    """Show this on every live connection of the person."""
+
+    time: str
+    workspace: str
+    user_id: str
+    nid: str
+    kind: Kind
+    quiet: bool
+    count: int
+    badge: int
+    thread_id: str | None = None
+    message_id: str | None = None
+    target_id: str | None = None
+    preview: LivePreview | None = None
+    routing: dict[str, str | int | float | bool] | None = None
+
+
+class AccessEnded(Struct, omit_defaults=True, tag="access.ended"):
+    """Close the device's live connections, or without `device_id` all of the person's."""
+
+    time: str
+    workspace: str
+    user_id: str
+    device_id: str | None = None
+
+
+LiveRecord = NotificationCreated | AccessEnded
+
+
+class DeadLetter(Struct, omit_defaults=True):
+    """An event that could not be applied, whole. One over 1 MiB comes in several parts."""
+
+    time: str
+    field: str
+    cause: str
+    # Where it was read. `index` is its place in a record that holds an array.
+    topic: str
+    partition: int
+    offset: int
+    index: int
+    event: str | None = None
+    event_base64: str | None = None
+    part: int = 1
+    parts: int = 1
+
+    def raw(self) -> bytes:
+        return b64decode(self.event_base64 or "") if self.event is None else self.event.encode()
+
+
+def dead_letters(
+    raw: bytes, fault: InvalidEvent, at: int, place: tuple[str, int, int, int]
+) -> Iterator[DeadLetter]:
+    starts = range(0, len(raw) or 1, _DEAD_LETTER_PART_BYTES)
+    for number, start in enumerate(starts, 1):
+        letter = DeadLetter(format_instant(at), fault.field, fault.cause, *place)
+        letter.part, letter.parts = number, len(starts)
+        part = raw[start : start + _DEAD_LETTER_PART_BYTES]
+        try:
+            letter.event = part.decode()
+        except UnicodeDecodeError:
+            letter.event_base64 = b64encode(part).decode()
+        yield letter
+
+
+def check_format(topic: str, headers: Sequence[tuple[str, bytes]]) -> None:
+    """Refuse a public record that a later release wrote."""
+    for name, value in headers:
+        if name == FORMAT_HEADER and value.isdigit() and int(value) > PUBLIC_FORMAT:
+            raise NewerFormat(f"a record of {topic}", int(value), PUBLIC_FORMAT)

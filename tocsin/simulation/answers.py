@@ -1,0 +1,40 @@
+"""Scripted provider answers: the `sandbox.answer` lines of a file."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from tocsin.schemas.fields import ProviderName, Timestamp, Token, any_case
+from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.time import to_instant
+from tocsin.schemas.vocabulary import DisableReason, ResultClass
+from tocsin.simulation.engine import ACCEPTED
+
+ANSWER_TYPE = "sandbox.answer"
+
+
+class ScriptedAnswer(BaseModel):
+    provider: ProviderName
+    token: Token | None = None
+    result: Annotated[ResultClass, any_case(ResultClass)]
+    reason: Annotated[DisableReason, any_case(DisableReason)] | None = None
+    retry_after: Annotated[float, Field(strict=True, ge=0)] | None = None
+    invalid_since: Timestamp | None = None
+
+
+class StandingAnswers:
+    """Every provider accepts until told otherwise. A token's own answer beats its provider's."""
+
+    def __init__(self) -> None:
+        self._answers: dict[tuple[str, str, str | None], Answer] = {}
+
+    def set(self, workspace: str, script: ScriptedAnswer) -> None:
+        since = None if script.invalid_since is None else to_instant(script.invalid_since)
+        answer = Answer(script.result, script.reason, script.retry_after, since)
+        self._answers[workspace, script.provider, script.token] = answer
+
+    def __call__(self, target: Target, push: Push) -> Answer:
+        if not self._answers:
+            return ACCEPTED
+        own = self._answers.get((push.workspace, target.provider, target.token))
+        return own or self._answers.get((push.workspace, target.provider, None), ACCEPTED)

@@ -1,0 +1,122 @@
+"""Both stages in one process, on the log's own time, with providers that answer at once."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from tocsin.processors.recipient import Cleared, Outputs, Recipient
+from tocsin.processors.router import Router
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.facts import Acknowledged
+from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Routed, Tick
+from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
+from tocsin.settings import Settings
+from tocsin.tables.directory import RouterState
+from tocsin.tables.tenant import RecipientState
+
+ACCEPTED = Answer("accepted")
+
+
+class Respond(Protocol):
+    def __call__(self, target: Target, push: Push, /) -> Answer: ...
+
+
+class Engine:
+    """Feed it events in log order. `emit` gets each step's outputs, as they happen.
+
+    Pass states to go on from stored rows; their `take_changes` gives the rows to store.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        emit: Callable[[Outputs], None],
+        *,
+        respond: Respond = lambda _target, _push: ACCEPTED,
+        providers: frozenset[str] = BUILT_IN_PROVIDERS,
+        partitions: int = 1,
+        router_state: RouterState | None = None,
+        recipient_states: Iterable[RecipientState] | None = None,
+    ) -> None:
+        states = list(recipient_states or (RecipientState() for _ in range(partitions)))
+        self.router = Router(router_state or RouterState(), settings, len(states), providers)
+        self.recipients = [Recipient(state, settings) for state in states]
+        self.now = 0
+        self.acknowledges_live = True
+        self._emit = emit
+        self._respond = respond
+        self._accepted: dict[tuple[str, str], int] = {}
+
+    def apply(self, event: Event, at: int, *, fleeting: bool = False) -> None:
+        """Apply an event appended at `at`. On `InvalidEvent` nothing changes, not even the clock.
+
+        `fleeting` is for the events of the presence topic.
+        """
+        at = max(at, self.now)
+        items = (self.router.route_fleeting if fleeting else self.router.route)(event, at)
+        self.advance(at)
+        for partition, item in items:
+            if fleeting:
+                item.at = at  # here nothing lags behind
+            self.recipients[partition].apply(item)
+        for partition in dict.fromkeys(partition for partition, _ in items):
+            self._settle(self.recipients[partition])
+
+    def advance(self, to: int) -> None:
+        """Fire every timer that is due at or before `to`."""
+        while (due := self._next_due()) is not None and due <= to:
+            self.now = max(self.now, due)
+            for recipient in self.recipients:
+                if recipient.next_due() == due:
+                    recipient.apply(Tick(self.now))
+                    self._settle(recipient)
+        self.now = max(self.now, to)
+
+    def run_out(self) -> None:
+        """Go on until no window, sync or delivery waits."""
+        for recipient in self.recipients:
+            for tenant in recipient.state.workspaces.values():
+                while tenant.waiting:
+                    self.advance(tenant.timers[0][0])
+
+    def discard_changes(self) -> None:
+        """For a run that stores nothing: keeps the list of changed rows from growing."""
+        self.router.state.changes.clear()
+        for recipient in self.recipients:
+            recipient.state.changes.clear()
+
+    def _next_due(self) -> int | None:
+        earliest = None
+        for recipient in self.recipients:
+            due = recipient.next_due()
+            if due is not None and (earliest is None or due < earliest):
+                earliest = due
+        return earliest
+
+    def _settle(self, recipient: Recipient) -> None:
+        while recipient.needs_resume:
+            recipient.apply(Resume())
+        out = recipient.out
+        for command in out.commands:
+            self._attempt(recipient, command)
+        if out.outcomes or out.changes or out.live or out.commands:
+            self._emit(recipient.take_outputs())
+
+    def _attempt(self, recipient: Recipient, command: Command) -> None:
+        cleared = recipient.clearance(command, self.now)
+        if isinstance(cleared, Refusal):
+            recipient.apply(Result(command, self.now, refusal=cleared))
+        elif cleared is not None:
+            recipient.apply(Result(command, self.now, attempt=self._send(command, cleared)))
+            if self.acknowledges_live:
+                delivery = cleared.delivery
+                for device_id in delivery.ack_devices:
+                    fact = Acknowledged(command.user_id, device_id, delivery.nid)
+                    recipient.apply(Routed(command.workspace, 0, delivery.notice.origin, fact))
+
+    def _send(self, command: Command, cleared: Cleared) -> Attempt:
+        push, provider = cleared.push, (command.workspace, command.route)
+        answer = ACCEPTED if cleared.target is None else self._respond(cleared.target, push)
+        mark = self._accepted.get(provider, 0) + (answer.result == "accepted")
+        self._accepted[provider] = mark
+        return Attempt(self.now, answer, push.quiet, push.badge, cleared.fingerprint, mark)

@@ -1,0 +1,69 @@
+"""A thread's countable messages, as runs of consecutive `seq`.
+
+The list is flat: `low, high, epoch` for each run, in rising order. The epoch numbers the channel's
+audience at the time of writing, which tells what was written since a person gained access. Dense
+numbering in a channel with a steady audience takes one run, however long the thread is.
+"""
+
+# Past this the oldest runs are forgotten, so counts above 999 may be too low.
+MAX_RUNS = 1100
+
+Spans = list[int]
+
+
+def highest(spans: Spans) -> int:
+    return spans[-2] if spans else 0
+
+
+def add(spans: Spans, seq: int, epoch: int) -> None:
+    end = len(spans)
+    while end and spans[end - 3] > seq:
+        end -= 3
+    if end and spans[end - 2] == seq - 1 and spans[end - 1] == epoch:
+        spans[end - 2] = seq
+    elif end and spans[end - 2] > seq:
+        # A second message with this seq: split its run, so that the order holds.
+        high, before = spans[end - 2], spans[end - 1]
+        spans[end - 2 : end] = seq, before, seq, seq, epoch, seq + 1, high, before
+    elif end < len(spans) and spans[end] == seq + 1 and spans[end + 2] == epoch:
+        spans[end] = seq
+    else:
+        spans[end:end] = seq, seq, epoch
+    del spans[: -3 * MAX_RUNS]
+
+
+def remove(spans: Spans, seq: int) -> bool:
+    start = _run_of(spans, seq)
+    if start is None:
+        return False
+    low, high, epoch = spans[start : start + 3]
+    below = [low, seq - 1, epoch] if low < seq else []
+    above = [seq + 1, high, epoch] if seq < high else []
+    spans[start : start + 3] = below + above
+    del spans[: -3 * MAX_RUNS]
+    return True
+
+
+def count_above(spans: Spans, position: int) -> int:
+    count = 0
+    for start in range(len(spans) - 3, -1, -3):
+        if spans[start + 1] <= position:
+            break
+        count += spans[start + 1] - max(spans[start] - 1, position)
+    return count
+
+
+def any_above(spans: Spans, position: int, since_epoch: int) -> bool:
+    end = len(spans)
+    while end and spans[end - 2] > position:
+        if spans[end - 1] >= since_epoch:
+            return True
+        end -= 3
+    return False
+
+
+def _run_of(spans: Spans, seq: int) -> int | None:
+    for start in range(len(spans) - 3, -1, -3):
+        if spans[start] <= seq:
+            return start if seq <= spans[start + 1] else None
+    return None

@@ -1,0 +1,202 @@
+"""The recipient stage's tables: one workspace's share of an inbox partition."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from heapq import heappush
+from typing import Any
+
+from msgspec import Struct
+
+from tocsin.schemas.facts import Notice
+from tocsin.schemas.push import Content
+from tocsin.schemas.vocabulary import Level
+from tocsin.tables.people import DEFAULT_PROFILE, Person
+from tocsin.tables.spans import Spans
+from tocsin.tables.store import Changes, Key, PartitionState, Table, WorkspaceRows
+
+
+class Phase(IntEnum):
+    """The order of timers that are due at one instant."""
+
+    EXPIRY = 0
+    WINDOW = 1
+    SYNC = 2
+    DELIVERY = 3
+
+
+# Due, phase, rank within the phase, person, thread. One that no longer matches its row is stale.
+Timer = tuple[int, Phase, int, str, str]
+
+
+class Counters(Struct, array_like=True, gc=False):
+    # The newest event's append time.
+    clock: int = 0
+    # Numbers deliveries, registrations and slices in the order of their making.
+    serial: int = 0
+
+
+class Rollout(Struct, frozen=True, array_like=True, gc=False):
+    percent: float
+    user_ids: dict[str, bool]
+
+
+class Channel(Struct, frozen=True, array_like=True, gc=False):
+    dm: bool
+    space_id: str | None
+    default_level: Level | None
+
+
+class Thread(Struct, array_like=True, gc=False):
+    channel_id: str
+    floor: int = 0
+    spans: Spans = []
+    newest_id: str | None = None
+    # The newest message's preview is kept only while some window here has collected.
+    collecting: int = 0
+    newest_content: Content | None = None
+
+
+class Errand(Struct, frozen=True, array_like=True, gc=False):
+    """What one event asks to be done for each of some people."""
+
+    notice: Notice
+    alerts: bool = True
+    raises_badge: bool = False
+    mentions: bool = False
+
+
+class Slice(Struct, array_like=True, gc=False):
+    """People whom a large fan-out has yet to reach."""
+
+    errand: Errand
+    user_ids: list[str]
+
+
+class Audience:
+    """Derived: a channel's threads and readers here, and those who hear every message."""
+
+    __slots__ = ("hearing", "readers", "threads")
+
+    def __init__(self) -> None:
+        self.readers: set[str] = set()
+        self.hearing: set[str] = set()
+        self.threads: list[str] = []
+
+
+class Tenant(WorkspaceRows):
+    TABLES = {  # noqa: RUF012
+        "counters": Table(Counters),
+        "rollout": Table(Rollout),
+        "channels": Table(Channel, 1),
+        "threads": Table(Thread, 1),
+        "slices": Table(Slice, 1),
+    }
+
+    def __init__(self, workspace: str, changes: Changes) -> None:
+        super().__init__(workspace, changes)
+        self.counters = Counters()
+        self.rollout: Rollout | None = None
+        self.channels: dict[str, Channel] = {}
+        self.threads: dict[str, Thread] = {}
+        self.slices: dict[int, Slice] = {}
+        self.people: dict[str, Person] = {}
+
+        # Derived.
+        self.audiences: dict[str, Audience] = {}
+        self.group_members: dict[str, set[str]] = {}
+        # By thread: the people with a preference for it.
+        self.opinions: dict[str, set[str]] = {}
+        # By thread: people for whom one more plain message is collected and changes nothing.
+        self.settled: dict[str, set[str]] = {}
+        # By person: the slices that name them, oldest first.
+        self.owed: dict[str, tuple[int, ...]] = {}
+        self.timers: list[Timer] = []
+        # How many of the timers are no expiry.
+        self.waiting = 0
+        self.listed_at: int | None = None
+
+    def person(self, user_id: str) -> Person:
+        found = self.people.get(user_id)
+        if found is None:
+            found = self.people[user_id] = Person(user_id)
+        return found
+
+    def forget_if_blank(self, person: Person) -> None:
+        if not (person.memberships or person.registrations or any(self.rows_of(person))):
+            self.people.pop(person.id, None)
+
+    def next_serial(self) -> int:
+        self.counters.serial += 1
+        self.changes["counters", self.id] = self.counters
+        return self.counters.serial
+
+    def set_timer(
+        self, due: int, phase: Phase, user_id: str, *, rank: int = 0, thread_id: str = ""
+    ) -> None:
+        heappush(self.timers, (due, phase, rank, user_id, thread_id))
+        self.waiting += phase is not Phase.EXPIRY
+
+    def put(self, table: str, ids: Any, row: object) -> None:
+        if table in Person.TABLES:
+            self.person(ids[0]).put(table, ids[1:], row)
+        else:
+            super().put(table, ids, row)
+
+    def get(self, table: str, ids: Any) -> object:
+        if table in Person.TABLES:
+            return self.people[ids[0]].get(table, ids[1:])
+        return super().get(table, ids)
+
+    def rows(self, *owner: str) -> Iterator[tuple[Key, object]]:
+        yield from super().rows(*owner)
+        for person in self.people.values():
+            yield from self.rows_of(person)
+
+    def rows_of(self, person: Person) -> Iterator[tuple[Key, object]]:
+        for key, row in person.rows(self.id, person.id):
+            if row != DEFAULT_PROFILE and row != ():
+                yield key, row
+
+    def reindex(self) -> None:
+        self.audiences = {channel_id: Audience() for channel_id in self.channels}
+        for thread_id, thread in self.threads.items():
+            self.audiences[thread.channel_id].threads.append(thread_id)
+        self.slices = dict(sorted(self.slices.items()))
+        for number, waiting in self.slices.items():
+            for user_id in waiting.user_ids:
+                self.owed[user_id] = (*self.owed.get(user_id, ()), number)
+        for person in self.people.values():
+            self._reindex_person(person)
+
+    def _reindex_person(self, person: Person) -> None:
+        user_id = person.id
+        for channel_id in person.memberships:
+            self.audiences[channel_id].readers.add(user_id)
+        for group_id in person.groups:
+            self.group_members.setdefault(group_id, set()).add(user_id)
+        for key in person.preferences:
+            if key.startswith("thread:"):
+                self.opinions.setdefault(key.removeprefix("thread:"), set()).add(user_id)
+        for thread_id, cursor in person.cursors.items():
+            if cursor.collected_by is not None:
+                self.set_timer(cursor.window_end, Phase.WINDOW, user_id, thread_id=thread_id)
+        if person.sync is not None and person.sync.origin is not None:
+            self.set_timer(person.sync.due, Phase.SYNC, user_id)
+        if person.deliveries:
+            person.deliveries = dict(sorted(person.deliveries.items()))
+            for number, delivery in person.deliveries.items():
+                if delivery.state != "issued":
+                    self.set_timer(delivery.due, Phase.DELIVERY, user_id, rank=-number)
+
+
+def unlist(index: dict[str, set[str]], key: str, user_id: str) -> None:
+    listed = index.get(key)
+    if listed is not None:
+        listed.discard(user_id)
+        if not listed:
+            del index[key]
+
+
+class RecipientState(PartitionState[Tenant]):
+    def __init__(self) -> None:
+        super().__init__(Tenant, Tenant.TABLES | Person.TABLES)
