@@ -1,5 +1,106 @@
-"""Commands."""
+"""Commands of the Postgres event log, its mirror and the producer inventory."""
+
+from typing import Annotated
 
 import typer
 
+from tocsin.cli.options import Assignments, Config, settings_of, start_process
+from tocsin.schemas.time import parse_duration
+
 commands = typer.Typer()
+log_commands = typer.Typer(help="Look after the Postgres event log.", no_args_is_help=True)
+commands.add_typer(log_commands, name="log")
+
+
+@commands.command()
+def migrate(
+    grant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE", help="Let a database role append. May be repeated."),
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Create or upgrade the event log in Postgres, and store the producer inventory there."""
+    from tocsin.connectors.postgres import schema
+    from tocsin.connectors.postgres.connection import connect
+    from tocsin.schemas.inventory import DEFAULT_FILE, load_inventory
+
+    settings = settings_of(config, assignments)
+    file = settings.producers.file or DEFAULT_FILE
+    inventory = load_inventory(file) if file.exists() else None
+    with connect(settings.postgres) as conn:
+        verb = "is now" if schema.migrate(conn) else "was already"
+        print(f"The event log {verb} at version {schema.latest_version()}.")
+        if inventory is not None:
+            schema.store_inventory(conn, inventory.producers.items())
+            print(f"Producers allowed by {file}: {', '.join(inventory.producers) or 'any'}.")
+        for role in grant or ():
+            schema.grant_append(conn, role)
+            print(f"The role {role} may append.")
+
+
+@commands.command()
+def mirror(config: Config = None, assignments: Assignments = None) -> None:
+    """Copy the Postgres event log to Kafka. Of several mirrors, one leads."""
+    import uvloop
+
+    from tocsin.streams.mirror import run_mirror
+
+    settings = settings_of(config, assignments)
+    start_process(settings, "mirror")
+    uvloop.run(run_mirror(settings))
+
+
+@log_commands.command()
+def status(config: Config = None, assignments: Assignments = None) -> None:
+    """Show what the log holds, and how far the mirror is behind."""
+    from tocsin.connectors.postgres.connection import connect
+    from tocsin.connectors.postgres.log import log_status
+    from tocsin.schemas.time import format_duration
+
+    with connect(settings_of(config, assignments).postgres) as conn:
+        log = log_status(conn)
+    kept = f"{log.first_position} to {log.last_position}" if log.last_position else "none"
+    age = log.oldest_unmirrored_age
+    print(f"log:        {log.log_id}, schema version {log.schema_version}")
+    print(f"positions:  {kept}")
+    print(f"mirrored:   through {log.mirrored}")
+    oldest = "" if age is None else f", the oldest for {format_duration(max(age, 0))}"
+    print(f"unmirrored: {log.unmirrored}{oldest}")
+
+
+@log_commands.command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d or 12h.")],
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Delete old rows that are safely in Kafka, a thousand at a time."""
+    from tocsin.connectors.postgres import log
+    from tocsin.connectors.postgres.connection import connect
+
+    try:
+        age = parse_duration(older_than)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--older-than") from None
+    with connect(settings_of(config, assignments).postgres) as conn:
+        print(f"Rows pruned: {sum(log.prune(conn, age)):,}.")
+
+
+@log_commands.command()
+def new_epoch(
+    after: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="POSITION", help="Mirror what follows this position."),
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Let the mirror go on after a restore, a lossy failover or a move to new topics."""
+    from tocsin.connectors.postgres.connection import connect
+    from tocsin.connectors.postgres.log import start_epoch
+
+    with connect(settings_of(config, assignments).postgres) as conn:
+        log = start_epoch(conn, after)
+    print(f"The log is now {log.log_id}. The mirror will start after position {log.mirrored}.")

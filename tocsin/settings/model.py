@@ -7,7 +7,7 @@ from pydantic import Field
 from tocsin.settings.console import ConsoleSettings
 from tocsin.settings.gateway import GatewaySettings
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.settings.postgres import PostgresSettings, ProducersSettings
+from tocsin.settings.postgres import MirrorSettings, PostgresSettings, ProducersSettings
 from tocsin.settings.providers import ApnsSettings, FcmSettings, WebPushSettings
 from tocsin.settings.rules import (
     LiveSettings,
@@ -31,6 +31,7 @@ class Settings(Section):
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     postgres: PostgresSettings = Field(default_factory=PostgresSettings)
+    mirror: MirrorSettings = Field(default_factory=MirrorSettings)
     producers: ProducersSettings = Field(default_factory=ProducersSettings)
     apns: ApnsSettings = Field(default_factory=ApnsSettings)
     fcm: FcmSettings = Field(default_factory=FcmSettings)

@@ -1,0 +1,188 @@
+"""Operating the event log: bulk appends, its state, reading it back, pruning and epochs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from tocsin.connectors.postgres.connection import AsyncConnection, Connection, only_row
+from tocsin.connectors.postgres.schema import LEADER_LOCK, require_latest, schema_version
+from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
+
+ROW_FORMAT = 1
+MAX_ROW_BYTES = 4 * 1024 * 1024
+BATCH_ROWS = 10_000
+BATCH_BYTES = 8 * 1024 * 1024
+PRUNE_ROWS = 1_000
+
+# Lateral, so that the plan is a lookup per row whatever the statistics say.
+READ_QUERY = f"""
+select position, workspace, body, (extract(epoch from committed_at) * 1000000)::bigint, format
+from (
+    select p.*, e.*, sum(e.size) over (order by p.position rows unbounded preceding) as total
+    from (
+        select position, row_id as stored, committed_at from tocsin.positions
+        where position > %(after)s and position <= %(after)s::bigint + %(rows)s
+    ) p left join lateral (
+        select workspace, body, format, octet_length(body) as size
+        from tocsin.events where row_id = p.stored limit 1
+    ) e on true
+) sized
+where coalesce(total - size, 0) < {BATCH_BYTES}
+order by position
+"""
+_COPY = "copy tocsin.events (workspace, body) from stdin (format binary)"
+_WAKE = "notify tocsin"
+_STATUS = """
+select log_id::text, mirrored, first, last, last - mirrored + waiting.count,
+    (extract(epoch from clock_timestamp() - least(waiting.oldest, (
+        select committed_at from tocsin.positions where position = mirrored + 1
+    ))) * 1000000)::bigint
+from tocsin.log,
+    (select coalesce(min(position), 1), coalesce(max(position), 0) from tocsin.positions)
+        as kept (first, last),
+    (select count(*), min(committed_at) as oldest from tocsin.pending) as waiting
+"""
+# Only ever the log's start, so that what is kept has no holes. The newest mirrored row stays:
+# the mirror knows its database by it.
+_PRUNE = f"""
+with oldest as (
+    select position, committed_at from tocsin.positions
+    where position < (select mirrored from tocsin.log) order by position limit {PRUNE_ROWS}
+), unstamped as (
+    delete from tocsin.positions where position = any (array(
+        select position from oldest where position < all (
+            select position from oldest where committed_at >= %s
+        )
+    )) returning row_id
+), deleted as (
+    delete from tocsin.events where row_id = any (array(select row_id from unstamped))
+)
+select count(*) from unstamped
+"""
+
+
+class LogRow(NamedTuple):
+    position: int
+    workspace: str
+    body: bytes
+    committed_at: int
+
+    def fingerprint(self) -> str:
+        """Tells this row from another that a restored database gave the same position."""
+        return sha256(b"%d:%b" % (self.committed_at, self.body)).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class LogStatus:
+    schema_version: int
+    log_id: str
+    # `mirrored` and `unmirrored` trail the mirror by a second or two.
+    mirrored: int
+    first_position: int
+    last_position: int
+    unmirrored: int
+    oldest_unmirrored_age: int | None
+
+    @property
+    def pruned(self) -> bool:
+        """Whether the log's start is gone."""
+        return self.first_position > 1
+
+
+class LogDiverged(TocsinError):
+    """The log and Kafka disagree about what was mirrored, and an operator must decide."""
+
+
+def append_raw(conn: Connection, rows: Iterable[tuple[str, bytes]]) -> int:
+    """Append (workspace, bytes) in order and all together, unvalidated and past the inventory."""
+    count = 0
+    with conn.cursor() as cursor:
+        with cursor.copy(_COPY) as copy:
+            copy.set_types(["text", "bytea"])
+            for row in rows:
+                copy.write_row(_storable(*row))
+                count += 1
+        cursor.execute(_WAKE)
+    return count
+
+
+async def append_raw_async(conn: AsyncConnection, rows: Iterable[tuple[str, bytes]]) -> int:
+    count = 0
+    async with conn.cursor() as cursor:
+        async with cursor.copy(_COPY) as copy:
+            copy.set_types(["text", "bytea"])
+            for row in rows:
+                await copy.write_row(_storable(*row))
+                count += 1
+        await cursor.execute(_WAKE)
+    return count
+
+
+def log_status(conn: Connection) -> LogStatus:
+    """The log's extent and the mirror's lag. Raises `NotMigrated` or `NewerFormat`."""
+    require_latest(version := schema_version(conn))
+    return LogStatus(version, *only_row(conn.execute(_STATUS)))
+
+
+def read_log(conn: Connection, through: int | None = None) -> Iterator[LogRow]:
+    """Every kept row that has a position, in order, up to `through` or the present end."""
+    status = log_status(conn)
+    after = status.first_position - 1
+    last = status.last_position if through is None else min(through, status.last_position)
+    while after < last:
+        window = {"after": after, "rows": min(BATCH_ROWS, last - after)}
+        rows = checked(conn.execute(READ_QUERY, window, binary=True).fetchall(), after)
+        yield from rows
+        after = rows[-1].position
+
+
+def checked(found: Sequence[tuple[Any, ...]], after: int) -> list[LogRow]:
+    """The readable rows that follow `after` without a hole. There must be at least one."""
+    rows: list[LogRow] = []
+    for expected, (position, workspace, body, committed_at, version) in enumerate(found, after + 1):
+        if position != expected or body is None:
+            break
+        if version > ROW_FORMAT:
+            if rows:
+                break
+            raise NewerFormat(f"position {position} of the event log", version, ROW_FORMAT)
+        rows.append(LogRow(position, workspace, body, committed_at))
+    if not rows:
+        raise LogDiverged(
+            f"position {after + 1} of the event log was deleted before it was read: "
+            f"to go on without it, run tocsin log new-epoch --after {after + 1}"
+        )
+    return rows
+
+
+def prune(conn: Connection, older_than: int) -> Iterator[int]:
+    """Delete mirrored rows by age. On an autocommit connection each count yielded is committed."""
+    require_latest(schema_version(conn))
+    [cutoff] = only_row(conn.execute("select now() - %s * interval '1 microsecond'", [older_than]))
+    while count := only_row(conn.execute(_PRUNE, [cutoff]))[0]:
+        yield count
+
+
+def start_epoch(conn: Connection, after: int | None = None) -> LogStatus:
+    """Give the log a new identity, which is mirrored from `after`: by default, where it stood."""
+    with conn.transaction():
+        if not only_row(conn.execute("select pg_try_advisory_xact_lock(%s)", [LEADER_LOCK]))[0]:
+            raise TocsinError("a mirror is running on this database: stop it first")
+        status = log_status(conn)
+        start = status.mirrored if after is None else max(after, status.first_position - 1)
+        if start > status.last_position:
+            raise TocsinError(f"the log ends at position {status.last_position}, before {start}")
+        conn.execute(
+            "update tocsin.log set log_id = default, epoch_start = %s, mirrored = %s", [start] * 2
+        )
+        return log_status(conn)
+
+
+def _storable(workspace: str, body: bytes) -> tuple[str, bytes]:
+    if len(body) > MAX_ROW_BYTES:
+        raise InvalidEvent(
+            "event", f"is {len(body):,} bytes long, and a log row holds {MAX_ROW_BYTES:,}"
+        )
+    # No valid workspace changes, and any other must still make a key for its dead letter.
+    return workspace[:256].encode(errors="replace").decode().replace("\0", "?"), body

@@ -1,0 +1,137 @@
+"""The mirror's side of Kafka: events and their cursor, in one fenced transaction."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.connectors.postgres.log import LogDiverged, LogRow
+from tocsin.schemas.errors import NewerFormat, TocsinError
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.settings.kafka import KafkaSettings
+from tocsin.streams.mirror.packing import pack
+
+CURSOR_FORMAT = 1
+_FIRST_WINDOW = 256
+
+
+class Cursor(msgspec.Struct):
+    """The newest row of one log that is in Kafka."""
+
+    format: int
+    position: int
+    fingerprint: str
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Publisher:
+    def __init__(self, producer: AIOKafkaProducer, kafka: KafkaSettings, log_id: str) -> None:
+        self._producer = producer
+        self._kafka = kafka
+        self._topics = Topics(kafka.prefix)
+        self._key = log_id.encode()
+        self._partitions = 0
+
+    async def take_over(self) -> Cursor | None:
+        """Fence the former leader, settle the transaction that it left, and read its cursor."""
+        self._partitions = await event_partitions(self._kafka)
+        await self._producer.start()
+        for topic in (self._topics.events, self._topics.mirror):
+            await self._producer.partitions_for(topic)
+        return await self._read_cursor()
+
+    async def publish(self, rows: Sequence[LogRow]) -> None:
+        send, topics = self._producer.send, self._topics
+        cursor = Cursor(CURSOR_FORMAT, rows[-1].position, rows[-1].fingerprint())
+        await self._producer.begin_transaction()
+        sent = [await send(topics.mirror, msgspec.json.encode(cursor), self._key, 0)]
+        for workspace, record in pack(rows):
+            partition = workspace_partition(workspace, self._partitions)
+            sent.append(await send(topics.events, record, workspace.encode(), partition))
+        # aiokafka would commit a transaction of which the broker has refused a part.
+        await asyncio.gather(*sent)
+        await self._producer.commit_transaction()
+
+    async def _read_cursor(self) -> Cursor | None:
+        partition = TopicPartition(self._topics.mirror, 0)
+        # The true end: another database's open transaction can hide our cursor for a while.
+        unfiltered = new_consumer(self._kafka, isolation_level="read_uncommitted")
+        async with connected(unfiltered, self._kafka):
+            first = (await unfiltered.beginning_offsets([partition]))[partition]
+            end = (await unfiltered.end_offsets([partition]))[partition]
+        if end == first:
+            return None
+        reader = new_consumer(self._kafka, fetch_max_wait_ms=50)
+        async with connected(reader, self._kafka):
+            reader.assign([partition])
+            # From the end, in growing steps: commit markers outlast compaction by a day.
+            window = _FIRST_WINDOW
+            while end > first:
+                start = max(first, end - window)
+                if found := await self._newest_between(reader, partition, start, end):
+                    return _decode_cursor(found)
+                end, window = start, window * 4
+        return None
+
+    async def _newest_between(
+        self, reader: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
+    ) -> bytes | None:
+        newest = None
+        reader.seek(partition, start)
+        while await reader.position(partition) < end:
+            for record in (await reader.getmany(timeout_ms=50)).get(partition, ()):
+                if record.key == self._key:
+                    newest = record.value
+        return newest
+
+
+async def event_partitions(kafka: KafkaSettings) -> int:
+    """The partition count of `events`, once the mirror's topics exist."""
+    topics = Topics(kafka.prefix)
+    async with connected(new_admin(kafka), kafka) as admin:
+        counts = await partition_counts(admin, kafka.prefix)
+    for name in (topics.events, topics.mirror):
+        if name not in counts:
+            raise TocsinError(f"the topic {name} does not exist: run tocsin topics create")
+    return counts[topics.events]
+
+
+@asynccontextmanager
+async def publisher_of(kafka: KafkaSettings, log_id: str) -> AsyncIterator[Publisher]:
+    producer = new_producer(kafka, f"{Topics(kafka.prefix).mirror}-{log_id}")
+    try:
+        yield Publisher(producer, kafka, log_id)
+    finally:
+        await _discard(producer)
+
+
+async def _discard(producer: AIOKafkaProducer) -> None:
+    """Close without waiting for a dead broker. The next leader aborts what is left open."""
+    try:
+        async with asyncio.timeout(0.5):
+            await producer.stop()
+    except (TimeoutError, KafkaError):
+        producer._message_accumulator.fail_all(KafkaError("the mirror gave up this transaction"))
+        with suppress(TimeoutError, KafkaError):
+            async with asyncio.timeout(0.5):
+                await producer._sender.close()
+        await producer.client.close()
+
+
+def _decode_cursor(value: bytes) -> Cursor:
+    try:
+        if (found := msgspec.json.decode(value, type=_Versioned).format) > CURSOR_FORMAT:
+            raise NewerFormat("the mirror's cursor in Kafka", found, CURSOR_FORMAT)
+        return msgspec.json.decode(value, type=Cursor)
+    except msgspec.DecodeError:
+        raise LogDiverged(
+            "the mirror's cursor in Kafka cannot be read: run tocsin log new-epoch"
+        ) from None
