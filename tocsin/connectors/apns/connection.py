@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped"
 """One HTTP/2 connection to APNs: aioapns's protocol on jh2, with its faults cured.
 
 As shipped, aioapns 4.0 never acknowledges received data, assumes 1,000 streams before the server
@@ -11,8 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import jh2.events as events
 from aioapns.connection import APNsTLSClientProtocol
-from jh2 import events
 from jh2.config import H2Configuration
 from jh2.connection import H2Connection
 from jh2.errors import ErrorCodes
@@ -26,7 +27,7 @@ _LAST_STREAM_ID = 2**31 - 1
 _OK = Reply(200)
 
 
-class Http2(H2Connection):
+class Http2(H2Connection):  # type: ignore[misc]
     """jh2's connection, for an owner who keeps to the stream limit and calls `forget`."""
 
     def __init__(self, *, client_side: bool) -> None:

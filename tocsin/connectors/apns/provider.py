@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -41,7 +42,7 @@ class _Signer:
         self.renew()
 
     def renew(self) -> None:
-        self.header = self._new_source().get_header
+        self.header: Callable[[], str] = self._new_source().get_header
 
 
 class _Link:

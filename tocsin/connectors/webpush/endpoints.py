@@ -100,7 +100,8 @@ class PushServices:
         self._hosts: dict[str, _Host] = {}
 
     async def post(self, endpoint: Endpoint, headers: dict[str, str], body: bytes) -> Reply:
-        host = self._hosts[endpoint.host] = self._hosts.pop(endpoint.host, None) or _Host()
+        known = self._hosts.pop(endpoint.host, None)
+        host = self._hosts[endpoint.host] = known or _Host()
         if len(self._hosts) > MAX_HOSTS:
             oldest = self._hosts.pop(next(iter(self._hosts)))
             if oldest.client is not None:

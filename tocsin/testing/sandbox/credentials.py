@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     load_pem_private_key,
 )
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tocsin.connectors.providers.keys import p256_key
 from tocsin.connectors.webpush.encryption import CURVE, public_bytes
@@ -51,6 +52,17 @@ class Credentials:
         context.load_cert_chain(self.server_file)
         context.set_alpn_protocols([protocol])
         return context
+
+    def apns_settings(self, production_url: str, sandbox_url: str) -> dict[str, str]:
+        return {
+            "apns.topic": TOPIC,
+            "apns.team_id": TEAM_ID,
+            "apns.key_file": str(self.apns_key_file),
+            "apns.key_id_file": str(self.apns_key_id_file),
+            "apns.production_url": production_url,
+            "apns.sandbox_url": sandbox_url,
+            "apns.ca_file": str(self.ca_file),
+        }
 
     def issue_keys(self, token_uri: str, *, replace: bool) -> None:
         def key_in(path: Path, make: Callable[[], bytes]) -> bytes:
@@ -119,6 +131,6 @@ def _certificates() -> tuple[bytes, bytes]:
         x509.SubjectAlternativeName(
             [x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))]
         ),
-        x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
     )
     return authority, server + _pem(server_key)

@@ -15,7 +15,7 @@ from typing import Self
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.vocabulary import Environment, ResultClass
 from tocsin.testing.sandbox.apns import ApnsService
-from tocsin.testing.sandbox.credentials import TEAM_ID, TOPIC, Credentials
+from tocsin.testing.sandbox.credentials import Credentials
 from tocsin.testing.sandbox.fcm import FcmService, OAuth
 from tocsin.testing.sandbox.records import Received, Service, Subscription, Verdict
 from tocsin.testing.sandbox.server import RESET, ServerConnection, Stage
@@ -58,7 +58,10 @@ class Sandbox:
             directory = self._directory or stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="tocsin-sandbox-")
             )
-            self._credentials = Credentials(Path(directory).resolve())
+            try:
+                self._credentials = Credentials(Path(directory).resolve())
+            except OSError as error:
+                raise TocsinError(f"{directory}: {error.strerror}") from None
             self._loop = asyncio.new_event_loop()
             stack.callback(self._loop.close)
             self._thread = threading.Thread(
@@ -222,13 +225,7 @@ class Sandbox:
             self._urls[name] = f"https://{_HOST}:{server.sockets[0].getsockname()[1]}"
         keys.issue_keys(f"{self._urls['oauth']}/token", replace=False)
         self.settings = {
-            "apns.topic": TOPIC,
-            "apns.team_id": TEAM_ID,
-            "apns.key_file": str(keys.apns_key_file),
-            "apns.key_id_file": str(keys.apns_key_id_file),
-            "apns.production_url": self._urls["apns"],
-            "apns.sandbox_url": self._urls["apns-sandbox"],
-            "apns.ca_file": str(keys.ca_file),
+            **keys.apns_settings(self._urls["apns"], self._urls["apns-sandbox"]),
             "fcm.credentials_file": str(keys.fcm_file),
             "fcm.url": self._urls["fcm"],
             "fcm.ca_file": str(keys.ca_file),

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped"
 """The HTTP/2 side of the sandbox, which is the same for every provider."""
 
 import asyncio
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, cast
 
-from jh2 import events
+import jh2.events as events
 from jh2.errors import ErrorCodes
 from jh2.exceptions import H2Error
 from jh2.hyperframe.frame import GoAwayFrame

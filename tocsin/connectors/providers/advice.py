@@ -1,0 +1,53 @@
+"""A provider's answer in plain words, for someone who is setting it up."""
+
+from tocsin.schemas.push import Answer
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import ResultClass
+
+_MEANING: dict[ResultClass, str] = {
+    "accepted": "The provider took the push. That is no promise that the device will show it.",
+    "disable": "The token is not usable. A worker would disable its registration.",
+    "retry": "The push did not get through. A worker would try again.",
+    "throttled": "The provider wants fewer requests. A worker would wait and try again.",
+    "config_error": "The provider refuses our settings. A worker would alert, and pause this app.",
+    "program_error": "The request itself was refused. A worker would alert, and not try again.",
+}
+# The first of these that the answer's detail holds gives the advice.
+_ADVICE = {
+    "BadDeviceToken": "A build run from Xcode has a sandbox token (--environment sandbox); "
+    "TestFlight and App Store builds have production tokens. The token must be in hex.",
+    "DeviceTokenNotForTopic": "The token is another app's: apns.topic must be its bundle ID.",
+    "Unregistered": "The app was removed, or the device has a new token.",
+    "ExpiredProviderToken": "APNs finds our JWT over an hour old: check this machine's clock.",
+    "InvalidProviderToken": "Check that apns.key_file, apns.key_id and apns.team_id belong "
+    "together, and that the key has not been revoked.",
+    "BadEnvironmentKeyIdInToken": "The key is for the other environment only.",
+    "BadTopic": "apns.topic must be the app's bundle ID.",
+    "TopicDisallowed": "This key may not push to apns.topic.",
+    "UNREGISTERED": "The app was removed, or the device has a new token.",
+    "SENDER_ID_MISMATCH": "The token is of another Firebase project than fcm.credentials_file.",
+    "THIRD_PARTY_AUTH_ERROR": "The APNs or Web Push key in the Firebase console is not valid.",
+    "PERMISSION_DENIED": "Check fcm.project_id, that the Cloud Messaging API is on, and that the "
+    "service account may send messages.",
+    "NOT_FOUND": "Check fcm.project_id.",
+    "invalid_grant": "The service account's key was deleted, or this machine's clock is wrong.",
+    "VapidPkHashMismatch": "The browser subscribed with another key than webpush.key_file's.",
+    "BadJwtToken": "Check webpush.subject, which must not name localhost, and the clock.",
+    "allowed_hosts": "Add the host there if it is a push service that you trust.",
+    "private address": "For a push service of your own, set webpush.allow_private_addresses.",
+    "certificate": "For a sandbox or an inspecting proxy, set the provider's ca_file.",
+    "connection": "Check the network. A proxy is used only if the provider's proxy is set.",
+    "no answer": "Check the network. A proxy is used only if the provider's proxy is set.",
+}
+
+
+def explain(answer: Answer) -> list[str]:
+    detail = answer.detail or ""
+    lines = [f"{answer.result}: {detail}" if detail else answer.result, _MEANING[answer.result]]
+    if advice := next((text for sign, text in _ADVICE.items() if sign in detail), None):
+        lines.append(advice)
+    if answer.invalid_since is not None:
+        lines.append(f"The token has been invalid since {format_instant(answer.invalid_since)}.")
+    if answer.retry_after:
+        lines.append(f"The next attempt should wait {answer.retry_after:.0f} seconds.")
+    return lines
