@@ -39,20 +39,24 @@ async def send_all(providers, targets, **push):
     return await asyncio.gather(*map(send, targets))
 
 
+def deadline():
+    return time.monotonic() + 20
+
+
 def results(answers):
     return {answer.result for answer in answers}
 
 
 async def until(condition):
-    deadline = time.monotonic() + 20
+    end = deadline()
     while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < end, "the condition never held"
         await asyncio.sleep(0.005)
 
 
 async def until_accepted(providers, target):
-    deadline = time.monotonic() + 20
+    end = deadline()
     while (answer := await providers.send(target, a_push())).result != "accepted":
         assert answer.result in ("throttled", "retry"), answer
-        assert time.monotonic() < deadline, answer
+        assert time.monotonic() < end, answer
         await asyncio.sleep(0.01)

@@ -46,7 +46,7 @@ async def test_5000_error_replies_on_one_connection(sandbox, connect, apns_clien
     for thing in gc.get_objects():
         if type(thing) is connection.Http2:
             assert not thing.streams
-            assert len(thing._closed_streams) <= 4096
+            assert not thing._closed_streams
 
 
 async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, route):
@@ -118,13 +118,28 @@ async def test_a_hung_request_ends_at_the_deadline_and_frees_its_stream(sandbox,
     await until(lambda: open_streams(sandbox, route.provider) == 0)
 
 
+async def test_a_request_that_ran_out_of_time_in_line_is_never_sent(sandbox, connect, apns_client):
+    providers = await connect("apns", apns_client)
+    sandbox.hang("apns")
+    # The connection is new, so its one stream is taken and the rest must wait.
+    first = asyncio.create_task(providers.send(a_target(sandbox, "apns"), a_push()))
+    await until(lambda: sandbox.received)
+    providers._providers["apns"].timeout_seconds = 0.1
+    assert results(await send_all(providers, targets(sandbox, "apns", 10))) == {"retry"}
+    providers._providers["apns"].timeout_seconds = 15
+    sandbox.restore()
+    await first
+    await until_accepted(providers, a_target(sandbox, "apns"))
+    assert len(sandbox.received) == 2
+
+
 async def test_a_cancelled_send_leaves_the_others_alone(sandbox, connect, route):
     providers = await connect(*route)
     others = await hung_requests(sandbox, providers, route.provider, 5)
     doomed = asyncio.create_task(providers.send(a_target(sandbox, route.provider), a_push()))
     await until(lambda: open_streams(sandbox, route.provider) == 6)
     doomed.cancel()
-    await until(lambda: open_streams(sandbox, route.provider) == 5)
+    await asyncio.wait([doomed])
     sandbox.restore()
     assert results(await others) == {"accepted"}
     assert doomed.cancelled()

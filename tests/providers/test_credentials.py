@@ -1,11 +1,9 @@
 """Settings, keys, tokens and their renewal; and that none of them reaches a log."""
 
 import json
-import logging
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from pyreqwest.logging import flush_logs
@@ -98,7 +96,7 @@ async def test_the_app_id_chooses_among_several_apps(sandbox, connect):
 async def test_the_sandbox_refuses_keys_that_are_not_its_own(sandbox, connect, tmp_path):
     with Sandbox(tmp_path) as other:
         foreign = {key: other.settings[key] for key in KEY_SETTINGS.values()}
-    account = Path(foreign["fcm.credentials_file"])
+    account = other._credentials.fcm_file
     ours = {"token_uri": f"{sandbox._urls['oauth']}/token"}
     account.write_text(json.dumps(json.loads(account.read_bytes()) | ours))
     providers = await connect("", foreign)
@@ -193,7 +191,7 @@ async def test_an_access_token_is_renewed_early_and_outlasts_a_failed_renewal(
 async def test_an_oauth_outage_is_a_retry(sandbox, connect):
     sandbox._oauth.failure = (503, "temporarily_unavailable")
     answer = await (await connect("fcm")).send(a_target(sandbox, "fcm"), a_push())
-    assert (answer.result, answer.detail) == ("retry", "OAuth temporarily_unavailable")
+    assert (answer.result, answer.detail) == ("retry", "OAuth 503")
     assert sandbox._oauth.requests == 1
 
 
@@ -210,7 +208,7 @@ async def test_no_secret_reaches_a_log_or_an_answer(sandbox, route, caplog, quic
                 sandbox.answer(route.provider, result)
             shown += [await providers.send(target, push), providers.states()]
     flush_logs()
-    assert any(record.levelno <= logging.DEBUG for record in caplog.records)
+    assert "configuration error" in caplog.text
     text = f"{caplog.text} {shown} {[vars(record) for record in caplog.records]}"
     secrets = [target.token[-32:], target.p256dh, target.auth, "Top secret", "Launch at dawn"]
     secrets += [word[-24:] for h in authorizations(sandbox) for word in h.split()[1:]]

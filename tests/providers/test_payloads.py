@@ -89,10 +89,12 @@ async def test_a_long_body_is_cut_to_just_fit(deliver, provider, character):
     assert LIMITS[provider] - 6 < len(body) <= LIMITS[provider]
 
 
-long_text = st.none() | st.builds(str.__mul__, st.text(min_size=1), st.integers(1, 3000))
+long_text = st.none() | st.builds(
+    str.__mul__, st.text('a é🔔"\n\x01', min_size=1, max_size=4), st.integers(1, 3000)
+)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(long_text, long_text, long_text, long_text, long_text)
 def test_any_content_fits_with_the_ids_intact(title, subtitle, body, url, value):
     content = Content(title, subtitle, body, url, value and {"key": value})

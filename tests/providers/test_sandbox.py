@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tests.providers.support import a_push, a_target
+from tests.providers.support import a_push, a_target, deadline
 from tocsin.connectors.providers.http import HttpClient
 from tocsin.settings import settings_from
 
@@ -42,7 +42,7 @@ async def test_a_good_request_with_one_fault_is_refused(
     transport = getattr(settings_from(sandbox.settings), provider)
     client = HttpClient(transport, transport.ca_file.read_bytes(), 1)
     reply = await client.post(
-        f"https://{good[':authority']}{good[':path']}", headers | changes, body
+        f"https://{good[':authority']}{good[':path']}", headers | changes, body, deadline()
     )
     await client.close()
     assert (reply.status, sandbox.received[1].reason) == refusal

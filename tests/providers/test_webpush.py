@@ -6,7 +6,7 @@ import http_ece
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.providers.support import a_push, a_target
+from tests.providers.support import a_push, a_target, deadline
 from tocsin.connectors.providers.port import NoReply, NotSent
 from tocsin.connectors.webpush import endpoints
 from tocsin.connectors.webpush.encryption import (
@@ -163,7 +163,7 @@ async def test_a_private_address_is_refused_before_any_connection(clients, addre
     assert "private" in refusal(f"https://{literal}/x", ANY_HOST).detail
     services = PushServices(ANY_HOST, None, 1, resolving_to("11.0.0.1", address))
     with pytest.raises(NotSent):
-        await services.post(check_endpoint("https://push.example/x", ANY_HOST), {}, b"")
+        await services.post(check_endpoint("https://push.example/x", ANY_HOST), {}, b"", deadline())
     assert not clients
 
 
@@ -171,7 +171,9 @@ async def test_a_failure_moves_to_the_next_checked_address(clients):
     services = PushServices(ANY_HOST, None, 1, resolving_to("2a00::1", "11.0.0.1"))
     for _ in range(2):
         with pytest.raises(NoReply):
-            await services.post(check_endpoint("https://push.example/x", ANY_HOST), {}, b"")
+            await services.post(
+                check_endpoint("https://push.example/x", ANY_HOST), {}, b"", deadline()
+            )
     assert clients == [("push.example", "2a00::1"), ("push.example", "11.0.0.1")]
 
 
@@ -180,7 +182,7 @@ async def test_the_connection_goes_to_the_checked_address_whatever_dns_says(sand
     url = sandbox.subscription().endpoint.replace("127.0.0.1", "localhost")
     endpoint, authority = check_endpoint(url, settings), settings.ca_file.read_bytes()
     right = PushServices(settings, authority, 1, resolving_to("127.0.0.1"))
-    assert (await right.post(endpoint, {}, b"x")).status == 400
+    assert (await right.post(endpoint, {}, b"x", deadline())).status == 400
     await right.close()
     assert [record.token for record in sandbox.received] == [url]
     # A name that DNS does not know gets as far as the certificate only through the pin.
@@ -188,7 +190,7 @@ async def test_the_connection_goes_to_the_checked_address_whatever_dns_says(sand
     endpoint = check_endpoint(url.replace("localhost", "push.invalid"), settings)
     pinned = PushServices(settings, authority, 1, resolving_to("127.0.0.1"))
     with pytest.raises(NoReply, match="certificate"):
-        await pinned.post(endpoint, {}, b"x")
+        await pinned.post(endpoint, {}, b"x", deadline())
     await pinned.close()
 
 

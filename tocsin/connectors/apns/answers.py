@@ -17,13 +17,6 @@ class Failure(msgspec.Struct):
     timestamp: float | None = None
 
 
-def failure_in(reply: Reply) -> Failure:
-    try:
-        return msgspec.json.decode(reply.body, type=Failure)
-    except ValueError:
-        return Failure()
-
-
 def answer_for(reply: Reply, failure: Failure, server_error_seconds: float) -> Answer:
     reason = failure.reason
     detail = detail_of(reply.status, reason)

@@ -18,12 +18,14 @@ from jh2.config import H2Configuration
 from jh2.connection import H2Connection
 from jh2.errors import ErrorCodes
 from jh2.exceptions import H2Error
+from jh2.stream import StreamClosedBy
 
 from tocsin.connectors.providers.port import NoReply, Reply
 
 MAX_REPLY_BYTES = 16 * 1024
 PING_SECONDS = 5.0
 _LAST_STREAM_ID = 2**31 - 1
+_RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)
 _OK = Reply(200)
 
 
@@ -45,7 +47,9 @@ class Http2(H2Connection):  # type: ignore[misc]
         return 0
 
     def forget(self, stream_id: int) -> None:
-        if (stream := self.streams.pop(stream_id, None)) is not None:
+        # Frames may still arrive for a stream that was reset, so those are remembered.
+        stream = self.streams.pop(stream_id, None)
+        if stream is not None and stream.closed_by in _RESETS:
             self._closed_streams[stream_id] = stream.closed_by
 
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[Any]]:
@@ -72,6 +76,10 @@ class Exchange:
     def fail(self, cause: str) -> None:
         if not self.reply.done():
             self.reply.set_exception(NoReply(cause))
+
+    def expire(self) -> None:
+        if not self.reply.done():
+            self.reply.set_exception(TimeoutError())
 
     def finish(self) -> None:
         status = self.response.get(b":status", b"")
@@ -121,7 +129,7 @@ class Connection(APNsTLSClientProtocol):
         self.flush()
 
     def abandon(self, exchange: Exchange) -> None:
-        """Free the stream of a request that ran out of time, and see if the peer is still there."""
+        """If the request is still open, free its stream and see whether the peer is there."""
         if exchange.stream_id not in self.exchanges:
             return
         self._reset(exchange.stream_id)

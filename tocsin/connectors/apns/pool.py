@@ -4,6 +4,7 @@
 import asyncio
 import socket
 import ssl
+import time
 from base64 import b64encode
 from collections import deque
 from math import ceil
@@ -12,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from jh2.hpack import NeverIndexedHeaderTuple
 
 from tocsin.connectors.apns.connection import Connection, Exchange
-from tocsin.connectors.providers.port import NoReply, Reply
+from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
 
@@ -44,7 +45,7 @@ class Pool:
         self._waiting: deque[Exchange] = deque()
         self._connecting: asyncio.Task[None] | None = None
 
-    async def post(self, url: str, headers: dict[str, str], body: bytes) -> Reply:
+    async def post(self, url: str, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
         path = url.removeprefix(self._origin).encode()
         fields = [*self._head, NeverIndexedHeaderTuple(b":path", path)]
         for name, value in headers.items():
@@ -53,12 +54,13 @@ class Pool:
         exchange = Exchange(fields, body)
         self._waiting.append(exchange)
         self._dispatch()
+        timer = exchange.reply.get_loop().call_later(deadline - time.monotonic(), exchange.expire)
         try:
             return await exchange.reply
-        except asyncio.CancelledError:
+        finally:
+            timer.cancel()
             if exchange.connection is not None:
                 exchange.connection.abandon(exchange)
-            raise
 
     async def reconnect(self) -> None:
         """Later requests use new connections. Those in flight end on the old ones."""
@@ -182,5 +184,5 @@ def _safe_text(error: Exception) -> str:
     if isinstance(error, NoReply):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
-        return "the server's certificate is not trusted"
+        return UNTRUSTED_CERTIFICATE
     return f"the connection failed ({type(error).__name__})"

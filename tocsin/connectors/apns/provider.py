@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 from aioapns.connection import JWTAuthorizationHeaderProvider
 
-from tocsin.connectors.apns.answers import NEEDS_NEW_CONNECTION, answer_for, failure_in
+from tocsin.connectors.apns.answers import NEEDS_NEW_CONNECTION, Failure, answer_for
 from tocsin.connectors.apns.pool import Pool
 from tocsin.connectors.apns.request import build_request
 from tocsin.connectors.providers.http import HttpClient
 from tocsin.connectors.providers.keys import KeyFiles, p256_key, read_authorities
-from tocsin.connectors.providers.port import ACCEPTED, Reply
+from tocsin.connectors.providers.port import ACCEPTED, Reply, body_of
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
@@ -26,7 +26,9 @@ RENEWAL_SECONDS = 60.0
 
 
 class _Client(Protocol):
-    async def post(self, url: str, headers: dict[str, str], body: bytes) -> Reply: ...
+    async def post(
+        self, url: str, headers: dict[str, str], body: bytes, deadline: float
+    ) -> Reply: ...
     async def reconnect(self) -> None: ...
     async def close(self) -> None: ...
 
@@ -85,7 +87,7 @@ class Apns:
     def credentials(self, target: Target) -> object:
         return self._app(target).keys.current()
 
-    async def send(self, target: Target, push: Push) -> Answer:
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         app = self._app(target)
         signer = app.keys.current()
         link = app.links.get(target.environment) or self._link(app, target.environment)
@@ -100,10 +102,11 @@ class Apns:
             time_sensitive=self._settings.time_sensitive,
         )
         authorization = headers["authorization"] = signer.header()
-        reply = await link.client.post(link.prefix + _path_segment(target.token), headers, body)
+        url = link.prefix + _path_segment(target.token)
+        reply = await link.client.post(url, headers, body, deadline)
         if reply.status == 200:
             return ACCEPTED
-        failure = failure_in(reply)
+        failure = body_of(reply, Failure)
         if failure.reason in NEEDS_NEW_CONNECTION:
             await _renew(link, failure.reason, authorization)
         return answer_for(reply, failure, self._settings.server_error_pause / SECOND)

@@ -12,6 +12,7 @@ from google.auth.exceptions import GoogleAuthError, RefreshError
 from google.auth.transport.requests import Request
 from google.oauth2.service_account import Credentials
 
+from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply
 from tocsin.schemas.push import Answer
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
@@ -45,7 +46,7 @@ class ServiceAccount:
         self._refreshing: asyncio.Task[None] | None = None
         self._replaces_refused = False
 
-    async def authorization(self) -> str | Answer:
+    async def authorization(self, deadline: float) -> str | Answer:
         """The header's value, or the answer for a push that cannot have one."""
         now = time.time()
         if now >= self._renew_at and self._refreshing is None:
@@ -53,7 +54,9 @@ class ServiceAccount:
         if self._header is None or now >= self._expires_at:
             self._header = None
             if self._refreshing is not None:
-                await asyncio.shield(self._refreshing)
+                await asyncio.wait_for(
+                    asyncio.shield(self._refreshing), deadline - time.monotonic()
+                )
         return self._header or self._failure or Answer("retry", detail="no access token")
 
     def accepted(self) -> None:
@@ -93,14 +96,23 @@ class ServiceAccount:
             send = Request(session)
 
             def request(*args: Any, **options: Any) -> Any:
-                return send(*args, **options | {"timeout": transport.timeout / SECOND})
+                response = send(*args, **options | {"timeout": transport.timeout / SECOND})
+                if response.status >= 500 or response.status in (408, 429):
+                    # google-auth would sleep and try twice more, while every push waited.
+                    raise NoReply(f"OAuth {response.status}")
+                return response
 
             try:
                 self._credentials.refresh(request)
             except RefreshError as error:
                 return _answer_for(error)
+            except NoReply as error:
+                return Answer("retry", detail=str(error))
             except (GoogleAuthError, OSError, ValueError, TypeError) as error:
-                return Answer("retry", detail=f"no access token ({type(error).__name__})")
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    return Answer("retry", detail=f"OAuth: {UNTRUSTED_CERTIFICATE}")
+                name = type(error).__name__
+                return Answer("retry", detail=f"OAuth: the connection failed ({name})")
         return None
 
 

@@ -2,7 +2,13 @@
 
 import msgspec
 
-from tocsin.connectors.providers.port import Reply, answer_by_status, detail_of, retry_after_of
+from tocsin.connectors.providers.port import (
+    Reply,
+    answer_by_status,
+    body_of,
+    detail_of,
+    retry_after_of,
+)
 from tocsin.schemas.push import Answer
 
 _QUOTA_PAUSE_SECONDS = 60
@@ -34,14 +40,11 @@ class _Error(msgspec.Struct):
 
 
 class _Body(msgspec.Struct):
-    error: _Error
+    error: _Error = msgspec.field(default_factory=_Error)
 
 
 def answer_for(reply: Reply) -> Answer:
-    try:
-        error = msgspec.json.decode(reply.body, type=_Body).error
-    except ValueError:
-        error = _Error()
+    error = body_of(reply, _Body).error
     status, code = reply.status, error.code()
     detail = detail_of(status, code or error.status)
     if code == "UNREGISTERED":

@@ -45,10 +45,10 @@ class Fcm:
     def credentials(self, target: Target) -> object:
         return self._app(target).keys.current()
 
-    async def send(self, target: Target, push: Push) -> Answer:
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         app = self._app(target)
         account = app.keys.current()
-        authorization = await account.authorization()
+        authorization = await account.authorization(deadline)
         if isinstance(authorization, Answer):
             return authorization
         project_id = app.project_id or account.project_id
@@ -62,6 +62,7 @@ class Fcm:
             f"{self._settings.url}/v1/projects/{project_id}/messages:send",
             headers,
             build_message(target, push, self._ttl),
+            deadline,
         )
         if reply.status == 200:
             account.accepted()

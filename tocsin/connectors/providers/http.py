@@ -1,6 +1,7 @@
 """Requests to one origin through pyreqwest, the Rust HTTP client."""
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import timedelta
 from math import ceil
@@ -10,7 +11,7 @@ from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
 from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.request import RequestBuilder
 
-from tocsin.connectors.providers.port import NoReply, Reply
+from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
 
@@ -50,7 +51,13 @@ class HttpClient:
         self._connections: list[_Connection] = []
 
     async def post(
-        self, url: str, headers: dict[str, str], body: bytes, *, trusted: bool = True
+        self,
+        url: str,
+        headers: dict[str, str],
+        body: bytes,
+        deadline: float,
+        *,
+        trusted: bool = True,
     ) -> Reply:
         """Of a server that is not `trusted`, only the start of the reply is ever read."""
         connection = self._connection_with_room()
@@ -58,11 +65,18 @@ class HttpClient:
         opening = None
         try:
             if not connection.warm:
-                opening = await _wait_or_open(connection)
-            request = connection.client.post(url).headers(headers).body_bytes(body)
+                opening = await _wait_or_open(connection, deadline)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            # Cancelling in Python would not stop the request, which keeps its stream and may
+            # even be sent later. Only pyreqwest's own timeout does.
+            request = connection.client.post(url).timeout(timedelta(0, left))
+            request = request.headers(headers).body_bytes(body)
             reply = await (_send(request) if trusted else _send_bounded(request))
             connection.warm = True
             return reply
+        except TimeoutError:
+            raise TimeoutError from None
         except PyreqwestError as error:
             connection.warm = False
             raise NoReply(_safe_text(error)) from None
@@ -109,13 +123,13 @@ class HttpClient:
         return builder.build()
 
 
-async def _wait_or_open(connection: _Connection) -> asyncio.Event | None:
+async def _wait_or_open(connection: _Connection, deadline: float) -> asyncio.Event | None:
     """Let one request go first: a cold burst would open a connection each, or overrun one."""
     if connection.opening is None:
         connection.opening = asyncio.Event()
         return connection.opening
     with suppress(TimeoutError):
-        async with asyncio.timeout(_OPENING_SECONDS):
+        async with asyncio.timeout(min(_OPENING_SECONDS, deadline - time.monotonic())):
             await connection.opening.wait()
     return None
 
@@ -139,5 +153,5 @@ def _safe_text(error: PyreqwestError) -> str:
     """pyreqwest's own texts hold the URL, and the URL holds the token."""
     causes = error.details["causes"] if isinstance(error, DetailedPyreqwestError) else None
     if any("invalid peer certificate" in cause["message"] for cause in causes or ()):
-        return "the server's certificate is not trusted"
+        return UNTRUSTED_CERTIFICATE
     return f"the connection failed ({type(error).__name__})"

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -78,15 +79,17 @@ class PluginProvider:
     def credentials(self, target: Target) -> None:
         return None
 
-    async def send(self, target: Target, push: Push) -> Answer:
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         # In a task of its own, so that the deadline holds even if the plug-in ignores cancellation.
         attempt = asyncio.create_task(self._attempt(target, push))
         self._attempts.add(attempt)
         attempt.add_done_callback(self._forget)
         try:
-            await asyncio.wait([attempt])
+            done, _ = await asyncio.wait([attempt], timeout=deadline - time.monotonic())
         finally:
             attempt.cancel()
+        if not done:
+            raise TimeoutError
         if attempt.cancelled():
             raise NoReply("the plug-in raised CancelledError")
         return attempt.result()

@@ -3,12 +3,17 @@
 import re
 import time
 from email.utils import mktime_tz, parsedate_tz
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
+
+import msgspec
 
 from tocsin.schemas.push import Answer, Push, Target
 
 ACCEPTED = Answer("accepted")
+UNTRUSTED_CERTIFICATE = "the server's certificate is not trusted"
 MAX_RETRY_AFTER_SECONDS = 24 * 3600
+
+T = TypeVar("T")
 
 _WORD = re.compile(r"[A-Za-z_]{1,48}")
 
@@ -41,9 +46,18 @@ class Provider(Protocol):
     def credentials(self, target: Target) -> object:
         """Something that stays the same object until the target's keys are replaced."""
 
-    async def send(self, target: Target, push: Push) -> Answer: ...
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
+        """Raises TimeoutError at `deadline`, on the monotonic clock, and sends nothing after it."""
 
     async def close(self) -> None: ...
+
+
+def body_of(reply: Reply, shape: type[T]) -> T:
+    """The JSON of an error reply. A proxy may answer with anything: then every field is empty."""
+    try:
+        return msgspec.json.decode(reply.body, type=shape)
+    except (ValueError, RecursionError):
+        return shape()
 
 
 def detail_of(status: int, reason: object = None) -> str:

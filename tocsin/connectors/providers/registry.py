@@ -1,6 +1,5 @@
 """Every configured provider behind one `send`, with deadlines and pausing."""
 
-import asyncio
 import logging
 import time
 import traceback
@@ -53,17 +52,17 @@ class Providers:
         provider = self._providers.get(target.provider)
         if provider is None or not provider.serves(target):
             return Answer("config_error", detail="no credentials for this provider and app")
+        deadline = time.monotonic() + provider.timeout_seconds
         try:
             if not guarded:
-                return await _attempt(provider, target, push)
+                return await _attempt(provider, target, push, deadline)
             health = self._health_of(provider, target)
             probe = health.pause is not None
             if probe and (held := health.hold(target.token)):
                 return held
-            deadline = time.monotonic() + provider.timeout_seconds
             health.in_flight += 1
             try:
-                answer = await _attempt(provider, target, push)
+                answer = await _attempt(provider, target, push, deadline)
             finally:
                 health.in_flight -= 1
             if answer.result == "accepted":
@@ -100,10 +99,9 @@ class Providers:
         return health
 
 
-async def _attempt(provider: Provider, target: Target, push: Push) -> Answer:
+async def _attempt(provider: Provider, target: Target, push: Push, deadline: float) -> Answer:
     try:
-        async with asyncio.timeout(provider.timeout_seconds):
-            return await provider.send(target, push)
+        return await provider.send(target, push, deadline)
     except TimeoutError:
         return Answer("retry", detail="no answer in time")
     except NoReply as error:

@@ -2,7 +2,13 @@
 
 import msgspec
 
-from tocsin.connectors.providers.port import Reply, answer_by_status, detail_of, retry_after_of
+from tocsin.connectors.providers.port import (
+    Reply,
+    answer_by_status,
+    body_of,
+    detail_of,
+    retry_after_of,
+)
 from tocsin.schemas.push import Answer
 
 REFUSED_TOPIC = "400 BadWebPushTopic"
@@ -18,10 +24,7 @@ def is_apple(host: str) -> bool:
 
 
 def answer_for(reply: Reply, host: str) -> Answer:
-    try:
-        reason = msgspec.json.decode(reply.body, type=_Failure).reason
-    except ValueError:
-        reason = ""
+    reason = body_of(reply, _Failure).reason
     status = reply.status
     detail = detail_of(status, reason)
     if status == 404 and (reason == "BadPath" or is_apple(host)):

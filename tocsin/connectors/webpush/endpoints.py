@@ -99,7 +99,9 @@ class PushServices:
         self._resolver = resolver
         self._hosts: dict[str, _Host] = {}
 
-    async def post(self, endpoint: Endpoint, headers: dict[str, str], body: bytes) -> Reply:
+    async def post(
+        self, endpoint: Endpoint, headers: dict[str, str], body: bytes, deadline: float
+    ) -> Reply:
         known = self._hosts.pop(endpoint.host, None)
         host = self._hosts[endpoint.host] = known or _Host()
         if len(self._hosts) > MAX_HOSTS:
@@ -107,14 +109,14 @@ class PushServices:
             if oldest.client is not None:
                 await oldest.client.close()
         if time.monotonic() >= host.checked_until:
-            async with host.lookup:
+            async with asyncio.timeout(deadline - time.monotonic()), host.lookup:
                 if time.monotonic() >= host.checked_until:
                     await self._look_up(endpoint.host, host)
         client = host.client
         assert client is not None
         try:
-            return await client.post(endpoint.url, headers, body, trusted=False)
-        except (NoReply, asyncio.CancelledError):
+            return await client.post(endpoint.url, headers, body, deadline, trusted=False)
+        except (NoReply, TimeoutError):
             if host.client is client and host.checked_until:
                 # The next request tries the host's next address.
                 host.failures += 1

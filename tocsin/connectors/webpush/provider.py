@@ -55,7 +55,7 @@ class WebPush:
         assert keys is not None
         return keys.current()
 
-    async def send(self, target: Target, push: Push) -> Answer:
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         endpoint = check_endpoint(target.token, self._settings)
         try:
             subscriber = Subscriber(target.p256dh or "", target.auth or "")
@@ -65,7 +65,9 @@ class WebPush:
         plaintext = fit_payload(target, push, _encode, MAX_BODY_BYTES - OVERHEAD_BYTES)
         headers = self._headers(endpoint, push)
         headers["authorization"] = self.credentials(target).authorization(endpoint.origin)
-        reply = await self._services.post(endpoint, headers, subscriber.encrypt(plaintext))
+        reply = await self._services.post(
+            endpoint, headers, subscriber.encrypt(plaintext), deadline
+        )
         if 200 <= reply.status < 300:
             return ACCEPTED
         answer = answer_for(reply, endpoint.host)
