@@ -1,15 +1,23 @@
 """Commands of the Postgres event log, its mirror and the producer inventory."""
 
-from typing import Annotated
+import gc
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tocsin.cli.options import Assignments, Config, settings_of, start_process
 from tocsin.schemas.time import parse_duration
 
+if TYPE_CHECKING:
+    from tocsin.schemas.inventory import Inventory
+
 commands = typer.Typer()
 log_commands = typer.Typer(help="Look after the Postgres event log.", no_args_is_help=True)
 commands.add_typer(log_commands, name="log")
+producer_commands = typer.Typer(help="Guard what may append events.", no_args_is_help=True)
+commands.add_typer(producer_commands, name="producers")
 
 
 @commands.command()
@@ -104,3 +112,49 @@ def new_epoch(
     with connect(settings_of(config, assignments).postgres) as conn:
         log = start_epoch(conn, after)
     print(f"The log is now {log.log_id}. The mirror will start after position {log.mirrored}.")
+
+
+@producer_commands.command()
+def check(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="PATH...", help="Files and folders; the current folder by default."),
+    ] = None,
+    show: Annotated[bool, typer.Option("--inventory", help="Also print the inventory.")] = False,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Compare the appends in an application's Python with producers.toml."""
+    from tocsin.operations import producers
+    from tocsin.schemas.inventory import DEFAULT_FILE, load_inventory
+
+    file = settings_of(config, assignments).producers.file or DEFAULT_FILE
+    inventory = load_inventory(file)
+    gc.disable()  # the syntax trees live to the end, and collections would walk them over and over
+    try:
+        problems = producers.check(inventory, file, paths or [Path()])
+    finally:
+        gc.freeze()
+        gc.enable()
+    if show:
+        print(_inventory_table(inventory), end="\n\n")
+    for name, producer in inventory.producers.items():
+        if producer.deferred and not show:
+            print(f"Known gap in {name}: {producer.deferred}")
+    for problem in problems:
+        print(problem)
+    if problems:
+        raise typer.Exit(1)
+    print(f"Every append matches {file}.")
+
+
+def _inventory_table(inventory: "Inventory") -> str:
+    """Plain columns that never wrap, so that they can be searched and compared."""
+    rows = [("PRODUCER", "OWNER", "EVENTS", "CALLERS", "NOTES")]
+    for name, producer in inventory.producers.items():
+        callers = [f"{key} ({count})" for key, count in producer.callers.items()]
+        notes = [] if producer.notify else [f"never notifies: {producer.reason}"]
+        notes += [f"deferred: {producer.deferred}"] if producer.deferred else []
+        rows += zip_longest([name], [producer.owner], producer.events, callers, notes, fillvalue="")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
