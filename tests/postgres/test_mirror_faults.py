@@ -1,9 +1,11 @@
 """The mirror under crashes, outages, failovers and restores."""
 
 import asyncio
+import os
 import re
 import signal
 import socket
+from contextlib import contextmanager
 
 import aiohttp
 import psycopg
@@ -17,9 +19,23 @@ from tocsin.connectors.postgres.schema import migrate
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.streams.mirror import publisher
 from tocsin.streams.mirror.publisher import publisher_of
-from tocsin.testing.services import postgres
+from tocsin.testing.services import ServiceUnavailable, kafka, postgres
 
 TABLES = ("log", "events", "pending", "positions")
+LOCKS = """
+select from pg_locks join pg_database on oid = database
+where locktype = 'advisory' and datname = current_database()
+"""
+
+
+@contextmanager
+def own(service, **options):
+    """A server that may be crashed."""
+    try:
+        with service(native=True, **options) as server:
+            yield server
+    except ServiceUnavailable as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
 
 
 def back_up(db):
@@ -137,12 +153,6 @@ async def test_a_restored_backup_stops_the_mirror_until_a_new_epoch(db, rig, reu
     assert await rig.ids(4) == ["backed up", "lost", "after", "the restore"]
 
 
-LOCKS = """
-select from pg_locks join pg_database on oid = database
-where locktype = 'advisory' and datname = current_database()
-"""
-
-
 async def test_new_topics_stop_the_mirror_until_told_where_to_start(db, rig):
     tocsin.append_many(db, [event("a"), event("b")])
     async with rig.mirror() as mirror:
@@ -199,7 +209,7 @@ async def test_an_unreachable_broker_is_one_line(db, rig, caplog):
 
 
 async def test_a_database_crash_loses_and_repeats_nothing(rig, caplog):
-    with postgres(native=True) as server:
+    with own(postgres) as server:
         with psycopg.connect(server.url, autocommit=True) as db:
             migrate(db)
         async with rig.mirror({"postgres.url": server.url}) as mirror:
@@ -213,3 +223,24 @@ async def test_a_database_crash_loses_and_repeats_nothing(rig, caplog):
             await until(lambda: mirror.position == 2)
     assert await rig.ids(2) == ["before", "after"]
     assert psycopg.conninfo.conninfo_to_dict(server.url)["password"] not in caplog.text
+
+
+async def test_a_broker_crash_loses_and_repeats_nothing(db, database_url):
+    with own(kafka, properties={"broker.session.timeout.ms": 3000}) as broker:
+        rig = Rig(broker.brokers, "tocsin", database_url)
+        await rig.create_topics()
+        async with rig.process({"mirror.lease": "2s"}) as mirror:
+            tocsin.append(db, event("before"))
+            await rig.ids(1)
+            broker.kill()
+            tocsin.append(db, event("during"))
+            await mirror.says("cannot reach Kafka")
+            await asyncio.to_thread(broker.start)
+            tocsin.append(db, event("after"))
+            assert await rig.ids(3) == ["before", "during", "after"]
+            broker.kill()
+            tocsin.append(db, event("never sent"))
+            mirror.process.terminate()
+            assert await mirror.exit_status() == 0
+    assert "Traceback" not in mirror.output
+    assert "ERROR" not in mirror.output, mirror.output

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
+from aiokafka.producer import sender
 
 from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
 from tocsin.connectors.kafka.topics import Topics, partition_counts
@@ -18,6 +19,10 @@ from tocsin.streams.mirror.packing import pack
 
 CURSOR_FORMAT = 1
 _FIRST_WINDOW = 256
+
+# A transaction that begins while the last one's markers are being written is told to try again.
+# They take a millisecond or two, and aiokafka would wait for twenty.
+sender.BACKOFF_OVERRIDE = 0.002
 
 
 class Cursor(msgspec.Struct):

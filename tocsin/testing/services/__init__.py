@@ -8,10 +8,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from tocsin.testing.services import containers
+from tocsin.testing.services import containers, native_kafka, native_postgres
 from tocsin.testing.services.base import Kafka, Postgres, ServiceUnavailable
-from tocsin.testing.services.native_kafka import native_kafka
-from tocsin.testing.services.native_postgres import native_postgres
 
 __all__ = ["Kafka", "Postgres", "ServiceUnavailable", "kafka", "postgres"]
 
@@ -40,7 +38,7 @@ def kafka(
         with containers.kafka_container() as service:
             yield service
     else:
-        with native_kafka(properties or {}, listeners or {}, scram_users or {}) as service:
+        with native_kafka.run(properties or {}, listeners or {}, scram_users or {}) as service:
             yield service
 
 
@@ -56,5 +54,5 @@ def postgres(
         with containers.postgres_container() as service:
             yield service
     else:
-        with native_postgres(properties or {}) as service:
+        with native_postgres.run(properties or {}) as service:
             yield service

@@ -30,7 +30,7 @@ _JAVA_OPTIONS = (
 
 
 @contextmanager
-def native_kafka(
+def run(
     properties: Mapping[str, object], listeners: Mapping[str, str], scram_users: Mapping[str, str]
 ) -> Iterator[Kafka]:
     java = [find_java(), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]

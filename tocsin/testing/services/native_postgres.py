@@ -26,7 +26,7 @@ _HOMES = (
 
 
 @contextmanager
-def native_postgres(properties: Mapping[str, object]) -> Iterator[Postgres]:
+def run(properties: Mapping[str, object]) -> Iterator[Postgres]:
     programs = find_programs()
     port, password = free_port(), secrets.token_hex(12)
     url = f"postgresql://tocsin:{password}@{LOOPBACK}:{port}/postgres"
