@@ -5,13 +5,21 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.options import Assignments, Config, settings_of
+from tocsin.cli.options import Assignments, Config, run, settings_of, start_process
+from tocsin.schemas.control import StageName
 
 commands = typer.Typer()
+topics = typer.Typer(help="Set Kafka up.", no_args_is_help=True)
+commands.add_typer(topics, name="topics")
 
 EventFile = Annotated[
     str, typer.Argument(metavar="FILE", help="JSON Lines or a JSON array; - for standard input.")
 ]
+
+
+class Destination(StrEnum):
+    POSTGRES = "postgres"
+    KAFKA = "kafka"
 
 
 class OutcomeFormat(StrEnum):
@@ -32,3 +40,58 @@ def simulate(
     settings = settings_of(config, assignments)
     if simulate_file(file, settings, as_table=output is OutcomeFormat.TABLE):
         raise typer.Exit(1)
+
+
+class StageChoice(StrEnum):
+    ALL = "all"
+    ROUTER = "router"
+    RECIPIENT = "recipient"
+
+
+@commands.command()
+def worker(
+    stage: Annotated[StageChoice, typer.Option(help="The stage to run.")] = StageChoice.ALL,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run the router, and the recipient agents with their sinks."""
+    settings = settings_of(config, assignments)
+    start_process(settings, "worker")
+    from tocsin.streams.worker import run_worker
+
+    stages: list[StageName] = ["router", "recipient"]
+    run(run_worker(settings, [name for name in stages if stage in (name, StageChoice.ALL)]))
+
+
+@commands.command()
+def publish(
+    file: EventFile,
+    to: Annotated[
+        Destination | None,
+        typer.Option(help="Where to write. Postgres by default, if postgres.url is set."),
+    ] = None,
+    speed: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", min=1e-6, help="Replay a recording from now on, N times as fast."
+        ),
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Append a file of events to the Postgres log, or straight to Kafka."""
+    from tocsin.cli.publish import publish_file
+
+    settings = settings_of(config, assignments)
+    to_postgres = settings.postgres.url is not None if to is None else to is Destination.POSTGRES
+    if run(publish_file(file, settings, to_postgres=to_postgres, speed=speed)):
+        raise typer.Exit(1)
+
+
+@topics.command()
+def create(config: Config = None, assignments: Assignments = None) -> None:
+    """Create the topics that are missing. It is safe to run again."""
+    from tocsin.connectors.kafka.control import set_up_topics
+
+    created = run(set_up_topics(settings_of(config, assignments).kafka))
+    print("\n".join(f"created {name}" for name in created) or "every topic exists")

@@ -1,11 +1,14 @@
 """Options that every command shares."""
 
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from tocsin.settings import Settings, load_settings
+
+_T = TypeVar("_T")
 
 Config = Annotated[
     Path | None,
@@ -26,3 +29,20 @@ def start_process(settings: Settings, name: str) -> None:
     from tocsin.connectors.telemetry.setup import set_up
 
     set_up(settings, name)
+
+
+def run(work: Coroutine[Any, Any, _T]) -> _T:
+    """Run a command's coroutine, and turn a fault of Kafka's into one line."""
+    import logging
+
+    import uvloop
+    from aiokafka.errors import KafkaError
+
+    from tocsin.schemas.errors import TocsinError
+
+    # It logs every retry, and the fault is reported here, once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    try:
+        return uvloop.run(work)
+    except (KafkaError, TimeoutError) as error:
+        raise TocsinError(f"Kafka failed: {str(error) or 'no answer in time'}") from None

@@ -135,8 +135,13 @@ def dead_letters(
         yield letter
 
 
-def check_format(topic: str, headers: Sequence[tuple[str, bytes]]) -> None:
+def check_format(topic: str, headers: Sequence[tuple[str, bytes | None]]) -> None:
     """Refuse a public record that a later release wrote."""
     for name, value in headers:
-        if name == FORMAT_HEADER and value.isdigit() and int(value) > PUBLIC_FORMAT:
-            raise NewerFormat(f"a record of {topic}", int(value), PUBLIC_FORMAT)
+        if (
+            name == FORMAT_HEADER
+            and value
+            and value[:9].isdigit()
+            and int(value[:9]) > PUBLIC_FORMAT
+        ):
+            raise NewerFormat(f"a record of {topic}", int(value[:9]), PUBLIC_FORMAT)

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from tocsin.processors.recipient import Cleared
 from tocsin.schemas.fields import ProviderName, Timestamp, Token, any_case
-from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.push import Answer
 from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import DisableReason, ResultClass
 from tocsin.simulation.engine import ACCEPTED
@@ -33,8 +34,9 @@ class StandingAnswers:
         answer = Answer(script.result, script.reason, script.retry_after, since)
         self._answers[workspace, script.provider, script.token] = answer
 
-    def __call__(self, target: Target, push: Push) -> Answer:
-        if not self._answers:
+    def __call__(self, cleared: Cleared) -> Answer:
+        target, push = cleared.target, cleared.push
+        if not self._answers or target is None:
             return ACCEPTED
         own = self._answers.get((push.workspace, target.provider, target.token))
         return own or self._answers.get((push.workspace, target.provider, None), ACCEPTED)

@@ -1,24 +1,19 @@
 """Both stages in one process, on the log's own time, with providers that answer at once."""
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
 
 from tocsin.processors.recipient import Cleared, Outputs, Recipient
 from tocsin.processors.router import Router
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Acknowledged
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Routed, Tick
-from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.tenant import RecipientState
 
 ACCEPTED = Answer("accepted")
-
-
-class Respond(Protocol):
-    def __call__(self, target: Target, push: Push, /) -> Answer: ...
 
 
 class Engine:
@@ -32,7 +27,7 @@ class Engine:
         settings: Settings,
         emit: Callable[[Outputs], None],
         *,
-        respond: Respond = lambda _target, _push: ACCEPTED,
+        respond: Callable[[Cleared], Answer] = lambda _: ACCEPTED,
         providers: frozenset[str] = BUILT_IN_PROVIDERS,
         partitions: int = 1,
         router_state: RouterState | None = None,
@@ -116,7 +111,7 @@ class Engine:
 
     def _send(self, command: Command, cleared: Cleared) -> Attempt:
         push, provider = cleared.push, (command.workspace, command.route)
-        answer = ACCEPTED if cleared.target is None else self._respond(cleared.target, push)
+        answer = ACCEPTED if cleared.target is None else self._respond(cleared)
         mark = self._accepted.get(provider, 0) + (answer.result == "accepted")
         self._accepted[provider] = mark
         return Attempt(self.now, answer, push.quiet, push.badge, cleared.fingerprint, mark)

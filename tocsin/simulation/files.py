@@ -53,6 +53,7 @@ def open_events(path: str) -> Iterator[io.BufferedReader]:
 def read_entries(stream: io.BufferedReader) -> Iterator[Entry]:
     line = 1
     splitter: _Lines | _Values | None = None
+    text: io.TextIOWrapper | None = None
     try:
         text = _as_text(stream)
         while piece := text.readline(_PIECE):
@@ -66,6 +67,9 @@ def read_entries(stream: io.BufferedReader) -> Iterator[Entry]:
     else:
         if splitter is not None:
             yield from splitter.finish(line)
+    finally:
+        if text is not None and not text.closed:
+            text.detach()  # or it would close the caller's stream
 
 
 def _as_text(stream: io.BufferedReader) -> io.TextIOWrapper:

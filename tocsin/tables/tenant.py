@@ -114,6 +114,7 @@ class Tenant(WorkspaceRows):
         # How many of the timers are no expiry.
         self.waiting = 0
         self.listed_at: int | None = None
+        self.pending_deliveries = 0
 
     def person(self, user_id: str) -> Person:
         found = self.people.get(user_id)
@@ -184,6 +185,7 @@ class Tenant(WorkspaceRows):
             self.set_timer(person.sync.due, Phase.SYNC, user_id)
         if person.deliveries:
             person.deliveries = dict(sorted(person.deliveries.items()))
+            self.pending_deliveries += len(person.deliveries)
             for number, delivery in person.deliveries.items():
                 if delivery.state != "issued":
                     self.set_timer(delivery.due, Phase.DELIVERY, user_id, rank=-number)

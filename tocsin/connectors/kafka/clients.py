@@ -1,13 +1,15 @@
 """aiokafka clients with Tocsin's security, isolation and size settings."""
 
+import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
+from aiokafka.producer import sender
 
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.settings.kafka import KafkaSettings
@@ -16,6 +18,12 @@ from tocsin.settings.kafka import KafkaSettings
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 # Readers wait behind an open transaction, so one that a dead process left must end soon.
 TRANSACTION_TIMEOUT_MS = 30_000
+
+_CLOSE_SECONDS = 1.0
+
+# A transaction that begins while the last one's markers are being written is told to try again.
+# They take a millisecond or two, and aiokafka would wait for twenty.
+sender.BACKOFF_OVERRIDE = 0.003
 
 _Client = TypeVar("_Client", AIOKafkaProducer, AIOKafkaConsumer, AIOKafkaAdminClient)
 
@@ -81,7 +89,27 @@ async def connected(client: _Client, kafka: KafkaSettings) -> AsyncIterator[_Cli
             raise BrokerUnreachable(kafka) from error
         yield client
     finally:
-        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+        await close(client)
+
+
+async def close(client: _Client) -> None:
+    """Close without waiting for a dead broker. What a producer has not sent is given up."""
+    # Stopping a consumer whose tasks have not begun lets their cancellation escape.
+    await asyncio.sleep(0)
+    closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
+    if not await _finishes(closing) and isinstance(client, AIOKafkaProducer):
+        client._message_accumulator.fail_all(KafkaError("the producer was closed"))
+        await _finishes(client._sender.close())
+        await _finishes(client.client.close())
+
+
+async def _finishes(work: Coroutine[Any, Any, object]) -> bool:
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task], timeout=_CLOSE_SECONDS)
+        return task.done() and not task.cancelled() and task.exception() is None
+    finally:
+        task.cancel()
 
 
 def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:

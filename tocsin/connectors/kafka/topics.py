@@ -1,5 +1,6 @@
 """The topics: their names, the configuration that each needs, and creating them."""
 
+import asyncio
 from dataclasses import dataclass
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -161,4 +162,8 @@ async def create_missing(
             created.append(name)
         elif for_code(code) is not TopicAlreadyExistsError:
             raise TocsinError(f"cannot create topic {name}: {message or for_code(code).__name__}")
+    # The controller answers before the brokers know.
+    async with asyncio.timeout(30):
+        while not (await partition_counts(admin, kafka.prefix)).keys() >= {s.name for s in specs}:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
     return created

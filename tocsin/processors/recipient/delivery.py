@@ -41,6 +41,7 @@ def start(turn: Turn, person: Person, delivery: Delivery) -> None:
             drop(turn, person, oldest, "rate_limited")
     number = turn.tenant.next_serial()
     person.deliveries[number] = delivery
+    turn.tenant.pending_deliveries += 1
     wait(turn, person, number, delivery.due)
 
 
@@ -64,6 +65,7 @@ def report(turn: Turn, person: Person, delivery: Delivery, name: OutcomeName) ->
 
 def remove(turn: Turn, person: Person, number: int) -> Delivery:
     delivery = person.deliveries.pop(number)
+    turn.tenant.pending_deliveries -= 1
     if not person.deliveries:
         person.deliveries = {}  # an emptied dict keeps its memory
     save(turn, person, number)

@@ -49,11 +49,14 @@ def forbidden(moment: Moment, person: Person, notice: Notice) -> Refusal | None:
         key = f"category:{notice.category}"
         if standing_level(person.preferences.get(key), moment.now) == "mute":
             return Refusal("opted_out", key)
-    elif kind == "admin":
-        enabled = person.profile.admin_enabled
-        if not (moment.settings.notify.default_admin_enabled if enabled is None else enabled):
-            return Refusal("preference", "admin_enabled")
+    elif kind == "admin" and not admin_enabled(moment, person):
+        return Refusal("preference", "admin_enabled")
     return None
+
+
+def admin_enabled(moment: Moment, person: Person) -> bool:
+    own = person.profile.admin_enabled
+    return moment.settings.notify.default_admin_enabled if own is None else own
 
 
 def list_as_hearing(moment: Moment, person: Person, channel_id: str) -> bool:

@@ -27,12 +27,14 @@ def quiet_for(moment: Moment, person: Person, kind: Kind) -> Quiet:
     profile = person.profile
     if not profile.quiet or kind == "sync":
         return _LOUD
-    if kind == "input_needed":
-        breaks = profile.input_breaks_quiet
-        default = moment.settings.notify.default_input_needed_breaks_quiet_hours
-        if default if breaks is None else breaks:
-            return _LOUD
+    if kind == "input_needed" and input_breaks_quiet(moment, person):
+        return _LOUD
     return _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
+
+
+def input_breaks_quiet(moment: Moment, person: Person) -> bool:
+    own = person.profile.input_breaks_quiet
+    return moment.settings.notify.default_input_needed_breaks_quiet_hours if own is None else own
 
 
 @lru_cache(maxsize=8192)

@@ -1,0 +1,147 @@
+"""The control topic: reading and following it, writing to it, and setting a prefix up."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.reading import read_until
+from tocsin.connectors.kafka.topics import (
+    Topics,
+    create_missing,
+    generation_topics,
+    partition_counts,
+    shared_topics,
+)
+from tocsin.schemas.control import REPORT_LIFETIME, Generation, Generations, WorkerReport
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.inbox import Versioned, versioned
+from tocsin.schemas.time import wall_clock
+from tocsin.settings.kafka import KafkaSettings
+
+_GENERATIONS = b"generations"
+_WORKER = b"worker:"
+_decode_generations = Versioned[Generations]("the record of generations", Generations).decode
+_decode_report = Versioned[WorkerReport]("a worker's report", WorkerReport).decode
+
+
+class NotSetUp(TocsinError):
+    def __init__(self, missing: str) -> None:
+        super().__init__(f"the topic {missing} is missing or empty: run tocsin topics create")
+
+
+class Control:
+    """The control topic as of the last `refresh`."""
+
+    def __init__(self, reader: AIOKafkaConsumer, topic: str) -> None:
+        self.refreshed_at = 0
+        self.reports: dict[str, WorkerReport] = {}
+        self._generations: Generations | None = None
+        self._reader = reader
+        self._place = TopicPartition(topic, 0)
+        self._refreshing = asyncio.Lock()
+        reader.assign([self._place])
+
+    @property
+    def generations(self) -> Generations:
+        if self._generations is None:
+            raise NotSetUp(self._place.topic)
+        return self._generations
+
+    def workers(self) -> list[WorkerReport]:
+        """The workers of the active generation that have reported lately, newest report first."""
+        oldest, active = wall_clock() - REPORT_LIFETIME, self.generations.active
+        alive = (r for r in self.reports.values() if r.time > oldest and r.generation == active)
+        return sorted(alive, key=lambda report: -report.time)
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            asked_at = wall_clock()
+            end = (await self._reader.end_offsets([self._place]))[self._place]
+            async for records in read_until(self._reader, self._place, end):
+                for key, value in {record.key: record.value for record in records}.items():
+                    self._take(key or b"", value)
+            self.refreshed_at = asked_at
+
+    def _take(self, key: bytes, value: bytes | None) -> None:
+        if key == _GENERATIONS and value is not None:
+            self._generations = _decode_generations(value)
+        elif key.startswith(_WORKER):
+            worker = key.removeprefix(_WORKER).decode()
+            if value is None:
+                self.reports.pop(worker, None)
+            else:
+                self.reports[worker] = _decode_report(value)
+
+
+@asynccontextmanager
+async def open_control(kafka: KafkaSettings) -> AsyncIterator[Control]:
+    """Raises `BrokerUnreachable` or `NotSetUp`."""
+    topic = Topics(kafka.prefix).control
+    async with connected(new_admin(kafka), kafka) as admin:
+        if topic not in await partition_counts(admin, kafka.prefix):
+            raise NotSetUp(topic)
+    # A fetch holds its connection, and `refresh` asks for the end over the same one.
+    async with connected(new_consumer(kafka, fetch_max_wait_ms=100), kafka) as reader:
+        control = Control(reader, topic)
+        await control.refresh()
+        yield control
+
+
+async def write_generations(kafka: KafkaSettings, generations: Generations) -> None:
+    async with connected(new_producer(kafka), kafka) as producer:
+        topic = Topics(kafka.prefix).control
+        await producer.send_and_wait(topic, versioned(generations), _GENERATIONS, 0)
+
+
+async def write_report(
+    producer: AIOKafkaProducer, topics: Topics, worker: str, report: WorkerReport | None
+) -> None:
+    """None withdraws the worker's report."""
+    value = None if report is None else versioned(report)
+    await producer.send_and_wait(topics.control, value, _WORKER + worker.encode(), 0)
+
+
+async def set_up_topics(kafka: KafkaSettings) -> list[str]:
+    """Create what is missing, and return the names. It is safe to run again."""
+    names = Topics(kafka.prefix)
+    async with connected(new_admin(kafka), kafka) as admin:
+        existing = await partition_counts(admin, kafka.prefix)
+        event_partitions = existing.get(names.events, kafka.partitions)
+        created = await create_missing(admin, kafka, shared_topics(kafka, event_partitions))
+        async with open_control(kafka) as control:
+            generations = control._generations
+        if generations is not None:
+            await check_topics(kafka, generations)
+            return created
+        first = Generation(1, existing.get(names.inbox, kafka.partitions), wall_clock())
+        specs = generation_topics(kafka, 1, event_partitions, first.partitions)
+        created += await create_missing(admin, kafka, specs)
+    await write_generations(kafka, Generations(1, event_partitions, (first,)))
+    return created
+
+
+async def check_topics(kafka: KafkaSettings, generations: Generations) -> dict[str, int]:
+    """Refuse topics that do not fit the active generation. Returns every partition count."""
+    async with connected(new_admin(kafka), kafka) as admin:
+        counts = await partition_counts(admin, kafka.prefix)
+    names, events = Topics(kafka.prefix), generations.event_partitions
+    for spec in shared_topics(kafka, events):
+        if spec.name not in counts:
+            raise NotSetUp(spec.name)
+    for name in (names.events, names.presence):
+        if counts[name] != events:
+            raise TocsinError(
+                f"the topic {name} has {counts[name]} partitions, but was set up with {events}: "
+                "workspaces have moved between partitions, which breaks their order"
+            )
+    for spec in generation_topics(kafka, generations.active, events, generations.partitions):
+        if counts.get(spec.name) != spec.partitions:
+            found = f"has {counts[spec.name]} partitions" if spec.name in counts else "is missing"
+            raise TocsinError(
+                f"the topic {spec.name} {found}, and generation {generations.active} needs it "
+                f"with {spec.partitions}: run tocsin rebuild"
+            )
+    return counts

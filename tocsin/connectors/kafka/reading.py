@@ -1,0 +1,63 @@
+"""Reading a stretch of a partition, and the newest rows of a changelog."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_consumer
+from tocsin.settings.kafka import KafkaSettings
+
+_FETCH_BYTES = 4 * 1024 * 1024
+# Longer than a dead producer's transaction can hold a reader up.
+_PATIENCE_SECONDS = 90
+
+
+def new_reader(kafka: KafkaSettings) -> AIOKafkaConsumer:
+    return new_consumer(kafka, fetch_max_wait_ms=50, max_partition_fetch_bytes=_FETCH_BYTES)
+
+
+async def read_until(
+    reader: AIOKafkaConsumer, place: TopicPartition, end: int
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """The committed records from the reader's position up to `end`, a fetch at a time."""
+    loop, reached = asyncio.get_running_loop(), -1
+    async with asyncio.timeout(_PATIENCE_SECONDS):
+        position = await reader.position(place)
+    while position < end:
+        if position > reached:
+            reached, deadline = position, loop.time() + _PATIENCE_SECONDS
+        # Transaction markers move the position without being returned, hence the short wait.
+        async with asyncio.timeout_at(deadline):
+            records = (await reader.getmany(place, timeout_ms=50)).get(place, [])
+            position = await reader.position(place)
+        if position > end:
+            records = [record for record in records if record.offset < end]
+            reader.seek(place, end)
+        if records:
+            deadline = loop.time() + _PATIENCE_SECONDS
+            yield records
+
+
+async def read_changelog(
+    kafka: KafkaSettings,
+    topic: str,
+    partition: int,
+    end: int | None = None,
+    on_progress: Callable[[float], None] | None = None,
+) -> dict[bytes, bytes]:
+    """The newest value of each live key. Nothing is decoded, so a replaced row costs little."""
+    place, rows = TopicPartition(topic, partition), {}
+    async with connected(new_reader(kafka), kafka) as reader:
+        reader.assign([place])
+        if end is None:
+            end = (await reader.end_offsets([place]))[place]
+        async for records in read_until(reader, place, end):
+            for record in records:
+                if record.value is not None:
+                    rows[record.key] = record.value
+                else:
+                    rows.pop(record.key, None)
+            if on_progress is not None:
+                on_progress(records[-1].offset / end)
+    return rows

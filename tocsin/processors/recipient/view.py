@@ -1,0 +1,128 @@
+"""A person's state, told in the words of the contract."""
+
+from typing import get_args
+
+from tocsin.processors.recipient import gates
+from tocsin.processors.recipient.badge import badge_of, counting_threads
+from tocsin.processors.recipient.levels import admin_enabled, level_in
+from tocsin.processors.recipient.quiet import input_breaks_quiet
+from tocsin.processors.recipient.recipient import Recipient
+from tocsin.processors.recipient.turn import Moment
+from tocsin.schemas import person as views
+from tocsin.schemas.facts import QuietSpan
+from tocsin.schemas.time import NEVER, format_instant
+from tocsin.schemas.vocabulary import Weekday
+from tocsin.tables import spans
+from tocsin.tables.people import Person, Preference, Registration
+from tocsin.tables.tenant import Tenant
+
+
+def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) -> views.PersonView:
+    """Somebody who has never been named is an active human with nothing."""
+    tenant = recipient.state.workspaces.get(workspace) or Tenant(workspace, {})
+    person, applied = tenant.people.get(user_id) or Person(user_id), recipient.moment(tenant)
+    return views.PersonView(
+        workspace=workspace,
+        user_id=user_id,
+        reachable=person.profile.reachable,
+        badge=badge_of(applied, person),
+        unread=[_unread(applied, person, t) for t in sorted(counting_threads(applied, person))],
+        todos=sorted(person.todos),
+        time_zone=person.profile.time_zone,
+        default_level=person.profile.default_level or applied.settings.notify.default_level,
+        admin_enabled=admin_enabled(applied, person),
+        input_needed_breaks_quiet_hours=input_breaks_quiet(applied, person),
+        preferences=[_preference(*entry) for entry in sorted(person.preferences.items())],
+        quiet_hours=[_quiet_rule(span) for span in person.profile.quiet],
+        channels=[_channel(applied, person, name) for name in sorted(person.memberships)],
+        devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), person),
+        deliveries=[
+            views.DeliveryView(
+                nid=each.nid,
+                kind=each.notice.kind,
+                route=each.route,
+                state=each.state,
+                due=format_instant(each.due),
+                attempts=each.attempts,
+                device_id=each.device_id,
+                thread_id=each.notice.thread_id,
+            )
+            for each in person.deliveries.values()
+        ],
+    )
+
+
+def _time(instant: int | None) -> str | None:
+    return None if instant is None else format_instant(instant)
+
+
+def _unread(moment: Moment, person: Person, thread_id: str) -> views.UnreadThread:
+    thread, cursor = moment.tenant.threads[thread_id], person.cursors.get(thread_id)
+    position = gates.read_up_to(moment, person, thread_id)
+    return views.UnreadThread(
+        thread_id=thread_id,
+        channel_id=thread.channel_id,
+        count=spans.count_above(thread.spans, position),
+        mentioned=cursor is not None and any(seq > position for seq in cursor.mentions),
+    )
+
+
+def _channel(moment: Moment, person: Person, channel_id: str) -> views.ChannelView:
+    level, rung = level_in(moment, person, channel_id, None)
+    until = person.memberships[channel_id].until
+    return views.ChannelView(
+        channel_id=channel_id,
+        level=level,
+        level_from=rung,
+        access_until=None if until == NEVER else _time(until),
+    )
+
+
+def _preference(key: str, preference: Preference) -> views.PreferenceView:
+    scope, _, scope_id = key.partition(":")
+    until = _time(preference.muted_until)
+    return views.PreferenceView(
+        scope=scope, scope_id=scope_id, level=preference.level, muted_until=until
+    )
+
+
+def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
+    start, end = (f"{minute // 60:02}:{minute % 60:02}" for minute in (span.start, span.end))
+    return views.QuietRuleView(
+        start=start,
+        end=end,
+        days=[day for number, day in enumerate(get_args(Weekday)) if span.days >> number & 1],
+        mode="hold" if span.hold else "passive",
+        time_zone=span.time_zone,
+    )
+
+
+def _devices(moment: Moment, person: Person) -> list[views.DeviceView]:
+    states = person.devices.states if person.devices else {}
+    connected = gates.connections(moment, person)
+    names = {*states, *connected, *(each.device_id for each in person.registrations)}
+    return [
+        views.DeviceView(
+            device_id=name,
+            state=states.get(name, "active"),
+            connected=name in connected,
+            idle=name in connected and connected[name].idle,
+            focus=connected[name].focus if name in connected else (),
+            registrations=[_registration(r) for r in person.registrations if r.device_id == name],
+        )
+        for name in sorted(names)
+    ]
+
+
+def _registration(registration: Registration) -> views.RegistrationView:
+    target = registration.target
+    return views.RegistrationView(
+        provider=target.provider,
+        platform=target.platform,
+        environment=target.environment,
+        payload_mode=target.payload_mode,
+        registered_at=format_instant(registration.registered_at),
+        app_id=target.app_id,
+        disabled=registration.disabled,
+        failures=registration.failures,
+    )

@@ -1,0 +1,61 @@
+"""The records of the control topic: which generation serves, and what each worker is doing."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tocsin.schemas.push import ProviderState
+from tocsin.schemas.time import SECOND
+
+StageName = Literal["router", "recipient"]
+
+# A cut-over is announced at least this far ahead. So a worker that has just read the control
+# topic knows that its generation serves for this long.
+CUTOVER_NOTICE = 5 * SECOND
+REPORT_INTERVAL = SECOND
+REPORT_LIFETIME = 10 * SECOND
+
+
+class Generation(Struct, frozen=True):
+    number: int
+    partitions: int
+    created_at: int
+
+
+class Generations(Struct, frozen=True):
+    active: int
+    event_partitions: int
+    known: tuple[Generation, ...]
+    # Once set, the active generation applies no event and fires no timer from this instant on.
+    ends_at: int | None = None
+
+    @property
+    def partitions(self) -> int:
+        return next(each.partitions for each in self.known if each.number == self.active)
+
+
+class PartitionReport(Struct, frozen=True, omit_defaults=True):
+    stage: StageName
+    partition: int
+    state: Literal["loading", "running", "stalled", "failed"]
+    loaded: float = 1.0
+    # Input offsets not yet applied, transaction markers included.
+    lag: int = 0
+    # Deliveries that have not ended, and how many of those the sinks hold.
+    pending: int = 0
+    sending: int = 0
+    # Nothing is left to do now, or before a cut-over: no input, slice, due timer or commit.
+    idle: bool = False
+    fault: str | None = None
+
+
+class WorkerReport(Struct, frozen=True):
+    worker: str
+    time: int
+    generation: int
+    # The base URL of its health checks and internal API.
+    address: str
+    partitions: tuple[PartitionReport, ...]
+    providers: tuple[ProviderState, ...] = ()
+    ends_at: int | None = None
+    shadow: bool = False

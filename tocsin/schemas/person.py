@@ -1,0 +1,90 @@
+"""What Tocsin holds about one person, for them or an operator to see. It has no token."""
+
+from msgspec import Struct
+
+from tocsin.schemas.vocabulary import DeviceState, Kind, Level, Platform, Weekday
+
+
+class _View(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    pass
+
+
+class UnreadThread(_View, frozen=True, kw_only=True):
+    thread_id: str
+    channel_id: str
+    count: int
+    mentioned: bool
+
+
+class ChannelView(_View, frozen=True, kw_only=True):
+    channel_id: str
+    level: Level
+    # The rung of the ladder that gives the level.
+    level_from: str
+    access_until: str | None = None
+
+
+class PreferenceView(_View, frozen=True, kw_only=True):
+    scope: str
+    scope_id: str
+    level: Level | None = None
+    muted_until: str | None = None
+
+
+class QuietRuleView(_View, frozen=True, kw_only=True):
+    start: str
+    end: str
+    days: list[Weekday]
+    mode: str
+    time_zone: str | None = None
+
+
+class RegistrationView(_View, frozen=True, kw_only=True):
+    provider: str
+    platform: Platform
+    environment: str
+    payload_mode: str
+    registered_at: str
+    app_id: str | None = None
+    disabled: str | None = None
+    failures: int = 0
+
+
+class DeviceView(_View, frozen=True, kw_only=True):
+    device_id: str
+    state: DeviceState
+    connected: bool
+    registrations: list[RegistrationView]
+    idle: bool = False
+    focus: tuple[str, ...] = ()
+
+
+class DeliveryView(_View, frozen=True, kw_only=True):
+    nid: str
+    kind: Kind
+    route: str
+    state: str
+    due: str
+    attempts: int
+    device_id: str | None = None
+    thread_id: str | None = None
+
+
+class PersonView(_View, frozen=True, kw_only=True):
+    workspace: str
+    user_id: str
+    # An active human.
+    reachable: bool
+    badge: int
+    # The threads that count in the badge.
+    unread: list[UnreadThread]
+    todos: list[str]
+    time_zone: str
+    default_level: Level
+    admin_enabled: bool
+    input_needed_breaks_quiet_hours: bool
+    preferences: list[PreferenceView]
+    quiet_hours: list[QuietRuleView]
+    channels: list[ChannelView]
+    devices: list[DeviceView]
+    deliveries: list[DeliveryView]

@@ -1,0 +1,79 @@
+"""What the parts of a worker share while one generation serves."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.schemas.control import CUTOVER_NOTICE
+from tocsin.schemas.time import NEVER
+from tocsin.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+KAFKA_FAULTS = (KafkaError, OSError)
+ASK_SECONDS = 10
+_RETRY_SECONDS = 0.25
+
+
+@dataclass
+class Context:
+    settings: Settings
+    topics: Topics
+    partition_counts: dict[str, int]
+    control: Control
+    # For what needs no transaction: results, ticks and reports.
+    producer: AIOKafkaProducer
+    # It fetches nothing, so no question waits behind a long poll. It sees open transactions.
+    offsets: AIOKafkaConsumer
+    admin: AIOKafkaAdminClient
+    draining: bool = False
+    _ends_at: int = NEVER
+
+    @property
+    def ends_at(self) -> int:
+        """The instant from which this generation no longer serves, as far as is known."""
+        generations = self.control.generations
+        if generations.active == self.topics.generation:
+            self._ends_at = generations.ends_at or NEVER
+        elif self._ends_at == NEVER:
+            self._ends_at = 0  # the cut-over came and went unseen
+        return self._ends_at
+
+    @property
+    def horizon(self) -> int:
+        """Events and timers before this instant are surely this generation's."""
+        return min(self.ends_at, self.control.refreshed_at + CUTOVER_NOTICE)
+
+    async def end_offsets(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        async with asyncio.timeout(ASK_SECONDS):
+            ends: dict[TopicPartition, int] = await self.offsets.end_offsets(places)
+        return ends
+
+
+async def keep_going(step: Callable[[], Awaitable[None]]) -> NoReturn:
+    """Repeat a step for ever, through Kafka's faults. The control loop reports an outage, once."""
+    while True:
+        try:
+            await step()
+        except KAFKA_FAULTS as error:
+            logger.debug("%s will be tried again after %s", step.__qualname__, type(error).__name__)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def wait_for(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set or the time is up, and clear it."""
+    timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, event.set)
+    try:
+        await event.wait()
+        event.clear()
+    finally:
+        if timer is not None:
+            timer.cancel()

@@ -1,0 +1,303 @@
+"""Every override of Faust's internals.
+
+Faust keeps the consumer group, the assignment, the agents and the tables. Replaced are:
+
+- Fetching. Faust costs a quarter of a millisecond per record, hides transaction markers, and can
+  skip records when it seeks or pauses. Here one message carries a whole fetch, and each batch says
+  where it starts and ends, so its receiver can prove that it missed nothing.
+- Recovery. Faust's hangs on a trailing marker, reloads partitions that it kept, and resumes before
+  it seeks. Here the owner of a partition loads it, and says from where it wants records.
+- Commits and the producer. Offsets are stored with the state, in the owner's transaction.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from faust.serializers.schemas import Schema
+from faust.stores.base import Store
+from faust.tables.manager import TableManager
+from faust.transport.drivers import aiokafka as driver
+from faust.types.tuples import TP, ConsumerMessage
+from mode.threads import WorkerThread
+
+from tocsin.connectors.kafka.clients import close, new_consumer
+from tocsin.schemas.time import MILLISECOND
+from tocsin.settings import Settings
+from tocsin.tables.store import Key, PartitionState
+
+# Faust's services log each start and stop under the module of their class.
+logging.getLogger(__name__).setLevel(logging.CRITICAL)
+
+_POLL_SECONDS = 1.0
+# Also the longest that a partition waits to be fetched again after it was full or loading.
+_FETCH_WAIT_MS = 100
+_REBALANCE_TIMEOUT_MS = 120_000
+
+_T = TypeVar("_T")
+
+
+@dataclass(slots=True)
+class Batch:
+    """Every committed record of the offsets from `start` up to `end`; `wanted` was asked for."""
+
+    place: TopicPartition
+    wanted: int
+    start: int
+    end: int
+    records: list[ConsumerRecord]
+
+
+@dataclass(slots=True)
+class Fetch:
+    batches: list[Batch]
+    taken: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Owner(Protocol):
+    """The stage behind an app."""
+
+    def wanted(self) -> dict[TopicPartition, int]: ...
+
+    def revoked(self) -> None: ...
+
+    def assigned(self, partitions: set[int], group_generation: int) -> None: ...
+
+
+class _Daemon(WorkerThread):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.daemon = True  # a consumer that waits for a dead broker must not keep the process
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    Worker = _Daemon
+    app: "App"
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        settings = self.app.settings
+        session_ms = settings.worker.session_timeout // MILLISECOND
+        return new_consumer(
+            settings.kafka,
+            group_id=self.app.conf.id,
+            partition_assignment_strategy=[self.app.assignor],
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
+            request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
+        )
+
+    async def on_thread_stop(self) -> None:
+        if self._consumer is not None:
+            await close(self._consumer)
+        self._consumer = None
+        await super().on_thread_stop()
+
+    async def run_here(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread_loop))
+
+    def interrupt(self) -> None:
+        """End the wait for records, because other partitions are wanted now."""
+        if self._consumer is not None:
+            self._consumer._fetcher._interrupted = True
+            for waiter in self._consumer._fetcher._fetch_waiters:
+                self._consumer._fetcher._notify(waiter)
+
+    async def fetch(self, wanted: Mapping[TopicPartition, int]) -> list[Batch]:
+        consumer = self._ensure_consumer()
+        fetcher, subscriptions = consumer._fetcher, consumer._subscription
+        consumer._coordinator.check_errors()
+        with subscriptions.fetch_context():  # or aiokafka leaves the group as idle
+            assignment = subscriptions.subscription and subscriptions.subscription.assignment
+            if (
+                assignment is None
+                or not assignment.active
+                or subscriptions.reassignment_in_progress
+            ):
+                await asyncio.sleep(0.05)
+                return []
+            _steer(consumer, assignment, wanted)
+            if not fetcher._records and not getattr(fetcher, "_interrupted", False):
+                waiter = fetcher._create_fetch_waiter()
+                await asyncio.wait([waiter], timeout=_POLL_SECONDS)
+                waiter.cancel()
+            fetcher._interrupted = False
+            if not assignment.active or subscriptions.reassignment_in_progress:
+                return []
+            # `getmany` would wait on after a fetch of markers alone, though the position moved.
+            states = {place: assignment.state_value(place) for place in fetcher._records}
+            starts = {p: s.position for p, s in states.items() if s.has_valid_position}
+            records = await fetcher.fetched_records((), timeout=0)
+        return [
+            Batch(place, wanted[place], start, states[place].position, records.get(place, []))
+            for place, start in starts.items()
+            if place in wanted and states[place].position != start
+        ]
+
+
+def _steer(
+    consumer: AIOKafkaConsumer, assignment: Any, wanted: Mapping[TopicPartition, int]
+) -> None:
+    for place in assignment.tps:
+        state, offset = assignment.state_value(place), wanted.get(place)
+        if offset is None:
+            if not state.paused:
+                consumer.pause(place)
+            continue
+        if not state.has_valid_position or state.position != offset:
+            consumer.seek(place, offset)
+        if state.paused:
+            consumer.resume(place)
+
+
+class _Consumer(driver.Consumer):
+    app: "App"
+    _thread: _ConsumerThread
+
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        while not (self.should_stop or fetcher.should_stop):
+            batches = await self._thread.run_here(self._thread.fetch(self.app.owner.wanted()))
+            if not batches:
+                continue
+            fetch, (topic, partition) = Fetch(batches), batches[0].place
+            fields: Any = (topic, partition, batches[0].start, 0.0, 1, (), None, fetch, None, 0, 0)
+            generation = self.app.consumer_generation_id
+            await self.callback(ConsumerMessage(*fields, generation_id=generation))
+            # A rebalance empties Faust's queues. What was not taken is simply wanted again.
+            timer = self.loop.call_later(_POLL_SECONDS, fetch.taken.set)
+            await fetch.taken.wait()
+            timer.cancel()
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust's watchdog goes by its own commits, so the worker has another."""
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _Tables(TableManager):
+    app: "App"
+
+    async def on_start(self) -> None:
+        self._tables_registered.set()
+        await self.add_runtime_dependency(self.app._fetcher)
+
+    def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self.app.owner.revoked()
+
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        self.app.owner.assigned({place.partition for place in assigned}, generation_id)
+        self.app.flow_control.resume()
+        self.app.consumer.resume_flow()
+        self.app.on_rebalance_end()
+
+
+class PartitionedStore(Store[Key, object]):
+    """A table's rows in the partitions that this worker owns. Only the processors write them."""
+
+    def __post_init__(self) -> None:
+        self.partitions: dict[int, PartitionState[Any]] = {}
+
+    def __getitem__(self, key: Key) -> object:
+        for state in self.partitions.values():
+            try:
+                return state.get(key)
+            except KeyError:
+                continue
+        raise KeyError(key)
+
+    def __contains__(self, key: object) -> bool:
+        try:
+            return isinstance(key, tuple) and self[key] is not None
+        except KeyError:
+            return False
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for state in self.partitions.values() for key, _ in state.rows())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def reset_state(self) -> None:
+        self.partitions.clear()
+
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("rows change only by a processor's step, and load only by their owner")
+
+    __setitem__ = __delitem__ = apply_changelog_batch = _refuse
+    backup_partition = restore_backup = _refuse
+
+
+class Table(faust.Table[Key, object]):
+    data: PartitionedStore
+
+    def _new_store(self) -> PartitionedStore:
+        return PartitionedStore("memory://", self.app, self, loop=self.loop)
+
+
+class AsFetched(Schema[Any, Any]):
+    """Hands a `Fetch` to the agent as it is."""
+
+    def loads_value(self, app: Any, message: Any, **options: Any) -> Any:
+        return message.value
+
+
+class App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):
+        enable_kafka_producer = False
+        enable_web = False
+
+    def __init__(self, group: str, settings: Settings, owner: Owner) -> None:
+        self.settings = settings
+        self.owner = owner
+        super().__init__(
+            group,
+            loop=asyncio.get_running_loop(),
+            Table=Table,
+            TableManager=_Tables,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            stream_wait_empty=False,
+            web_enabled=False,
+        )
+        self.on_crash: Callable[[BaseException], None] = lambda _: None
+
+    def want_more(self) -> None:
+        thread = self._consumer_thread
+        if not thread.thread_loop.is_closed():
+            thread.thread_loop.call_soon_threadsafe(thread.interrupt)
+
+    async def commit_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Raises unless this worker is still a member of its group."""
+        thread = self._consumer_thread
+        await thread.run_here(thread._ensure_consumer().commit(dict(offsets)))
+
+    async def crash(self, reason: BaseException) -> None:
+        self.on_crash(reason)
+        await super().crash(reason)
+
+    @property
+    def _consumer_thread(self) -> _ConsumerThread:
+        assert isinstance(self.consumer, _Consumer)
+        return self.consumer._thread
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker_consumer, self)
+
+    def _create_directories(self) -> None:
+        """Nothing is kept on disk, which may be read-only."""
+
+    async def _producer_flush(self, logger: Any) -> None:
+        """There is no producer of Faust's to flush."""

@@ -1,0 +1,269 @@
+"""Owning one partition of one stage. The order of these steps is what makes a crash harmless:
+
+1. Start the partition's transactional producer. That fences every former owner, and settles the
+   transaction that one may have left open.
+2. Load the changelog to its end. Its progress row names the next offset of each input.
+3. Apply input from there, in memory.
+4. Commit one transaction with the outputs, the changed rows and the progress row.
+
+Steps 3 and 4 repeat, and overlap. After any failure the memory is thrown away, and it all starts
+again from step 1.
+"""
+
+import asyncio
+import gc
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+from time import monotonic
+from typing import Any, ClassVar
+
+from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka import transactions
+from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.connectors.kafka.reading import read_changelog
+from tocsin.connectors.kafka.transactions import Writes
+from tocsin.schemas.control import StageName
+from tocsin.schemas.errors import TocsinError
+from tocsin.streams.context import ASK_SECONDS, Context, wait_for
+from tocsin.streams.faust_overrides import Batch
+from tocsin.tables.store import PartitionState
+
+# How long a commit may wait for more to share its cost: not at all if a push depends on it.
+AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
+
+_BUFFERED_BYTES = 4 * 1024 * 1024
+_UNCOMMITTED_BYTES = 4 * 1024 * 1024
+_RECORDS_A_STEP = 2000
+_ROWS_A_SLICE = 5000
+_SLICE_SECONDS = 0.004
+_COMMIT_SECONDS = 60
+
+
+class InputLost(TocsinError):
+    pass
+
+
+class Partition(ABC):
+    stage: ClassVar[StageName]
+    state: PartitionState[Any]
+
+    def __init__(self, context: Context, number: int, want_more: Callable[[], None]) -> None:
+        self.context = context
+        self.number = number
+        self.inputs = {TopicPartition(topic, number): name for name, topic in self.topics().items()}
+        self.loaded = 0.0
+        self.running = False
+        self.has_committed = False
+        # Apply nothing more, and commit what has been applied.
+        self.closing = False
+        self.progressed_at = monotonic()
+        # By input: the next offset to fetch, to apply, and up to which all output is committed.
+        self.fetched: dict[TopicPartition, int] = {}
+        self.applied: dict[TopicPartition, int] = {}
+        self.done: dict[TopicPartition, int] = {}
+        self._want_more = want_more
+        self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
+        self._buffered = 0
+        self._uncommitted = 0
+        self._dirty_since: float | None = None
+        self._committing: asyncio.Task[None] | None = None
+        self._fault: Exception | None = None
+        self._wake = asyncio.Event()
+
+    @abstractmethod
+    def topics(self) -> dict[str, str]:
+        """The input topics, by the names under which their offsets are stored."""
+
+    @abstractmethod
+    def apply(self, place: TopicPartition, records: list[ConsumerRecord]) -> Iterator[None]:
+        """Apply records, pausing now and then."""
+
+    @abstractmethod
+    def patience(self) -> float:
+        """How long the outputs so far can wait for their commit."""
+
+    @abstractmethod
+    def take_outputs(self, writes: Writes) -> Callable[[], None]:
+        """Add the outputs so far, and return what to do once they are committed."""
+
+    def admissible(self, records: list[ConsumerRecord]) -> int:
+        """How many of these may be applied now."""
+        return len(records)
+
+    async def prepare(self) -> None:
+        """Get ready to apply input, now that the state is loaded."""
+        return
+
+    def on_applied(self) -> None:
+        return
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether everything that may be applied has been, and is committed."""
+        return self._dirty_since is None and self._committing is None and not self._has_work()
+
+    def is_held(self, place: TopicPartition) -> bool:
+        """Whether the input's next record may not be applied yet."""
+        queue = self._queues[place]
+        first = queue[0].records[:1] if queue else []
+        return self.closing or (bool(first) and not self.admissible(first))
+
+    def wanted(self) -> dict[TopicPartition, int]:
+        return self.fetched if self.running and self._buffered < _BUFFERED_BYTES else {}
+
+    def offer(self, batch: Batch) -> None:
+        if not self.running or batch.wanted != self.fetched[batch.place]:
+            return
+        if batch.start != batch.wanted:
+            self._fault = InputLost(f"{batch.place.topic} no longer has offset {batch.wanted}")
+        else:
+            self.fetched[batch.place] = batch.end
+            self._queues[batch.place].append(batch)
+            self._buffered += _size(batch.records)
+        self.wake()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _mark_dirty(self) -> None:
+        if self._dirty_since is None:
+            self._dirty_since = monotonic()
+
+    async def run(self) -> None:
+        """Own the partition until cancelled. After an error this object is spent."""
+        kafka, topics = self.context.settings.kafka, self.context.topics
+        producer = new_producer(kafka, topics.transactional_id(self.stage, self.number))
+        async with connected(producer, kafka):
+            try:
+                await self._load(producer)
+                await self.prepare()
+                self.running, self.loaded = True, 1.0
+                self._want_more()
+                # The first commit proves that nobody has fenced this owner while it loaded.
+                self._mark_dirty()
+                while True:
+                    await self._turn(producer)
+            finally:
+                self.running = False
+                if self._committing is not None:
+                    self._committing.cancel()
+
+    async def _load(self, producer: AIOKafkaProducer) -> None:
+        context = self.context
+        changelog = TopicPartition(context.topics.changelog(self.stage), self.number)
+        ends = await context.end_offsets([changelog, *self.inputs])
+        stored = await read_changelog(
+            context.settings.kafka, *changelog, ends[changelog], lambda part: self._note(part / 2)
+        )
+        total, rows = len(stored), iter(stored.items())
+        for start in range(0, total, _ROWS_A_SLICE):
+            self.state.load(islice(rows, _ROWS_A_SLICE))
+            self._note(0.5 + start / total / 2)
+            await asyncio.sleep(0)
+        self.state.reindex()
+        if total > _ROWS_A_SLICE:
+            gc.freeze()  # or every full collection would walk all the rows
+
+        async with asyncio.timeout(ASK_SECONDS):
+            firsts = await context.offsets.beginning_offsets(list(self.inputs))
+            # All at once: a topic met in mid-transaction would cost it another round trip.
+            await producer.client.set_topics(list(context.partition_counts))
+        for place, name in self.inputs.items():
+            offset = self.state.progress.offsets.get(name, 0)
+            if not firsts[place] <= offset <= ends[place]:
+                if name != "presence":
+                    raise InputLost(
+                        f"{place.topic} holds offsets {firsts[place]} to {ends[place]}, but the "
+                        f"state needs {offset} next: run tocsin rebuild"
+                    )
+                offset = firsts[place]
+            self.fetched[place] = self.applied[place] = self.done[place] = offset
+
+    def _note(self, loaded: float) -> None:
+        self.loaded, self.progressed_at = loaded, monotonic()
+
+    async def _turn(self, producer: AIOKafkaProducer) -> None:
+        if self._fault is not None:
+            raise self._fault
+        if self._committing is not None and self._committing.done():
+            finished, self._committing = self._committing, None
+            finished.result()
+        has_room = self._uncommitted < _UNCOMMITTED_BYTES
+        if has_room:
+            for place, queue in self._queues.items():
+                for _ in range(len(queue)):
+                    if self._uncommitted < _UNCOMMITTED_BYTES and not self.is_held(place):
+                        await self._apply_next(place, queue)
+
+        wait = None
+        if self._committing is None and self._dirty_since is not None:
+            is_full = self._uncommitted >= _UNCOMMITTED_BYTES
+            hurry = is_full or self.context.draining or not self.has_committed
+            patience = self.patience()
+            if patience == EVENTUALLY:
+                self.done.update(self.applied)
+            wait = self._dirty_since + (0 if hurry else patience) - monotonic()
+            if wait <= 0:
+                self._committing, wait = asyncio.create_task(self._seal(producer)()), None
+                self._committing.add_done_callback(lambda _: self.wake())
+        if self._uncommitted < _UNCOMMITTED_BYTES and self._has_work():
+            await asyncio.sleep(0)
+        else:
+            await wait_for(self._wake, wait)
+
+    def _has_work(self) -> bool:
+        return any(queue and not self.is_held(place) for place, queue in self._queues.items())
+
+    async def _apply_next(self, place: TopicPartition, queue: deque[Batch]) -> None:
+        batch = queue[0]
+        count = self.admissible(batch.records[:_RECORDS_A_STEP])
+        records, batch.records = batch.records[:count], batch.records[count:]
+        if not batch.records:
+            queue.popleft()
+        self._mark_dirty()
+        pause_at = monotonic() + _SLICE_SECONDS
+        for _ in self.apply(place, records):
+            if monotonic() > pause_at:
+                await asyncio.sleep(0)
+                self.progressed_at = monotonic()
+                pause_at = self.progressed_at + _SLICE_SECONDS
+        self.applied[place] = batch.records[0].offset if batch.records else batch.end
+
+        size, was_full = _size(records), self._buffered >= _BUFFERED_BYTES
+        self._buffered -= size
+        self._uncommitted += size
+        if was_full and self._buffered < _BUFFERED_BYTES:
+            self._want_more()
+        self.on_applied()
+
+    def _seal(self, producer: AIOKafkaProducer) -> Callable[[], Any]:
+        """Encode the transaction now, between two records. Applying goes on while it is sent."""
+        writes, reached = Writes(), dict(self.applied)
+        afterwards = self.take_outputs(writes)
+        self.state.progress.offsets = {name: reached[place] for place, name in self.inputs.items()}
+        writes.add(
+            self.context.topics.changelog(self.stage), self.number, self.state.take_changes()
+        )
+        self._dirty_since, self._uncommitted = None, 0
+
+        async def commit() -> None:
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await transactions.commit(producer, writes)
+            self.done.update(reached)
+            self.has_committed, self.progressed_at = True, monotonic()
+            afterwards()
+
+        return commit
+
+
+def before(records: list[ConsumerRecord], instant: int) -> int:
+    """How many of the records were appended before the instant."""
+    return bisect_left(records, instant, key=lambda record: record.timestamp * 1000)
+
+
+def _size(records: list[ConsumerRecord]) -> int:
+    return sum(record.serialized_value_size for record in records) + 64 * len(records)

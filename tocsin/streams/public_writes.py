@@ -1,0 +1,31 @@
+"""Encoding what goes to the public topics."""
+
+import msgspec
+
+from tocsin.connectors.kafka.transactions import Writes, unkeyed
+from tocsin.processors.recipient import Outputs
+from tocsin.schemas.events import RegistrationDisabled
+from tocsin.schemas.inbox import json_arrays
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.public import FORMAT_HEADER, PUBLIC_FORMAT, DeadLetter
+from tocsin.streams.context import Context
+
+_HEADERS = [(FORMAT_HEADER, b"%d" % PUBLIC_FORMAT)]
+_encode = msgspec.json.Encoder().encode
+
+
+def write_dead_letters(context: Context, writes: Writes, letters: list[DeadLetter]) -> None:
+    writes.add(context.topics.dead_letters, 0, unkeyed(map(_encode, letters)), _HEADERS)
+
+
+def write_outputs(context: Context, writes: Writes, partition: int, outputs: Outputs) -> None:
+    topics, counts = context.topics, context.partition_counts
+    for topic, items in ((topics.outcomes, outputs.outcomes), (topics.live, outputs.live)):
+        writes.add(topic, partition % counts[topic], unkeyed(json_arrays(items)), _HEADERS)
+    for change in outputs.changes:
+        record = change.workspace.encode(), _encode(change)
+        # A follow is derived again by a rebuild. A provider's verdict is not, so it joins the log.
+        is_new_fact = change.type == RegistrationDisabled.type
+        for topic in (topics.changes, topics.events) if is_new_fact else (topics.changes,):
+            place = workspace_partition(change.workspace, counts[topic])
+            writes.add(topic, place, [record], _HEADERS)

@@ -1,0 +1,80 @@
+"""One partition of the recipient stage."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Protocol
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.transactions import Writes, unkeyed
+from tocsin.connectors.telemetry.instruments import count_outcomes
+from tocsin.processors.recipient import Recipient
+from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox
+from tocsin.streams.context import Context
+from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
+from tocsin.streams.public_writes import write_outputs
+from tocsin.tables.tenant import RecipientState
+
+
+class Surroundings(Protocol):
+    async def adopt(self, partition: "RecipientPartition") -> None:
+        """Start reading the partition's commands, from the end."""
+
+    def progressed(self, partition: "RecipientPartition") -> None: ...
+
+
+class RecipientPartition(Partition):
+    stage = "recipient"
+    state: RecipientState
+    recipient: Recipient
+
+    def __init__(
+        self, context: Context, number: int, want_more: Callable[[], None], around: Surroundings
+    ) -> None:
+        super().__init__(context, number, want_more)
+        self.state = RecipientState()
+        self.inbox = TopicPartition(context.topics.inbox, number)
+        self._around = around
+        # The newest tick that was appended, and whether a `Resume` is on its way.
+        self.ticked_to = 0
+        self.resuming = False
+        # Commands that wait for the state to reach an offset of the inbox.
+        self.unconfirmed: deque[tuple[int, list[Command]]] = deque()
+        # Commands that are issued, and whose results are not in the inbox yet.
+        self.sending = 0
+
+    def topics(self) -> dict[str, str]:
+        return {"inbox": self.context.topics.inbox}
+
+    async def prepare(self) -> None:
+        self.recipient = Recipient(self.state, self.context.settings)
+        await self._around.adopt(self)
+        # Their results may be in the inbox already. The sink catches up before it sends.
+        self.recipient.out.commands += self.recipient.pending_commands()
+        self.on_applied()
+
+    def apply(self, place: TopicPartition, records: list[ConsumerRecord]) -> Iterator[None]:
+        step = self.recipient.step
+        for record in records:
+            for item in unpack_inbox(record.value or b""):
+                yield from step(item)
+                yield
+                if isinstance(item, Resume):
+                    self.resuming = False
+
+    def on_applied(self) -> None:
+        self._around.progressed(self)
+
+    def patience(self) -> float:
+        out = self.recipient.out
+        if out.commands or out.live:
+            return AT_ONCE
+        return SOON if out.outcomes or out.changes else EVENTUALLY
+
+    def take_outputs(self, writes: Writes) -> Callable[[], None]:
+        outputs = self.recipient.take_outputs()
+        self.sending += len(outputs.commands)
+        writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
+        write_outputs(self.context, writes, self.number, outputs)
+        return partial(count_outcomes, outputs.outcomes)

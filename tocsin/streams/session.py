@@ -1,0 +1,165 @@
+"""A worker's stages for one generation: starting them, watching over them, and draining them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.control import check_topics, open_control
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.connectors.providers import Providers
+from tocsin.schemas.control import PartitionReport, StageName
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import SECOND
+from tocsin.settings import Settings
+from tocsin.streams.context import Context
+from tocsin.streams.reports import report_partition
+from tocsin.streams.router_partition import EventPlace, RouterPartition
+from tocsin.streams.sinks import Sinks
+from tocsin.streams.stage import Stage
+
+logger = logging.getLogger(__name__)
+
+_STOP_SECONDS = 5
+_DRAIN_POLL_SECONDS = 0.05
+
+
+class StageCrashed(TocsinError):
+    """Faust has given up. A new process is the one safe way on."""
+
+
+@asynccontextmanager
+async def open_context(settings: Settings) -> AsyncIterator[Context]:
+    kafka = settings.kafka
+    async with AsyncExitStack() as stack:
+        control = await stack.enter_async_context(open_control(kafka))
+        topics = Topics(kafka.prefix, control.generations.active)
+        counts = await check_topics(kafka, control.generations)
+        # Only this generation's: the others' may be dropped at any time.
+        own = topics.inbox.removesuffix("inbox")
+        counts = {
+            name: count
+            for name, count in counts.items()
+            if name.startswith(own) or "." not in name.removeprefix(f"{kafka.prefix}.")
+        }
+        clients = (
+            new_producer(kafka, enable_idempotence=False, acks="all", request_timeout_ms=10_000),
+            new_consumer(kafka, isolation_level="read_uncommitted", request_timeout_ms=10_000),
+            new_admin(kafka),
+        )
+        for client in clients:
+            await stack.enter_async_context(connected(client, kafka))
+        yield Context(settings, topics, counts, control, *clients)
+
+
+class Session:
+    def __init__(
+        self, context: Context, names: Collection[StageName], providers: Providers
+    ) -> None:
+        self.context = context
+        self.stages: list[Stage[Any]] = []
+        self.sinks: Sinks | None = None
+        self.ends: dict[TopicPartition, int] = {}
+        self._quarantined: dict[EventPlace, str] = {}
+        if "router" in names:
+            inputs = [context.topics.events, context.topics.presence]
+            self.stages.append(Stage(context, "router", inputs, self._new_router))
+        if "recipient" in names:
+            self.sinks = Sinks(context, providers)
+            self.stages.append(self.sinks.stage)
+
+    async def run(self, leave: asyncio.Event) -> None:
+        """Serve until `leave` is set, then drain."""
+        crashed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def on_crash(reason: BaseException) -> None:
+            if not crashed.done():
+                crashed.set_exception(StageCrashed(f"a stage failed: {type(reason).__name__}"))
+
+        work = [stage.publish_offsets() for stage in self.stages]
+        tasks = [asyncio.create_task(each) for each in work]
+        if self.sinks is not None:
+            tasks.append(asyncio.create_task(self.sinks.run()))
+        serving = asyncio.create_task(self._serve(leave, on_crash))
+        try:
+            done, _ = await asyncio.wait([serving, crashed, *tasks], return_when="FIRST_COMPLETED")
+            for finished in done:
+                finished.result()
+        finally:
+            crashed.cancel()
+            for task in (serving, *tasks, *(self.sinks.requests if self.sinks else ())):
+                task.cancel()
+            await asyncio.gather(serving, *tasks, return_exceptions=True)
+            await asyncio.gather(*(self._stop(stage) for stage in self.stages))
+
+    async def look_at_inputs(self) -> None:
+        places = [p for s in self.stages for each in s.partitions.values() for p in each.inputs]
+        self.ends = await self.context.end_offsets(places) if places else {}
+
+    def reports(self) -> tuple[PartitionReport, ...]:
+        return tuple(
+            report_partition(self.context, stage, partition, self.ends)
+            for stage in self.stages
+            for _, partition in sorted(stage.partitions.items())
+        )
+
+    def wake(self) -> None:
+        for stage in self.stages:
+            for partition in stage.partitions.values():
+                partition.wake()
+
+    def _new_router(self, number: int, want_more: Callable[[], None]) -> RouterPartition:
+        return RouterPartition(self.context, number, want_more, self._quarantined)
+
+    async def _serve(self, leave: asyncio.Event, on_crash: Callable[[BaseException], None]) -> None:
+        for stage in self.stages:
+            stage.app.on_crash = on_crash
+        await asyncio.gather(*(stage.app.start() for stage in self.stages))
+        await leave.wait()
+        try:
+            async with asyncio.timeout(self.context.settings.worker.drain_timeout / SECOND):
+                await self._drain()
+        except TimeoutError:
+            logger.warning("the drain timed out: the next owner will send what was in flight again")
+
+    async def _drain(self) -> None:
+        """Take no new events, finish the requests under way, and record their results."""
+        self.context.draining = True
+        for stage in self.stages:
+            for partition in stage.partitions.values():
+                partition.closing = stage.name == "router"
+        self.wake()
+        if self.sinks is not None:
+            self.sinks.stopped = True
+            if requests := self.sinks.requests:
+                await asyncio.wait(requests)
+            self.sinks.writer.hurry()
+            while self.sinks.writer.unwritten:  # noqa: ASYNC110
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        # An abandoned transaction would hold its readers up until the next owner came. And after
+        # a cut-over there is no next owner, so the last results must become outcomes here.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self.look_at_inputs()
+                while not self._has_settled():  # noqa: ASYNC110
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    def _has_settled(self) -> bool:
+        running = [p for stage in self.stages for p in stage.partitions.values() if p.running]
+        for partition in running:
+            if partition.stage == "recipient":
+                partition.closing |= partition.applied[partition.inbox] >= self.ends.get(
+                    partition.inbox, 0
+                )
+        return all(partition.closing and partition.is_quiet for partition in running)
+
+    async def _stop(self, stage: Stage[Any]) -> None:
+        stage.app.on_crash = lambda _: None
+        await stage.release_all()
+        stopping = asyncio.create_task(stage.app.stop())
+        await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+        stopping.cancel()

@@ -1,0 +1,82 @@
+"""Putting time into the log: a tick for each partition that has a timer due."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+
+from tocsin.schemas.inbox import Resume, Tick
+from tocsin.schemas.time import NEVER, SECOND, wall_clock
+from tocsin.streams.context import KAFKA_FAULTS, Context, wait_for
+from tocsin.streams.inbox_writer import InboxWriter
+from tocsin.streams.recipient_partition import RecipientPartition
+
+_ROUTER_POLL_SECONDS = 0.05
+_REST_SECONDS = 0.05
+
+
+class Ticker:
+    def __init__(
+        self, context: Context, partitions: Mapping[int, RecipientPartition], writer: InboxWriter
+    ) -> None:
+        self._context = context
+        self._partitions = partitions
+        self._writer = writer
+        self._wakes_at = NEVER
+        self._wake = asyncio.Event()
+
+    def notice(self, partition: RecipientPartition) -> None:
+        """Call this when the partition has applied something."""
+        if partition.recipient.needs_resume and not partition.resuming:
+            partition.resuming = True
+            self._writer.append(partition.number, Resume(), urgent=True)
+        if _next_tick(partition) < self._wakes_at:
+            self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            now = wall_clock()
+            self._wakes_at = min(map(_next_tick, self._running()), default=NEVER)
+            at = min(now, self._context.horizon - 1)
+            if self._wakes_at > at or self._context.draining:
+                ahead = (self._wakes_at - now) / SECOND
+                await wait_for(self._wake, min(ahead, 1.0) if ahead > 0 else _REST_SECONDS)
+                continue
+            await self._let_router_catch_up()
+            for partition in self._running():
+                if _next_tick(partition) <= at:
+                    partition.ticked_to = at
+                    self._writer.append(partition.number, Tick(at), urgent=True)
+            await asyncio.sleep(_REST_SECONDS)
+
+    def _running(self) -> list[RecipientPartition]:
+        return [partition for partition in self._partitions.values() if partition.running]
+
+    async def _let_router_catch_up(self) -> None:
+        """A timer must not overtake a read that is already queued, nor wait for ever."""
+        context, topics = self._context, self._context.topics
+        places = [
+            TopicPartition(topic, number)
+            for topic in (topics.events, topics.presence)
+            for number in range(context.partition_counts[topic])
+        ]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(context.settings.worker.tick_grace / SECOND):
+                ends = None
+                while True:
+                    with suppress(*KAFKA_FAULTS):
+                        ends = ends or await context.end_offsets(places)
+                        done = await context.admin.list_consumer_group_offsets(
+                            topics.group("router")
+                        )
+                        if all(p in done and done[p].offset >= e for p, e in ends.items() if e):
+                            return
+                    await asyncio.sleep(_ROUTER_POLL_SECONDS)
+
+
+def _next_tick(partition: RecipientPartition) -> int:
+    if partition.ticked_to > partition.state.progress.clock:
+        return NEVER  # one is on its way
+    due = partition.recipient.next_due()
+    return NEVER if due is None else due

@@ -1,0 +1,154 @@
+"""`tocsin worker`: it serves the active generation, and follows a rebuild to the next."""
+
+import asyncio
+import gc
+import logging
+import secrets
+import signal
+import socket
+from collections.abc import Collection
+from contextlib import suppress
+
+from tocsin.connectors.kafka.clients import BrokerUnreachable
+from tocsin.connectors.kafka.control import write_report
+from tocsin.connectors.providers import Providers
+from tocsin.connectors.telemetry.instruments import observe_worker
+from tocsin.processors.recipient.view import view_person
+from tocsin.schemas.control import REPORT_INTERVAL, PartitionReport, StageName, WorkerReport
+from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
+from tocsin.schemas.partitioning import person_partition
+from tocsin.schemas.person import PersonView
+from tocsin.schemas.time import MINUTE, SECOND, wall_clock
+from tocsin.settings import Settings
+from tocsin.streams.context import KAFKA_FAULTS, keep_going, wait_for
+from tocsin.streams.session import Session, StageCrashed, open_context
+from tocsin.streams.worker_api import worker_api
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1.0
+_ANSWER_SECONDS = 5
+_ABANDONED_AFTER = 10 * MINUTE
+
+
+class Worker:
+    def __init__(self, settings: Settings, stages: Collection[StageName]) -> None:
+        self.id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self.address = ""
+        self.session: Session | None = None
+        self.report: WorkerReport | None = None
+        self._settings = settings
+        self._stages = stages
+        self._providers = Providers(settings)
+        self._stopping = False
+        self._leave = asyncio.Event()
+        self._fault: str | None = None
+
+    async def run(self) -> None:
+        """Work until `stop`. Raises only what waiting cannot mend."""
+        observe_worker(lambda: self.report)
+        async with self._providers, worker_api(self._settings.worker, self) as self.address:
+            logger.info("worker %s has its health checks at %s", self.id, self.address)
+            while not self._stopping:
+                self._leave.clear()
+                try:
+                    await self._serve_generation()
+                except (NewerFormat, SettingsError, StageCrashed):
+                    raise
+                except (TocsinError, *KAFKA_FAULTS) as error:
+                    self._note_fault(error)
+                    await wait_for(self._leave, _RETRY_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._leave.set()
+
+    def partitions(self) -> tuple[PartitionReport, ...]:
+        return self.session.reports() if self.session else ()
+
+    def is_ready(self) -> bool:
+        return (
+            self.session is not None
+            and self._fault is None
+            and not self._stopping
+            and all(stage.joined for stage in self.session.stages)
+            and all(report.state == "running" for report in self.partitions())
+        )
+
+    def person(self, workspace: str, user_id: str) -> PersonView | None:
+        if self.session is None or self.session.sinks is None:
+            return None
+        context, stage = self.session.context, self.session.sinks.stage
+        count = context.partition_counts[context.topics.inbox]
+        partition = stage.partitions.get(person_partition(workspace, user_id, count))
+        if partition is None or not partition.running or not stage.has_lease:
+            return None
+        return view_person(partition.recipient, workspace, user_id, wall_clock())
+
+    async def _serve_generation(self) -> None:
+        async with open_context(self._settings) as context:
+            logger.info("serving generation %d", context.topics.generation)
+            session = self.session = Session(context, self._stages, self._providers)
+            watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(session)))
+            watching.add_done_callback(lambda _: self._leave.set())
+            try:
+                await session.run(self._leave)
+                if watching.done():
+                    watching.result()
+            finally:
+                watching.cancel()
+                self.session = self.report = None
+                with suppress(*KAFKA_FAULTS):
+                    async with asyncio.timeout(1):
+                        await write_report(context.producer, context.topics, self.id, None)
+
+    async def _keep_in_touch(self, session: Session) -> None:
+        context = session.context
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await context.control.refresh()
+                session.wake()
+                if context.control.generations.active != context.topics.generation:
+                    self._leave.set()
+                await self._publish_report(session)
+        except KAFKA_FAULTS as error:
+            self._note_fault(error)
+            raise
+        if self._fault is not None:
+            logger.info("Kafka is ready")
+            self._fault = None
+        await asyncio.sleep(REPORT_INTERVAL / SECOND)
+
+    async def _publish_report(self, session: Session) -> None:
+        context, now = session.context, wall_clock()
+        await session.look_at_inputs()
+        self.report = WorkerReport(
+            self.id,
+            now,
+            context.topics.generation,
+            self.address,
+            session.reports(),
+            tuple(self._providers.states()),
+            context.control.generations.ends_at,
+            self._settings.worker.shadow,
+        )
+        await write_report(context.producer, context.topics, self.id, self.report)
+        for other in list(context.control.reports.values()):
+            if other.time < now - _ABANDONED_AFTER:
+                await write_report(context.producer, context.topics, other.worker, None)
+
+    def _note_fault(self, error: Exception) -> None:
+        known = error if isinstance(error, TocsinError) else BrokerUnreachable(self._settings.kafka)
+        if str(known) != self._fault:
+            self._fault = str(known)
+            logger.warning("%s; trying again", known)
+
+
+async def run_worker(settings: Settings, stages: Collection[StageName]) -> None:
+    """Run until SIGTERM or SIGINT, then drain."""
+    # Rows are many and long-lived, and hardly any garbage has cycles.
+    gc.set_threshold(100_000, 20, 50)
+    worker = Worker(settings, stages)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, worker.stop)
+    await worker.run()

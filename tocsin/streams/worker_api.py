@@ -1,0 +1,65 @@
+"""A worker's HTTP side: health checks, and the internal call behind `tocsin serve`."""
+
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+import msgspec
+from aiohttp import web
+
+from tocsin.connectors.workers import PERSON_PATH
+from tocsin.schemas.control import PartitionReport
+from tocsin.schemas.errors import SettingsError
+from tocsin.schemas.person import PersonView
+from tocsin.settings.worker import WorkerSettings
+
+
+class Inspected(Protocol):
+    def partitions(self) -> tuple[PartitionReport, ...]: ...
+
+    def is_ready(self) -> bool: ...
+
+    def person(self, workspace: str, user_id: str) -> PersonView | None: ...
+
+
+@asynccontextmanager
+async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterator[str]:
+    """Serve, and give the base URL by which other processes reach this one."""
+
+    def answer(body: object, status: int = 200) -> web.Response:
+        encoded = msgspec.json.encode(body)
+        return web.Response(body=encoded, status=status, content_type="application/json")
+
+    async def alive(_: web.Request) -> web.Response:
+        stalled = [report for report in worker.partitions() if report.state == "stalled"]
+        return answer({"stalled": stalled}, 503 if stalled else 200)
+
+    async def ready(_: web.Request) -> web.Response:
+        return answer({"partitions": worker.partitions()}, 200 if worker.is_ready() else 503)
+
+    async def person(request: web.Request) -> web.Response:
+        key = settings.internal_key
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if key is None or not hmac.compare_digest(
+            given, f"Bearer {key.get_secret_value()}".encode()
+        ):
+            return answer({"error": "wrong worker.internal_key"}, 401)
+        view = worker.person(request.query.get("workspace", ""), request.query.get("user", ""))
+        return answer(view) if view else answer({"error": "not this worker's partition"}, 421)
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/healthz", alive), web.get("/readyz", ready), web.get(PERSON_PATH, person)]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port).start()
+        except OSError as error:
+            raise SettingsError(f"settings worker.host and worker.port: {error.strerror}") from None
+        host = settings.advertised_host or settings.host
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

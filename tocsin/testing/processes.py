@@ -1,0 +1,74 @@
+"""A `tocsin` command as a process of its own, and waiting for a condition."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+_T = TypeVar("_T")
+COMMAND = (sys.executable, "-m", "tocsin")
+
+
+def wait_until(
+    condition: Callable[[], _T | None], timeout: float = 60, explain: Callable[[], str] = str
+) -> _T:
+    """The condition's first true value, or a TimeoutError with what `explain` says."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"not true within {timeout} s. {explain()}")
+        time.sleep(0.02)
+    return value
+
+
+def environment_for(values: Mapping[str, object]) -> dict[str, str]:
+    """These settings and no others: a developer's own might point at real providers."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("TOCSIN_")}
+    own = {f"TOCSIN_{key.upper().replace('.', '__')}": str(value) for key, value in values.items()}
+    return kept | own | {"TOCSIN_CONFIG": os.devnull}
+
+
+class Process:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], log_file: Path
+    ) -> None:
+        self._log_file = log_file
+        with log_file.open("wb") as log:
+            # In a session of its own, so that Ctrl-C leaves the order of stopping to its owner.
+            self._process = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+
+    @property
+    def log(self) -> str:
+        return self._log_file.read_text(errors="replace")
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, or None while it runs."""
+        return self._process.poll()
+
+    def stop(self, timeout: float = 60) -> int:
+        """SIGTERM, and wait for the exit status."""
+        self._process.terminate()
+        return self._process.wait(timeout)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def pause(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)

@@ -1,0 +1,237 @@
+"""The real thing, for stream-level tests: Kafka, Postgres, workers, a mirror and sandbox phones."""
+
+import asyncio
+import secrets
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AsyncExitStack, ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
+from tocsin.connectors.kafka.control import open_control, set_up_topics
+from tocsin.connectors.kafka.events import open_event_writer
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.log import log_status
+from tocsin.connectors.postgres.schema import migrate
+from tocsin.operations.activity import all_idle
+from tocsin.schemas.control import WorkerReport
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.public import Change, DeadLetter, LiveRecord, Outcome
+from tocsin.schemas.time import wall_clock
+from tocsin.settings import settings_from
+from tocsin.testing.processes import COMMAND, Process, environment_for, wait_until
+from tocsin.testing.sandbox import Sandbox
+from tocsin.testing.scenario import Scenario
+from tocsin.testing.services import Kafka, Postgres
+from tocsin.testing.watcher import Watcher
+
+_T = TypeVar("_T")
+
+
+class Stack(Scenario):
+    """A context manager. It has topics, and with `postgres` a database and a mirror, of its own.
+
+    `settings` has dotted keys. `send` writes straight to Kafka; an application under test appends
+    to `database_url`.
+    """
+
+    def __init__(
+        self,
+        kafka: Kafka,
+        postgres: Postgres | None = None,
+        settings: Mapping[str, object] | None = None,
+        *,
+        workers: int = 1,
+    ) -> None:
+        super().__init__()
+        self.sandbox = Sandbox()
+        self.workers: list[Process] = []
+        self.mirror: Process | None = None
+        self.database_url: str | None = None
+        self.values: dict[str, object] = {
+            "kafka.brokers": kafka.brokers,
+            "kafka.partitions": 2,
+            "worker.session_timeout": "6s",
+            "worker.internal_key": secrets.token_hex(16),
+            **(settings or {}),
+            # Never the caller's: its topics are deleted at the end.
+            "kafka.prefix": f"test-{secrets.token_hex(4)}",
+        }
+        self._postgres = postgres
+        self._first_workers = workers
+        self._processes: list[Process] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-")))
+            self.values = {**stack.enter_context(self.sandbox).settings, **self.values}
+            if self._postgres is not None:
+                self.database_url = stack.enter_context(self._postgres.database())
+                self.values["postgres.url"] = self.database_url
+            self.settings = settings_from(self.values)
+            self._start_loop(stack)
+            clients = AsyncExitStack()
+            stack.callback(lambda: self.call(clients.aclose()))
+            self.call(self._connect(clients))
+            stack.callback(lambda: [process.kill() for process in self._processes])
+            if self._postgres is not None:
+                with connect(self.settings.postgres) as connection:
+                    migrate(connection)
+                self.mirror = self.start("mirror")
+            for _ in range(self._first_workers):
+                self.start_worker()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def topics(self) -> Topics:
+        return Topics(self.settings.kafka.prefix, self._control.generations.active)
+
+    @property
+    def dead_letters(self) -> list[DeadLetter]:
+        return self._watcher.dead_letters
+
+    @property
+    def changes(self) -> list[Change]:
+        return self._watcher.changes
+
+    @property
+    def live_records(self) -> list[LiveRecord]:
+        return self._watcher.live
+
+    def environment(self, settings: Mapping[str, object] | None = None) -> dict[str, str]:
+        """The environment that points a process at this stack."""
+        return environment_for({**self.values, **(settings or {})})
+
+    def start(
+        self,
+        *arguments: str,
+        settings: Mapping[str, object] | None = None,
+        command: Iterable[str] = COMMAND,
+    ) -> Process:
+        """Start a `tocsin` command. It is killed when the stack closes."""
+        log_file = self._folder / f"{len(self._processes)}.log"
+        self._processes.append(
+            Process([*command, *arguments], self.environment(settings), log_file)
+        )
+        return self._processes[-1]
+
+    def start_worker(
+        self, *arguments: str, settings: Mapping[str, object] | None = None
+    ) -> Process:
+        self.workers.append(self.start("worker", *arguments, settings=settings))
+        return self.workers[-1]
+
+    def run(
+        self, *arguments: str, settings: Mapping[str, object] | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a `tocsin` command to its end."""
+        command, environment = [*COMMAND, *arguments], self.environment(settings)
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+
+    def publish(self, events: Iterable[Mapping[str, Any]]) -> None:
+        """Send many whole events at once, such as those that `event` makes."""
+        rows = [(str(event["workspace"]), msgspec.json.encode(event)) for event in events]
+        self.call(self._writer.append(rows))
+
+    def wait_until(self, condition: Callable[[], _T | None], timeout: float = 60) -> _T:
+        """The condition's first true value. A timeout shows the end of each process's log."""
+        return wait_until(condition, timeout, self.logs)
+
+    def wait_for_outcome(self, timeout: float = 60, **fields: object) -> Outcome:
+        return self.wait_until(lambda: self.outcomes(**fields), timeout)[0]
+
+    def settle(self, timeout: float = 120) -> None:
+        """Wait until all that was sent is applied, and all that is due has its outcome."""
+        quiet_since: tuple[int, dict[TopicPartition, int]] = (0, {})
+
+        def is_settled() -> bool:
+            nonlocal quiet_since
+            with suppress(KafkaError, TimeoutError):
+                ends = self.call(self._ends())
+                if ends != quiet_since[1] or not self._is_mirrored():
+                    quiet_since = wall_clock(), ends
+                workers = self.reports()
+                if all_idle(self._control.generations, workers, quiet_since[0]):
+                    return self.call(self._watcher.has_reached(ends))
+            return False
+
+        self.wait_until(is_settled, timeout)
+
+    def reports(self) -> list[WorkerReport]:
+        """What each worker last said of itself."""
+        self.call(asyncio.wait_for(self._control.refresh(), 10))
+        return self._control.workers()
+
+    def logs(self) -> str:
+        return "".join(f"\n--- process {p.pid}\n{p.log[-3000:]}" for p in self._processes)
+
+    def call(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run a coroutine on the stack's own event loop."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _clock(self) -> int:
+        return wall_clock()
+
+    def _append(self, workspace: str, raw: bytes) -> None:
+        self.call(self._writer.append([(workspace, raw)]))
+
+    def _outcomes(self) -> Iterable[Outcome]:
+        return self._watcher.outcomes[:]
+
+    def _is_mirrored(self) -> bool:
+        if self.database_url is None:
+            return True
+        with connect(self.settings.postgres) as connection:
+            return not log_status(connection).unmirrored
+
+    def _start_loop(self, stack: ExitStack) -> None:
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=self._loop.run_forever, name="stack", daemon=True)
+        thread.start()
+        stack.callback(self._loop.close)
+        stack.callback(thread.join)
+        stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+
+    async def _connect(self, clients: AsyncExitStack) -> None:
+        kafka, enter = self.settings.kafka, clients.enter_async_context
+        clients.push_async_callback(self._delete_topics)
+        await set_up_topics(kafka)
+        async with connected(new_admin(kafka), kafka) as admin:
+            counts = await partition_counts(admin, kafka.prefix)
+        self._control = await enter(open_control(kafka))
+        self._writer = await enter(open_event_writer(kafka))
+        self._offsets = await enter(
+            connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka)
+        )
+        consumer = await enter(connected(new_consumer(kafka), kafka))
+        self._watcher = Watcher(consumer, Topics(kafka.prefix), counts)
+        clients.callback(asyncio.create_task(self._watcher.run()).cancel)
+
+    async def _ends(self) -> dict[TopicPartition, int]:
+        await asyncio.sleep(0.1)
+        generations, topics = self._control.generations, self.topics
+        inputs = {topics.inbox: generations.partitions, topics.events: generations.event_partitions}
+        places = [
+            TopicPartition(t, number) for t, count in inputs.items() for number in range(count)
+        ]
+        return await asyncio.wait_for(self._offsets.end_offsets(places + self._watcher.places), 10)
+
+    async def _delete_topics(self) -> None:
+        kafka = self.settings.kafka
+        with suppress(TocsinError, KafkaError):
+            async with connected(new_admin(kafka), kafka) as admin:
+                await admin.delete_topics(list(await partition_counts(admin, kafka.prefix)))
