@@ -1,0 +1,235 @@
+"""One partition of the log as the router sees it: `events`, merged with what `presence` retains."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
+from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
+from tocsin.schemas.public import check_format
+from tocsin.schemas.records import events_in, parse_placed
+from tocsin.schemas.time import MILLISECOND
+from tocsin.settings.kafka import KafkaSettings
+
+# On a record that was restored from Postgres: when it was first committed, in microseconds.
+RESTORED_HEADER = "tocsin-restored-at"
+EVENTS, PRESENCE = "events", "presence"
+
+# By input, as in a router's progress row.
+Offsets = Mapping[str, int]
+
+
+class LogStartLost(TocsinError):
+    pass
+
+
+class Entry(NamedTuple):
+    """One event. `position` is its place in a record that holds an array."""
+
+    at: int
+    raw: bytes
+    fleeting: bool
+    offset: int
+    position: int
+    # Why the router refuses the whole record, if it does.
+    refusal: str | None = None
+
+
+class Stretch(NamedTuple):
+    """The events of whole records, and the offsets from which reading goes on after them."""
+
+    entries: list[Entry]
+    offsets: dict[str, int]
+
+
+class EventLog:
+    def __init__(
+        self, kafka: KafkaSettings, partitions: int, asker: AIOKafkaConsumer, has_presence: bool
+    ) -> None:
+        self.partitions = partitions
+        self._kafka = kafka
+        self._asker = asker
+        names = Topics(kafka.prefix)
+        self._topics = {EVENTS: names.events} | ({PRESENCE: names.presence} if has_presence else {})
+
+    def parse(self, entry: Entry, partition: int) -> Event:
+        """Raises `InvalidEvent` for what the router sends to the dead letters unread."""
+        if entry.refusal is not None:
+            raise InvalidEvent("event", entry.refusal)
+        return parse_placed(entry.raw, partition, self.partitions)
+
+    async def starts(self, partition: int) -> dict[str, int]:
+        """The oldest offsets that are kept."""
+        places = self._places(partition)
+        found = await self._asker.beginning_offsets(list(places.values()))
+        return {name: found[place] for name, place in places.items()}
+
+    async def ends(self, partition: int) -> dict[str, int]:
+        """The true ends. Reading up to them waits for the transactions that are open now."""
+        places = self._places(partition)
+        found = await self._asker.end_offsets(list(places.values()))
+        return {name: found[place] for name, place in places.items()}
+
+    async def require_start(self, partition: int) -> None:
+        """Refuse a partition from which no state can be derived."""
+        if first := (await self.starts(partition))[EVENTS]:
+            raise LogStartLost(
+                f"partition {partition} of {self._topics[EVENTS]} starts at offset {first}: the "
+                "events before it were deleted, and state derived from the rest would be wrong. "
+                "The topic needs retention.ms=-1 and retention.bytes=-1"
+            )
+
+    async def entries(
+        self,
+        partition: int,
+        *,
+        start: Offsets | None = None,
+        end: Offsets | None = None,
+        since: int | None = None,
+        before: int | None = None,
+        keep: Callable[[bytes], object] | None = None,
+    ) -> AsyncIterator[Entry]:
+        """Like `read`, an event at a time."""
+        stretches = self.read(
+            partition, start=start, end=end, since=since, before=before, keep=keep
+        )
+        async for stretch in stretches:
+            for entry in stretch.entries:
+                yield entry
+
+    async def read(
+        self,
+        partition: int,
+        *,
+        start: Offsets | None = None,
+        end: Offsets | None = None,
+        since: int | None = None,
+        before: int | None = None,
+        keep: Callable[[bytes], object] | None = None,
+    ) -> AsyncIterator[Stretch]:
+        """Committed events in order of append time, from the oldest kept to the present end.
+
+        `since` and `before` bound the times. Each input stops at its first record that is not
+        before `before`. `keep` sees a record's bytes, and then each of its events'.
+        """
+        firsts, ends = await self.starts(partition), await self.ends(partition)
+        async with connected(new_reader(self._kafka), self._kafka) as reader:
+            places = self._places(partition)
+            reader.assign(list(places.values()))
+            inputs = []
+            for name, place in places.items():
+                first = max(firsts[name], (start or {}).get(name, 0))
+                last = ends[name] if end is None else min(ends[name], end.get(name, 0))
+                reader.seek(place, min(first, ends[name]))
+                inputs.append(_Input(name, first, last, read_until(reader, place, last), before))
+
+            while True:
+                for each in inputs:
+                    await each.fill()
+                records = _merge([each for each in inputs if each.waiting])
+                yield Stretch(
+                    [
+                        entry
+                        for at, name, record in records
+                        if since is None or at >= since
+                        for entry in self._unpack(at, name, record, keep)
+                    ],
+                    {each.name: each.offset for each in inputs},
+                )
+                if not records:
+                    return
+
+    def _unpack(
+        self, at: int, name: str, record: ConsumerRecord, keep: Callable[[bytes], object] | None
+    ) -> list[Entry]:
+        if keep is not None and not keep(record.value or b""):
+            return []
+        refusal, fleeting, offset = None, name == PRESENCE, record.offset
+        if record.headers:
+            try:
+                check_format(record.topic, record.headers)
+            except NewerFormat as newer:
+                refusal = str(newer)
+        return [
+            Entry(at, raw, fleeting, offset, position, refusal)
+            for position, raw in enumerate(events_in(record.key, record.value, record.headers))
+            if keep is None or keep(raw)
+        ]
+
+    def _places(self, partition: int) -> dict[str, TopicPartition]:
+        return {name: TopicPartition(topic, partition) for name, topic in self._topics.items()}
+
+
+@asynccontextmanager
+async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
+    """It needs the events topic and no other."""
+    names = Topics(kafka.prefix)
+    async with connected(new_admin(kafka), kafka) as admin:
+        counts = await partition_counts(admin, kafka.prefix)
+    if names.events not in counts:
+        raise NotSetUp(names.events)
+    async with connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker:
+        partitions = counts[names.events]
+        yield EventLog(kafka, partitions, asker, counts.get(names.presence) == partitions)
+
+
+def time_of(record: ConsumerRecord) -> int:
+    """When a record entered the log: for a restored one, when it first did."""
+    appended: int = record.timestamp * MILLISECOND
+    for name, value in record.headers:
+        if name == RESTORED_HEADER and value and len(value) < 20 and value.isdigit():
+            return min(int(value), appended)
+    return appended
+
+
+class _Input:
+    """One topic's records, a fetch at a time. `offset` is the next that has not been taken."""
+
+    def __init__(
+        self,
+        name: str,
+        offset: int,
+        end: int,
+        fetches: AsyncIterator[list[ConsumerRecord]],
+        before: int | None,
+    ) -> None:
+        self.name = name
+        self.offset = offset
+        # Newest first.
+        self.waiting: list[tuple[int, str, ConsumerRecord]] = []
+        self._end = end
+        self._fetches: AsyncIterator[list[ConsumerRecord]] | None = fetches
+        self._before = before
+
+    async def fill(self) -> None:
+        if self.waiting:
+            return
+        records = self._fetches and await anext(self._fetches, None)
+        for record in records or ():
+            at = time_of(record)
+            if self._before is not None and at >= self._before:
+                self._fetches, self._end = None, record.offset
+                break
+            self.waiting.append((at, self.name, record))
+        self.waiting.reverse()
+        if not self.waiting:
+            self._fetches, self.offset = None, max(self.offset, self._end)
+
+
+def _merge(inputs: list[_Input]) -> list[tuple[int, str, ConsumerRecord]]:
+    """Take records by time until an input needs another fetch. At a tie, `events` goes first."""
+    taken = []
+    while inputs:
+        first, last = inputs[0], inputs[-1]
+        earliest = last if last.waiting[-1][0] < first.waiting[-1][0] else first
+        taken.append(earliest.waiting.pop())
+        earliest.offset = taken[-1][2].offset + 1
+        if not earliest.waiting:
+            break
+    return taken
