@@ -1,0 +1,92 @@
+"""`tocsin serve`: the ingest API, the gateway and the console, on one port."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from aiohttp import web
+
+from tocsin.schemas.errors import SettingsError
+from tocsin.server import console, gateway, ingest
+from tocsin.server.backend import DEADLINE_SECONDS, Backend, Unavailable
+from tocsin.server.openapi import openapi_document
+from tocsin.server.problems import json_response, problems
+from tocsin.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_PARTS = {"ingest API": ingest, "gateway": gateway, "console": console}
+_DRAIN_SECONDS = DEADLINE_SECONDS + 5
+
+
+def build_app(settings: Settings) -> web.Application:
+    """Each part is on only when its authentication is configured."""
+    parts = [part for part in _PARTS.values() if part.is_configured(settings)]
+    if not parts:
+        raise SettingsError(
+            "tocsin serve does not start without authentication: set serve.api_keys.NAME.key and "
+            "serve.api_keys.NAME.workspaces for the ingest API, or configure the gateway's or "
+            "the console's"
+        )
+    backend = Backend(settings)
+
+    async def watch(_: web.Application) -> AsyncIterator[None]:
+        watching = asyncio.create_task(backend.watch())
+        yield
+        watching.cancel()
+        with suppress(asyncio.CancelledError):
+            await watching
+
+    async def alive(_: web.Request) -> web.Response:
+        return json_response({"status": "ok"})
+
+    async def ready(_: web.Request) -> web.Response:
+        if backend.fault:
+            # Anyone may ask, so the brokers' addresses stay in the log.
+            raise Unavailable("Kafka cannot be used right now")
+        return json_response({"status": "ok"})
+
+    async def describe(_: web.Request) -> web.Response:
+        return json_response(openapi_document())
+
+    app = web.Application(middlewares=[problems])
+    app.cleanup_ctx.append(watch)
+    app.add_routes(
+        [
+            web.get("/healthz", alive),
+            web.get("/readyz", ready),
+            web.get("/v1/openapi.json", describe),
+        ]
+    )
+    for part in parts:
+        part.attach(app, backend)
+    # Last, because the parts may append while they shut down.
+    app.on_cleanup.append(lambda _: backend.close())
+    return app
+
+
+async def serve(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests that have begun."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    # aiohttp logs a request that it cannot parse with the offending line, which may hold a key.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    runner = web.AppRunner(build_app(settings), access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.serve.host, settings.serve.port).start()
+        except OSError as error:
+            raise SettingsError(f"settings serve.host and serve.port: {error.strerror}") from None
+        host, port = runner.addresses[0][:2]
+        names = ", ".join(name for name, part in _PARTS.items() if part.is_configured(settings))
+        logger.info(
+            "listening on http://%s:%d (%s)", f"[{host}]" if ":" in host else host, port, names
+        )
+        await stopping.wait()
+        logger.info("draining")
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,156 @@
+"""What the server's parts ask of Kafka and of the workers, each within a bounded time."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Generic, TypeVar
+
+import aiohttp
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka.clients import BrokerUnreachable
+from tocsin.connectors.kafka.control import Control, open_control
+from tocsin.connectors.kafka.events import open_event_writer
+from tocsin.connectors.workers import Workers
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.person import PersonView
+from tocsin.settings import Settings
+from tocsin.settings.kafka import KafkaSettings
+
+logger = logging.getLogger(__name__)
+
+DEADLINE_SECONDS = 10
+RETRY_SECONDS = 1
+
+_T = TypeVar("_T")
+
+
+class Unavailable(TocsinError):
+    """Kafka or a worker cannot answer now. It is worth trying again."""
+
+
+class Backend:
+    """Connects on first use, and again after a fault."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        # Why Kafka cannot be used, as of the last probe.
+        self.fault: str | None = "not connected to Kafka yet"
+        self._writer = _Link(open_event_writer, settings.kafka)
+        self._control = _Link(open_control, settings.kafka)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def append(self, rows: Iterable[tuple[str, bytes]], fleeting: bool = False) -> None:
+        """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
+        async with self._writer.use() as writer:
+            await writer.append(rows, fleeting=fleeting)
+
+    async def control(self) -> Control:
+        async with self._control.use() as control:
+            await control.refresh()
+            control.generations  # noqa: B018 (raises unless the topics are set up)
+            return control
+
+    async def person(self, workspace: str, user_id: str) -> PersonView:
+        # What is known of the workers is enough while Kafka is away.
+        control = self._control.client or await self.control()
+        self._session = self._session or aiohttp.ClientSession()
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                workers = Workers(self.settings, control, self._session)
+                return await workers.person(workspace, user_id)
+        except TocsinError as fault:
+            raise Unavailable(str(fault)) from None
+        except TimeoutError:
+            raise Unavailable("no worker answered in time") from None
+
+    async def watch(self) -> None:
+        """Keep `fault` current for ever, with a log line for each change."""
+        while True:
+            try:
+                await self.control()
+                async with self._writer.use():
+                    fault = None
+            except Unavailable as error:
+                fault = str(error.__cause__ or error)
+            if fault is None and self.fault is not None:
+                logger.info("connected to Kafka")
+            elif fault != self.fault:
+                logger.error("%s; trying again every second", fault)
+            self.fault = fault
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._writer.close(), self._control.close())
+        if self._session:
+            await self._session.close()
+
+
+class _Link(Generic[_T]):
+    """A Kafka client that its callers share. One that has failed is closed and replaced."""
+
+    def __init__(
+        self,
+        open_client: Callable[[KafkaSettings], AbstractAsyncContextManager[_T]],
+        kafka: KafkaSettings,
+    ) -> None:
+        self.client: _T | None = None
+        self._open_client = open_client
+        self._kafka = kafka
+        self._opening: asyncio.Future[_T | Exception] | None = None
+        self._holder: asyncio.Task[None] | None = None
+        self._holders: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[_T]:
+        if self._opening is None:
+            self._opening = asyncio.get_running_loop().create_future()
+            self._holder = asyncio.create_task(self._hold(self._opening))
+            self._holders.add(self._holder)
+            self._holder.add_done_callback(self._holders.discard)
+        opening = self._opening
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                opened = await asyncio.shield(opening)
+                if isinstance(opened, Exception):
+                    raise Unavailable("Kafka cannot be used right now") from opened
+                yield opened
+        except Unavailable:
+            raise
+        except Exception as error:
+            # A closed aiokafka client fails its other callers with errors of any class.
+            if self._opening is opening:
+                self._drop()
+                if not isinstance(error, KafkaError | OSError | TocsinError):
+                    raise
+            raise Unavailable("Kafka cannot be used right now") from self._explained(error)
+
+    async def close(self) -> None:
+        self._drop()
+        await asyncio.gather(*self._holders, return_exceptions=True)
+
+    async def _hold(self, opening: asyncio.Future[_T | Exception]) -> None:
+        fault: Exception = BrokerUnreachable(self._kafka)
+        try:
+            async with self._open_client(self._kafka) as client:
+                self.client = client
+                opening.set_result(client)
+                await asyncio.Event().wait()
+        except Exception as error:
+            fault = self._explained(error)
+        finally:
+            if self._opening is opening:
+                self.client = self._opening = self._holder = None
+            with suppress(asyncio.InvalidStateError):
+                opening.set_result(fault)
+
+    def _drop(self) -> None:
+        if self._holder:
+            self._holder.cancel()
+        self.client = self._opening = self._holder = None
+
+    def _explained(self, error: Exception) -> Exception:
+        if isinstance(error, OSError) or getattr(error, "retriable", False):
+            return BrokerUnreachable(self._kafka)
+        return error
