@@ -1,7 +1,71 @@
-"""Settings."""
+"""Settings of the live gateway and the device API."""
 
-from tocsin.settings.section import Section
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from tocsin.schemas.time import HOUR, MINUTE, SECOND
+from tocsin.settings.section import Listed, PositiveDuration, Section
+
+PublicKeyAlgorithm = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
+]
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+def _jwks_url(url: str) -> str:
+    parts = urlsplit(url)
+    is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    if is_local or (parts.scheme == "https" and parts.hostname):
+        return url
+    raise ValueError("must be an https URL, or an http one on loopback")
+
+
+def _origin(text: str) -> str:
+    """Spelled as a browser sends it."""
+    if text == "*":
+        return text
+    parts = urlsplit(text.lower())
+    extra = parts.path.strip("/") or parts.query or parts.fragment or parts.username
+    if not parts.scheme or not parts.hostname or "*" in parts.netloc or extra:
+        raise ValueError("must be * or an origin such as https://app.example.com")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ''))}"
+
+
+# RFC 7518 asks for a key as long as the hash.
+_Secret = Annotated[SecretStr, Field(min_length=32)]
 
 
 class GatewaySettings(Section):
-    pass
+    # Either of `jwt_secret` and `jwks_url` turns the gateway on.
+    jwt_secret: _Secret | None = None
+    # Also accepted, while the secret is being changed.
+    previous_jwt_secret: _Secret | None = None
+    jwks_url: Annotated[str, AfterValidator(_jwks_url)] | None = None
+    jwks_algorithms: Annotated[tuple[PublicKeyAlgorithm, ...], Listed, Field(min_length=1)] = (
+        "RS256",
+        "ES256",
+        "EdDSA",
+    )
+    jwks_refresh: PositiveDuration = 5 * MINUTE
+    audience: str = Field("tocsin", min_length=1)
+    issuer: str | None = None
+    max_token_lifetime: PositiveDuration = HOUR
+    # The pages that may call. Clients that send no Origin, such as native apps, always may.
+    allowed_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], Listed] = ()
+    max_connections: int = Field(20_000, ge=1)
+    max_connections_per_person: int = Field(32, ge=1)
+    max_frame_bytes: int = Field(32 * 1024, ge=1024, le=512 * 1024)
+    max_frames_per_second: float = Field(20, gt=0)
+    max_requests_per_second: float = Field(10, gt=0)
+    max_buffered_bytes: int = Field(1024 * 1024, ge=16 * 1024)
+    authentication_timeout: PositiveDuration = 10 * SECOND
+    heartbeat: PositiveDuration = 25 * SECOND
+    max_live_lag: PositiveDuration = 45 * SECOND
+
+    @model_validator(mode="after")
+    def _has_a_current_secret(self) -> Self:
+        if self.previous_jwt_secret and not self.jwt_secret:
+            raise ValueError("previous_jwt_secret needs jwt_secret beside it")
+        return self
