@@ -49,6 +49,14 @@ async def test_5000_error_replies_on_one_connection(sandbox, connect, apns_clien
             assert not thing._closed_streams
 
 
+async def test_an_idle_connection_stays_open(sandbox, connect, monkeypatch):
+    monkeypatch.setattr(connection.Connection, "INACTIVITY_TIME", 0)
+    providers, target = await connect("apns"), a_target(sandbox, "apns")
+    for _ in range(3):
+        assert (await providers.send(target, a_push())).result == "accepted"
+    assert {record.connection for record in sandbox.received} == {1}
+
+
 async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, route):
     answers = await send_all(await connect(*route), targets(sandbox, route.provider, 300))
     assert results(answers) == {"accepted"}
@@ -236,7 +244,11 @@ async def test_a_silent_connection_is_replaced(sandbox, connect, apns_client, pr
 
 @pytest.mark.parametrize(
     "limits",
-    [[], ["--max-concurrent-streams=1"], ["--window-bits=7", "--header-table-size=0"]],
+    [
+        [],
+        ["--max-concurrent-streams=1"],
+        ["--window-bits=7", "--connection-window-bits=8", "--header-table-size=0"],
+    ],
     ids=["defaults", "one stream", "tiny windows"],
 )
 async def test_both_clients_against_nghttpd(sandbox, connect, apns_client, tmp_path, limits):

@@ -126,6 +126,10 @@ def test_another_host_is_refused_but_keeps_its_registration(host):
     assert "allowed_hosts" in answer.detail
 
 
+def test_a_known_service_is_called_on_its_own_port_only():
+    assert "port" in refusal("https://fcm.googleapis.com:81/x", WebPushSettings()).detail
+
+
 @pytest.fixture
 def clients(monkeypatch):
     """The addresses for which a client was made. It stands in for one, and opens nothing."""

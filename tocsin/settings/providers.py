@@ -57,7 +57,6 @@ class Transport(Section):
     """How a provider is reached."""
 
     timeout: PositiveDuration = 15 * SECOND
-    # Trusted beside the system's authorities.
     ca_file: Path | None = None
     proxy: Annotated[SecretStr, AfterValidator(_proxy)] | None = None
 

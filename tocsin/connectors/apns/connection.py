@@ -111,11 +111,11 @@ class Connection(APNsTLSClientProtocol):
         self._flush_due = False
         self._ping_timer: asyncio.TimerHandle | None = None
 
-    def has_room(self, size: int) -> bool:
+    def has_room(self) -> bool:
         return (
             len(self.exchanges) < self._stream_limit
             and not self.retired
-            and size <= self.conn.outbound_flow_control_window
+            and self.conn.outbound_flow_control_window > 0
         )
 
     def start(self, exchange: Exchange) -> None:

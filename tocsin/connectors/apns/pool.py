@@ -82,7 +82,7 @@ class Pool:
                 waiting.popleft()
                 continue
             for connection in self._connections:
-                if connection.has_room(len(waiting[0].body)):
+                if connection.has_room():
                     connection.start(waiting.popleft())
                     break
             else:

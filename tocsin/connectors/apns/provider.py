@@ -23,6 +23,8 @@ from tocsin.settings.providers import ApnsApp, ApnsSettings
 
 # However many answers ask for a new connection or token, they get one in this time.
 RENEWAL_SECONDS = 60.0
+# pyreqwest does not tell a connection's stream limit. Past it, requests wait their turn there.
+_NATIVE_STREAMS = 256
 
 
 class _Client(Protocol):
@@ -126,7 +128,9 @@ class Apns:
         origin = apns.sandbox_url if environment == "sandbox" else apns.production_url
         client: _Client
         if apns.client == "native":
-            client = HttpClient(apns, self._authorities, self._concurrency, http2_only=True)
+            client = HttpClient(
+                apns, self._authorities, self._concurrency, streams=_NATIVE_STREAMS, http2_only=True
+            )
         else:
             client = Pool(origin, apns, self._authorities, self._concurrency)
         link = app.links[environment] = _Link(origin, client, app.keys.current())

@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -45,6 +46,7 @@ def build_request(
     return headers, fit_payload(target, push, encode, MAX_PAYLOAD_BYTES)
 
 
+@lru_cache(maxsize=1024)
 def _collapse_id(workspace: str, slot: str) -> str:
     plain = f"{workspace}/{slot}"
     if (

@@ -64,8 +64,9 @@ class Fcm:
             build_message(target, push, self._ttl),
             deadline,
         )
-        if reply.status == 200:
+        if reply.status != 401:
             account.accepted()
+        if reply.status == 200:
             return ACCEPTED
         answer = answer_for(reply)
         if reply.status == 401 and answer.result == "retry" and account.refused(authorization):

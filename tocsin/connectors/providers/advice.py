@@ -21,7 +21,7 @@ _ADVICE = {
     "ExpiredProviderToken": "APNs finds our JWT over an hour old: check this machine's clock.",
     "InvalidProviderToken": "Check that apns.key_file, apns.key_id and apns.team_id belong "
     "together, and that the key has not been revoked.",
-    "BadEnvironmentKeyIdInToken": "The key is for the other environment only.",
+    "BadEnvironmentKey": "The key is for the other environment only.",
     "BadTopic": "apns.topic must be the app's bundle ID.",
     "TopicDisallowed": "This key may not push to apns.topic.",
     "UNREGISTERED": "The app was removed, or the device has a new token.",

@@ -39,13 +39,15 @@ class HttpClient:
         authorities: bytes | None,
         concurrency: int,
         *,
+        streams: int = STREAMS_PER_CONNECTION,
         http2_only: bool = False,
         pinned: tuple[str, str] | None = None,
     ) -> None:
         """`pinned` is a host and the address to use for it, in place of DNS."""
         self._transport = transport
         self._authorities = authorities
-        self._most_connections = ceil(concurrency / STREAMS_PER_CONNECTION)
+        self._most_connections = ceil(concurrency / streams)
+        self._streams = streams
         self._http2_only = http2_only
         self._pinned = pinned
         self._connections: list[_Connection] = []
@@ -99,7 +101,7 @@ class HttpClient:
 
     def _connection_with_room(self) -> _Connection:
         for connection in self._connections:
-            if connection.in_flight < STREAMS_PER_CONNECTION:
+            if connection.in_flight < self._streams:
                 return connection
         if len(self._connections) < self._most_connections:
             self._connections.append(_Connection(self._new_client()))

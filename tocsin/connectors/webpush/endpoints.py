@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tocsin.connectors.providers.http import HttpClient
 from tocsin.connectors.providers.port import NoReply, NotSent, Reply
 from tocsin.schemas.push import Answer
-from tocsin.settings.providers import WebPushSettings
+from tocsin.settings.providers import KNOWN_PUSH_SERVICES, WebPushSettings
 
 MAX_HOSTS = 256
 ADDRESS_SECONDS = 300.0
@@ -56,6 +56,8 @@ def check_endpoint(url: str, settings: WebPushSettings) -> Endpoint:
     if address is not None:
         _check_addresses([host], settings)
     if found["port"] not in (None, "443"):
+        if service in KNOWN_PUSH_SERVICES:
+            raise _refusal("the endpoint's port is not its push service's")
         authority += f":{found['port']}"
     return Endpoint(url, host, f"https://{authority}", service)
 
@@ -102,8 +104,8 @@ class PushServices:
     async def post(
         self, endpoint: Endpoint, headers: dict[str, str], body: bytes, deadline: float
     ) -> Reply:
-        known = self._hosts.pop(endpoint.host, None)
-        host = self._hosts[endpoint.host] = known or _Host()
+        known = self._hosts.pop(endpoint.origin, None)
+        host = self._hosts[endpoint.origin] = known or _Host()
         if len(self._hosts) > MAX_HOSTS:
             oldest = self._hosts.pop(next(iter(self._hosts)))
             if oldest.client is not None:
