@@ -1,32 +1,191 @@
-"""The worker's metrics and spans. Without an SDK they cost next to nothing."""
+"""The worker's metrics and spans. Without an SDK they cost next to nothing.
 
-from collections.abc import Callable, Iterable
+Every attribute comes from a fixed vocabulary, or is a partition's number or an installed
+provider's name.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from operator import attrgetter
+from random import random
+from time import monotonic
 
-from opentelemetry import trace
+from opentelemetry import metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Observation
 
-from tocsin.schemas.control import WorkerReport
+from tocsin.schemas.control import REPORT_LIFETIME, WorkerReport
 from tocsin.schemas.public import Outcome
+from tocsin.schemas.time import SECOND, wall_clock
+from tocsin.settings.telemetry import TelemetrySettings
+
+# Up to a day, because quiet hours hold a push for that long after its event.
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600, 86400)
+_STATES = ("loading", "running", "stalled", "failed")
+_EVENT_RESULTS = ("applied", "duplicate", "unknown", "dead")
+_NO_SPAN = nullcontext(trace.INVALID_SPAN)
+_NO_CONTEXT = Context()
+_tallied = attrgetter("outcome", "route", "kind", "reason", "shadow")
+
+meter = metrics.get_meter("tocsin")
+_tracer = trace.get_tracer("tocsin")
+_events = meter.create_counter("tocsin.events", "{event}", "Events read, by what became of them")
+_deliveries = meter.create_counter(
+    "tocsin.deliveries", "{outcome}", "Deliveries sent, failed, retrying or deferred"
+)
+_skipped = meter.create_counter("tocsin.skipped", "{outcome}", "Notifications skipped, by reason")
+_since_due = meter.create_histogram(
+    "tocsin.push.since_due",
+    "s",
+    "From a push's due time to the provider's acceptance",
+    explicit_bucket_boundaries_advisory=_BUCKETS,
+)
+_since_event = meter.create_histogram(
+    "tocsin.push.since_event",
+    "s",
+    "From an event's own time to the provider's acceptance",
+    explicit_bucket_boundaries_advisory=_BUCKETS,
+)
+
+
+class _Switches:
+    """Sampling is decided here, because the SDK takes microseconds even to drop a span."""
+
+    def __init__(self) -> None:
+        self.metrics = False
+        self.sample_ratio = 0.0
+        self.spans_per_second = 0
+        self._second = 0
+        self._spans = 0
+
+    def admits_span(self) -> bool:
+        if (second := int(monotonic())) != self._second:
+            self._second, self._spans = second, 0
+        self._spans += 1
+        return self._spans <= self.spans_per_second
+
+
+_on = _Switches()
+
+
+def turn_on(telemetry: TelemetrySettings, *, traces: bool, metrics: bool) -> None:
+    """Say which signals have an SDK behind them."""
+    _on.metrics = metrics
+    _on.sample_ratio = telemetry.sample_ratio
+    _on.spans_per_second = telemetry.max_spans_per_second if traces else 0
 
 
 def count_outcomes(outcomes: Iterable[Outcome]) -> None:
     """Call this after the commit, so that a batch that is tried again counts once."""
+    if not _on.metrics:
+        return
+    for (name, route, kind, reason, shadow), count in Counter(map(_tallied, outcomes)).items():
+        if name == "skipped":
+            _skipped.add(count, {"reason": reason, "kind": kind})
+        elif name != "collected":
+            outcome = "shadow" if shadow and name == "sent" else name
+            _deliveries.add(count, {"provider": route or "none", "kind": kind, "outcome": outcome})
 
 
 def count_events(*, applied: int, duplicate: int, unknown: int, dead: int) -> None:
     """Call this after the commit."""
+    if _on.metrics:
+        for result, count in zip(_EVENT_RESULTS, (applied, duplicate, unknown, dead), strict=True):
+            if count:
+                _events.add(count, {"result": result})
 
 
 def time_acceptance(provider: str, *, since_due: int, since_event: int) -> None:
     """Microseconds up to the provider's acceptance."""
+    if _on.metrics:
+        attributes = {"provider": provider}
+        # Both instants come from other machines' clocks, which may be ahead.
+        _since_due.record(max(since_due, 0) / SECOND, attributes)
+        _since_event.record(max(since_event, 0) / SECOND, attributes)
 
 
 def observe_worker(report: Callable[[], WorkerReport | None]) -> None:
     """Feed the gauges from the worker's newest report."""
+
+    def fresh() -> WorkerReport | None:
+        newest = report()
+        return newest if newest and newest.time > wall_clock() - REPORT_LIFETIME else None
+
+    def read(gauge: _Gauge, _: CallbackOptions) -> Iterable[Observation]:
+        # No value is better than the one from before an outage.
+        return gauge(newest) if (newest := fresh()) else ()
+
+    for name, (gauge, description) in _GAUGES.items():
+        meter.create_observable_gauge(name, [partial(read, gauge)], description=description)
+    meter.create_observable_gauge(
+        "tocsin.worker.connected",
+        [lambda _: [Observation(int(fresh() is not None))]],
+        description="1 while the worker is in touch with Kafka",
+    )
+    # A series that is born at 1 shows no increase, and the first dead letter would raise no alert.
+    for result in _EVENT_RESULTS:
+        _events.add(0, {"result": result})
 
 
 def send_span(
     traceparent: str | None, provider: str, kind: str
 ) -> AbstractContextManager[trace.Span]:
     """The `push.send` span, in the trace of the event that caused it."""
-    return nullcontext(trace.INVALID_SPAN)
+    if not _on.spans_per_second:
+        return _NO_SPAN
+    sampled = int(traceparent[-1], 16) & 1 if traceparent else random() < _on.sample_ratio
+    if not (sampled and _on.admits_span()):
+        return _NO_SPAN
+    return _tracer.start_span(
+        "push.send",
+        _context_of(traceparent) if traceparent else _NO_CONTEXT,
+        trace.SpanKind.CLIENT,
+        {"tocsin.provider": provider, "tocsin.kind": kind},
+        # An exception's text may hold a token.
+        record_exception=False,
+        set_status_on_exception=False,
+    )
+
+
+def _context_of(traceparent: str) -> Context:
+    _, trace_id, span_id, flags = (int(part, 16) for part in traceparent.split("-"))
+    parent = trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(flags))
+    return trace.set_span_in_context(trace.NonRecordingSpan(parent), _NO_CONTEXT)
+
+
+_Gauge = Callable[[WorkerReport], Iterable[Observation]]
+
+
+def _each_partition(field: str, report: WorkerReport) -> Iterator[Observation]:
+    for each in report.partitions:
+        yield Observation(getattr(each, field), {"stage": each.stage, "partition": each.partition})
+
+
+def _total(field: str, report: WorkerReport) -> Iterator[Observation]:
+    yield Observation(sum(getattr(each, field) for each in report.partitions))
+
+
+def _partition_states(report: WorkerReport) -> Iterator[Observation]:
+    counts = Counter[tuple[str, str]]((each.stage, each.state) for each in report.partitions)
+    for stage in ("router", "recipient"):
+        for state in _STATES:
+            yield Observation(counts[stage, state], {"stage": stage, "state": state})
+
+
+def _paused_providers(report: WorkerReport) -> Iterator[Observation]:
+    # Not by app: app IDs come from registrations.
+    paused = Counter(each.provider for each in report.providers if each.paused_since is not None)
+    for provider in {each.provider for each in report.providers}:
+        yield Observation(paused[provider], {"provider": provider})
+
+
+_GAUGES: dict[str, tuple[_Gauge, str]] = {
+    "tocsin.stage.lag": (partial(_each_partition, "lag"), "Input offsets not yet applied"),
+    "tocsin.stage.loaded": (partial(_each_partition, "loaded"), "State loaded, from 0 to 1"),
+    "tocsin.stage.partitions": (_partition_states, "Partitions owned, by state"),
+    "tocsin.deliveries.pending": (partial(_total, "pending"), "Deliveries that have not ended"),
+    "tocsin.deliveries.sending": (partial(_total, "sending"), "Deliveries queued or in flight"),
+    "tocsin.providers.paused": (_paused_providers, "Apps and environments that are paused"),
+}

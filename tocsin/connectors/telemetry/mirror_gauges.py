@@ -1,0 +1,66 @@
+"""The mirror's gauges. The lag is asked of the database, so it is right while Kafka is down."""
+
+from collections.abc import Callable, Iterator
+from threading import Thread
+from time import monotonic
+
+from opentelemetry.metrics import CallbackOptions, Observation
+
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.log import LogStatus, log_status
+from tocsin.connectors.telemetry.instruments import meter
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import SECOND
+from tocsin.settings.postgres import PostgresSettings
+
+_STATES = ("starting", "standby", "leading", "retrying")
+_FRESH_SECONDS = 1.0
+_PATIENCE_SECONDS = 2.0
+
+
+class _LogReader:
+    """One query at a time, when metrics are collected. A hanging database holds up no scrape."""
+
+    def __init__(self, postgres: PostgresSettings) -> None:
+        self._postgres = postgres
+        self._status: LogStatus | None = None
+        self._asking: Thread | None = None
+        self._fresh_until = 0.0
+
+    def status(self) -> LogStatus | None:
+        if monotonic() > self._fresh_until and not (self._asking and self._asking.is_alive()):
+            self._status = None
+            self._asking = Thread(target=self._ask, name="mirror-lag", daemon=True)
+            self._asking.start()
+            self._asking.join(_PATIENCE_SECONDS)
+        return self._status
+
+    def _ask(self) -> None:
+        try:
+            with connect(self._postgres) as connection:
+                connection.execute("set statement_timeout = '30s'")
+                self._status = log_status(connection)
+        except TocsinError:
+            pass  # the mirror logs the same fault, and its state shows it
+        self._fresh_until = monotonic() + _FRESH_SECONDS
+
+
+def observe_mirror(postgres: PostgresSettings, state: Callable[[], str]) -> None:
+    reader = _LogReader(postgres)
+
+    def events(_: CallbackOptions) -> Iterator[Observation]:
+        if status := reader.status():
+            yield Observation(status.unmirrored)
+
+    def age(_: CallbackOptions) -> Iterator[Observation]:
+        if status := reader.status():
+            yield Observation(max(status.oldest_unmirrored_age or 0, 0) / SECOND)
+
+    def states(_: CallbackOptions) -> Iterator[Observation]:
+        current = state()
+        return (Observation(int(name == current), {"state": name}) for name in _STATES)
+
+    gauge = meter.create_observable_gauge
+    gauge("tocsin.mirror.lag", [events], description="Committed events not yet in Kafka")
+    gauge("tocsin.mirror.oldest", [age], "s", "How long the oldest of those has waited")
+    gauge("tocsin.mirror.state", [states], description="1 for the state that the mirror is in")
