@@ -165,6 +165,13 @@ def test_sql_keeps_the_exact_bytes_and_the_engines_key(conn, title):
     assert workspace == parse_event(body).workspace == "🔔"
 
 
+@pytest.mark.parametrize("escape", [r"\udd14", r"\ud83d", r"\ud83d\udd14", r"\u0000", r"\\u"])
+def test_sql_takes_an_event_that_is_nothing_but_escapes(conn, escape):
+    conn.execute("set statement_timeout = '60s'")  # quadratic time would be minutes
+    text = json.dumps(event("a", pad="*")).replace("*", escape * (500_000 // len(escape)))
+    assert sql_append(conn, text) is not None
+
+
 @pytest.mark.parametrize("form", [json.dumps, Json, Jsonb])
 def test_sql_fills_in_id_and_time(conn, form):
     conn.execute("set time zone 'Asia/Kolkata'; set datestyle = german")

@@ -1,28 +1,22 @@
 """The mirror's side of Kafka: events and their cursor, in one fenced transaction."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import KafkaError
-from aiokafka.producer import sender
 
-from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.clients import close, connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.events import event_writes
+from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.connectors.kafka.transactions import commit
 from tocsin.connectors.postgres.log import LogDiverged, LogRow
 from tocsin.schemas.errors import NewerFormat, TocsinError
-from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.streams.mirror.packing import pack
 
 CURSOR_FORMAT = 1
 _FIRST_WINDOW = 256
-
-# A transaction that begins while the last one's markers are being written is told to try again.
-# They take a millisecond or two, and aiokafka would wait for twenty.
-sender.BACKOFF_OVERRIDE = 0.002
 
 
 class Cursor(msgspec.Struct):
@@ -54,16 +48,11 @@ class Publisher:
         return await self._read_cursor()
 
     async def publish(self, rows: Sequence[LogRow]) -> None:
-        send, topics = self._producer.send, self._topics
+        events = ((row.workspace, row.body) for row in rows)
+        writes = event_writes(self._topics.events, self._partitions, events)
         cursor = Cursor(CURSOR_FORMAT, rows[-1].position, rows[-1].fingerprint())
-        await self._producer.begin_transaction()
-        sent = [await send(topics.mirror, msgspec.json.encode(cursor), self._key, 0)]
-        for workspace, record in pack(rows):
-            partition = workspace_partition(workspace, self._partitions)
-            sent.append(await send(topics.events, record, workspace.encode(), partition))
-        # aiokafka would commit a transaction of which the broker has refused a part.
-        await asyncio.gather(*sent)
-        await self._producer.commit_transaction()
+        writes.add(self._topics.mirror, 0, [(self._key, msgspec.json.encode(cursor))])
+        await commit(self._producer, writes)
 
     async def _read_cursor(self) -> Cursor | None:
         partition = TopicPartition(self._topics.mirror, 0)
@@ -74,8 +63,7 @@ class Publisher:
             end = (await unfiltered.end_offsets([partition]))[partition]
         if end == first:
             return None
-        reader = new_consumer(self._kafka, fetch_max_wait_ms=50)
-        async with connected(reader, self._kafka):
+        async with connected(new_reader(self._kafka), self._kafka) as reader:
             reader.assign([partition])
             # From the end, in growing steps: commit markers outlast compaction by a day.
             window = _FIRST_WINDOW
@@ -91,8 +79,8 @@ class Publisher:
     ) -> bytes | None:
         newest = None
         reader.seek(partition, start)
-        while await reader.position(partition) < end:
-            for record in (await reader.getmany(timeout_ms=50)).get(partition, ()):
+        async for records in read_until(reader, partition, end):
+            for record in records:
                 if record.key == self._key:
                     newest = record.value
         return newest
@@ -115,20 +103,7 @@ async def publisher_of(kafka: KafkaSettings, log_id: str) -> AsyncIterator[Publi
     try:
         yield Publisher(producer, kafka, log_id)
     finally:
-        await _discard(producer)
-
-
-async def _discard(producer: AIOKafkaProducer) -> None:
-    """Close without waiting for a dead broker. The next leader aborts what is left open."""
-    try:
-        async with asyncio.timeout(0.5):
-            await producer.stop()
-    except (TimeoutError, KafkaError):
-        producer._message_accumulator.fail_all(KafkaError("the mirror gave up this transaction"))
-        with suppress(TimeoutError, KafkaError):
-            async with asyncio.timeout(0.5):
-                await producer._sender.close()
-        await producer.client.close()
+        await close(producer)  # the next leader aborts what is left open
 
 
 def _decode_cursor(value: bytes) -> Cursor:

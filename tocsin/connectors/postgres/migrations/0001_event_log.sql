@@ -87,10 +87,12 @@ begin
     end if;
     if strpos(event, E'\\u') > 0 then
         -- jsonb refuses NUL and half an emoji, and neither may cost the message.
+        -- Whole pairs are hidden meanwhile, since a lookbehind would take quadratic time.
+        readable := replace(event, E'\\\\', E'\\u005c');
         readable := regexp_replace(
-            replace(event, E'\\\\', E'\\u005c'),
-            $re$\\u0000|\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]..$re$,
-            E'\\\\ufffd', 'gi');
+            readable, $re$\\u(d[89ab]..)\\u(d[c-f]..)$re$, E'\x01\\1\x01\\2', 'gi');
+        readable := regexp_replace(readable, $re$\\u(?:0000|d[89a-f]..)$re$, E'\\\\ufffd', 'gi');
+        readable := replace(readable, chr(1), E'\\u');
     end if;
     document := readable::jsonb;
     if jsonb_typeof(document) is distinct from 'object' then
