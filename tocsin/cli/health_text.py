@@ -1,0 +1,81 @@
+"""`doctor` and `status` for people. Lines never wrap, so that a remedy can be copied."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+import typer
+
+from tocsin.cli.outcome_table import printable
+from tocsin.operations.doctor import Finding
+from tocsin.operations.status import MirrorStatus, StageStatus, Status
+
+_COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
+
+
+def print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        level = typer.style(finding.level.ljust(8), fg=_COLOURS[finding.level])
+        typer.echo(f"{level} {finding.check:12} {printable(finding.message)}")
+        if finding.remedy:
+            typer.echo(f"{'':21} -> {printable(finding.remedy)}")
+    counts = Counter[str](finding.level for finding in findings)
+    totals = (f"{counts[n]} {n}{'s' * (counts[n] != 1)}" for n in ("fault", "warning"))
+    typer.echo(f"\n{', '.join(totals)}.")
+
+
+def print_status(status: Status) -> None:
+    cut_over = f", cutting over at {status.cut_over_at}" if status.cut_over_at else ""
+    print(f"{status.prefix}, generation {status.generation}{cut_over}")
+    stages = [_mirror_row(status.mirror)] if status.mirror else []
+    _table(("STAGE", "RUNNING", "LAG", "NOTES"), stages + [_stage_row(s) for s in status.stages])
+    workers = [
+        (w.worker + " (shadow)" * w.shadow, w.address, _ranges(w.router), _ranges(w.recipient))
+        for w in status.workers
+    ]
+    if workers:
+        _table(("WORKER", "ADDRESS", "ROUTER", "RECIPIENT"), workers)
+    else:
+        print("\nNo worker has reported lately: run tocsin doctor.")
+    providers = [
+        (
+            each.name,
+            each.last_accepted or "-",
+            f"paused since {each.paused_since}: {each.detail}" if each.paused_since else "ready",
+        )
+        for each in status.providers
+    ]
+    if providers:
+        _table(("PROVIDER", "LAST ACCEPTED", "STATE"), providers)
+
+
+def _mirror_row(mirror: MirrorStatus) -> tuple[str, ...]:
+    if mirror.error:
+        return "mirror", "-", "?", mirror.error
+    note = f"the oldest has waited {mirror.oldest_seconds:.0f} s" if mirror.unmirrored else ""
+    return "mirror", "-", f"{mirror.unmirrored:,}", note
+
+
+def _stage_row(stage: StageStatus) -> tuple[str, ...]:
+    notes = [f"no owner: {_ranges(stage.unowned)}"] if stage.unowned else []
+    for report in stage.unsettled:
+        progress = f" {report.loaded:.0%}" if report.state == "loading" else ""
+        cause = f" ({report.fault})" if report.fault else ""
+        notes.append(f"{report.partition} {report.state}{progress}{cause}")
+    if stage.stage == "recipient":
+        notes.append(f"{stage.pending:,} deliveries pending, {stage.sending:,} being sent")
+    return stage.stage, f"{stage.running}/{stage.partitions}", f"{stage.lag:,}", "; ".join(notes)
+
+
+def _ranges(numbers: list[int]) -> str:
+    grouped = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in run] for _, run in grouped)
+    return ",".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in runs) or "-"
+
+
+def _table(heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> None:
+    lines = [heading, *(tuple(map(printable, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print()
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

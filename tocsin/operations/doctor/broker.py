@@ -1,0 +1,172 @@
+"""The cluster: its version, its coordinators, the limits that Tocsin must fit, and its clocks."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.admin import ApiVersionRequest
+
+from tocsin.connectors.kafka.clients import TRANSACTION_TIMEOUT_MS, connected, new_producer
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.operations.doctor.findings import Finding, fault, ok, warning
+from tocsin.operations.doctor.workers import MAX_CLOCK_SKEW
+from tocsin.schemas.control import Generations
+from tocsin.schemas.inbox import versioned
+from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
+from tocsin.settings import Settings
+from tocsin.settings.kafka import KafkaSettings
+
+Config = Mapping[str, str]
+
+_FETCH, _INIT_PRODUCER_ID, _DESCRIBE_TRANSACTIONS = 1, 22, 65
+# The first question makes a new cluster create the coordinator's topic.
+_COORDINATOR_SECONDS = 10
+_COORDINATORS = (
+    (0, "consumer groups", "offsets.topic.replication.factor"),
+    (1, "transactions", "transaction.state.log.replication.factor"),
+)
+
+
+async def read_configs(
+    admin: AIOKafkaAdminClient, kind: ConfigResourceType, names: Iterable[str]
+) -> dict[str, Config]:
+    """By name. What this user may not see is left out."""
+    responses = await admin.describe_configs([ConfigResource(kind, name) for name in names])
+    return {
+        name: {entry[0]: entry[1] for entry in entries}
+        for response in responses
+        for error, _, _, name, entries in response.resources
+        if not error
+    }
+
+
+async def check_broker(admin: AIOKafkaAdminClient, settings: Settings) -> list[Finding]:
+    brokers = [str(each["node_id"]) for each in (await admin.describe_cluster())["brokers"]]
+    findings = [await _version(admin, len(brokers))]
+    configs = await read_configs(admin, ConfigResourceType.BROKER, brokers)
+    if not configs:
+        findings.append(
+            warning(
+                "broker",
+                "the brokers' own settings were not checked: this user may not read them",
+                "allow DescribeConfigs on the cluster, if you want them checked",
+            )
+        )
+    for config in configs.values():
+        findings += _limits(config, settings, len(brokers))
+    config = next(iter(configs.values()), {})
+    asking = (_coordinator(admin, settings, config, len(brokers), *each) for each in _COORDINATORS)
+    return list(dict.fromkeys(findings + await asyncio.gather(*asking)))
+
+
+async def _version(admin: AIOKafkaAdminClient, brokers: int) -> Finding:
+    """A broker does not tell its release, but the requests that it takes do."""
+    answer = await admin._send_request(ApiVersionRequest())
+    oldest = {key: first for key, first, *_ in answer.api_versions}
+    if _INIT_PRODUCER_ID not in oldest:
+        return fault("broker", "this broker has no transactions", "use Apache Kafka 4")
+    if _DESCRIBE_TRANSACTIONS not in oldest:
+        message = "this broker speaks an older protocol than Kafka 3.0"
+        return warning("broker", message, "upgrade it: Tocsin is tested on Kafka 4")
+    release = "4 or later" if oldest[_FETCH] >= 4 else "3 (Tocsin is tested on 4)"
+    return ok("broker", f"{brokers} reachable, with the protocol of Kafka {release}")
+
+
+def _limits(config: Config, settings: Settings, brokers: int) -> Iterator[Finding]:
+    def number(key: str, default: int) -> int:
+        return int(config.get(key) or default)
+
+    if number("transaction.max.timeout.ms", TRANSACTION_TIMEOUT_MS) < TRANSACTION_TIMEOUT_MS:
+        yield fault(
+            "broker",
+            "transaction.max.timeout.ms is below the time-out of Tocsin's transactions",
+            f"set it to at least {TRANSACTION_TIMEOUT_MS} on every broker",
+        )
+    session = settings.worker.session_timeout // MILLISECOND
+    least = number("group.min.session.timeout.ms", session)
+    most = number("group.max.session.timeout.ms", session)
+    if not least <= session <= most:
+        yield fault(
+            "broker",
+            "the brokers do not allow this worker.session_timeout, so no worker can join",
+            f"set it between {least}ms and {most}ms",
+        )
+    copies = number("transaction.state.log.replication.factor", 3)
+    in_sync = number("transaction.state.log.min.isr", 2)
+    if in_sync > copies:
+        yield fault(
+            "broker",
+            "transaction.state.log.min.isr is above transaction.state.log.replication.factor",
+            f"set it to at most {copies}",
+        )
+    elif brokers >= 3 and (copies < 3 or in_sync < 2):
+        yield warning(
+            "broker",
+            "the transaction log may not outlive the loss of a broker",
+            "give __transaction_state 3 replicas, and set transaction.state.log.min.isr=2",
+        )
+
+
+async def _coordinator(
+    admin: AIOKafkaAdminClient,
+    settings: Settings,
+    config: Config,
+    brokers: int,
+    kind: int,
+    subject: str,
+    replication_key: str,
+) -> Finding:
+    topics = Topics(settings.kafka.prefix)
+    key = topics.transactional_id("router", 0) if kind else topics.group("router")
+    needed = int(config.get(replication_key) or 1)
+    deadline = wall_clock() + (_COORDINATOR_SECONDS * SECOND if needed <= brokers else 0)
+    while True:
+        try:
+            await admin.find_coordinator(key, kind)
+        except KafkaError as error:
+            if "Authorization" in type(error).__name__:
+                message = f"this user may not use {subject} under the prefix {topics.prefix}"
+                return fault("broker", message, "grant the ACLs in docs/runbook.md")
+            if wall_clock() > deadline:
+                break
+            await asyncio.sleep(0.2)
+        else:
+            return ok("broker", f"{subject} have a coordinator")
+    remedy = "bring the missing brokers back"
+    if needed > brokers:
+        remedy = f"{replication_key} is {needed}: add brokers, or set it to {brokers}"
+    return fault("broker", f"{subject} have no coordinator", remedy)
+
+
+async def check_clock(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, generations: Generations
+) -> list[Finding]:
+    """Ask each leader of `deliveries` the time, with a record that holds no command."""
+    topic = Topics(kafka.prefix, generations.active).deliveries
+    by_leader = {
+        partition["leader"]: partition["partition"]
+        for described in await admin.describe_topics()
+        if described["topic"] == topic
+        for partition in described["partitions"]
+        if partition["leader"] >= 0
+    }
+    skews = []
+    producer = new_producer(kafka, enable_idempotence=False, acks=1, request_timeout_ms=5000)
+    async with connected(producer, kafka):
+        for leader, partition in by_leader.items():
+            before = wall_clock()
+            stamp = await producer.send_and_wait(topic, versioned([]), partition=partition)
+            if stamp.timestamp_type:  # otherwise it is our own time, and the topic is at fault
+                at = stamp.timestamp * MILLISECOND
+                # Only what the round trip cannot account for.
+                skews.append((max(at - wall_clock(), before - at, 0), at > before, leader))
+    if not skews:
+        return []
+    skew, is_ahead, leader = max(skews)
+    if skew <= MAX_CLOCK_SKEW:
+        return [ok("clock", "within a second of the brokers'")]
+    side = "ahead of" if is_ahead else "behind"
+    message = f"the clock of broker {leader} is {skew / SECOND:.1f} s {side} this machine's"
+    return [fault("clock", message, "run NTP on every machine: timers and cut-overs use both")]

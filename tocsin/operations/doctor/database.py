@@ -1,0 +1,41 @@
+"""The event log, and how far the mirror is behind it."""
+
+from collections.abc import Iterator
+
+from tocsin.connectors.postgres.connection import connect, only_row
+from tocsin.connectors.postgres.log import log_status
+from tocsin.operations.doctor.findings import Finding, fault, fault_from, ok
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import SECOND, format_duration
+from tocsin.settings.postgres import PostgresSettings
+
+# Longer than a standby takes to notice a silent leader, with the default lease.
+LONGEST_WAIT = 30 * SECOND
+
+
+def check_database(postgres: PostgresSettings) -> Iterator[Finding]:
+    if postgres.url is None:
+        yield ok("database", "none: postgres.url is not set, so events come by Kafka or HTTP")
+        return
+    try:
+        with connect(postgres) as connection:
+            connection.execute("set statement_timeout = '30s'")
+            is_replica = only_row(connection.execute("select pg_is_in_recovery()"))[0]
+            log, server = log_status(connection), connection.info.server_version // 10_000
+    except TocsinError as error:
+        yield fault_from("database", error, "check postgres.url, and that its role owns the log")
+        return
+    if is_replica:
+        yield fault("database", "this server is a replica", "point postgres.url at the primary")
+        return
+    yield ok("database", f"PostgreSQL {server}, event log at version {log.schema_version}")
+    waited = log.oldest_unmirrored_age or 0
+    if waited > LONGEST_WAIT:
+        yield fault(
+            "database",
+            f"events not yet in Kafka: {log.unmirrored:,}, "
+            f"the oldest for {format_duration(waited - waited % SECOND)}",
+            "start tocsin mirror; if one runs, its log says why it waits",
+        )
+    else:
+        yield ok("database", f"events not yet in Kafka: {log.unmirrored:,}")

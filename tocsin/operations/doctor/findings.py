@@ -1,0 +1,45 @@
+"""What a check has to say."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+Check = Literal[
+    "settings", "credentials", "broker", "topics", "clock", "workers", "providers", "database"
+]
+
+
+class Finding(Struct, frozen=True):
+    check: Check
+    level: Literal["ok", "warning", "fault"]
+    message: str
+    remedy: str | None = None
+
+
+def ok(check: Check, message: str) -> Finding:
+    return Finding(check, "ok", message)
+
+
+def warning(check: Check, message: str, remedy: str) -> Finding:
+    """Tocsin works, but with a risk or in a way that may not be meant."""
+    return Finding(check, "warning", message, remedy)
+
+
+def fault(check: Check, message: str, remedy: str) -> Finding:
+    """Pushes are not going out, or a guarantee does not hold."""
+    return Finding(check, "fault", message, remedy)
+
+
+def fault_from(check: Check, error: object, remedy: str) -> Finding:
+    """Many of Tocsin's errors end in their own remedy, which is better than a general one."""
+    message, _, ending = str(error).rpartition(": ")
+    if message and ending.startswith(("run ", "check ", "upgrade ", "pip install ")):
+        return fault(check, message, ending)
+    return fault(check, str(error), remedy)
+
+
+def listed(names: Iterable[object], limit: int = 12) -> str:
+    words = [str(name) for name in names]
+    more = f" and {len(words) - limit} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + more

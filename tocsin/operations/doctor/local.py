@@ -1,0 +1,69 @@
+"""The checks that use no network: the settings, and the providers' key files."""
+
+from collections.abc import Iterator
+
+from tocsin.connectors.providers import Providers
+from tocsin.connectors.telemetry.setup import exporter_for
+from tocsin.operations.doctor.findings import Finding, fault_from, ok, warning
+from tocsin.schemas.errors import TocsinError
+from tocsin.settings import Settings
+
+_EVERY_ADDRESS = ("0.0.0.0", "::", "")
+
+
+def check_settings(settings: Settings) -> list[Finding]:
+    return list(_doubts(settings)) or [ok("settings", "valid")]
+
+
+def _doubts(settings: Settings) -> Iterator[Finding]:
+    kafka, worker, gateway = settings.kafka, settings.worker, settings.gateway
+    try:
+        exporter_for(settings.telemetry)
+    except TocsinError as error:
+        yield fault_from("settings", error, "install the telemetry extra")
+    if kafka.sasl_mechanism == "PLAIN" and not kafka.tls:
+        yield warning("settings", "Kafka's password travels in the clear", "set kafka.tls = true")
+    if worker.host in _EVERY_ADDRESS and not worker.advertised_host:
+        yield warning(
+            "settings",
+            "workers listen on every address, and so cannot say where to reach them",
+            "set worker.advertised_host to each worker's own address",
+        )
+    asks_workers = gateway.jwt_secret or gateway.jwks_url or settings.console.key
+    if asks_workers and worker.internal_key is None:
+        yield warning(
+            "settings",
+            "tocsin serve cannot ask the workers for a person's state",
+            "give it and every worker the same worker.internal_key",
+        )
+    if settings.rollout.percent < 100:
+        yield warning(
+            "settings",
+            f"only {settings.rollout.percent:g}% of people are notified",
+            "set rollout.percent = 100 when the rollout is over",
+        )
+
+
+async def check_credentials(settings: Settings) -> list[Finding]:
+    """Each provider alone, so that one bad file does not hide the next."""
+    blank = Settings()
+    nothing = {name: getattr(blank, name) for name in ("apns", "fcm", "webpush", "plugins")}
+    sections = [{name: getattr(settings, name)} for name in ("apns", "fcm", "webpush")]
+    sections += [{"plugins": {name: table}} for name, table in settings.plugins.items()]
+    findings = []
+    for section in sections:
+        try:
+            async with Providers(settings.model_copy(update=nothing | section)) as providers:
+                for state in providers.states():
+                    message = f"{state.provider}: loaded, and not tried against the provider"
+                    findings.append(ok("credentials", message))
+        except TocsinError as error:
+            remedy = "correct that setting or its file, as docs/providers.md describes"
+            findings.append(fault_from("credentials", error, remedy))
+    return findings or [
+        warning(
+            "credentials",
+            "no provider is configured, so only live connections are notified",
+            "set up apns, fcm or webpush, as docs/providers.md describes",
+        )
+    ]

@@ -1,0 +1,130 @@
+"""The topics as they are, against the topics as Tocsin would create them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResourceType
+
+from tocsin.connectors.kafka.topics import Topics, TopicSpec, generation_topics, shared_topics
+from tocsin.operations.doctor.broker import Config, read_configs
+from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
+from tocsin.schemas.control import Generations
+from tocsin.settings.kafka import KafkaSettings
+
+_Partitions = list[dict[str, Any]]
+
+_HARM = {
+    "cleanup.policy": "records that Tocsin needs would be deleted, or kept for ever",
+    "message.timestamp.type": "timers would follow the producers' clocks",
+    "max.message.bytes": "a large record would stop its partition",
+    "retention.ms": "a rebuild needs every event",
+    "retention.bytes": "a rebuild needs every event",
+}
+
+
+async def check_topics(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, generations: Generations
+) -> list[Finding]:
+    events = generations.event_partitions
+    specs = shared_topics(kafka, events)
+    specs += generation_topics(kafka, generations.active, events, generations.partitions)
+    wanted = {spec.name for spec in specs}
+    found: dict[str, _Partitions] = {
+        topic["topic"]: topic["partitions"]
+        for topic in await admin.describe_topics()
+        if topic["topic"] in wanted and topic["partitions"]
+    }
+    configs = await read_configs(admin, ConfigResourceType.TOPIC, found)
+    names = Topics(kafka.prefix, generations.active)
+    findings: list[Finding] = []
+    for spec in specs:
+        findings += _shape(spec, len(found.get(spec.name, ())), names)
+        if spec.name in configs:
+            findings += _configuration(spec, configs[spec.name], is_log=spec.name == names.events)
+    if hidden := sorted(found.keys() - configs.keys()):
+        message = f"this user may not read the configuration of {listed(hidden, 3)}"
+        findings.append(warning("topics", message, "allow DescribeConfigs on the prefix"))
+    if not findings:
+        findings.append(ok("topics", f"all {len(specs)} have their partitions and configuration"))
+    return findings + (
+        list(check_replicas(found, configs))
+        or [ok("topics", "each partition can lose a broker without losing a write")]
+    )
+
+
+def _shape(spec: TopicSpec, partitions: int, names: Topics) -> Iterator[Finding]:
+    is_internal = spec.name.startswith(names.inbox.removesuffix("inbox"))
+    if not partitions:
+        remedy = "run tocsin rebuild" if is_internal else "run tocsin topics create"
+        yield fault("topics", f"{spec.name} is missing", remedy)
+    elif partitions != spec.partitions:
+        message = f"{spec.name} has {partitions} partitions, and was set up with {spec.partitions}"
+        if is_internal:
+            yield fault("topics", message, "run tocsin rebuild, which is also how to resize it")
+        elif spec.name in (names.events, names.presence):
+            remedy = "workspaces have moved and lost their order: rebuild under a new kafka.prefix"
+            yield fault("topics", message, remedy)
+
+
+def _configuration(spec: TopicSpec, config: Config, *, is_log: bool) -> Iterator[Finding]:
+    for key, needed in spec.config.items():
+        value = config.get(key, needed)
+        is_roomier = key == "max.message.bytes" and int(value) > int(needed)
+        if value == needed or is_roomier or key.startswith("segment."):
+            continue
+        message = f"{spec.name} has {key}={value}, not {needed}"
+        if key in _HARM and (is_log or not key.startswith("retention.")):
+            yield fault("topics", f"{message}: {_HARM[key]}", _alter(spec.name, key, needed))
+        else:
+            yield warning(
+                "topics", message, f"if that is not meant: {_alter(spec.name, key, needed)}"
+            )
+    if config.get(key := "unclean.leader.election.enable") == "true":
+        message = f"{spec.name} has {key}=true: a failover can drop committed records"
+        yield fault("topics", message, _alter(spec.name, key, "false"))
+
+
+def check_replicas(found: dict[str, _Partitions], configs: dict[str, Config]) -> Iterator[Finding]:
+    """One finding for each kind of trouble, since it mostly strikes every topic at once."""
+    troubles: dict[Finding, list[str]] = {}
+    for name, partitions in sorted(found.items()):
+        needed = configs.get(name, {}).get("min.insync.replicas")
+        if trouble := _replica_trouble(partitions, int(needed) if needed else None):
+            troubles.setdefault(trouble, []).append(name)
+    for trouble, names in troubles.items():
+        subject = "every topic" if len(names) == len(found) else listed(names, 3)
+        yield Finding("topics", trouble.level, f"{subject}: {trouble.message}", trouble.remedy)
+
+
+def _replica_trouble(partitions: _Partitions, needed: int | None) -> Finding | None:
+    copies = min(len(each["replicas"]) for each in partitions)
+    in_sync = min(len(each["isr"]) for each in partitions)
+    bring_back = "bring the missing brokers back"
+    if any(each["leader"] < 0 for each in partitions):
+        return fault("topics", "a partition has no leader", bring_back)
+    if needed and needed > copies:
+        message = f"min.insync.replicas is {needed}, above the replication of {copies}"
+        return fault("topics", message, "add replicas, or lower min.insync.replicas")
+    if needed and in_sync < needed:
+        return fault("topics", "too few replicas are in sync to take a write", bring_back)
+    if any(len(each["isr"]) < len(each["replicas"]) for each in partitions):
+        return warning("topics", "a replica is out of sync", bring_back)
+    if copies < 3:
+        return warning(
+            "topics",
+            f"replication is {copies}, so losing a broker stops Tocsin or loses events",
+            "in production, reassign to 3 replicas, and set kafka.replication = 3 for new topics",
+        )
+    if needed and not 2 <= needed < copies:
+        harm = "loses events" if needed == 1 else "stops writes"
+        message = f"min.insync.replicas is {needed} of {copies}, so losing a broker {harm}"
+        return warning("topics", message, _alter("TOPIC", "min.insync.replicas", "2"))
+    return None
+
+
+def _alter(topic: str, key: str, value: str) -> str:
+    return (
+        f"kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} "
+        f"--add-config {key}={value}"
+    )

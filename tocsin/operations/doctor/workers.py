@@ -1,0 +1,80 @@
+"""What the workers' reports say: owners, stalls, lag, cut-overs and paused providers."""
+
+from collections.abc import Iterator
+
+from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
+from tocsin.operations.status import StageStatus, providers_of, stages_of
+from tocsin.schemas.control import Generations, WorkerReport
+from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
+
+HIGH_LAG = 10_000
+MAX_CLOCK_SKEW = SECOND
+_LONGEST_CUT_OVER = 2 * MINUTE
+
+
+def check_workers(generations: Generations, workers: list[WorkerReport]) -> Iterator[Finding]:
+    now = wall_clock()
+    if (ends_at := generations.ends_at) is not None:
+        subject = f"the cut-over of {format_instant(ends_at - ends_at % SECOND)}"
+        if now - ends_at > _LONGEST_CUT_OVER:
+            yield fault(
+                "workers",
+                f"{subject} is unfinished, and no event has been applied since",
+                "run tocsin rebuild again, as docs/recovery.md describes",
+            )
+        else:
+            yield warning("workers", f"{subject} is under way", "let tocsin rebuild finish")
+    if not workers:
+        yield fault(
+            "workers",
+            f"no worker of generation {generations.active} has reported lately",
+            "start tocsin worker; if one runs, its log says why it waits, or its clock is behind",
+        )
+        return
+    for stage in stages_of(generations, workers):
+        summary = f"{stage.stage}: {stage.running} partitions running, lag {stage.lag:,}"
+        yield from list(_troubles(stage)) or [ok("workers", summary)]
+    if shadows := [report.worker for report in workers if report.shadow]:
+        message = f"nothing is sent by {listed(shadows)}: shadow mode"
+        yield warning("workers", message, "unset worker.shadow to send")
+    if ahead := [report.worker for report in workers if report.time > now + MAX_CLOCK_SKEW]:
+        message = f"the clock of {listed(ahead)} is ahead of this machine's"
+        yield warning("clock", message, "run NTP on every machine")
+
+
+def _troubles(stage: StageStatus) -> Iterator[Finding]:
+    name = stage.stage
+    if stage.unowned:
+        yield fault(
+            "workers",
+            f"{name} partitions without an owner: {listed(stage.unowned)}",
+            f"start a worker that runs the {name} stage, or wait for the rebalance to end",
+        )
+    for report in stage.unsettled:
+        subject = f"{name} partition {report.partition}"
+        if report.state == "loading":
+            message = f"{subject} has loaded {report.loaded:.0%} of its state"
+            yield warning("workers", message, "wait: tocsin status shows its progress")
+        else:
+            cause = f"{subject} has {report.state}" + (f": {report.fault}" if report.fault else "")
+            yield fault("workers", cause, "read its worker's log, and restart it if Kafka is well")
+    if stage.lag > HIGH_LAG:
+        yield warning(
+            "workers",
+            f"{name} is {stage.lag:,} offsets behind",
+            f"if that does not fall, add workers, up to {stage.partitions}",
+        )
+
+
+def check_providers(workers: list[WorkerReport]) -> Iterator[Finding]:
+    providers = providers_of(workers)
+    paused = [provider for provider in providers if provider.paused_since]
+    for provider in paused:
+        yield fault(
+            "providers",
+            f"{provider.name} is paused since {provider.paused_since}: {provider.detail}",
+            "correct its keys, app ID or environment, and try them with tocsin push; "
+            "a replaced key file ends the pause without a restart",
+        )
+    if providers and not paused:
+        yield ok("providers", "none is paused")

@@ -1,0 +1,142 @@
+"""The stages at a glance, from the workers' reports and the event log."""
+
+import asyncio
+from collections import Counter
+
+from msgspec import Struct
+
+from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.log import log_status
+from tocsin.operations.activity import owned_partitions
+from tocsin.schemas.control import Generations, PartitionReport, StageName, WorkerReport
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.push import ProviderState
+from tocsin.schemas.time import SECOND, format_instant
+from tocsin.settings import Settings
+from tocsin.settings.postgres import PostgresSettings
+
+_PATIENCE_SECONDS = 30
+
+
+class MirrorStatus(Struct):
+    unmirrored: int | None = None
+    oldest_seconds: float | None = None
+    error: str | None = None
+
+
+class StageStatus(Struct):
+    stage: StageName
+    partitions: int
+    running: int
+    unowned: list[int]
+    lag: int
+    pending: int
+    sending: int
+    # The owned partitions that are not running.
+    unsettled: list[PartitionReport]
+
+
+class WorkerStatus(Struct):
+    worker: str
+    address: str
+    router: list[int]
+    recipient: list[int]
+    shadow: bool
+
+
+class ProviderStatus(Struct):
+    provider: str
+    app_id: str | None
+    environment: str | None
+    paused_since: str | None
+    detail: str | None
+    last_accepted: str | None
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.provider, self.app_id, self.environment)))
+
+
+class Status(Struct):
+    prefix: str
+    generation: int
+    cut_over_at: str | None
+    # None without a database.
+    mirror: MirrorStatus | None
+    stages: list[StageStatus]
+    workers: list[WorkerStatus]
+    providers: list[ProviderStatus]
+
+
+async def read_status(settings: Settings) -> Status:
+    """Raises when Kafka cannot be asked. A database that cannot is part of the answer."""
+    async with asyncio.timeout(_PATIENCE_SECONDS), open_control(settings.kafka) as control:
+        generations, workers = control.generations, control.workers()
+    return Status(
+        settings.kafka.prefix,
+        generations.active,
+        _instant(generations.ends_at),
+        await asyncio.to_thread(_mirror, settings.postgres) if settings.postgres.url else None,
+        stages_of(generations, workers),
+        [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
+        providers_of(workers),
+    )
+
+
+def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[StageStatus]:
+    owned = owned_partitions(workers)
+
+    def stage(name: StageName, count: int) -> StageStatus:
+        reports = [owned[name, number] for number in range(count) if (name, number) in owned]
+        return StageStatus(
+            name,
+            count,
+            Counter(report.state for report in reports)["running"],
+            [number for number in range(count) if (name, number) not in owned],
+            sum(report.lag for report in reports),
+            sum(report.pending for report in reports),
+            sum(report.sending for report in reports),
+            [report for report in reports if report.state != "running"],
+        )
+
+    return [
+        stage("router", generations.event_partitions),
+        stage("recipient", generations.partitions),
+    ]
+
+
+def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
+    """Each app and environment once: paused if any worker has paused it."""
+    grouped: dict[tuple[str, str | None, str | None], list[ProviderState]] = {}
+    for state in (state for worker in workers for state in worker.providers):
+        grouped.setdefault((state.provider, state.app_id, state.environment), []).append(state)
+    merged = []
+    for key, states in grouped.items():
+        pauses = [(s.paused_since, s.detail or "") for s in states if s.paused_since is not None]
+        since, detail = min(pauses, default=(None, None))
+        accepted = max((s.last_accepted for s in states if s.last_accepted), default=None)
+        merged.append(ProviderStatus(*key, _instant(since), detail or None, _instant(accepted)))
+    return sorted(merged, key=lambda provider: provider.name)
+
+
+def _worker(report: WorkerReport) -> WorkerStatus:
+    router, recipient = (
+        [each.partition for each in report.partitions if each.stage == stage]
+        for stage in ("router", "recipient")
+    )
+    return WorkerStatus(report.worker, report.address, router, recipient, report.shadow)
+
+
+def _mirror(postgres: PostgresSettings) -> MirrorStatus:
+    try:
+        with connect(postgres) as connection:
+            connection.execute(f"set statement_timeout = '{_PATIENCE_SECONDS}s'")
+            log = log_status(connection)
+    except TocsinError as error:
+        return MirrorStatus(error=str(error))
+    return MirrorStatus(log.unmirrored, max(log.oldest_unmirrored_age or 0, 0) / SECOND)
+
+
+def _instant(instant: int | None) -> str | None:
+    return None if instant is None else format_instant(instant - instant % SECOND)
