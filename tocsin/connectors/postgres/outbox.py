@@ -12,6 +12,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from tocsin.connectors.postgres.encoding import AnyEvent, Encoded, encode_event
+from tocsin.connectors.telemetry.append_span import append_span
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 
 MAX_BATCH_EVENTS = 100_000
@@ -98,7 +99,8 @@ def append(
 ) -> Receipt:
     """Validate an event and add it to the log. It is sent if, and when, `conn` commits."""
     envelope = {"workspace": workspace, "id": id, "time": time, "source": source}
-    return _write(conn, [encode_event(event, envelope | {"backfill": backfill})], producer)
+    with append_span():
+        return _write(conn, [encode_event(event, envelope | {"backfill": backfill})], producer)
 
 
 async def append_async(
@@ -114,8 +116,9 @@ async def append_async(
 ) -> Receipt:
     """`append`, on an asynchronous connection."""
     envelope = {"workspace": workspace, "id": id, "time": time, "source": source}
-    encoded = encode_event(event, envelope | {"backfill": backfill})
-    return await _write_async(conn, [encoded], producer)
+    with append_span():
+        encoded = encode_event(event, envelope | {"backfill": backfill})
+        return await _write_async(conn, [encoded], producer)
 
 
 def append_many(
@@ -129,7 +132,8 @@ def append_many(
 ) -> Receipt:
     """Append several events, in order, with one statement. If one is invalid, none is written."""
     envelope = {"workspace": workspace, "source": source, "backfill": backfill}
-    return _write(conn, _encode_all(events, envelope), producer)
+    with append_span():
+        return _write(conn, _encode_all(events, envelope), producer)
 
 
 async def append_many_async(
@@ -143,7 +147,8 @@ async def append_many_async(
 ) -> Receipt:
     """`append_many`, on an asynchronous connection."""
     envelope = {"workspace": workspace, "source": source, "backfill": backfill}
-    return await _write_async(conn, _encode_all(events, envelope), producer)
+    with append_span():
+        return await _write_async(conn, _encode_all(events, envelope), producer)
 
 
 def _encode_all(events: Iterable[AnyEvent], envelope: Mapping[str, object]) -> list[Encoded]:

@@ -25,6 +25,7 @@ from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.connectors.postgres.connection import DatabaseError, conninfo
 from tocsin.connectors.postgres.leader import LogIdentity, LogSession, log_session
 from tocsin.connectors.postgres.log import LogDiverged
+from tocsin.connectors.telemetry.mirror_gauges import observe_mirror
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND
 from tocsin.settings import Settings
@@ -196,6 +197,7 @@ async def _resume_from(log: LogSession, identity: LogIdentity, cursor: Cursor | 
 async def run_mirror(settings: Settings) -> None:
     """Run a mirror and its health endpoint until SIGTERM or Ctrl-C."""
     mirror = Mirror(settings)
+    observe_mirror(settings.postgres, lambda: mirror.state)
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_report_unless_kafka)
     for number in (signal.SIGTERM, signal.SIGINT):
