@@ -14,8 +14,10 @@ ErrorCode = Literal["invalid_frame", "unavailable"]
 class CloseCode(IntEnum):
     """Why the server closed a connection."""
 
+    NORMAL = 1000
     GOING_AWAY = 1001
     FRAME_TOO_LARGE = 1009
+    INTERNAL_ERROR = 1011
     UNAVAILABLE = 1013
     PROTOCOL = 4400
     UNAUTHENTICATED = 4401
@@ -106,7 +108,7 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
 
 
 class Pong(_Frame, frozen=True, tag="pong"):
-    """The answer to a `ping`, once every earlier frame of the client has been handled."""
+    """The answer to a `ping`, once every earlier `read` and `renew` has been handled."""
 
 
 class Error(_Frame, frozen=True, tag="error"):

@@ -33,6 +33,12 @@ def _origin(text: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ''))}"
 
 
+def _longer_than_a_poll(duration: int) -> int:
+    if duration < 2 * SECOND:
+        raise ValueError("must be at least 2s")
+    return duration
+
+
 # RFC 7518 asks for a key as long as the hash.
 _Secret = Annotated[SecretStr, Field(min_length=32)]
 
@@ -56,13 +62,13 @@ class GatewaySettings(Section):
     allowed_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], Listed] = ()
     max_connections: int = Field(20_000, ge=1)
     max_connections_per_person: int = Field(32, ge=1)
-    max_frame_bytes: int = Field(32 * 1024, ge=1024, le=512 * 1024)
+    max_frame_bytes: int = Field(64 * 1024, ge=1024, le=512 * 1024)
     max_frames_per_second: float = Field(20, gt=0)
     max_requests_per_second: float = Field(10, gt=0)
     max_buffered_bytes: int = Field(1024 * 1024, ge=16 * 1024)
     authentication_timeout: PositiveDuration = 10 * SECOND
     heartbeat: PositiveDuration = 25 * SECOND
-    max_live_lag: PositiveDuration = 45 * SECOND
+    max_live_lag: Annotated[PositiveDuration, AfterValidator(_longer_than_a_poll)] = 10 * SECOND
 
     @model_validator(mode="after")
     def _has_a_current_secret(self) -> Self:

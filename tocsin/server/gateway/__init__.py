@@ -1,23 +1,73 @@
 """The live gateway and the device API: what end users' own devices talk to."""
 
-from typing import Any
+import logging
+import sys
+from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
+from tocsin.schemas.errors import SettingsError
+from tocsin.server.backend import Backend
+from tocsin.server.gateway.description import openapi_paths, openapi_schemas
+from tocsin.server.gateway.device_api import serve_reading, serve_writing
+from tocsin.server.gateway.device_routes import READINGS, WRITINGS
+from tocsin.server.gateway.live import LIVE_PATH, serve_live
+from tocsin.server.gateway.node import Node
+from tocsin.server.gateway.origins import Origins
 from tocsin.settings import Settings
+
+__all__ = ["attach", "is_configured", "openapi_paths", "openapi_schemas"]
+
+logger = logging.getLogger(__name__)
+
+# For Kafka, the workers and plain HTTP.
+_OTHER_FILES = 1024
 
 
 def is_configured(settings: Settings) -> bool:
     return bool(settings.gateway.jwt_secret or settings.gateway.jwks_url)
 
 
-def attach(app: web.Application, backend: Any) -> None:
+def attach(app: web.Application, backend: Backend) -> None:
     """Add the routes, and the tasks behind them."""
+    settings = backend.settings
+    if settings.worker.internal_key is None:
+        raise SettingsError(
+            "setting worker.internal_key: the gateway needs it, the same here and on the workers"
+        )
+    allow_open_files(settings.gateway.max_connections + _OTHER_FILES)
+    node = Node(backend)
+    paths = sorted({route.path for route in READINGS} | {route.path for route in WRITINGS})
+    origins = Origins(settings.gateway.allowed_origins, paths)
+    guard = origins.guard
+    app.add_routes(
+        [
+            web.get(LIVE_PATH, guard(partial(serve_live, node)), allow_head=False),
+            *(web.get(r.path, guard(partial(serve_reading, node, r))) for r in READINGS),
+            *(
+                web.route(w.method, w.path, guard(partial(serve_writing, node, w)))
+                for w in WRITINGS
+            ),
+            *(web.options(path, guard(origins.preflight)) for path in paths),
+        ]
+    )
+    app.on_response_prepare.append(origins.add_headers)
+    app.on_startup.append(node.start)
+    app.on_shutdown.append(node.stop)
 
 
-def openapi_paths() -> dict[str, Any]:
-    return {}
+def allow_open_files(wanted: int) -> None:
+    """Raise the soft limit, which is often 1,024."""
+    if sys.platform == "win32":
+        return
+    import resource
 
-
-def openapi_schemas() -> dict[str, Any]:
-    return {}
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            possible = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (possible, hard))
+            soft = possible
+        if soft < wanted:
+            logger.warning("only %d files may be open: too few for gateway.max_connections", soft)

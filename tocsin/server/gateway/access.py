@@ -1,0 +1,38 @@
+"""Who is let in, and the events that they may write."""
+
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+
+from tocsin.schemas.events import EventData
+from tocsin.schemas.person import PersonView
+from tocsin.schemas.time import format_instant, wall_clock
+from tocsin.server.gateway.tokens import Identity
+
+SOURCE = "tocsin/gateway"
+
+Row = tuple[str, bytes]
+
+
+def refusal(view: PersonView, identity: Identity) -> str | None:
+    """Why a valid token is not enough, if it is not."""
+    if not view.reachable:
+        return "the person is not an active human"
+    for device in view.devices:
+        if device.device_id == identity.device_id and device.state != "active":
+            return f"the device is {device.state}"
+    return None
+
+
+def event_row(identity: Identity, kind: type[EventData], data: dict[str, Any]) -> Row:
+    """An event about the token's own person, whatever `data` says."""
+    event = {
+        "id": uuid4().hex,
+        "source": SOURCE,
+        "type": kind.type,
+        "time": format_instant(wall_clock()),
+        "workspace": identity.workspace,
+        "data": data | {"user_id": identity.user_id},
+    }
+    return identity.workspace, msgspec.json.encode(event)

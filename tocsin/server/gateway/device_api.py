@@ -1,0 +1,89 @@
+"""Serving the device API: a token acts on its own person and device, and on nothing else."""
+
+import asyncio
+
+from aiohttp import web
+
+from tocsin.schemas.envelope import decode_event, validate
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import EventData
+from tocsin.schemas.person import PersonView
+from tocsin.server.backend import DEADLINE_SECONDS
+from tocsin.server.gateway.access import event_row, refusal
+from tocsin.server.gateway.device_routes import FROM_THE_TOKEN, Reading, Writing
+from tocsin.server.gateway.node import Node
+from tocsin.server.gateway.tokens import Identity, InvalidToken
+from tocsin.server.problems import Problem, json_response
+
+MAX_BODY_BYTES = 64 * 1024
+
+
+async def serve_reading(node: Node, route: Reading, request: web.Request) -> web.Response:
+    identity = await _identify(node, request)
+    return json_response(route.read(await _look_up(node, identity), identity.device_id))
+
+
+async def serve_writing(node: Node, route: Writing, request: web.Request) -> web.Response:
+    identity = await _identify(node, request)
+    try:
+        data = _event_data(route, identity, await _body(request))
+        # After the body, which a client may send slowly.
+        view = await _look_up(node, identity)
+        if route.check is not None:
+            route.check(data, view, node.backend.settings)
+    except InvalidEvent as fault:
+        field = "body" if fault.field == "event" else fault.field
+        raise Problem(400, f"{field}: {fault.cause}", field=field) from None
+    fields = data.model_dump(mode="json", exclude_none=True)
+    if route.names_device:
+        fields["device_id"] = identity.device_id
+    await node.backend.append([event_row(identity, route.event, fields)])
+    return web.Response(status=202)
+
+
+async def _identify(node: Node, request: web.Request) -> Identity:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        detail = "send the token as Authorization: Bearer"
+        raise Problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+    try:
+        identity = (await node.tokens.verify(token.strip())).identity
+    except InvalidToken as fault:
+        challenge = 'Bearer error="invalid_token"'
+        raise Problem(401, str(fault), headers={"WWW-Authenticate": challenge}) from None
+    if wait := node.look_ups.take(identity.person):
+        raise Problem(429, "the person has made too many requests", retry_after=wait)
+    return identity
+
+
+async def _look_up(node: Node, identity: Identity) -> PersonView:
+    view = await node.backend.person(*identity.person)
+    if reason := refusal(view, identity):
+        raise Problem(403, reason)
+    return view
+
+
+async def _body(request: web.Request) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(DEADLINE_SECONDS):
+            while chunk := await request.content.read(MAX_BODY_BYTES):
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise Problem(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
+    except TimeoutError:
+        raise Problem(408, "the body did not arrive in time") from None
+    except web.RequestPayloadError:
+        raise Problem(400, "the body cannot be decoded") from None
+    return bytes(body)
+
+
+def _event_data(route: Writing, identity: Identity, body: bytes) -> EventData:
+    document = decode_event(body)
+    for name in document:
+        if name in FROM_THE_TOKEN:
+            raise InvalidEvent(name, "comes from the token: leave it out")
+        if name not in route.members:
+            raise InvalidEvent(name[:64], f"is not one of {', '.join(route.members)}")
+    own = {"user_id": identity.user_id, "device_id": identity.device_id}
+    return validate(route.event, document | own, "")

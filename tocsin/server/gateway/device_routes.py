@@ -1,0 +1,191 @@
+"""The device API's routes: what each one reads, or which event it writes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from tocsin.connectors.providers.plugins import installed_providers
+from tocsin.connectors.providers.port import NotSent
+from tocsin.connectors.webpush.encryption import Subscriber
+from tocsin.connectors.webpush.endpoints import check_endpoint
+from tocsin.schemas import events
+from tocsin.schemas import person as views
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.person import PersonView
+from tocsin.schemas.vocabulary import Level
+from tocsin.settings import Settings
+
+# These rows are the only ones that an end user can add at will and that never expire.
+MAX_PREFERENCES = 10_000
+# The token says these, and a body never does.
+FROM_THE_TOKEN = ("workspace", "user_id", "device_id")
+
+
+class DeviceBadge(Struct):
+    """The badge, and the threads and to-dos that count in it."""
+
+    badge: int
+    unread: list[views.UnreadThread]
+    todos: list[str]
+
+
+class DeviceRegistrations(Struct):
+    """This device's registrations, without their tokens."""
+
+    registrations: list[views.RegistrationView]
+
+
+class DevicePreferences(Struct):
+    """The person's own levels and mutes, and the level that results in each of their channels."""
+
+    preferences: list[views.PreferenceView]
+    channels: list[views.ChannelView]
+
+
+class DeviceQuietHours(Struct):
+    """The enabled rules."""
+
+    rules: list[views.QuietRuleView]
+
+
+class DeviceSwitches(Struct):
+    """The person's switches. `time_zone` is the host application's to set."""
+
+    default_level: Level
+    admin_enabled: bool
+    input_needed_breaks_quiet_hours: bool
+    time_zone: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    path: str
+    name: str
+    summary: str
+    answer: type[Struct]
+    read: Callable[[PersonView, str], Struct]
+
+
+@dataclass(frozen=True)
+class Writing:
+    method: str
+    path: str
+    name: str
+    summary: str
+    event: type[events.EventData]
+    names_device: bool = False
+    check: Callable[[Any, PersonView, Settings], None] | None = None
+
+    @property
+    def members(self) -> list[str]:
+        return [name for name in self.event.model_fields if name not in FROM_THE_TOKEN]
+
+
+def _registrations(view: PersonView, device_id: str) -> DeviceRegistrations:
+    own = (device for device in view.devices if device.device_id == device_id)
+    return DeviceRegistrations([each for device in own for each in device.registrations])
+
+
+def _switches(view: PersonView, _: str) -> DeviceSwitches:
+    return DeviceSwitches(
+        view.default_level, view.admin_enabled, view.input_needed_breaks_quiet_hours, view.time_zone
+    )
+
+
+def _check_registration(
+    data: events.RegistrationUpserted, _: PersonView, settings: Settings
+) -> None:
+    if data.provider not in _PROVIDERS:
+        raise InvalidEvent("provider", f"must be one of {', '.join(sorted(_PROVIDERS))}")
+    if data.provider != "webpush" or data.keys is None:
+        return
+    try:
+        check_endpoint(data.token, settings.webpush)
+    except NotSent as refusal:
+        raise InvalidEvent("token", refusal.answer.detail or "is not allowed") from None
+    try:
+        Subscriber(data.keys.p256dh, data.keys.auth)
+    except ValueError:
+        cause = "must be a P-256 public key and a 16-byte secret, each in base64url"
+        raise InvalidEvent("keys", cause) from None
+
+
+def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _: Settings) -> None:
+    if data.deleted or len(view.preferences) < MAX_PREFERENCES:
+        return
+    if not any((p.scope, p.scope_id) == (data.scope, data.scope_id) for p in view.preferences):
+        raise InvalidEvent("scope_id", f"the person has {MAX_PREFERENCES:,} preferences already")
+
+
+_PROVIDERS = installed_providers()
+
+READINGS = (
+    Reading(
+        "/v1/me/badge",
+        "getBadge",
+        "Read the badge and the unread threads",
+        DeviceBadge,
+        lambda view, _: DeviceBadge(view.badge, view.unread, view.todos),
+    ),
+    Reading(
+        "/v1/me/registrations",
+        "getRegistrations",
+        "Read this device's registrations",
+        DeviceRegistrations,
+        _registrations,
+    ),
+    Reading(
+        "/v1/me/preferences",
+        "getPreferences",
+        "Read the levels and mutes",
+        DevicePreferences,
+        lambda view, _: DevicePreferences(view.preferences, view.channels),
+    ),
+    Reading(
+        "/v1/me/quiet-hours",
+        "getQuietHours",
+        "Read the quiet hours",
+        DeviceQuietHours,
+        lambda view, _: DeviceQuietHours(view.quiet_hours),
+    ),
+    Reading("/v1/me/settings", "getSettings", "Read the switches", DeviceSwitches, _switches),
+)
+
+WRITINGS = (
+    Writing(
+        "POST",
+        "/v1/me/registrations",
+        "register",
+        "Register or refresh a push token or Web Push subscription",
+        events.RegistrationUpserted,
+        names_device=True,
+        check=_check_registration,
+    ),
+    # Not DELETE: the token must stay out of the URL, and proxies may drop a DELETE's body.
+    Writing(
+        "POST",
+        "/v1/me/registrations/remove",
+        "removeRegistration",
+        "Remove a push token or Web Push subscription",
+        events.RegistrationRemoved,
+        names_device=True,
+    ),
+    Writing(
+        "POST",
+        "/v1/me/preferences",
+        "setPreference",
+        "Replace or delete one level or mute",
+        events.NotificationPrefUpdated,
+        check=_check_preference,
+    ),
+    Writing(
+        "PUT",
+        "/v1/me/quiet-hours",
+        "setQuietHours",
+        "Replace the quiet hours",
+        events.QuietHoursUpdated,
+    ),
+    Writing("PATCH", "/v1/me/settings", "setSettings", "Change switches", events.SettingsUpdated),
+)

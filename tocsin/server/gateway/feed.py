@@ -1,0 +1,124 @@
+"""Following the `live` topic, and knowing whether this node keeps up with it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
+from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.public import LiveRecord, check_format
+from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
+from tocsin.server.backend import DEADLINE_SECONDS, RETRY_SECONDS
+from tocsin.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_POLL_MS = 250
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_item = msgspec.json.Decoder(LiveRecord).decode
+
+
+class _Behind(TocsinError):
+    def __init__(self) -> None:
+        super().__init__("it is cut off, or further behind than gateway.max_live_lag")
+
+
+class LiveFeed:
+    """While `is_current`, `deliver` gets every record. At any gap, `on_gap` is called first.
+
+    A node that may have missed a record can neither notify nor learn of a revocation. So it does
+    not catch up: it lets its connections go, and starts again from the end.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        deliver: Callable[[LiveRecord], Awaitable[None]],
+        on_gap: Callable[[], None],
+    ) -> None:
+        self.is_current = False
+        self._kafka = settings.kafka
+        self._topic = Topics(settings.kafka.prefix).live
+        self._max_lag = settings.gateway.max_live_lag
+        self._deliver = deliver
+        self._on_gap = on_gap
+        self._fault: str | None = None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except Exception as error:
+                fault = str(error) if isinstance(error, TocsinError) else type(error).__name__
+                if fault != self._fault:
+                    logger.error("cannot follow %s, so no client is served: %s", self._topic, fault)
+                self._fault = fault
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        kafka = self._kafka
+        async with asyncio.timeout(DEADLINE_SECONDS) as starting:
+            async with connected(new_admin(kafka), kafka) as admin:
+                count = (await partition_counts(admin, kafka.prefix)).get(self._topic)
+            if count is None:
+                raise NotSetUp(self._topic)
+            places = [TopicPartition(self._topic, number) for number in range(count)]
+            consumer = new_consumer(kafka, auto_offset_reset="none", fetch_max_wait_ms=_POLL_MS)
+            async with connected(consumer, kafka):
+                ends = await consumer.end_offsets(places)
+                consumer.assign(places)
+                for place in places:
+                    consumer.seek(place, ends[place])
+                starting.reschedule(None)
+                self.is_current, self._fault = True, None
+                logger.info("following %s", self._topic)
+                try:
+                    await self._read(consumer, places)
+                finally:
+                    self.is_current = False
+                    self._on_gap()
+
+    async def _read(self, consumer: AIOKafkaConsumer, places: list[TopicPartition]) -> None:
+        # When each partition was last seen to hold nothing more for us.
+        level_at = dict.fromkeys(places, wall_clock())
+        while True:
+            patience = min(level_at.values()) + self._max_lag - wall_clock()
+            if patience <= 0:
+                raise _Behind
+            try:
+                async with asyncio.timeout(patience / SECOND):
+                    fetched = await consumer.getmany(timeout_ms=_POLL_MS)
+                    for place in places:
+                        end = consumer.last_stable_offset(place)
+                        if end is not None and await consumer.position(place) >= end:
+                            level_at[place] = consumer.last_poll_timestamp(place) * MILLISECOND
+                    for records in fetched.values():
+                        for record in records:
+                            await self._hand_out(record)
+            except TimeoutError:
+                raise _Behind from None
+
+    async def _hand_out(self, record: ConsumerRecord) -> None:
+        check_format(self._topic, record.headers)
+        try:
+            items = _decode_items(record.value or b"")
+        except (ValueError, RecursionError):
+            items = [msgspec.Raw(b"null")]
+        unreadable = 0
+        for raw in items:
+            try:
+                item = _decode_item(raw)
+            except (ValueError, RecursionError):
+                unreadable += 1
+            else:
+                await self._deliver(item)
+        if unreadable:
+            place = f"{self._topic}[{record.partition}] at offset {record.offset}"
+            logger.warning("skipped what could not be read of %s", place)
+        # A broadcast must not keep acknowledgements and heartbeats waiting.
+        await asyncio.sleep(0)

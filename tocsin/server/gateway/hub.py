@@ -1,0 +1,77 @@
+"""This node's connections, by person."""
+
+from dataclasses import dataclass
+
+from tocsin.schemas.frames import CloseCode, Notification
+from tocsin.schemas.public import AccessEnded, LiveRecord
+from tocsin.server.gateway.link import Link, encode_frame
+from tocsin.server.gateway.presence import Presence, PresenceWriter
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    """A connection with a valid token. Until it is admitted it can be ended, and gets nothing."""
+
+    link: Link
+    presence: Presence
+    admitted: bool = False
+    # A burst of notifications must not make its acknowledgements count as a flood.
+    acks_owed: int = 0
+
+
+class Hub:
+    def __init__(self, writer: PresenceWriter, most_per_person: int) -> None:
+        # Every open socket, whether or not it has sent a token.
+        self.links: set[Link] = set()
+        self._writer = writer
+        self._most_per_person = most_per_person
+        self._people: dict[tuple[str, str], list[Member]] = {}
+
+    def join(self, member: Member) -> None:
+        """Call it before looking the person up, so that no revocation can fall between the two."""
+        self._people.setdefault(member.presence.identity.person, []).append(member)
+
+    def admit(self, member: Member) -> None:
+        """Past the limit the oldest goes: it is the likeliest to be dead already."""
+        member.admitted = True
+        others = [
+            other
+            for other in self._people[member.presence.identity.person]
+            if other.admitted and other is not member and other.link.ending is None
+        ]
+        for other in others[: max(0, len(others) + 1 - self._most_per_person)]:
+            other.link.end(CloseCode.REPLACED, "the person has too many newer connections")
+
+    def leave(self, member: Member) -> None:
+        presence = member.presence
+        members = self._people[presence.identity.person]
+        members.remove(member)
+        if not members:
+            del self._people[presence.identity.person]
+        if presence.connected:
+            presence.connected = False
+            self._writer.report(presence)
+            # If that was the device's newest connection, an older one speaks for it again.
+            for other in members:
+                if other.presence.identity == presence.identity and other.presence.connected:
+                    self._writer.report(other.presence)
+
+    def end_all(self, code: CloseCode, reason: str) -> None:
+        for link in self.links:
+            link.end(code, reason)
+
+    async def deliver(self, record: LiveRecord) -> None:
+        members = self._people.get((record.workspace, record.user_id))
+        if not members:
+            return
+        if isinstance(record, AccessEnded):
+            for member in members:
+                if record.device_id in (None, member.presence.identity.device_id):
+                    member.link.end(CloseCode.ACCESS_ENDED, "access has ended")
+            return
+        fields = {name: getattr(record, name) for name in Notification.__struct_fields__}
+        frame = encode_frame(Notification(**fields))
+        for member in members[:]:
+            if member.admitted:
+                member.acks_owed += member.presence.acks
+                await member.link.send_encoded(frame)

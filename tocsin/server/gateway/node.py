@@ -1,0 +1,55 @@
+"""What all of a node's connections and requests share."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import web
+
+from tocsin.schemas.frames import CloseCode
+from tocsin.server.backend import Backend, Unavailable
+from tocsin.server.gateway.feed import LiveFeed
+from tocsin.server.gateway.hub import Hub
+from tocsin.server.gateway.link import BURST_SECONDS
+from tocsin.server.gateway.presence import PresenceWriter
+from tocsin.server.gateway.tokens import Tokens
+from tocsin.server.limits import TokenBuckets
+
+_GOODBYE_SECONDS = 8
+
+
+class Node:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.settings = backend.settings.gateway
+        self.tokens = Tokens(self.settings)
+        self.writer = PresenceWriter(backend)
+        self.hub = Hub(self.writer, self.settings.max_connections_per_person)
+        self.feed = LiveFeed(backend.settings, self.hub.deliver, self._lost_feed)
+        # By person. Each request, connection and renewal costs a worker a look-up.
+        rate = self.settings.max_requests_per_second
+        self.look_ups = TokenBuckets(rate, rate * BURST_SECONDS)
+        self.stopping = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self, _: web.Application) -> None:
+        jobs = [self.writer.run(), self.feed.run()]
+        if self.tokens.key_set:
+            jobs.append(self.tokens.key_set.keep_fresh())
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    async def stop(self, _: web.Application) -> None:
+        """End presence now, so that pushes resume without waiting for the leases to lapse."""
+        self.stopping = True
+        self.hub.end_all(CloseCode.GOING_AWAY, "the server is stopping")
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                while self.hub.links:
+                    await self.writer.flush()
+                    await asyncio.sleep(0.02)
+                await self.writer.flush()
+
+    def _lost_feed(self) -> None:
+        self.hub.end_all(CloseCode.UNAVAILABLE, "the server has lost its feed of notifications")

@@ -1,0 +1,119 @@
+"""Writing every connection's presence, and their acknowledgements, in shared batches."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict, deque
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from tocsin.schemas.events import NotificationAcknowledged, PresenceUpdated
+from tocsin.schemas.time import SECOND, format_instant
+from tocsin.schemas.vocabulary import Platform
+from tocsin.server.backend import RETRY_SECONDS, Backend, Unavailable
+from tocsin.server.gateway.access import Row, event_row
+from tocsin.server.gateway.tokens import Identity
+
+logger = logging.getLogger(__name__)
+
+# Two refreshes in a row may be lost before a lease lapses.
+REFRESHES_PER_LEASE = 3
+MAX_WAITING_ACKS = 100_000
+# Encoding holds the event loop, and acknowledgements must not queue behind a mass reconnect.
+_BATCH = 2000
+_LINGER_SECONDS = 0.01
+
+
+@dataclass(slots=True, eq=False)
+class Presence:
+    """What one connection says of its device."""
+
+    identity: Identity
+    platform: Platform
+    acks: bool
+    connected_at: int
+    connected: bool = False
+    idle: bool = False
+    focus: tuple[str, ...] = ()
+
+    def row(self) -> Row:
+        data = {
+            "device_id": self.identity.device_id,
+            "platform": self.platform,
+            "connected": self.connected,
+            "connected_at": format_instant(self.connected_at),
+        }
+        if self.connected:
+            data |= {"idle": self.idle, "focus": self.focus, "acks": self.acks}
+        return event_row(self.identity, PresenceUpdated, data)
+
+
+class PresenceWriter:
+    """One batch is in flight at a time, so a connection's reports stay in order."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._refresh_seconds = backend.settings.notify.presence_ttl / SECOND / REFRESHES_PER_LEASE
+        self._changed: OrderedDict[Presence, None] = OrderedDict()
+        # When each lease is to be refreshed, the soonest first.
+        self._leases: OrderedDict[Presence, float] = OrderedDict()
+        self._acks: deque[Row] = deque(maxlen=MAX_WAITING_ACKS)
+        self._wake = asyncio.Event()
+
+    def report(self, presence: Presence) -> None:
+        """Its state is read when the batch is made, so quick changes cost one event."""
+        self._changed[presence] = None
+        self._changed.move_to_end(presence)
+        self._leases.pop(presence, None)
+        self._wake.set()
+
+    def acknowledge(self, identity: Identity, nid: str) -> None:
+        data = {"device_id": identity.device_id, "nid": nid}
+        self._acks.append(event_row(identity, NotificationAcknowledged, data))
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(1.0, self._refresh_seconds / 4)):
+                    await self._wake.wait()
+            await asyncio.sleep(_LINGER_SECONDS)
+            self._wake.clear()
+            try:
+                await self.flush()
+            except Exception as error:
+                if not isinstance(error, Unavailable):
+                    logger.error("%s while writing presence", type(error).__name__)
+                await asyncio.sleep(RETRY_SECONDS)
+                self._wake.set()
+
+    async def flush(self) -> None:
+        self._collect_due()
+        while self._changed or self._acks:
+            await self._write_batch()
+            self._collect_due()
+
+    def _collect_due(self) -> None:
+        now = time.monotonic()
+        while self._leases and next(iter(self._leases.values())) <= now:
+            self._changed[self._leases.popitem(last=False)[0]] = None
+
+    async def _write_batch(self) -> None:
+        acks = [self._acks.popleft() for _ in range(min(_BATCH, len(self._acks)))]
+        batch = list(islice(self._changed, _BATCH))
+        due = time.monotonic() + self._refresh_seconds
+        for presence in batch:
+            del self._changed[presence]
+            if presence.connected:
+                self._leases[presence] = due
+        try:
+            await self._backend.append(acks + [each.row() for each in batch], fleeting=True)
+        except BaseException:
+            self._acks.extendleft(reversed(acks))
+            for presence in reversed(batch):
+                self._leases.pop(presence, None)
+                if presence not in self._changed:
+                    self._changed[presence] = None
+                    self._changed.move_to_end(presence, last=False)
+            raise
