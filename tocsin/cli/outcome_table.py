@@ -72,10 +72,13 @@ class OutcomeTable:
         self._by_kind: Counter[tuple[str | None, str | None]] = Counter()
         self._by_reason: Counter[str] = Counter()
 
-    def add(self, outcome: Outcome) -> None:
+    def count(self, outcome: Outcome) -> None:
         self._by_kind[outcome.kind, outcome.outcome] += 1
         if outcome.reason:
             self._by_reason[outcome.reason] += 1
+
+    def add(self, outcome: Outcome) -> None:
+        self.count(outcome)
         about = " ".join(filter(None, [outcome.thread_id, outcome.target_id or outcome.message_id]))
         cells = [outcome.workspace, outcome.user_id or "", outcome.kind or "", about]
         cells = [printable(cell) for cell in cells]

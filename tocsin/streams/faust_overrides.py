@@ -14,10 +14,11 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from faust.app.base import BootStrategy
 from faust.serializers.schemas import Schema
 from faust.stores.base import Store
 from faust.tables.manager import TableManager
@@ -167,14 +168,28 @@ class _Consumer(driver.Consumer):
             batches = await self._thread.run_here(self._thread.fetch(self.app.owner.wanted()))
             if not batches:
                 continue
-            fetch, (topic, partition) = Fetch(batches), batches[0].place
-            fields: Any = (topic, partition, batches[0].start, 0.0, 1, (), None, fetch, None, 0, 0)
-            generation = self.app.consumer_generation_id
-            await self.callback(ConsumerMessage(*fields, generation_id=generation))
+            fetch = Fetch(batches)
+            await self.callback(self._message_of(fetch))
             # A rebalance empties Faust's queues. What was not taken is simply wanted again.
             timer = self.loop.call_later(_POLL_SECONDS, fetch.taken.set)
             await fetch.taken.wait()
             timer.cancel()
+
+    def _message_of(self, fetch: Fetch) -> ConsumerMessage:
+        first, value = fetch.batches[0], cast(bytes, fetch)
+        return ConsumerMessage(
+            first.place.topic,
+            first.place.partition,
+            first.start,
+            timestamp=0.0,
+            timestamp_type=1,
+            headers=None,
+            key=None,
+            value=value,
+            checksum=None,
+            serialized_value_size=0,
+            generation_id=self.app.consumer_generation_id,
+        )
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's watchdog goes by its own commits, so the worker has another."""
@@ -253,10 +268,13 @@ class AsFetched(Schema[Any, Any]):
         return message.value
 
 
+class _ConsumerOnly(BootStrategy):
+    enable_kafka_producer = False
+    enable_web = False
+
+
 class App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_kafka_producer = False
-        enable_web = False
+    BootStrategy = _ConsumerOnly
 
     def __init__(self, group: str, settings: Settings, owner: Owner) -> None:
         self.settings = settings

@@ -157,7 +157,11 @@ class Partition(ABC):
         changelog = TopicPartition(context.topics.changelog(self.stage), self.number)
         ends = await context.end_offsets([changelog, *self.inputs])
         stored = await read_changelog(
-            context.settings.kafka, *changelog, ends[changelog], lambda part: self._note(part / 2)
+            context.settings.kafka,
+            changelog.topic,
+            self.number,
+            ends[changelog],
+            lambda part: self._note(part / 2),
         )
         total, rows = len(stored), iter(stored.items())
         for start in range(0, total, _ROWS_A_SLICE):

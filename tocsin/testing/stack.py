@@ -81,7 +81,7 @@ class Stack(Scenario):
             clients = AsyncExitStack()
             stack.callback(lambda: self.call(clients.aclose()))
             self.call(self._connect(clients))
-            stack.callback(lambda: [process.kill() for process in self._processes])
+            stack.callback(self._kill_processes)
             if self._postgres is not None:
                 with connect(self.settings.postgres) as connection:
                     migrate(connection)
@@ -192,6 +192,10 @@ class Stack(Scenario):
     def _outcomes(self) -> Iterable[Outcome]:
         return self._watcher.outcomes[:]
 
+    def _kill_processes(self) -> None:
+        for process in self._processes:
+            process.kill()
+
     def _is_mirrored(self) -> bool:
         if self.database_url is None:
             return True
@@ -228,7 +232,8 @@ class Stack(Scenario):
         places = [
             TopicPartition(t, number) for t, count in inputs.items() for number in range(count)
         ]
-        return await asyncio.wait_for(self._offsets.end_offsets(places + self._watcher.places), 10)
+        async with asyncio.timeout(10):
+            return dict(await self._offsets.end_offsets(places + self._watcher.places))
 
     async def _delete_topics(self) -> None:
         kafka = self.settings.kafka

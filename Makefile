@@ -1,0 +1,53 @@
+PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(shell \
+	$(name) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $(name))))
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+# One broker and one database serve all of pytest's processes.
+PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.PHONY: demo test lint test-providers test-gateway chaos bench lock system-packages
+
+demo: .venv/.runtime
+	@exec $(BIN)/python examples/demo.py $(if $(STAY),--stay) $(if $(SPEED),--speed $(SPEED)) $(if $(FILE),"$(FILE)")
+
+test: lint system-packages
+	$(PYTEST)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-providers: .venv/.dev system-packages
+	$(PYTEST) tests/providers tests/streams/test_providers.py
+
+test-gateway: .venv/.dev system-packages
+	$(PYTEST) tests/gateway
+
+chaos: .venv/.dev
+	@$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
+
+bench: .venv/.dev system-packages
+	@$(BIN)/python -m benchmarks $(if $(FILE),--file "$(FILE)") $(if $(ONLY),--only $(ONLY))
+
+# uv's own lock file would record the address of the package index.
+lock: .venv/.dev
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
+		--no-annotate --output-file requirements.lock pyproject.toml
+
+system-packages:
+	@scripts/system-packages
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "Tocsin needs Python 3.11 or later."; exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.runtime: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.runtime

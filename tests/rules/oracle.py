@@ -1,0 +1,199 @@
+"""Access, token ownership and the badge, worked out from scratch in the plainest way.
+
+It shares no code with the product, and keeps every message for ever.
+"""
+
+from collections import defaultdict
+from datetime import datetime
+from math import inf
+
+
+def instant(text):
+    return inf if text is None else datetime.fromisoformat(text).timestamp()
+
+
+class Oracle:
+    def __init__(self):
+        self.now = 0
+        self.step = 0
+        self.seen = set()
+        self.users = defaultdict(dict)
+        self.channels = {}
+        self.grants = {}  # (scope, scope ID, "user" or "group", ID) -> end
+        self.members = {}  # (group, user) -> end
+        self.reader_since = {}  # (user, channel) -> step
+        self.threads = {}
+        self.positions = defaultdict(int)
+        self.preferences = {}
+        self.todos = set()
+        self.token_owners = {}
+
+    def can_read(self, user_id, channel_id, at):
+        user, channel = self.users[user_id], self.channels.get(channel_id)
+        if channel is None or not user.get("active", True):
+            return False
+        if channel.get("kind") == "dm":
+            return user_id in channel.get("participants", ())
+        scopes = [("channel", channel_id)]
+        if channel.get("kind") != "private":
+            if user.get("workspace_owner"):
+                return True
+            scopes += [("workspace", None), ("space", channel.get("space_id"))]
+        holders = [("user", user_id)]
+        holders += [
+            ("group", g) for (g, u), end in self.members.items() if u == user_id and end > at
+        ]
+        return any(self.grants.get((*s, *h), 0) > at for s in scopes for h in holders)
+
+    def preference(self, user_id, scope, scope_id, at):
+        level, muted_until = self.preferences.get((user_id, scope, scope_id), (None, None))
+        if muted_until is None:
+            return level
+        return "mute" if at < instant(muted_until) else None if level == "mute" else level
+
+    def level(self, user_id, thread_id, at):
+        channel_id = self.threads[thread_id]["channel"]
+        channel = self.channels[channel_id]
+        return (
+            self.preference(user_id, "thread", thread_id, at)
+            or self.preference(user_id, "channel", channel_id, at)
+            or self.preference(user_id, "space", channel.get("space_id"), at)
+            or {"inherit": None}.get(channel.get("default_level"), channel.get("default_level"))
+            or self.users[user_id].get("default_level", "mentions")
+        )
+
+    def unread(self, user_id, thread_id):
+        thread = self.threads[thread_id]
+        position = max(thread["floor"], self.positions[user_id, thread_id])
+        return [m for m in thread["messages"].values() if m["countable"] and m["seq"] > position]
+
+    def badge(self, user_id, at):
+        badge = sum(owner == user_id for owner, _ in self.todos)
+        for thread_id, thread in self.threads.items():
+            if not self.can_read(user_id, thread["channel"], at):
+                continue
+            since = self.reader_since[user_id, thread["channel"]]
+            news = [m for m in self.unread(user_id, thread_id) if m["step"] > since]
+            is_dm = self.channels[thread["channel"]].get("kind") == "dm"
+            badge += any(user_id in message["mentioned"] for message in news) or bool(
+                news and (is_dm or self.level(user_id, thread_id, at) == "all")
+            )
+        return badge
+
+    def apply(self, event, people):
+        if event["id"] in self.seen:
+            return
+        self.seen.add(event["id"])
+        self.now, self.step = max(self.now, instant(event["time"])), self.step + 1
+        self._note_readers(people)
+        data = {key: value for key, value in event["data"].items() if value is not None}
+        getattr(self, event["type"].replace(".", "_"), lambda **_: None)(**data)
+        self._note_readers(people)
+
+    def _note_readers(self, people):
+        pairs = [(u, c) for u in people for c in self.channels if self.can_read(u, c, self.now)]
+        self.reader_since = {pair: self.reader_since.get(pair, self.step) for pair in pairs}
+
+    def _thread(self, channel_id, thread_id):
+        return self.threads.setdefault(
+            thread_id, {"channel": channel_id, "floor": 0, "messages": {}}
+        )
+
+    def user_upserted(self, user_id, **fields):
+        self.users[user_id] |= fields
+
+    settings_updated = user_upserted
+
+    def user_erased(self, user_id):
+        self.users.pop(user_id, None)
+        for table in (self.grants, self.members, self.positions, self.preferences):
+            for key in [key for key in table if user_id in key]:
+                del table[key]
+        for channel in self.channels.values():
+            channel["participants"] = [u for u in channel.get("participants", ()) if u != user_id]
+        self.todos = {todo for todo in self.todos if todo[0] != user_id}
+        self.token_owners = {k: u for k, u in self.token_owners.items() if u != user_id}
+
+    def group_members_added(self, group_id, user_ids, expires_at=None):
+        self.members |= {(group_id, user_id): instant(expires_at) for user_id in user_ids}
+
+    def group_members_removed(self, group_id, user_ids):
+        self.members |= {(group_id, user_id): 0 for user_id in user_ids}
+
+    def channel_upserted(self, channel_id, **fields):
+        self.channels.setdefault(channel_id, {}).update(fields)
+
+    def channel_deleted(self, channel_id):
+        self.grants = {k: end for k, end in self.grants.items() if k[:2] != ("channel", channel_id)}
+        if self.channels.pop(channel_id, None) is None:
+            return
+        gone = {channel_id} | {
+            t for t, thread in self.threads.items() if thread["channel"] == channel_id
+        }
+        self.threads = {t: thread for t, thread in self.threads.items() if t not in gone}
+        for key in [key for key in self.positions if key[1] in gone]:
+            del self.positions[key]
+        for key in [key for key in self.preferences if key[1] == "thread" and key[2] in gone]:
+            del self.preferences[key]
+
+    def access_granted(self, scope, user_ids, group_ids, scope_id=None, expires_at=None):
+        holders = [("user", u) for u in user_ids] + [("group", g) for g in group_ids]
+        self.grants |= {(scope, scope_id, *holder): instant(expires_at) for holder in holders}
+
+    def access_revoked(self, **grant):
+        self.access_granted(**grant, expires_at="2000-01-01T00:00:00Z")
+
+    def message_created(self, message_id, channel_id, thread_id, author_id, seq, **fields):
+        groups = fields.get("mention_groups", ())
+        mentioned = {u for (g, u), end in self.members.items() if g in groups and end > self.now}
+        mentioned.update(fields.get("mentions", ()))
+        if fields.get("mention_all"):
+            mentioned.update(user_id for user_id, _ in self.reader_since)
+        origin = fields.get("origin", "human")
+        self._thread(channel_id, thread_id)["messages"][message_id] = {
+            "seq": seq,
+            "step": self.step,
+            "countable": origin != "import" and "kind" not in fields,
+            "mentioned": mentioned - {author_id},
+        }
+        if origin == "human":
+            self.read_state_updated(author_id, thread_id, False, seq)
+            if thread_id != channel_id and not self.preference(
+                author_id, "thread", thread_id, self.now
+            ):
+                self.preferences[author_id, "thread", thread_id] = ("all", None)
+
+    def message_deleted(self, message_id, thread_id, **_):
+        if message := self.threads.get(thread_id, {}).get("messages", {}).get(message_id):
+            message["countable"] = False
+
+    def thread_updated(self, thread_id, channel_id, unread_floor_seq):
+        self._thread(channel_id, thread_id)["floor"] = unread_floor_seq
+
+    def run_state_changed(self, channel_id, thread_id, **_):
+        self._thread(channel_id, thread_id)
+
+    def read_state_updated(self, user_id, thread_id, mark_unread, last_read_seq=None):
+        if last_read_seq is None:
+            messages = self.threads.get(thread_id, {}).get("messages", {}).values()
+            last_read_seq = max((message["seq"] for message in messages), default=0)
+        if mark_unread or last_read_seq > self.positions[user_id, thread_id]:
+            self.positions[user_id, thread_id] = last_read_seq
+
+    def notification_pref_updated(
+        self, user_id, scope, scope_id, level=None, muted_until=None, **_
+    ):
+        self.preferences[user_id, scope, scope_id] = (level, muted_until)
+
+    def todo_created(self, user_id, todo_id):
+        self.todos.add((user_id, todo_id))
+
+    def todo_resolved(self, user_id, todo_id):
+        self.todos.discard((user_id, todo_id))
+
+    def registration_upserted(self, user_id, provider, token, **_):
+        self.token_owners[provider, token] = user_id
+
+    def registration_removed(self, user_id, provider, token):
+        if self.token_owners.get((provider, token)) == user_id:
+            del self.token_owners[provider, token]

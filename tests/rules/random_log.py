@@ -1,0 +1,221 @@
+"""Seeded logs that use every event type, over few enough names that they collide."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+USERS = [f"u{n}" for n in range(7)]
+CHANNELS = ["c0", "c1", "c2", "c3"]
+GROUPS = ["g0", "g1"]
+SPACES = ["s0", "s1"]
+LEVELS = ["all", "all", "mentions", "mute"]
+START = datetime(2026, 3, 28, 21, 0, tzinfo=UTC)  # the night on which Europe's clocks change
+
+
+class Author:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.now = START
+        self.messages = []
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def maybe(self, share, value):
+        return value if self.chance(share) else None
+
+    def some(self, names, most=3):
+        return self.random.sample(names, self.random.randint(0, min(most, len(names))))
+
+    def soon(self):
+        return (self.now + timedelta(seconds=self.pick([-5, 20, 90, 400, 4000]))).isoformat()
+
+    def place(self):
+        channel = self.pick(CHANNELS)
+        return {"channel_id": channel, "thread_id": self.pick([channel, channel, f"{channel}-t"])}
+
+    def device(self):
+        user = self.pick(USERS)
+        platform = self.pick(["ios", "android", "macos"])
+        return {"user_id": user, "device_id": f"{user}-{platform}", "platform": platform}
+
+    def grant(self):
+        scope = self.pick(["workspace", "space", "channel", "channel"])
+        scope_id = {"workspace": None, "space": self.pick(SPACES), "channel": self.pick(CHANNELS)}
+        people = {"user_ids": self.some(USERS, 4), "group_ids": self.some(GROUPS, 1)}
+        return {"scope": scope, "scope_id": scope_id[scope], **people}
+
+    def channel(self):
+        return {
+            "channel_id": self.pick(CHANNELS),
+            "kind": self.maybe(0.4, self.pick(["channel", "channel", "private", "dm"])),
+            "space_id": self.maybe(0.5, self.pick([*SPACES, ""])),
+            "participants": self.maybe(0.6, self.some(USERS, 4)),
+            "default_level": self.maybe(0.5, self.pick([*LEVELS, "inherit"])),
+        }
+
+    def message(self):
+        number = len(self.messages)
+        self.messages.append({"message_id": f"m{number}", **self.place()})
+        agent = self.chance(0.2)
+        return {
+            **self.messages[-1],
+            "author_id": "bot" if agent else self.pick(USERS),
+            # Unique, with gaps, and now and then below the thread's highest.
+            "seq": 10 * number + 100 - self.pick([0, 0, 0, 0, 35]),
+            "origin": "agent" if agent else self.maybe(0.15, self.pick(["app", "import"])),
+            "kind": self.maybe(0.05, "system"),
+            "silent": self.chance(0.1),
+            "mentions": self.maybe(0.3, self.some(USERS)),
+            "mention_groups": self.maybe(0.1, self.some(GROUPS)),
+            "mention_all": self.chance(0.07),
+            "preview": self.maybe(0.5, {"body": f"text {number}"}),
+        }
+
+    def preference(self):
+        scope = self.pick(["thread", "channel", "space", "category"])
+        ids = {
+            "thread": self.place()["thread_id"],
+            "channel": self.pick(CHANNELS),
+            "space": self.pick(SPACES),
+            "category": self.pick(["todo", "news"]),
+        }
+        change = self.pick(
+            [
+                {"level": self.pick(LEVELS)},
+                {"level": self.pick(LEVELS), "muted_until": self.soon()},
+                {"muted_until": self.soon()},
+                {"deleted": True},
+            ]
+        )
+        return {"user_id": self.pick(USERS), "scope": scope, "scope_id": ids[scope], **change}
+
+    def quiet_rule(self):
+        start, end = (self.now + timedelta(minutes=self.random.randint(-9, 30)) for _ in range(2))
+        mode = self.pick(["passive", "hold"])
+        return {"start": f"{start:%H:%M}", "end": f"{end:%H:%M}", "mode": mode}
+
+    def token(self):
+        return {"provider": self.pick(["apns", "fcm"]), "token": f"k{self.random.randrange(12)}"}
+
+    def kinds(self):
+        pick, user = self.pick, lambda: {"user_id": self.pick(USERS)}
+        states = ["running", "running", "waiting_input", "completed", "failed", "cancelled"]
+        results = ["accepted"] * 5 + ["retry", "throttled", "disable", "config_error"]
+        return {
+            "message.created": (40, self.message),
+            "message.deleted": (4, lambda: pick(self.messages[-8:] or [self.message()])),
+            "read_state.updated": (
+                12,
+                lambda: {
+                    **user(),
+                    "thread_id": self.place()["thread_id"],
+                    "last_read_seq": self.maybe(0.4, 10 * len(self.messages) + pick([0, 70, 130])),
+                    "mark_unread": self.chance(0.2),
+                },
+            ),
+            "thread.updated": (
+                1,
+                lambda: {
+                    **self.place(),
+                    "unread_floor_seq": 10 * len(self.messages) + pick([0, 95]),
+                },
+            ),
+            "run.state_changed": (
+                6,
+                lambda: {
+                    **self.place(),
+                    "run_id": f"r{len(self.messages) // 12 + pick([0, 0, 1])}",
+                    "agent_id": "bot",
+                    "triggered_by": self.maybe(0.7, pick(USERS)),
+                    "state": pick(states),
+                },
+            ),
+            "channel.upserted": (3, self.channel),
+            "channel.deleted": (0.3, lambda: {"channel_id": pick(CHANNELS)}),
+            "access.granted": (
+                6,
+                lambda: {**self.grant(), "expires_at": self.maybe(0.3, self.soon())},
+            ),
+            "access.revoked": (3, self.grant),
+            "group.members_added": (
+                2,
+                lambda: {
+                    "group_id": pick(GROUPS),
+                    "user_ids": self.some(USERS),
+                    "expires_at": self.maybe(0.3, self.soon()),
+                },
+            ),
+            "group.members_removed": (
+                1,
+                lambda: {"group_id": pick(GROUPS), "user_ids": self.some(USERS)},
+            ),
+            "user.upserted": (
+                2,
+                lambda: {
+                    **user(),
+                    "active": self.maybe(0.6, self.chance(0.8)),
+                    "workspace_owner": self.maybe(0.4, self.chance(0.5)),
+                    "time_zone": self.maybe(0.2, "Europe/London"),
+                },
+            ),
+            "user.erased": (0.4, user),
+            "notification_pref.updated": (6, self.preference),
+            "settings.updated": (2, lambda: {**user(), "default_level": pick(LEVELS)}),
+            "quiet_hours.updated": (
+                1.5,
+                lambda: {**user(), "rules": [self.quiet_rule() for _ in range(pick([0, 1, 2]))]},
+            ),
+            "todo.created": (3, lambda: {**user(), "todo_id": pick("abc")}),
+            "todo.resolved": (3, lambda: {**user(), "todo_id": pick("abc")}),
+            "notification.requested": (
+                2,
+                lambda: {
+                    "user_ids": self.some(USERS, 6),
+                    "category": "news",
+                    "collapse_key": self.maybe(0.5, "k"),
+                },
+            ),
+            "access.expiring": (0.5, lambda: {"user_ids": self.some(USERS), "target_id": "x"}),
+            "registration.upserted": (
+                6,
+                lambda: {**self.device(), **self.token(), "payload_mode": self.maybe(0.5, "full")},
+            ),
+            "registration.removed": (2, lambda: {**user(), **self.token()}),
+            "device.pending": (0.4, self.device),
+            "device.revoked": (0.4, self.device),
+            "device.activated": (2, self.device),
+            "presence.updated": (
+                6,
+                lambda: {
+                    **self.device(),
+                    "connected": self.chance(0.8),
+                    "idle": self.chance(0.3),
+                    "acks": self.chance(0.3),
+                    "focus": self.maybe(0.5, [self.place()["thread_id"]]),
+                },
+            ),
+            "rollout.updated": (
+                0.4,
+                lambda: {"percent": pick([0, 50, 100, 100, 100]), "user_ids": self.some(USERS)},
+            ),
+            "sandbox.answer": (
+                2,
+                lambda: {"provider": pick(["apns", "fcm"]), "result": pick(results)},
+            ),
+        }
+
+
+def random_log(seed, length=250, *, pauses=(0, 0, 0, 1, 1, 4, 15, 70)):
+    author = Author(seed)
+    kinds = author.kinds()
+    names = ["channel.upserted"] * 8 + ["access.granted"] * 6 + ["registration.upserted"] * 10
+    names += author.random.choices(list(kinds), [weight for weight, _ in kinds.values()], k=length)
+    log = []
+    for number, name in enumerate(names):
+        author.now += timedelta(seconds=author.pick(pauses))
+        event = {"id": f"e{number}", "type": name, "time": author.now.isoformat()}
+        log.append({**event, "data": kinds[name][1](), "backfill": author.chance(0.03)})
+        if author.chance(0.02):
+            log.append(author.pick(log))
+    return log
