@@ -12,6 +12,7 @@ again from step 1.
 
 import asyncio
 import gc
+import logging
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
@@ -31,6 +32,8 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.streams.context import ASK_SECONDS, Context, wait_for
 from tocsin.streams.faust_overrides import Batch
 from tocsin.tables.store import PartitionState
+
+logger = logging.getLogger(__name__)
 
 # How long a commit may wait for more to share its cost: not at all if a push depends on it.
 AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
@@ -169,6 +172,7 @@ class Partition(ABC):
             self._note(0.5 + start / total / 2)
             await asyncio.sleep(0)
         self.state.reindex()
+        logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
         if total > _ROWS_A_SLICE:
             gc.freeze()  # or every full collection would walk all the rows
 

@@ -60,8 +60,11 @@ class Process:
 
     def stop(self, timeout: float = 60) -> int:
         """SIGTERM, and wait for the exit status."""
-        self._process.terminate()
+        self.terminate()
         return self._process.wait(timeout)
+
+    def terminate(self) -> None:
+        self._process.terminate()
 
     def kill(self) -> None:
         self._process.kill()
