@@ -1,5 +1,84 @@
-"""Commands."""
+"""`tocsin explain`."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
+from tocsin.cli.options import Assignments, Config, run, settings_of
+
 commands = typer.Typer()
+
+
+class ExplanationFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@commands.command()
+def explain(
+    user: Annotated[str, typer.Option(metavar="ID", help="The person.")],
+    message: Annotated[str | None, typer.Option(metavar="ID", help="A message.")] = None,
+    todo: Annotated[str | None, typer.Option(metavar="ID", help="A to-do.")] = None,
+    event: Annotated[str | None, typer.Option(metavar="ID", help="Any event.")] = None,
+    nid: Annotated[str | None, typer.Option(metavar="UUID", help="A notification.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="A timeline, from a time or for a duration such as 2h."),
+    ] = None,
+    workspace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="By default `default`, or in a file the only one that fits."
+        ),
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(
+            metavar="EVENTS", help="Simulate these events, with no broker; - for standard input."
+        ),
+    ] = None,
+    output: Annotated[ExplanationFormat, typer.Option("--format")] = ExplanationFormat.TEXT,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Tell why a person was, or was not, notified."""
+    import msgspec
+
+    from tocsin.cli.explanation_text import print_explanation
+    from tocsin.simulation.explain.question import Question, Subject
+
+    subjects: dict[Subject, str | None] = {
+        "message": message,
+        "todo": todo,
+        "event": event,
+        "nid": nid,
+        "since": since,
+    }
+    given = [(name, value) for name, value in subjects.items() if value is not None]
+    if len(given) != 1:
+        raise typer.BadParameter("give one of --message, --todo, --event, --nid and --since")
+    question, settings = Question(user, *given[0], workspace), settings_of(config, assignments)
+
+    if file is None:
+        from tocsin.operations.explain import explain_live
+
+        answer = run(explain_live(settings, question))
+    else:
+        from tocsin.cli.simulate import report_invalid
+        from tocsin.connectors.providers import installed_providers
+        from tocsin.simulation.explain.offline import explain_entries
+        from tocsin.simulation.files import open_events, read_entries
+
+        with open_events(file) as stream:
+            entries, providers = read_entries(stream), installed_providers()
+            answer = explain_entries(entries, question, settings, providers, report_invalid)
+
+    if output is ExplanationFormat.JSON:
+        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(answer)) + b"\n")
+    else:
+        print_explanation(answer, sys.stdout)
+    sys.stdout.flush()
+    if answer.reason == "unknown_id":
+        raise typer.Exit(1)

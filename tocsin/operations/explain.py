@@ -1,0 +1,250 @@
+"""Explaining from the live system: the log for the causes, the outcomes topic for the facts.
+
+The first reading of the log replays only what names the person, which is enough beside recorded
+outcomes. If the answer then rests on the replay's own outcomes, a second adds the whole thread.
+"""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+
+from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.providers import installed_providers
+from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, open_event_log
+from tocsin.operations.explain_records import PersonOutcomes, Records, open_records
+from tocsin.schemas.control import Generations
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import RunStateChanged
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.public import Outcome
+from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
+from tocsin.settings import Settings
+from tocsin.simulation.explain.candidacy import thread_of
+from tocsin.simulation.explain.explainer import dead_letter
+from tocsin.simulation.explain.model import Basis, Explanation
+from tocsin.simulation.explain.question import Peek, Question, is_id, peek
+from tocsin.simulation.explain.sieve import Sieve
+from tocsin.simulation.explain.stories import Case
+from tocsin.simulation.explain.witness import Witness
+from tocsin.simulation.explain.words import instant_of
+
+_ENTRIES_PER_PAUSE = 200
+# A worker's clock dates an attempt, and the broker's dates the event.
+_SKEW = 5 * SECOND
+
+
+async def explain_live(
+    settings: Settings, question: Question, generations: Generations | None = None
+) -> Explanation:
+    if generations is None:
+        async with open_control(settings.kafka) as control:
+            generations = control.generations
+    async with open_event_log(settings.kafka) as log, open_records(settings) as records:
+        reading = _Reading(settings, question, generations, log, records)
+        await reading.run()
+        if question.subject != "since" and (unsure := reading.unrecorded()):
+            reading = _Reading(settings, question, generations, log, records)
+            reading.widen(unsure)
+            await reading.run()
+        return await reading.explanation()
+
+
+class _Reading:
+    """One pass over the workspace's log, with the recorded outcomes taken in along the way."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        question: Question,
+        generations: Generations,
+        log: EventLog,
+        records: Records,
+    ) -> None:
+        workspace, now = question.workspace or DEFAULT_WORKSPACE, wall_clock()
+        self._settings, self._question, self._log, self._records = settings, question, log, records
+        self._partition = workspace_partition(workspace, log.partitions)
+        self._since = question.start(now) if question.subject == "since" else None
+        self._witness = Witness(settings, question, installed_providers(), since=self._since or 0)
+        self._explainer = self._witness.explainer(workspace)
+        self._sieve = Sieve(self._explainer)
+        self._outcomes = PersonOutcomes(records, settings, generations, workspace, question.user_id)
+        self._notes: list[str] = []
+        self._kept_from = 0
+        # Presence is bulky, so it is read from this instant on, or else only when it decided.
+        self._presence_from = self._since
+        self._waiting: deque[Outcome] = deque()
+        self._fetched: set[tuple[object, ...]] = set()
+        self._replayed_ids: set[str | None] = set()
+        self._places: dict[tuple[str, int, int, int], Case] = {}
+
+    def unrecorded(self) -> list[Case]:
+        """The cases whose answer depends on what else happened in their thread."""
+        return [
+            case
+            for case in self._explainer.cases
+            if not case.recorded.entries
+            and (case.silence is None or case.ref.type == RunStateChanged.type)
+        ]
+
+    def widen(self, cases: list[Case]) -> None:
+        self._sieve.threads.update(filter(None, (c.event and thread_of(c.event) for c in cases)))
+        self._sieve.event_ids.update(case.ref.id for case in cases)
+        self._presence_from = min(case.at for case in cases)
+
+    async def run(self) -> None:
+        log, partition = self._log, self._partition
+        if (await log.starts(partition))[EVENTS]:
+            self._notes.append("The start of the log was deleted, so causes may be wrong.")
+        self._kept_from = await self._outcomes.kept_from()
+        if self._since is not None:
+            await self._fetch_timeline(self._since)
+        end, start = await log.ends(partition), {}
+        if self._presence_from is None:
+            end[PRESENCE] = 0
+        elif PRESENCE in end:
+            start[PRESENCE] = await self._presence_offset(self._presence_from)
+        async for stretch in log.read(partition, start=start, end=end):
+            for count, entry in enumerate(stretch.entries, 1):
+                seen = peek(entry.raw)
+                if seen is not None and self._sieve.admits(seen, entry.at):
+                    await self._replay(entry, seen)
+                if not count % _ENTRIES_PER_PAUSE:
+                    await asyncio.sleep(0)
+        while self._waiting:
+            await self._take_next()
+        self._witness.advance(wall_clock())
+        self._explainer.close()
+
+    async def explanation(self) -> Explanation:
+        cases = self._explainer.cases
+        if self._since is None and not any(case.recorded.entries for case in cases):
+            await self._look_in_dead_letters()
+        if any(self._basis(case) == "replayed" and case.replayed.entries for case in cases):
+            self._notes.append(
+                f"No outcomes are kept from before {format_instant(self._kept_from)[:19]}Z. "
+                "A replayed answer is what today's settings make of the log: "
+                "the providers' answers are not known."
+            )
+        return self._explainer.explanation(self._basis, self._notes)
+
+    def _basis(self, case: Case) -> Basis:
+        is_gone = not case.recorded.entries and case.at < self._kept_from
+        return "replayed" if is_gone else "recorded"
+
+    async def _replay(self, entry: Entry, seen: Peek) -> None:
+        waiting, explainer = self._waiting, self._explainer
+        while waiting and self._is_before(waiting[0], entry.at):
+            await self._take_next()
+        topic = self._records.topics.presence if entry.fleeting else self._records.topics.events
+        place = (topic, self._partition, entry.offset, entry.position)
+        try:
+            event = self._sieve.narrow(self._log.parse(entry, self._partition))
+            self._witness.apply(event, entry.at, fleeting=entry.fleeting)
+        except InvalidEvent as fault:
+            if self._is_meant(seen):
+                self._places[place] = explainer.refused(seen, fault, entry.at, _named(place))
+            return
+        self._witness.discard_changes()
+        case = self._witness.opened
+        if case is not None and self._since is None:
+            self._places[place] = case
+            self._sieve.threads.update(filter(None, [thread_of(event)]))
+            self._expect(await self._outcomes.around(case))
+        if event.id in explainer.expected and event.id not in self._replayed_ids:
+            self._replayed_ids.add(event.id)
+            await self._take_decision(event.id)
+        if self._since is None and explainer.cases:
+            is_open = any(case.replayed.is_open for case in explainer.cases)
+            self._sieve.wants_messages = bool(waiting or explainer.holding_runs or is_open)
+
+    def _is_before(self, outcome: Outcome, at: int) -> bool:
+        return instant_of(outcome.time) + _SKEW * (outcome.event_id not in self._replayed_ids) < at
+
+    def _is_meant(self, seen: Peek) -> bool:
+        is_here = seen.workspace_name == self._explainer.workspace
+        return is_here and self._question.subject != "nid" and self._question.may_mean(seen)
+
+    async def _fetch_timeline(self, since: int) -> None:
+        outcomes, is_cut = await self._outcomes.since(since)
+        if is_cut:
+            since = max(since, instant_of(outcomes[0].time))
+            self._explainer.cut(since)
+            self._notes.append("There are too many outcomes, so the timeline begins later.")
+        self._expect(outcomes)
+        self._sieve.mentions_from = since
+        self._sieve.event_ids.update(filter(None, self._explainer.expected))
+        self._sieve.all_threads = since < self._kept_from
+
+    def _expect(self, outcomes: list[Outcome]) -> None:
+        for each in outcomes:
+            if _identity(each) not in self._fetched:
+                self._waiting.append(each)
+                self._explainer.expected.add(each.event_id)
+        self._fetched.update(map(_identity, outcomes))
+
+    async def _take_decision(self, event_id: str) -> None:
+        """A decision is made in log order, whatever time a lagging worker gives it."""
+        places = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
+        first = next(places, None)
+        if first is not None and (self._waiting[first].route is None):
+            for _ in range(first + 1):
+                await self._take_next(moves_clock=False)
+
+    async def _take_next(self, *, moves_clock: bool = True) -> None:
+        outcome = self._waiting.popleft()
+        at = instant_of(outcome.time)
+        rests_on_presence = outcome.reason == "active_in_thread" or outcome.detail == "mobile_delay"
+        if rests_on_presence and self._presence_from is None:
+            await self._replay_presence(at)
+        if moves_clock:
+            self._witness.advance(at)
+        self._explainer.take(outcome, recorded=True)
+
+    async def _replay_presence(self, at: int) -> None:
+        end = await self._log.ends(self._partition) | {EVENTS: 0}
+        if PRESENCE not in end:
+            return
+        start = {PRESENCE: await self._presence_offset(at)}
+        entries = self._log.entries(self._partition, start=start, end=end, before=at + MILLISECOND)
+        async for entry in entries:
+            seen = peek(entry.raw)
+            if (
+                seen is not None
+                and seen.data is not None
+                and seen.workspace_name == self._explainer.workspace
+                and is_id(seen.data.user_id, self._question.user_id)
+            ):
+                with suppress(InvalidEvent):
+                    event = self._log.parse(entry, self._partition)
+                    self._witness.apply(event, entry.at, fleeting=True)
+
+    async def _presence_offset(self, at: int) -> int:
+        place = TopicPartition(self._records.topics.presence, self._partition)
+        return await self._records.offset_at(place, at - self._settings.notify.presence_ttl - _SKEW)
+
+    async def _look_in_dead_letters(self) -> None:
+        """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
+        since = min((case.at for case in self._explainer.cases), default=0)
+        async for letter in self._records.dead_letters(since - _SKEW):
+            seen = peek(letter.raw())
+            if seen is None or not self._is_meant(seen):
+                continue
+            place = (letter.topic, letter.partition, letter.offset, letter.index)
+            fault = InvalidEvent(letter.field, letter.cause)
+            if case := self._places.get(place):
+                case.silence = dead_letter(case.ref, fault, _named(place))
+                case.replayed.entries.clear()
+            else:
+                self._explainer.refused(seen, fault, instant_of(letter.time), _named(place))
+
+
+def _identity(outcome: Outcome) -> tuple[object, ...]:
+    """Two cases of one question may fetch the same outcome."""
+    return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
+
+
+def _named(place: tuple[str, int, int, int]) -> str:
+    return f"offset {place[2]} of {place[0]}, partition {place[1]},"

@@ -1,0 +1,186 @@
+"""Reading the public topics from a point in time: outcomes, and dead letters."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from heapq import merge
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.control import Generations
+from tocsin.schemas.partitioning import person_partition
+from tocsin.schemas.public import DeadLetter, Outcome, check_format
+from tocsin.schemas.time import MILLISECOND, MINUTE, wall_clock
+from tocsin.settings import Settings
+from tocsin.simulation.explain.book import Entry, Trail, Windows
+from tocsin.simulation.explain.candidacy import thread_of
+from tocsin.simulation.explain.explainer import own_outcomes
+from tocsin.simulation.explain.stories import Case
+from tocsin.simulation.explain.words import instant_of
+
+MAX_OUTCOMES = 10_000
+# Room for clocks that differ, and for a window that is longer at the workers than here.
+_MARGIN = 10 * MINUTE
+_decode_outcomes = msgspec.json.Decoder(list[Outcome]).decode
+_decode_letter = msgspec.json.Decoder(DeadLetter).decode
+
+
+class Records:
+    """One reading at a time."""
+
+    def __init__(self, reader: AIOKafkaConsumer, topics: Topics, outcome_partitions: int) -> None:
+        self.topics = topics
+        self.outcome_partitions = outcome_partitions
+        self._reader = reader
+
+    async def bounds(self, place: TopicPartition) -> tuple[int, int]:
+        first = (await self._reader.beginning_offsets([place]))[place]
+        return first, (await self._reader.end_offsets([place]))[place]
+
+    async def offset_at(self, place: TopicPartition, instant: int) -> int:
+        """The first offset at or after the instant, or else the end."""
+        # Asked for first, so that a record which arrives in between is not passed over.
+        end: int = (await self._reader.end_offsets([place]))[place]
+        found = await self._reader.offsets_for_times({place: max(0, instant) // MILLISECOND})
+        return end if found[place] is None else min(end, found[place].offset)
+
+    async def oldest_time(self, place: TopicPartition) -> int:
+        """Since when the partition is whole: zero if nothing was ever deleted."""
+        if not (await self.bounds(place))[0]:
+            return 0
+        found = (await self._reader.offsets_for_times({place: 0}))[place]
+        return wall_clock() if found is None else int(found.timestamp) * MILLISECOND
+
+    async def read(self, place: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
+        """From an offset to the present end."""
+        first, end = await self.bounds(place)
+        if max(first, start) >= end:
+            return
+        self._reader.assign([place])
+        self._reader.seek(place, max(first, start))
+        async for records in read_until(self._reader, place, end):
+            for record in records:
+                check_format(record.topic, record.headers)
+                yield record
+
+    async def dead_letters(self, since: int) -> AsyncIterator[DeadLetter]:
+        place = TopicPartition(self.topics.dead_letters, 0)
+        async for record in self.read(place, await self.offset_at(place, since)):
+            if letter := letter_in(record):
+                yield letter
+
+
+def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
+    """Nothing, for a record that somebody else wrote to the topic."""
+    try:
+        return _decode_outcomes(record.value or b"")
+    except msgspec.DecodeError:
+        return []
+
+
+def letter_in(record: ConsumerRecord) -> DeadLetter | None:
+    try:
+        letter = _decode_letter(record.value or b"")
+    except msgspec.DecodeError:
+        return None
+    return letter if letter.part == 1 else None
+
+
+@asynccontextmanager
+async def open_records(settings: Settings) -> AsyncIterator[Records]:
+    kafka, topics = settings.kafka, Topics(settings.kafka.prefix)
+    async with connected(new_admin(kafka), kafka) as admin:
+        counts = await partition_counts(admin, kafka.prefix)
+    for name in (topics.outcomes, topics.dead_letters):
+        if name not in counts:
+            raise NotSetUp(name)
+    async with connected(new_reader(kafka), kafka) as reader:
+        yield Records(reader, topics, counts[topics.outcomes])
+
+
+class PersonOutcomes:
+    """What is recorded of one person, in the partition that each generation gave them."""
+
+    def __init__(
+        self,
+        records: Records,
+        settings: Settings,
+        generations: Generations,
+        workspace: str,
+        user_id: str,
+    ) -> None:
+        self._records, self._settings, self._generations = records, settings, generations
+        self._workspace, self._user_id = workspace, user_id
+        numbers = {
+            person_partition(workspace, user_id, each.partitions) % records.outcome_partitions
+            for each in generations.known
+        }
+        self._places = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]
+        self._lead = settings.notify.coalesce_window + _MARGIN
+
+    async def kept_from(self) -> int:
+        """An event from this instant on has its outcomes, once the workers have got to it."""
+        known, active = self._generations.known, self._generations.active
+        # A rebuild records nothing for the events that it replays.
+        began = next(each.created_at for each in known if each.number == active)
+        oldest = [await self._records.oldest_time(place) for place in self._places]
+        return max(began, *oldest)
+
+    async def since(self, start: int) -> tuple[list[Outcome], bool]:
+        """The newest outcomes, and whether older ones were left out."""
+        found = []
+        for place in self._places:
+            kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
+            async for _, outcomes in self._read(place, start - self._lead):
+                kept += outcomes
+            found.append(kept)
+        return _in_order(found), any(len(kept) == MAX_OUTCOMES for kept in found)
+
+    async def around(self, case: Case) -> list[Outcome]:
+        """The event's outcomes, with those that tie it to a window or tell of a refused token."""
+        return _in_order([await self._around(place, case) for place in self._places])
+
+    async def _around(self, place: TopicPartition, case: Case) -> deque[Outcome]:
+        thread_id = thread_of(case.event) if case.event else None
+        kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
+        windows, trail, is_decided = Windows(), Trail(), False
+        patience = self._settings.push.max_age + _MARGIN
+        # An event that should leave no outcome is not looked for to the end of the topic.
+        until = case.at + patience if case.silence else None
+        async with aclosing(self._read(place, case.at - self._lead)) as reading:
+            async for at, outcomes in reading:
+                if until is not None and at > until:
+                    break
+                for outcome in outcomes:
+                    if case.ref.id in windows.events_of(outcome):
+                        kept.append(outcome)
+                        trail.add(Entry(outcome))
+                        is_decided |= outcome.nid is not None
+                        until = None if trail.is_open else at + patience
+                    elif not is_decided and (
+                        outcome.outcome == "failed"
+                        or (outcome.kind == "message" and outcome.thread_id == thread_id)
+                    ):
+                        kept.append(outcome)
+        return kept
+
+    async def _read(
+        self, place: TopicPartition, since: int
+    ) -> AsyncGenerator[tuple[int, list[Outcome]]]:
+        # Outcomes are written by this encoder, so an ID has one spelling in them.
+        needle = msgspec.json.encode(self._user_id)
+        start = await self._records.offset_at(place, since)
+        async with aclosing(self._records.read(place, start)) as records:
+            async for record in records:
+                outcomes = outcomes_in(record) if needle in (record.value or b"") else ()
+                own = own_outcomes(outcomes, self._workspace, self._user_id)
+                yield record.timestamp * MILLISECOND, own
+
+
+def _in_order(runs: list[deque[Outcome]]) -> list[Outcome]:
+    return list(merge(*runs, key=lambda outcome: instant_of(outcome.time)))

@@ -1,0 +1,78 @@
+"""An explanation, as `--format json` prints it. Absent members are left out."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# Where the outcomes come from: the outcomes topic, the log's replay, or a file's simulation.
+Basis = Literal["recorded", "replayed", "simulated"]
+
+
+class EventRef(Struct, frozen=True, omit_defaults=True):
+    id: str
+    type: str | None = None
+    time: str | None = None
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """The deciding fact in words, and the event that set it."""
+
+    text: str
+    event: EventRef | None = None
+
+
+class Step(Struct, omit_defaults=True, kw_only=True):
+    """One outcome."""
+
+    time: str
+    outcome: str
+    text: str
+    reason: str | None = None
+    cause: Cause | None = None
+    until: str | None = None
+    detail: str | None = None
+
+
+class Delivery(Struct, omit_defaults=True, kw_only=True):
+    route: str
+    nid: str | None
+    kind: str | None
+    outcome: str
+    attempts: int
+    steps: list[Step]
+    device_id: str | None = None
+    reason: str | None = None
+
+
+class Story(Struct, omit_defaults=True, kw_only=True):
+    """What one event meant for the person."""
+
+    time: str
+    title: str
+    # An outcome's name, `pending` if none is recorded yet, or `none` if none was due.
+    outcome: str
+    verdict: str
+    cause: Cause
+    basis: Basis
+    event: EventRef
+    # The decisions, and then what became of each route.
+    steps: list[Step]
+    deliveries: list[Delivery]
+    reason: str | None = None
+    kind: str | None = None
+    nid: str | None = None
+    thread_id: str | None = None
+    message_id: str | None = None
+    target_id: str | None = None
+
+
+class Explanation(Struct, omit_defaults=True, kw_only=True):
+    workspace: str
+    user_id: str
+    # The answer, taken from the story that matters most. A timeline has only the summary.
+    summary: str
+    outcome: str | None = None
+    reason: str | None = None
+    cause: Cause | None = None
+    stories: list[Story]
+    notes: list[str]

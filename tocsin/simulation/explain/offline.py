@@ -1,0 +1,70 @@
+"""Explaining from a file of events."""
+
+from collections.abc import Callable, Iterable
+
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
+from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
+from tocsin.settings import Settings
+from tocsin.simulation.explain.explainer import Explainer
+from tocsin.simulation.explain.model import Explanation
+from tocsin.simulation.explain.question import Question, peek
+from tocsin.simulation.explain.witness import Witness
+from tocsin.simulation.explain.words import counted, listed
+from tocsin.simulation.files import Entry
+from tocsin.simulation.player import Player
+
+
+def explain_entries(
+    entries: Iterable[Entry],
+    question: Question,
+    settings: Settings,
+    providers: frozenset[str] = BUILT_IN_PROVIDERS,
+    on_invalid: Callable[[int, InvalidEvent], None] = lambda _line, _fault: None,
+) -> Explanation:
+    """Simulate the events. A duration in `since` counts back from the file's last event."""
+    is_timeline = question.subject == "since"
+    # The file's end is not known yet, so the timeline is cut afterwards.
+    counts_back = is_timeline and question.start(0) != question.start(1 << 60)
+    since = question.start(0) if is_timeline and not counts_back else 0
+    player = Player(settings, lambda _: None)
+    witness = Witness(settings, question, providers, since=since, respond=player.answers)
+    player.engine = witness
+    invalid = 0
+    for entry in entries:
+        try:
+            player.play(entry.content())
+        except InvalidEvent as fault:
+            invalid += 1
+            on_invalid(entry.line, fault)
+            seen = peek(entry.raw)
+            if seen is not None and question.subject != "nid" and question.may_mean(seen):
+                explainer = witness.explainer(seen.workspace_name)
+                explainer.refused(seen, fault, witness.now, f"line {entry.line}")
+    end = witness.now
+    witness.run_out()
+
+    explainer = _choose(witness, question)
+    explainer.close()
+    if counts_back:
+        explainer.cut(question.start(end))
+    notes = [f"The file has {counted(invalid, 'invalid event')}, left out."] if invalid else []
+    return explainer.explanation(lambda _: "simulated", notes)
+
+
+def _choose(witness: Witness, question: Question) -> Explainer:
+    if question.workspace is not None:
+        return witness.explainer(question.workspace)
+    every = list(witness.explainers.values())
+    with_subject = [each for each in every if each.cases]
+    found = (
+        [each for each in with_subject if each.knows_person]
+        or with_subject
+        or [each for each in every if each.knows_person]
+    )
+    if len(found) > 1:
+        names = listed(each.workspace for each in found)
+        raise TocsinError(f"this fits the workspaces {names}: choose one with --workspace")
+    if found or len(every) == 1:
+        return (found or every)[0]
+    return witness.explainer(DEFAULT_WORKSPACE)

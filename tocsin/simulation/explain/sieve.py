@@ -1,0 +1,78 @@
+"""Which events of a long log are worth replaying for one question."""
+
+from dataclasses import replace
+
+from tocsin.schemas import events
+from tocsin.schemas.envelope import Event
+from tocsin.simulation.explain.candidacy import thread_of
+from tocsin.simulation.explain.explainer import Explainer
+from tocsin.simulation.explain.question import Peek, has_id, is_id
+
+_ALWAYS = {events.ChannelUpserted.type, events.ChannelDeleted.type, events.RolloutUpdated.type}
+_ABOUT_A_THREAD = {events.MessageDeleted.type, events.ThreadUpdated.type}
+
+
+class Sieve:
+    """Passes what names the person or may change their access, and the threads that it follows."""
+
+    def __init__(self, explainer: Explainer) -> None:
+        self.threads: set[str] = set()
+        self.event_ids: set[str] = set()
+        # With False, the followed threads' messages are left out, which is most of a log.
+        self.wants_messages = True
+        # For a timeline: messages that mention the person, or those of all their channels.
+        self.mentions_from: int | None = None
+        self.all_threads = False
+        self._question = explainer.question
+        self._workspace = explainer.workspace
+        self._ledger = explainer.ledger
+        self._tokens: set[str] = set()
+        self._agents_at_work: set[tuple[str | None, str]] = set()
+
+    def admits(self, seen: Peek, at: int) -> bool:
+        if seen.workspace_name != self._workspace:
+            return False
+        if self._question.may_mean(seen) or (self.event_ids and str(seen.id) in self.event_ids):
+            return True
+        data, who, name = seen.data, self._question.user_id, seen.type_name
+        if data is None:
+            return False
+        if name == events.MessageCreated.type:
+            thread_id = str(data.channel_id if data.thread_id is None else data.thread_id)
+            return (
+                (self.wants_messages and thread_id in self.threads)
+                or is_id(data.author_id, who)
+                or (thread_id, str(data.author_id)) in self._agents_at_work
+                or (self.all_threads and str(data.channel_id) in self._ledger.access)
+                or (
+                    self.mentions_from is not None
+                    and at >= self.mentions_from
+                    and has_id(data.mentions, who)
+                )
+            )
+        if data.user_id is not None and is_id(data.user_id, who):
+            return True
+        if name == events.RunStateChanged.type or name in _ABOUT_A_THREAD:
+            thread_id = str(data.channel_id if data.thread_id is None else data.thread_id)
+            return thread_id in self.threads or str(data.channel_id) in self._ledger.access
+        if name == events.RegistrationUpserted.type:
+            return str(data.token) in self._tokens
+        return name in _ALWAYS or bool(data.group_ids) or has_id(data.user_ids, who)
+
+    def narrow(self, event: Event) -> Event:
+        """The event without other people and without its preview, so that neither is held."""
+        data, who = event.data, self._question.user_id
+        if data is None:
+            return event
+        if isinstance(data, events.RegistrationUpserted) and data.user_id == who:
+            self._tokens.add(data.token)
+        elif isinstance(data, events.RunStateChanged):
+            is_over = data.state in ("completed", "failed", "cancelled")
+            at_work = self._agents_at_work
+            (at_work.discard if is_over else at_work.add)((thread_of(event), data.agent_id))
+        update: dict[str, object] = {}
+        for name in ("user_ids", "participants", "mentions"):
+            if people := data.__dict__.get(name):
+                update[name] = (who,) if who in people else ()
+        update |= {name: None for name in ("preview", "routing") if data.__dict__.get(name)}
+        return replace(event, data=data.model_copy(update=update)) if update else event

@@ -1,0 +1,65 @@
+"""Small pieces of sentences. Times are in UTC."""
+
+from collections.abc import Iterable
+
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.time import (
+    MILLISECOND,
+    SECOND,
+    format_duration,
+    format_instant,
+    parse_timestamp,
+    to_instant,
+)
+from tocsin.simulation.explain.model import Cause, EventRef
+
+_MOST_LISTED = 5
+_PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push"}
+
+
+def instant_of(time: str) -> int:
+    return to_instant(parse_timestamp(time))
+
+
+def clock(instant: int, now: int) -> str:
+    """A time of day, with its date unless that is the date of `now`."""
+    text = format_instant(instant)
+    time = text[11:19].removesuffix(":00")
+    return time if text[:10] == format_instant(now)[:10] else f"{time} on {text[:10]}"
+
+
+def span(duration: int) -> str:
+    unit = SECOND if duration >= 10 * SECOND else MILLISECOND
+    return format_duration(max(0, duration) // unit * unit)
+
+
+def reference(event: Event) -> EventRef:
+    return EventRef(event.id, event.type, format_instant(event.time))
+
+
+def by(fact: str, event: Event | None, now: int, *, comma: bool = True) -> Cause:
+    """The fact as a sentence that names the event which set it, if that is known."""
+    if event is None:
+        return Cause(f"{fact}.")
+    source = f"by event {event.id} at {clock(event.time, now)}"
+    return Cause(f"{fact}{',' * comma} {source}.", reference(event))
+
+
+def joined(*causes: Cause) -> Cause:
+    event = next((cause.event for cause in causes if cause.event), None)
+    return Cause(" ".join(cause.text for cause in causes), event)
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = list(names)
+    if len(shown) > _MOST_LISTED:
+        shown[_MOST_LISTED:] = [f"{len(shown) - _MOST_LISTED:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def provider_name(route: str | None) -> str:
+    return _PROVIDERS.get(route or "", route or "the provider")
