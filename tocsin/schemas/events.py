@@ -315,11 +315,12 @@ class RegistrationUpserted(EventData, type="registration.upserted"):
 
 
 class RegistrationRemoved(EventData, type="registration.removed"):
-    """A logout. Nothing happens if the token is now another person's."""
+    """A logout. Nothing happens if the token is now another person's, or another device's."""
 
     user_id: Id
     provider: ProviderName
     token: Token = Field(repr=False)
+    device_id: Id | None = None
 
 
 class RegistrationDisabled(EventData, type="registration.disabled"):

@@ -82,6 +82,7 @@ class Run(Struct, array_like=True, gc=False):
 
 class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
     user_id: str
+    device_id: str
     registered_at: int
 
 

@@ -101,7 +101,8 @@ def _compacted(name: str, partitions: int, segment_bytes: int) -> TopicSpec:
         "segment.bytes": str(segment_bytes),
         # These two bound how long an erased person stays in a changelog.
         "max.compaction.lag.ms": str(DAY // MILLISECOND),
-        "delete.retention.ms": str(DAY // MILLISECOND),
+        # Commit markers stay this long too, and a load must take less.
+        "delete.retention.ms": str(HOUR // MILLISECOND),
         "max.message.bytes": str(MAX_RECORD_BYTES),
     }
     return TopicSpec(name, partitions, config)

@@ -17,7 +17,7 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
     former = directory.tokens.get(fingerprint)
     if former is not None and former.user_id != data.user_id:
         routing.tell(former.user_id, facts.Unregistered(former.user_id, fingerprint))
-    owner = directory.tokens[fingerprint] = TokenOwner(data.user_id, routing.now)
+    owner = directory.tokens[fingerprint] = TokenOwner(data.user_id, data.device_id, routing.now)
     directory.save("tokens", owner, fingerprint)
     target = Target(
         data.provider,
@@ -35,10 +35,10 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
 def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> None:
     directory, fingerprint = routing.directory, token_fingerprint(data.provider, data.token)
     owner = directory.tokens.get(fingerprint)
-    if owner is not None and owner.user_id == data.user_id:
+    if owner and owner.user_id == data.user_id and data.device_id in (None, owner.device_id):
         del directory.tokens[fingerprint]
         directory.save("tokens", None, fingerprint)
-    routing.tell(data.user_id, facts.Unregistered(data.user_id, fingerprint))
+        routing.tell(data.user_id, facts.Unregistered(data.user_id, fingerprint))
 
 
 def registration_disabled(routing: Routing, data: events.RegistrationDisabled) -> None:

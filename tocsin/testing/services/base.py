@@ -37,6 +37,7 @@ BROKER_PROPERTIES: Mapping[str, object] = {
     "num.network.threads": 2,
     "num.io.threads": 4,
     "background.threads": 2,
+    "log.cleaner.backoff.ms": 1000,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
     "log.index.size.max.bytes": 1 << 20,
     "log.segment.delete.delay.ms": 1000,

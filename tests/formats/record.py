@@ -1,0 +1,150 @@
+"""Writes the fixture of the current format: `python -m tests.formats.record`.
+
+Run it once when a format version is added. The fixtures of released versions never change.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from tests.rules.random_log import USERS, random_log
+from tocsin.processors.recipient import Recipient, fanout
+from tocsin.processors.recipient.view import view_person
+from tocsin.schemas import control, facts, inbox, public
+from tocsin.schemas.envelope import parse_event
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.settings import settings_from
+from tocsin.simulation.player import Player
+from tocsin.tables.tenant import RecipientState
+
+SETTINGS = settings_from()
+ENDING = [
+    ("channel.upserted", {"channel_id": "all", "default_level": "all"}),
+    (
+        "access.granted",
+        {"scope": "channel", "scope_id": "all", "user_ids": USERS, "group_ids": ["g"]},
+    ),
+    ("group.members_added", {"group_id": "g", "user_ids": ["u1"]}),
+    ("user.upserted", {"user_id": "bot", "kind": "agent"}),
+    ("rollout.updated", {"percent": 100, "user_ids": ["u1"]}),
+    (
+        "registration.disabled",
+        {
+            "user_id": "u1",
+            "provider": "apns",
+            "token": "k",
+            "reason": "token_invalid",
+            "since": "2026-01-01T00:00:00Z",
+        },
+    ),
+    ("channel.upserted", {"channel_id": "gone", "kind": "dm", "participants": ["u1"]}),
+    ("channel.deleted", {"channel_id": "gone"}),
+    ("user.erased", {"user_id": "gone"}),
+    ("todo.created", {"user_id": "u1", "todo_id": "open"}),
+    (
+        "registration.upserted",
+        {
+            "user_id": "u9",
+            "device_id": "d",
+            "platform": "ios",
+            "provider": "apns",
+            "token": "k",
+            "payload_mode": "full",
+        },
+    ),
+    ("presence.updated", {"user_id": "u9", "device_id": "desk", "platform": "web"}),
+    (
+        "todo.created",
+        {"user_id": "u9", "todo_id": "delayed", "preview": {"body": "text"}, "routing": {"a": 1}},
+    ),
+    (
+        "message.created",
+        {"message_id": "a", "channel_id": "all", "author_id": "bot", "origin": "agent"},
+    ),
+    (
+        "message.created",
+        {"message_id": "b", "channel_id": "all", "author_id": "bot", "origin": "agent"},
+    ),
+]
+
+
+def texts(pairs):
+    return [[key.decode(), value.decode()] for key, value in pairs if value is not None]
+
+
+def first_of_each_shape(records):
+    def shape(record):
+        return type(record), type(getattr(record, "fact", None)), getattr(record, "outcome", None)
+
+    return list({shape(record): record for record in reversed(records)}.values())
+
+
+def record():
+    items, outputs = [], []
+    player = Player(SETTINGS, outputs.append)
+    player.engine.discard_changes = lambda: None
+    router, (recipient,) = player.engine.router, player.engine.recipients
+    step = recipient.step
+    recipient.step = lambda item: items.append(item) or step(item)
+    log = random_log(3, 300)
+    time = max(event["time"] for event in log)
+    log += [{"id": f"z{n}", "type": t, "time": time, "data": d} for n, (t, d) in enumerate(ENDING)]
+    for event in log:
+        with suppress(InvalidEvent):
+            player.play(json.dumps(event).encode())
+    # A fan-out that is put aside, and so has rows.
+    fanout.PUT_ASIDE_FROM = fanout.BULK_FROM = 1
+    last = {"id": "last", "type": "access.expiring", "time": time}
+    event = parse_event(
+        json.dumps({**last, "data": {"user_ids": USERS, "target_id": "x"}}).encode()
+    )
+    for _, item in router.route(event, event.time):
+        recipient.apply(item)
+    command = next(each.commands[0] for each in outputs if each.commands)
+    acknowledged = facts.Acknowledged("u1", "u1-ios", "a-nid")
+    items += [inbox.Resume(), inbox.Routed("default", 0, item.origin, acknowledged)]
+
+    rows = [row for row in recipient.state.take_changes() if row[1] is not None]
+    report = control.PartitionReport("router", 0, "running")
+    fault = InvalidEvent("event", "is not valid UTF-8")
+    made = {
+        name: [r for o in outputs for r in getattr(o, name)]
+        for name in ("outcomes", "live", "changes")
+    }
+    return {
+        "router changelog": texts(router.state.take_changes()),
+        "recipient changelog": texts(rows),
+        "inbox": [record.decode() for record in inbox.pack(first_of_each_shape(items))],
+        "deliveries": [record.decode() for record in inbox.pack([command])],
+        "generations": inbox.versioned(
+            control.Generations(1, 2, (control.Generation(1, 2, 0),))
+        ).decode(),
+        "report": inbox.versioned(
+            control.WorkerReport("w", 0, 1, "http://127.0.0.1:1", (report,))
+        ).decode(),
+        **{
+            name: msgspec.to_builtins(first_of_each_shape(records))
+            for name, records in made.items()
+        },
+        "dead letters": msgspec.to_builtins(
+            list(public.dead_letters(b"\xff", fault, 0, ("t", 0, 0, 0)))
+        ),
+        "people": people_in(rows),
+    }
+
+
+def people_in(rows):
+    state = RecipientState()
+    state.load(rows)
+    state.reindex()
+    recipient = Recipient(state, SETTINGS)
+    views = [view_person(recipient, "default", user_id, 0) for user_id in USERS]
+    return json.loads(msgspec.json.encode(views))
+
+
+if __name__ == "__main__":
+    fixture = Path(__file__).with_name(f"version-{inbox.FORMAT}.json")
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in record().items())
+    fixture.write_text("{\n" + ",\n".join(lines) + "\n}\n")

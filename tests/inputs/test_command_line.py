@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tocsin.testing.processes import COMMAND, environment_for
+
+STORY = Path(__file__).parents[2] / "examples" / "story.jsonl"
+
+
+def tocsin(*arguments, stdin=""):
+    command, environment = [*COMMAND, *map(str, arguments)], environment_for({})
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment)
+
+
+def test_simulate_prints_one_outcome_a_line_without_absent_fields():
+    done = tocsin("simulate", STORY, "--format", "jsonl", "--set", "notify.coalesce_window=4s")
+    first, second, *_ = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, done.stderr) == (0, "")
+    assert first == {
+        "time": "2026-03-02T09:00:01Z",
+        "workspace": "acme",
+        "user_id": "bob",
+        "outcome": "sent",
+        "kind": "message",
+        "nid": first["nid"],
+        "event_id": "e8",
+        "thread_id": "general",
+        "message_id": "m1",
+        "route": "apns",
+        "device_id": "bob-phone",
+        "quiet": False,
+        "count": 1,
+        "badge": 1,
+    }
+    assert (second["outcome"], second["user_id"]) == ("collected", "bob")
+
+
+def test_the_table_ends_with_totals_and_invalid_lines_set_the_status():
+    hostile = STORY.read_text().replace("dee", "\\u001b[2J[red]")
+    done = tocsin("simulate", "-", stdin='{"id": 1}\n' + hostile)
+    assert (done.returncode, done.stderr) == (1, "line 1: type: is required\n")
+    totals = [line.split() for line in done.stdout.partition("Totals")[2].splitlines()]
+    assert ["mention", "2", "2", "0", "1"] in totals and ["no_access", "1"] in totals
+    assert "\x1b" not in done.stdout and "\\x1b[2J[red]" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["worker", "--set", "push.maxage=1h"], 2, "did you mean push.max_age?"),
+        (["simulate", STORY, "--config", "missing.toml"], 2, "missing.toml: No such file"),
+        (["simulate", "missing.jsonl"], 1, "cannot read missing.jsonl"),
+        (["topics", "create", "--set", "kafka.brokers=127.0.0.1:1"], 1, "cannot reach Kafka"),
+    ],
+)
+def test_a_fault_is_one_line(arguments, status, message):
+    done = tocsin(*arguments)
+    assert done.returncode == status and message in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_importing_tocsin_loads_no_faust():
+    code = "import sys, tocsin; tocsin.append; print({'faust', 'aiokafka'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
