@@ -1,5 +1,299 @@
-"""Commands."""
+"""The commands that work from the log: rebuild, replay, dead letters and state."""
+
+import sys
+from collections import deque
+from enum import StrEnum
+from typing import Annotated, Literal
 
 import typer
 
+from tocsin.cli.options import Assignments, Config, run, settings_of
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
+from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.time import NEVER, parse_duration, parse_timestamp, to_instant, wall_clock
+from tocsin.settings.kafka import MAX_PARTITIONS
+
 commands = typer.Typer()
+dead_letters = typer.Typer(help="See and retry the events that were refused.", no_args_is_help=True)
+state = typer.Typer(help="Look into the stored state.", no_args_is_help=True)
+commands.add_typer(dead_letters, name="dead-letters")
+commands.add_typer(state, name="state")
+
+_RULE_SECTIONS = ("notify", "rate_limit", "push", "live", "rollout")
+
+
+class Source(StrEnum):
+    KAFKA = "kafka"
+    POSTGRES = "postgres"
+
+
+class Style(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Format = Annotated[Style, typer.Option("--format")]
+
+
+def _instant(option: str, text: str) -> int:
+    """A time, or a duration that counts back from now."""
+    try:
+        if ":" in text:
+            return to_instant(parse_timestamp(text))
+        return wall_clock() - parse_duration(text)
+    except ValueError:
+        raise SettingsError(
+            f"{option}: must be a time such as 2026-03-02T09:00:00Z, or an age such as 24h"
+        ) from None
+
+
+@commands.command()
+def rebuild(
+    source: Annotated[
+        Source, typer.Option("--from", help="Postgres is for when the events topic is lost.")
+    ] = Source.KAFKA,
+    partitions: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_PARTITIONS, help="Of the recipient stage; by default, as now."),
+    ] = None,
+    cut_over_at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME|stopped",
+            help="After an outage: send what fell due since this time, or since the last outcome.",
+        ),
+    ] = None,
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="For the old workers to send what was due.")
+    ] = "60s",
+    abort: Annotated[bool, typer.Option("--abort", help="Give up an unfinished rebuild.")] = False,
+    listing: Annotated[bool, typer.Option("--list", help="List the generations.")] = False,
+    drop: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Delete an unused generation.")
+    ] = None,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Build a new generation of state from the log, and cut over to it. Run it again to resume."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.operations.rebuild import generations, steps
+
+    settings, as_json = settings_of(config, assignments), style is Style.JSON
+    builds = source is Source.POSTGRES or partitions is not None or cut_over_at is not None
+    if builds + abort + listing + (drop is not None) > 1:
+        raise SettingsError("--abort, --list and --drop each go alone")
+    if listing:
+        found = run(generations.list_generations(settings.kafka))
+        (output.print_json if as_json else output.print_generations)(found)
+    elif drop is not None:
+        run(generations.drop_generation(settings.kafka, drop))
+        print(f"dropped generation {drop}")
+    elif abort:
+        number = run(generations.abort_rebuild(settings.kafka))
+        print("no rebuild is unfinished" if number is None else f"dropped generation {number}")
+    else:
+        try:
+            patience = parse_duration(wait)
+        except ValueError as error:
+            raise SettingsError(f"--wait: {error}") from None
+        instant: int | Literal["stopped"] | None = None
+        if cut_over_at is not None:
+            instant = (
+                "stopped" if cut_over_at == "stopped" else _instant("--cut-over-at", cut_over_at)
+            )
+        plan = steps.Plan(
+            from_postgres=source is Source.POSTGRES,
+            partitions=partitions,
+            cut_over_at=instant,
+            patience=patience,
+        )
+        result = run(steps.rebuild(settings, plan, output.ProgressLines()))
+        (output.print_json if as_json else output.print_rebuilt)(result)
+
+
+@commands.command()
+def replay(
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="[FILE]", help="A file of events, in place of the events topic."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Count from this time, or age such as 24h.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Count up to this one.")] = None,
+    workspace: Annotated[str | None, typer.Option(help="Count this workspace only.")] = None,
+    top: Annotated[int, typer.Option(min=0, help="How many people to list.")] = 10,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting to try. May be repeated."),
+    ] = None,
+) -> None:
+    """Count what the rules do to past events, with today's settings and with changed ones."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.cli.simulate import report_invalid
+    from tocsin.connectors.providers import installed_providers
+    from tocsin.operations.replay import replay_topic
+    from tocsin.simulation.files import open_events, read_entries
+    from tocsin.simulation.replay import Scope, compare, replay_entries
+
+    sides = [
+        settings_of(config, None),
+        *([settings_of(config, assignments)] if assignments else ()),
+    ]
+    for assignment in assignments or ():
+        if (key := assignment.partition("=")[0].strip()).partition(".")[0] not in _RULE_SECTIONS:
+            raise SettingsError(
+                f"--set {key}: here it names a rule to try, under {', '.join(_RULE_SECTIONS)}. "
+                "Put other settings in the file or the environment"
+            )
+    scope = Scope(
+        0 if since is None else _instant("--since", since),
+        NEVER if until is None else _instant("--until", until),
+        workspace,
+    )
+    if scope.since >= scope.until:
+        raise SettingsError("--since must lie before --until")
+    if file is None:
+        events, tallies = run(replay_topic(sides, scope))
+    else:
+        with open_events(file) as stream:
+            events, tallies = replay_entries(
+                read_entries(stream), sides, scope, installed_providers(), report_invalid
+            )
+    result = compare(events, tallies[0], tallies[-1], top)
+    if style is Style.JSON:
+        output.print_json(result)
+    else:
+        output.print_comparison(result, changed=len(sides) > 1)
+
+
+@dead_letters.command("list")
+def list_letters(
+    workspace: Annotated[str | None, typer.Option(help="This workspace's only.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to show.")] = 100,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """List the refused events with the cause, and without their data."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.operations.dead_letters import Summary, read_letters
+
+    kafka, total = settings_of(config, assignments).kafka, 0
+    newest: deque[Summary] = deque(maxlen=limit)
+
+    async def read() -> None:
+        nonlocal total
+        async for letter in read_letters(kafka):
+            if workspace in (None, (summary := letter.summary()).workspace):
+                newest.append(summary)
+                total += 1
+
+    run(read())
+    (output.print_json if style is Style.JSON else output.print_letters)(list(newest))
+    if total > limit:
+        print(f"the newest {limit:,} of {total:,}: raise --limit for more", file=sys.stderr)
+
+
+@dead_letters.command("show")
+def show_letter(
+    number: Annotated[int, typer.Argument(metavar="ID", min=0)],
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print a letter's event whole, with any token in it. The cause goes to standard error."""
+    from tocsin.cli.outcome_table import printable
+    from tocsin.operations.dead_letters import find_letters
+
+    [letter] = run(find_letters(settings_of(config, assignments).kafka, [number]))
+    head = letter.head
+    where = f"{head.topic}, partition {head.partition}, offset {head.offset}"
+    print(printable(f"{head.time} ({where}): {head.field} {head.cause}"), file=sys.stderr)
+    if sys.stdout.isatty():
+        print(*map(printable, letter.raw.decode(errors="backslashreplace").split("\n")), sep="\n")
+    else:
+        sys.stdout.buffer.write(letter.raw)
+
+
+@dead_letters.command("retry")
+def retry(
+    numbers: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=0)] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every letter that is kept.")] = False,
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="FILE", help="The mended event of one letter.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Append letters' events to the log again. A letter is retried at most once."""
+    from tocsin.cli.outcome_table import printable
+    from tocsin.operations.dead_letters import Retried, find_letters, read_letters, retry_letters
+
+    kafka = settings_of(config, assignments).kafka
+    if everything == bool(numbers):
+        raise SettingsError("name the letters to retry, or give --all")
+    if file is not None and len(numbers or ()) != 1:
+        raise SettingsError("--file goes with exactly one letter")
+    mended = None if file is None else _only_event(file)
+
+    async def work() -> Retried:
+        if numbers:
+            letters = await find_letters(kafka, numbers)
+        else:
+            letters = [letter async for letter in read_letters(kafka)]
+        if mended is not None:
+            letters = [letters[0]._replace(raw=mended)]
+        return await retry_letters(kafka, letters)
+
+    result = run(work())
+    for number, fault in result.invalid.items():
+        print(printable(f"letter {number} is still invalid: {fault}"), file=sys.stderr)
+    print(
+        f"{len(result.appended):,} appended, {len(result.already):,} retried before, "
+        f"{len(result.invalid):,} still invalid"
+    )
+    if result.invalid:
+        raise typer.Exit(1)
+
+
+def _only_event(path: str) -> bytes:
+    from tocsin.simulation.files import open_events, read_entries
+
+    with open_events(path) as stream:
+        entries = list(read_entries(stream))
+    if len(entries) != 1:
+        raise TocsinError(f"{path} must hold exactly one event")
+    return entries[0].content()
+
+
+@state.command("show")
+def show_state(
+    user: Annotated[str, typer.Option(help="The person's ID.")],
+    workspace: Annotated[str, typer.Option()] = DEFAULT_WORKSPACE,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print what is stored about a person, without any token."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.operations.state import stored_person
+
+    person = run(stored_person(settings_of(config, assignments), workspace, user))
+    (output.print_json if style is Style.JSON else output.print_person)(person)
+
+
+@state.command()
+def verify(
+    style: Format = Style.TABLE, config: Config = None, assignments: Assignments = None
+) -> None:
+    """Compare the live state with a replay of the log. The exit status is 1 if they differ."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.operations.state_verify import verify_state
+
+    verdict = run(verify_state(settings_of(config, assignments)))
+    (output.print_json if style is Style.JSON else output.print_verdict)(verdict)
+    if verdict.different:
+        raise typer.Exit(1)

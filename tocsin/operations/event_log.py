@@ -1,7 +1,7 @@
 """One partition of the log as the router sees it: `events`, merged with what `presence` retains."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -76,6 +76,12 @@ class EventLog:
         found = await self._asker.end_offsets(list(places.values()))
         return {name: found[place] for name, place in places.items()}
 
+    async def end_of(self, topic: str, partition: int) -> int:
+        """The true end of a partition of any topic."""
+        place = TopicPartition(topic, partition)
+        end: int = (await self._asker.end_offsets([place]))[place]
+        return end
+
     async def require_start(self, partition: int) -> None:
         """Refuse a partition from which no state can be derived."""
         if first := (await self.starts(partition))[EVENTS]:
@@ -94,14 +100,15 @@ class EventLog:
         since: int | None = None,
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
-    ) -> AsyncIterator[Entry]:
+    ) -> AsyncGenerator[Entry, None]:
         """Like `read`, an event at a time."""
         stretches = self.read(
             partition, start=start, end=end, since=since, before=before, keep=keep
         )
-        async for stretch in stretches:
-            for entry in stretch.entries:
-                yield entry
+        async with aclosing(stretches):
+            async for stretch in stretches:
+                for entry in stretch.entries:
+                    yield entry
 
     async def read(
         self,
@@ -112,7 +119,7 @@ class EventLog:
         since: int | None = None,
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
-    ) -> AsyncIterator[Stretch]:
+    ) -> AsyncGenerator[Stretch, None]:
         """Committed events in order of append time, from the oldest kept to the present end.
 
         `since` and `before` bound the times. Each input stops at its first record that is not
@@ -210,7 +217,7 @@ class _Input:
     async def fill(self) -> None:
         if self.waiting:
             return
-        records = self._fetches and await anext(self._fetches, None)
+        records = None if self._fetches is None else await anext(self._fetches, None)
         for record in records or ():
             at = time_of(record)
             if self._before is not None and at >= self._before:

@@ -14,6 +14,8 @@ StageName = Literal["router", "recipient"]
 CUTOVER_NOTICE = 5 * SECOND
 REPORT_INTERVAL = SECOND
 REPORT_LIFETIME = 10 * SECOND
+# The active generation while none may serve, until a rebuild finishes. It has no topics.
+NO_GENERATION = 0
 
 
 class Generation(Struct, frozen=True):
@@ -22,12 +24,23 @@ class Generation(Struct, frozen=True):
     created_at: int
 
 
+class Restore(Struct, frozen=True):
+    """Refilling the events topic from Postgres: the last position copied, and the last to copy."""
+
+    position: int
+    through: int
+    finished: bool = False
+
+
 class Generations(Struct, frozen=True):
     active: int
     event_partitions: int
     known: tuple[Generation, ...]
     # Once set, the active generation applies no event and fires no timer from this instant on.
     ends_at: int | None = None
+    # The generation that a rebuild has begun and not yet cut over to.
+    building: int | None = None
+    restore: Restore | None = None
 
     @property
     def partitions(self) -> int:

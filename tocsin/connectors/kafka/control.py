@@ -15,7 +15,14 @@ from tocsin.connectors.kafka.topics import (
     partition_counts,
     shared_topics,
 )
-from tocsin.schemas.control import REPORT_LIFETIME, Generation, Generations, WorkerReport
+from tocsin.connectors.kafka.transactions import Writes
+from tocsin.schemas.control import (
+    NO_GENERATION,
+    REPORT_LIFETIME,
+    Generation,
+    Generations,
+    WorkerReport,
+)
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Versioned, versioned
 from tocsin.schemas.time import wall_clock
@@ -32,6 +39,11 @@ class NotSetUp(TocsinError):
         super().__init__(f"the topic {missing} is missing or empty: run tocsin topics create")
 
 
+class NoGeneration(TocsinError):
+    def __init__(self) -> None:
+        super().__init__("no generation of state can serve: run tocsin rebuild, or let it finish")
+
+
 class Control:
     """The control topic as of the last `refresh`."""
 
@@ -41,8 +53,13 @@ class Control:
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
+        self._end = 0
         self._refreshing = asyncio.Lock()
         reader.assign([self._place])
+
+    @property
+    def is_set_up(self) -> bool:
+        return self._generations is not None
 
     @property
     def generations(self) -> Generations:
@@ -60,6 +77,9 @@ class Control:
         async with self._refreshing:
             asked_at = wall_clock()
             end = (await self._reader.end_offsets([self._place]))[self._place]
+            if end < self._end:
+                self._reader.seek(self._place, 0)  # the topic was deleted and made again
+            self._end = end
             async for records in read_until(self._reader, self._place, end):
                 for key, value in {record.key: record.value for record in records}.items():
                     self._take(key or b"", value)
@@ -96,6 +116,11 @@ async def write_generations(kafka: KafkaSettings, generations: Generations) -> N
         await producer.send_and_wait(topic, versioned(generations), _GENERATIONS, 0)
 
 
+def add_generations(writes: Writes, topics: Topics, generations: Generations) -> Writes:
+    writes.add(topics.control, 0, [(_GENERATIONS, versioned(generations))])
+    return writes
+
+
 async def write_report(
     producer: AIOKafkaProducer, topics: Topics, worker: str, report: WorkerReport | None
 ) -> None:
@@ -116,6 +141,9 @@ async def set_up_topics(kafka: KafkaSettings) -> list[str]:
         if generations is not None:
             await check_topics(kafka, generations)
             return created
+        # A first generation would read the whole log as news, and notify people again.
+        if await _has_been_written(kafka, names.outcomes, existing.get(names.outcomes, 0)):
+            raise NoGeneration
         first = Generation(1, existing.get(names.inbox, kafka.partitions), wall_clock())
         specs = generation_topics(kafka, 1, event_partitions, first.partitions)
         created += await create_missing(admin, kafka, specs)
@@ -123,8 +151,18 @@ async def set_up_topics(kafka: KafkaSettings) -> list[str]:
     return created
 
 
+async def _has_been_written(kafka: KafkaSettings, topic: str, partitions: int) -> bool:
+    if not partitions:
+        return False
+    async with connected(new_consumer(kafka), kafka) as asker:
+        ends = await asker.end_offsets([TopicPartition(topic, n) for n in range(partitions)])
+    return any(ends.values())
+
+
 async def check_topics(kafka: KafkaSettings, generations: Generations) -> dict[str, int]:
     """Refuse topics that do not fit the active generation. Returns every partition count."""
+    if generations.active == NO_GENERATION:
+        raise NoGeneration
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)
     names, events = Topics(kafka.prefix), generations.event_partitions

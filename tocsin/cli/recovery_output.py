@@ -1,0 +1,186 @@
+"""What the recovery commands print for people."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from time import monotonic
+
+import msgspec
+
+from tocsin.cli.outcome_table import printable
+from tocsin.operations.dead_letters import Summary
+from tocsin.operations.rebuild.generations import GenerationView
+from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.rebuild.steps import Rebuilt
+from tocsin.operations.state_verify import Verdict
+from tocsin.schemas.person import DeviceView, PersonView
+from tocsin.simulation.replay import Comparison, Pair
+
+_PROGRESS_SECONDS = 2
+_LONGEST_VALUE = 200
+
+
+class ProgressLines(Progress):
+    """Plain lines on standard error, which read as well in a job's log as on a terminal."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def note(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+
+    def advance(self, what: str, done: int, total: int) -> None:
+        if total and monotonic() >= self._due:
+            self._due = monotonic() + _PROGRESS_SECONDS
+            self.note(f"{what}: {min(done / total, 1):.0%} ({done:,} of {total:,})")
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 99) -> None:
+    """The columns from `left` on are set to the right."""
+    lines = [head, *([printable("-" if c is None else str(c)) for c in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = enumerate(zip(line, widths, strict=True))
+        print("  ".join(c.ljust(w) if n < left else c.rjust(w) for n, (c, w) in cells).rstrip())
+
+
+def print_rebuilt(result: Rebuilt) -> None:
+    print(
+        f"generation {result.generation} is active, with {result.partitions} partitions, "
+        f"from {result.cut_over_at}; {result.events:,} events were read"
+    )
+    if result.dropped_deliveries is None:
+        print("the old state is gone, so the deliveries that it left unsent cannot be counted")
+        return
+    print(f"{result.dropped_deliveries:,} deliveries were in retry or unsent, and are dropped")
+    if result.unnotified_events:
+        print(
+            f"{result.unnotified_events:,} events from before the cut-over had not been applied "
+            "by the old generation: they are in the state, and notified nobody"
+        )
+    print(f"to free the old topics: tocsin rebuild --drop {result.replaced}")
+
+
+def print_generations(generations: list[GenerationView]) -> None:
+    def state(each: GenerationView) -> str:
+        ending = f", ends at {each.ends_at}" if each.ends_at else ""
+        return each.state + ending + ("" if each.whole else ", topics missing")
+
+    rows = [(g.number, g.partitions, g.created_at, state(g)) for g in generations]
+    print_table(("generation", "partitions", "created", "state"), rows)
+
+
+def print_comparison(result: Comparison, *, changed: bool) -> None:
+    def section(title: str, rows: Iterable[tuple[str, Pair]]) -> None:
+        head = (title, "before", "after", "change") if changed else (title, "count")
+        lines = [(name, f"{p.before:,}", f"{p.after:,}", _change(p)) for name, p in rows]
+        if lines:
+            print()
+            print_table(head, [line[: len(head)] for line in lines], left=1)
+
+    pushes = result.pushes.values()
+    total = Pair(sum(p.before for p in pushes), sum(p.after for p in pushes))
+    print(f"{result.events:,} events")
+    section("pushes", [*result.pushes.items(), ("total", total)])
+    section("not pushed", [("shown live", result.live), ("collected", result.collected)])
+    section("skipped", result.skips.items())
+    people = [(f"{p.workspace}/{p.user_id}", Pair(p.before, p.after)) for p in result.most_notified]
+    section("most notified", people)
+
+
+def _change(pair: Pair) -> str:
+    difference = pair.after - pair.before
+    if not difference:
+        return "0"
+    return f"{difference:+,}" + (f" ({difference / pair.before:+.0%})" if pair.before else "")
+
+
+def print_letters(letters: list[Summary]) -> None:
+    if not letters:
+        print("no dead letters")
+        return
+    rows = [
+        (s.id, s.time, s.workspace, s.type, s.event_id, f"{s.field} {s.cause}") for s in letters
+    ]
+    print_table(("id", "time", "workspace", "type", "event", "fault"), rows)
+
+
+def print_verdict(verdict: Verdict) -> None:
+    for each in verdict.differences:
+        print(printable(f"{each.workspace}: {each.stage} {' '.join(map(str, each.row))}"))
+        for side, value in (("live:    ", each.live), ("replayed:", each.replayed)):
+            text = "absent" if value is None else msgspec.json.encode(value).decode()
+            print(
+                f"  {side} {printable(text[:_LONGEST_VALUE])}{'…' * (len(text) > _LONGEST_VALUE)}"
+            )
+    found = f"{verdict.different:,} differ" if verdict.different else "all are equal"
+    if verdict.different > len(verdict.differences):
+        found += f", of which the first {len(verdict.differences)} are shown"
+    print(
+        f"generation {verdict.generation}: {verdict.compared:,} rows compared with a replay of "
+        f"{verdict.events:,} events, and {found}"
+    )
+
+
+def print_person(person: PersonView) -> None:
+    def section(head: Sequence[str], rows: list[Sequence[object]]) -> None:
+        if rows:
+            print()
+            print_table(head, rows)
+
+    standing = "an active human" if person.reachable else "not notified: inactive, or no human"
+    print(printable(f"{person.user_id} in {person.workspace}: {standing}"))
+    print(f"badge {person.badge}, default level {person.default_level}, zone {person.time_zone}")
+    print(
+        f"admin notices {_on(person.admin_enabled)}, "
+        f"input_needed in quiet hours {_on(person.input_needed_breaks_quiet_hours)}"
+    )
+    section(
+        ("unread thread", "channel", "count", "mentioned"),
+        [(u.thread_id, u.channel_id, u.count, "yes" if u.mentioned else "") for u in person.unread],
+    )
+    section(("to-do",), [(todo,) for todo in person.todos])
+    section(
+        ("channel", "level", "from", "access until"),
+        [(c.channel_id, c.level, c.level_from, c.access_until) for c in person.channels],
+    )
+    section(
+        ("preference", "level", "muted until"),
+        [(f"{p.scope} {p.scope_id}", p.level, p.muted_until) for p in person.preferences],
+    )
+    section(
+        ("quiet hours", "days", "mode", "zone"),
+        [(f"{q.start}-{q.end}", " ".join(q.days), q.mode, q.time_zone) for q in person.quiet_hours],
+    )
+    section(
+        ("device", "state", "connected", "registrations"),
+        [(d.device_id, d.state, _presence(d), _registrations(d)) for d in person.devices],
+    )
+    section(
+        ("delivery", "kind", "route", "device", "state", "due", "attempts"),
+        [
+            (d.nid, d.kind, d.route, d.device_id, d.state, d.due, d.attempts)
+            for d in person.deliveries
+        ],
+    )
+
+
+def _on(switch: bool) -> str:
+    return "on" if switch else "off"
+
+
+def _presence(device: DeviceView) -> str:
+    return "no" if not device.connected else "idle" if device.idle else "yes"
+
+
+def _registrations(device: DeviceView) -> str | None:
+    described = [
+        f"{each.provider} since {each.registered_at}"
+        + (f", disabled: {each.disabled}" if each.disabled else "")
+        + (f", {each.failures} failures" if each.failures else "")
+        for each in device.registrations
+    ]
+    return "; ".join(described) or None

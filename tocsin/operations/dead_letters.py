@@ -1,0 +1,188 @@
+"""Reading the dead letters, and appending their events again."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event
+from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.public import DeadLetter, check_format
+from tocsin.schemas.time import MILLISECOND, MINUTE, parse_timestamp, to_instant
+from tocsin.settings.kafka import KafkaSettings
+
+# On a retried event: the letter that it came from. The log itself remembers every retry.
+RETRY_HEADER = "tocsin-retry-of"
+_LONGEST_NAME = 256
+
+_decode = msgspec.json.Decoder(DeadLetter).decode
+
+
+class Summary(Struct, frozen=True):
+    """A letter without its event's data, where tokens, keys and previews are."""
+
+    id: int
+    time: str
+    workspace: str | None
+    type: str | None
+    event_id: str | None
+    field: str
+    cause: str
+    bytes: int
+    topic: str
+    partition: int
+    offset: int
+
+
+class Letter(NamedTuple):
+    """A whole letter. Its ID is the offset of its first part."""
+
+    id: int
+    head: DeadLetter
+    raw: bytes
+
+    @property
+    def origin(self) -> bytes:
+        head = self.head
+        return f"{head.topic} {head.partition} {head.offset} {head.index} {head.time}".encode()
+
+    def summary(self) -> Summary:
+        names: dict[str, object] = {}
+        with suppress(InvalidEvent):
+            names = decode_event(self.raw)
+            names["workspace"] = names.get("workspace") or DEFAULT_WORKSPACE
+        workspace, kind, event_id = (_name(names.get(key)) for key in ("workspace", "type", "id"))
+        head = self.head
+        return Summary(
+            self.id,
+            head.time,
+            workspace,
+            kind,
+            event_id,
+            head.field,
+            head.cause,
+            len(self.raw),
+            head.topic,
+            head.partition,
+            head.offset,
+        )
+
+
+class Retried(NamedTuple):
+    appended: list[int]
+    already: list[int]
+    invalid: dict[int, InvalidEvent]
+
+
+async def read_letters(kafka: KafkaSettings, first: int = 0) -> AsyncGenerator[Letter, None]:
+    """The letters from an ID on. The parts of a long one may lie among other routers' letters."""
+    place = TopicPartition(Topics(kafka.prefix).dead_letters, 0)
+    await _partitions_of(kafka, place.topic)
+    unfinished: dict[bytes, Letter] = {}
+    async with connected(new_reader(kafka), kafka) as reader:
+        reader.assign([place])
+        start = (await reader.beginning_offsets([place]))[place]
+        end = (await reader.end_offsets([place]))[place]
+        reader.seek(place, min(max(start, first), end))
+        async for records in read_until(reader, place, end):
+            for record in records:
+                check_format(place.topic, record.headers)
+                try:
+                    part = _decode(record.value or b"")
+                    letter = Letter(record.offset, part, part.raw())
+                except (msgspec.DecodeError, ValueError):
+                    raise TocsinError(
+                        f"offset {record.offset} of {place.topic} is not a dead letter"
+                    ) from None
+                if part.part > 1:
+                    if (begun := unfinished.pop(letter.origin, None)) is None:
+                        continue  # its start lies before `first`, or was deleted
+                    letter = begun._replace(raw=begun.raw + letter.raw)
+                if part.part < part.parts:
+                    unfinished[letter.origin] = letter
+                else:
+                    yield letter
+
+
+async def find_letters(kafka: KafkaSettings, ids: Iterable[int]) -> list[Letter]:
+    wanted, found = set(ids), {}
+    async with aclosing(read_letters(kafka, min(wanted))) as letters:
+        async for letter in letters:
+            if letter.id in wanted:
+                found[letter.id] = letter
+                if len(found) == len(wanted):
+                    return [found[number] for number in sorted(found)]
+    raise TocsinError(f"there is no dead letter {min(wanted - found.keys())}")
+
+
+async def retry_letters(kafka: KafkaSettings, letters: list[Letter]) -> Retried:
+    """Append each letter's `raw` to its workspace's partition, unless that was done before."""
+    result, ready = Retried([], [], {}), []
+    if not letters:
+        return result
+    topic = Topics(kafka.prefix).events
+    partitions = await _partitions_of(kafka, topic)
+    oldest = min(to_instant(parse_timestamp(letter.head.time)) for letter in letters)
+    done = await _retried_since(kafka, partitions, oldest - MINUTE)
+    for letter in letters:
+        if letter.origin in done:
+            result.already.append(letter.id)
+            continue
+        try:
+            ready.append((letter, parse_event(letter.raw).workspace))
+        except InvalidEvent as fault:
+            result.invalid[letter.id] = fault
+    async with connected(new_producer(kafka), kafka) as producer:
+        sent = [
+            await producer.send(
+                topic,
+                letter.raw,
+                workspace.encode(),
+                workspace_partition(workspace, partitions),
+                headers=[(RETRY_HEADER, letter.origin)],
+            )
+            for letter, workspace in ready
+        ]
+        await asyncio.gather(*sent)
+    result.appended.extend(letter.id for letter, _ in ready)
+    return result
+
+
+async def _retried_since(kafka: KafkaSettings, partitions: int, since: int) -> set[bytes]:
+    """The router forgets an ID in time, and an old grant applied twice could undo a revocation."""
+    places = [TopicPartition(Topics(kafka.prefix).events, n) for n in range(partitions)]
+    done: set[bytes] = set()
+    # Retries are in no transaction, and another producer's open one must not hide them.
+    reader = new_consumer(kafka, isolation_level="read_uncommitted", fetch_max_wait_ms=50)
+    async with connected(reader, kafka):
+        ends = await reader.end_offsets(places)
+        starts = await reader.offsets_for_times(dict.fromkeys(places, since // MILLISECOND))
+        for place, start in starts.items():
+            if start is not None:
+                reader.assign([place])
+                reader.seek(place, start.offset)
+                async for records in read_until(reader, place, ends[place]):
+                    for record in records:
+                        done.update(value for key, value in record.headers if key == RETRY_HEADER)
+    return done
+
+
+async def _partitions_of(kafka: KafkaSettings, topic: str) -> int:
+    async with connected(new_admin(kafka), kafka) as admin:
+        count = (await partition_counts(admin, kafka.prefix)).get(topic)
+    if count is None:
+        raise NotSetUp(topic)
+    return count
+
+
+def _name(value: object) -> str | None:
+    return str(value)[:_LONGEST_NAME] if isinstance(value, str | int) else None

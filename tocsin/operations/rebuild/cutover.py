@@ -1,0 +1,135 @@
+"""The instant at which one generation ends and the next begins, and what the old one leaves."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from aiokafka import TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_consumer, new_producer
+from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.kafka.reading import read_changelog, read_until
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.operations.activity import all_idle
+from tocsin.operations.event_log import EVENTS, EventLog
+from tocsin.operations.rebuild.generations import Ledger, topic_counts
+from tocsin.schemas.control import CUTOVER_NOTICE, Generations
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
+from tocsin.settings.kafka import KafkaSettings
+from tocsin.tables.directory import RouterState
+from tocsin.tables.store import decode_key
+from tocsin.tables.tenant import RecipientState
+
+# For the announcement's own commit, and for clocks that differ a little.
+_MARGIN = SECOND
+_POLL_SECONDS = 0.2
+# Transaction markers take offsets too, so the newest record is not at the very end.
+_TAIL_OFFSETS = 64
+
+
+class Leftovers(NamedTuple):
+    """What the old generation owed before the cut-over, and nobody will send."""
+
+    deliveries: int
+    events: int
+
+
+async def announce(ledger: Ledger, reached: int) -> int:
+    """End the active generation, at an instant that every worker hears of in time."""
+    margin = _MARGIN
+    while True:
+        instant = max(wall_clock(), reached) + CUTOVER_NOTICE + margin
+        instant -= instant % MILLISECOND  # as append times are
+        await ledger.update(ends_at=instant)
+        if wall_clock() + CUTOVER_NOTICE < instant:
+            return instant
+        margin *= 2
+
+
+async def await_log_time(kafka: KafkaSettings, partitions: int, instant: int) -> None:
+    """Return once every event from before the instant lies below its partition's end.
+
+    Only the broker's clock can tell, and a record that it has stamped may not be replicated yet.
+    An empty batch that is stamped later, and acknowledged by all replicas, settles both.
+    """
+    topic, waiting = Topics(kafka.prefix).events, list(range(partitions))
+    async with connected(new_producer(kafka), kafka) as producer:
+        pause = instant - wall_clock()
+        while waiting:
+            await asyncio.sleep(max(pause, 0) / SECOND + 0.01)
+            sent = [await producer.send(topic, b"[]", partition=number) for number in waiting]
+            stamps = {r.partition: r.timestamp * MILLISECOND for r in await asyncio.gather(*sent)}
+            waiting = [number for number, stamp in stamps.items() if stamp < instant]
+            pause = instant - min(stamps.values())
+
+
+async def await_idle(control: Control, instant: int, patience: int) -> bool:
+    """Whether the old workers sent all that was due. With none alive, there is no wait."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience / SECOND):
+            # Twice: a recipient may have been idle just before a router's last commit.
+            for _ in range(2):
+                since = max(instant, wall_clock())
+                while True:
+                    await control.refresh()
+                    if not (workers := control.workers()):
+                        return True
+                    told = [worker for worker in workers if worker.ends_at == instant]
+                    if all_idle(control.generations, told, since):
+                        break
+                    await asyncio.sleep(_POLL_SECONDS)
+            return True
+    return False
+
+
+async def count_leftovers(
+    kafka: KafkaSettings, generations: Generations, log: EventLog, instant: int
+) -> Leftovers:
+    topics, deliveries, events = Topics(kafka.prefix, generations.active), 0, 0
+    for partition in range(generations.partitions):
+        state = RecipientState()
+        state.load(await _rows(kafka, topics.changelog("recipient"), partition, "deliveries"))
+        deliveries += sum(
+            # A retry is owed already, whenever it is due. A standby is no delivery yet.
+            each.state != "standby" and (each.attempts > 0 or each.due < instant)
+            for tenant in state.workspaces.values()
+            for person in tenant.people.values()
+            for each in person.deliveries.values()
+        )
+    for partition in range(generations.event_partitions):
+        router = RouterState()
+        router.load(await _rows(kafka, topics.changelog("router"), partition, "progress"))
+        start = {EVENTS: router.progress.offsets.get(EVENTS, 0)}
+        end = {EVENTS: (await log.ends(partition))[EVENTS]}
+        async for stretch in log.read(partition, start=start, end=end, before=instant):
+            events += len(stretch.entries)
+    return Leftovers(deliveries, events)
+
+
+async def moment_of_stopping(kafka: KafkaSettings) -> int:
+    """Just after the newest outcome: nothing that fell due later is known to have been sent."""
+    topic, newest = Topics(kafka.prefix).outcomes, 0
+    places = [TopicPartition(topic, n) for n in range((await topic_counts(kafka)).get(topic, 0))]
+    reader = new_consumer(kafka, isolation_level="read_uncommitted", fetch_max_wait_ms=50)
+    async with connected(reader, kafka):
+        for place in places:
+            first = (await reader.beginning_offsets([place]))[place]
+            end = (await reader.end_offsets([place]))[place]
+            reader.assign([place])
+            reader.seek(place, max(first, end - _TAIL_OFFSETS))
+            async for records in read_until(reader, place, end):
+                newest = max(newest, records[-1].timestamp)
+    if not newest:
+        raise TocsinError(
+            f"{topic} holds no outcome, so it cannot tell when the workers stopped: "
+            "give --cut-over-at a time"
+        )
+    return (newest + 1) * MILLISECOND
+
+
+async def _rows(
+    kafka: KafkaSettings, topic: str, partition: int, table: str
+) -> list[tuple[bytes, bytes]]:
+    stored = await read_changelog(kafka, topic, partition)
+    return [(key, value) for key, value in stored.items() if decode_key(key)[0] == table]

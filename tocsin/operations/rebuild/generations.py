@@ -1,0 +1,208 @@
+"""Which generations exist, who may change that, and dropping one."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError, for_code
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tocsin.connectors.kafka import transactions
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.control import Control, NotSetUp, add_generations, open_control
+from tocsin.connectors.kafka.topics import Topics, generation_topics, partition_counts
+from tocsin.connectors.kafka.transactions import Writes
+from tocsin.schemas.control import NO_GENERATION, REPORT_LIFETIME, Generations
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import format_instant, wall_clock
+from tocsin.settings.kafka import KafkaSettings
+
+_COMMIT_SECONDS = 60
+_DELETE_SECONDS = 60
+_FENCED = ("ProducerFenced", "InvalidProducerEpoch", "InvalidTxnState")
+
+
+class TakenOver(TocsinError):
+    def __init__(self) -> None:
+        super().__init__("another tocsin rebuild has taken over, or aborted this one")
+
+
+class GenerationView(Struct, frozen=True):
+    number: int
+    state: Literal["active", "building", "unused"]
+    partitions: int | None
+    created_at: str | None
+    # Whether all of its topics exist.
+    whole: bool
+    ends_at: str | None
+
+
+class Ledger:
+    """The one writer of a prefix's generations and checkpoints. Opening it fences the last."""
+
+    def __init__(self, kafka: KafkaSettings, producer: AIOKafkaProducer, control: Control) -> None:
+        self.control = control
+        self.producer = producer
+        self.generations: Generations
+        self._topics = Topics(kafka.prefix)
+        if control.is_set_up:
+            self.generations = control.generations
+
+    async def commit(self, writes: Writes) -> None:
+        async with self.transaction():
+            await transactions.send(self.producer, writes)
+
+    async def update(self, **changes: Any) -> None:
+        async with self.transaction(**changes):
+            pass
+
+    @asynccontextmanager
+    async def transaction(self, **changes: Any) -> AsyncIterator[None]:
+        """What the block has sent is committed together with these changes."""
+        changed = replace(self.generations, **changes)
+        try:
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await self.producer.begin_transaction()
+                yield
+                if changes:
+                    writes = add_generations(Writes(), self._topics, changed)
+                    await transactions.send(self.producer, writes)
+                await self.producer.commit_transaction()
+        except KafkaError as error:
+            if any(type(each).__name__ in _FENCED for each in (error, error.__cause__)):
+                raise TakenOver from None
+            raise
+        self.generations = changed
+
+
+@asynccontextmanager
+async def open_ledger(kafka: KafkaSettings) -> AsyncIterator[Ledger]:
+    producer = new_producer(
+        kafka, f"{kafka.prefix}.rebuild", transaction_timeout_ms=_COMMIT_SECONDS * 1000
+    )
+    # In this order: what is read after the fence is final.
+    async with connected(producer, kafka):
+        await _await_settled(kafka)
+        async with open_control(kafka) as control:
+            yield Ledger(kafka, producer, control)
+
+
+async def _await_settled(kafka: KafkaSettings) -> None:
+    """Wait for the marker of the last holder's transaction, which may trail the fence."""
+    place = TopicPartition(Topics(kafka.prefix).control, 0)
+    if place.topic not in await topic_counts(kafka):
+        raise NotSetUp(place.topic)
+    async with (
+        connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as everything,
+        connected(new_consumer(kafka), kafka) as settled,
+        asyncio.timeout(_COMMIT_SECONDS),
+    ):
+        end = (await everything.end_offsets([place]))[place]
+        while (await settled.end_offsets([place]))[place] < end:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
+async def topic_counts(kafka: KafkaSettings) -> dict[str, int]:
+    async with connected(new_admin(kafka), kafka) as admin:
+        return await partition_counts(admin, kafka.prefix)
+
+
+def numbers_in(prefix: str, names: Iterable[str]) -> set[int]:
+    """The generations that these topics or groups belong to."""
+    pattern = re.compile(
+        rf"{re.escape(prefix)}\.g(\d+)\.(inbox|deliveries|(router|recipient)(-changelog)?)"
+    )
+    return {int(found[1]) for name in names if (found := pattern.fullmatch(name))}
+
+
+def is_whole(
+    kafka: KafkaSettings, generations: Generations, number: int, counts: dict[str, int]
+) -> bool:
+    partitions = next((each.partitions for each in generations.known if each.number == number), 0)
+    specs = generation_topics(kafka, number, generations.event_partitions, partitions)
+    return all(counts.get(spec.name) == spec.partitions for spec in specs)
+
+
+async def unused_number(kafka: KafkaSettings, ledger: Ledger) -> int:
+    """A number that no topic has, and no worker that has outlived its topics still serves."""
+    async with connected(new_admin(kafka), kafka) as admin:
+        names = [*await partition_counts(admin, kafka.prefix)]
+        names += [group[0] for group in await admin.list_consumer_groups()]
+    taken = numbers_in(kafka.prefix, names)
+    taken.update(each.number for each in ledger.generations.known)
+    taken.update(report.generation for report in ledger.control.reports.values())
+    return max(1, *taken) + 1
+
+
+async def list_generations(kafka: KafkaSettings) -> list[GenerationView]:
+    counts, generations = await topic_counts(kafka), Generations(NO_GENERATION, 0, ())
+    with suppress(NotSetUp):
+        async with open_control(kafka) as control:
+            generations = control.generations
+    created = {each.number: format_instant(each.created_at) for each in generations.known}
+    active, building, ends_at = generations.active, generations.building, generations.ends_at
+    numbers = numbers_in(kafka.prefix, counts) | {active, building or active}
+    return [
+        GenerationView(
+            number,
+            "active" if number == active else "building" if number == building else "unused",
+            counts.get(Topics(kafka.prefix, number).inbox),
+            created.get(number),
+            all(name in counts for name in _topics_of(kafka, number)),
+            format_instant(ends_at) if ends_at and number == active else None,
+        )
+        for number in sorted(numbers - {NO_GENERATION})
+    ]
+
+
+async def drop_generation(kafka: KafkaSettings, number: int) -> None:
+    """Delete the topics of a generation that nothing uses."""
+    async with open_control(kafka) as control:
+        generations = control.generations
+        if number == generations.active != NO_GENERATION:
+            raise TocsinError(f"generation {number} is the active one")
+        if number == generations.building:
+            raise TocsinError(f"generation {number} is being built: run tocsin rebuild --abort")
+        oldest = wall_clock() - REPORT_LIFETIME
+        if any(r.generation == number and r.time > oldest for r in control.reports.values()):
+            raise TocsinError(f"a worker has not left generation {number} yet: try again shortly")
+    if not await delete_generation(kafka, number):
+        raise TocsinError(f"generation {number} has no topics")
+
+
+async def delete_generation(kafka: KafkaSettings, number: int) -> bool:
+    """Whether there was anything to delete."""
+    async with connected(new_admin(kafka), kafka) as admin:
+
+        async def remaining() -> list[str]:
+            counts = await partition_counts(admin, kafka.prefix)
+            return [name for name in _topics_of(kafka, number) if name in counts]
+
+        if not (names := await remaining()):
+            return False
+        for name, code in (await admin.delete_topics(names)).topic_error_codes:
+            if code:
+                raise TocsinError(f"cannot delete topic {name}: {for_code(code).__name__}")
+        async with asyncio.timeout(_DELETE_SECONDS):
+            while await remaining():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+    return True
+
+
+async def abort_rebuild(kafka: KafkaSettings) -> int | None:
+    """Let the active generation go on, and drop the unfinished one. Returns its number."""
+    async with open_ledger(kafka) as ledger:
+        generations = ledger.control.generations
+        if generations.building is not None or generations.ends_at is not None:
+            await ledger.update(building=None, ends_at=None)
+    if generations.building is not None:
+        await delete_generation(kafka, generations.building)
+    return generations.building
+
+
+def _topics_of(kafka: KafkaSettings, number: int) -> list[str]:
+    return [spec.name for spec in generation_topics(kafka, number, 1, 1)]

@@ -1,0 +1,104 @@
+"""Making the topics and the record of generations fit for a rebuild, whatever has been lost."""
+
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import for_code
+
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.topics import Topics, create_missing, generation_topics, shared_topics
+from tocsin.operations.event_log import EVENTS, EventLog
+from tocsin.operations.rebuild.generations import (
+    Ledger,
+    delete_generation,
+    is_whole,
+    numbers_in,
+    topic_counts,
+    unused_number,
+)
+from tocsin.operations.rebuild.progress import Progress
+from tocsin.schemas.control import NO_GENERATION, Generation, Generations
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import wall_clock
+from tocsin.settings.kafka import KafkaSettings
+
+
+async def create_shared_topics(kafka: KafkaSettings, counts: dict[str, int]) -> None:
+    names = Topics(kafka.prefix)
+    partitions = counts.get(names.events) or counts.get(names.presence, kafka.partitions)
+    if counts.get(names.presence, partitions) != partitions:
+        raise TocsinError(
+            f"{names.presence} has {counts[names.presence]} partitions and {names.events} has "
+            f"{partitions}: delete the first, and it is made again"
+        )
+    async with connected(new_admin(kafka), kafka) as admin:
+        await create_missing(admin, kafka, shared_topics(kafka, partitions))
+
+
+async def is_empty(log: EventLog) -> bool:
+    return not any([(await log.ends(number))[EVENTS] for number in range(log.partitions)])
+
+
+async def replace_lost_record(kafka: KafkaSettings, ledger: Ledger, log: EventLog) -> None:
+    """Without the record nobody knows which generation was active, so none is."""
+    names = Topics(kafka.prefix)
+    # A broker that creates topics on demand has made these again, with its own defaults.
+    resources = [
+        ConfigResource(ConfigResourceType.TOPIC, spec.name, spec.config)
+        for spec in shared_topics(kafka, log.partitions)
+        if spec.name in (names.control, names.mirror)
+    ]
+    async with connected(new_admin(kafka), kafka) as admin:
+        for response in await admin.alter_configs(resources):
+            for code, message, _, name in response.resources:
+                if code:
+                    cause = message or for_code(code).__name__
+                    raise TocsinError(f"cannot configure topic {name}: {cause}")
+    nothing = Generation(NO_GENERATION, kafka.partitions, wall_clock())
+    ledger.generations = Generations(NO_GENERATION, log.partitions, (nothing,))
+
+
+async def retire(ledger: Ledger, log: EventLog, **changes: object) -> None:
+    """Have every worker leave the active generation, for good."""
+    generations = ledger.generations
+    nothing = Generation(NO_GENERATION, generations.partitions, wall_clock())
+    others = (each for each in generations.known if each.number != NO_GENERATION)
+    await ledger.update(
+        active=NO_GENERATION,
+        event_partitions=log.partitions,
+        known=(nothing, *others),
+        ends_at=None,
+        building=None,
+        **changes,
+    )
+
+
+async def generation_to_build(
+    kafka: KafkaSettings, ledger: Ledger, partitions: int | None, progress: Progress
+) -> Generation:
+    """The unfinished generation, or a new one."""
+    generations, counts = ledger.generations, await topic_counts(kafka)
+    begun = next((each for each in generations.known if each.number == generations.building), None)
+    if begun is not None and is_whole(kafka, generations, begun.number, counts):
+        if partitions not in (None, begun.partitions):
+            raise TocsinError(
+                f"generation {begun.number} was begun with {begun.partitions} partitions: "
+                "leave --partitions out to resume it, or run tocsin rebuild --abort"
+            )
+        progress.note(f"resuming generation {begun.number}")
+        return begun
+
+    new = Generation(
+        await unused_number(kafka, ledger),
+        partitions or (begun or generations).partitions,
+        wall_clock(),
+    )
+    if begun is not None:
+        await delete_generation(kafka, begun.number)
+    # The topics come first, so that a recorded generation that lacks one is known to have lost it.
+    async with connected(new_admin(kafka), kafka) as admin:
+        specs = generation_topics(kafka, new.number, generations.event_partitions, new.partitions)
+        await create_missing(admin, kafka, specs)
+    remaining = numbers_in(kafka.prefix, counts) | {generations.active}
+    known = (*(each for each in generations.known if each.number in remaining), new)
+    await ledger.update(known=known, building=new.number)
+    progress.note(f"building generation {new.number} with {new.partitions} partitions")
+    return new

@@ -1,0 +1,146 @@
+"""Refilling a lost events topic from Postgres, and letting the mirror go on after a loss.
+
+A restored record keeps its first commit time in a header. Every reader of the log honours that
+but the live router, which never meets one: no generation serves while they are written, and the
+next starts after them.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from itertools import groupby
+
+from aiokafka import TopicPartition
+from msgspec.structs import replace
+
+from tocsin.connectors.kafka.clients import connected
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.connectors.postgres.connection import Connection, connect, only_row
+from tocsin.connectors.postgres.log import (
+    BATCH_ROWS,
+    READ_QUERY,
+    LogRow,
+    checked,
+    log_status,
+    start_epoch,
+)
+from tocsin.connectors.postgres.schema import LEADER_LOCK
+from tocsin.operations.event_log import EVENTS, RESTORED_HEADER, EventLog
+from tocsin.operations.rebuild.generations import Ledger
+from tocsin.operations.rebuild.progress import Progress
+from tocsin.schemas.control import Restore
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.packing import pack_events
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.records import events_in
+from tocsin.schemas.time import to_datetime
+from tocsin.settings import Settings
+from tocsin.settings.kafka import KafkaSettings
+
+
+@contextmanager
+def hold_postgres_log(settings: Settings) -> Iterator[Connection]:
+    """The whole log, with every mirror kept on standby meanwhile."""
+    with connect(settings.postgres) as connection:
+        status = log_status(connection)
+        if status.pruned:
+            raise TocsinError(
+                f"the Postgres log was pruned and starts at position {status.first_position}: "
+                "state derived from the rest would be wrong"
+            )
+        if not only_row(connection.execute("select pg_try_advisory_lock(%s)", [LEADER_LOCK]))[0]:
+            raise TocsinError("a mirror is running on this database: stop it first")
+        yield connection
+
+
+def plan_restore(connection: Connection, before: int | None) -> Restore:
+    """Rows with a position may have been notified. The others are left to the mirror."""
+    through = log_status(connection).last_position
+    if before is not None:
+        query = "select min(position) from tocsin.positions where committed_at >= %s"
+        [first_new] = only_row(connection.execute(query, [to_datetime(before)]))
+        through = through if first_new is None else first_new - 1
+    return Restore(0, through)
+
+
+async def refill(
+    kafka: KafkaSettings, connection: Connection, log: EventLog, ledger: Ledger, progress: Progress
+) -> None:
+    """Copy the rows that the planned restore still lacks, each batch with its position."""
+    restore, topic = ledger.generations.restore, Topics(kafka.prefix).events
+    assert restore is not None
+    while restore.position < restore.through:
+        rows = _rows_after(connection, restore.position, restore.through)
+        restore = replace(restore, position=rows[-1].position)
+        async with ledger.transaction(restore=restore):
+            sent = []
+            for committed_at, together in groupby(rows, lambda row: row.committed_at):
+                headers = [(RESTORED_HEADER, b"%d" % committed_at)]
+                for workspace, value in pack_events((row.workspace, row.body) for row in together):
+                    partition = workspace_partition(workspace, log.partitions)
+                    key = workspace.encode()
+                    sent.append(
+                        await ledger.producer.send(topic, value, key, partition, headers=headers)
+                    )
+            await asyncio.gather(*sent)
+        progress.advance("copying from Postgres", restore.position, restore.through)
+    for partition in range(log.partitions):
+        await _require_history_first(kafka, log, partition)
+    start_epoch(connection, restore.through)
+    await ledger.update(restore=replace(restore, finished=True))
+
+
+async def replace_lost_cursor(settings: Settings, log: EventLog, progress: Progress) -> None:
+    """Start a new epoch for a mirror whose cursor is gone, if the events topic is still its own."""
+    try:
+        with connect(settings.postgres) as connection:
+            mirrored = log_status(connection).mirrored
+            if not mirrored:
+                return
+            [newest] = _rows_after(connection, mirrored - 1, mirrored)
+            is_kept = await _holds(log, newest)
+            if is_kept:
+                start_epoch(connection)
+    except TocsinError as error:
+        progress.note(
+            f"the mirror's cursor is gone, and could not be replaced ({error}). "
+            "If the mirror refuses to start, run tocsin log new-epoch"
+        )
+        return
+    if not is_kept:
+        raise TocsinError(
+            f"position {mirrored} of the Postgres log was mirrored, but the events topic does not "
+            "hold it: if Kafka's copy was lost, run tocsin rebuild --from postgres"
+        )
+    progress.note(f"the mirror's cursor was gone: it goes on after position {mirrored}")
+
+
+def _rows_after(connection: Connection, after: int, through: int) -> list[LogRow]:
+    window = {"after": after, "rows": min(BATCH_ROWS, through - after)}
+    return checked(connection.execute(READ_QUERY, window, binary=True).fetchall(), after)
+
+
+async def _holds(log: EventLog, row: LogRow) -> bool:
+    wanted = events_in(None, row.body, ())[:1]
+    if not wanted:
+        return True
+    partition = workspace_partition(row.workspace, log.partitions)
+    async with aclosing(log.entries(partition, keep=lambda raw: wanted[0] in raw)) as found:
+        return await anext(found, None) is not None
+
+
+async def _require_history_first(kafka: KafkaSettings, log: EventLog, partition: int) -> None:
+    place, has_news = TopicPartition(Topics(kafka.prefix).events, partition), False
+    async with connected(new_reader(kafka), kafka) as reader:
+        reader.assign([place])
+        async for records in read_until(reader, place, (await log.ends(partition))[EVENTS]):
+            for record in records:
+                if not any(name == RESTORED_HEADER for name, _ in record.headers):
+                    has_news = True
+                elif has_news:
+                    raise TocsinError(
+                        f"something else wrote to {place.topic} during the restore, ahead of older "
+                        "events: stop every producer, save what they wrote, delete the topic, and "
+                        "run this again"
+                    )

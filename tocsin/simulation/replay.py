@@ -1,0 +1,128 @@
+"""Counting what the rules do to the same events under two sets of settings."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from tocsin.processors.recipient import Outputs
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.time import NEVER
+from tocsin.schemas.vocabulary import KIND_CODES, LIVE
+from tocsin.settings import Settings
+from tocsin.simulation.engine import Engine
+from tocsin.simulation.files import Entry
+from tocsin.simulation.player import Player
+
+
+class Scope(Struct, frozen=True):
+    """What is counted. State is built from the first event all the same."""
+
+    since: int = 0
+    until: int = NEVER
+    workspace: str | None = None
+
+
+class Pair(Struct, frozen=True):
+    before: int
+    after: int
+
+
+class PersonCount(Struct, frozen=True):
+    workspace: str
+    user_id: str
+    before: int
+    after: int
+
+
+class Comparison(Struct, frozen=True):
+    events: int
+    # By kind, one for each device.
+    pushes: dict[str, Pair]
+    live: Pair
+    collected: Pair
+    # By reason.
+    skips: dict[str, Pair]
+    # By their pushes, without the silent badge syncs.
+    most_notified: list[PersonCount]
+
+
+class Tally:
+    """One side's outcomes. Set `engine` before it emits: its clock dates them."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.engine: Engine
+        self.pushes: Counter[str] = Counter()
+        self.skips: Counter[str] = Counter()
+        self.people: Counter[tuple[str, str]] = Counter()
+        self.live = self.collected = 0
+        self._scope = scope
+
+    def __call__(self, outputs: Outputs) -> None:
+        scope = self._scope
+        if not scope.since <= self.engine.now < scope.until:
+            return
+        for outcome in outputs.outcomes:
+            if scope.workspace not in (None, outcome.workspace):
+                continue
+            if outcome.outcome == "collected":
+                self.collected += len(outcome.user_ids or (outcome.user_id,))
+            elif outcome.outcome == "skipped":
+                self.skips[outcome.reason or ""] += 1
+            elif outcome.outcome == "sent" and outcome.route == LIVE:
+                self.live += 1
+            elif outcome.outcome == "sent":
+                self.pushes[outcome.kind or ""] += 1
+                if outcome.kind != "sync":
+                    self.people[outcome.workspace, outcome.user_id or ""] += 1
+
+    def finish(self) -> None:
+        """Fire the timers that are left in the range."""
+        if self._scope.until == NEVER:
+            self.engine.run_out()
+        else:
+            self.engine.advance(self._scope.until - 1)
+
+
+def compare(events: int, before: Tally, after: Tally, top: int) -> Comparison:
+    kinds = [kind for kind in KIND_CODES if before.pushes[kind] or after.pushes[kind]]
+    reasons = [reason for reason, _ in (before.skips | after.skips).most_common()]
+    people = sorted((before.people | after.people).items(), key=lambda each: (-each[1], each[0]))
+    return Comparison(
+        events,
+        {kind: Pair(before.pushes[kind], after.pushes[kind]) for kind in kinds},
+        Pair(before.live, after.live),
+        Pair(before.collected, after.collected),
+        {reason: Pair(before.skips[reason], after.skips[reason]) for reason in reasons},
+        [PersonCount(*who, before.people[who], after.people[who]) for who, _ in people[:top]],
+    )
+
+
+def replay_entries(
+    entries: Iterable[Entry],
+    sides: list[Settings],
+    scope: Scope,
+    providers: frozenset[str],
+    on_invalid: Callable[[int, InvalidEvent], None],
+) -> tuple[int, list[Tally]]:
+    """Play a file once for all sides. Returns the number of events in the range, and the counts."""
+    tallies, players, events = [Tally(scope) for _ in sides], [], 0
+    for settings, tally in zip(sides, tallies, strict=True):
+        players.append(Player(settings, tally, providers=providers))
+        tally.engine = players[-1].engine
+    for entry in entries:
+        faults = []
+        for player in players:
+            try:
+                event = player.play(entry.content())
+            except InvalidEvent as fault:
+                faults.append(fault)
+        if faults:
+            on_invalid(entry.line, faults[0])
+        elif (now := players[0].engine.now) >= scope.until:
+            break
+        else:
+            events += now >= scope.since and scope.workspace in (None, event.workspace)
+    for tally in tallies:
+        tally.finish()
+    return events, tallies
