@@ -1,0 +1,66 @@
+"""How much work each part does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    partitions: int = 8
+
+    channels: int = 4
+    readers: int = 5000
+    # In each channel and window.
+    messages: int = 30
+    windows: int = 3
+    short_messages: int = 5
+
+    people: int = 100_000
+    dms: int = 40_000
+    short_dms: int = 2500
+
+    # Rounds that are played before the measured ones. The JVM needs them.
+    warm_up_rounds: int = 2
+
+    restore_people: int = 20_000
+    faust_restore_rows: int = 30_000
+    scale_people: int = 3000
+    million_people: int = 1_000_000
+    steady_events: int = 50_000
+    chat_events: int = 20_000
+    router_events: int = 30_000
+    pushes: int = 10_000
+
+    rate: int = 300
+    broadcast_rate: int = 100
+    latency_seconds: float = 7
+
+    apns_requests: int = 8000
+    transactions: int = 300
+    appends: int = 1000
+
+
+SMOKE = Sizes(
+    partitions=2,
+    channels=2,
+    readers=40,
+    messages=10,
+    windows=2,
+    people=300,
+    dms=100,
+    short_dms=50,
+    warm_up_rounds=0,
+    restore_people=200,
+    faust_restore_rows=3000,
+    scale_people=100,
+    million_people=200,
+    steady_events=50,
+    chat_events=200,
+    router_events=200,
+    pushes=100,
+    rate=50,
+    broadcast_rate=50,
+    latency_seconds=0.4,
+    apns_requests=100,
+    transactions=5,
+    appends=10,
+)
