@@ -1,17 +1,60 @@
-"""From a record of `events` or `presence` to the JSON of each event in it."""
+"""From a record of `events` or `presence` to the JSON of each event in it.
 
-from collections.abc import Sequence
+A rebuild reads old records with this code, so what a shape means must never change.
+"""
 
-from tocsin.schemas.envelope import Event, parse_event, split_batch
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from tocsin.schemas.envelope import Event, decode_event, parse_event, split_batch
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+# The envelope's members that may come from columns of an outbox table.
+_COLUMNS = ("id", "type", "time", "workspace", "source", "backfill", "traceparent")
+_FLAGS = {"true": True, "false": False}
+# A schema envelope, around an envelope of columns, around an escaped string.
+_MOST_WRAPPERS = 3
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
+
+_decode = msgspec.json.Decoder().decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_encode = msgspec.json.Encoder().encode
+
 
 def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[bytes]:
     """Never raises: what cannot be understood is returned whole, for the parser to refuse."""
-    return split_batch(value or b"")
+    value = value or b""
+    if headers:
+        named = {name.lower(): text for name, text in headers if text is not None}
+        try:
+            if named.get("content-type", b"").lower().startswith(b"application/cloudevents"):
+                return [_with_plain_data(raw) for raw in split_batch(value)]
+            if "ce_type" in named or "ce_id" in named:
+                return [binary_event(_attributes(named), value)]
+            # Debezium's outbox router sets this header on every record.
+            if "id" in named:
+                return _outbox_events(key, value, named)
+        except _UNREADABLE:
+            pass
+    return split_batch(value)
+
+
+def binary_event(attributes: Mapping[str, str], data: bytes) -> bytes:
+    """The structured form of a binary-mode CloudEvent."""
+    event: dict[str, Any] = dict(attributes)
+    try:
+        event["data"] = _one_value(data) if data else None
+    except _UNREADABLE:
+        # The parser refuses this, and the dead letter keeps the bytes.
+        event |= {"data": "not JSON", "data_base64": b64encode(data).decode()}
+    return _encode(_with_flags(event))
 
 
 def parse_placed(raw: bytes, partition: int, partitions: int) -> Event:
@@ -24,3 +67,76 @@ def parse_placed(raw: bytes, partition: int, partitions: int) -> Event:
             "its workspace, and with librdkafka set partitioner=murmur2_random",
         )
     return event
+
+
+def _attributes(headers: Mapping[str, bytes]) -> dict[str, str]:
+    found = {name[3:]: text for name, text in headers.items() if name.startswith("ce_")}
+    if "traceparent" in headers:
+        found.setdefault("traceparent", headers["traceparent"])
+    return {name: text.decode() for name, text in found.items()}
+
+
+def _with_plain_data(raw: bytes) -> bytes:
+    """The SDKs write `data_base64` when they are handed JSON that is already bytes."""
+    if b'"data_base64"' in raw:
+        with suppress(*_UNREADABLE):
+            event = decode_event(raw)
+            if event.get("data") is None and isinstance(event.get("data_base64"), str):
+                data = b64decode(event.pop("data_base64"), validate=True)
+                return _encode(event | {"data": _one_value(data)})
+    return raw
+
+
+def _outbox_events(key: bytes | None, value: bytes, headers: Mapping[str, bytes]) -> list[bytes]:
+    """The row's payload is an array of events, an event, or an event's `data`."""
+    columns = {name: _converted(headers[name]) for name in _COLUMNS if name in headers}
+    payload = _document(value)
+    for _ in range(_MOST_WRAPPERS):
+        if isinstance(payload, str):
+            value = payload.encode()
+            payload = _document(value)
+        elif isinstance(payload, dict) and "payload" in payload and "data" not in payload:
+            columns |= {name: payload[name] for name in _COLUMNS if payload.get(name) is not None}
+            payload = payload["payload"]
+            value = _encode(payload)
+    if isinstance(payload, list):
+        return split_batch(value)
+    if not isinstance(payload, dict):
+        raise ValueError("the payload holds no event")
+    if "data" not in payload:
+        if key:
+            columns.setdefault("workspace", _converted(key))
+        return [_encode(_with_flags(columns) | {"data": payload})]
+    missing = {name: column for name, column in columns.items() if payload.get(name) is None}
+    return [_encode(payload | _with_flags(missing)) if missing else value]
+
+
+def _converted(text: bytes) -> object:
+    """A key or header: as it is, or from inside the quotes or envelope of the JsonConverter."""
+    if text.startswith((b'"', b'{"schema"')):
+        with suppress(*_UNREADABLE):
+            found = _decode(text)
+            return found.get("payload") if isinstance(found, dict) else found
+    return text.decode()
+
+
+def _with_flags(event: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(text := event.get("backfill"), str):
+        event["backfill"] = _FLAGS.get(text.lower(), text)
+    return event
+
+
+def _one_value(raw: bytes) -> object:
+    """Checked before it is spliced in, or it could close `data` and add members of its own."""
+    try:
+        return _skim(raw)
+    except msgspec.DecodeError:
+        return decode_event(raw)
+
+
+def _document(raw: bytes) -> object:
+    # The limits are for the event, not for its wrappers. `decode_event` mends half an emoji.
+    try:
+        return _decode(raw)
+    except msgspec.DecodeError:
+        return decode_event(raw)

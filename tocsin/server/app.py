@@ -6,19 +6,43 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from aiohttp import web
+from aiohttp import StreamReader, web
+from aiohttp.typedefs import Handler
 
 from tocsin.schemas.errors import SettingsError
 from tocsin.server import console, gateway, ingest
-from tocsin.server.backend import DEADLINE_SECONDS, Backend, Unavailable
-from tocsin.server.openapi import openapi_document
+from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
+from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
 from tocsin.server.problems import json_response, problems
 from tocsin.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _PARTS = {"ingest API": ingest, "gateway": gateway, "console": console}
-_DRAIN_SECONDS = DEADLINE_SECONDS + 5
+# Together they stay within the 30 seconds that Kubernetes grants.
+_UPLOAD_SECONDS = 5
+_ANSWER_SECONDS = DEADLINE_SECONDS + 1
+
+
+class _Uploads:
+    """Requests whose bodies are still arriving. aiohttp stops reading them once it shuts down."""
+
+    def __init__(self) -> None:
+        self._bodies: set[StreamReader] = set()
+
+    @web.middleware
+    async def track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._bodies.add(request.content)
+        try:
+            return await handler(request)
+        finally:
+            self._bodies.discard(request.content)
+
+    async def finish(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while not all(body.is_eof() for body in self._bodies):  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
 
 
 def build_app(settings: Settings) -> web.Application:
@@ -44,8 +68,7 @@ def build_app(settings: Settings) -> web.Application:
 
     async def ready(_: web.Request) -> web.Response:
         if backend.fault:
-            # Anyone may ask, so the brokers' addresses stay in the log.
-            raise Unavailable("Kafka cannot be used right now")
+            raise Unavailable(NO_KAFKA)
         return json_response({"status": "ok"})
 
     async def describe(_: web.Request) -> web.Response:
@@ -57,7 +80,7 @@ def build_app(settings: Settings) -> web.Application:
         [
             web.get("/healthz", alive),
             web.get("/readyz", ready),
-            web.get("/v1/openapi.json", describe),
+            web.get(DOCUMENT_PATH, describe),
         ]
     )
     for part in parts:
@@ -74,11 +97,14 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     # aiohttp logs a request that it cannot parse with the offending line, which may hold a key.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
-    runner = web.AppRunner(build_app(settings), access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    app, uploads = build_app(settings), _Uploads()
+    app.middlewares.append(uploads.track)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_ANSWER_SECONDS)
     await runner.setup()
     try:
+        site = web.TCPSite(runner, settings.serve.host, settings.serve.port)
         try:
-            await web.TCPSite(runner, settings.serve.host, settings.serve.port).start()
+            await site.start()
         except OSError as error:
             raise SettingsError(f"settings serve.host and serve.port: {error.strerror}") from None
         host, port = runner.addresses[0][:2]
@@ -87,6 +113,8 @@ async def serve(settings: Settings) -> None:
             "listening on http://%s:%d (%s)", f"[{host}]" if ":" in host else host, port, names
         )
         await stopping.wait()
+        await site.stop()
         logger.info("draining")
+        await uploads.finish()
     finally:
         await runner.cleanup()

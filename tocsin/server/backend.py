@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Generic, TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 import aiohttp
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.connectors.kafka.control import Control, open_control
-from tocsin.connectors.kafka.events import open_event_writer
+from tocsin.connectors.kafka.events import EventWriter, open_event_writer
 from tocsin.connectors.workers import Workers
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.person import PersonView
@@ -22,8 +23,11 @@ logger = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 10
 RETRY_SECONDS = 1
+# Clients see this. The brokers' addresses and the cause go to the log.
+NO_KAFKA = "Kafka cannot be used right now"
 
 _T = TypeVar("_T")
+_Rows = list[tuple[str, bytes]]
 
 
 class Unavailable(TocsinError):
@@ -39,12 +43,12 @@ class Backend:
         self.fault: str | None = "not connected to Kafka yet"
         self._writer = _Link(open_event_writer, settings.kafka)
         self._control = _Link(open_control, settings.kafka)
+        self._lanes = {fleeting: _Lane(self._writer, fleeting) for fleeting in (False, True)}
         self._session: aiohttp.ClientSession | None = None
 
     async def append(self, rows: Iterable[tuple[str, bytes]], fleeting: bool = False) -> None:
         """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
-        async with self._writer.use() as writer:
-            await writer.append(rows, fleeting=fleeting)
+        await self._lanes[fleeting].append(list(rows))
 
     async def control(self) -> Control:
         async with self._control.use() as control:
@@ -82,6 +86,8 @@ class Backend:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def close(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
         await asyncio.gather(self._writer.close(), self._control.close())
         if self._session:
             await self._session.close()
@@ -114,7 +120,7 @@ class _Link(Generic[_T]):
             async with asyncio.timeout(DEADLINE_SECONDS):
                 opened = await asyncio.shield(opening)
                 if isinstance(opened, Exception):
-                    raise Unavailable("Kafka cannot be used right now") from opened
+                    raise Unavailable(NO_KAFKA) from opened
                 yield opened
         except Unavailable:
             raise
@@ -124,7 +130,7 @@ class _Link(Generic[_T]):
                 self._drop()
                 if not isinstance(error, KafkaError | OSError | TocsinError):
                     raise
-            raise Unavailable("Kafka cannot be used right now") from self._explained(error)
+            raise Unavailable(NO_KAFKA) from self._explained(error)
 
     async def close(self) -> None:
         self._drop()
@@ -154,3 +160,64 @@ class _Link(Generic[_T]):
         if isinstance(error, OSError) or getattr(error, "retriable", False):
             return BrokerUnreachable(self._kafka)
         return error
+
+
+class _Lane:
+    """Appends to one topic in the order of the calls. Those that wait share the next write."""
+
+    def __init__(self, writer: _Link[EventWriter], fleeting: bool) -> None:
+        self._writer = writer
+        self._fleeting = fleeting
+        self._waiting: dict[asyncio.Future[Exception | None], _Rows] = {}
+        self._writing: asyncio.Task[None] | None = None
+        self._refusal: type | None = None
+
+    async def append(self, rows: _Rows) -> None:
+        if not rows:
+            return
+        written: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        self._waiting[written] = rows
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
+        try:
+            await asyncio.wait([written], timeout=DEADLINE_SECONDS)
+        finally:
+            self._waiting.pop(written, None)
+        if not written.done() or isinstance(written.result(), Unavailable):
+            raise Unavailable(NO_KAFKA)
+        if fault := written.result():
+            raise fault
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+
+    async def _write(self) -> None:
+        while self._waiting:
+            taken, self._waiting = self._waiting, {}
+            fault = None
+            try:
+                async with self._writer.use() as writer:
+                    rows = chain.from_iterable(taken.values())
+                    await _outlasting(writer.append(rows, fleeting=self._fleeting))
+            except Exception as error:
+                fault = error
+                cause = error.__cause__
+                if isinstance(cause, KafkaError) and type(cause) is not self._refusal:
+                    # The probe does not see this: a missing ACL, say, or a record too large.
+                    logger.error("Kafka refuses to take events: %s", cause)
+                self._refusal = type(cause)
+            for written in taken:
+                written.set_result(fault)
+
+
+async def _outlasting(work: Coroutine[Any, Any, None]) -> None:
+    """If the caller gives up, let a write see its producer close, or asyncio logs its fault."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        asyncio.get_running_loop().call_later(DEADLINE_SECONDS, task.cancel)
+        raise
+    task.result()

@@ -1,9 +1,31 @@
 """`POST /v1/events`."""
 
-from aiohttp import web
+import asyncio
 
-from tocsin.server.backend import Backend
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tocsin.server.backend import RETRY_SECONDS, Backend
+from tocsin.server.ingest.batch import Fault, check, events_of
+from tocsin.server.ingest.keys import Keys
+from tocsin.server.problems import Problem, json_response
 from tocsin.settings import Settings
+
+PATH = "/v1/events"
+MAX_BODY_BYTES = 8 * 1024 * 1024
+# Of all requests together. It bounds memory while Kafka is slow.
+MAX_HELD_BYTES = 16 * MAX_BODY_BYTES
+READ_SECONDS = 30
+# For the rate limit, so that a few huge events cost what many small ones do.
+BYTES_PER_EVENT = 1024
+
+
+class Accepted(msgspec.Struct, omit_defaults=True):
+    """The events are in Kafka. `ignored` lists those of a type that this release does not know."""
+
+    accepted: int
+    ignored: list[Fault] = []
 
 
 def is_configured(settings: Settings) -> bool:
@@ -11,4 +33,50 @@ def is_configured(settings: Settings) -> bool:
 
 
 def attach(app: web.Application, backend: Backend) -> None:
-    """Add the routes."""
+    app.router.add_post(PATH, _Ingest(backend).post)
+
+
+class _Ingest:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._keys = Keys(backend.settings.serve)
+        self._held_bytes = 0
+
+    async def post(self, request: web.Request) -> web.Response:
+        caller = self._keys.caller(request.headers.get("Authorization", ""))
+        body = bytearray()
+        try:
+            await self._read(request, body)
+            by_size = max(1, len(body) // BYTES_PER_EVENT)
+            try:
+                events = events_of(bytes(body), request.headers)
+            except Problem:
+                caller.charge(by_size)
+                raise
+            caller.charge(max(by_size, len(events)))
+            batch = await check(events, caller)
+            # Presence first: it decides how a message beside it is delivered.
+            await self._backend.append(batch.fleeting, fleeting=True)
+            await self._backend.append(batch.lasting)
+        finally:
+            self._held_bytes -= len(body)
+        return json_response(Accepted(len(events), batch.unknown), 202)
+
+    async def _read(self, request: web.Request, body: bytearray) -> None:
+        too_large = f"the body is over the limit of {MAX_BODY_BYTES:,} bytes: send smaller batches"
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise Problem(413, too_large)
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    self._held_bytes += len(chunk)
+                    if len(body) > MAX_BODY_BYTES:
+                        raise Problem(413, too_large)
+                    if self._held_bytes > MAX_HELD_BYTES:
+                        detail = "too many events are waiting for Kafka"
+                        raise Problem(503, detail, retry_after=RETRY_SECONDS)
+        except TimeoutError:
+            raise Problem(408, f"the body did not arrive within {READ_SECONDS} s") from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise Problem(400, "the body is cut short, or not in its Content-Encoding") from None
