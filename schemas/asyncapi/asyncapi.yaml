@@ -1,0 +1,3748 @@
+# Generated from the models by `python -m schemas.generate`. Do not edit.
+asyncapi: 3.0.0
+info:
+  title: Tocsin
+  version: '1'
+  description: 'An event-sourced push-notification engine. Operations are Tocsin''s own: an application
+    sends what Tocsin receives. Topic names, partition counts and retention are the defaults of `kafka.prefix`,
+    `kafka.partitions` and `kafka.retention`. Read with `isolation.level=read_committed`, and ignore members
+    that you do not know.'
+  license:
+    name: Apache-2.0
+defaultContentType: application/json
+servers:
+  kafka:
+    host: 127.0.0.1:9092
+    protocol: kafka
+  serve:
+    host: 127.0.0.1:8080
+    protocol: ws
+    description: '`tocsin serve`'
+channels:
+  events:
+    address: tocsin.events
+    description: The log. A workspace's events apply in the order of its partition.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      user.upserted:
+        $ref: '#/components/messages/user.upserted'
+      user.erased:
+        $ref: '#/components/messages/user.erased'
+      group.members_added:
+        $ref: '#/components/messages/group.members_added'
+      group.members_removed:
+        $ref: '#/components/messages/group.members_removed'
+      channel.upserted:
+        $ref: '#/components/messages/channel.upserted'
+      channel.deleted:
+        $ref: '#/components/messages/channel.deleted'
+      access.granted:
+        $ref: '#/components/messages/access.granted'
+      access.revoked:
+        $ref: '#/components/messages/access.revoked'
+      access.expiring:
+        $ref: '#/components/messages/access.expiring'
+      message.created:
+        $ref: '#/components/messages/message.created'
+      message.deleted:
+        $ref: '#/components/messages/message.deleted'
+      thread.updated:
+        $ref: '#/components/messages/thread.updated'
+      run.state_changed:
+        $ref: '#/components/messages/run.state_changed'
+      read_state.updated:
+        $ref: '#/components/messages/read_state.updated'
+      todo.created:
+        $ref: '#/components/messages/todo.created'
+      todo.resolved:
+        $ref: '#/components/messages/todo.resolved'
+      notification.requested:
+        $ref: '#/components/messages/notification.requested'
+      notification_pref.updated:
+        $ref: '#/components/messages/notification_pref.updated'
+      quiet_hours.updated:
+        $ref: '#/components/messages/quiet_hours.updated'
+      settings.updated:
+        $ref: '#/components/messages/settings.updated'
+      device.pending:
+        $ref: '#/components/messages/device.pending'
+      device.activated:
+        $ref: '#/components/messages/device.activated'
+      device.revoked:
+        $ref: '#/components/messages/device.revoked'
+      registration.upserted:
+        $ref: '#/components/messages/registration.upserted'
+      registration.removed:
+        $ref: '#/components/messages/registration.removed'
+      registration.disabled:
+        $ref: '#/components/messages/registration.disabled'
+      presence.updated:
+        $ref: '#/components/messages/presence.updated'
+      notification.acknowledged:
+        $ref: '#/components/messages/notification.acknowledged'
+      rollout.updated:
+        $ref: '#/components/messages/rollout.updated'
+      batch:
+        $ref: '#/components/messages/batch'
+      binary:
+        $ref: '#/components/messages/binary'
+      outbox:
+        $ref: '#/components/messages/outbox'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: -1
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+        bindingVersion: 0.5.0
+  presence:
+    address: tocsin.presence
+    description: A short-lived second input, for the frequent events about connections.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      presence.updated:
+        $ref: '#/components/messages/presence.updated'
+      notification.acknowledged:
+        $ref: '#/components/messages/notification.acknowledged'
+      presenceBatch:
+        $ref: '#/components/messages/presenceBatch'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 86400000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 86400000
+        bindingVersion: 0.5.0
+  outcomes:
+    address: tocsin.outcomes
+    description: What became of each notification.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      outcomes:
+        $ref: '#/components/messages/outcomes'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 604800000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 86400000
+        bindingVersion: 0.5.0
+  changes:
+    address: tocsin.changes
+    description: Events that Tocsin itself causes, for the application to store.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      change.notification_pref.updated:
+        $ref: '#/components/messages/change.notification_pref.updated'
+      change.registration.disabled:
+        $ref: '#/components/messages/change.registration.disabled'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 604800000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 86400000
+        bindingVersion: 0.5.0
+  live:
+    address: tocsin.live
+    description: Notifications for connected devices, which a gateway delivers.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      liveRecords:
+        $ref: '#/components/messages/liveRecords'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 3600000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 3600000
+        bindingVersion: 0.5.0
+  dead-letters:
+    address: tocsin.dead-letters
+    description: Events that could not be applied, with the field and the cause.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      deadLetter:
+        $ref: '#/components/messages/deadLetter'
+    tags:
+    - name: public
+    bindings:
+      kafka:
+        partitions: 1
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 2592000000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 86400000
+        bindingVersion: 0.5.0
+  control:
+    address: tocsin.control
+    description: Internal. Which generation serves, and each worker's report.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 1
+        topicConfiguration:
+          cleanup.policy:
+          - compact
+          segment.bytes: 1048576
+          max.compaction.lag.ms: 86400000
+          delete.retention.ms: 3600000
+          max.message.bytes: 8388608
+        bindingVersion: 0.5.0
+    x-internal: true
+  mirror:
+    address: tocsin.mirror
+    description: Internal. The mirror's cursor for each database.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 1
+        topicConfiguration:
+          cleanup.policy:
+          - compact
+          segment.bytes: 1048576
+          max.compaction.lag.ms: 86400000
+          delete.retention.ms: 3600000
+          max.message.bytes: 8388608
+        bindingVersion: 0.5.0
+    x-internal: true
+  inbox:
+    address: tocsin.g{generation}.inbox
+    description: Internal. From the router to the recipients, with ticks and the results of deliveries.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 604800000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 86400000
+        bindingVersion: 0.5.0
+    x-internal: true
+    parameters:
+      generation:
+        description: Each rebuild makes the next one.
+        default: '1'
+  deliveries:
+    address: tocsin.g{generation}.deliveries
+    description: Internal. From the recipients to the sinks.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - delete
+          retention.ms: 3600000
+          retention.bytes: -1
+          message.timestamp.type: LogAppendTime
+          max.message.bytes: 8388608
+          segment.ms: 3600000
+        bindingVersion: 0.5.0
+    x-internal: true
+    parameters:
+      generation:
+        description: Each rebuild makes the next one.
+        default: '1'
+  router-changelog:
+    address: tocsin.g{generation}.router-changelog
+    description: Internal. The router's state.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - compact
+          segment.bytes: 67108864
+          max.compaction.lag.ms: 86400000
+          delete.retention.ms: 3600000
+          max.message.bytes: 8388608
+        bindingVersion: 0.5.0
+    x-internal: true
+    parameters:
+      generation:
+        description: Each rebuild makes the next one.
+        default: '1'
+  recipient-changelog:
+    address: tocsin.g{generation}.recipient-changelog
+    description: Internal. The recipients' state.
+    servers:
+    - $ref: '#/servers/kafka'
+    messages:
+      internal:
+        $ref: '#/components/messages/internal'
+    tags:
+    - name: internal
+    bindings:
+      kafka:
+        partitions: 8
+        topicConfiguration:
+          cleanup.policy:
+          - compact
+          segment.bytes: 67108864
+          max.compaction.lag.ms: 86400000
+          delete.retention.ms: 3600000
+          max.message.bytes: 8388608
+        bindingVersion: 0.5.0
+    x-internal: true
+    parameters:
+      generation:
+        description: Each rebuild makes the next one.
+        default: '1'
+  socket:
+    address: /v1/live
+    description: 'A device''s connection: a JSON object in each frame. Close codes: 1000 normal, 1001
+      going_away, 1009 frame_too_large, 1011 internal_error, 1013 unavailable, 4400 protocol, 4401 unauthenticated,
+      4403 access_ended, 4408 timed_out, 4409 replaced, 4429 too_many.'
+    servers:
+    - $ref: '#/servers/serve'
+    messages:
+      frame.authenticate:
+        $ref: '#/components/messages/frame.authenticate'
+      frame.renew:
+        $ref: '#/components/messages/frame.renew'
+      frame.ready:
+        $ref: '#/components/messages/frame.ready'
+      frame.focus:
+        $ref: '#/components/messages/frame.focus'
+      frame.idle:
+        $ref: '#/components/messages/frame.idle'
+      frame.read:
+        $ref: '#/components/messages/frame.read'
+      frame.ack:
+        $ref: '#/components/messages/frame.ack'
+      frame.ping:
+        $ref: '#/components/messages/frame.ping'
+      frame.authenticated:
+        $ref: '#/components/messages/frame.authenticated'
+      frame.renewed:
+        $ref: '#/components/messages/frame.renewed'
+      frame.notification.created:
+        $ref: '#/components/messages/frame.notification.created'
+      frame.pong:
+        $ref: '#/components/messages/frame.pong'
+      frame.error:
+        $ref: '#/components/messages/frame.error'
+    tags:
+    - name: public
+    bindings:
+      ws:
+        method: GET
+        bindingVersion: 0.1.0
+operations:
+  receiveEvents:
+    action: receive
+    channel:
+      $ref: '#/channels/events'
+    messages:
+    - $ref: '#/channels/events/messages/user.upserted'
+    - $ref: '#/channels/events/messages/user.erased'
+    - $ref: '#/channels/events/messages/group.members_added'
+    - $ref: '#/channels/events/messages/group.members_removed'
+    - $ref: '#/channels/events/messages/channel.upserted'
+    - $ref: '#/channels/events/messages/channel.deleted'
+    - $ref: '#/channels/events/messages/access.granted'
+    - $ref: '#/channels/events/messages/access.revoked'
+    - $ref: '#/channels/events/messages/access.expiring'
+    - $ref: '#/channels/events/messages/message.created'
+    - $ref: '#/channels/events/messages/message.deleted'
+    - $ref: '#/channels/events/messages/thread.updated'
+    - $ref: '#/channels/events/messages/run.state_changed'
+    - $ref: '#/channels/events/messages/read_state.updated'
+    - $ref: '#/channels/events/messages/todo.created'
+    - $ref: '#/channels/events/messages/todo.resolved'
+    - $ref: '#/channels/events/messages/notification.requested'
+    - $ref: '#/channels/events/messages/notification_pref.updated'
+    - $ref: '#/channels/events/messages/quiet_hours.updated'
+    - $ref: '#/channels/events/messages/settings.updated'
+    - $ref: '#/channels/events/messages/device.pending'
+    - $ref: '#/channels/events/messages/device.activated'
+    - $ref: '#/channels/events/messages/device.revoked'
+    - $ref: '#/channels/events/messages/registration.upserted'
+    - $ref: '#/channels/events/messages/registration.removed'
+    - $ref: '#/channels/events/messages/registration.disabled'
+    - $ref: '#/channels/events/messages/presence.updated'
+    - $ref: '#/channels/events/messages/notification.acknowledged'
+    - $ref: '#/channels/events/messages/rollout.updated'
+    - $ref: '#/channels/events/messages/batch'
+    - $ref: '#/channels/events/messages/binary'
+    - $ref: '#/channels/events/messages/outbox'
+  receivePresence:
+    action: receive
+    channel:
+      $ref: '#/channels/presence'
+    messages:
+    - $ref: '#/channels/presence/messages/presence.updated'
+    - $ref: '#/channels/presence/messages/notification.acknowledged'
+    - $ref: '#/channels/presence/messages/presenceBatch'
+  sendOutcomes:
+    action: send
+    channel:
+      $ref: '#/channels/outcomes'
+    messages:
+    - $ref: '#/channels/outcomes/messages/outcomes'
+  sendChanges:
+    action: send
+    channel:
+      $ref: '#/channels/changes'
+    messages:
+    - $ref: '#/channels/changes/messages/change.notification_pref.updated'
+    - $ref: '#/channels/changes/messages/change.registration.disabled'
+  sendLive:
+    action: send
+    channel:
+      $ref: '#/channels/live'
+    messages:
+    - $ref: '#/channels/live/messages/liveRecords'
+  sendDeadLetters:
+    action: send
+    channel:
+      $ref: '#/channels/dead-letters'
+    messages:
+    - $ref: '#/channels/dead-letters/messages/deadLetter'
+  receiveFrames:
+    action: receive
+    channel:
+      $ref: '#/channels/socket'
+    messages:
+    - $ref: '#/channels/socket/messages/frame.authenticate'
+    - $ref: '#/channels/socket/messages/frame.renew'
+    - $ref: '#/channels/socket/messages/frame.ready'
+    - $ref: '#/channels/socket/messages/frame.focus'
+    - $ref: '#/channels/socket/messages/frame.idle'
+    - $ref: '#/channels/socket/messages/frame.read'
+    - $ref: '#/channels/socket/messages/frame.ack'
+    - $ref: '#/channels/socket/messages/frame.ping'
+  sendFrames:
+    action: send
+    channel:
+      $ref: '#/channels/socket'
+    messages:
+    - $ref: '#/channels/socket/messages/frame.authenticated'
+    - $ref: '#/channels/socket/messages/frame.renewed'
+    - $ref: '#/channels/socket/messages/frame.notification.created'
+    - $ref: '#/channels/socket/messages/frame.pong'
+    - $ref: '#/channels/socket/messages/frame.error'
+components:
+  messages:
+    user.upserted:
+      name: user.upserted
+      summary: Declares or changes a person. An absent field keeps its value.
+      payload:
+        $ref: '#/components/schemas/UserUpsertedEvent'
+      examples:
+      - payload:
+          id: e1
+          type: user.upserted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            time_zone: Europe/Berlin
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    user.erased:
+      name: user.erased
+      summary: Removes everything held about a person.
+      payload:
+        $ref: '#/components/schemas/UserErasedEvent'
+      examples:
+      - payload:
+          id: e2
+          type: user.erased
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    group.members_added:
+      name: group.members_added
+      summary: Adds people to a group, or replaces the end of their membership.
+      payload:
+        $ref: '#/components/schemas/GroupMembersAddedEvent'
+      examples:
+      - payload:
+          id: e3
+          type: group.members_added
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            group_id: on-call
+            user_ids:
+            - bob
+            expires_at: '2026-03-09T09:00:00Z'
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    group.members_removed:
+      name: group.members_removed
+      summary: Removes people from a group.
+      payload:
+        $ref: '#/components/schemas/GroupMembersRemovedEvent'
+      examples:
+      - payload:
+          id: e4
+          type: group.members_removed
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            group_id: on-call
+            user_ids:
+            - bob
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    channel.upserted:
+      name: channel.upserted
+      summary: Declares or changes a channel. An absent field keeps its value.
+      payload:
+        $ref: '#/components/schemas/ChannelUpsertedEvent'
+      examples:
+      - payload:
+          id: e5
+          type: channel.upserted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            channel_id: general
+            kind: channel
+            space_id: company
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    channel.deleted:
+      name: channel.deleted
+      summary: Deletes a channel with its grants and threads.
+      payload:
+        $ref: '#/components/schemas/ChannelDeletedEvent'
+      examples:
+      - payload:
+          id: e6
+          type: channel.deleted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            channel_id: general
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    access.granted:
+      name: access.granted
+      summary: Lets people and groups read a workspace, space or channel.
+      payload:
+        $ref: '#/components/schemas/AccessGrantedEvent'
+      examples:
+      - payload:
+          id: e7
+          type: access.granted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            scope: channel
+            scope_id: general
+            user_ids:
+            - ann
+            - bob
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    access.revoked:
+      name: access.revoked
+      summary: Takes a grant away.
+      payload:
+        $ref: '#/components/schemas/AccessRevokedEvent'
+      examples:
+      - payload:
+          id: e8
+          type: access.revoked
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            scope: channel
+            scope_id: general
+            user_ids:
+            - ann
+            - bob
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    access.expiring:
+      name: access.expiring
+      summary: Sends an `admin` reminder.
+      payload:
+        $ref: '#/components/schemas/AccessExpiringEvent'
+      examples:
+      - payload:
+          id: e9
+          type: access.expiring
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_ids:
+            - ann
+            target_id: guest-pass-7
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    message.created:
+      name: message.created
+      summary: A message was written.
+      payload:
+        $ref: '#/components/schemas/MessageCreatedEvent'
+      examples:
+      - payload:
+          id: e10
+          type: message.created
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            message_id: m1
+            channel_id: general
+            author_id: ann
+            mentions:
+            - bob
+            preview:
+              title: 'Ann in #general'
+              body: Lunch?
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    message.deleted:
+      name: message.deleted
+      summary: A message was deleted. `seq` is needed once it is not among the thread's newest 100.
+      payload:
+        $ref: '#/components/schemas/MessageDeletedEvent'
+      examples:
+      - payload:
+          id: e11
+          type: message.deleted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            message_id: m1
+            channel_id: general
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    thread.updated:
+      name: thread.updated
+      summary: Sets the position at or below which nothing is unread for anybody.
+      payload:
+        $ref: '#/components/schemas/ThreadUpdatedEvent'
+      examples:
+      - payload:
+          id: e12
+          type: thread.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            thread_id: general
+            channel_id: general
+            unread_floor_seq: 120
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    run.state_changed:
+      name: run.state_changed
+      summary: An agent's run moved on.
+      payload:
+        $ref: '#/components/schemas/RunStateChangedEvent'
+      examples:
+      - payload:
+          id: e13
+          type: run.state_changed
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            run_id: r1
+            channel_id: general
+            agent_id: reviewer
+            triggered_by: bob
+            state: waiting_input
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    read_state.updated:
+      name: read_state.updated
+      summary: A person read a thread, or marked it unread.
+      payload:
+        $ref: '#/components/schemas/ReadStateUpdatedEvent'
+      examples:
+      - payload:
+          id: e14
+          type: read_state.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            thread_id: general
+            last_read_seq: 121
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    todo.created:
+      name: todo.created
+      summary: Opens a to-do, which counts in the badge until it is resolved.
+      payload:
+        $ref: '#/components/schemas/TodoCreatedEvent'
+      examples:
+      - payload:
+          id: e15
+          type: todo.created
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            todo_id: t1
+            user_id: bob
+            preview:
+              title: Approve the trip
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    todo.resolved:
+      name: todo.resolved
+      summary: Closes a to-do.
+      payload:
+        $ref: '#/components/schemas/TodoResolvedEvent'
+      examples:
+      - payload:
+          id: e16
+          type: todo.resolved
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            todo_id: t1
+            user_id: bob
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    notification.requested:
+      name: notification.requested
+      summary: Sends a `custom` notification.
+      payload:
+        $ref: '#/components/schemas/NotificationRequestedEvent'
+      examples:
+      - payload:
+          id: e17
+          type: notification.requested
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_ids:
+            - bob
+            category: billing
+            urgency: low
+            routing:
+              invoice: 1042
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    notification_pref.updated:
+      name: notification_pref.updated
+      summary: Replaces or deletes one preference.
+      payload:
+        $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
+      examples:
+      - payload:
+          id: e18
+          type: notification_pref.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            scope: thread
+            scope_id: launch
+            level: all
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    quiet_hours.updated:
+      name: quiet_hours.updated
+      summary: Replaces a person's quiet hours.
+      payload:
+        $ref: '#/components/schemas/QuietHoursUpdatedEvent'
+      examples:
+      - payload:
+          id: e19
+          type: quiet_hours.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            rules:
+            - start: '22:00'
+              end: 07:00
+              days:
+              - sat
+              - sun
+              mode: hold
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    settings.updated:
+      name: settings.updated
+      summary: Changes a person's switches. An absent field keeps its value.
+      payload:
+        $ref: '#/components/schemas/SettingsUpdatedEvent'
+      examples:
+      - payload:
+          id: e20
+          type: settings.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            default_level: all
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    device.pending:
+      name: device.pending
+      summary: A device awaits approval. The person's other devices get a `security` notification.
+      payload:
+        $ref: '#/components/schemas/DevicePendingEvent'
+      examples:
+      - payload:
+          id: e21
+          type: device.pending
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    device.activated:
+      name: device.activated
+      summary: A device was approved.
+      payload:
+        $ref: '#/components/schemas/DeviceActivatedEvent'
+      examples:
+      - payload:
+          id: e22
+          type: device.activated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    device.revoked:
+      name: device.revoked
+      summary: A device loses its registrations and its connection.
+      payload:
+        $ref: '#/components/schemas/DeviceRevokedEvent'
+      examples:
+      - payload:
+          id: e23
+          type: device.revoked
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    registration.upserted:
+      name: registration.upserted
+      summary: Registers or refreshes a push token. For Web Push the token is the endpoint.
+      payload:
+        $ref: '#/components/schemas/RegistrationUpsertedEvent'
+      examples:
+      - payload:
+          id: e24
+          type: registration.upserted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+            provider: apns
+            token: 5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    registration.removed:
+      name: registration.removed
+      summary: A logout. Nothing happens if the token is now another person's, or another device's.
+      payload:
+        $ref: '#/components/schemas/RegistrationRemovedEvent'
+      examples:
+      - payload:
+          id: e25
+          type: registration.removed
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            provider: apns
+            token: 5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    registration.disabled:
+      name: registration.disabled
+      summary: Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact.
+      payload:
+        $ref: '#/components/schemas/RegistrationDisabledEvent'
+      examples:
+      - payload:
+          id: e26
+          type: registration.disabled
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            provider: apns
+            token: 5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f
+            reason: token_invalid
+            since: '2026-03-02T09:00:00Z'
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    presence.updated:
+      name: presence.updated
+      summary: A device's connection. Of two connections, the one with the later `connected_at` wins.
+      payload:
+        $ref: '#/components/schemas/PresenceUpdatedEvent'
+      examples:
+      - payload:
+          id: e27
+          type: presence.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+            focus:
+            - general
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    notification.acknowledged:
+      name: notification.acknowledged
+      summary: A connection that declared `acks` received a live notification.
+      payload:
+        $ref: '#/components/schemas/NotificationAcknowledgedEvent'
+      examples:
+      - payload:
+          id: e28
+          type: notification.acknowledged
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    rollout.updated:
+      name: rollout.updated
+      summary: Sets the share of people who are notified. Zero is the kill switch.
+      payload:
+        $ref: '#/components/schemas/RolloutUpdatedEvent'
+      examples:
+      - payload:
+          id: e29
+          type: rollout.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            percent: 10
+            user_ids:
+            - ann
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    batch:
+      summary: Several events of one workspace, applied in order.
+      payload:
+        type: array
+        items:
+          $ref: '#/components/schemas/Event'
+      examples:
+      - payload:
+        - id: e5
+          type: channel.upserted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            channel_id: general
+            kind: channel
+            space_id: company
+        - id: e10
+          type: message.created
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            message_id: m1
+            channel_id: general
+            author_id: ann
+            mentions:
+            - bob
+            preview:
+              title: 'Ann in #general'
+              body: Lunch?
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    binary:
+      summary: 'A binary-mode CloudEvent: the envelope is in the headers, and the value is `data`.'
+      payload:
+        anyOf:
+        - $ref: '#/components/schemas/UserUpserted'
+        - $ref: '#/components/schemas/UserErased'
+        - $ref: '#/components/schemas/GroupMembersAdded'
+        - $ref: '#/components/schemas/GroupMembersRemoved'
+        - $ref: '#/components/schemas/ChannelUpserted'
+        - $ref: '#/components/schemas/ChannelDeleted'
+        - $ref: '#/components/schemas/AccessGranted'
+        - $ref: '#/components/schemas/AccessRevoked'
+        - $ref: '#/components/schemas/AccessExpiring'
+        - $ref: '#/components/schemas/MessageCreated'
+        - $ref: '#/components/schemas/MessageDeleted'
+        - $ref: '#/components/schemas/ThreadUpdated'
+        - $ref: '#/components/schemas/RunStateChanged'
+        - $ref: '#/components/schemas/ReadStateUpdated'
+        - $ref: '#/components/schemas/TodoCreated'
+        - $ref: '#/components/schemas/TodoResolved'
+        - $ref: '#/components/schemas/NotificationRequested'
+        - $ref: '#/components/schemas/NotificationPrefUpdated'
+        - $ref: '#/components/schemas/QuietHoursUpdated'
+        - $ref: '#/components/schemas/SettingsUpdated'
+        - $ref: '#/components/schemas/DevicePending'
+        - $ref: '#/components/schemas/DeviceActivated'
+        - $ref: '#/components/schemas/DeviceRevoked'
+        - $ref: '#/components/schemas/RegistrationUpserted'
+        - $ref: '#/components/schemas/RegistrationRemoved'
+        - $ref: '#/components/schemas/RegistrationDisabled'
+        - $ref: '#/components/schemas/PresenceUpdated'
+        - $ref: '#/components/schemas/NotificationAcknowledged'
+        - $ref: '#/components/schemas/RolloutUpdated'
+      examples:
+      - payload:
+          message_id: m1
+          channel_id: general
+          author_id: ann
+          mentions:
+          - bob
+          preview:
+            title: 'Ann in #general'
+            body: Lunch?
+        headers:
+          ce_id: e10
+          ce_type: message.created
+          ce_time: '2026-03-02T09:00:00Z'
+          ce_workspace: acme
+      headers:
+        type: object
+        properties:
+          ce_id:
+            type: string
+          ce_type:
+            type: string
+          ce_time:
+            type: string
+          ce_workspace:
+            type: string
+          ce_specversion:
+            type: string
+          ce_source:
+            type: string
+          ce_backfill:
+            type: string
+          ce_traceparent:
+            type: string
+        required:
+        - ce_id
+        - ce_type
+        - ce_time
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    outbox:
+      summary: 'From Debezium''s outbox router: an event, its `data` or a batch, expanded or as an escaped
+        string, with or without the JsonConverter''s schema envelope.'
+      payload:
+        type:
+        - object
+        - array
+        - string
+      examples:
+      - payload: '{"id":"e10","type":"message.created","time":"2026-03-02T09:00:00Z","workspace":"acme","data":{"message_id":"m1","channel_id":"general","author_id":"ann","mentions":["bob"],"preview":{"title":"Ann
+          in #general","body":"Lunch?"}}}'
+        headers:
+          id: e10
+      headers:
+        type: object
+        properties:
+          id:
+            type: string
+        required:
+        - id
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    presenceBatch:
+      summary: Several events about one workspace's connections.
+      payload:
+        type: array
+        items:
+          oneOf:
+          - $ref: '#/components/schemas/PresenceUpdatedEvent'
+          - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
+      examples:
+      - payload:
+        - id: e27
+          type: presence.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            platform: ios
+            focus:
+            - general
+        - id: e28
+          type: notification.acknowledged
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    outcomes:
+      summary: Outcomes, oldest first. No key.
+      payload:
+        type: array
+        items:
+          $ref: '#/components/schemas/Outcome'
+      examples:
+      - payload:
+        - time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          outcome: sent
+          kind: mention
+          nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          event_id: e10
+          thread_id: general
+          message_id: m1
+          route: apns
+          device_id: bob-phone
+          quiet: false
+          count: 1
+          badge: 1
+        - time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: cy
+          outcome: skipped
+          kind: mention
+          event_id: e10
+          reason: preference
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+    liveRecords:
+      summary: Live records, oldest first. No key.
+      payload:
+        type: array
+        items:
+          oneOf:
+          - $ref: '#/components/schemas/NotificationCreated'
+          - $ref: '#/components/schemas/AccessEnded'
+      examples:
+      - payload:
+        - type: notification.created
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          kind: mention
+          quiet: false
+          count: 1
+          badge: 1
+          thread_id: general
+          message_id: m1
+          preview:
+            title: 'Ann in #general'
+            body: Lunch?
+        - type: access.ended
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          device_id: bob-laptop
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+    deadLetter:
+      summary: An event that could not be applied, whole. One over 1 MiB comes in several parts.
+      payload:
+        $ref: '#/components/schemas/DeadLetter'
+      examples:
+      - payload:
+          time: '2026-03-02T09:00:00Z'
+          field: data.user_id
+          cause: is required
+          topic: tocsin.events
+          partition: 3
+          offset: 4711
+          index: 0
+          event: '{"id":"e2","type":"user.erased","time":"2026-03-02T09:00:00Z","workspace":"acme","data":{}}'
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+    internal:
+      summary: 'Its format may change in any release: do not read or write it.'
+    change.notification_pref.updated:
+      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Change'
+        - $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
+      examples:
+      - payload:
+          specversion: '1.0'
+          id: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          source: tocsin
+          type: notification_pref.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            scope: thread
+            scope_id: launch
+            level: all
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    change.registration.disabled:
+      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Change'
+        - $ref: '#/components/schemas/RegistrationDisabledEvent'
+      examples:
+      - payload:
+          specversion: '1.0'
+          id: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          source: tocsin
+          type: registration.disabled
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            provider: apns
+            token: 5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f
+            reason: token_invalid
+            since: '2026-03-02T09:00:00Z'
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    frame.authenticate:
+      name: authenticate
+      summary: The first frame. With `acks`, a notification that is not acknowledged is pushed instead.
+      payload:
+        $ref: '#/components/schemas/Authenticate'
+      examples:
+      - payload:
+          type: authenticate
+          token: HEADER.CLAIMS.SIGNATURE
+          platform: web
+          acks: true
+    frame.renew:
+      name: renew
+      summary: A newer token for the same workspace, person and device.
+      payload:
+        $ref: '#/components/schemas/Renew'
+      examples:
+      - payload:
+          type: renew
+          token: HEADER.CLAIMS.SIGNATURE
+    frame.ready:
+      name: ready
+      summary: The client has caught up. From now on the connection counts for presence.
+      payload:
+        $ref: '#/components/schemas/Ready'
+      examples:
+      - payload:
+          type: ready
+    frame.focus:
+      name: focus
+      summary: The threads on screen, at most 100. It replaces the previous list.
+      payload:
+        $ref: '#/components/schemas/Focus'
+      examples:
+      - payload:
+          type: focus
+          thread_ids:
+          - general
+    frame.idle:
+      name: idle
+      summary: Whether the person has left the device.
+      payload:
+        $ref: '#/components/schemas/Idle'
+      examples:
+      - payload:
+          type: idle
+          idle: true
+    frame.read:
+      name: read
+      summary: 'The person read a thread: up to `last_read_seq`, or without it to the end.'
+      payload:
+        $ref: '#/components/schemas/Read'
+      examples:
+      - payload:
+          type: read
+          thread_id: general
+          last_read_seq: 121
+    frame.ack:
+      name: ack
+      summary: The client received the notification with this `nid`.
+      payload:
+        $ref: '#/components/schemas/Ack'
+      examples:
+      - payload:
+          type: ack
+          nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+    frame.ping:
+      name: ping
+      summary: Asks for a `pong`. It is for browsers, whose scripts cannot send a WebSocket ping.
+      payload:
+        $ref: '#/components/schemas/Ping'
+      examples:
+      - payload:
+          type: ping
+    frame.authenticated:
+      name: authenticated
+      summary: The token was accepted. Renew it within `expires_in` seconds.
+      payload:
+        $ref: '#/components/schemas/Authenticated'
+      examples:
+      - payload:
+          type: authenticated
+          expires_in: 900
+          badge: 0
+    frame.renewed:
+      name: renewed
+      summary: The newer token was accepted. Renew it within `expires_in` seconds.
+      payload:
+        $ref: '#/components/schemas/Renewed'
+      examples:
+      - payload:
+          type: renewed
+          expires_in: 900
+    frame.notification.created:
+      name: notification.created
+      summary: Show this to the person. With `quiet`, make no sound.
+      payload:
+        $ref: '#/components/schemas/Notification'
+      examples:
+      - payload:
+          type: notification.created
+          nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          kind: mention
+          quiet: false
+          count: 1
+          badge: 1
+          thread_id: general
+          message_id: m1
+          preview:
+            title: 'Ann in #general'
+            body: Lunch?
+    frame.pong:
+      name: pong
+      summary: The answer to a `ping`, once every earlier `read` and `renew` has been handled.
+      payload:
+        $ref: '#/components/schemas/Pong'
+      examples:
+      - payload:
+          type: pong
+    frame.error:
+      name: error
+      summary: A frame had no effect, and the connection stays open. After `unavailable`, send it again.
+      payload:
+        $ref: '#/components/schemas/Error'
+      examples:
+      - payload:
+          type: error
+          code: invalid_frame
+          detail: 'thread_id: is required'
+          frame: read
+  schemas:
+    AccessExpiring:
+      description: Sends an `admin` reminder.
+      properties:
+        user_ids:
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        target_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - user_ids
+      - target_id
+      title: AccessExpiring
+      type: object
+    AccessGranted:
+      description: Lets people and groups read a workspace, space or channel.
+      properties:
+        scope:
+          enum:
+          - workspace
+          - space
+          - channel
+          type: string
+        scope_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        user_ids:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        group_ids:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        expires_at:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - scope
+      title: AccessGranted
+      type: object
+    AccessRevoked:
+      description: Takes a grant away.
+      properties:
+        scope:
+          enum:
+          - workspace
+          - space
+          - channel
+          type: string
+        scope_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        user_ids:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        group_ids:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+      required:
+      - scope
+      title: AccessRevoked
+      type: object
+    ChannelDeleted:
+      description: Deletes a channel with its grants and threads.
+      properties:
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - channel_id
+      title: ChannelDeleted
+      type: object
+    ChannelUpserted:
+      description: Declares or changes a channel. An absent field keeps its value.
+      properties:
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        kind:
+          anyOf:
+          - enum:
+            - channel
+            - private
+            - dm
+            type: string
+          - type: 'null'
+          default: null
+        space_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        participants:
+          anyOf:
+          - items:
+              maxLength: 256
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
+        default_level:
+          anyOf:
+          - enum:
+            - all
+            - mentions
+            - mute
+            - inherit
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - channel_id
+      title: ChannelUpserted
+      type: object
+    DeviceActivated:
+      description: A device was approved.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        platform:
+          anyOf:
+          - enum:
+            - ios
+            - android
+            - macos
+            - windows
+            - linux
+            - web
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - device_id
+      title: DeviceActivated
+      type: object
+    DevicePending:
+      description: A device awaits approval. The person's other devices get a `security` notification.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        platform:
+          anyOf:
+          - enum:
+            - ios
+            - android
+            - macos
+            - windows
+            - linux
+            - web
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - device_id
+      title: DevicePending
+      type: object
+    DeviceRevoked:
+      description: A device loses its registrations and its connection.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        platform:
+          anyOf:
+          - enum:
+            - ios
+            - android
+            - macos
+            - windows
+            - linux
+            - web
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - device_id
+      title: DeviceRevoked
+      type: object
+    Envelope:
+      description: The members beside `data`.
+      properties:
+        id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+          description: 'With `source`, it identifies the event: a repeat does nothing.'
+        type:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        time:
+          format: date-time
+          type: string
+          description: RFC 3339, with an offset.
+        workspace:
+          default: default
+          maxLength: 256
+          type:
+          - string
+          - integer
+          description: The tenant, and the Kafka key.
+        source:
+          default: ''
+          maxLength: 256
+          type:
+          - string
+          - integer
+          description: The producer, within which `id` is unique.
+        backfill:
+          default: false
+          type: boolean
+          description: Apply the event's facts, and notify nobody.
+        specversion:
+          type: string
+          const: '1.0'
+        traceparent:
+          type: string
+          description: Continues the producer's trace.
+      required:
+      - id
+      - type
+      - time
+      title: Envelope
+      type: object
+    GroupMembersAdded:
+      description: Adds people to a group, or replaces the end of their membership.
+      properties:
+        group_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        user_ids:
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        expires_at:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - group_id
+      - user_ids
+      title: GroupMembersAdded
+      type: object
+    GroupMembersRemoved:
+      description: Removes people from a group.
+      properties:
+        group_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        user_ids:
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+      required:
+      - group_id
+      - user_ids
+      title: GroupMembersRemoved
+      type: object
+    MessageCreated:
+      description: A message was written.
+      properties:
+        message_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        author_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        thread_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        thread_kind:
+          anyOf:
+          - enum:
+            - main
+            - thread
+            type: string
+          - type: 'null'
+          default: null
+        seq:
+          anyOf:
+          - maximum: 9223372036854775807
+            minimum: 1
+            type: integer
+          - type: 'null'
+          default: null
+        origin:
+          default: human
+          enum:
+          - human
+          - agent
+          - app
+          - import
+          - system
+          type: string
+        kind:
+          default: text
+          enum:
+          - text
+          - run
+          - system
+          type: string
+        silent:
+          default: false
+          type: boolean
+        mentions:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        mention_groups:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        mention_all:
+          default: false
+          type: boolean
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/Preview'
+          - type: 'null'
+          default: null
+      required:
+      - message_id
+      - channel_id
+      - author_id
+      title: MessageCreated
+      type: object
+    MessageDeleted:
+      description: A message was deleted. `seq` is needed once it is not among the thread's newest 100.
+      properties:
+        message_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        thread_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        seq:
+          anyOf:
+          - maximum: 9223372036854775807
+            minimum: 1
+            type: integer
+          - type: 'null'
+          default: null
+      required:
+      - message_id
+      - channel_id
+      title: MessageDeleted
+      type: object
+    NotificationAcknowledged:
+      description: A connection that declared `acks` received a live notification.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        nid:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - user_id
+      - device_id
+      - nid
+      title: NotificationAcknowledged
+      type: object
+    NotificationPrefUpdated:
+      description: Replaces or deletes one preference.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        scope:
+          enum:
+          - thread
+          - channel
+          - space
+          - category
+          type: string
+        scope_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        level:
+          anyOf:
+          - enum:
+            - all
+            - mentions
+            - mute
+            type: string
+          - type: 'null'
+          default: null
+        muted_until:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+        deleted:
+          default: false
+          type: boolean
+      required:
+      - user_id
+      - scope
+      - scope_id
+      title: NotificationPrefUpdated
+      type: object
+    NotificationRequested:
+      description: Sends a `custom` notification.
+      properties:
+        user_ids:
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        category:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        collapse_key:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        urgency:
+          anyOf:
+          - enum:
+            - very-low
+            - low
+            - normal
+            - high
+            type: string
+          - type: 'null'
+          default: null
+        expires_at:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/Preview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+            type: object
+          - type: 'null'
+          default: null
+      required:
+      - user_ids
+      - category
+      title: NotificationRequested
+      type: object
+    PresenceUpdated:
+      description: A device's connection. Of two connections, the one with the later `connected_at` wins.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        platform:
+          enum:
+          - ios
+          - android
+          - macos
+          - windows
+          - linux
+          - web
+          type: string
+        connected:
+          default: true
+          type: boolean
+        idle:
+          default: false
+          type: boolean
+        focus:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          maxItems: 100
+          type: array
+        acks:
+          default: false
+          type: boolean
+        connected_at:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - device_id
+      - platform
+      title: PresenceUpdated
+      type: object
+    Preview:
+      description: Text to show. It reaches live connections, and registrations in `full` mode.
+      properties:
+        title:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        subtitle:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        body:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        url:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      title: Preview
+      type: object
+    QuietHoursUpdated:
+      description: Replaces a person's quiet hours.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        rules:
+          items:
+            $ref: '#/components/schemas/QuietRule'
+          maxItems: 50
+          type: array
+      required:
+      - user_id
+      - rules
+      title: QuietHoursUpdated
+      type: object
+    QuietRule:
+      description: A daily span of quiet, on the wall clock.
+      properties:
+        start:
+          type: string
+        end:
+          type: string
+        days:
+          anyOf:
+          - items:
+              enum:
+              - mon
+              - tue
+              - wed
+              - thu
+              - fri
+              - sat
+              - sun
+              type: string
+            type: array
+          - type: 'null'
+          default: null
+        time_zone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        mode:
+          default: passive
+          enum:
+          - passive
+          - hold
+          type: string
+        enabled:
+          default: true
+          type: boolean
+      required:
+      - start
+      - end
+      title: QuietRule
+      type: object
+    ReadStateUpdated:
+      description: A person read a thread, or marked it unread.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        thread_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        last_read_seq:
+          anyOf:
+          - maximum: 9223372036854775807
+            minimum: 0
+            type: integer
+          - type: 'null'
+          default: null
+        mark_unread:
+          default: false
+          type: boolean
+      required:
+      - user_id
+      - thread_id
+      title: ReadStateUpdated
+      type: object
+    RegistrationDisabled:
+      description: Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        provider:
+          type: string
+        token:
+          maxLength: 4096
+          type: string
+        reason:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        since:
+          format: date-time
+          type: string
+      required:
+      - user_id
+      - provider
+      - token
+      - reason
+      - since
+      title: RegistrationDisabled
+      type: object
+    RegistrationRemoved:
+      description: A logout. Nothing happens if the token is now another person's, or another device's.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        provider:
+          type: string
+        token:
+          maxLength: 4096
+          type: string
+        device_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - provider
+      - token
+      title: RegistrationRemoved
+      type: object
+    RegistrationUpserted:
+      description: Registers or refreshes a push token. For Web Push the token is the endpoint.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        device_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        platform:
+          enum:
+          - ios
+          - android
+          - macos
+          - windows
+          - linux
+          - web
+          type: string
+        provider:
+          type: string
+        token:
+          maxLength: 4096
+          type: string
+        app_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        environment:
+          default: production
+          enum:
+          - production
+          - sandbox
+          type: string
+        payload_mode:
+          default: id_only
+          enum:
+          - id_only
+          - full
+          type: string
+        keys:
+          anyOf:
+          - $ref: '#/components/schemas/WebPushKeys'
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - device_id
+      - platform
+      - provider
+      - token
+      title: RegistrationUpserted
+      type: object
+    RolloutUpdated:
+      description: Sets the share of people who are notified. Zero is the kill switch.
+      properties:
+        percent:
+          maximum: 100
+          minimum: 0
+          type: number
+        user_ids:
+          default: []
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+      required:
+      - percent
+      title: RolloutUpdated
+      type: object
+    RunStateChanged:
+      description: An agent's run moved on.
+      properties:
+        run_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        agent_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        state:
+          enum:
+          - queued
+          - running
+          - waiting_input
+          - completed
+          - failed
+          - cancelled
+          type: string
+        thread_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        triggered_by:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/Preview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+            type: object
+          - type: 'null'
+          default: null
+      required:
+      - run_id
+      - channel_id
+      - agent_id
+      - state
+      title: RunStateChanged
+      type: object
+    SettingsUpdated:
+      description: Changes a person's switches. An absent field keeps its value.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        default_level:
+          anyOf:
+          - enum:
+            - all
+            - mentions
+            - mute
+            type: string
+          - type: 'null'
+          default: null
+        admin_enabled:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        input_needed_breaks_quiet_hours:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      title: SettingsUpdated
+      type: object
+    ThreadUpdated:
+      description: Sets the position at or below which nothing is unread for anybody.
+      properties:
+        thread_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        unread_floor_seq:
+          maximum: 9223372036854775807
+          minimum: 0
+          type: integer
+      required:
+      - thread_id
+      - channel_id
+      - unread_floor_seq
+      title: ThreadUpdated
+      type: object
+    TodoCreated:
+      description: Opens a to-do, which counts in the badge until it is resolved.
+      properties:
+        todo_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/Preview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+            type: object
+          - type: 'null'
+          default: null
+      required:
+      - todo_id
+      - user_id
+      title: TodoCreated
+      type: object
+    TodoResolved:
+      description: Closes a to-do.
+      properties:
+        todo_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - todo_id
+      - user_id
+      title: TodoResolved
+      type: object
+    UserErased:
+      description: Removes everything held about a person.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - user_id
+      title: UserErased
+      type: object
+    UserUpserted:
+      description: Declares or changes a person. An absent field keeps its value.
+      properties:
+        user_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        kind:
+          anyOf:
+          - enum:
+            - human
+            - agent
+            - app
+            type: string
+          - type: 'null'
+          default: null
+        active:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        workspace_owner:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        time_zone:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      title: UserUpserted
+      type: object
+    WebPushKeys:
+      description: The keys of a browser's push subscription.
+      properties:
+        p256dh:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        auth:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - p256dh
+      - auth
+      title: WebPushKeys
+      type: object
+    UserUpsertedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: user.upserted
+        data:
+          $ref: '#/components/schemas/UserUpserted'
+      required:
+      - type
+      - data
+    UserErasedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: user.erased
+        data:
+          $ref: '#/components/schemas/UserErased'
+      required:
+      - type
+      - data
+    GroupMembersAddedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: group.members_added
+        data:
+          $ref: '#/components/schemas/GroupMembersAdded'
+      required:
+      - type
+      - data
+    GroupMembersRemovedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: group.members_removed
+        data:
+          $ref: '#/components/schemas/GroupMembersRemoved'
+      required:
+      - type
+      - data
+    ChannelUpsertedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: channel.upserted
+        data:
+          $ref: '#/components/schemas/ChannelUpserted'
+      required:
+      - type
+      - data
+    ChannelDeletedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: channel.deleted
+        data:
+          $ref: '#/components/schemas/ChannelDeleted'
+      required:
+      - type
+      - data
+    AccessGrantedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: access.granted
+        data:
+          $ref: '#/components/schemas/AccessGranted'
+      required:
+      - type
+      - data
+    AccessRevokedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: access.revoked
+        data:
+          $ref: '#/components/schemas/AccessRevoked'
+      required:
+      - type
+      - data
+    AccessExpiringEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: access.expiring
+        data:
+          $ref: '#/components/schemas/AccessExpiring'
+      required:
+      - type
+      - data
+    MessageCreatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: message.created
+        data:
+          $ref: '#/components/schemas/MessageCreated'
+      required:
+      - type
+      - data
+    MessageDeletedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: message.deleted
+        data:
+          $ref: '#/components/schemas/MessageDeleted'
+      required:
+      - type
+      - data
+    ThreadUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: thread.updated
+        data:
+          $ref: '#/components/schemas/ThreadUpdated'
+      required:
+      - type
+      - data
+    RunStateChangedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: run.state_changed
+        data:
+          $ref: '#/components/schemas/RunStateChanged'
+      required:
+      - type
+      - data
+    ReadStateUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: read_state.updated
+        data:
+          $ref: '#/components/schemas/ReadStateUpdated'
+      required:
+      - type
+      - data
+    TodoCreatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: todo.created
+        data:
+          $ref: '#/components/schemas/TodoCreated'
+      required:
+      - type
+      - data
+    TodoResolvedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: todo.resolved
+        data:
+          $ref: '#/components/schemas/TodoResolved'
+      required:
+      - type
+      - data
+    NotificationRequestedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: notification.requested
+        data:
+          $ref: '#/components/schemas/NotificationRequested'
+      required:
+      - type
+      - data
+    NotificationPrefUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: notification_pref.updated
+        data:
+          $ref: '#/components/schemas/NotificationPrefUpdated'
+      required:
+      - type
+      - data
+    QuietHoursUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: quiet_hours.updated
+        data:
+          $ref: '#/components/schemas/QuietHoursUpdated'
+      required:
+      - type
+      - data
+    SettingsUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: settings.updated
+        data:
+          $ref: '#/components/schemas/SettingsUpdated'
+      required:
+      - type
+      - data
+    DevicePendingEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: device.pending
+        data:
+          $ref: '#/components/schemas/DevicePending'
+      required:
+      - type
+      - data
+    DeviceActivatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: device.activated
+        data:
+          $ref: '#/components/schemas/DeviceActivated'
+      required:
+      - type
+      - data
+    DeviceRevokedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: device.revoked
+        data:
+          $ref: '#/components/schemas/DeviceRevoked'
+      required:
+      - type
+      - data
+    RegistrationUpsertedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: registration.upserted
+        data:
+          $ref: '#/components/schemas/RegistrationUpserted'
+      required:
+      - type
+      - data
+    RegistrationRemovedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: registration.removed
+        data:
+          $ref: '#/components/schemas/RegistrationRemoved'
+      required:
+      - type
+      - data
+    RegistrationDisabledEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: registration.disabled
+        data:
+          $ref: '#/components/schemas/RegistrationDisabled'
+      required:
+      - type
+      - data
+    PresenceUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: presence.updated
+        data:
+          $ref: '#/components/schemas/PresenceUpdated'
+      required:
+      - type
+      - data
+    NotificationAcknowledgedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: notification.acknowledged
+        data:
+          $ref: '#/components/schemas/NotificationAcknowledged'
+      required:
+      - type
+      - data
+    RolloutUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: rollout.updated
+        data:
+          $ref: '#/components/schemas/RolloutUpdated'
+      required:
+      - type
+      - data
+    Event:
+      oneOf:
+      - $ref: '#/components/schemas/UserUpsertedEvent'
+      - $ref: '#/components/schemas/UserErasedEvent'
+      - $ref: '#/components/schemas/GroupMembersAddedEvent'
+      - $ref: '#/components/schemas/GroupMembersRemovedEvent'
+      - $ref: '#/components/schemas/ChannelUpsertedEvent'
+      - $ref: '#/components/schemas/ChannelDeletedEvent'
+      - $ref: '#/components/schemas/AccessGrantedEvent'
+      - $ref: '#/components/schemas/AccessRevokedEvent'
+      - $ref: '#/components/schemas/AccessExpiringEvent'
+      - $ref: '#/components/schemas/MessageCreatedEvent'
+      - $ref: '#/components/schemas/MessageDeletedEvent'
+      - $ref: '#/components/schemas/ThreadUpdatedEvent'
+      - $ref: '#/components/schemas/RunStateChangedEvent'
+      - $ref: '#/components/schemas/ReadStateUpdatedEvent'
+      - $ref: '#/components/schemas/TodoCreatedEvent'
+      - $ref: '#/components/schemas/TodoResolvedEvent'
+      - $ref: '#/components/schemas/NotificationRequestedEvent'
+      - $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
+      - $ref: '#/components/schemas/QuietHoursUpdatedEvent'
+      - $ref: '#/components/schemas/SettingsUpdatedEvent'
+      - $ref: '#/components/schemas/DevicePendingEvent'
+      - $ref: '#/components/schemas/DeviceActivatedEvent'
+      - $ref: '#/components/schemas/DeviceRevokedEvent'
+      - $ref: '#/components/schemas/RegistrationUpsertedEvent'
+      - $ref: '#/components/schemas/RegistrationRemovedEvent'
+      - $ref: '#/components/schemas/RegistrationDisabledEvent'
+      - $ref: '#/components/schemas/PresenceUpdatedEvent'
+      - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
+      - $ref: '#/components/schemas/RolloutUpdatedEvent'
+    Outcome:
+      title: Outcome
+      description: What became of a notification, or of one delivery of it.
+      type: object
+      properties:
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        outcome:
+          anyOf:
+          - enum:
+            - collected
+            - deferred
+            - failed
+            - retrying
+            - sent
+            - skipped
+          - type: 'null'
+          default: null
+        kind:
+          anyOf:
+          - enum:
+            - admin
+            - custom
+            - dm
+            - input_needed
+            - mention
+            - message
+            - run_done
+            - run_failed
+            - security
+            - summary
+            - sync
+            - todo
+          - type: 'null'
+          default: null
+        nid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        event_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        thread_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        message_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        target_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        route:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        device_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        reason:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        quiet:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        cleared:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+        cleared_todos:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+        detail:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        shadow:
+          type: boolean
+          default: false
+        user_ids:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+      required:
+      - time
+      - workspace
+    Change:
+      title: Change
+      description: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      type: object
+      properties:
+        specversion:
+          type: string
+        id:
+          type: string
+        source:
+          type: string
+        type:
+          type: string
+        time:
+          type: string
+        workspace:
+          type: string
+        data:
+          type: object
+      required:
+      - specversion
+      - id
+      - source
+      - type
+      - time
+      - workspace
+      - data
+    DeadLetter:
+      title: DeadLetter
+      description: An event that could not be applied, whole. One over 1 MiB comes in several parts.
+      type: object
+      properties:
+        time:
+          type: string
+        field:
+          type: string
+        cause:
+          type: string
+        topic:
+          type: string
+        partition:
+          type: integer
+        offset:
+          type: integer
+        index:
+          type: integer
+        event:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        event_base64:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        part:
+          type: integer
+          default: 1
+        parts:
+          type: integer
+          default: 1
+      required:
+      - time
+      - field
+      - cause
+      - topic
+      - partition
+      - offset
+      - index
+    NotificationCreated:
+      title: NotificationCreated
+      description: Show this on every live connection of the person.
+      type: object
+      properties:
+        type:
+          enum:
+          - notification.created
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          type: string
+        nid:
+          type: string
+        kind:
+          enum:
+          - admin
+          - custom
+          - dm
+          - input_needed
+          - mention
+          - message
+          - run_done
+          - run_failed
+          - security
+          - summary
+          - sync
+          - todo
+        quiet:
+          type: boolean
+        count:
+          type: integer
+        badge:
+          type: integer
+        thread_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        message_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        target_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/LivePreview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - type: object
+            additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - time
+      - workspace
+      - user_id
+      - nid
+      - kind
+      - quiet
+      - count
+      - badge
+    LivePreview:
+      title: LivePreview
+      type: object
+      properties:
+        title:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        subtitle:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        body:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        url:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+    AccessEnded:
+      title: AccessEnded
+      description: Close the device's live connections, or without `device_id` all of the person's.
+      type: object
+      properties:
+        type:
+          enum:
+          - access.ended
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          type: string
+        device_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - time
+      - workspace
+      - user_id
+    Authenticate:
+      title: Authenticate
+      description: The first frame. With `acks`, a notification that is not acknowledged is pushed instead.
+      type: object
+      properties:
+        type:
+          enum:
+          - authenticate
+        token:
+          type: string
+        platform:
+          enum:
+          - android
+          - ios
+          - linux
+          - macos
+          - web
+          - windows
+        acks:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - token
+      - platform
+    Renew:
+      title: Renew
+      description: A newer token for the same workspace, person and device.
+      type: object
+      properties:
+        type:
+          enum:
+          - renew
+        token:
+          type: string
+      required:
+      - type
+      - token
+    Ready:
+      title: Ready
+      description: The client has caught up. From now on the connection counts for presence.
+      type: object
+      properties:
+        type:
+          enum:
+          - ready
+      required:
+      - type
+    Focus:
+      title: Focus
+      description: The threads on screen, at most 100. It replaces the previous list.
+      type: object
+      properties:
+        type:
+          enum:
+          - focus
+        thread_ids:
+          type: array
+          items:
+            anyOf:
+            - type: string
+            - type: integer
+      required:
+      - type
+      - thread_ids
+    Idle:
+      title: Idle
+      description: Whether the person has left the device.
+      type: object
+      properties:
+        type:
+          enum:
+          - idle
+        idle:
+          type: boolean
+      required:
+      - type
+      - idle
+    Read:
+      title: Read
+      description: 'The person read a thread: up to `last_read_seq`, or without it to the end.'
+      type: object
+      properties:
+        type:
+          enum:
+          - read
+        thread_id:
+          anyOf:
+          - type: string
+          - type: integer
+        last_read_seq:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        mark_unread:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - thread_id
+    Ack:
+      title: Ack
+      description: The client received the notification with this `nid`.
+      type: object
+      properties:
+        type:
+          enum:
+          - ack
+        nid:
+          type: string
+      required:
+      - type
+      - nid
+    Ping:
+      title: Ping
+      description: Asks for a `pong`. It is for browsers, whose scripts cannot send a WebSocket ping.
+      type: object
+      properties:
+        type:
+          enum:
+          - ping
+      required:
+      - type
+    Authenticated:
+      title: Authenticated
+      description: The token was accepted. Renew it within `expires_in` seconds.
+      type: object
+      properties:
+        type:
+          enum:
+          - authenticated
+        expires_in:
+          type: integer
+        badge:
+          type: integer
+      required:
+      - type
+      - expires_in
+      - badge
+    Renewed:
+      title: Renewed
+      description: The newer token was accepted. Renew it within `expires_in` seconds.
+      type: object
+      properties:
+        type:
+          enum:
+          - renewed
+        expires_in:
+          type: integer
+      required:
+      - type
+      - expires_in
+    Notification:
+      title: Notification
+      description: Show this to the person. With `quiet`, make no sound.
+      type: object
+      properties:
+        type:
+          enum:
+          - notification.created
+        nid:
+          type: string
+        kind:
+          enum:
+          - admin
+          - custom
+          - dm
+          - input_needed
+          - mention
+          - message
+          - run_done
+          - run_failed
+          - security
+          - summary
+          - sync
+          - todo
+        quiet:
+          type: boolean
+        count:
+          type: integer
+        badge:
+          type: integer
+        thread_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        message_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        target_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/LivePreview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - type: object
+            additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - nid
+      - kind
+      - quiet
+      - count
+      - badge
+    Pong:
+      title: Pong
+      description: The answer to a `ping`, once every earlier `read` and `renew` has been handled.
+      type: object
+      properties:
+        type:
+          enum:
+          - pong
+      required:
+      - type
+    Error:
+      title: Error
+      description: A frame had no effect, and the connection stays open. After `unavailable`, send it
+        again.
+      type: object
+      properties:
+        type:
+          enum:
+          - error
+        code:
+          enum:
+          - invalid_frame
+          - unavailable
+        detail:
+          type: string
+        frame:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - code
+      - detail
