@@ -11,6 +11,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
 
+from tocsin.connectors.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
@@ -29,9 +30,10 @@ _Client = TypeVar("_Client", AIOKafkaProducer, AIOKafkaConsumer, AIOKafkaAdminCl
 
 
 class BrokerUnreachable(TocsinError):
-    def __init__(self, kafka: KafkaSettings) -> None:
+    def __init__(self, kafka: KafkaSettings, cause: str | None = None) -> None:
         super().__init__(
-            f"cannot reach Kafka at {', '.join(kafka.brokers)}: "
+            cause
+            or f"cannot reach Kafka at {', '.join(kafka.brokers)}: "
             "check kafka.brokers, and the TLS and SASL settings"
         )
 
@@ -86,7 +88,9 @@ async def connected(client: _Client, kafka: KafkaSettings) -> AsyncIterator[_Cli
         try:
             await client.start()
         except (KafkaError, OSError) as error:
-            raise BrokerUnreachable(kafka) from error
+            is_secured = kafka.tls or kafka.sasl_mechanism
+            cause = await refusal(connection_options(kafka)) if is_secured else None
+            raise BrokerUnreachable(kafka, cause) from error
         yield client
     finally:
         await close(client)
