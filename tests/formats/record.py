@@ -20,6 +20,7 @@ from tocsin.simulation.player import Player
 from tocsin.tables.tenant import RecipientState
 
 SETTINGS = settings_from()
+RUN = {"run_id": "r", "channel_id": "all", "thread_id": "job", "agent_id": "bot"}
 ENDING = [
     ("channel.upserted", {"channel_id": "all", "default_level": "all"}),
     (
@@ -41,6 +42,18 @@ ENDING = [
     ),
     ("channel.upserted", {"channel_id": "gone", "kind": "dm", "participants": ["u1"]}),
     ("channel.deleted", {"channel_id": "gone"}),
+    ("run.state_changed", {**RUN, "state": "running"}),
+    (
+        "message.created",
+        {
+            "message_id": "r",
+            "channel_id": "all",
+            "thread_id": "job",
+            "author_id": "bot",
+            "origin": "agent",
+        },
+    ),
+    ("run.state_changed", {**RUN, "state": "completed"}),
     ("user.erased", {"user_id": "gone"}),
     ("todo.created", {"user_id": "u1", "todo_id": "open"}),
     (
