@@ -1,0 +1,149 @@
+"""A worker in the test's own process, where its Faust apps can be looked at."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import faust
+import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from tests.streams.helpers import post
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.processors.router import router
+from tocsin.schemas import events
+from tocsin.streams import partition
+from tocsin.streams.stage import Stage
+from tocsin.streams.worker import Worker
+from tocsin.testing import Stack
+
+
+@pytest.fixture
+def stack(kafka_service, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Stack(kafka_service, None, {"rate_limit.max": 10_000}, workers=0) as stack:
+        yield stack
+    assert list(tmp_path.iterdir()) == []  # stock Faust makes a data folder
+
+
+@asynccontextmanager
+async def running(stack):
+    worker = Worker(stack.settings, ["router", "recipient"])
+    task = asyncio.create_task(worker.run())
+    try:
+        await asyncio.to_thread(stack.settle)
+        yield worker
+    finally:
+        worker.stop()
+        await task
+
+
+def open_todos(stack, numbers):
+    for number in numbers:
+        stack.send("todo.created", user_id=f"u{number % 7}", todo_id=number)
+
+
+def decided(stack):
+    return sorted(int(outcome.target_id) for outcome in stack.outcomes())
+
+
+async def test_windows_are_rows_of_faust_tables_that_come_back_from_the_changelog(stack):
+    stack.add_phone("bob")
+    stack.add_channel("general", "ann", "bob", default_level="all")
+    post(stack, "m1")
+    post(stack, "m2")
+    async with running(stack) as worker:
+        rows = [dict(stage.table.items()) for stage in worker.session.stages]
+    async with running(stack) as worker:
+        tables = [stage.app.tables[stage.name] for stage in worker.session.stages]
+        assert all(isinstance(table, faust.Table) for table in tables)
+        assert [dict(table.items()) for table in tables] == rows
+        assert tables[1]["cursors", "default", "bob", "general"].collected_seq == 2
+        assert ("cursors", "default", "bob", "elsewhere") not in tables[1]
+
+
+async def test_a_backlog_behind_a_changelog_is_applied_once_though_partitions_keep_pausing(
+    stack, monkeypatch
+):
+    # Stock Faust skips records when it resumes before it seeks, and when every partition is paused.
+    monkeypatch.setattr(partition, "_BUFFERED_BYTES", 1)
+    monkeypatch.setattr(partition, "_RECORDS_A_STEP", 7)
+    for start in (0, 200, 400):
+        open_todos(stack, range(start, start + 200))
+        async with running(stack):
+            assert decided(stack) == list(range(start + 200))
+
+
+async def test_a_fetch_that_faust_drops_from_its_queue_is_fetched_again(stack, monkeypatch):
+    hand_over, dropped = Stage._hand_over, set()
+
+    def drop_the_first(stage, fetch):
+        if stage.name in dropped:
+            hand_over(stage, fetch)
+        dropped.add(stage.name)
+
+    monkeypatch.setattr(Stage, "_hand_over", drop_the_first)
+    open_todos(stack, range(20))
+    async with running(stack):
+        assert decided(stack) == list(range(20)) and len(dropped) == 2
+
+
+async def test_an_event_that_breaks_the_router_is_set_aside_and_leaves_no_trace(stack, monkeypatch):
+    # Stock Faust acknowledges it, and keeps the half-changed state.
+    def half_done(routing, data):
+        routing.directory.link("members", "group", "torn", 2**60)
+        raise ZeroDivisionError("with a secret")
+
+    monkeypatch.setitem(router.HANDLERS, events.TodoResolved, half_done)
+    open_todos(stack, [1])
+    stack.send("todo.resolved", user_id="u1", todo_id=1)
+    open_todos(stack, [2])
+    async with running(stack) as worker:
+        assert decided(stack) == [1, 2]
+        assert not [key for key in worker.session.stages[0].table if "torn" in key]
+    (letter,) = stack.dead_letters
+    assert "ZeroDivisionError" in letter.cause and "secret" not in letter.cause
+
+
+async def test_after_compaction_no_changelog_names_an_erased_person(stack):
+    kafka = stack.settings.kafka
+    changelogs = [stack.topics.changelog(stage) for stage in ("router", "recipient")]
+    eager = {
+        "cleanup.policy": "compact",
+        "segment.ms": "100",
+        "delete.retention.ms": "0",
+        "min.cleanable.dirty.ratio": "0",
+    }
+    async with connected(new_admin(kafka), kafka) as admin:
+        await admin.alter_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, t, eager) for t in changelogs]
+        )
+
+    async def everything_stored():
+        stored = b""
+        for place in (TopicPartition(topic, number) for topic in changelogs for number in (0, 1)):
+            async with connected(new_reader(kafka), kafka) as reader:
+                reader.assign([place])
+                async for records in read_until(
+                    reader, place, (await reader.end_offsets([place]))[place]
+                ):
+                    stored += b"".join(record.key + (record.value or b"") for record in records)
+        return stored
+
+    token = stack.add_phone("leaver").encode()
+    stack.add_phone("stayer")
+    stack.add_channel("general", "ann", "leaver", "stayer")
+    post(stack, "m1", mention_all=True)
+    async with running(stack):
+        assert token in await everything_stored()
+        stack.send("user.erased", user_id="leaver")
+        async with asyncio.timeout(150):
+            while b"leaver" in (stored := await everything_stored()):
+                # Only a segment that a newer record has closed is compacted.
+                stack.send("rollout.updated", percent=100)
+        assert token not in stored
+    # Stock Faust's recovery can hang on the gaps that compaction leaves.
+    post(stack, "m2", mention_all=True)
+    async with running(stack):
+        assert [o.user_id for o in stack.outcomes(message_id="m2", outcome="sent")] == ["stayer"]

@@ -1,0 +1,203 @@
+"""Crashes, stalls and rebalances, each as a short story."""
+
+from collections import Counter
+
+import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+
+from tests.streams.helpers import outcome, owned, post, probe, pushes
+from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.testing import Stack
+
+PEOPLE = [f"u{number}" for number in range(12)]
+
+
+@pytest.fixture
+def start(kafka_service, request):
+    def started(settings=(), workers=1):
+        stack = Stack(kafka_service, None, dict(settings), workers=workers).__enter__()
+        request.addfinalizer(stack.__exit__)
+        return stack
+
+    return started
+
+
+def todos(stack, name):
+    stack.publish(stack.event("todo.created", user_id=person, todo_id=name) for person in PEOPLE)
+
+
+def test_a_worker_killed_with_a_window_open_flushes_it_after_the_restart(start):
+    stack = start({"notify.coalesce_window": "6s"})
+    token = stack.add_phone("bob")
+    stack.add_channel("general", "ann", "bob", default_level="all")
+    stack.settle()
+    post(stack, "m1")
+    post(stack, "m2")
+    outcome(stack, outcome="sent")
+    outcome(stack, outcome="collected")
+
+    stack.workers[0].kill()
+    stack.start_worker()
+
+    outcome(stack, outcome="sent", count=2)
+    stack.settle()
+    assert [push.payload["count"] for push in pushes(stack, token)] == [1, 2]
+
+
+def test_two_workers_share_the_partitions_and_one_takes_over_from_the_other(start):
+    stack = start({"kafka.partitions": 4, "log.level": "DEBUG"})
+    tokens = [stack.add_phone(person) for person in PEOPLE]
+    stack.settle()
+    stack.start_worker()
+    for stage in ("router", "recipient"):
+        stack.wait_until(lambda stage=stage: list(map(len, owned(stack, stage))) == [2, 2])
+    todos(stack, "shared")
+    stack.settle()
+    # Stock Faust would have loaded the kept partitions again.
+    assert stack.workers[0].log.count("has loaded") == 8
+
+    assert stack.workers[0].stop() == 0
+    todos(stack, "alone")
+    stack.settle()
+    assert owned(stack, "recipient") == [{0, 1, 2, 3}]
+    assert all([push.badge for push in pushes(stack, token)] == [1, 2] for token in tokens)
+
+
+def test_a_stalled_worker_is_fenced_and_repeats_nothing_when_it_wakes(start):
+    stack = start()
+    tokens = [stack.add_phone(person) for person in PEOPLE]
+    stack.settle()
+    stack.workers[0].pause()
+    todos(stack, "while-stalled")
+    stack.start_worker()
+    stack.wait_until(lambda: len(stack.outcomes(outcome="sent")) == len(PEOPLE))
+
+    stack.workers[0].resume()
+    stack.wait_until(lambda: len(owned(stack, "recipient")) == 2)
+    todos(stack, "after")
+    stack.settle()
+    assert all([push.badge for push in pushes(stack, token)] == [1, 2] for token in tokens)
+    assert len(stack.outcomes()) == 2 * len(PEOPLE)
+
+
+def test_a_request_that_a_crash_left_unanswered_goes_again_with_its_nid(start):
+    stack = start()
+    token = stack.add_phone("bob")
+    stack.sandbox.hang("apns")
+    stack.send("todo.created", user_id="bob", todo_id="t1")
+    first = stack.sandbox.wait_for(lambda push: push.token == token, 60)
+    stack.workers[0].kill()
+    stack.sandbox.restore()
+    stack.start_worker()
+
+    assert outcome(stack, outcome="sent").nid == first.nid
+    assert [push.nid for push in stack.sandbox.received] == [first.nid] * 2
+
+
+def test_a_pending_push_is_checked_against_what_came_while_its_worker_was_down(start):
+    stack = start(workers=0)
+    stack.start_worker("--stage", "router")
+    recipient = stack.start_worker("--stage", "recipient")
+    token = stack.add_phone("bob")
+    stack.add_channel("general", "ann", "bob")
+    stack.sandbox.hang("apns")
+    post(stack, "m1", mentions=["bob"])
+    stack.sandbox.wait_for(lambda push: push.token == token, 60)
+    recipient.kill()
+    stack.sandbox.restore()
+    stack.send("access.revoked", scope="channel", scope_id="general", user_ids=["bob"])
+    stack.send("no.such_type", user_id="bob")
+    stack.start_worker("--stage", "recipient")
+
+    assert outcome(stack, kind="mention", outcome="skipped").reason == "no_access"
+    assert Counter(push.kind for push in stack.sandbox.received)["mention"] == 1
+
+
+def test_sigterm_finishes_the_requests_under_way_and_repeats_none(start):
+    stack = start()
+    for person in PEOPLE:
+        stack.add_phone(person)
+    todos(stack, "warm-up")
+    stack.settle()
+    stack.sandbox.hang("apns")
+    todos(stack, "t1")
+    stack.wait_until(lambda: len(stack.sandbox.received) == 2 * len(PEOPLE))
+    (report,) = stack.reports()
+    stack.workers[0].terminate()
+    stack.wait_until(lambda: probe(report.address, "/readyz")[0] == 503)
+    stack.sandbox.restore()
+
+    assert stack.workers[0].stop() == 0
+    stack.wait_until(lambda: len(stack.outcomes(outcome="sent")) == 2 * len(PEOPLE))
+    stack.start_worker()
+    stack.settle()
+    assert len(stack.sandbox.received) == 2 * len(PEOPLE)
+
+
+def test_a_timer_waits_for_a_read_that_the_router_has_yet_to_pass_on(start):
+    stack = start({"notify.coalesce_window": "4s", "worker.tick_grace": "60s"}, workers=0)
+    router = stack.start_worker("--stage", "router", settings={"worker.session_timeout": "60s"})
+    stack.start_worker("--stage", "recipient")
+    stack.add_phone("bob")
+    stack.add_channel("general", "ann", "bob", default_level="all")
+    stack.settle()
+    fields = {"channel_id": "general", "author_id": "ann"}
+    stack.publish(stack.event("message.created", message_id=n, **fields) for n in (1, 2))
+    outcome(stack, outcome="collected")
+
+    router.pause()
+    stack.send("read_state.updated", user_id="bob", thread_id="general")
+    # Not idle, with nothing to send, means that a timer is due.
+    stack.wait_until(
+        lambda: any(
+            (p.stage, p.idle, p.sending, p.lag, p.pending) == ("recipient", False, 0, 0, 0)
+            for report in stack.reports()
+            for p in report.partitions
+        )
+    )
+    router.resume()
+    assert outcome(stack, kind="message", outcome="skipped").reason == "read"
+
+
+def test_a_partition_that_cannot_go_on_fails_the_health_check_and_says_why(start):
+    stack = start({"worker.stall_timeout": "3s"})
+    stack.settle()
+    (report,) = stack.reports()
+    assert probe(report.address, "/healthz")[0] == probe(report.address, "/readyz")[0] == 200
+
+    async def write_a_newer_record():
+        async with connected(new_producer(stack.settings.kafka), stack.settings.kafka) as producer:
+            await producer.send_and_wait(stack.topics.inbox, b"[2,[]]", partition=1)
+
+    stack.call(write_a_newer_record())
+    (stalled,) = stack.wait_until(lambda: probe(report.address, "/healthz")[1]["stalled"])
+    assert probe(report.address, "/healthz")[0] == 503
+    assert stalled["partition"] == 1 and "upgrade Tocsin" in stalled["fault"]
+
+
+def test_events_lost_to_retention_stop_the_partition_and_are_never_skipped(start):
+    stack = start(workers=0)
+    stack.add_phone("bob")
+    stack.send("todo.created", user_id="bob", todo_id="t1")
+
+    async def delete_the_first_record():
+        place = TopicPartition(stack.topics.events, workspace_partition(stack.workspace, 2))
+        async with connected(new_admin(stack.settings.kafka), stack.settings.kafka) as admin:
+            await admin.delete_records({place: RecordsToDelete(1)})
+
+    stack.call(delete_the_first_record())
+    worker = stack.start_worker()
+    stack.wait_until(lambda: "the state needs 0 next: run tocsin rebuild" in worker.log)
+    assert stack.outcomes() == []
+
+
+def test_shadow_mode_records_outcomes_and_sends_nothing(start):
+    stack = start({"worker.shadow": True})
+    stack.add_phone("bob")
+    stack.send("presence.updated", user_id="bob", device_id="web", platform="web", idle=True)
+    stack.send("todo.created", user_id="bob", todo_id="t1")
+    stack.settle()
+    assert {o.route for o in stack.outcomes(outcome="sent", shadow=True)} == {"apns", "live"}
+    assert stack.sandbox.received == stack.live_records == []
