@@ -1,0 +1,236 @@
+"""The device API, against a `serve` process, a worker and the broker."""
+
+import aiohttp
+import jsonschema
+import pytest
+
+from tests.gateway.rig import ORIGIN, SECRET, Node, sign
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import NotificationPrefUpdated
+from tocsin.schemas.person import PersonView, PreferenceView
+from tocsin.server import gateway
+from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READINGS, WRITINGS
+from tocsin.testing.services.base import free_port
+
+IPHONE = {"platform": "ios", "provider": "apns", "token": "ab" * 32}
+BODIES = {
+    "register": IPHONE,
+    "removeRegistration": {"provider": "apns", "token": IPHONE["token"]},
+    "setPreference": {"scope": "channel", "scope_id": "general", "level": "mute"},
+    "setQuietHours": {"rules": [{"start": "22:00", "end": "07:00"}]},
+    "setSettings": {"default_level": "all"},
+}
+REQUESTS = [("GET", route.path, None) for route in READINGS] + [
+    (route.method, route.path, BODIES[route.name]) for route in WRITINGS
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cut_off(stack):
+    """A node that cannot reach Kafka. It starts beside the other, to save time."""
+    brokers = f"127.0.0.1:{free_port()}"
+    return Node(stack, {"kafka.brokers": brokers, "gateway.max_requests_per_second": 0.01})
+
+
+def subscribed(stack):
+    endpoint, p256dh, auth = stack.sandbox.subscription()
+    keys = {"p256dh": p256dh, "auth": auth}
+    return {"platform": "web", "provider": "webpush", "token": endpoint, "keys": keys}
+
+
+def write(office, method, path, body, token=None):
+    status, _, problem = office.call(method, path, body, token)
+    assert status == 202, problem
+
+
+def read(office, path, token=None):
+    office.wait_until_applied()
+    status, _, body = office.call("GET", path, token=token)
+    assert status == 200, body
+    return body
+
+
+def test_a_registered_device_gets_pushes_until_it_logs_out(stack, office):
+    browser, phone = subscribed(stack), office.token("bob", "phone")
+    write(office, "POST", "/v1/me/registrations", browser)
+    write(office, "POST", "/v1/me/registrations", IPHONE, phone)
+    first = office.mention()
+    assert office.outcome(message_id=first, route="apns", outcome="sent").device_id == "phone"
+    assert office.outcome(message_id=first, route="webpush", outcome="sent").device_id == "bob-desk"
+
+    write(office, "POST", "/v1/me/registrations/remove", BODIES["removeRegistration"], phone)
+    second = office.mention()
+
+    assert read(office, "/v1/me/registrations", phone) == {"registrations": []}
+    assert office.outcome(message_id=second).route == "webpush"
+    assert len(office.alerts(IPHONE["token"])) == 1
+
+
+def test_reads_hold_no_token_and_nothing_of_another_device(stack, office):
+    browser = subscribed(stack)
+    write(office, "POST", "/v1/me/registrations", browser)
+    write(office, "POST", "/v1/me/registrations", IPHONE, office.token("bob", "phone"))
+
+    (own,) = read(office, "/v1/me/registrations")["registrations"]
+    assert own["provider"] == "webpush"
+    everything = str([office.call("GET", route.path)[2] for route in READINGS])
+    for secret in (IPHONE["token"], "phone", browser["token"], *browser["keys"].values()):
+        assert secret not in everything
+
+
+def test_another_person_workspace_or_device_can_neither_read_nor_remove(stack, office):
+    write(office, "POST", "/v1/me/registrations", IPHONE)
+    office.mention()
+    strangers = office.token("ann", "bob-desk"), sign("elsewhere", "bob")
+    for token in (*strangers, office.token("bob", "laptop")):
+        write(office, "POST", "/v1/me/registrations/remove", BODIES["removeRegistration"], token)
+
+    assert len(read(office, "/v1/me/registrations")["registrations"]) == 1
+    for token in strangers:
+        assert office.call("GET", "/v1/me/badge", token=token)[2]["badge"] == 0
+        assert office.call("GET", "/v1/me/registrations", token=token)[2]["registrations"] == []
+
+
+def test_the_badge_comes_with_what_counts_in_it(stack, office):
+    office.mention()
+    office.mention()
+    stack.send("todo.created", todo_id="t1", user_id="bob")
+    unread = {"thread_id": "general", "channel_id": "general", "count": 2, "mentioned": True}
+    assert read(office, "/v1/me/badge") == {"badge": 2, "unread": [unread], "todos": ["t1"]}
+
+
+def test_levels_and_mutes_apply_and_can_be_read_and_deleted(office):
+    mute = {"scope": "channel", "scope_id": "general", "muted_until": "2999-01-01T00:00:00Z"}
+    level = {"scope": "thread", "scope_id": "a/../b", "level": "all"}
+    for body in (mute, level):
+        write(office, "POST", "/v1/me/preferences", body)
+    office.mention()
+    assert office.outcome(user_id="bob").reason == "preference"
+    answer = read(office, "/v1/me/preferences")
+    assert answer["preferences"] == [mute, level]
+    assert [channel["level"] for channel in answer["channels"]] == ["mute"]
+
+    write(office, "POST", "/v1/me/preferences", mute | {"muted_until": None, "deleted": True})
+    assert read(office, "/v1/me/preferences")["preferences"] == [level]
+
+
+def test_quiet_hours_and_switches_read_back_as_they_were_set(office):
+    rule = {"start": "22:00", "end": "07:00", "days": ["fri"], "mode": "hold"}
+    rules = {"rules": [rule | {"time_zone": "Europe/Berlin"}]}
+    write(office, "PUT", "/v1/me/quiet-hours", rules)
+    write(office, "PATCH", "/v1/me/settings", {"default_level": "all"})
+    write(office, "PATCH", "/v1/me/settings", {"admin_enabled": False})
+
+    assert read(office, "/v1/me/quiet-hours") == rules
+    assert office.call("GET", "/v1/me/settings")[2] == {
+        "default_level": "all",
+        "admin_enabled": False,
+        "input_needed_breaks_quiet_hours": False,
+        "time_zone": "UTC",
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"user_id": "ann"}, "user_id"),
+        ({"device_id": "other"}, "device_id"),
+        ({"workspace": "elsewhere"}, "workspace"),
+        ({"payload": "full"}, "payload"),
+        ({"platform": None}, "platform"),
+        ({"provider": "pigeon"}, "provider"),
+        ({"token": "http://127.0.0.1/push"}, "token"),
+        ({"token": "https://localhost/push"}, "token"),
+        ({"keys": None}, "keys"),
+        ({"keys": {"p256dh": "AAAA", "auth": "AAAA"}}, "keys"),
+        ({"keys": {"p256dh": "é", "auth": "é"}}, "keys"),
+    ],
+)
+def test_a_bad_registration_is_refused_with_its_field(stack, office, change, field):
+    body = subscribed(stack) | change
+    status, _, problem = office.call("POST", "/v1/me/registrations", body)
+    assert (status, problem["field"]) == (400, field)
+    assert body["token"] not in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b"", 400), (b"[]", 400), (b"\xff", 400), (b"[" * 50_000, 400), (b" " * 70_000, 413)],
+    ids=["empty", "array", "binary", "deep", "large"],
+)
+def test_a_body_that_is_no_small_object_is_refused(office, body, status):
+    assert office.call("PATCH", "/v1/me/settings", data=body)[0] == status
+
+
+def test_a_person_at_the_limit_of_preferences_can_change_and_delete_but_not_add():
+    held = [PreferenceView(scope="thread", scope_id=str(n)) for n in range(MAX_PREFERENCES)]
+    view = PersonView(**dict.fromkeys(PersonView.__struct_fields__) | {"preferences": held})
+    (route,) = (route for route in WRITINGS if route.event is NotificationPrefUpdated)
+
+    def check(**fields):
+        route.check(NotificationPrefUpdated(user_id="bob", scope="thread", **fields), view, None)
+
+    check(scope_id="7", level="all")
+    check(scope_id="new", deleted=True)
+    with pytest.raises(InvalidEvent, match="10,000 preferences"):
+        check(scope_id="new", level="all")
+
+
+def test_every_route_refuses_a_bad_token_a_revoked_device_and_an_inactive_person(stack, office):
+    stack.send("device.revoked", user_id="bob", device_id="stolen")
+    stack.send("device.pending", user_id="bob", device_id="new")
+    stack.send("user.upserted", user_id="ann", active=False)
+    office.wait_until_applied("bob")
+    office.wait_until_applied("ann")
+    refused = {
+        "nonsense": 401,
+        office.token(key=SECRET[::-1]): 401,
+        office.token(lifetime=-1): 401,
+        office.token("bob", "stolen"): 403,
+        office.token("bob", "new"): 403,
+        office.token("ann"): 403,
+    }
+    for method, path, body in REQUESTS:
+        assert {token: office.call(method, path, body, token)[0] for token in refused} == refused
+        assert office.call(method, path, body, headers={"Authorization": ""})[0] == 401
+    assert read(office, "/v1/me/preferences")["preferences"] == []
+
+
+def test_only_an_allowed_page_passes_cors_and_it_can_read_errors_too(office, node):
+    for _, path, _ in REQUESTS:
+        status, headers, _ = office.fetch("OPTIONS", node.url + path, headers={"Origin": ORIGIN})
+        assert (status, headers["Access-Control-Allow-Origin"]) == (204, ORIGIN)
+        assert "Authorization" in headers["Access-Control-Allow-Headers"]
+    status, headers, _ = office.call("GET", "/v1/me/badge", token="x", headers={"Origin": ORIGIN})
+    assert (status, headers["Access-Control-Allow-Origin"]) == (401, ORIGIN)
+    assert "Access-Control-Allow-Credentials" not in headers
+
+    for origin in (f"{ORIGIN}.example.net", "null"):
+        status, headers, _ = office.call("GET", "/v1/me/badge", headers={"Origin": origin})
+        assert (status, headers.get("Access-Control-Allow-Origin")) == (403, None)
+
+
+def test_the_openapi_document_describes_the_real_requests_and_answers(stack, office):
+    paths, components = gateway.openapi_paths(), {"schemas": gateway.openapi_schemas()}
+    office.mention()
+    for method, path, body in reversed(REQUESTS):
+        operation = paths[path][method.lower()]
+        if body is None:
+            described, body = operation["responses"]["200"], read(office, path)
+        else:
+            described = operation["requestBody"]
+            write(office, method, path, body)
+        schema = described["content"]["application/json"]["schema"]
+        jsonschema.validate(body, schema | {"components": components})
+
+
+def test_a_node_without_kafka_serves_nobody_and_limits_each_person(office, cut_off):
+    def ask(user):
+        headers = {"Authorization": f"Bearer {office.token(user)}"}
+        status, headers, _ = office.fetch("GET", f"{cut_off.url}/v1/me/badge", headers=headers)
+        return status, "Retry-After" in headers
+
+    assert [ask("bob"), ask("bob"), ask("ann")] == [(503, True), (429, True), (503, True)]
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
+        office.open(cut_off.url)
+    assert cut_off.process.stop() == 0

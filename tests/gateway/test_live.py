@@ -1,0 +1,458 @@
+"""The WebSocket, over real sockets, with `serve` processes, a worker and the broker."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiokafka import TopicPartition
+
+from tests.gateway.rig import ORIGIN, SECRET, Node, sign
+from tocsin.connectors.kafka.clients import connected, new_consumer, new_producer
+from tocsin.connectors.kafka.reading import read_until
+from tocsin.schemas.time import SECOND, parse_timestamp, to_instant
+from tocsin.server import gateway
+from tocsin.server.backend import Backend
+
+STRICT = {
+    "gateway.max_connections_per_person": 2,
+    "gateway.max_frames_per_second": 2,
+    "gateway.max_frame_bytes": 2048,
+    "gateway.max_buffered_bytes": 65536,
+    "gateway.authentication_timeout": "2s",
+}
+
+
+@pytest.fixture(scope="module")
+def nodes(stack):
+    """Started together, to save time. Each but the first two is one test's to ruin."""
+    nodes = {
+        "first": Node(stack),
+        "second": Node(stack, STRICT),
+        "killed": Node(stack),
+        "fragile": Node(stack, {"gateway.max_live_lag": "3s", "gateway.max_connections": 2}),
+    }
+    stack.settle()
+    return {name: node.wait_until_serving() for name, node in nodes.items()}
+
+
+@pytest.fixture(scope="module")
+def node(nodes):
+    return nodes["first"]
+
+
+@pytest.fixture
+def second(nodes):
+    return nodes["second"].url
+
+
+def events_on(stack, topic):
+    async def read():
+        kafka, found = stack.settings.kafka, []
+        places = [TopicPartition(topic, number) for number in range(kafka.partitions)]
+        async with connected(new_consumer(kafka, fetch_max_wait_ms=10), kafka) as reader:
+            reader.assign(places)
+            for place, end in (await reader.end_offsets(places)).items():
+                async for records in read_until(reader, place, end):
+                    for value in (json.loads(record.value) for record in records):
+                        found += value if isinstance(value, list) else [value]
+        return [event for event in found if event["workspace"] == stack.workspace]
+
+    return stack.call(read())
+
+
+def test_read_at_the_desk_the_phone_stays_still_and_unread_it_buzzes_after_the_delay(
+    stack, office, second
+):
+    phones = {user: stack.add_phone(user) for user in ("ann", "bob")}
+    reader, absent = office.sit_down("bob"), office.sit_down("ann", url=second)
+
+    office.mention("ann")
+    office.mention("bob")
+    reader.send("read", thread_id=reader.expect()["thread_id"])
+
+    assert office.outcome(user_id="bob", route="apns", outcome="skipped").reason == "read"
+    office.outcome(user_id="ann", route="apns", outcome="sent")
+    deferred = office.outcome(user_id="ann", outcome="deferred")
+    due, decided = (to_instant(parse_timestamp(text)) for text in (deferred.until, deferred.time))
+    (push,) = office.alerts(phones["ann"])
+    assert due - decided == 4 * SECOND
+    assert push.time >= due
+    assert push.nid == absent.expect()["nid"]
+    assert office.alerts(phones["bob"]) == []
+
+
+def test_the_thread_in_focus_gets_nothing_until_the_person_is_idle(stack, office):
+    phone, desk = stack.add_phone("bob"), office.sit_down()
+    desk.send("focus", thread_ids=["general", 7])
+    office.wait_for_device(focus=["general", "7"])
+    seen = office.mention()
+    assert office.outcome(message_id=seen, user_id="bob").reason == "active_in_thread"
+
+    desk.send("idle", idle=True)
+    office.wait_for_device(idle=True)
+    missed = office.mention()
+
+    office.outcome(message_id=missed, route="apns", outcome="sent")
+    assert desk.expect()["message_id"] == missed
+    assert [push.payload["message_id"] for push in office.alerts(phone)] == [missed]
+    assert not stack.outcomes(workspace=office.workspace, outcome="deferred")
+
+
+def test_a_killed_node_s_leases_lapse_and_pushes_resume_while_a_living_one_s_are_kept(
+    stack, office, nodes
+):
+    phone, doomed = stack.add_phone("bob"), nodes["killed"]
+    office.sit_down("ann")
+    office.sit_down("bob", url=doomed.url)
+
+    doomed.process.kill()
+    office.wait_for_device(connected=False)
+    office.mention()
+
+    sent = office.outcome(user_id="bob", outcome="sent")
+    assert (sent.route, len(office.alerts(phone))) == ("apns", 1)
+    assert not stack.outcomes(workspace=office.workspace, outcome="deferred")
+    # Nothing said goodbye: it was the lease that ended it.
+    reports = [event["data"] for event in events_on(stack, stack.topics.presence)]
+    assert all(report["connected"] for report in reports)
+    assert office.device("ann")["connected"]
+
+
+def test_a_notification_goes_once_to_each_connection_of_its_person_on_every_node(
+    stack, office, second
+):
+    own = [office.sit_down(), office.connect(), office.connect("bob", "laptop", second)]
+    others = [office.connect("ann"), office.present(sign("elsewhere", "bob"), second)]
+    others[1].expect("authenticated")
+
+    office.mention(preview={"title": "Ann", "body": "<b>Lunch?</b>"})
+    stack.send("todo.created", todo_id="t1", user_id="bob", routing={"tab": 2})
+
+    for client in own:
+        client.expect(number=2)
+    for client in own + others:
+        client.catch_up()
+    common = {"type": "notification.created", "quiet": False, "count": 1}
+    mention, todo = (office.outcome(kind=kind, route="live") for kind in ("mention", "todo"))
+    expected = [
+        common
+        | {"nid": mention.nid, "kind": "mention", "badge": mention.badge}
+        | {"thread_id": "general", "message_id": "m1"}
+        | {"preview": {"title": "Ann", "body": "<b>Lunch?</b>"}},
+        common
+        | {"nid": todo.nid, "kind": "todo", "badge": 2, "target_id": "t1", "routing": {"tab": 2}},
+    ]
+    for client in own:
+        assert sorted(client.received(), key=lambda frame: frame["kind"]) == expected
+    assert [client.received() for client in others] == [[], []]
+    assert office.connect().expect("authenticated")["badge"] == 2
+
+
+def test_presence_counts_from_ready_to_close_and_stays_out_of_the_lasting_log(stack, office):
+    desk = office.connect()
+    desk.send("focus", thread_ids=["general"])
+    desk.send("read", thread_id="general", last_read_seq=3)
+    desk.catch_up()
+    office.sit_down("ann")
+    assert not office.device()["connected"]
+    assert office.device("ann").items() >= {"idle": False, "focus": []}.items()
+
+    desk.send("ready")
+    office.wait_for_device(connected=True, focus=["general"])
+    desk.close()
+    office.wait_for_device(connected=False)
+
+    fleeting = [event["data"] for event in events_on(stack, stack.topics.presence)]
+    assert [data["connected"] for data in fleeting if data["user_id"] == "bob"][-1] is False
+    lasting = [e for e in events_on(stack, stack.topics.events) if "source" in e]
+    assert [(event["type"], event["data"]) for event in lasting] == [
+        ("read_state.updated", {"user_id": "bob", "thread_id": "general", "last_read_seq": 3})
+    ]
+
+
+def test_a_device_s_newer_connection_wins_and_outlives_the_older_one_s_close(stack, office, second):
+    older, newer = office.sit_down(), office.connect(url=second)
+    newer.send("focus", thread_ids=["new"])
+    newer.send("ready")
+    office.wait_for_device(focus=["new"])
+
+    older.send("focus", thread_ids=["old"])
+    older.close()
+    # Ann's report is written after the close, by the same node.
+    office.sit_down("ann")
+    office.mention(thread_id="new")
+
+    assert office.outcome(user_id="bob").reason == "active_in_thread"
+
+
+def test_an_older_connection_speaks_for_the_device_again_when_the_newer_one_closes(office):
+    older, newer = office.sit_down(), office.sit_down()
+    older.send("focus", thread_ids=["old"])
+    newer.send("focus", thread_ids=["new"])
+    office.wait_for_device(focus=["new"])
+    newer.close()
+    office.wait_for_device(connected=True, focus=["old"])
+
+
+def test_only_a_client_that_declared_acks_and_stays_silent_gets_the_push(stack, office, second):
+    tokens = {
+        name: stack.add_phone("bob", device_id=name, platform="macos")
+        for name in ("answers", "silent", "undeclared")
+    }
+    answers = office.sit_down("bob", "answers", acks=True)
+    office.sit_down("bob", "silent", second, acks=True)
+    office.sit_down("bob", "undeclared")
+
+    office.mention()
+    nid = answers.expect()["nid"]
+    answers.send("ack", nid=nid)
+
+    office.outcome(device_id="silent", outcome="sent")
+    stack.settle()
+    pushed = {name: [push.nid for push in office.alerts(token)] for name, token in tokens.items()}
+    assert pushed == {"answers": [], "silent": [nid], "undeclared": []}
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ({"key": SECRET[::-1]}, "the token's signature fits no known key"),
+        ({"key": None, "algorithm": "none"}, "the token's alg is not accepted"),
+        ({"lifetime": -1}, "the token has expired"),
+    ],
+)
+def test_a_forged_or_expired_token_gets_nothing(office, fault, reason):
+    client = office.present(office.token(**fault))
+    client.send("ready")
+    assert client.ending() == (4401, reason)
+    assert client.frames == []
+    assert not office.device()["connected"]
+
+
+def test_a_connection_ends_with_its_token_unless_it_is_renewed(office):
+    renewed, lapsing = (office.present(office.token(lifetime=3)) for _ in range(2))
+    renewed.send("renew", token=office.token())
+    assert renewed.expect("renewed")["expires_in"] > 500
+
+    assert lapsing.ending() == (4401, "the token has expired")
+    renewed.catch_up()
+
+
+@pytest.mark.parametrize("other", [{"sub": "ann"}, {"device_id": "x"}, {"workspace": "elsewhere"}])
+def test_a_renewal_cannot_change_who_is_connected(office, other):
+    client = office.connect()
+    named = {"workspace": office.workspace, "sub": "bob", "device_id": "bob-desk"} | other
+    client.send("renew", token=sign(*named.values()))
+    assert client.ending() == (4401, "the token names another workspace, person or device")
+
+
+@pytest.mark.parametrize(
+    ("event", "fields", "ends_all"),
+    [
+        ("device.revoked", {"device_id": "bob-desk"}, False),
+        ("device.pending", {"device_id": "bob-desk"}, False),
+        ("user.upserted", {"active": False}, True),
+        ("user.upserted", {"kind": "agent"}, True),
+    ],
+)
+def test_losing_access_ends_the_connection_at_once_and_keeps_it_out(
+    stack, office, second, event, fields, ends_all
+):
+    desk, laptop = office.connect(), office.connect("bob", "laptop", second)
+    bystander = office.connect("ann", "bob-desk")
+
+    stack.send(event, user_id="bob", **fields)
+
+    assert desk.ending()[0] == 4403
+    again = office.present(office.token(), second)
+    assert (again.ending()[0], again.frames) == (4403, [])
+    if ends_all:
+        assert laptop.ending()[0] == 4403
+    else:
+        laptop.catch_up()
+    bystander.catch_up()
+
+
+def test_a_revocation_that_overtakes_the_look_up_still_keeps_the_device_out(stack, office):
+    answered = asyncio.Event()
+
+    class LateAnswers(Backend):
+        async def person(self, workspace, user_id):
+            view = await super().person(workspace, user_id)
+            answered.set()
+            await asyncio.Event().wait()
+            return view
+
+    async def start():
+        app, backend = web.Application(), LateAnswers(stack.settings)
+        gateway.attach(app, backend)
+        app.on_cleanup.append(lambda _: backend.close())
+        runner = web.AppRunner(app)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return runner
+
+    def try_to_connect():
+        try:
+            return office.present(office.token(), f"http://127.0.0.1:{runner.addresses[0][1]}")
+        except aiohttp.WSServerHandshakeError:
+            return None
+
+    runner = stack.call(start())
+    try:
+        client = stack.wait_until(try_to_connect)
+        stack.wait_until(answered.is_set)
+        stack.send("device.revoked", user_id="bob", device_id="bob-desk")
+        assert (client.ending()[0], client.frames) == (4403, [])
+    finally:
+        stack.call(runner.cleanup())
+
+
+def test_a_full_node_refuses_one_that_fell_behind_lets_go_and_one_that_stops_says_so(
+    stack, office, nodes
+):
+    node = nodes["fragile"]
+    stranded = [office.sit_down(url=node.url), office.connect("ann", url=node.url)]
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
+        office.open(node.url)
+
+    served = node.process.log.count("following ")
+    node.process.pause()
+    office.wait_for_device(connected=False)
+    node.process.resume()
+    assert [client.ending()[0] for client in stranded] == [1013, 1013]
+
+    node.wait_until_serving(served + 1)
+    back = office.sit_down(url=node.url)
+    office.mention()
+    back.expect()
+
+    assert node.process.stop() == 0
+    assert back.ending()[0] == 1001
+    assert events_on(stack, stack.topics.presence)[-1]["data"]["connected"] is False
+
+
+def test_an_unreadable_live_record_costs_no_other(stack, office):
+    desk = office.connect()
+    good = {"type": "notification.created", "time": "", "workspace": office.workspace}
+    good |= {"user_id": "bob", "nid": "n", "kind": "dm", "quiet": False, "count": 1, "badge": 1}
+
+    async def write():
+        kafka = stack.settings.kafka
+        async with connected(new_producer(kafka, enable_idempotence=False), kafka) as producer:
+            for value in (b"\xff", json.dumps([{"type": "later.kind"}, good]).encode()):
+                await producer.send_and_wait(stack.topics.live, value, partition=0)
+
+    # The stack's own watcher is strict, and must not see these.
+    takers = stack._watcher._takers
+    takers[stack.topics.live] = len
+    stack.call(write())
+    assert desk.expect()["nid"] == "n"
+
+
+def test_a_slow_client_is_dropped_and_holds_up_no_other(stack, office, second):
+    stalled = office.open(second, reading=False)
+    stalled.send("authenticate", token=office.token("bob", "stalled"), platform="web")
+    stalled.send("ready")
+    office.wait_for_device("bob", "stalled", connected=True)
+    brisk = office.sit_down()
+
+    large = {"user_ids": ["bob"], "category": "c", "preview": {"body": "x" * 4000}}
+    while office.device("bob", "stalled")["connected"]:
+        assert len(brisk.received()) < 5000
+        wanted = len(brisk.received()) + 100
+        stack.publish([stack.event("notification.requested", **large) for _ in range(100)])
+        brisk.expect(number=wanted)
+
+
+def test_acknowledging_a_burst_is_no_flood(stack, office, second):
+    desk = office.sit_down(url=second, acks=True)
+    for number in range(30):
+        stack.send("todo.created", todo_id=number, user_id="bob")
+    desk.expect(number=30)
+    for frame in desk.received():
+        desk.send("ack", nid=frame["nid"])
+    desk.catch_up()
+
+
+@pytest.mark.parametrize("flood", ["frames", "invalid frames", "pings"])
+def test_too_many_frames_end_the_connection(stack, office, second, flood):
+    client = office.connect(url=second)
+
+    async def send():
+        for _ in range(100):
+            if client.socket.closed:
+                return
+            if flood == "pings":
+                await client.socket.ping()
+            else:
+                await client.socket.send_str('{"type":"ready"}' if flood == "frames" else "{")
+
+    stack.call(send())
+    assert client.ending() == (4429, "too many frames")
+
+
+def test_a_frame_may_reach_the_size_limit_and_not_pass_it(office, second):
+    client = office.connect(url=second)
+    client.send_text('{"type":"ping"}'.ljust(2048))
+    client.expect("pong")
+    client.send_text('{"type":"ping"}'.ljust(2049))
+    assert client.ending()[0] == 1009
+
+
+def test_past_the_limit_of_connections_a_person_s_oldest_goes(office, second):
+    oldest, *kept = (office.connect("bob", f"d{number}", second) for number in range(3))
+    assert oldest.ending()[0] == 4409
+    for client in kept:
+        client.catch_up()
+
+
+def test_an_invalid_frame_is_answered_with_its_cause_and_changes_nothing(office):
+    causes = {
+        "{": "truncated",
+        "[" * 5000: "object",
+        '{"type":"ping","x":' + "[" * 20_000: "deeply",
+        '{"type":"shout"}': "type",
+        '{"type":"idle","idle":"yes"}': "idle",
+        '{"type":"focus","thread_ids":[""]}': "thread_ids[0]: must not be empty",
+        json.dumps({"type": "focus", "thread_ids": list(range(101))}): "the limit is 100",
+        '{"type":"read","thread_id":"t","last_read_seq":-1}': "last_read_seq: must be at least 0",
+        '{"type":"ack","nid":""}': "nid: must not be empty",
+        '{"type":"authenticate","token":"x","platform":"web"}': "send renew",
+    }
+    client = office.sit_down()
+    for number, (text, cause) in enumerate(causes.items(), 1):
+        client.send_text(text)
+        error = client.expect("error", number)
+        assert error["code"] == "invalid_frame"
+        assert cause in error["detail"]
+    assert office.device().items() >= {"connected": True, "idle": False, "focus": []}.items()
+
+
+def test_a_client_must_authenticate_first_and_soon(stack, office, second):
+    silent, hasty, binary = (office.open(second) for _ in range(3))
+    hasty.send("ready")
+    stack.call(binary.socket.send_bytes(b"{}"))
+    assert hasty.ending() == (4400, "the first frame must be authenticate")
+    assert binary.ending() == (4400, "frames must be text messages")
+    assert silent.ending() == (4408, "no token came in time")
+
+
+def test_a_token_in_the_url_and_a_foreign_page_are_refused(office, node):
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="400"):
+        office.open(params={"token": office.token()})
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+        office.open(origin="https://other.example.com")
+    for origin in (ORIGIN, node.url):
+        assert not office.open(origin=origin).socket.closed
+    assert office.fetch("GET", f"{node.url}/v1/live")[0] == 426
+
+
+def test_the_logs_hold_no_token_preview_or_traceback(stack, office, nodes):
+    desk = office.sit_down()
+    office.mention(preview={"body": "Lunch?"})
+    desk.expect()
+    for log in (node.process.log for node in nodes.values()):
+        assert not [word for word in ("eyJ", "Lunch?", SECRET, 'File \\"') if word in log]
