@@ -90,7 +90,8 @@ class _Reading:
         ]
 
     def widen(self, cases: list[Case]) -> None:
-        self._sieve.threads.update(filter(None, (c.event and thread_of(c.event) for c in cases)))
+        thread_ids = (thread_of(case.event) for case in cases if case.event)
+        self._sieve.threads.update(filter(None, thread_ids))
         self._sieve.event_ids.update(case.ref.id for case in cases)
         self._presence_from = min(case.at for case in cases)
 

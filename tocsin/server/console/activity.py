@@ -1,0 +1,86 @@
+"""Reading outcomes and dead letters for the console, only while somebody is looking."""
+
+import asyncio
+from collections import deque
+from contextlib import aclosing
+from time import monotonic
+
+from aiokafka import TopicPartition
+
+from tocsin.operations.dead_letters import Summary, read_letters
+from tocsin.operations.explain_records import Records, open_records, outcomes_in
+from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
+from tocsin.server.console.tally import SPAN, Charts, Tally
+from tocsin.settings import Settings
+
+MAX_DEAD_LETTERS = 50
+# Transaction markers and the parts of long letters take offsets too.
+_LETTER_OFFSETS = 4 * MAX_DEAD_LETTERS
+# One request reads for this long at most, and the next goes on from there.
+_READING_SECONDS = 2.0
+# Several open pages share one reading.
+_FRESH_SECONDS = 1.0
+
+
+class Activity:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = asyncio.Lock()
+        self._tally: Tally | None = None
+        self._offsets: dict[TopicPartition, int] = {}
+        self._read_at = 0
+        self._read_up_to: int | None = None
+        self._letters: list[Summary] = []
+        self._letter_bounds = (0, 0)
+
+    async def charts(self, span: int) -> Charts:
+        charts = (await self._refresh()).charts(wall_clock(), span)
+        if self._read_up_to is not None:
+            charts.read_up_to = format_instant(self._read_up_to)
+        return charts
+
+    async def dead_letters(self) -> list[Summary]:
+        """Newest first."""
+        await self._refresh()
+        return self._letters
+
+    async def _refresh(self) -> Tally:
+        async with self._lock:
+            now = wall_clock()
+            if self._tally is not None and now - self._read_at < _FRESH_SECONDS * 1e6:
+                return self._tally
+            if self._tally is None or min(self._read_at, self._read_up_to or now) < now - 2 * SPAN:
+                self._tally = Tally(now - SPAN, self._settings.live.ack_timeout)
+                self._offsets, self._read_up_to = {}, None
+            async with open_records(self._settings) as records:
+                await self._read_outcomes(records, self._tally, now - SPAN)
+                await self._read_letters(records)
+            self._read_at = wall_clock()
+            return self._tally
+
+    async def _read_outcomes(self, records: Records, tally: Tally, start: int) -> None:
+        behind = []
+        for number in range(records.outcome_partitions):
+            place = TopicPartition(records.topics.outcomes, number)
+            if place not in self._offsets:
+                self._offsets[place] = await records.offset_at(place, start)
+            spent = 0.0
+            async with aclosing(records.read(place, self._offsets[place])) as reading:
+                async for record in reading:
+                    began, at = monotonic(), record.timestamp * MILLISECOND
+                    tally.add(at, outcomes_in(record))
+                    self._offsets[place] = record.offset + 1
+                    await asyncio.sleep(0)
+                    spent += monotonic() - began
+                    if spent > _READING_SECONDS / records.outcome_partitions:
+                        behind.append(at)
+                        break
+        self._read_up_to = min(behind, default=None)
+
+    async def _read_letters(self, records: Records) -> None:
+        bounds = await records.bounds(TopicPartition(records.topics.dead_letters, 0))
+        if bounds != self._letter_bounds:
+            newest: deque[Summary] = deque(maxlen=MAX_DEAD_LETTERS)
+            async for letter in read_letters(self._settings.kafka, bounds[1] - _LETTER_OFFSETS):
+                newest.appendleft(letter.summary())
+            self._letters, self._letter_bounds = list(newest), bounds

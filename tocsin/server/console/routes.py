@@ -1,0 +1,143 @@
+"""The console's routes. The page holds no data, so only those under `api/` need the key."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import get_args
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka.clients import BrokerUnreachable
+from tocsin.operations.explain import explain_live
+from tocsin.operations.status import providers_of, stages_of
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import HOUR, MINUTE
+from tocsin.server.backend import NO_KAFKA, Backend, Unavailable
+from tocsin.server.console.activity import Activity
+from tocsin.server.console.guard import Guard
+from tocsin.server.problems import Problem, json_response
+from tocsin.simulation.explain.question import Question, Subject
+
+PATH = "/console"
+# A replay shares its process with the ingest API and the gateway.
+MAX_REPLAYS = 2
+_PATIENCE_SECONDS = 120
+_SPANS = {"10m": 10 * MINUTE, "1h": HOUR}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Console:
+    def __init__(self, backend: Backend) -> None:
+        key = backend.settings.console.key
+        assert key is not None
+        self._backend = backend
+        self._guard = Guard(key.get_secret_value())
+        self._activity = Activity(backend.settings)
+        self._replays = asyncio.Semaphore(MAX_REPLAYS)
+
+    def attach(self, app: web.Application) -> None:
+        app.router.add_get(PATH, _to_page)
+        for file in (files(__package__) / "static").iterdir():
+            name = "" if file.name == "index.html" else file.name
+            content_type = _TYPES[file.name.rpartition(".")[2]]
+            app.router.add_get(f"{PATH}/{name}", _static(file.read_bytes(), content_type))
+        answers = {
+            "session": self._session,
+            "status": self._status,
+            "charts": self._charts,
+            "dead-letters": self._dead_letters,
+            "person": self._person,
+            "explain": self._explain,
+        }
+        for name, answer in answers.items():
+            app.router.add_get(f"{PATH}/api/{name}", self._guarded(answer))
+        app.on_response_prepare.append(_add_headers)
+
+    def _guarded(self, answer: Callable[[web.Request], Awaitable[object]]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            self._guard.check(request)
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    return json_response(await answer(request))
+            except (KafkaError, BrokerUnreachable):
+                raise Unavailable(NO_KAFKA) from None
+            except TimeoutError:
+                raise Unavailable(f"no answer within {_PATIENCE_SECONDS} seconds") from None
+            except TocsinError as fault:
+                raise Unavailable(str(fault)) from None
+
+        return handle
+
+    async def _session(self, _: web.Request) -> object:
+        """Lets the page check a key while Kafka is away."""
+        return {}
+
+    async def _status(self, _: web.Request) -> object:
+        control = await self._backend.control()
+        workers = control.workers()
+        return {
+            "generation": control.generations.active,
+            "workers": len(workers),
+            "shadow": any(worker.shadow for worker in workers),
+            "stages": stages_of(control.generations, workers),
+            "providers": providers_of(workers),
+        }
+
+    async def _charts(self, request: web.Request) -> object:
+        span = _SPANS.get(request.query.get("span", "1h"))
+        if span is None:
+            raise Problem(400, f"span: must be one of {', '.join(_SPANS)}")
+        return await self._activity.charts(span)
+
+    async def _dead_letters(self, _: web.Request) -> object:
+        return await self._activity.dead_letters()
+
+    async def _person(self, request: web.Request) -> object:
+        question = _question(request)
+        return await self._backend.person(question.workspace or "", question.user_id)
+
+    async def _explain(self, request: web.Request) -> object:
+        question = _question(request)
+        generations = (await self._backend.control()).generations
+        async with self._replays:
+            return await explain_live(self._backend.settings, question, generations)
+
+
+def _question(request: web.Request) -> Question:
+    query = request.query
+    subject: Subject = next((name for name in get_args(Subject) if name in query), "since")
+    workspace = query.get("workspace") or DEFAULT_WORKSPACE
+    try:
+        return Question(query.get("user", ""), subject, query.get(subject, "1d"), workspace)
+    except TocsinError as fault:
+        raise Problem(400, str(fault)) from None
+
+
+def _static(body: bytes, content_type: str) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return handle
+
+
+async def _to_page(_: web.Request) -> web.Response:
+    # Relative, so that it works behind a proxy that adds a prefix.
+    raise web.HTTPFound("console/")
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    if request.path.startswith(PATH):
+        response.headers.update(_HEADERS)
