@@ -8,28 +8,38 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import nullcontext
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
-from benchmarks import latency, throughput
+from benchmarks import chat, latency, pieces, state, throughput
 from benchmarks.figures import Result
 from benchmarks.rig import ROOT, Bench
 from benchmarks.sizes import SMOKE, Sizes
 from tocsin.schemas.errors import TocsinError
-from tocsin.testing.services import KAFKA_VARIABLE, kafka
+from tocsin.testing.services import KAFKA_VARIABLE, kafka, postgres
 
 PARTS: dict[str, Callable[[Bench], Awaitable[Result]]] = {
     "fanout": throughput.fanout,
     "dm": throughput.dm,
+    "restore": state.restore,
+    "apns": pieces.apns,
     "latency": latency.latency,
     "broadcast": latency.broadcast,
+    "scale": state.scale,
+    "million": state.million,
+    "chat": chat.chat,
+    "router": chat.router,
     "pushes": latency.pushes,
+    "commit": pieces.commit,
+    "append": pieces.append,
 }
 SIDES = ("ours", "plain_faust", "kafka_streams", "kafka_streams_at_least_once", "bare_relay")
 _ONLY_BY_NAME = {"million"}
+_NEED_POSTGRES = {"latency", "broadcast"}
 # A smoke run measures nothing, and is mostly waiting for processes to start.
 _SMOKE_PARTS_AT_ONCE = 4
 
@@ -41,10 +51,22 @@ def main() -> None:
     repeats = options.repeats or (1 if options.smoke else 3)
     output = options.output or ROOT / "build" / f"{'smoke' if options.smoke else 'bench'}.json"
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    with kafka(native=not os.environ.get(KAFKA_VARIABLE)) as broker:
-        profile = options.profile and options.profile.resolve()
-        sides = frozenset(options.sides)
-        bench = Bench(sizes, repeats, sides, options.file, broker.brokers, _broker_pid(), profile)
+    if options.file:
+        chat.read_recording(options.file)  # a bad file is better found now than in ten minutes
+    with (
+        kafka(native=not os.environ.get(KAFKA_VARIABLE)) as broker,
+        postgres() if _NEED_POSTGRES.intersection(names) else nullcontext() as database,
+    ):
+        bench = Bench(
+            sizes,
+            repeats,
+            frozenset(options.sides),
+            options.file,
+            broker.brokers,
+            _broker_pid(),
+            database,
+            options.profile and options.profile.resolve(),
+        )
         at_once = _SMOKE_PARTS_AT_ONCE if options.smoke else 1
         keys = uvloop.run(_run(bench, names, output, at_once))
     print(json.dumps(keys))

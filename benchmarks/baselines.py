@@ -101,6 +101,7 @@ async def kafka_streams(
         await rig.create_events_on_own_time()
         await rig.create(f"{prefix}.deliveries")
         java = [find_java(), *_JAVA_OPTIONS, f"-Djava.io.tmpdir={rig.folder}", "-cp", class_path]
+        java.append(f"-XX:TieredStopAtLevel={bench.sizes.java_compiler_tier}")
         process = rig.start([*java, "baseline.Main", bench.brokers, prefix, guarantee, rig.folder])
         yield Baseline(rig, process, await rig.reader(f"{prefix}.deliveries"), workload.probes)
 

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import count
 from statistics import median
 
 import psycopg
@@ -19,10 +20,9 @@ from tocsin.connectors.postgres.log import append_raw_async
 from tocsin.connectors.postgres.schema import migrate
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.testing.processes import Process
-from tocsin.testing.services import postgres
 
 _WORKSPACES = 4
-_PEOPLE = 500
+_TALKERS = 2000
 
 
 @dataclass
@@ -48,13 +48,14 @@ class _Route:
     async def stream(
         self, next_dm: Callable[[], tuple[str, Event]], rate: int, go_on: Callable[[int], bool]
     ) -> list[tuple[int, float]]:
-        """Commit DMs at a steady rate. Returns each one's commit time and its latency in seconds."""
+        """Commit DMs at a steady rate. Returns when each was committed, and its latency."""
         committed: dict[str, int] = {}
-        collecting = asyncio.create_task(self._collect())
+        enough = asyncio.Event()
+        collecting = asyncio.create_task(self._collect(enough))
         try:
             start, deadline = time.perf_counter(), time.monotonic() + PATIENCE_SECONDS
             while go_on(len(committed)) and not collecting.done():
-                self.rig.check(deadline)
+                self.rig.check(deadline, *self.processes)
                 await asyncio.sleep(start + len(committed) / rate - time.perf_counter())
                 message_id, event = next_dm()
                 committed[message_id] = await self.commit(event)
@@ -62,10 +63,8 @@ class _Route:
                 lambda: collecting.done() or self._arrived.keys() >= committed.keys(),
                 *self.processes,
             )
-            if collecting.done():
-                collecting.result()
         finally:
-            self._collecting = False
+            enough.set()
             await collecting
         return [(at, (self._arrived.pop(key) - at) / SECOND) for key, at in committed.items()]
 
@@ -78,11 +77,8 @@ class _Route:
     def cpu(self) -> float:
         return sum(cpu_seconds(process.pid) for process in self.processes)
 
-    _collecting: bool = False
-
-    async def _collect(self) -> None:
-        self._collecting = True
-        while self._collecting:
+    async def _collect(self, enough: asyncio.Event) -> None:
+        while not enough.is_set():
             await asyncio.sleep(0.2)
             arrivals = await self.provider.take()
             self._arrived |= arrivals.dms
@@ -93,8 +89,8 @@ class _Route:
 @asynccontextmanager
 async def _open_route(bench: Bench) -> AsyncIterator[_Route]:
     async with AsyncExitStack() as stack:
-        server = await asyncio.to_thread(stack.enter_context, postgres())
-        url = stack.enter_context(server.database())
+        assert bench.postgres is not None
+        url = stack.enter_context(bench.postgres.database())
         provider = await stack.enter_async_context(open_provider())
         values = {**provider.settings, "postgres.url": url}
         rig = await stack.enter_async_context(open_rig(bench, values))
@@ -115,7 +111,7 @@ async def _start_ours(route: _Route, population: list[Event]) -> Worker:
 
 def _dms(scripts: Sequence[Script], people: int) -> Callable[[], tuple[str, Event]]:
     """DMs to the people in turn, so that none overtakes another to the same person."""
-    numbers = iter(range(1 << 60))
+    numbers = count()
 
     def next_dm() -> tuple[str, Event]:
         number = next(numbers)
@@ -140,20 +136,19 @@ async def latency(bench: Bench) -> Result:
 
 async def _latency_of(side: str, route: _Route) -> Row:
     bench, rig = route.rig.bench, route.rig
-    rate, seconds, people = bench.sizes.rate, bench.sizes.latency_seconds, _WORKSPACES * _PEOPLE
-    people = min(people, bench.sizes.people)
+    rate, seconds = bench.sizes.rate, bench.sizes.latency_seconds
+    people = min(_TALKERS, bench.sizes.people)
     scripts = [Script(wall_clock(), f"workspace{number}") for number in range(_WORKSPACES)]
-    next_dm, profiled = _dms(scripts, people), AsyncExitStack()
-    worker = None
+    next_dm = _dms(scripts, people)
+    profiled: AbstractAsyncContextManager[None] = nullcontext()
     if side == "ours":
         worker = await _start_ours(route, [e for s in scripts for e in s.dm_ring(people)])
+        profiled = worker.profiled()
     else:
         route.processes += [rig.start_module("benchmarks.relay", r) for r in ("mirror", "worker")]
         await rig.until(lambda: all("ready" in p.log for p in route.processes), *route.processes)
     await route.for_a_while(next_dm, rate, seconds / 2)
     async with profiled:
-        if worker is not None:
-            await profiled.enter_async_context(worker.profiled())
         cpu, broker_cpu = route.cpu(), bench.broker_cpu()
         repeats = [await route.for_a_while(next_dm, rate, seconds) for _ in range(bench.repeats)]
     events = sum(map(len, repeats))
@@ -167,7 +162,7 @@ async def _latency_of(side: str, route: _Route) -> Row:
 
 async def broadcast(bench: Bench) -> Result:
     sizes, script = bench.sizes, Script(wall_clock())
-    rate, talkers = sizes.broadcast_rate, min(sizes.people, _WORKSPACES * _PEOPLE)
+    rate, talkers = sizes.broadcast_rate, min(sizes.people, _TALKERS)
     everybody = [user(number) for number in range(sizes.people)]
     population = [*script.dm_ring(talkers), *script.phones(everybody[talkers:])]
     population += script.channel("all", everybody)

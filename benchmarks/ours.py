@@ -68,6 +68,10 @@ class Worker:
             raise self.rig.failure(f"the worker did not answer '{request}'")
         return json.loads(answer)
 
+    async def stop(self) -> None:
+        self._writer.close()
+        await asyncio.to_thread(self.process.stop)
+
     @asynccontextmanager
     async def profiled(self, wanted: bool = True) -> AsyncIterator[None]:
         wanted &= self.rig.bench.profile is not None

@@ -29,6 +29,7 @@ from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.time import MILLISECOND
 from tocsin.settings import settings_from
 from tocsin.testing.processes import Process, environment_for
+from tocsin.testing.services import Postgres
 
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE_SECONDS = 600
@@ -44,6 +45,8 @@ class Bench:
     file: Path | None
     brokers: str
     broker_pid: int | None
+    # Only if a part needs it.
+    postgres: Postgres | None
     profile: Path | None = None
 
     def broker_cpu(self) -> float:
@@ -89,7 +92,7 @@ class Rig:
         await create_missing(self.admin, self.kafka, specs)
 
     async def create_events_on_own_time(self) -> None:
-        """An `events` topic that keeps each record's timestamp, so that a workload sets the clock."""
+        """An `events` topic that keeps each record's timestamp, so a workload sets the clock."""
         specs = shared_topics(self.kafka, self.partitions)
         spec = next(each for each in specs if each.name == self.topics.events)
         config = spec.config | {"message.timestamp.type": "CreateTime"}

@@ -20,6 +20,8 @@ class Sizes:
 
     # Rounds that are played before the measured ones. The JVM needs them.
     warm_up_rounds: int = 2
+    # The compilers that Kafka Streams may use: 4 is all, and 1 only the quick one.
+    java_compiler_tier: int = 4
 
     restore_people: int = 20_000
     faust_restore_rows: int = 30_000
@@ -49,7 +51,8 @@ SMOKE = Sizes(
     dms=100,
     short_dms=50,
     warm_up_rounds=0,
-    restore_people=200,
+    java_compiler_tier=1,
+    restore_people=400,
     faust_restore_rows=3000,
     scale_people=100,
     million_people=200,

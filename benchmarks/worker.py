@@ -4,6 +4,7 @@
 
 With --own-time it appends no ticks, so that the events' timestamps are its only clock.
 """
+# ruff: noqa: ASYNC110 - it polls, so that the worker needs no hooks
 
 import argparse
 import asyncio

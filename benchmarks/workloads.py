@@ -53,7 +53,7 @@ class Round:
 
 @dataclass
 class Workload:
-    """Every side plays the short rounds, the first as a warm-up. The fast ones go on to the rest."""
+    """Every side plays the short rounds, the first as a warm-up. The fast ones play on."""
 
     population: Step
     probes: int

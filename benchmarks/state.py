@@ -1,0 +1,143 @@
+"""`restore`, `scale` and `million`: what much state costs."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from statistics import median
+
+from benchmarks.figures import Result, Row, cost_row, rounded
+from benchmarks.ours import Worker, worker_on_own_time
+from benchmarks.rig import Bench, Cost, memory_mb, open_rig
+from benchmarks.workloads import WINDOW, Event, Script, Step, community, user
+from tocsin.connectors.kafka.reading import read_changelog
+
+_EVENTS_A_STEP = 10_000
+_PEOPLE_AT_A_TIME = 10_000
+# Few enough that a thread's memory of message IDs, like the workspace's of event IDs, fills up.
+_STEADY_THREADS = 1000
+_STEADY_ROUNDS = 8
+
+# A partition, a key and a value.
+StoredRow = tuple[int, bytes, bytes]
+
+
+async def restore(bench: Bench) -> Result:
+    result = Result("restore: for each changelog row that a new process loads")
+    async with worker_on_own_time(bench) as worker:
+        rig, loads = worker.rig, []
+        await _play(worker, community(Script(), bench.sizes.restore_people))
+        rows = [
+            (number, key, value)
+            for stage in ("router", "recipient")
+            for number in range(rig.partitions)
+            for key, value in (
+                await read_changelog(rig.kafka, rig.topics.changelog(stage), number)
+            ).items()
+        ]
+        for _ in range(bench.repeats):
+            await worker.stop()
+            worker = await Worker.start(rig, own_time=True)
+            loads.append(worker.load)
+        result.rows["ours"] = _load_row(bench, loads, len(rows), memory_mb(worker.process.pid))
+    if "plain_faust" in bench.sides:
+        # Evenly spread, to keep the mix. Every partition has a progress row under the same key.
+        distinct = list({row[1]: row for row in rows}.values())
+        sample = distinct[:: max(1, len(distinct) // bench.sizes.faust_restore_rows)]
+        result.rows["plain_faust"] = await _faust_restore(bench, sample)
+    result.ratio("restore_vs_plain_faust", "per_second", "ours", "plain_faust")
+    return result
+
+
+async def _faust_restore(bench: Bench, rows: list[StoredRow]) -> Row:
+    async with open_rig(bench) as rig:
+        changelog, loads = f"{rig.topics.prefix}.rows", []
+        await rig.create(changelog, config={"cleanup.policy": "compact"})
+        await rig.write(changelog, ((number, None, key, value) for number, key, value in rows))
+        await rig.create(rig.topics.events)
+        for _ in range(bench.repeats):
+            process = rig.start_module("benchmarks.plain_faust", "restore", len(rows))
+            await rig.until(lambda p=process: "}\n" in p.log, process)
+            load = json.loads(process.log.splitlines()[-1])
+            scale = len(rows) / load["rows"]
+            loads.append(Cost(load["cpu"] * scale, load["wall"] * scale))
+            peak_mb = memory_mb(process.pid)
+            process.kill()
+    return _load_row(bench, loads, len(rows), peak_mb)
+
+
+def _load_row(bench: Bench, loads: list[Cost], rows: int, peak_mb: float) -> Row:
+    row = cost_row(bench, loads, rows, peak_mb) | {"rows": rows}
+    del row["broker_cpu_us"]
+    return row
+
+
+async def scale(bench: Bench) -> Result:
+    result = Result("scale: a new worker loads the people and then serves them, in shadow mode")
+    for name, factor in (("1x", 1), ("10x", 10)):
+        people = bench.sizes.scale_people * factor
+        events = list(_a_busy_minute(people))
+        costs, grown = [], []
+        for _ in range(bench.repeats):
+            async with worker_on_own_time(bench) as worker:
+                await _play(worker, _a_busy_minute(100, "warm-up"))
+                before = memory_mb(worker.process.pid)
+                costs.append(await _play(worker, events))
+                peak = memory_mb(worker.process.pid)
+                grown.append(peak - before)
+        result.rows[name] = cost_row(bench, costs, len(events), peak) | {
+            "people": people,
+            "events": len(events),
+            "cpu_s": rounded(median(cost.cpu for cost in costs)),
+            "grown_mb": rounded(max(1, median(grown))),
+        }
+    result.ratio("time_at_10x", "cpu_s", "10x", "1x")
+    result.ratio("memory_at_10x", "grown_mb", "10x", "1x")
+    result.keys["cost_at_10x"] = max(result.keys.values())
+    return result
+
+
+def _a_busy_minute(people: int, workspace: str = "acme") -> Iterator[Event]:
+    script = Script(workspace=workspace)
+    everybody = [user(number) for number in range(people)]
+    yield from script.level_all(everybody[::4])
+    yield from community(script, people)
+    for number in range(5):
+        for start in range(0, people, 100):
+            yield from script.traffic(f"team{start}", everybody[start : start + 100], number)
+    script.move_to(script.at + WINDOW)
+    yield from (script.message(f"dm{n}", user(n + 1)) for n in range(0, people, 4))
+
+
+async def million(bench: Bench) -> Result:
+    sizes, script = bench.sizes, Script()
+    people, threads = sizes.million_people, min(_STEADY_THREADS, sizes.million_people // 2)
+    population = (
+        event
+        for first in range(0, people, _PEOPLE_AT_A_TIME)
+        for event in community(script, min(_PEOPLE_AT_A_TIME, people - first), first)
+    )
+    async with worker_on_own_time(bench) as worker:
+        pid, resident = worker.process.pid, []
+        load = await _play(worker, population)
+        loaded = memory_mb(pid, "VmRSS")
+        for _ in range(_STEADY_ROUNDS):
+            script.move_to(script.at + WINDOW)
+            numbers = (2 * script.random.randrange(threads) for _ in range(sizes.steady_events))
+            await _play(worker, (script.message(f"dm{n}", user(n + 1)) for n in numbers))
+            resident.append(round(memory_mb(pid, "VmRSS"), 1))
+        peak = memory_mb(pid)
+    half = _STEADY_ROUNDS // 2
+    growth = rounded(resident[-1] - resident[half - 1])
+    rows: dict[str, Row] = {"loaded": {"rss_mb": round(loaded), "cpu_s": rounded(load.cpu)}}
+    for number, megabytes in enumerate(resident, 1):
+        rows[f"after {number * sizes.steady_events:,} DMs"] = {"rss_mb": megabytes}
+    keys = {"million_people_peak_mb": round(peak), "steady_stream_growth_mb": growth}
+    return Result(f"million: {people:,} people on one worker, then a steady stream", rows, keys)
+
+
+async def _play(worker: Worker, events: Iterable[Event]) -> Cost:
+    """In steps of one size, so that a larger run gains nothing from larger batches."""
+    total, rest = Cost(), iter(events)
+    while step := list(islice(rest, _EVENTS_A_STEP)):
+        total.add(await worker.play(Step("events", step), measured=True))
+    return total
