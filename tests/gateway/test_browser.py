@@ -72,7 +72,7 @@ def test_ann_and_bob_chat(stack, session, browser, monkeypatch, tmp_path):
         bob_is(connected=True, focus=["general"])
 
         say(ann, "general", "Morning! The release goes out at noon.")
-        assert office.outcome(user_id="bob").reason in ("active_in_thread", "read")
+        assert office.outcome(user_id="bob").reason == "active_in_thread"
         say(bob, "general", "Good, I will watch the dashboards.")
         expect(bob.locator(".toast")).to_have_count(0)
 

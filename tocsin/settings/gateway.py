@@ -68,7 +68,8 @@ class GatewaySettings(Section):
     max_buffered_bytes: int = Field(1024 * 1024, ge=16 * 1024)
     authentication_timeout: PositiveDuration = 10 * SECOND
     heartbeat: PositiveDuration = 25 * SECOND
-    max_live_lag: Annotated[PositiveDuration, AfterValidator(_longer_than_a_poll)] = 10 * SECOND
+    # Long enough to ride out the failover of a broker.
+    max_live_lag: Annotated[PositiveDuration, AfterValidator(_longer_than_a_poll)] = 30 * SECOND
 
     @model_validator(mode="after")
     def _has_a_current_secret(self) -> Self:

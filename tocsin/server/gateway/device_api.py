@@ -35,8 +35,6 @@ async def serve_writing(node: Node, route: Writing, request: web.Request) -> web
         field = "body" if fault.field == "event" else fault.field
         raise Problem(400, f"{field}: {fault.cause}", field=field) from None
     fields = data.model_dump(mode="json", exclude_none=True)
-    if route.names_device:
-        fields["device_id"] = identity.device_id
     await node.backend.append([event_row(identity, route.event, fields)])
     return web.Response(status=202)
 

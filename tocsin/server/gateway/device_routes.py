@@ -75,7 +75,6 @@ class Writing:
     name: str
     summary: str
     event: type[events.EventData]
-    names_device: bool = False
     check: Callable[[Any, PersonView, Settings], None] | None = None
 
     @property
@@ -160,7 +159,6 @@ WRITINGS = (
         "register",
         "Register or refresh a push token or Web Push subscription",
         events.RegistrationUpserted,
-        names_device=True,
         check=_check_registration,
     ),
     # Not DELETE: the token must stay out of the URL, and proxies may drop a DELETE's body.
@@ -170,7 +168,6 @@ WRITINGS = (
         "removeRegistration",
         "Remove a push token or Web Push subscription",
         events.RegistrationRemoved,
-        names_device=True,
     ),
     Writing(
         "POST",
