@@ -1,0 +1,15 @@
+FROM python:3.11-slim-bookworm AS build
+RUN python -m venv /opt/tocsin
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE requirements.lock ./
+COPY tocsin tocsin
+RUN /opt/tocsin/bin/pip install --no-cache-dir -c requirements.lock ".[telemetry]"
+
+FROM python:3.11-slim-bookworm
+COPY --from=build /opt/tocsin /opt/tocsin
+ENV PATH=/opt/tocsin/bin:$PATH \
+    PYTHONUNBUFFERED=1
+# A number, so that Kubernetes can see that it is not root.
+USER 10001:10001
+ENTRYPOINT ["tocsin"]
+CMD ["--help"]

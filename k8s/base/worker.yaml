@@ -1,0 +1,116 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tocsin-worker
+  labels:
+    app.kubernetes.io/component: worker
+spec:
+  replicas: 2
+  # A new pod is ready before its first partitions arrive. Let that rebalance show.
+  minReadySeconds: 15
+  # A rollout waits for each pod's state to load.
+  progressDeadlineSeconds: 1800
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tocsin
+      app.kubernetes.io/component: worker
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: worker
+    spec:
+      # worker.drain_timeout, 15 s to commit and leave the group, and the last telemetry export.
+      terminationGracePeriodSeconds: 60
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: tocsin
+              app.kubernetes.io/component: worker
+      containers:
+        - name: worker
+          image: tocsin
+          args: [worker]
+          env:
+            - name: TOCSIN_CONFIG
+              value: /etc/tocsin/settings/tocsin.toml
+            - name: TOCSIN_WORKER__HOST
+              value: 0.0.0.0
+            - name: TOCSIN_WORKER__PORT
+              value: "8081"
+            - name: TOCSIN_WORKER__ADVERTISED_HOST
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - name: TOCSIN_WORKER__INTERNAL_KEY
+              valueFrom:
+                secretKeyRef: {name: tocsin-internal, key: key}
+            - name: TOCSIN_KAFKA__SASL_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: tocsin-kafka, key: password, optional: true}
+          ports:
+            - {name: http, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          # Fails when a partition stops making progress. A load of any length is progress.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          # Passes once every partition that the worker owns is loaded.
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 2
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: settings, mountPath: /etc/tocsin/settings, readOnly: true}
+            - {name: kafka-tls, mountPath: /etc/tocsin/kafka, readOnly: true}
+            # A whole folder, so that a replaced key arrives without a restart.
+            - {name: providers, mountPath: /etc/tocsin/providers, readOnly: true}
+      volumes:
+        - name: settings
+          configMap: {name: tocsin-settings}
+        - name: kafka-tls
+          secret: {secretName: tocsin-kafka-tls, optional: true, defaultMode: 0440}
+        - name: providers
+          secret: {secretName: tocsin-providers, optional: true, defaultMode: 0440}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: tocsin-worker
+  labels:
+    app.kubernetes.io/component: worker
+spec:
+  maxUnavailable: 1
+  # Or an outage of Kafka, in which no pod is ready, would block every drain of a node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tocsin
+      app.kubernetes.io/component: worker

@@ -1,0 +1,10 @@
+# Needs the prometheus component.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - scaling.yaml
+patches:
+  # Or every apply would undo the scaling.
+  - target: {kind: Deployment, name: tocsin-worker}
+    patch: |
+      - {op: remove, path: /spec/replicas}

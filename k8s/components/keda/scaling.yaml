@@ -1,0 +1,32 @@
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: tocsin-worker
+  labels:
+    app.kubernetes.io/name: tocsin
+spec:
+  scaleTargetRef:
+    name: tocsin-worker
+  # Never zero: timers fire only while a worker runs.
+  minReplicaCount: 2
+  # kafka.partitions. A further worker would own nothing.
+  maxReplicaCount: 8
+  advanced:
+    horizontalPodAutoscalerConfig:
+      # Slowly: a partition that moves is loaded again, and its lag grows meanwhile.
+      behavior:
+        scaleUp:
+          stabilizationWindowSeconds: 120
+          policies:
+            - {type: Pods, value: 2, periodSeconds: 300}
+        scaleDown:
+          stabilizationWindowSeconds: 1800
+          policies:
+            - {type: Pods, value: 1, periodSeconds: 900}
+  triggers:
+    # Not KEDA's Kafka scaler, because a rebuild renames the consumer groups.
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring.svc:9090
+        query: sum(tocsin_stage_lag)
+        threshold: "2000"

@@ -1,0 +1,96 @@
+# docs/runbook.md says what to do about each.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tocsin
+  labels:
+    app.kubernetes.io/name: tocsin
+spec:
+  groups:
+    - name: tocsin
+      rules:
+        - alert: TocsinStageDown
+          expr: |
+            absent(tocsin_stage_partitions{stage="router", state="running"} > 0)
+            or absent(tocsin_stage_partitions{stage="recipient", state="running"} > 0)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No worker runs a partition of a stage, so nobody is notified.
+        - alert: TocsinWorkerDisconnected
+          expr: tocsin_worker_connected == 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: Worker {{ $labels.pod }} is not in touch with Kafka.
+        - alert: TocsinPartitionStuck
+          expr: sum by (namespace, stage) (tocsin_stage_partitions{state=~"stalled|failed"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: A {{ $labels.stage }} partition makes no progress.
+        - alert: TocsinLoadSlow
+          expr: min by (namespace, stage, partition) (tocsin_stage_loaded) < 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A {{ $labels.stage }} partition has been loading for 15 minutes.
+        - alert: TocsinLagHigh
+          expr: sum by (namespace, stage) (tocsin_stage_lag) > 10000
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The {{ $labels.stage }} stage is {{ $value }} offsets behind.
+        - alert: TocsinPushesLate
+          expr: |
+            histogram_quantile(0.99,
+              sum by (namespace, provider, le) (rate(tocsin_push_since_due_seconds_bucket[5m]))
+            ) > 30
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Pushes through {{ $labels.provider }} are over 30 s late.
+        - alert: TocsinProviderPaused
+          expr: max by (namespace, provider) (tocsin_providers_paused) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Sending through {{ $labels.provider }} is paused.
+        - alert: TocsinPushesFailing
+          expr: |
+            sum by (namespace, provider) (rate(tocsin_deliveries_total{outcome=~"failed|retrying"}[10m]))
+            / sum by (namespace, provider) (rate(tocsin_deliveries_total{outcome!="deferred"}[10m]))
+            > 0.2
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Over a fifth of the attempts through {{ $labels.provider }} fail.
+        - alert: TocsinDeadLetters
+          expr: sum by (namespace) (increase(tocsin_events_total{result="dead"}[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Invalid events went to the dead letters.
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tocsin-mirror
+  labels:
+    app.kubernetes.io/name: tocsin
+    app.kubernetes.io/component: mirror
+spec:
+  groups:
+    - name: tocsin-mirror
+      rules:
+        - alert: TocsinMirrorDown
+          expr: absent(tocsin_mirror_state{state="leading"} == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No mirror leads, so appended events wait in Postgres.
+        - alert: TocsinMirrorBehind
+          expr: max by (namespace) (tocsin_mirror_oldest_seconds) > 30
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: An event has waited {{ $value | humanizeDuration }} for the mirror.

@@ -1,0 +1,19 @@
+# An overlay with every add-on. Copy it, and keep what you use.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: tocsin
+resources:
+  - ../base
+components:
+  - ../components/prometheus
+  - ../components/keda
+  - ../components/strimzi
+configMapGenerator:
+  - name: tocsin-settings
+    behavior: replace
+    files:
+      - tocsin.toml
+images:
+  - name: tocsin
+    newName: registry.example.com/tocsin
+    newTag: 0.1.0
