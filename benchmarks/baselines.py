@@ -85,7 +85,7 @@ async def plain_faust(bench: Bench, workload: Workload) -> AsyncIterator[Baselin
         file = rig.folder / "population.jsonl"
         file.write_bytes(b"\n".join(event.raw for event in workload.population.events[:-1]))
         process = rig.start_module("benchmarks.plain_faust", "notify", file)
-        await rig.until(lambda: "ready" in process.log, process)
+        await rig.until_ready(process)
         side = Baseline(rig, process, await rig.reader(f"{prefix}.deliveries"), workload.probes)
         side.preloaded = workload.population
         yield side

@@ -146,7 +146,7 @@ async def _latency_of(side: str, route: _Route) -> Row:
         profiled = worker.profiled()
     else:
         route.processes += [rig.start_module("benchmarks.relay", r) for r in ("mirror", "worker")]
-        await rig.until(lambda: all("ready" in p.log for p in route.processes), *route.processes)
+        await rig.until_ready(*route.processes)
     await route.for_a_while(next_dm, rate, seconds / 2)
     async with profiled:
         cpu, broker_cpu = route.cpu(), bench.broker_cpu()

@@ -50,7 +50,7 @@ class Worker:
         if rig.bench.profile:
             options += ["--profile", str(rig.bench.profile)]
         process = rig.start_module("benchmarks.worker", socket, stages, *options)
-        await rig.until(socket.exists, process)
+        await rig.until_ready(process)
         reader, writer = await asyncio.open_unix_connection(socket)
         rig.stack.callback(writer.close)
         worker = cls(rig, process, reader, writer)

@@ -215,15 +215,18 @@ async def notify(settings: Settings, population: str) -> None:
                 await deliveries.send(key=key, value=command)
 
     await _start(app)
-    # Loading is not measured, and would take minutes through the topics.
-    loader = Recipients(people.data)
-    for line in Path(population).read_bytes().splitlines():
-        event = msgspec.json.decode(line)
-        for user_id, item in route(directory.data, event):
-            list(loader.apply(f"{event['workspace']}/{user_id}", item, 0))
+    _preload(Path(population), directory.data, people.data)
     gc.freeze()
     print("ready", flush=True)
     await app.wait_until_stopped()
+
+
+def _preload(population: Path, directory: Any, people: Any) -> None:
+    """Loading is not measured, and would take minutes through the topics."""
+    loader = Recipients(people)
+    for event in map(msgspec.json.decode, population.read_bytes().splitlines()):
+        for user_id, item in route(directory, event):
+            list(loader.apply(f"{event['workspace']}/{user_id}", item, 0))
 
 
 async def restore(settings: Settings, rows: str) -> None:

@@ -118,6 +118,9 @@ class Rig:
             self.check(deadline, *needed)
             await asyncio.sleep(0.02)
 
+    async def until_ready(self, *processes: Process) -> None:
+        await self.until(lambda: all("ready" in p.log.splitlines() for p in processes), *processes)
+
     def check(self, deadline: float, *needed: Process) -> None:
         if any(process.status is not None for process in needed):
             raise self.failure("a process has ended")

@@ -23,7 +23,7 @@ class Sizes:
     # The compilers that Kafka Streams may use: 4 is all, and 1 only the quick one.
     java_compiler_tier: int = 4
 
-    restore_people: int = 20_000
+    restore_people: int = 40_000
     faust_restore_rows: int = 30_000
     scale_people: int = 3000
     million_people: int = 1_000_000

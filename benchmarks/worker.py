@@ -125,6 +125,7 @@ async def _main(options: argparse.Namespace) -> None:
         if options.own_time:
             patches.enter_context(patch.object(ticker, "_next_tick", lambda _: NEVER))
         async with await asyncio.start_unix_server(steering.serve, options.socket):
+            print("ready", flush=True)
             await worker.run_worker(settings, options.stages.split(","))
 
 
