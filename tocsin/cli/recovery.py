@@ -9,7 +9,7 @@ import typer
 
 from tocsin.cli.options import Assignments, Config, run, settings_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
-from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.errors import InvalidEvent, SettingsError, TocsinError
 from tocsin.schemas.time import NEVER, parse_duration, parse_timestamp, to_instant, wall_clock
 from tocsin.settings.kafka import MAX_PARTITIONS
 
@@ -230,7 +230,7 @@ def retry(
 ) -> None:
     """Append letters' events to the log again. A letter is retried at most once."""
     from tocsin.cli.outcome_table import printable
-    from tocsin.operations.dead_letters import Retried, find_letters, read_letters, retry_letters
+    from tocsin.operations.dead_letters import retry_letters
 
     kafka = settings_of(config, assignments).kafka
     if everything == bool(numbers):
@@ -239,21 +239,13 @@ def retry(
         raise SettingsError("--file goes with exactly one letter")
     mended = None if file is None else _only_event(file)
 
-    async def work() -> Retried:
-        if numbers:
-            letters = await find_letters(kafka, numbers)
-        else:
-            letters = [letter async for letter in read_letters(kafka)]
-        if mended is not None:
-            letters = [letters[0]._replace(raw=mended)]
-        return await retry_letters(kafka, letters)
-
-    result = run(work())
-    for number, fault in result.invalid.items():
+    def report(number: int, fault: InvalidEvent) -> None:
         print(printable(f"letter {number} is still invalid: {fault}"), file=sys.stderr)
+
+    result = run(retry_letters(kafka, numbers or None, report, mended))
     print(
-        f"{len(result.appended):,} appended, {len(result.already):,} retried before, "
-        f"{len(result.invalid):,} still invalid"
+        f"{result.appended:,} appended, {result.already:,} retried before, "
+        f"{result.invalid:,} still invalid"
     )
     if result.invalid:
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """Reading the dead letters, and appending their events again."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
@@ -17,12 +17,13 @@ from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import DeadLetter, check_format
-from tocsin.schemas.time import MILLISECOND, MINUTE, parse_timestamp, to_instant
+from tocsin.schemas.time import HOUR, MILLISECOND
 from tocsin.settings.kafka import KafkaSettings
 
 # On a retried event: the letter that it came from. The log itself remembers every retry.
 RETRY_HEADER = "tocsin-retry-of"
 _LONGEST_NAME = 256
+_IN_FLIGHT = 1000
 
 _decode = msgspec.json.Decoder(DeadLetter).decode
 
@@ -47,6 +48,7 @@ class Letter(NamedTuple):
     """A whole letter. Its ID is the offset of its first part."""
 
     id: int
+    written_at: int
     head: DeadLetter
     raw: bytes
 
@@ -77,10 +79,10 @@ class Letter(NamedTuple):
         )
 
 
-class Retried(NamedTuple):
-    appended: list[int]
-    already: list[int]
-    invalid: dict[int, InvalidEvent]
+class Retried(Struct):
+    appended: int = 0
+    already: int = 0
+    invalid: int = 0
 
 
 async def read_letters(kafka: KafkaSettings, first: int = 0) -> AsyncGenerator[Letter, None]:
@@ -98,7 +100,7 @@ async def read_letters(kafka: KafkaSettings, first: int = 0) -> AsyncGenerator[L
                 check_format(place.topic, record.headers)
                 try:
                     part = _decode(record.value or b"")
-                    letter = Letter(record.offset, part, part.raw())
+                    letter = Letter(record.offset, record.timestamp * MILLISECOND, part, part.raw())
                 except (msgspec.DecodeError, ValueError):
                     raise TocsinError(
                         f"offset {record.offset} of {place.topic} is not a dead letter"
@@ -124,37 +126,57 @@ async def find_letters(kafka: KafkaSettings, ids: Iterable[int]) -> list[Letter]
     raise TocsinError(f"there is no dead letter {min(wanted - found.keys())}")
 
 
-async def retry_letters(kafka: KafkaSettings, letters: list[Letter]) -> Retried:
-    """Append each letter's `raw` to its workspace's partition, unless that was done before."""
-    result, ready = Retried([], [], {}), []
-    if not letters:
-        return result
-    topic = Topics(kafka.prefix).events
+async def retry_letters(
+    kafka: KafkaSettings,
+    ids: Collection[int] | None,
+    on_invalid: Callable[[int, InvalidEvent], None],
+    mended: bytes | None = None,
+) -> Retried:
+    """Append the events of these letters, or of all, unless that was done before."""
+    topic, result = Topics(kafka.prefix).events, Retried()
     partitions = await _partitions_of(kafka, topic)
-    oldest = min(to_instant(parse_timestamp(letter.head.time)) for letter in letters)
-    done = await _retried_since(kafka, partitions, oldest - MINUTE)
-    for letter in letters:
-        if letter.origin in done:
-            result.already.append(letter.id)
-            continue
-        try:
-            ready.append((letter, parse_event(letter.raw).workspace))
-        except InvalidEvent as fault:
-            result.invalid[letter.id] = fault
-    async with connected(new_producer(kafka), kafka) as producer:
-        sent = [
-            await producer.send(
-                topic,
-                letter.raw,
-                workspace.encode(),
-                workspace_partition(workspace, partitions),
-                headers=[(RETRY_HEADER, letter.origin)],
+    done: set[bytes] | None = None
+    sent = []
+    async with (
+        connected(new_producer(kafka), kafka) as producer,
+        aclosing(_chosen(kafka, ids)) as letters,
+    ):
+        async for letter in letters:
+            if done is None:
+                done = await _retried_since(kafka, partitions, letter.written_at - HOUR)
+            if letter.origin in done:
+                result.already += 1
+                continue
+            raw = mended or letter.raw
+            try:
+                workspace = parse_event(raw).workspace
+            except InvalidEvent as fault:
+                result.invalid += 1
+                on_invalid(letter.id, fault)
+                continue
+            partition = workspace_partition(workspace, partitions)
+            headers = [(RETRY_HEADER, letter.origin)]
+            sent.append(
+                await producer.send(topic, raw, workspace.encode(), partition, None, headers)
             )
-            for letter, workspace in ready
-        ]
+            result.appended += 1
+            if len(sent) == _IN_FLIGHT:
+                await asyncio.gather(*sent)
+                sent.clear()
         await asyncio.gather(*sent)
-    result.appended.extend(letter.id for letter, _ in ready)
     return result
+
+
+async def _chosen(
+    kafka: KafkaSettings, ids: Collection[int] | None
+) -> AsyncGenerator[Letter, None]:
+    if ids is None:
+        async with aclosing(read_letters(kafka)) as letters:
+            async for letter in letters:
+                yield letter
+    else:
+        for letter in await find_letters(kafka, ids):
+            yield letter
 
 
 async def _retried_since(kafka: KafkaSettings, partitions: int, since: int) -> set[bytes]:

@@ -123,7 +123,7 @@ class Builder:
                     due = monotonic() + CHECKPOINT_SECONDS
                 done = sum(map(self.offset, range(len(ends))))
                 self._progress.advance("applying the log", done, total)
-        # Up to the end that was asked for before reading, nothing may have been deleted unread.
+        # Again: a reader passes over what is deleted ahead of it, and says nothing.
         await self._log.require_start(partition)
         if until is not None:
             engine.advance(until - 1)

@@ -42,7 +42,7 @@ async def announce(ledger: Ledger, reached: int) -> int:
         instant = max(wall_clock(), reached) + CUTOVER_NOTICE + margin
         instant -= instant % MILLISECOND  # as append times are
         await ledger.update(ends_at=instant)
-        if wall_clock() + CUTOVER_NOTICE < instant:
+        if wall_clock() + CUTOVER_NOTICE + _MARGIN // 2 < instant:
             return instant
         margin *= 2
 

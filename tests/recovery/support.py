@@ -1,0 +1,82 @@
+"""What the recovery tests share."""
+
+import asyncio
+import json
+import threading
+from contextlib import contextmanager
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
+from tocsin.connectors.kafka.topics import partition_counts
+from tocsin.operations.state import stored_person
+from tocsin.schemas.partitioning import workspace_partition
+
+PUBLIC = ("events", "presence", "outcomes", "changes", "live", "dead-letters")
+
+
+def workspace_on(partition, partitions=2):
+    names = (f"w{number}" for number in range(100))
+    return next(name for name in names if workspace_partition(name, partitions) == partition)
+
+
+def delete_topics(stack, *, keep):
+    kafka = stack.settings.kafka
+    kept = {f"{kafka.prefix}.{name}" for name in keep}
+
+    async def delete():
+        async with connected(new_admin(kafka), kafka) as admin:
+            await admin.delete_topics(
+                list((await partition_counts(admin, kafka.prefix)).keys() - kept)
+            )
+            while (await partition_counts(admin, kafka.prefix)).keys() - kept:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+    stack.call(delete())
+
+
+def produce(stack, topic, partition, value, key=None, headers=None):
+    kafka = stack.settings.kafka
+
+    async def send():
+        async with connected(new_producer(kafka), kafka) as producer:
+            return await producer.send_and_wait(topic, value, key, partition, headers=headers)
+
+    return stack.call(send())
+
+
+def run_json(stack, *arguments):
+    done = stack.run(*arguments, "--format", "json")
+    assert done.returncode == 0, done.stderr + done.stdout
+    return json.loads(done.stdout)
+
+
+def person(stack, user_id, workspace=None):
+    return stack.call(stored_person(stack.settings, workspace or stack.workspace, user_id))
+
+
+def post(stack, message_id, channel_id="general", **fields):
+    return stack.send(
+        "message.created", message_id=message_id, channel_id=channel_id, author_id="ann", **fields
+    )
+
+
+def pushes(stack, token):
+    return [each for each in stack.sandbox.received if each.token == token and each.kind != "sync"]
+
+
+@contextmanager
+def traffic(step):
+    """Call `step` with a rising number until the block ends. Yields the numbers so far."""
+    stop, numbers = threading.Event(), []
+
+    def go():
+        while not stop.wait(0.03):
+            step(len(numbers))
+            numbers.append(len(numbers))
+
+    thread = threading.Thread(target=go)
+    thread.start()
+    try:
+        yield numbers
+    finally:
+        stop.set()
+        thread.join()
