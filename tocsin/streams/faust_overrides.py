@@ -13,6 +13,7 @@ Faust keeps the consumer group, the assignment, the agents and the tables. Repla
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast
 
@@ -218,31 +219,30 @@ class _Tables(TableManager):
         self.app.on_rebalance_end()
 
 
+class _Rows(Mapping[Key, object]):
+    def __init__(self, partitions: dict[int, PartitionState[Any]]) -> None:
+        self._partitions = partitions
+
+    def __getitem__(self, key: Key) -> object:
+        if isinstance(key, tuple) and len(key) > 1:
+            for state in self._partitions.values():
+                with suppress(KeyError):
+                    return state.get(key)
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for state in self._partitions.values() for key, _ in state.rows())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class PartitionedStore(Store[Key, object]):
     """A table's rows in the partitions that this worker owns. Only the processors write them."""
 
     def __post_init__(self) -> None:
         self.partitions: dict[int, PartitionState[Any]] = {}
-
-    def __getitem__(self, key: Key) -> object:
-        for state in self.partitions.values():
-            try:
-                return state.get(key)
-            except KeyError:
-                continue
-        raise KeyError(key)
-
-    def __contains__(self, key: object) -> bool:
-        try:
-            return isinstance(key, tuple) and self[key] is not None
-        except KeyError:
-            return False
-
-    def __iter__(self) -> Iterator[Key]:
-        return (key for state in self.partitions.values() for key, _ in state.rows())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+        self.data = cast(Any, _Rows(self.partitions))
 
     def reset_state(self) -> None:
         self.partitions.clear()

@@ -174,6 +174,8 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, ProducerFenced):
         return "another owner has fenced this one"
+    if isinstance(error, TimeoutError):
+        return "Kafka gave no answer in time"
     if isinstance(error, KAFKA_FAULTS):
         return f"Kafka failed with {type(error.__cause__ or error).__name__}"
     # The exception's text may quote an event; its frames do not.
