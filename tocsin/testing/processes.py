@@ -14,14 +14,17 @@ COMMAND = (sys.executable, "-m", "tocsin")
 
 
 def wait_until(
-    condition: Callable[[], _T | None], timeout: float = 60, explain: Callable[[], str] = str
+    condition: Callable[[], _T | None],
+    timeout: float = 60,
+    explain: Callable[[], str] = str,
+    interval: float = 0.02,
 ) -> _T:
     """The condition's first true value, or a TimeoutError with what `explain` says."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"not true within {timeout} s. {explain()}")
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 

@@ -166,7 +166,7 @@ class Stack(Scenario):
                     quiet_since = wall_clock(), ends
                 workers = self.reports()
                 if all_idle(self._control.generations, workers, quiet_since[0]):
-                    return self.call(self._watcher.has_reached(ends))
+                    return self.call(asyncio.wait_for(self._watcher.has_reached(ends), 10))
             return False
 
         self.wait_until(is_settled, timeout)
@@ -209,6 +209,7 @@ class Stack(Scenario):
         stack.callback(self._loop.close)
         stack.callback(thread.join)
         stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+        stack.callback(lambda: self.call(_cancel_other_tasks()))
 
     async def _connect(self, clients: AsyncExitStack) -> None:
         kafka, enter = self.settings.kafka, clients.enter_async_context
@@ -240,3 +241,11 @@ class Stack(Scenario):
         with suppress(TocsinError, KafkaError):
             async with connected(new_admin(kafka), kafka) as admin:
                 await admin.delete_topics(list(await partition_counts(admin, kafka.prefix)))
+
+
+async def _cancel_other_tasks() -> None:
+    """A client that was closed while the broker was down leaves some behind."""
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others, timeout=5)

@@ -1,10 +1,12 @@
 """Following Tocsin's public topics from a test."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.schemas.public import Change, DeadLetter, LiveRecord, Outcome
@@ -39,7 +41,12 @@ class Watcher:
 
     async def run(self) -> None:
         while True:
-            for place, records in (await self._consumer.getmany(timeout_ms=500)).items():
+            try:
+                fetched = await self._consumer.getmany(timeout_ms=500)
+            except (KafkaError, OSError):
+                await asyncio.sleep(0.1)  # a test may restart the broker
+                continue
+            for place, records in fetched.items():
                 for record in records:
                     self._takers[place.topic](record.value)
 
