@@ -1,0 +1,235 @@
+"""The checker: pure functions from the evidence of a run to what was lost or wrong."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from tests.chaos.ledger import OWED_KINDS, Ledger
+from tocsin.schemas.time import SECOND
+
+_ENDINGS = ("sent", "skipped", "failed")
+# How long before a fault, or after it, a request may have arrived and still count as in flight.
+FLIGHT = 10 * SECOND
+
+
+class Request(NamedTuple):
+    """What the sandbox received. Without a status, it was never answered."""
+
+    time: int
+    token: str
+    nid: str
+    kind: str
+    thread_id: str | None
+    # The message, to-do or target. A sync has none.
+    about: str | None
+    status: int | None
+
+
+class Fault(NamedTuple):
+    name: str
+    start: int
+    end: int
+    # How many requests it can have caught unanswered or unrecorded.
+    in_flight: int
+
+
+@dataclass
+class Evidence:
+    # The workspace and ID of each event whose append was committed.
+    appended: list
+    # The events by their positions in Postgres, and as the events topic has them.
+    log: list
+    mirrored: list
+    outcomes: list
+    dead_letters: list
+    requests: list
+    # From the changelogs, and from an offline run of the log.
+    state: dict
+    offline_state: dict
+    faults: list = field(default_factory=list)
+    logs: dict = field(default_factory=dict)
+
+
+@dataclass
+class Verdict:
+    # Pairs of a check's complaint and the case.
+    lost: list = field(default_factory=list)
+    wrong: list = field(default_factory=list)
+    repeats: int = 0
+    repeats_with_new_nid: int = 0
+    # The most repeats that one fault is charged with.
+    worst_fault: int = 0
+
+
+def judge(evidence):
+    ledger, verdict = Ledger(evidence.log), Verdict()
+    for check in (
+        check_log,
+        check_owed,
+        check_endings,
+        check_revocations,
+        check_retries,
+        check_state,
+        check_repeats,
+        check_process_logs,
+    ):
+        check(evidence, ledger, verdict)
+    return verdict
+
+
+def _compare(expected, found, where, verdict):
+    expected, found = Counter(expected), Counter(found)
+    verdict.lost += [(f"missing from {where}", case) for case in expected - found]
+    verdict.wrong += [(f"once too often in {where}", case) for case in found - expected]
+    return expected == found
+
+
+def _names(events):
+    return [(event["workspace"], event["id"]) for event in events]
+
+
+def check_log(evidence, ledger, verdict):
+    """The router drops a second copy of an event, so the mirror's repeats show only here."""
+    logged, mirrored = _names(evidence.log), _names(evidence.mirrored)
+    _compare(evidence.appended, logged, "the Postgres log", verdict)
+    _compare(ledger.invalid, _names(evidence.dead_letters), "the dead letters", verdict)
+    if _compare(logged, mirrored, "the events topic", verdict):
+        newest = {}
+        for name in mirrored:
+            if ledger.positions[name] < newest.get(name[0], 0):
+                verdict.wrong.append(("out of order in the events topic", name))
+            newest[name[0]] = ledger.positions[name]
+
+
+def check_owed(evidence, ledger, verdict):
+    """What the log owes ends once on each device: sent, or skipped for a reason in the log."""
+    found = []
+    for outcome in evidence.outcomes:
+        if outcome.kind not in OWED_KINDS or outcome.outcome not in _ENDINGS:
+            continue
+        key = outcome.workspace, outcome.event_id, outcome.user_id
+        found.append((*key, outcome.kind, outcome.device_id))
+        if (owed := ledger.owed.get(key)) is None or outcome.outcome == "sent":
+            continue
+        if outcome.device_id is None:
+            has_cause = outcome.reason == owed.reason
+        else:
+            has_cause = ledger.excuses(key[0], key[2], outcome.device_id, owed, outcome.reason)
+        if not has_cause:
+            verdict.lost.append(("ended for a reason that the log does not give", outcome))
+    expected = (
+        (*key, owed.kind, device_id)
+        for key, owed in ledger.owed.items()
+        for device_id in owed.devices or [None]
+    )
+    _compare(expected, found, "the outcomes", verdict)
+
+
+def _delivery_of(outcome):
+    return outcome.workspace, outcome.user_id, outcome.device_id, outcome.nid
+
+
+def _requests_by_delivery(evidence, ledger):
+    grouped = defaultdict(list)
+    for request in evidence.requests:
+        holder = ledger.holders.get(request.token, (None, None, None))
+        grouped[(*holder, request.nid)].append(request)
+    return grouped
+
+
+def check_endings(evidence, ledger, verdict):
+    """Of every kind, windows and syncs too: outcomes and requests tell the same story."""
+    requests, ended, begun = _requests_by_delivery(evidence, ledger), set(), set()
+    for outcome in evidence.outcomes:
+        if outcome.nid is None:
+            continue
+        delivery = _delivery_of(outcome)
+        if delivery in ended:
+            verdict.wrong.append(("an outcome after the delivery's end", outcome))
+        (ended if outcome.outcome in _ENDINGS else begun).add(delivery)
+        if outcome.outcome == "sent" and all(r.status != 200 for r in requests.get(delivery, ())):
+            verdict.lost.append(("recorded as sent, but no provider accepted it", outcome))
+    verdict.lost += [("begun and never ended", each) for each in (begun | set(requests)) - ended]
+
+
+def check_revocations(evidence, ledger, verdict):
+    """No request tells of an event that the log puts outside the person's or device's access."""
+    for request in evidence.requests:
+        if request.token not in ledger.holders:
+            verdict.wrong.append(("sent to a token that nobody registered", request))
+        elif request.about is not None:
+            workspace, user_id, device_id = ledger.holders[request.token]
+            position = ledger.written_at.get((workspace, request.about), 0)
+            # A window's push points at a message that may be older than the device.
+            places = [request.thread_id] if request.thread_id else []
+            revoked_at = ledger.spells[workspace, user_id, device_id][-1][1]
+            if position > revoked_at or not all(
+                ledger.spell_at(workspace, user_id, place, position) for place in places
+            ):
+                verdict.wrong.append(("sent after a revocation", request))
+
+
+def check_retries(evidence, ledger, verdict):
+    """Nor is an older push tried again, once a person's outcomes have passed the revocation."""
+    reached, barred = defaultdict(int), set()
+    for outcome in evidence.outcomes:
+        person = outcome.workspace, outcome.user_id
+        position = ledger.positions.get((outcome.workspace, outcome.event_id), 0)
+        reached[person] = max(reached[person], position)
+        if outcome.outcome == "retrying":
+            places = outcome.thread_id, outcome.device_id
+            spells = filter(None, (ledger.spell_at(*person, place, position) for place in places))
+            if any(until <= reached[person] for _, until in spells):
+                barred.add(_delivery_of(outcome))
+        elif outcome.outcome == "sent" and _delivery_of(outcome) in barred:
+            verdict.wrong.append(("tried again after a revocation", outcome))
+
+
+def check_state(evidence, ledger, verdict):
+    for key in sorted(evidence.state.keys() | evidence.offline_state.keys()):
+        live, offline = evidence.state.get(key), evidence.offline_state.get(key)
+        if live != offline:
+            verdict.wrong.append(("the state differs from the offline run's", (key, live, offline)))
+
+
+def check_repeats(evidence, ledger, verdict):
+    """A request is made again only after a recorded retry, or if a fault caught it in flight."""
+    nids = defaultdict(set)
+    for request in evidence.requests:
+        if request.about is not None:
+            nids[request.token, request.kind, request.about].add(request.nid)
+    for key, used in nids.items():
+        verdict.repeats_with_new_nid += len(used) - 1
+        verdict.repeats += len(used) - 1
+        if len(used) > 1:
+            verdict.wrong.append(("repeated with a new nid", (*key[1:], sorted(used))))
+
+    retries = Counter(_delivery_of(o) for o in evidence.outcomes if o.outcome == "retrying")
+    charged, faults = Counter(), sorted(evidence.faults, key=lambda fault: fault.end)
+    unrecorded = []
+    for delivery, requests in _requests_by_delivery(evidence, ledger).items():
+        # A refused request showed nothing, so the one after it is no repeat.
+        verdict.repeats += max(0, sum(r.status in (200, None) for r in requests) - 1)
+        pairs = [(earlier.time, later.time) for earlier, later in pairwise(requests)]
+        unrecorded += [(pairs, delivery)] * (len(pairs) - retries[delivery])
+    for pairs, delivery in sorted(unrecorded, key=lambda each: each[0]):
+        for fault in faults:
+            if charged[fault] < fault.in_flight and any(_caught(fault, *pair) for pair in pairs):
+                charged[fault] += 1
+                break
+        else:
+            verdict.wrong.append(("repeated, though no fault had it in flight", (delivery, pairs)))
+    verdict.worst_fault = max(charged.values(), default=0)
+
+
+def _caught(fault, first, again):
+    return fault.start - FLIGHT <= first <= fault.end + FLIGHT and again >= fault.start
+
+
+def check_process_logs(evidence, ledger, verdict):
+    for name, log in evidence.logs.items():
+        for line in log.splitlines():
+            if any(sign in line for sign in ("Traceback", 'File "', " ERROR ", " CRITICAL ")):
+                verdict.wrong.append(("an error in a log", f"{name}: {line.strip()}"))
+                break

@@ -1,0 +1,103 @@
+"""Gathering what the checker needs, once a run has settled."""
+
+from contextlib import suppress
+
+import msgspec
+from aiokafka import TopicPartition
+
+from tests.chaos.checks import Evidence, Request
+from tocsin.connectors.kafka.clients import connected
+from tocsin.connectors.kafka.reading import new_reader, read_changelog, read_until
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.log import read_log
+from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient.view import view_person
+from tocsin.schemas.envelope import parse_event
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.simulation.engine import Engine
+from tocsin.tables import spans
+from tocsin.tables.tenant import RecipientState
+
+
+def gather(stack, appended):
+    with connect(stack.settings.postgres) as connection:
+        rows = list(read_log(connection))
+    return Evidence(
+        appended=appended,
+        log=[msgspec.json.decode(row.body) for row in rows],
+        mirrored=stack.call(_mirrored(stack.settings.kafka, stack.topics)),
+        outcomes=stack.outcomes(),
+        dead_letters=[msgspec.json.decode(letter.raw()) for letter in stack.dead_letters],
+        requests=list(map(_request, stack.sandbox.received)),
+        state=summarise(stack.call(_stored(stack.settings, stack.topics))),
+        offline_state=summarise(_offline(stack.settings, rows)),
+    )
+
+
+def summarise(recipients):
+    """Each person's badge, unread counts and more, and the length of each thread."""
+    found = {}
+    for number, recipient in enumerate(recipients):
+        for workspace, tenant in recipient.state.workspaces.items():
+            for thread_id, thread in tenant.threads.items():
+                found[workspace, f"thread {thread_id} in {number}"] = spans.highest(thread.spans)
+            for user_id, person in tenant.people.items():
+                view = view_person(recipient, workspace, user_id, 0)
+                facts = {
+                    "badge": view.badge,
+                    "unread": {each.thread_id: each.count for each in view.unread},
+                    "read": {t: c.position for t, c in person.cursors.items() if c.position},
+                    "to-dos": view.todos,
+                    "levels": {each.channel_id: each.level for each in view.channels},
+                    "devices": {d.device_id: (d.state, len(d.registrations)) for d in view.devices},
+                    "pending deliveries": len(view.deliveries),
+                }
+                found |= {(workspace, f"{name} of {user_id}"): fact for name, fact in facts.items()}
+    return found
+
+
+def _request(received):
+    payload = received.payload
+    # Web Push accepts with 201.
+    status = 200 if received.status == 201 else received.status
+    about = payload.get("message_id") or payload.get("target_id")
+    thread_id = payload.get("thread_id")
+    return Request(
+        received.time, received.token, received.nid, received.kind, thread_id, about, status
+    )
+
+
+async def _mirrored(kafka, topics):
+    events = []
+    async with connected(new_reader(kafka), kafka) as reader:
+        for number in range(kafka.partitions):
+            place = TopicPartition(topics.events, number)
+            reader.assign([place])
+            end = (await reader.end_offsets([place]))[place]
+            async for records in read_until(reader, place, end):
+                for record in records:
+                    packed = msgspec.json.decode(record.value)
+                    for event in packed if isinstance(packed, list) else [packed]:
+                        events.append({"workspace": event["workspace"], "id": event["id"]})
+    return events
+
+
+async def _stored(settings, topics):
+    recipients = []
+    for number in range(settings.kafka.partitions):
+        rows = await read_changelog(settings.kafka, topics.changelog("recipient"), number)
+        state = RecipientState()
+        state.load(rows.items())
+        state.reindex()
+        recipients.append(Recipient(state, settings))
+    return recipients
+
+
+def _offline(settings, rows):
+    engine = Engine(settings, lambda _: None, partitions=settings.kafka.partitions)
+    for row in rows:
+        with suppress(InvalidEvent):
+            engine.apply(parse_event(row.body), row.committed_at)
+        engine.discard_changes()
+    engine.run_out()
+    return engine.recipients

@@ -1,0 +1,242 @@
+"""The faults. Those of one track follow each other, and the tracks run side by side.
+
+Each is a function of the run and a seeded `Random`. It returns once its damage is mended.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from itertools import cycle, islice
+from math import ceil
+from random import Random
+
+from aiokafka.errors import KafkaError
+
+from tests.chaos import compaction
+from tocsin.schemas.errors import TocsinError
+
+PROVIDERS = ("apns", "fcm", "webpush")
+STAGES = ("router", "recipient")
+
+
+def _replace(run, role, process, settings=None):
+    run.fleet.kill(role, process)
+    run.fleet.wait_until_up(role, run.fleet.start(role, settings))
+
+
+def _trap(run, role, step, signal="SIGKILL"):
+    run.fleet.arm(role, step, signal)
+    return run.fleet.caught(role)
+
+
+def _kill_in_load(run, role, victim):
+    """Somebody must load what the victim owned."""
+    run.fleet.arm(role, "load")
+    run.fleet.kill(role, victim)
+    run.fleet.start(role)
+    _replace(run, role, run.fleet.caught(role))
+
+
+def _thaw_once_dropped(run, worker):
+    run.fleet.wait_until_served()
+    rejoined = worker.log.count("recipient owns") + 1
+    worker.resume()
+    run.fleet.wait_until(
+        lambda: worker.status is not None or worker.log.count("recipient owns") >= rejoined,
+        f"worker {worker.pid} joins again after SIGCONT",
+    )
+
+
+def worker_killed(run, random):
+    _replace(run, "worker", random.choice(run.fleet.running["worker"]))
+
+
+def worker_killed_in_router_transaction(run, random):
+    _replace(run, "worker", _trap(run, "worker", "router-transaction"))
+
+
+def worker_killed_in_recipient_transaction(run, random):
+    _replace(run, "worker", _trap(run, "worker", "recipient-transaction"))
+
+
+def worker_killed_after_commit(run, random):
+    _replace(run, "worker", _trap(run, "worker", f"{random.choice(STAGES)}-committed"))
+
+
+def worker_killed_in_load(run, random):
+    _kill_in_load(run, "worker", random.choice(run.fleet.running["worker"]))
+
+
+def worker_frozen(run, random):
+    worker = random.choice(run.fleet.running["worker"])
+    worker.pause()
+    _thaw_once_dropped(run, worker)
+
+
+def worker_frozen_in_transaction(run, random):
+    _thaw_once_dropped(run, _trap(run, "worker", f"{random.choice(STAGES)}-transaction", "SIGSTOP"))
+
+
+def worker_joins(run, random):
+    if len(run.fleet.running["worker"]) > 2:
+        run.fleet.stop("worker", random.choice(run.fleet.running["worker"]))
+    run.fleet.wait_until_up("worker", run.fleet.start("worker"))
+
+
+def worker_leaves(run, random):
+    if len(run.fleet.running["worker"]) < 3:
+        worker_joins(run, random)
+    run.fleet.stop("worker", random.choice(run.fleet.running["worker"]))
+
+
+def worker_restarted_with_other_settings(run, random):
+    """They change which pushes are sent and when, but no badge."""
+    settings = {
+        "notify.coalesce_window": f"{random.randint(0, run.longest_timer)}s",
+        "notify.badge_sync_min_interval": f"{random.randint(1, run.longest_timer)}s",
+        "push.retry_base": f"{random.randint(100, 1000)}ms",
+        "push.max_concurrent_requests": random.randint(8, run.request_limit),
+    }
+    run.fleet.stop("worker", random.choice(run.fleet.running["worker"]))
+    run.fleet.wait_until_up("worker", run.fleet.start("worker", settings))
+
+
+def mirror_killed(run, random):
+    _replace(run, "mirror", random.choice(run.fleet.running["mirror"]))
+
+
+def mirror_killed_in_transaction(run, random):
+    _replace(run, "mirror", _trap(run, "mirror", "mirror-transaction"))
+
+
+def mirror_killed_after_commit(run, random):
+    _replace(run, "mirror", _trap(run, "mirror", "mirror-committed"))
+
+
+def mirror_killed_in_load(run, random):
+    _kill_in_load(run, "mirror", _trap(run, "mirror", "mirror-committed", "SIGSTOP"))
+
+
+def mirror_frozen_in_transaction(run, random):
+    leader = _trap(run, "mirror", "mirror-transaction", "SIGSTOP")
+    # Only a successor can commit now.
+    successor = _trap(run, "mirror", "mirror-committed", "SIGSTOP")
+    time.sleep(0.1)  # it stops itself right after it has sprung the trap
+    leader.resume()
+    successor.resume()
+
+
+def _restart(server, end, random):
+    end()
+    time.sleep(random.uniform(0, 2))
+    server.start()
+
+
+def broker_restarted(run, random):
+    _restart(run.kafka, run.kafka.stop, random)
+
+
+def broker_killed(run, random):
+    _restart(run.kafka, run.kafka.kill, random)
+
+
+def postgres_restarted(run, random):
+    _restart(run.postgres, run.postgres.stop, random)
+
+
+def postgres_killed(run, random):
+    _restart(run.postgres, run.postgres.kill, random)
+
+
+def _for_a_while(run, random, spoil):
+    """Until some request has met the fault, and then a little longer."""
+    sandbox, provider = run.stack.sandbox, random.choice(PROVIDERS)
+    spoil(provider)
+    _wait_for_request(run, provider)
+    time.sleep(random.uniform(1, 5))
+    sandbox.restore(provider)
+
+
+def _wait_for_request(run, provider):
+    received = run.stack.sandbox.received
+    seen = len(received)
+    run.fleet.wait_until(
+        lambda: any(push.provider == provider for push in received[seen:]), f"a push to {provider}"
+    )
+
+
+def provider_down(run, random):
+    answer = random.choice(("retry", "throttled"))
+    _for_a_while(run, random, lambda provider: run.stack.sandbox.answer(provider, answer))
+
+
+def provider_hangs(run, random):
+    _for_a_while(run, random, run.stack.sandbox.hang)
+
+
+def provider_drops_connections(run, random):
+    sandbox, provider = run.stack.sandbox, random.choice(PROVIDERS)
+    sandbox.hang(provider)
+    _wait_for_request(run, provider)
+    sandbox.drop_connections(provider)
+    sandbox.restore(provider)
+
+
+def changelogs_compacted(run, random):
+    """The cleaner runs all the time. This waits until it has removed rows from every partition."""
+
+    def look():
+        with suppress(KafkaError, TocsinError, TimeoutError):
+            work = compaction.frontiers(run.stack.settings.kafka, run.stack.topics)
+            return run.stack.call(asyncio.wait_for(work, 20))
+        return None
+
+    def has_moved():
+        time.sleep(4)
+        after = look()
+        return after and all(after[place] > offset for place, offset in before.items())
+
+    before = run.fleet.wait_until(look, "the changelogs can be read")
+    run.fleet.wait_until(has_moved, "every changelog partition is compacted")
+
+
+# By track: its share of all faults, and its kinds.
+TRACKS = {
+    "worker": (
+        0.36,
+        (
+            worker_killed,
+            worker_killed_in_router_transaction,
+            worker_killed_in_recipient_transaction,
+            worker_killed_after_commit,
+            worker_killed_in_load,
+            worker_frozen,
+            worker_frozen_in_transaction,
+            worker_joins,
+            worker_leaves,
+            worker_restarted_with_other_settings,
+        ),
+    ),
+    "mirror": (
+        0.2,
+        (
+            mirror_killed,
+            mirror_killed_in_transaction,
+            mirror_killed_after_commit,
+            mirror_killed_in_load,
+            mirror_frozen_in_transaction,
+        ),
+    ),
+    "broker": (0.08, (broker_killed, broker_restarted)),
+    "postgres": (0.08, (postgres_killed, postgres_restarted)),
+    "provider": (0.24, (provider_down, provider_hangs, provider_drops_connections)),
+    "compaction": (0.04, (changelogs_compacted,)),
+}
+
+
+def plan(seed, count):
+    """By track, at least `count` faults in all. Every kind comes once before any comes twice."""
+    random, tracks = Random(seed), {}
+    for name, (share, kinds) in TRACKS.items():
+        tracks[name] = list(islice(cycle(random.sample(kinds, len(kinds))), ceil(share * count)))
+    return tracks

@@ -1,0 +1,98 @@
+"""The workers and mirrors of a run. Only processes that were started here are ever signalled."""
+
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from aiokafka.errors import KafkaError
+
+from tocsin.operations.activity import owned_partitions
+from tocsin.schemas.time import wall_clock
+from tocsin.testing.processes import wait_until
+
+PATIENCE_SECONDS = 120
+_LAUNCHER = Path(__file__).with_name("launcher.py")
+_SIGNS_OF_LIFE = {
+    "worker": lambda log: "router owns" in log and "recipient owns" in log,
+    "mirror": lambda log: "standing by" in log or "mirroring log" in log,
+}
+
+
+class Fleet:
+    def __init__(self, stack, folder):
+        self.stack = stack
+        self.running = {"worker": [], "mirror": []}
+        self.started = []
+        # What a process did that none may do, such as to exit by itself.
+        self.complaints = []
+        self.given_up = threading.Event()
+        self._folder = folder
+
+    def start(self, role, settings=None):
+        command = (sys.executable, str(_LAUNCHER), str(self._folder))
+        process = self.stack.start(role, settings=settings, command=command)
+        self.running[role].append(process)
+        self.started.append((role, process))
+        return process
+
+    def wait_until_up(self, role, process):
+        def is_up():
+            return process.status is not None or _SIGNS_OF_LIFE[role](process.log)
+
+        self.wait_until(is_up, f"{role} {process.pid} starts")
+
+    def kill(self, role, process):
+        self.running[role].remove(process)
+        process.kill()
+
+    def stop(self, role, process):
+        self.running[role].remove(process)
+        process.terminate()
+        self.wait_until(lambda: process.status is not None, f"{role} {process.pid} stops")
+        if process.status:
+            self.complaints.append(f"{role} {process.pid} ended its drain with {process.status}")
+
+    def replace_crashed(self, role):
+        for process in [each for each in self.running[role] if each.status is not None]:
+            self.complaints.append(f"{role} {process.pid} exited by itself with {process.status}")
+            self.running[role].remove(process)
+            self.start(role)
+
+    def arm(self, role, step, signal="SIGKILL"):
+        (self._folder / f"{role}.{step}.{signal}").touch()
+
+    def caught(self, role):
+        """Wait for a process to spring a trap."""
+
+        def find():
+            for process in self.running[role]:
+                with suppress(FileNotFoundError):
+                    (self._folder / f"sprung.{process.pid}").unlink()
+                    return process
+            return None
+
+        return self.wait_until(find, f"a {role} reaches the trapped step")
+
+    def wait_until_served(self):
+        """Until every partition runs, by reports that no dead or frozen worker can have written."""
+        since, expected = wall_clock(), 2 * self.stack.settings.kafka.partitions
+
+        def is_served():
+            with suppress(KafkaError, TimeoutError):
+                owned = owned_partitions(r for r in self.stack.reports() if r.time > since)
+                return sum(report.state == "running" for report in owned.values()) == expected
+            return False
+
+        self.wait_until(is_served, "every partition has a running owner")
+
+    def wait_until(self, condition, what):
+        def check():
+            if self.given_up.is_set():
+                raise TimeoutError("the run was given up")
+            return condition()
+
+        return wait_until(check, PATIENCE_SECONDS, lambda: f"Awaited: {what}", interval=0.2)
+
+    def logs(self):
+        return {f"{role}-{process.pid}": process.log for role, process in self.started}

@@ -1,0 +1,102 @@
+"""`tocsin`, with traps that stop the process at an exact step: `launcher.py FOLDER COMMAND...`.
+
+A trap is a file `ROLE.STEP.SIGNAL` in the folder. The first process of that role to reach the step
+renames it to `sprung.PID`, and sends itself the signal. A file named `tear` breaks the
+router's commit, to show that the checker notices.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from aiokafka import AIOKafkaProducer
+
+from tocsin.cli import main
+from tocsin.connectors.kafka import transactions
+
+folder, role = Path(sys.argv.pop(1)), sys.argv[1]
+
+
+def reach(step):
+    for name in ("SIGKILL", "SIGSTOP"):
+        with suppress(FileNotFoundError):
+            (folder / f"{role}.{step}.{name}").rename(folder / f"sprung.{os.getpid()}")
+            os.kill(os.getpid(), signal.Signals[name])
+
+
+def trap_commits():
+    commit_transaction = AIOKafkaProducer.commit_transaction
+
+    async def trapped(producer):
+        # The broker has every record of the transaction, and has not been asked to commit it.
+        name = producer._txn_manager.transactional_id
+        stage = next((s for s in ("router", "recipient") if f".{s}-" in name), "mirror")
+        reach(f"{stage}-transaction")
+        await commit_transaction(producer)
+        reach(f"{stage}-committed")
+
+    AIOKafkaProducer.commit_transaction = trapped
+
+
+def trap_loads():
+    if role == "mirror":
+        from tocsin.streams.mirror import publisher as reader
+    else:
+        from tocsin.connectors.kafka import reading as reader
+    read_until = reader.read_until
+
+    async def trapped(consumer, place, end):
+        async for records in read_until(consumer, place, end):
+            # The former owner is fenced, and this one has read a part of what it needs.
+            if place.topic.endswith(("-changelog", ".mirror")):
+                reach("load")
+            yield records
+
+    reader.read_until = trapped
+
+
+def _is_telling(written):
+    """Whether the router passes on a message, and a notice that must end in an outcome."""
+    (topic, _), (records, _) = written
+    items = b"".join(value for _, value in records)
+    return topic.endswith(".inbox") and b'"Posted"' in items and b'"Announced"' in items
+
+
+def tear_commits():
+    """Two transactions where there must be one, with a step between them to crash at."""
+    commit = transactions.commit
+
+    async def torn(producer, writes):
+        state, outputs = transactions.Writes(), transactions.Writes()
+        for place, records in writes.by_place.items():
+            (state if place[0].endswith("-changelog") else outputs).by_place[place] = records
+        if not any(map(_is_telling, outputs.by_place.items())):
+            await commit(producer, writes)
+        elif (folder / "worker.offsets-first.SIGKILL").exists():
+            await commit(producer, state)
+            reach("offsets-first")
+            await commit(producer, outputs)
+        else:
+            await commit(producer, outputs)
+            reach("outputs-first")
+            await commit(producer, state)
+
+    transactions.commit = torn
+
+
+def end_with(parent):
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
+trap_commits()
+trap_loads()
+if (folder / "tear").exists() and role == "worker":
+    tear_commits()
+main()

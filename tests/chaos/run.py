@@ -1,0 +1,201 @@
+"""One run: append events while the faults strike, let everything settle, and judge."""
+
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from math import ceil
+from pathlib import Path
+from random import Random
+
+import msgspec
+import psycopg
+
+from tests.chaos import compaction
+from tests.chaos.checks import Fault, Verdict, judge
+from tests.chaos.evidence import gather
+from tests.chaos.faults import PROVIDERS
+from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
+from tests.chaos.workload import Workspace, interleaved
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.schema import migrate
+from tocsin.schemas.time import wall_clock
+from tocsin.settings import settings_from
+from tocsin.streams.lanes import MAX_UNRECORDED
+from tocsin.testing import Stack, services
+
+_APPENDERS = 2
+_WORKSPACES_EACH = 6
+_APPEND_SECONDS = 0.1
+_MOST_WORKERS = 3
+# How long each fault of the longest track takes, which sets the pace of the events.
+_FAULT_SECONDS = 8
+_APPEND = "select count(tocsin.append(event)) from unnest(%s::text[]) as event"
+
+
+@contextmanager
+def own_servers():
+    # A killed broker can register again only once its former session has ended.
+    properties = compaction.BROKER_PROPERTIES | {"broker.session.timeout.ms": 4000}
+    with services.kafka(properties=properties) as kafka, services.postgres(native=True) as postgres:
+        yield kafka, postgres
+
+
+class Run:
+    request_limit = 32
+
+    def __init__(self, kafka, postgres, seed, events, tracks, *, say=lambda _: None, tear=False):
+        """`tracks` has lists of faults. Events go on past `events` while the faults last."""
+        self.kafka, self.postgres = kafka, postgres
+        self.longest_timer = 5 if events > 50_000 else 2
+        self.faults = []
+        self.appended = []
+        self.logs = {}
+        self._seed, self._events, self._tracks, self._tear = seed, events, tracks, tear
+        self._say = say
+        self._mended = dict.fromkeys(tracks, 0)
+
+    def carry_out(self):
+        """The verdict. A run that does not settle is `wrong`, and is not checked further."""
+        with ExitStack() as held:
+            self._set_up(held)
+            try:
+                self._strike()
+                self._settle()
+            except TimeoutError as error:
+                return Verdict(wrong=[("stuck", str(error).partition("\n")[0])])
+            finally:
+                self.logs = self.fleet.logs()
+                self.kafka.start()
+                self.postgres.start()
+            self._say("checking")
+            evidence = gather(self.stack, self.appended)
+        evidence.faults, evidence.logs = self.faults, self.logs
+        self.evidence, verdict = evidence, judge(evidence)
+        verdict.wrong += [("a process failed", case) for case in self.fleet.complaints]
+        return verdict
+
+    def _set_up(self, held):
+        folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-traps-")))
+        if self._tear:
+            (folder / "tear").touch()
+        settings = {
+            "postgres.url": held.enter_context(self.postgres.database()),
+            "kafka.partitions": 4,
+            "log.format": "text",
+            "worker.session_timeout": "3s",
+            "worker.tick_grace": "1s",
+            "mirror.lease": "3s",
+            "notify.coalesce_window": f"{self.longest_timer}s",
+            "notify.badge_sync_min_interval": f"{self.longest_timer}s",
+            "push.retry_base": "500ms",
+            "push.retry_cap": "2s",
+            "push.max_concurrent_requests": self.request_limit,
+            # These two would make what is owed depend on timing.
+            "push.max_consecutive_failures": 1_000_000,
+            "rate_limit.max": 1_000_000,
+        } | {f"{provider}.timeout": "3s" for provider in PROVIDERS}
+        with connect(settings_from(settings).postgres) as connection:
+            migrate(connection)
+        stack = self.stack = held.enter_context(Stack(self.kafka, None, settings, workers=0))
+        stack.database_url = settings["postgres.url"]
+        topics = stack.topics
+        compacted = [topics.changelog("router"), topics.changelog("recipient")]
+        compacted += [topics.mirror, topics.control]
+        stack.call(compaction.hasten(stack.settings.kafka, compacted))
+        self.fleet = Fleet(stack, folder)
+        for role in ("worker", "worker", "mirror", "mirror"):
+            self.fleet.start(role)
+
+    def _strike(self):
+        self.fleet.wait_until_served()
+        with ThreadPoolExecutor(_APPENDERS + len(self._tracks)) as threads:
+            work = [threads.submit(self._append, number) for number in range(_APPENDERS)]
+            work += [threads.submit(self._follow, track) for track in self._tracks]
+            try:
+                for finished in as_completed(work):
+                    finished.result()
+            except BaseException:
+                self.fleet.given_up.set()
+                raise
+
+    def _follow(self, track):
+        faults, random = self._tracks[track], Random(f"{self._seed}/{track}")
+        for number, fault in enumerate(faults):
+            due = self._events * (number + random.uniform(0.1, 0.6)) / len(faults)
+            while len(self.appended) < due and not self.fleet.given_up.wait(0.05):
+                pass
+            if self.fleet.given_up.is_set():
+                return
+            if track in self.fleet.running:
+                self.fleet.replace_crashed(track)
+            self._say(f"{len(self.appended):>7,} events: {fault.__name__.replace('_', ' ')}")
+            start = wall_clock()
+            fault(self, random)
+            if track in ("worker", "broker"):
+                self.fleet.wait_until_served()
+            self.faults.append(Fault(fault.__name__, start, wall_clock(), self._in_flight(track)))
+            self._mended[track] += 1
+
+    def _in_flight(self, track):
+        """A provider's fault needs no allowance: each request that it spoils has an outcome."""
+        per_worker = len(PROVIDERS) * self.request_limit + MAX_UNRECORDED
+        return {"worker": per_worker, "broker": _MOST_WORKERS * per_worker}.get(track, 0)
+
+    def _append(self, number):
+        people = max(16, min(100, self._events // 2000))
+        names = (f"w{number}-{each}" for each in range(_WORKSPACES_EACH))
+        subscribe = self.stack.sandbox.subscription
+        events = interleaved([Workspace(name, self._seed, people, subscribe) for name in names])
+        seconds = _FAULT_SECONDS * max(map(len, self._tracks.values()))
+        size = ceil(self._events / seconds * _APPEND_SECONDS / _APPENDERS)
+        connection, due = None, time.monotonic()
+        while not self.fleet.given_up.wait(max(0, due - time.monotonic())):
+            shares = [(self._mended[name] + 1) / len(each) for name, each in self._tracks.items()]
+            if len(self.appended) >= self._events and min(shares) > 1:
+                break
+            # Slow down for a track that lags, so that the last fault too meets a full load.
+            is_ahead = len(self.appended) > self._events * min(shares)
+            batch = list(islice(events, ceil(size / 4) if is_ahead else size))
+            due = max(due + _APPEND_SECONDS, time.monotonic() - 1)
+            connection = self._commit(connection, batch)
+            self.appended += [(event["workspace"], event["id"]) for event in batch]
+        if connection is not None:
+            connection.close()
+
+    def _commit(self, connection, batch):
+        """As an application would: after a lost connection, append the same IDs again."""
+        texts = [msgspec.json.encode(event).decode() for event in batch]
+        while not self.fleet.given_up.is_set():
+            try:
+                connection = connection or psycopg.connect(self.stack.database_url, autocommit=True)
+                connection.execute(_APPEND, [texts])
+                return connection
+            except psycopg.OperationalError:
+                if connection is not None:
+                    connection.close()
+                connection = None
+                time.sleep(_APPEND_SECONDS)
+        return connection
+
+    def _settle(self):
+        """Until no timer is left that could send anything. Then every process must drain."""
+        self._say(f"{len(self.appended):>7,} events: settling")
+        for role in self.fleet.running:
+            self.fleet.replace_crashed(role)
+        received = self.stack.sandbox.received
+
+        def is_over():
+            self.stack.settle(PATIENCE_SECONDS)
+            seen = len(received)
+            time.sleep(self.longest_timer)
+            self.stack.settle(PATIENCE_SECONDS)
+            pending = sum(p.pending for each in self.stack.reports() for p in each.partitions)
+            return len(received) == seen and not pending
+
+        self.fleet.wait_until(is_over, "no delivery is pending")
+        for role, processes in self.fleet.running.items():
+            self.fleet.replace_crashed(role)
+            for process in processes[:]:
+                self.fleet.stop(role, process)

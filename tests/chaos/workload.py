@@ -1,0 +1,176 @@
+"""A seeded stream of events whose owed notifications follow from the log alone.
+
+Nothing in it depends on a clock, and messages carry no `seq`: Tocsin numbers them, so one that is
+lost or applied twice shifts its thread's unread counts for good.
+"""
+
+from collections import Counter, defaultdict
+from hashlib import sha256
+from itertools import count
+from random import Random
+
+CHANNEL_SIZE = 8
+
+
+class Workspace:
+    def __init__(self, name, seed, people, subscribe):
+        """`subscribe` makes a Web Push subscription."""
+        self.name = name
+        self._random = Random(f"{seed}/{name}")
+        self._people = [f"u{number}" for number in range(people)]
+        self._subscribe = subscribe
+        self._numbers = count(1)
+        self._regulars = {}
+        self._channels = []
+        self._dms = []
+        self._revoked = []
+        self._posted = Counter()
+        self._todos = []
+        self._devices = defaultdict(list)
+
+    def events(self):
+        """Without end, and without `time`, which the append adds."""
+        shares = {
+            self._plain_message: 400,
+            self._read: 260,
+            self._mention: 70,
+            self._direct_message: 70,
+            self._open_todo: 50,
+            self._resolve_todo: 45,
+            self._warn: 30,
+            self._revoke: 15,
+            self._grant_again: 15,
+            self._set_level: 20,
+            self._replace_device: 4,
+            self._invalid: 1,
+        }
+        steps = [step for step, share in shares.items() for _ in range(share)]
+        yield from self._set_up()
+        while True:
+            yield from self._random.choice(steps)()
+
+    def _event(self, event_type, **data):
+        event_id = f"e{next(self._numbers)}"
+        return {"id": event_id, "type": event_type, "workspace": self.name, "data": data}
+
+    def _set_up(self):
+        random = self._random
+        for user_id in self._people:
+            for _ in range(random.choice((1, 1, 1, 2))):
+                yield self._register(user_id)
+        for number in range(len(self._people) // 2):
+            channel_id, regulars = f"c{number}", random.sample(self._people, CHANNEL_SIZE)
+            self._channels.append(channel_id)
+            self._regulars[channel_id] = regulars
+            yield self._event("channel.upserted", channel_id=channel_id, kind="private")
+            yield self._access("access.granted", channel_id, regulars)
+        for number in range(len(self._people)):
+            channel_id, pair = f"d{number}", random.sample(self._people, 2)
+            self._dms.append(channel_id)
+            self._regulars[channel_id] = pair
+            yield self._event(
+                "channel.upserted", channel_id=channel_id, kind="dm", participants=pair
+            )
+
+    def _register(self, user_id):
+        device_id = f"device{next(self._numbers)}"
+        self._devices[user_id].append(device_id)
+        provider = self._random.choice(("apns",) * 5 + ("fcm",) * 4 + ("webpush",))
+        fields = {"token": sha256(f"{self.name}/{device_id}".encode()).hexdigest()}
+        if provider == "webpush":
+            endpoint, p256dh, auth = self._subscribe()
+            fields = {"token": endpoint, "keys": {"p256dh": p256dh, "auth": auth}}
+        return self._event(
+            "registration.upserted",
+            user_id=user_id,
+            device_id=device_id,
+            platform={"apns": "ios", "fcm": "android", "webpush": "web"}[provider],
+            provider=provider,
+            **fields,
+        )
+
+    def _access(self, event_type, channel_id, user_ids):
+        return self._event(event_type, scope="channel", scope_id=channel_id, user_ids=user_ids)
+
+    def _seat(self, channels):
+        channel_id = self._random.choice(channels)
+        return channel_id, self._random.choice(self._regulars[channel_id])
+
+    def _message(self, channel_id, mentions=()):
+        self._posted[channel_id] += 1
+        return self._event(
+            "message.created",
+            message_id=f"{channel_id}-{self._posted[channel_id]}",
+            channel_id=channel_id,
+            author_id=self._random.choice(self._regulars[channel_id]),
+            mentions=list(mentions),
+        )
+
+    def _plain_message(self):
+        yield self._message(self._random.choice(self._channels))
+
+    def _mention(self):
+        channel_id, user_id = self._seat(self._channels)
+        yield self._message(channel_id, [user_id])
+
+    def _direct_message(self):
+        yield self._message(self._random.choice(self._dms))
+
+    def _read(self):
+        channel_id, user_id = self._seat(self._random.choice((self._channels,) * 5 + (self._dms,)))
+        position = max(0, self._posted[channel_id] - self._random.randrange(3))
+        yield self._event(
+            "read_state.updated", user_id=user_id, thread_id=channel_id, last_read_seq=position
+        )
+
+    def _open_todo(self):
+        todo = {"user_id": self._random.choice(self._people), "todo_id": f"t{next(self._numbers)}"}
+        self._todos.append(todo)
+        yield self._event("todo.created", **todo)
+
+    def _resolve_todo(self):
+        if self._todos:
+            todo = self._todos.pop(self._random.randrange(len(self._todos)))
+            yield self._event("todo.resolved", **todo)
+
+    def _warn(self):
+        """No rule drops a second copy of this one, as one does for a message or a to-do."""
+        user_ids = [self._random.choice(self._people)]
+        yield self._event("access.expiring", user_ids=user_ids, target_id=f"x{next(self._numbers)}")
+
+    def _revoke(self):
+        """Between two mentions of the person: the first may go out, and the second must not."""
+        channel_id, user_id = seat = self._seat(self._channels)
+        self._revoked.append(seat)
+        yield self._message(channel_id, [user_id])
+        yield self._access("access.revoked", channel_id, [user_id])
+        yield self._message(channel_id, [user_id])
+
+    def _grant_again(self):
+        if len(self._revoked) > len(self._people) // 4:
+            channel_id, user_id = self._revoked.pop(0)
+            yield self._access("access.granted", channel_id, [user_id])
+
+    def _set_level(self):
+        channel_id, user_id = self._seat(self._channels)
+        yield self._event(
+            "notification_pref.updated",
+            user_id=user_id,
+            scope="channel",
+            scope_id=channel_id,
+            level=self._random.choice(("mentions",) * 16 + ("all", "mute", "mute")),
+        )
+
+    def _replace_device(self):
+        user_id = self._random.choice(self._people)
+        device_id = self._devices[user_id].pop(0)
+        yield self._event("device.revoked", user_id=user_id, device_id=device_id)
+        yield self._register(user_id)
+
+    def _invalid(self):
+        yield self._event("message.created", message_id="m", channel_id="unknown", author_id="u0")
+
+
+def interleaved(workspaces):
+    for events in zip(*(workspace.events() for workspace in workspaces), strict=True):
+        yield from events
