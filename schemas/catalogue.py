@@ -8,7 +8,7 @@ import yaml
 
 from tocsin import events
 from tocsin.processors.router.router import HANDLERS
-from tocsin.schemas.events import CATALOGUE, EventData
+from tocsin.schemas.events import CATALOGUE, EventData, RegistrationDisabled
 
 ROOT = Path(__file__).parent.parent
 DOCUMENT, GUIDE = "schemas/asyncapi/asyncapi.yaml", "docs/events.md"
@@ -31,7 +31,8 @@ def drift(root: Path = ROOT) -> list[str]:
 
 
 def _copies(root: Path) -> dict[str, list[str]]:
-    exported = (getattr(events, name) for name in events.__all__)
+    # Only Tocsin writes `registration.disabled`, so applications get no class for it.
+    exported = {getattr(events, name) for name in events.__all__} | {RegistrationDisabled}
     document = yaml.load(
         (root / DOCUMENT).read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     )

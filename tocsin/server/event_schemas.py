@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tocsin.schemas.envelope import SPEC_VERSION, Envelope
@@ -29,8 +30,9 @@ def reference(name: str) -> dict[str, str]:
 
 def event_schemas() -> dict[str, Any]:
     """`Event`, and for each type its `data` (`MessageCreated`) and whole `MessageCreatedEvent`."""
+    models: list[type[BaseModel]] = [Envelope, *CATALOGUE.values()]
     _, generated = models_json_schema(
-        [(model, "validation") for model in (Envelope, *CATALOGUE.values())],
+        [(model, "validation") for model in models],
         ref_template=REFERENCE.format(name="{model}"),
         schema_generator=_WithoutTitles,
     )
