@@ -78,9 +78,11 @@ def channel_upserted(routing: Routing, data: events.ChannelUpserted) -> None:
     if data.default_level is not None:
         new.default_level = None if data.default_level == "inherit" else data.default_level
 
-    near = access.people_near(directory, channel_id, new).union(data.participants or ())
-    if old:
-        near |= access.people_near(directory, channel_id, old)
+    near = set(data.participants or ())
+    # Applications declare a channel again for any reason, and it may have a great many readers.
+    if old is None or new.kind == "dm" or (old.kind, old.space_id) != (new.kind, new.space_id):
+        for version in filter(None, (old, new)):
+            near |= access.people_near(directory, channel_id, version)
     with access.reporting_access(routing, [channel_id], near):
         if old:
             directory.unlist_channel(channel_id, old)
