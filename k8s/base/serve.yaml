@@ -49,9 +49,6 @@ spec:
             - name: TOCSIN_WORKER__INTERNAL_KEY
               valueFrom:
                 secretKeyRef: {name: tocsin-internal, key: key}
-            - name: TOCSIN_POSTGRES__URL
-              valueFrom:
-                secretKeyRef: {name: tocsin-postgres, key: url}
             - name: TOCSIN_KAFKA__SASL_PASSWORD
               valueFrom:
                 secretKeyRef: {name: tocsin-kafka, key: password, optional: true}

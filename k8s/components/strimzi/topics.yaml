@@ -105,7 +105,7 @@ spec:
     cleanup.policy: compact
     segment.bytes: '1048576'
     max.compaction.lag.ms: '86400000'
-    delete.retention.ms: '86400000'
+    delete.retention.ms: '3600000'
     max.message.bytes: '8388608'
     min.insync.replicas: '2'
 ---
@@ -120,7 +120,7 @@ spec:
     cleanup.policy: compact
     segment.bytes: '1048576'
     max.compaction.lag.ms: '86400000'
-    delete.retention.ms: '86400000'
+    delete.retention.ms: '3600000'
     max.message.bytes: '8388608'
     min.insync.replicas: '2'
 ---
@@ -167,7 +167,7 @@ spec:
     cleanup.policy: compact
     segment.bytes: '67108864'
     max.compaction.lag.ms: '86400000'
-    delete.retention.ms: '86400000'
+    delete.retention.ms: '3600000'
     max.message.bytes: '8388608'
     min.insync.replicas: '2'
 ---
@@ -182,6 +182,6 @@ spec:
     cleanup.policy: compact
     segment.bytes: '67108864'
     max.compaction.lag.ms: '86400000'
-    delete.retention.ms: '86400000'
+    delete.retention.ms: '3600000'
     max.message.bytes: '8388608'
     min.insync.replicas: '2'

@@ -17,14 +17,3 @@ patches:
           spec:
             containers:
               - {name: migrate, $patch: delete}
-  - patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata: {name: tocsin-serve}
-      spec:
-        template:
-          spec:
-            containers:
-              - name: serve
-                env:
-                  - {name: TOCSIN_POSTGRES__URL, $patch: delete}

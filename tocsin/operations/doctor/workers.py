@@ -20,10 +20,22 @@ def check_workers(generations: Generations, workers: list[WorkerReport]) -> Iter
             yield fault(
                 "workers",
                 f"{subject} is unfinished, and no event has been applied since",
-                "run tocsin rebuild again, as docs/recovery.md describes",
+                "run tocsin rebuild again to finish it, as docs/recovery.md describes",
             )
         else:
             yield warning("workers", f"{subject} is under way", "let tocsin rebuild finish")
+    elif generations.building is not None:
+        yield warning(
+            "workers",
+            f"generation {generations.building} is being built, or was left unfinished",
+            "if no tocsin rebuild is running, run it again, or run tocsin rebuild --abort",
+        )
+    for old in (each.number for each in generations.known if each.number < generations.active):
+        yield warning(
+            "workers",
+            f"generation {old} is still stored, with people who may have been erased since",
+            f"run tocsin rebuild --drop {old}",
+        )
     if not workers:
         yield fault(
             "workers",

@@ -1,0 +1,42 @@
+# For promtool: a healthy installation raises no alert, and a broken one raises each.
+rule_files: [rules.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'tocsin_stage_partitions{stage="router", state="running"}', values: 8x30}
+      - {series: 'tocsin_stage_partitions{stage="recipient", state="running"}', values: 8x30}
+      - {series: 'tocsin_stage_partitions{stage="router", state="stalled"}', values: 0x30}
+      - {series: tocsin_worker_connected, values: 1x30}
+      - {series: tocsin_stage_loaded, values: 1x30}
+      - {series: tocsin_stage_lag, values: 12x30}
+      - {series: 'tocsin_push_since_due_seconds_bucket{le="1"}', values: 0+100x30}
+      - {series: 'tocsin_push_since_due_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: tocsin_providers_paused, values: 0x30}
+      - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
+      - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+1x30}
+      - {series: 'tocsin_events_total{result="dead"}', values: 3x30}
+      - {series: 'tocsin_mirror_state{state="leading"}', values: 1x30}
+      - {series: tocsin_mirror_oldest_seconds, values: 1x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+  - interval: 1m
+    input_series:
+      - {series: 'tocsin_stage_partitions{stage="router", state="running"}', values: 0x30}
+      - {series: 'tocsin_stage_partitions{stage="recipient", state="running"}', values: 8x30}
+      - {series: 'tocsin_stage_partitions{stage="router", state="stalled"}', values: 8x30}
+      - {series: tocsin_worker_connected, values: 0x30}
+      - {series: tocsin_stage_loaded, values: 0x30}
+      - {series: tocsin_stage_lag, values: 20000x30}
+      - {series: 'tocsin_push_since_due_seconds_bucket{le="30"}', values: 0x30}
+      - {series: 'tocsin_push_since_due_seconds_bucket{le="60"}', values: 0+100x30}
+      - {series: 'tocsin_push_since_due_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: tocsin_providers_paused, values: 1x30}
+      - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
+      - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+100x30}
+      - {series: 'tocsin_events_total{result="dead"}', values: 0+1x30}
+      - {series: 'tocsin_mirror_state{state="leading"}', values: 0x30}
+      - {series: tocsin_mirror_oldest_seconds, values: 0+60x30}
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 30m
+        exp_samples: [{labels: "{}", value: 11}]

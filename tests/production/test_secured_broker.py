@@ -1,0 +1,162 @@
+"""A broker with TLS, SASL and the standard authorizer, and exactly the runbook's ACLs."""
+
+import json
+import re
+
+import pytest
+from confluent_kafka import admin
+
+from tests.production.support import ROOT, get, prepare_dm
+from tocsin.connectors.postgres.connection import connect
+from tocsin.connectors.postgres.log import append_raw
+from tocsin.operations.doctor import examine
+from tocsin.settings import settings_from
+from tocsin.testing import Stack
+from tocsin.testing.sandbox.credentials import Credentials
+from tocsin.testing.services import kafka
+from tocsin.testing.services.base import free_port
+
+PASSWORD = "correct-horse-battery"
+_LOGIN = "org.apache.kafka.common.security"
+_RESOURCES = {
+    "Topic": admin.ResourceType.TOPIC,
+    "Group": admin.ResourceType.GROUP,
+    "TransactionalId": admin.ResourceType.TRANSACTIONAL_ID,
+}
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Credentials(tmp_path_factory.mktemp("broker"))
+
+
+@pytest.fixture(scope="module")
+def broker(certificates):
+    scram = f"{_LOGIN}.scram.ScramLoginModule required;"
+    properties = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": certificates.server_file,
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "listener.name.secure.plain.sasl.jaas.config": (
+            f'{_LOGIN}.plain.PlainLoginModule required user_tocsin="{PASSWORD}" '
+            f'user_stranger="{PASSWORD}";'
+        ),
+        "listener.name.secure.scram-sha-256.sasl.jaas.config": scram,
+        "listener.name.secure.scram-sha-512.sasl.jaas.config": scram,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        # The plain listener, by which the test itself sets up and watches.
+        "super.users": "User:ANONYMOUS",
+    }
+    users, listeners = {"tocsin": PASSWORD}, {"SECURE": "SASL_SSL"}
+    with kafka(listeners=listeners, scram_users=users, properties=properties) as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def stack(broker, postgres_service):
+    with Stack(broker, postgres_service, {"log.level": "debug"}, workers=0) as stack:
+        stack.mirror.kill()
+        client = admin.AdminClient({"bootstrap.servers": broker.brokers})
+        for created in client.create_acls(list(runbook_acls(stack))).values():
+            created.result(60)
+        yield stack
+
+
+def runbook_acls(stack):
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    for name, resource in _RESOURCES.items():
+        operations = re.search(rf"\| {name} \| `tocsin\.`, prefixed \| (.*?) \|", runbook)[1]
+        for operation in operations.split(", "):
+            yield admin.AclBinding(
+                resource,
+                f"{stack.settings.kafka.prefix}.",
+                admin.ResourcePatternType.PREFIXED,
+                "User:tocsin",
+                "*",
+                admin.AclOperation[re.sub(r"\B([A-Z])", r"_\1", operation).upper()],
+                admin.AclPermissionType.ALLOW,
+            )
+
+
+@pytest.fixture
+def secure(broker, certificates):
+    return {
+        "kafka.brokers": broker.listeners["SECURE"],
+        "kafka.tls": True,
+        "kafka.tls_ca_file": certificates.ca_file,
+        "kafka.sasl_mechanism": "SCRAM-SHA-256",
+        "kafka.sasl_username": "tocsin",
+        "kafka.sasl_password": PASSWORD,
+    }
+
+
+def faults(stack, settings):
+    findings = stack.call(examine(settings_from(stack.values | settings)))
+    return [f"{each.message}: {each.remedy}" for each in findings if each.level == "fault"]
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+def test_an_appended_event_is_pushed(stack, secure, mechanism):
+    secure["kafka.sasl_mechanism"] = mechanism
+    processes = [stack.start("mirror", settings=secure), stack.start_worker(settings=secure)]
+    token, event = prepare_dm(stack, reader=mechanism)
+    with connect(stack.settings.postgres) as connection:
+        append_raw(connection, [(stack.workspace, json.dumps(event).encode())])
+    stack.wait_for_outcome(user_id=mechanism, outcome="sent")
+    assert stack.sandbox.wait_for(lambda push: push.token == token).status == 200
+    stack.settle()
+    assert faults(stack, secure) == []
+    for process in processes:
+        assert process.stop() == 0
+        assert PASSWORD not in process.log
+
+
+def test_the_acls_let_the_topics_be_created(stack, secure):
+    prefix = f"{stack.settings.kafka.prefix}.second"
+    done = stack.run("topics", "create", settings=secure | {"kafka.prefix": prefix})
+    assert (done.returncode, done.stdout.count("created")) == (0, 12), done.stderr
+
+
+def test_a_user_without_acls_is_told_so(stack, secure):
+    stranger = secure | {"kafka.sasl_mechanism": "PLAIN", "kafka.sasl_username": "stranger"}
+    found = faults(stack, stranger)
+    assert len(found) == 3 and all("ACLs" in fault for fault in found), found
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+def test_doctor_names_a_wrong_password(stack, secure, mechanism):
+    [fault] = faults(
+        stack, secure | {"kafka.sasl_mechanism": mechanism, "kafka.sasl_password": "hunter2"}
+    )
+    assert f"refused the password of tocsin ({mechanism})" in fault and "hunter2" not in fault
+
+
+def test_a_wrong_authority_is_one_line(stack, secure, tmp_path):
+    done = stack.run(
+        "status", settings=secure | {"kafka.tls_ca_file": Credentials(tmp_path).ca_file}
+    )
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and "is not trusted" in line and "kafka.tls_ca_file" in line
+
+
+def test_a_worker_with_a_wrong_password_says_so_in_one_line(stack, secure):
+    worker = stack.start_worker(settings=secure | {"kafka.sasl_password": "hunter2"})
+    stack.wait_until(lambda: "WARNING" in worker.log)
+    assert worker.stop() == 0
+    lines = [json.loads(line) for line in worker.log.splitlines()]
+    [complaint] = [line for line in lines if line["level"] not in ("DEBUG", "INFO")]
+    assert "refused the password of tocsin" in complaint["message"]
+    assert "hunter2" not in worker.log
+
+
+def test_an_outage_is_logged_without_a_traceback_and_fails_only_readiness(stack, secure, broker):
+    """It stays last, because it leaves the broker dead."""
+    port = free_port()
+    worker = stack.start_worker(settings=secure | {"worker.port": port})
+    stack.wait_until(lambda: get(port, "/readyz")[0] == 200)
+    broker.kill()
+    stack.wait_until(lambda: "cannot reach Kafka" in worker.log)
+    assert (get(port, "/healthz")[0], get(port, "/readyz")[0]) == (200, 503)
+    assert worker.stop() == 0
+    lines = [json.loads(line) for line in worker.log.splitlines()]
+    assert [line for line in lines if "exception" in line or line["level"] == "ERROR"] == []
