@@ -93,13 +93,11 @@ def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
     was_collected = entries[0].outcome.outcome == "collected"
 
     if outcome.outcome == "sent":
-        devices = listed(_device(e.outcome) for e in ends if e.outcome.outcome == "sent")
         story.verdict = "Badge updated." if outcome.kind == "sync" else f"Notified: {outcome.kind}."
-        when = clock(instant_of(outcome.time), case.at)
         how = "Collected, then sent" if was_collected else "Sent"
         quietly = " quietly" if outcome.quiet else ""
         shadow = " In shadow mode nothing leaves Tocsin." if outcome.shadow else ""
-        sent = Cause(f"{how}{quietly} to {devices} at {when}.{shadow}")
+        sent = Cause(f"{how}{quietly} {_arrivals(ends, case.at)}.{shadow}")
         story.cause = joined(*filter(None, [entries[0].ground, sent]))
     elif outcome.outcome == "collected" and case.dropped is not None:
         story.outcome, story.reason = "skipped", "no_access"
@@ -113,6 +111,14 @@ def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
         told = Cause(_text(outcome, story.basis))
         parts = [decisive.cause] if outcome.reason else [told, decisive.cause]
         story.cause = joined(*filter(None, parts)) if any(parts) else told
+
+
+def _arrivals(ends: list[Entry], now: int) -> str:
+    sent = (end.outcome for end in ends if end.outcome.outcome == "sent")
+    by_time: dict[str, list[str]] = {}
+    for outcome in sorted(sent, key=lambda each: instant_of(each.time)):
+        by_time.setdefault(clock(instant_of(outcome.time), now), []).append(_device(outcome))
+    return ", and ".join(f"to {listed(names)} at {when}" for when, names in by_time.items())
 
 
 def _device(outcome: Outcome) -> str:
