@@ -1,9 +1,12 @@
 """Reading a stretch of a partition, and the newest rows of a changelog."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from tocsin.connectors.kafka.clients import connected, new_consumer
 from tocsin.settings.kafka import KafkaSettings
@@ -11,6 +14,15 @@ from tocsin.settings.kafka import KafkaSettings
 _FETCH_BYTES = 4 * 1024 * 1024
 # Longer than a dead producer's transaction can hold a reader up.
 _PATIENCE_SECONDS = 90
+
+
+def _contains_abort_marker(_: object, batch: Iterator[Any]) -> bool:
+    marker = next(batch, None)
+    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+
+
+# Compaction can leave a marker's batch empty. aiokafka would raise there, on every load.
+PartitionRecords._contains_abort_marker = _contains_abort_marker
 
 
 def new_reader(kafka: KafkaSettings) -> AIOKafkaConsumer:
