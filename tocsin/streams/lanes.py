@@ -1,8 +1,10 @@
 """A queue for each provider, so that one that hangs holds up no other."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import send_span, time_acceptance
@@ -14,14 +16,34 @@ from tocsin.settings import Settings
 from tocsin.streams.inbox_writer import InboxWriter
 from tocsin.streams.recipient_partition import RecipientPartition
 
+logger = logging.getLogger(__name__)
+
 # Results that a crash would lose, and so pushes that it would repeat, besides those in flight.
 MAX_UNRECORDED = 1024
 # Per turn of the event loop, so that a broadcast makes no turn long.
 _STARTS_A_TURN = 64
 _BULK_STARTS_A_TURN = 16
 _ACCEPTED = Answer("accepted")
+_ALERT_SECONDS = 60
 
 Job = tuple[RecipientPartition, Command]
+
+
+class Alerts:
+    """For the answers that only an operator can mend."""
+
+    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
+        self._quiet_until: dict[tuple[str, str], float] = {}
+
+    def notice(self, provider: str, answer: Answer) -> None:
+        if answer.result not in ("program_error", "config_error"):
+            return
+        now = self._clock()
+        if now >= self._quiet_until.get((provider, answer.result), now):
+            self._quiet_until[provider, answer.result] = now + _ALERT_SECONDS
+            detail = answer.detail or "no detail"
+            logger.error("a push to %s failed with a %s: %s", provider, answer.result, detail)
 
 
 class Lane:
@@ -45,6 +67,7 @@ class Lane:
         # One request at a time for a registration and slot; the others wait here in order.
         self._busy: dict[tuple[object, ...], list[Job]] = {}
         self._last_accepted = 0
+        self._alerts = Alerts()
         self._scheduled = False
 
     def add(self, job: Job) -> None:
@@ -122,6 +145,8 @@ class Lane:
             time_acceptance(
                 target.provider, since_due=now - delivery.due, since_event=now - origin.time
             )
+        else:
+            self._alerts.notice(target.provider, answer)
         return answer
 
     def _put_back(self, jobs: list[Job]) -> None:
