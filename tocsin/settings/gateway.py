@@ -60,7 +60,7 @@ class GatewaySettings(Section):
     max_token_lifetime: PositiveDuration = HOUR
     # The pages that may call. Clients that send no Origin, such as native apps, always may.
     allowed_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], Listed] = ()
-    max_connections: int = Field(20_000, ge=1)
+    max_connections: int = Field(10_000, ge=1)
     max_connections_per_person: int = Field(32, ge=1)
     max_frame_bytes: int = Field(64 * 1024, ge=1024, le=512 * 1024)
     max_frames_per_second: float = Field(20, gt=0)
