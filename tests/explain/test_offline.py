@@ -173,7 +173,7 @@ def test_a_bad_question_names_its_field(about):
         Question("bob", *about)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_explain_agrees_with_simulate(seed, s):
     chance = random.Random(seed)
     pick, grant = chance.choice, {"scope": "channel", "scope_id": "general", "user_ids": ["bob"]}

@@ -11,7 +11,7 @@ from tocsin.schemas import events
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import MOBILE_PLATFORMS, DisableReason
-from tocsin.simulation.explain.ledger import Key, Ledger, Token
+from tocsin.simulation.explain.ledger import Access, Key, Ledger, Token
 from tocsin.simulation.explain.model import Cause
 from tocsin.simulation.explain.question import time_of_nid
 from tocsin.simulation.explain.words import by, clock, joined, listed, provider_name, span
@@ -89,8 +89,12 @@ def no_access(scene: Scene, channel_id: str | None) -> Cause:
             return Cause(f"The channel {channel_id} is private, and {who} has no grant on it.")
         space = f", its space {channel.space_id}" if channel and channel.space_id else ""
         return Cause(f"{who} has no grant on the channel {channel_id}{space} or the workspace.")
+    return ended_access(who, channel_id, known, now)
+
+
+def ended_access(who: str, channel_id: str, known: Access, now: int) -> Cause:
     if known.lost_by is None:
-        ended = f"{who}'s access to {channel_id} expired at {scene.clock(known.until)}"
+        ended = f"{who}'s access to {channel_id} expired at {clock(known.until, now)}"
         return by(f"{ended}. That end was set", known.renewed_by, now, comma=False)
     match data := known.lost_by.data:
         case events.ChannelDeleted():

@@ -67,7 +67,7 @@ class Explainer:
             change = self.ledger.note(event, scene.moment, scene.person)
             self._note_run(applied)
             if change:
-                self._note_sequels(event, scene)
+                self._note_sequels(event)
         is_addressed = candidacy.is_addressed(event, who)
         self.knows_person |= bool(own or is_addressed or who in scene.moment.tenant.people)
         if own or event.id in self.expected:
@@ -131,13 +131,11 @@ class Explainer:
                 trail.add(Entry(outcome, cause, ground))
 
     def close(self) -> None:
-        """After the last event: an expiry, too, drops a window, and no event tells of it."""
-        scene = self._look(self.ledger)
+        """After the last event. The end of access drops a window, and leaves no outcome."""
+        now, who = self._look(self.ledger).moment.now, self.question.user_id
         for case in self.cases:
-            channel_id = getattr(case.event.data, "channel_id", "") if case.event else ""
-            access = self.ledger.access.get(channel_id)
-            if case.dropped is None and access and case.at < access.until <= scene.moment.now:
-                case.dropped = causes.no_access(scene, channel_id)
+            if (access := case.access) and (access.lost_by or access.until <= now):
+                case.dropped = causes.ended_access(who, _channel_of(case.event), access, case.at)
 
     def cut(self, since: int) -> None:
         """Begin the timeline later."""
@@ -215,6 +213,7 @@ class Explainer:
         event = applied.event
         nids = nids_of(event, self.question.user_id)
         case = Case(applied.at, reference(event), candidacy.title_of(event), event, nids)
+        case.access = self.ledger.access.get(_channel_of(event))
         if applied.repeats is not None:
             case.silence = _repetition(applied)
         elif not any(each.event_id == event.id and each.kind != "sync" for each in own):
@@ -265,17 +264,16 @@ class Explainer:
             if closed is not None:
                 recent.put(("answered", closed.run_id), event)
 
-    def _note_sequels(self, event: Event, scene: Scene) -> None:
+    def _note_sequels(self, event: Event) -> None:
         for case in self.cases:
-            channel_id = getattr(case.event.data, "channel_id", "") if case.event else ""
-            access = self.ledger.access.get(channel_id)
-            if access is None:
-                continue
-            lacked_access = case.silence is not None and case.silence.reason == "no_access"
-            if access.gained_by is event and lacked_access and case.sequel is None:
-                case.sequel = by("Access came only afterwards", event, case.at)
-            elif access.lost_by is event and case.dropped is None:
-                case.dropped = causes.no_access(scene, channel_id)
+            if case.sequel is None and case.silence and case.silence.reason == "no_access":
+                access = self.ledger.access.get(_channel_of(case.event))
+                if access is not None and access.gained_by is event:
+                    case.sequel = by("Access came only afterwards", event, case.at)
+
+
+def _channel_of(event: Event | None) -> str:
+    return getattr(event.data, "channel_id", "") if event else ""
 
 
 def own_outcomes(outcomes: Iterable[Outcome], workspace: str, user_id: str) -> list[Outcome]:

@@ -8,6 +8,7 @@ from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE
 from tocsin.simulation.explain.book import Entry, Trail
 from tocsin.simulation.explain.candidacy import Silence, thread_of
+from tocsin.simulation.explain.ledger import Access
 from tocsin.simulation.explain.model import Basis, Cause, Delivery, EventRef, Step, Story
 from tocsin.simulation.explain.words import (
     clock,
@@ -40,6 +41,8 @@ class Case:
     silence: Silence | None = None
     replayed: Trail = field(default_factory=Trail)
     recorded: Trail = field(default_factory=Trail)
+    # The person's access to its channel at the time. Losing it later shows here too.
+    access: Access | None = None
     # What happened afterwards: access came too late, or went while a window was open.
     sequel: Cause | None = None
     dropped: Cause | None = None
