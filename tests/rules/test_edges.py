@@ -7,6 +7,7 @@ import pytest
 
 from tests.streams.helpers import post
 from tocsin import events
+from tocsin.processors.recipient import conversation
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.tables import directory, spans
 from tocsin.testing import Kit
@@ -147,6 +148,17 @@ def test_two_messages_with_one_seq_both_count():
     for name, seq in (("a", 1), ("b", 2), ("c", 3), ("d", 2)):
         post(kit, name, seq=seq)
     assert kit.person("bob").unread[0].count == 4
+
+
+def test_reads_of_made_up_threads_are_bounded_and_crowd_out_no_real_one(monkeypatch):
+    monkeypatch.setattr(conversation, "MAX_CURSORS", 2)
+    kit = chat()
+    post(kit, "m1", mentions=["bob"])
+    for thread_id in ("early", "made-up", "surplus", "general"):
+        kit.send("read_state.updated", user_id="bob", thread_id=thread_id, last_read_seq=1)
+    for thread_id in ("early", "surplus"):
+        post(kit, thread_id, thread_id=thread_id, mentions=["bob"])
+    assert [thread.thread_id for thread in kit.person("bob").unread] == ["surplus"]
 
 
 def test_losing_a_space_clears_all_its_channels_in_one_sync():

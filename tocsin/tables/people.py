@@ -10,6 +10,8 @@ from tocsin.schemas.vocabulary import DeviceState, Level, SkipReason
 from tocsin.tables.store import Holder, Table
 
 MAX_MENTIONS = 100
+# Past this many, no position is kept for a thread in which the person can have no messages yet.
+MAX_CURSORS = 100_000
 MAX_CLEARED = 1000
 MAX_DELIVERIES = 10_000
 MAX_CONNECTIONS = 50

@@ -12,7 +12,7 @@ from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.vocabulary import CHAT_KINDS, Kind
 from tocsin.tables import spans
-from tocsin.tables.people import Person, Preference
+from tocsin.tables.people import MAX_CURSORS, Person, Preference
 from tocsin.tables.tenant import Errand, Thread
 
 _NOBODY: frozenset[str] = frozenset()
@@ -162,6 +162,12 @@ def _concerned(turn: Turn, thread_id: str) -> list[Person]:
 def read(turn: Turn, fact: facts.Read) -> None:
     person, thread_id = attend(turn, fact.user_id), fact.thread_id
     cursor = person.cursors.get(thread_id)
+    if (
+        cursor is None
+        and len(person.cursors) >= MAX_CURSORS
+        and thread_id not in turn.tenant.threads
+    ):
+        return  # devices report reads, and can make up thread IDs
     position = cursor.position if cursor else 0
     if fact.position > position or (fact.may_lower and fact.position < position):
         windows.edit_cursor(turn, person, thread_id).position = fact.position
