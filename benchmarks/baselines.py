@@ -14,7 +14,16 @@ import msgspec
 from aiokafka import AIOKafkaConsumer
 
 from benchmarks.ours import Send
-from benchmarks.rig import PATIENCE_SECONDS, ROOT, Bench, Cost, Rig, metered, open_rig
+from benchmarks.rig import (
+    PATIENCE_SECONDS,
+    ROOT,
+    Bench,
+    Cost,
+    Rig,
+    compiler_seconds,
+    metered,
+    open_rig,
+)
 from benchmarks.workloads import PROBES, Step, Workload
 from tocsin.schemas.errors import TocsinError
 from tocsin.testing.processes import Process
@@ -27,6 +36,7 @@ _JAVA_OPTIONS = (
     "-Xms1g",
     "-Xmx2g",
     "-Xmn512m",
+    "-XX:-UseDynamicNumberOfCompilerThreads",  # so that their CPU time can be read
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 )
 _PROBE = f'"{PROBES}"'.encode()
@@ -61,6 +71,7 @@ class Baseline:
         if step is self.preloaded:
             step = replace(step, events=step.events[-1:])
         deadline, probes, values = time.monotonic() + PATIENCE_SECONDS, 0, []
+        compiling = compiler_seconds(self.pid)
         async with metered(self._rig.bench, self.pid) as cost:
             await self._rig.produce(step)
             while probes < self._probes:
@@ -68,6 +79,7 @@ class Baseline:
                 for records in (await self._deliveries.getmany(timeout_ms=200)).values():
                     values += [record.value for record in records]
                     probes += sum(_PROBE in record.value for record in records)
+        cost.cpu -= compiler_seconds(self.pid) - compiling
         return cost, [
             Send(c.user_id, c.kind, c.thread_id, c.message_id, c.count, c.badge)
             for c in map(_decode, values)

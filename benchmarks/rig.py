@@ -1,13 +1,14 @@
 """What every part needs: topics of its own, processes, and the meters on them."""
 
 import asyncio
+import os
 import re
 import secrets
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -56,6 +57,17 @@ class Bench:
 def cpu_seconds(pid: int) -> float:
     """User and system time of all threads: the total of /proc/PID/stat, without its 10 ms steps."""
     return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) returns on Linux
+
+
+def compiler_seconds(pid: int) -> float:
+    """The CPU time of a JVM's compiler threads, which have nothing left to do in a steady state."""
+    ticks = 0
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):  # the thread has ended
+            name, _, fields = (task / "stat").read_text().rpartition(")")
+            if "CompilerThre" in name:
+                ticks += sum(map(int, fields.split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mb(pid: int, field: str = "VmHWM") -> float:

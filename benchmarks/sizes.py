@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Sizes:
     partitions: int = 8
 
-    channels: int = 4
+    channels: int = 3
     readers: int = 5000
     # In each channel and window.
     messages: int = 30
@@ -15,7 +15,7 @@ class Sizes:
     short_messages: int = 5
 
     people: int = 100_000
-    dms: int = 40_000
+    dms: int = 30_000
     short_dms: int = 2500
 
     # Rounds that are played before the measured ones. The JVM needs them.
@@ -25,7 +25,7 @@ class Sizes:
 
     restore_people: int = 40_000
     faust_restore_rows: int = 30_000
-    scale_people: int = 3000
+    scale_people: int = 2000
     million_people: int = 1_000_000
     steady_events: int = 50_000
     chat_events: int = 20_000
@@ -34,10 +34,10 @@ class Sizes:
 
     rate: int = 300
     broadcast_rate: int = 100
-    latency_seconds: float = 7
+    latency_seconds: float = 6
 
-    apns_requests: int = 8000
-    transactions: int = 300
+    apns_requests: int = 6000
+    transactions: int = 200
     appends: int = 1000
 
 
