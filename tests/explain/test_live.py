@@ -185,3 +185,19 @@ def test_an_answer_is_pending_without_a_worker_and_replayed_without_outcomes(kaf
             assert [step.outcome for step in story.steps] == ["collected"]
             assert story.deliveries[0].steps[0].text.startswith("Due to go through APNs")
             assert answer.notes[0].startswith("No outcomes are kept from before")
+
+
+def test_a_timeline_has_the_recorded_badge_syncs_and_no_others(stack, s):
+    s.add_channel("ops", "ann", "bob")
+    s.prefer("channel", "ops", level="all")
+    s.post("unseen", channel_id="ops", silent=True)
+    first = s.bob("read_state.updated", thread_id="ops")
+    s.mention()
+    s.bob("read_state.updated", thread_id="general")
+    append(stack, s)
+    stack.wait_for_outcome(workspace=s.workspace, kind="sync")
+    stack.settle()
+    stories = explain(stack, s, "since", "1h").stories
+    reads = [story for story in stories if story.event.type == "read_state.updated"]
+    assert (reads[0].event.id, reads[0].verdict) == (first, "Badge updated.")
+    assert all(story.deliveries for story in reads)

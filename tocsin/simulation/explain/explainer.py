@@ -78,8 +78,8 @@ class Explainer:
             matters = own or is_addressed or change or event.id in self.expected
             if matters and applied.at >= self._since:
                 case = self._open_for(applied, scene, own)
-            if case and case.silence and change and not is_addressed:
-                case.silence = none("change", change)
+            if case and change and not is_addressed:
+                case.title, case.silence = change.removesuffix("."), none("change", change)
         elif self.question.means(event) or self._ends_hold(applied, own):
             case = self._open_for(applied, scene, own)
             if change and case.silence and case.silence.reason == "no_notification":
@@ -147,8 +147,7 @@ class Explainer:
     def explanation(self, basis_of: Callable[[Case], Basis], notes: Iterable[str]) -> Explanation:
         question, notes = self.question, list(notes)
         told = ((case, tell(case, basis_of(case))) for case in self.cases)
-        # A case that only the replay's own outcome opened has nothing to say about the records.
-        stories = [s for c, s in told if c.event or c.silence or s.outcome != "pending"]
+        stories = [s for case, s in told if not self._is_timeline or self._belongs(case, s)]
         stories.sort(key=lambda story: instant_of(story.time))
         if self._left_out:
             notes.append(f"Only the newest {MAX_STORIES} events are shown.")
@@ -174,6 +173,15 @@ class Explainer:
             answer.outcome, answer.reason = "none", "unknown_id"
             answer.summary = f"Not notified: unknown_id. {answer.cause.text}"
         return answer
+
+    def _belongs(self, case: Case, story: Story) -> bool:
+        """A partial replay has badge syncs of its own, which say nothing of the real ones."""
+        if story.steps or story.deliveries or story.reason == "change":
+            return True
+        who = self.question.user_id
+        return case.event is not None and (
+            case.silence is None or candidacy.is_addressed(case.event, who)
+        )
 
     def _tally(self, stories: list[Story]) -> str:
         told = [story for story in stories if story.verdict and story.kind != "sync"]
@@ -230,6 +238,8 @@ class Explainer:
         ref = reference(origin) if origin else EventRef(outcome.event_id or "")
         about = outcome.message_id or outcome.target_id or ""
         title = candidacy.title_of(origin) if origin else f"{outcome.kind} {about}".strip()
+        if outcome.kind == "sync":
+            title = "Badge sync"
         case = Case(instant_of(outcome.time), ref, title)
         self._keep(case)
         return case

@@ -147,7 +147,10 @@ class Ledger:
                 self.recent.put(("resolved", data.todo_id), event)
             case events.RegistrationDisabled():
                 self._note_disabled(data.provider, data.token, event.time, event)
-                return f"A token for {provider_name(data.provider)} was disabled: {data.reason}."
+                if token := self.tokens.get(token_fingerprint(data.provider, data.token)):
+                    name, device_id = provider_name(data.provider), token.registration.device_id
+                    if token.disabled_by is event:
+                        return f"The {name} token of {device_id} was disabled: {data.reason}."
         return None
 
     def _note_other(self, event: Event) -> str | None:

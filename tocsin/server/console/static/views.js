@@ -37,13 +37,13 @@ export function stages({ stages: all }) {
 
 export function providers({ providers: all }) {
   return table(
-    ["Provider", "App", "State", "Last accepted"],
+    ["Provider", "App, environment", "State", "Last accepted"],
     all.map((each) => [
       each.provider,
       [each.app_id, each.environment].filter(Boolean).join(", ") || "–",
       each.paused_since
         ? [pill(`paused since ${clock(each.paused_since)}`, "bad"), h("div.muted", each.detail)]
-        : pill("sending", "good"),
+        : pill("ready", "good"),
       each.last_accepted ? clock(each.last_accepted) : "–",
     ]),
     "No provider has been used since the workers started.",
@@ -73,7 +73,8 @@ function details(story, isOpen) {
     h("ul.steps", each.steps.map(step)),
   ]);
   const attempts = story.deliveries.reduce((total, each) => total + each.attempts, 0);
-  const summary = h("summary", `${attempts} attempt${attempts === 1 ? "" : "s"}`);
+  const failed = story.deliveries.filter((each) => each.outcome === "failed").length;
+  const summary = h("summary", `${attempts} attempt${attempts === 1 ? "" : "s"}`, failed > 0 && `, ${failed} failed`);
   const element = h("details", summary, h("ul.steps", story.steps.map(step)), routes);
   element.open = isOpen;
   return element;
@@ -82,7 +83,8 @@ function details(story, isOpen) {
 export function timeline(answer) {
   const isTimeline = !answer.cause;
   const stories = (isTimeline ? [...answer.stories].reverse() : answer.stories).map((story) => {
-    const source = h("small", ` event ${story.event.id}`, story.basis === "replayed" && ", replayed");
+    const source = h("small.source", `event ${story.event.id}`, story.basis === "replayed" && ", replayed");
+    source.title = story.event.id;
     const time = h("time", clock(story.time));
     if (!story.verdict) return h("li.change", time, h("div", story.cause.text, source));
     const tone = toneOf(story.outcome);
@@ -105,6 +107,7 @@ function group(title, rows) {
   return [h("h4", title), h("ul.facts", items, more)];
 }
 
+const isDefault = (channel) => channel.level_from === "default";
 const level = (name) => pill(name, { all: "good", mute: "skip" }[name]);
 
 function device(each) {
@@ -131,7 +134,7 @@ export function person(view) {
       ...view.unread.map((each) => [each.thread_id, each.mentioned && pill("mention", "accent"), `${number(each.count)} unread`]),
       ...view.todos.map((name) => [name, "to-do"]),
     ]),
-    group("Levels", view.channels.map((each) =>
+    group("Levels", [...view.channels].sort((a, b) => isDefault(a) - isDefault(b)).map((each) =>
       [each.channel_id, h("small", each.level_from), level(each.level)])),
     group("Preferences", view.preferences.map((each) => [
       `${each.scope} ${each.scope_id}`, each.level && level(each.level),
