@@ -47,6 +47,11 @@ def populate(stack):
     return tokens
 
 
+def settle(stack):
+    stack.reports()  # or the stack would ask for the topics of a generation that is gone
+    stack.settle()
+
+
 def everybody(stack):
     return [person(stack, name) for name in PEOPLE]
 
@@ -66,7 +71,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
 ):
     with PostgresStack(kafka_service, postgres_service, {"notify.coalesce_window": "1h"}) as stack:
         tokens = populate(stack)
-        stack.settle()
+        settle(stack)
         opened = wall_clock()
         for number in range(3):
             post(stack, f"m{number}")
@@ -90,7 +95,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
         stack.send("todo.created", todo_id="t2", user_id="ann")
         stack.wait_for_outcome(outcome="sent", target_id="t2")
         stack.wait_for_outcome(outcome="sent", user_id="bob", count=3)
-        stack.settle()
+        settle(stack)
         assert len(stack.outcomes(outcome="sent", user_id="bob", count=3)) == 1
         assert len(pushes(stack, tokens["bob"])) == 3  # q1, m0 and the flush
         assert {each.token for each in stack.sandbox.received[sent:]} <= {
@@ -125,7 +130,7 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
 
         for last in numbers[-2:]:
             stack.wait_for_outcome(outcome="sent", user_id="bob", message_id=f"m{last}")
-        stack.settle()
+        settle(stack)
         ended = stack.outcomes(user_id="dan", thread_id="general")
         assert sorted(each.message_id for each in ended) == sorted(f"m{n}" for n in numbers)
         assert {(e.outcome, e.reason) for e in ended} <= {("sent", None), ("skipped", "superseded")}
@@ -151,7 +156,7 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
 def test_workers_that_outlive_their_topics_follow_the_rebuild(kafka_service):
     with Stack(kafka_service) as stack:
         tokens = populate(stack)
-        stack.settle()
+        settle(stack)
         before = everybody(stack)
         delete_topics(stack, keep=PUBLIC)
         stack.call(rebuild(stack.settings, Plan(), Progress()))
@@ -172,7 +177,7 @@ def timeless(view):
 def test_postgres_refills_a_lost_events_topic(kafka_service, postgres_service):
     with PostgresStack(kafka_service, postgres_service) as stack:
         tokens = populate(stack)
-        stack.settle()
+        settle(stack)
         before, sent = everybody(stack), len(stack.sandbox.received)
 
         def attempt(**plan):
@@ -200,7 +205,7 @@ def test_postgres_refills_a_lost_events_topic(kafka_service, postgres_service):
 
         stack.start("mirror")
         stack.wait_for_outcome(outcome="sent", user_id="dan", message_id="during")
-        stack.settle()
+        settle(stack)
         news = {each.token for each in stack.sandbox.received[sent:]}
         assert news == {tokens["bob"], tokens["dan"]}
         assert_no_repeats(stack)

@@ -1,19 +1,24 @@
 """What the recovery commands print for people."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterable, Sequence
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from tocsin.cli.outcome_table import printable
-from tocsin.operations.dead_letters import Summary
-from tocsin.operations.rebuild.generations import GenerationView
 from tocsin.operations.rebuild.progress import Progress
-from tocsin.operations.rebuild.steps import Rebuilt
-from tocsin.operations.state_verify import Verdict
 from tocsin.schemas.person import DeviceView, PersonView
 from tocsin.simulation.replay import Comparison, Pair
+
+if TYPE_CHECKING:
+    from tocsin.operations.dead_letters import Summary
+    from tocsin.operations.rebuild.generations import GenerationView
+    from tocsin.operations.rebuild.steps import Rebuilt
+    from tocsin.operations.state_verify import Verdict
 
 _PROGRESS_SECONDS = 2
 _LONGEST_VALUE = 200

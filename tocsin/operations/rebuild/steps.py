@@ -27,7 +27,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 
-# A pass over this many events takes about a second, so the pause at the cut-over is no longer.
+# What is left after so short a pass adds little to the pause at the cut-over.
 _NEARLY_CAUGHT_UP = 20_000
 
 
