@@ -7,6 +7,7 @@ from confluent_kafka import admin
 from msgspec.structs import replace
 
 from tests.production.support import prepare_dm
+from tocsin.connectors.kafka.control import set_up_topics, write_generations
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import append_raw
 from tocsin.operations.doctor import broker, database, examine
@@ -115,6 +116,15 @@ def test_events_that_no_mirror_takes(stack, monkeypatch):
 def test_no_topics_and_no_workers(unstaffed):
     assert "run tocsin topics create" in found(unstaffed, "topics", {"kafka.prefix": "absent"})[0]
     assert "start tocsin worker" in found(unstaffed, "workers")[0]
+
+
+def test_a_restore_that_left_no_generation(unstaffed):
+    prefix = f"{unstaffed.settings.kafka.prefix}.restored"
+    kafka = unstaffed.settings.kafka.model_copy(update={"prefix": prefix})
+    unstaffed.call(set_up_topics(kafka))
+    unstaffed.call(write_generations(kafka, Generations(0, 2, (Generation(0, 2, 0),))))
+    [fault] = found(unstaffed, "topics", {"kafka.prefix": prefix})
+    assert "tocsin rebuild" in fault
 
 
 def test_every_harmful_change_to_a_topic(unstaffed, kafka_service):

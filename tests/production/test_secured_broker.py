@@ -56,10 +56,14 @@ def broker(certificates):
 def stack(broker, postgres_service):
     with Stack(broker, postgres_service, {"log.level": "debug"}, workers=0) as stack:
         stack.mirror.kill()
-        client = admin.AdminClient({"bootstrap.servers": broker.brokers})
-        for created in client.create_acls(list(runbook_acls(stack))).values():
-            created.result(60)
+        grant(broker, list(runbook_acls(stack)))
         yield stack
+
+
+def grant(broker, acls):
+    client = admin.AdminClient({"bootstrap.servers": broker.brokers})
+    for created in client.create_acls(acls).values():
+        created.result(60)
 
 
 def runbook_acls(stack):
@@ -159,4 +163,4 @@ def test_an_outage_is_logged_without_a_traceback_and_fails_only_readiness(stack,
     assert (get(port, "/healthz")[0], get(port, "/readyz")[0]) == (200, 503)
     assert worker.stop() == 0
     lines = [json.loads(line) for line in worker.log.splitlines()]
-    assert [line for line in lines if "exception" in line or line["level"] == "ERROR"] == []
+    assert not any("exception" in e or e["level"] == "ERROR" for e in lines), worker.log

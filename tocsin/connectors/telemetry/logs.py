@@ -2,6 +2,7 @@
 
 import logging
 import re
+import ssl
 import sys
 import threading
 import traceback
@@ -29,6 +30,8 @@ _EXPORTERS = ("opentelemetry.", "urllib3.")
 _EXPORTER_QUIET_SECONDS = 60
 # What asyncio says before it starts to quote arguments, results and exceptions.
 _ASYNCIO_SUBJECT = re.compile(r"[^\n(<]*")
+# Tocsin does not wait for a client whose broker is dead, and asyncio complains of what is left.
+_ABANDONED = re.compile("^Task was destroyed|aiokafka", re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -71,7 +74,7 @@ class _Sieve(logging.Filter):
             record.exc_info = None
         elif record.name == "asyncio":
             message = record.getMessage()
-            if "aiokafka" in message.lower() or _is_outage(_error_of(record)):
+            if _ABANDONED.search(message) or _is_outage(_error_of(record)):
                 return False
             subject = _ASYNCIO_SUBJECT.match(message)
             record.msg, record.args = subject[0].strip() if subject else "", None
@@ -81,7 +84,7 @@ class _Sieve(logging.Filter):
 def _is_outage(error: BaseException | None) -> bool:
     """Whether this is what a lost connection leaves behind in a task that nobody awaits."""
     is_kafkas = type(error).__module__.startswith("aiokafka")
-    return is_kafkas or isinstance(error, ConnectionError | TimeoutError)
+    return is_kafkas or isinstance(error, ConnectionError | TimeoutError | ssl.SSLError)
 
 
 def _error_of(record: logging.LogRecord) -> BaseException | None:

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable, connected, new_admin
-from tocsin.connectors.kafka.control import NotSetUp, open_control
+from tocsin.connectors.kafka.control import NoGeneration, NotSetUp, open_control
 from tocsin.operations.doctor.broker import check_broker, check_clock
 from tocsin.operations.doctor.database import check_database
 from tocsin.operations.doctor.findings import Finding, fault, fault_from
 from tocsin.operations.doctor.local import check_credentials, check_settings
 from tocsin.operations.doctor.topics import check_topics
 from tocsin.operations.doctor.workers import check_providers, check_workers
+from tocsin.schemas.control import NO_GENERATION
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings import Settings
 
@@ -45,6 +46,8 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
         try:
             async with open_control(kafka) as control:
                 generations, workers = control.generations, control.workers()
+                if generations.active == NO_GENERATION:
+                    raise NoGeneration
                 found = list(check_workers(generations, workers))
         except NotSetUp:
             yield fault(

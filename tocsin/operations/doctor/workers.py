@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
 from tocsin.operations.status import StageStatus, providers_of, stages_of
-from tocsin.schemas.control import Generations, WorkerReport
+from tocsin.schemas.control import NO_GENERATION, Generations, WorkerReport
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
 
 HIGH_LAG = 10_000
@@ -30,7 +30,9 @@ def check_workers(generations: Generations, workers: list[WorkerReport]) -> Iter
             f"generation {generations.building} is being built, or was left unfinished",
             "if no tocsin rebuild is running, run it again, or run tocsin rebuild --abort",
         )
-    for old in (each.number for each in generations.known if each.number < generations.active):
+    for old in (
+        g.number for g in generations.known if NO_GENERATION < g.number < generations.active
+    ):
         yield warning(
             "workers",
             f"generation {old} is still stored, with people who may have been erased since",
