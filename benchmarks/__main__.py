@@ -5,6 +5,7 @@ import asyncio
 import json
 import logging
 import os
+import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -142,7 +143,11 @@ def _size(text: str) -> tuple[str, int]:
 
 
 if __name__ == "__main__":
+    # Unwind as for Ctrl-C, or the sides' processes would outlive the run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
     except TocsinError as error:
         sys.exit(f"benchmarks: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
