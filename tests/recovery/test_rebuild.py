@@ -26,6 +26,8 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import SECOND, format_instant, wall_clock
 from tocsin.testing import Stack
 
+pytestmark = pytest.mark.timeout(600)
+
 PEOPLE = ("ann", "bob", "cat", "dan", "eve")
 
 
