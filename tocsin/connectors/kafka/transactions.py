@@ -5,9 +5,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.producer.message_accumulator import MessageAccumulator
 
 Record = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes]]
+
+_fail_all = MessageAccumulator.fail_all
+
+
+def _fail_all_with_retries(accumulator: Any, error: Exception) -> None:
+    """aiokafka raises a KeyError in a callback for each batch that was waiting for a retry."""
+    for batches in accumulator._batches.values():
+        accumulator._pending_batches.update(batches)
+    _fail_all(accumulator, error)
+
+
+MessageAccumulator.fail_all = _fail_all_with_retries
 
 
 class Writes:
