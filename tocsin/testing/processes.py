@@ -14,17 +14,14 @@ COMMAND = (sys.executable, "-m", "tocsin")
 
 
 def wait_until(
-    condition: Callable[[], _T | None],
-    timeout: float = 60,
-    explain: Callable[[], str] = str,
-    interval: float = 0.02,
+    condition: Callable[[], _T | None], timeout: float = 60, explain: Callable[[], str] = str
 ) -> _T:
     """The condition's first true value, or a TimeoutError with what `explain` says."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"not true within {timeout} s. {explain()}")
-        time.sleep(interval)
+        time.sleep(0.02)
     return value
 
 

@@ -161,10 +161,10 @@ class Stack(Scenario):
         def is_settled() -> bool:
             nonlocal quiet_since
             with suppress(KafkaError, TimeoutError):
+                workers = self.reports()  # first, since a rebuild may have changed the topics
                 ends = self.call(self._ends())
                 if ends != quiet_since[1] or not self._is_mirrored():
                     quiet_since = wall_clock(), ends
-                workers = self.reports()
                 if all_idle(self._control.generations, workers, quiet_since[0]):
                     return self.call(asyncio.wait_for(self._watcher.has_reached(ends), 10))
             return False
