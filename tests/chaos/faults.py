@@ -126,26 +126,28 @@ def mirror_frozen_in_transaction(run, random):
     successor.resume()
 
 
-def _restart(server, end, random):
+def _restart(run, server, end, random):
+    run.fleet.servers_down.add(server)
     end()
     time.sleep(random.uniform(0, 2))
     server.start()
+    run.fleet.servers_down.remove(server)
 
 
 def broker_restarted(run, random):
-    _restart(run.kafka, run.kafka.stop, random)
+    _restart(run, run.kafka, run.kafka.stop, random)
 
 
 def broker_killed(run, random):
-    _restart(run.kafka, run.kafka.kill, random)
+    _restart(run, run.kafka, run.kafka.kill, random)
 
 
 def postgres_restarted(run, random):
-    _restart(run.postgres, run.postgres.stop, random)
+    _restart(run, run.postgres, run.postgres.stop, random)
 
 
 def postgres_killed(run, random):
-    _restart(run.postgres, run.postgres.kill, random)
+    _restart(run, run.postgres, run.postgres.kill, random)
 
 
 def _for_a_while(run, random, spoil):

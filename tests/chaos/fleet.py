@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from aiokafka.errors import KafkaError
 
 from tocsin.operations.activity import owned_partitions
 from tocsin.schemas.time import wall_clock
-from tocsin.testing.processes import wait_until
 
 PATIENCE_SECONDS = 120
 _LAUNCHER = Path(__file__).with_name("launcher.py")
@@ -27,6 +27,7 @@ class Fleet:
         # What a process did that none may do, such as to exit by itself.
         self.complaints = []
         self.given_up = threading.Event()
+        self.servers_down = set()
         self._folder = folder
 
     def start(self, role, settings=None):
@@ -87,12 +88,14 @@ class Fleet:
         self.wait_until(is_served, "every partition has a running owner")
 
     def wait_until(self, condition, what):
-        def check():
-            if self.given_up.is_set():
-                raise TimeoutError("the run was given up")
-            return condition()
-
-        return wait_until(check, PATIENCE_SECONDS, lambda: f"Awaited: {what}", interval=0.2)
+        """Nothing can recover while a server is down, so that time does not count."""
+        since = time.monotonic()
+        while not (value := condition()):
+            if self.servers_down:
+                since = time.monotonic()
+            if time.monotonic() - since > PATIENCE_SECONDS or self.given_up.wait(0.2):
+                raise TimeoutError(f"not within {PATIENCE_SECONDS} s: {what}")
+        return value
 
     def logs(self):
         return {f"{role}-{process.pid}": process.log for role, process in self.started}

@@ -59,11 +59,16 @@ def trap_loads():
     reader.read_until = trapped
 
 
-def _is_telling(written):
-    """Whether the router passes on a message, and a notice that must end in an outcome."""
-    (topic, _), (records, _) = written
-    items = b"".join(value for _, value in records)
-    return topic.endswith(".inbox") and b'"Posted"' in items and b'"Announced"' in items
+def is_telling(outputs):
+    """Whether the router passes on a notice, and nothing whose loss would stop a recipient."""
+    items = b"".join(
+        value
+        for (topic, _), (records, _) in outputs.by_place.items()
+        for _, value in records
+        if topic.endswith(".inbox")
+    )
+    structural = (b'"ChannelDeclared"', b'"ThreadHistory"', b'"AccessChanged"')
+    return b'"Announced"' in items and not any(fact in items for fact in structural)
 
 
 def tear_commits():
@@ -74,7 +79,7 @@ def tear_commits():
         state, outputs = transactions.Writes(), transactions.Writes()
         for place, records in writes.by_place.items():
             (state if place[0].endswith("-changelog") else outputs).by_place[place] = records
-        if not any(map(_is_telling, outputs.by_place.items())):
+        if not is_telling(outputs):
             await commit(producer, writes)
         elif (folder / "worker.offsets-first.SIGKILL").exists():
             await commit(producer, state)

@@ -64,7 +64,7 @@ class Run:
                 self._strike()
                 self._settle()
             except TimeoutError as error:
-                return Verdict(wrong=[("stuck", str(error).partition("\n")[0])])
+                return Verdict(wrong=[("stuck", str(error).partition("\n")[0] or "no answer")])
             finally:
                 self.logs = self.fleet.logs()
                 self.kafka.start()
@@ -130,13 +130,17 @@ class Run:
                 return
             if track in self.fleet.running:
                 self.fleet.replace_crashed(track)
-            self._say(f"{len(self.appended):>7,} events: {fault.__name__.replace('_', ' ')}")
+            self._note(fault.__name__.replace("_", " "))
             start = wall_clock()
             fault(self, random)
             if track in ("worker", "broker"):
                 self.fleet.wait_until_served()
             self.faults.append(Fault(fault.__name__, start, wall_clock(), self._in_flight(track)))
             self._mended[track] += 1
+
+    def _note(self, what):
+        requests = len(self.stack.sandbox.received)
+        self._say(f"{len(self.appended):>7,} events, {requests:>6,} requests: {what}")
 
     def _in_flight(self, track):
         """A provider's fault needs no allowance: each request that it spoils has an outcome."""
@@ -181,7 +185,7 @@ class Run:
 
     def _settle(self):
         """Until no timer is left that could send anything. Then every process must drain."""
-        self._say(f"{len(self.appended):>7,} events: settling")
+        self._note("settling")
         for role in self.fleet.running:
             self.fleet.replace_crashed(role)
         received = self.stack.sandbox.received

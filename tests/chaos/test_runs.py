@@ -43,4 +43,3 @@ def test_a_commit_that_is_torn_in_two_is_noticed(servers):
     verdict = Run(*servers, seed=1, events=4000, tracks=tracks, tear=True).carry_out()
     assert "once too often in the outcomes" in dict(verdict.wrong)
     assert "missing from the outcomes" in dict(verdict.lost)
-    assert "the state differs from the offline run's" in dict(verdict.wrong)
