@@ -1,9 +1,10 @@
 PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(shell \
 	$(name) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $(name))))
 BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/$(BIN)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 # One broker and one database serve all of pytest's processes.
-PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile
 
 .PHONY: demo test lint test-providers test-gateway chaos bench lock system-packages
 
@@ -37,7 +38,7 @@ lock: .venv/.dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
 		--no-annotate --output-file requirements.lock pyproject.toml
 
-system-packages:
+system-packages: | $(BIN)/python
 	@scripts/system-packages
 
 $(BIN)/python:

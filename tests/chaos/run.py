@@ -183,6 +183,16 @@ class Run:
                 time.sleep(_APPEND_SECONDS)
         return connection
 
+    def _work_off_backlog(self):
+        """A slow machine may need longer than the patience, but it must keep ending deliveries."""
+        while True:
+            sent = len(self.stack.outcomes(outcome="sent"))
+            try:
+                return self.stack.settle(PATIENCE_SECONDS)
+            except TimeoutError:
+                if len(self.stack.outcomes(outcome="sent")) == sent:
+                    raise
+
     def _settle(self):
         """Until no timer is left that could send anything. Then every process must drain."""
         self._note("settling")
@@ -190,11 +200,12 @@ class Run:
             self.fleet.replace_crashed(role)
         received = self.stack.sandbox.received
 
+        self._work_off_backlog()
+
         def is_over():
-            self.stack.settle(PATIENCE_SECONDS)
             seen = len(received)
             time.sleep(self.longest_timer)
-            self.stack.settle(PATIENCE_SECONDS)
+            self._work_off_backlog()
             pending = sum(p.pending for each in self.stack.reports() for p in each.partitions)
             return len(received) == seen and not pending
 

@@ -132,7 +132,7 @@ def record():
         "inbox": [record.decode() for record in inbox.pack(first_of_each_shape(items))],
         "deliveries": [record.decode() for record in inbox.pack([command])],
         "generations": inbox.versioned(
-            control.Generations(1, 2, (control.Generation(1, 2, 0),))
+            control.Generations(1, 2, (control.Generation(1, 2, 0),), 5, 2, control.Restore(3, 4))
         ).decode(),
         "report": inbox.versioned(
             control.WorkerReport("w", 0, 1, "http://127.0.0.1:1", (report,))

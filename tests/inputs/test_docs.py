@@ -1,12 +1,17 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import typer
+
+from tocsin.cli.app import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+SURFACE = (ROOT / "docs/public-surface.md").read_text()
 
 # The examples of the page on testing are tests, and are collected from here.
 for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S):
@@ -24,3 +29,27 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def commands(group, path=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*path, name))
+        else:
+            options = {o for p in command.params for o in p.opts if o.startswith("--")}
+            yield " ".join((*path, name)), options - {"--config", "--set"}
+
+
+def test_the_listed_commands_and_options_are_the_real_ones():
+    rows = re.findall(r"^\| `([a-z][a-z -]*[a-z])(?: [A-Z\[].*?)?` \|(.*?)\|", SURFACE, re.M)
+    listed = {
+        name: set(re.findall(r"--[\w-]+", options)) for name, options in rows if name != "tocsin"
+    }
+    assert listed == dict(commands(typer.main.get_command(app)))
+
+
+def test_the_listed_python_names_exist():
+    rows = re.findall(r"^\| `(tocsin[\w.]*)` \|(.*?)\|", SURFACE, re.M)
+    assert rows
+    for module, names in rows:
+        assert all(hasattr(import_module(module), name) for name in re.findall(r"`(\w+)`", names))

@@ -101,7 +101,13 @@ async def close(client: _Client) -> None:
     # Stopping a consumer whose tasks have not begun lets their cancellation escape.
     await asyncio.sleep(0)
     closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
-    if not await _finishes(closing) and isinstance(client, AIOKafkaProducer):
+    if await _finishes(closing):
+        return
+    if isinstance(client, AIOKafkaConsumer):
+        if client._fetcher is not None:
+            await _finishes(client._fetcher.close())
+        await _finishes(client._client.close())
+    elif isinstance(client, AIOKafkaProducer):
         client._message_accumulator.fail_all(KafkaError("the producer was closed"))
         await _finishes(client._sender.close())
         await _finishes(client.client.close())

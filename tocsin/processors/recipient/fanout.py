@@ -16,6 +16,8 @@ from tocsin.tables.tenant import Errand, Slice
 
 SLICE_SIZE = 256
 PUT_ASIDE_FROM = 2 * SLICE_SIZE
+# Somebody who is owed this much is caught up instead, so that slices cannot pile up.
+MAX_OWED = 4
 
 
 def attend(turn: Turn, user_id: str) -> Person:
@@ -41,6 +43,8 @@ def fan_out(
         if errand.notice.kind == "message" and thread_id is not None:
             costly = [u for u in now if not windows.has_collected(tenant.people[u], thread_id)]
         bulk = len(costly) > BULK_FROM
+        if tenant.owed:
+            costly = [u for u in costly if len(tenant.owed.get(u, ())) < MAX_OWED]
         if len(costly) > PUT_ASIDE_FROM:
             _put_aside(turn, errand, costly)
             now = sorted(set(now).difference(costly))

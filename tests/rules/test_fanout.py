@@ -1,0 +1,85 @@
+"""A broadcast is worked off in slices, between other people's items."""
+
+import json
+from itertools import count
+
+import pytest
+
+from tocsin.processors.recipient import Recipient, fanout
+from tocsin.processors.router import Router
+from tocsin.schemas.envelope import parse_event
+from tocsin.schemas.inbox import Resume
+from tocsin.settings import settings_from
+from tocsin.tables.directory import RouterState
+from tocsin.tables.tenant import RecipientState
+
+PEOPLE = [f"u{number:04}" for number in range(1000)]
+
+
+class Busy:
+    """Both stages, with slices left waiting until the test resumes them."""
+
+    def __init__(self):
+        self.router = Router(RouterState(), settings_from(), 1)
+        self.recipient = Recipient(RecipientState(), settings_from())
+        self.ids = count()
+
+    def send(self, name, **data):
+        document = {
+            "id": next(self.ids),
+            "type": name,
+            "time": "2026-03-02T09:00:00Z",
+            "data": data,
+        }
+        event = parse_event(json.dumps(document).encode())
+        for _, item in self.router.route(event, event.time):
+            self.recipient.apply(item)
+        return self.recipient.take_outputs()
+
+    def post(self, **fields):
+        fields = {"message_id": next(self.ids), "channel_id": "all", "author_id": "ann", **fields}
+        return self.send("message.created", **fields)
+
+    def resume_all(self):
+        while self.recipient.needs_resume:
+            self.recipient.apply(Resume())
+        return self.recipient.take_outputs()
+
+
+@pytest.fixture
+def busy():
+    busy = Busy()
+    busy.send("channel.upserted", channel_id="all", default_level="all")
+    busy.send("access.granted", scope="workspace", user_ids=PEOPLE)
+    for person in PEOPLE:
+        phone = {"device_id": "phone", "platform": "ios", "provider": "apns", "token": person}
+        busy.send("registration.upserted", user_id=person, **phone)
+    return busy
+
+
+def test_an_urgent_item_passes_the_broadcast_and_keeps_its_own_persons_order(busy):
+    assert busy.post(mention_all=True).commands == []
+    commands = busy.send("todo.created", user_id="u0900", todo_id="t").commands
+    by_age = sorted(commands, key=lambda command: command.delivery)
+    assert [(c.user_id, c.bulk) for c in by_age] == [("u0900", True), ("u0900", False)]
+    assert sorted(c.user_id for c in busy.resume_all().commands) == [
+        p for p in PEOPLE if p != "u0900"
+    ]
+
+
+def test_a_revocation_during_a_broadcast_stops_that_persons_push(busy):
+    busy.post(mention_all=True)
+    outputs = busy.send("access.revoked", scope="workspace", user_ids=["u0900"])
+    assert [(o.kind, o.reason) for o in outputs.outcomes] == [("mention", "no_access")]
+    assert "u0900" not in {command.user_id for command in busy.resume_all().commands}
+
+
+def test_slices_do_not_pile_up_and_a_settled_reader_costs_no_row(busy):
+    (tenant,) = busy.recipient.state.workspaces.values()
+    for _ in range(20):
+        busy.post()
+        assert max(map(len, tenant.owed.values()), default=0) <= fanout.MAX_OWED
+    busy.recipient.state.take_changes()
+    assert [outcome.user_ids for outcome in busy.post().outcomes] == [PEOPLE]
+    changed = {(key[0], key[2]) for key in busy.recipient.state.changes}
+    assert changed == {("threads", "all"), ("cursors", "ann")}
