@@ -30,7 +30,7 @@ chaos: .venv/.dev
 	@$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 bench: .venv/.dev system-packages
-	@$(BIN)/python -m benchmarks $(if $(FILE),--file "$(FILE)") $(if $(ONLY),--only $(ONLY))
+	@$(BIN)/python -m benchmarks $(if $(FILE),--file "$(FILE)") $(ARGS)
 
 # uv's own lock file would record the address of the package index.
 lock: .venv/.dev

@@ -143,7 +143,9 @@ def run_live(stack: Stack, path: str, speed: float, *, stay: bool) -> None:
     stack.settle()
     where = f"http://127.0.0.1:{port}/console/ with the key {key}"
     console.print(f"A mirror, a worker and the sandbox providers are up.\nThe console: {where}")
-    console.print(f"Playing {Path(path).name}" + (f", {speed:,.0f} times as fast" if speed != 1 else ""))
+    console.print(
+        f"Playing {Path(path).name}" + (f", {speed:,.0f} times as fast" if speed != 1 else "")
+    )
     started = time.monotonic()
     with Commentary(stack) as commentary:
         events = asyncio.run(play(stack, path, speed, commentary))
