@@ -8,6 +8,7 @@ from msgspec import Struct
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import ChannelKind, Level, RunState
+from tocsin.tables.compact import Names, shared, with_name, without_name
 from tocsin.tables.spans import Spans
 from tocsin.tables.store import Changes, PartitionState, Table, WorkspaceRows
 
@@ -119,7 +120,7 @@ class Directory(WorkspaceRows):
         self.owners: set[str] = set()
         self.open_channels: dict[str, set[str]] = {}
         self.side_threads: dict[str, list[str]] = {}
-        self.held: dict[LinkTable, dict[str, list[str]]] = {table: {} for table in _LINK_TABLES}
+        self.held: dict[LinkTable, dict[str, Names]] = {table: {} for table in _LINK_TABLES}
         self.expiries: list[tuple[int, LinkTable, str, str]] = []
 
     def reindex(self) -> None:
@@ -131,12 +132,14 @@ class Directory(WorkspaceRows):
             self.list_channel(channel_id, channel)
         for thread_id, thread in self.threads.items():
             self.list_thread(thread_id, thread)
-        for table in _LINK_TABLES:
+        for table, held in self.held.items():
             for target, holders in self.links(table).items():
                 for holder, until in holders.items():
-                    self.held[table].setdefault(holder, []).append(target)
+                    held[holder] = with_name(held.get(holder, ()), target)
                     if until < NEVER:
                         self.expiries.append((until, table, target, holder))
+                    else:
+                        holders[holder] = NEVER  # one object for them all
         heapify(self.expiries)
 
     def remember(self, digest: int, at: int) -> None:
@@ -162,9 +165,9 @@ class Directory(WorkspaceRows):
         return found
 
     def link(self, table: LinkTable, target: str, holder: str, until: int) -> None:
+        target, holder, held = shared(target), shared(holder), self.held[table]
         holders = self.links(table).setdefault(target, {})
-        if holder not in holders:
-            self.held[table].setdefault(holder, []).append(target)
+        held[holder] = with_name(held.get(holder, ()), target)
         if until < NEVER and holders.get(holder) != until:
             heappush(self.expiries, (until, table, target, holder))
         holders[holder] = until
@@ -177,7 +180,7 @@ class Directory(WorkspaceRows):
         del links[target][holder]
         if not links[target]:
             del links[target]
-        held[holder].remove(target)
+        held[holder] = without_name(held[holder], target)
         if not held[holder]:
             del held[holder]
         self.save(table, None, target, holder)
@@ -199,6 +202,7 @@ class Directory(WorkspaceRows):
             self.open_channels[scope].discard(channel_id)
 
     def list_thread(self, thread_id: str, thread: Thread) -> None:
+        thread.channel_id = shared(thread.channel_id)
         if thread_id != thread.channel_id:
             self.side_threads.setdefault(thread.channel_id, []).append(thread_id)
 

@@ -1,5 +1,6 @@
 """The rows that belong to one person, in their inbox partition."""
 
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -7,6 +8,7 @@ from msgspec import Struct
 from tocsin.schemas.facts import Connection, Notice, Origin, QuietSpan
 from tocsin.schemas.push import Target
 from tocsin.schemas.vocabulary import DeviceState, Level, SkipReason
+from tocsin.tables.compact import NO_ROWS, Names
 from tocsin.tables.store import Holder, Table
 
 MAX_MENTIONS = 100
@@ -37,6 +39,10 @@ class Membership(Struct, frozen=True, array_like=True, gc=False):
 
     since: int
     until: int
+
+
+# Most people's are alike.
+membership_of = lru_cache(maxsize=4096)(Membership)
 
 
 class Preference(Struct, frozen=True, array_like=True, gc=False):
@@ -143,13 +149,13 @@ class Person(Holder):
         self.sync: Sync | None = None
         self.allowance: Allowance | None = None
         self.memberships: dict[str, Membership] = {}
-        self.groups: dict[str, int] = {}
+        self.groups: dict[str, int] = NO_ROWS
         # By "scope:ID".
-        self.preferences: dict[str, Preference] = {}
+        self.preferences: dict[str, Preference] = NO_ROWS
         self.cursors: dict[str, Cursor] = {}
-        self.todos: dict[str, bool] = {}
-        self.deliveries: dict[int, Delivery] = {}
+        self.todos: dict[str, bool] = NO_ROWS
+        self.deliveries: dict[int, Delivery] = NO_ROWS
 
         # Derived: the threads in the badge, worked out when first needed, and the next expiry.
-        self.counting: set[str] | None = None
+        self.counting: Names | None = None
         self.review_at: int | None = None

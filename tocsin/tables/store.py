@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Versioned, versioned
+from tocsin.tables.compact import NO_ROWS, shared
 
 Key = tuple[str | int, ...]
 Changes = dict[Key, object]
@@ -45,10 +46,17 @@ class Holder:
         if not ids:
             setattr(self, table, row)
             return
-        place = getattr(self, table)
+        place, last = self.own(table), ids[-1]
         for step in ids[:-1]:
             place = place.setdefault(step, {})
-        place[ids[-1]] = row
+        place[shared(last) if isinstance(last, str) else last] = row
+
+    def own(self, table: str) -> dict[Any, Any]:
+        """The table's dict, for adding to."""
+        place: dict[Any, Any] = getattr(self, table)
+        if place is NO_ROWS:
+            setattr(self, table, place := {})
+        return place
 
     def get(self, table: str, ids: Key) -> object:
         found = getattr(self, table)

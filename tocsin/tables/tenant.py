@@ -10,7 +10,8 @@ from msgspec import Struct
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import Level
-from tocsin.tables.people import DEFAULT_PROFILE, Person
+from tocsin.tables.compact import Names, shared, with_name
+from tocsin.tables.people import DEFAULT_PROFILE, Person, membership_of
 from tocsin.tables.spans import Spans
 from tocsin.tables.store import Changes, Key, PartitionState, Table, WorkspaceRows
 
@@ -78,8 +79,8 @@ class Audience:
     __slots__ = ("hearing", "readers", "threads")
 
     def __init__(self) -> None:
-        self.readers: set[str] = set()
-        self.hearing: set[str] = set()
+        self.readers: Names = ()
+        self.hearing: Names = ()
         self.threads: list[str] = []
 
 
@@ -119,7 +120,8 @@ class Tenant(WorkspaceRows):
     def person(self, user_id: str) -> Person:
         found = self.people.get(user_id)
         if found is None:
-            found = self.people[user_id] = Person(user_id)
+            found = Person(shared(user_id))
+            self.people[found.id] = found
         return found
 
     def forget_if_blank(self, person: Person) -> None:
@@ -161,6 +163,7 @@ class Tenant(WorkspaceRows):
     def reindex(self) -> None:
         self.audiences = {channel_id: Audience() for channel_id in self.channels}
         for thread_id, thread in self.threads.items():
+            thread.channel_id = shared(thread.channel_id)
             self.audiences[thread.channel_id].threads.append(thread_id)
         self.slices = dict(sorted(self.slices.items()))
         for number, waiting in self.slices.items():
@@ -171,8 +174,10 @@ class Tenant(WorkspaceRows):
 
     def _reindex_person(self, person: Person) -> None:
         user_id = person.id
-        for channel_id in person.memberships:
-            self.audiences[channel_id].readers.add(user_id)
+        for channel_id, held in person.memberships.items():
+            person.memberships[channel_id] = membership_of(held.since, held.until)
+            audience = self.audiences[channel_id]
+            audience.readers = with_name(audience.readers, user_id)
         for group_id in person.groups:
             self.group_members.setdefault(group_id, set()).add(user_id)
         for key in person.preferences:

@@ -7,12 +7,13 @@ from tocsin.processors.recipient.levels import list_as_hearing
 from tocsin.processors.recipient.preferences import review_by, set_preference
 from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas import facts
-from tocsin.tables.people import Membership, Person
+from tocsin.tables.compact import shared, with_name, without_name
+from tocsin.tables.people import Person, membership_of
 from tocsin.tables.tenant import Audience, Channel, unlist
 
 
 def channel_declared(turn: Turn, fact: facts.ChannelDeclared) -> None:
-    tenant, channel_id = turn.tenant, fact.channel_id
+    tenant, channel_id = turn.tenant, shared(fact.channel_id)
     audience = tenant.audiences.setdefault(channel_id, Audience())
     readers = [attend(turn, user_id) for user_id in sorted(audience.readers)]
     old, new = tenant.channels.get(channel_id), Channel(fact.dm, fact.space_id, fact.default_level)
@@ -24,17 +25,18 @@ def channel_declared(turn: Turn, fact: facts.ChannelDeclared) -> None:
 
 
 def access_changed(turn: Turn, fact: facts.AccessChanged) -> None:
-    tenant, channel_id = turn.tenant, fact.channel_id
+    tenant, channel_id = turn.tenant, shared(fact.channel_id)
+    audience = tenant.audiences[channel_id]
     for user_id, until in fact.until.items():
         person = attend(turn, user_id)
         if until <= turn.now:
             lose_access(turn, person, channel_id)
             continue
         held = person.memberships.get(channel_id)
-        membership = Membership(held.since if held else fact.epoch, until)
+        membership = membership_of(held.since if held else fact.epoch, until)
         person.memberships[channel_id] = membership
         tenant.save("memberships", membership, person.id, channel_id)
-        tenant.audiences[channel_id].readers.add(person.id)
+        audience.readers = with_name(audience.readers, person.id)
         list_as_hearing(turn, person, channel_id)
         review_by(turn, person, until)
 
@@ -45,12 +47,12 @@ def lose_access(turn: Turn, person: Person, channel_id: str) -> None:
         return
     tenant.save("memberships", None, person.id, channel_id)
     audience = tenant.audiences[channel_id]
-    audience.readers.discard(person.id)
-    audience.hearing.discard(person.id)
+    audience.readers = without_name(audience.readers, person.id)
+    audience.hearing = without_name(audience.hearing, person.id)
 
     thread_ids, counting = audience.threads, badge.counting_threads(turn, person)
     if len(thread_ids) > len(person.cursors) + len(counting):
-        known = (counting | person.cursors.keys()) & tenant.threads.keys()
+        known = {*counting, *person.cursors} & tenant.threads.keys()
         thread_ids = [name for name in known if tenant.threads[name].channel_id == channel_id]
     for thread_id in thread_ids:
         cursor = person.cursors.get(thread_id)
@@ -93,7 +95,7 @@ def group_changed(turn: Turn, fact: facts.GroupChanged) -> None:
 def set_group(turn: Turn, person: Person, group_id: str, until: int) -> None:
     tenant = turn.tenant
     if until > turn.now:
-        person.groups[group_id] = until
+        person.own("groups")[group_id] = until
         tenant.group_members.setdefault(group_id, set()).add(person.id)
         tenant.save("groups", until, person.id, group_id)
         review_by(turn, person, until)

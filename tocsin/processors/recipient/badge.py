@@ -6,6 +6,7 @@ from tocsin.processors.recipient.gates import read_up_to
 from tocsin.processors.recipient.levels import level_in
 from tocsin.processors.recipient.turn import Moment, Turn
 from tocsin.tables import spans
+from tocsin.tables.compact import Names, names_of, with_name, without_name
 from tocsin.tables.people import MAX_CLEARED, Person, Sync
 from tocsin.tables.tenant import Phase, unlist
 
@@ -26,7 +27,7 @@ def counts(moment: Moment, person: Person, thread_id: str) -> bool:
     return level_in(moment, person, thread.channel_id, thread_id)[0] == "all"
 
 
-def counting_threads(moment: Moment, person: Person) -> set[str]:
+def counting_threads(moment: Moment, person: Person) -> Names:
     """The threads in the badge. Call it before a change, so that the change can be noticed."""
     if person.counting is None:
         tenant = moment.tenant
@@ -38,7 +39,7 @@ def counting_threads(moment: Moment, person: Person) -> set[str]:
             audience = tenant.audiences[channel_id]
             if tenant.channels[channel_id].dm or person.id in audience.hearing:
                 candidates.update(audience.threads)
-        person.counting = {name for name in candidates if counts(moment, person, name)}
+        person.counting = names_of([name for name in candidates if counts(moment, person, name)])
     return person.counting
 
 
@@ -49,7 +50,7 @@ def badge_of(moment: Moment, person: Person) -> int:
 def count_new_message(moment: Moment, person: Person, thread_id: str) -> None:
     counting = person.counting
     if counting is not None and thread_id not in counting and counts(moment, person, thread_id):
-        counting.add(thread_id)
+        person.counting = with_name(counting, thread_id)
 
 
 def recount(turn: Turn, person: Person, thread_ids: Iterable[str]) -> None:
@@ -58,9 +59,9 @@ def recount(turn: Turn, person: Person, thread_ids: Iterable[str]) -> None:
     for thread_id in thread_ids:
         unsettle(turn, person, thread_id)
         if counts(turn, person, thread_id):
-            counting.add(thread_id)
+            counting = person.counting = with_name(counting, thread_id)
         elif thread_id in counting:
-            counting.remove(thread_id)
+            counting = person.counting = without_name(counting, thread_id)
             if sync := _waiting_sync(turn, person):
                 sync.threads = _listed(sync.threads, thread_id)
 

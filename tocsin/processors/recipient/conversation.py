@@ -12,6 +12,7 @@ from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.vocabulary import CHAT_KINDS, Kind
 from tocsin.tables import spans
+from tocsin.tables.compact import shared
 from tocsin.tables.people import MAX_CURSORS, Person, Preference
 from tocsin.tables.tenant import Errand, Thread
 
@@ -19,10 +20,11 @@ _NOBODY: frozenset[str] = frozenset()
 
 
 def thread_history(turn: Turn, fact: facts.ThreadHistory) -> None:
-    thread = Thread(fact.channel_id, fact.floor, list(fact.spans), fact.newest_id)
-    turn.tenant.threads[fact.thread_id] = thread
-    turn.tenant.audiences[fact.channel_id].threads.append(fact.thread_id)
-    turn.tenant.save("threads", thread, fact.thread_id)
+    thread_id = shared(fact.thread_id)
+    thread = Thread(shared(fact.channel_id), fact.floor, list(fact.spans), fact.newest_id)
+    turn.tenant.threads[thread_id] = thread
+    turn.tenant.audiences[fact.channel_id].threads.append(thread_id)
+    turn.tenant.save("threads", thread, thread_id)
 
 
 def posted(turn: Turn, fact: facts.Posted) -> None:
@@ -39,7 +41,8 @@ def posted(turn: Turn, fact: facts.Posted) -> None:
     notice = facts.Notice(
         kind, turn.event, fact.channel_id, thread_id, fact.message_id, fact.seq, fact.content
     )
-    mentioned = _mentioned(turn, fact)
+    names_anybody = fact.mentions or fact.mention_groups or fact.mention_all
+    mentioned = _mentioned(turn, fact) if names_anybody else set()
     if mentioned:
         alerts = fact.alerts != "nobody" and not turn.backfill
         mention = notice if dm else replace(notice, kind="mention")
@@ -68,12 +71,12 @@ def posted(turn: Turn, fact: facts.Posted) -> None:
 def _mentioned(turn: Turn, fact: facts.Posted) -> set[str]:
     readers = turn.tenant.audiences[fact.channel_id].readers
     if fact.mention_all:
-        return readers - {fact.author_id}
+        return set(readers) - {fact.author_id}
     named = set(fact.mentions)
     for group_id in fact.mention_groups:
         named.update(turn.tenant.group_members.get(group_id, ()))
     named.discard(fact.author_id)
-    return named & readers
+    return named.intersection(readers)
 
 
 def _listeners(turn: Turn, notice: facts.Notice, passed_over: set[str]) -> set[str]:
@@ -82,9 +85,11 @@ def _listeners(turn: Turn, notice: facts.Notice, passed_over: set[str]) -> set[s
     assert channel_id is not None and thread_id is not None
     audience = tenant.audiences[channel_id]
     if notice.kind == "dm":
-        return audience.readers - passed_over
-    found = audience.hearing - passed_over
-    for user_id in (tenant.opinions.get(thread_id, _NOBODY) & audience.readers) - passed_over:
+        return set(audience.readers) - passed_over
+    found = set(audience.hearing)
+    found -= passed_over
+    opinions = tenant.opinions.get(thread_id, _NOBODY)
+    for user_id in opinions.intersection(audience.readers) - passed_over:
         level, _ = level_in(turn, tenant.people[user_id], channel_id, thread_id)
         (found.add if level == "all" else found.discard)(user_id)
     return found
@@ -148,7 +153,7 @@ def _concerned(turn: Turn, thread_id: str) -> list[Person]:
     audience, people = tenant.audiences[channel_id], tenant.people
     found = audience.readers
     if not tenant.channels[channel_id].dm:
-        found = audience.hearing | (found & tenant.opinions.get(thread_id, _NOBODY))
+        found = {*audience.hearing, *tenant.opinions.get(thread_id, _NOBODY).intersection(found)}
         found.update(
             user_id
             for user_id in audience.readers

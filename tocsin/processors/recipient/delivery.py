@@ -12,6 +12,7 @@ from tocsin.schemas.inbox import Command, Refusal
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName, SkipReason
+from tocsin.tables.compact import NO_ROWS
 from tocsin.tables.people import MAX_CLEARED, MAX_DELIVERIES, Delivery, Person, Registration
 from tocsin.tables.tenant import Phase
 
@@ -40,7 +41,7 @@ def start(turn: Turn, person: Person, delivery: Delivery) -> None:
         if oldest is not None:
             drop(turn, person, oldest, "rate_limited")
     number = turn.tenant.next_serial()
-    person.deliveries[number] = delivery
+    person.own("deliveries")[number] = delivery
     turn.tenant.pending_deliveries += 1
     wait(turn, person, number, delivery.due)
 
@@ -67,7 +68,7 @@ def remove(turn: Turn, person: Person, number: int) -> Delivery:
     delivery = person.deliveries.pop(number)
     turn.tenant.pending_deliveries -= 1
     if not person.deliveries:
-        person.deliveries = {}  # an emptied dict keeps its memory
+        person.deliveries = NO_ROWS
     save(turn, person, number)
     return delivery
 

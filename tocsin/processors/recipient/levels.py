@@ -4,6 +4,7 @@ from tocsin.processors.recipient.turn import Moment
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.vocabulary import Level
+from tocsin.tables.compact import with_name, without_name
 from tocsin.tables.people import Person, Preference
 
 
@@ -61,13 +62,13 @@ def admin_enabled(moment: Moment, person: Person) -> bool:
 
 def list_as_hearing(moment: Moment, person: Person, channel_id: str) -> bool:
     """Bring the channel's index of readers at `all` up to date, and say whether it changed."""
-    hearing = moment.tenant.audiences[channel_id].hearing
+    audience = moment.tenant.audiences[channel_id]
     # Every reader of a DM is a candidate, so it needs no index.
     hears = (
         not moment.tenant.channels[channel_id].dm
         and level_in(moment, person, channel_id, None)[0] == "all"
     )
-    if hears == (person.id in hearing):
+    if hears == (person.id in audience.hearing):
         return False
-    (hearing.add if hears else hearing.discard)(person.id)
+    audience.hearing = (with_name if hears else without_name)(audience.hearing, person.id)
     return True

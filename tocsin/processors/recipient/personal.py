@@ -43,7 +43,7 @@ def todo_opened(turn: Turn, fact: facts.TodoOpened) -> None:
     person = attend(turn, fact.user_id)
     if fact.todo_id in person.todos:
         return
-    person.todos[fact.todo_id] = True
+    person.own("todos")[fact.todo_id] = True
     turn.tenant.save("todos", True, person.id, fact.todo_id)
     notice = facts.Notice(
         "todo", turn.event, content=fact.content, target_id=fact.todo_id, category="todo"

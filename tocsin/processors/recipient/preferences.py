@@ -28,7 +28,7 @@ def set_preference(
             level = standing_level(preference, turn.now)
             preference = None if level is None else Preference(level)
     if preference is not None:
-        person.preferences[key] = preference
+        person.own("preferences")[key] = preference
     elif person.preferences.pop(key, None) is None:
         return
     tenant.save("preferences", preference, person.id, key)

@@ -3,6 +3,7 @@
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas.facts import Notice
+from tocsin.tables.compact import shared
 from tocsin.tables.people import Cursor, Person
 from tocsin.tables.tenant import Phase
 
@@ -11,7 +12,7 @@ def edit_cursor(turn: Turn, person: Person, thread_id: str) -> Cursor:
     """The person's cursor in the thread, marked as changed."""
     cursor = person.cursors.get(thread_id)
     if cursor is None:
-        cursor = person.cursors[thread_id] = Cursor()
+        cursor = person.cursors[shared(thread_id)] = Cursor()
     turn.tenant.changes["cursors", turn.tenant.id, person.id, thread_id] = cursor
     return cursor
 

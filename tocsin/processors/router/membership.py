@@ -10,6 +10,7 @@ from tocsin.processors.router.routing import Routing, declaration, in_parts
 from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.time import NEVER, to_instant
+from tocsin.tables.compact import shared
 from tocsin.tables.directory import (
     ORDINARY_USER,
     WORKSPACE_SCOPE,
@@ -86,7 +87,7 @@ def channel_upserted(routing: Routing, data: events.ChannelUpserted) -> None:
     with access.reporting_access(routing, [channel_id], near):
         if old:
             directory.unlist_channel(channel_id, old)
-        directory.channels[channel_id] = new
+        directory.channels[shared(channel_id)] = new
         directory.list_channel(channel_id, new)
         directory.save("channels", new, channel_id)
         if data.participants is not None:

@@ -3,6 +3,7 @@
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.facts import ThreadHistory
+from tocsin.tables.compact import shared
 from tocsin.tables.directory import Channel, Directory, Thread
 
 
@@ -23,7 +24,7 @@ def locate(directory: Directory, channel_id: str, thread_id: str) -> tuple[Chann
 
 
 def create(directory: Directory, channel_id: str, thread_id: str) -> Thread:
-    thread = directory.threads[thread_id] = Thread(channel_id)
+    thread = directory.threads[shared(thread_id)] = Thread(channel_id)
     directory.list_thread(thread_id, thread)
     directory.save("threads", thread, thread_id)
     return thread

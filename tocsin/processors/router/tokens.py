@@ -6,6 +6,7 @@ from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.push import Target
 from tocsin.schemas.time import to_instant
+from tocsin.tables.compact import shared
 from tocsin.tables.directory import Directory, TokenOwner
 
 
@@ -17,7 +18,9 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
     former = directory.tokens.get(fingerprint)
     if former is not None and former.user_id != data.user_id:
         routing.tell(former.user_id, facts.Unregistered(former.user_id, fingerprint))
-    owner = directory.tokens[fingerprint] = TokenOwner(data.user_id, data.device_id, routing.now)
+    owner = directory.tokens[fingerprint] = TokenOwner(
+        shared(data.user_id), data.device_id, routing.now
+    )
     directory.save("tokens", owner, fingerprint)
     target = Target(
         data.provider,
