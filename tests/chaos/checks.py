@@ -231,5 +231,6 @@ def check_process_logs(evidence, ledger, verdict):
     for name, log in evidence.logs.items():
         for line in log.splitlines():
             if any(sign in line for sign in ("Traceback", 'File "', " ERROR ", " CRITICAL ")):
-                verdict.wrong.append(("an error in a log", f"{name}: {line.strip()}"))
+                passage = log[log.index(line) :][:3000]
+                verdict.wrong.append(("an error in a log", f"{name}: {passage}"))
                 break

@@ -24,7 +24,9 @@ def test_a_short_run_loses_nothing(servers):
     }
     run = Run(*servers, seed=1, events=6000, tracks=tracks)
     verdict = run.carry_out()
-    assert (verdict.lost[:5], verdict.wrong[:5]) == ([], []), run.logs
+    assert (verdict.lost[:5], verdict.wrong[:5]) == ([], []), "\n".join(
+        str(text) for _, text in verdict.wrong[:5]
+    )
     assert len(run.faults) == 10
     sent = {outcome.kind for outcome in run.stack.outcomes(outcome="sent")}
     assert sent == {"message", "mention", "dm", "todo", "admin", "sync"}

@@ -49,11 +49,6 @@ def populate(stack):
     return tokens
 
 
-def settle(stack):
-    stack.reports()  # or the stack would ask for the topics of a generation that is gone
-    stack.settle()
-
-
 def everybody(stack):
     return [person(stack, name) for name in PEOPLE]
 
@@ -73,7 +68,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
 ):
     with PostgresStack(kafka_service, postgres_service, {"notify.coalesce_window": "1h"}) as stack:
         tokens = populate(stack)
-        settle(stack)
+        stack.settle()
         opened = wall_clock()
         for number in range(3):
             post(stack, f"m{number}")
@@ -97,7 +92,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
         stack.send("todo.created", todo_id="t2", user_id="ann")
         stack.wait_for_outcome(outcome="sent", target_id="t2")
         stack.wait_for_outcome(outcome="sent", user_id="bob", count=3)
-        settle(stack)
+        stack.settle()
         assert len(stack.outcomes(outcome="sent", user_id="bob", count=3)) == 1
         assert len(pushes(stack, tokens["bob"])) == 3  # q1, m0 and the flush
         assert {each.token for each in stack.sandbox.received[sent:]} <= {
@@ -132,7 +127,7 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
 
         for last in numbers[-2:]:
             stack.wait_for_outcome(outcome="sent", user_id="bob", message_id=f"m{last}")
-        settle(stack)
+        stack.settle()
         ended = stack.outcomes(user_id="dan", thread_id="general")
         assert sorted(each.message_id for each in ended) == sorted(f"m{n}" for n in numbers)
         assert {(e.outcome, e.reason) for e in ended} <= {("sent", None), ("skipped", "superseded")}
@@ -158,7 +153,7 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
 def test_workers_that_outlive_their_topics_follow_the_rebuild(kafka_service):
     with Stack(kafka_service) as stack:
         tokens = populate(stack)
-        settle(stack)
+        stack.settle()
         before = everybody(stack)
         delete_topics(stack, keep=PUBLIC)
         stack.call(rebuild(stack.settings, Plan(), Progress()))
@@ -179,7 +174,7 @@ def timeless(view):
 def test_postgres_refills_a_lost_events_topic(kafka_service, postgres_service):
     with PostgresStack(kafka_service, postgres_service) as stack:
         tokens = populate(stack)
-        settle(stack)
+        stack.settle()
         before, sent = everybody(stack), len(stack.sandbox.received)
 
         def attempt(**plan):
@@ -207,7 +202,7 @@ def test_postgres_refills_a_lost_events_topic(kafka_service, postgres_service):
 
         stack.start("mirror")
         stack.wait_for_outcome(outcome="sent", user_id="dan", message_id="during")
-        settle(stack)
+        stack.settle()
         news = {each.token for each in stack.sandbox.received[sent:]}
         assert news == {tokens["bob"], tokens["dan"]}
         assert_no_repeats(stack)

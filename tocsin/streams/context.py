@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -34,6 +34,8 @@ class Context:
     # It fetches nothing, so no question waits behind a long poll. It sees open transactions.
     offsets: AIOKafkaConsumer
     admin: AIOKafkaAdminClient
+    # A load holds its whole changelog for a moment, so only a few run at once.
+    loading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
     draining: bool = False
     _ends_at: int = NEVER
 

@@ -17,7 +17,6 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 from time import monotonic
 from typing import Any, ClassVar
 
@@ -37,6 +36,9 @@ logger = logging.getLogger(__name__)
 
 # How long a commit may wait for more to share its cost: not at all if a push depends on it.
 AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
+
+# Between the starts of two commits. Back to back they fill the event loop, and all get slower.
+_SPACING_SECONDS = 0.06
 
 _BUFFERED_BYTES = 4 * 1024 * 1024
 _UNCOMMITTED_BYTES = 4 * 1024 * 1024
@@ -59,6 +61,7 @@ class Partition(ABC):
         self.number = number
         self.inputs = {TopicPartition(topic, number): name for name, topic in self.topics().items()}
         self.loaded = 0.0
+        self.is_queued = False
         self.running = False
         self.has_committed = False
         # Apply nothing more, and commit what has been applied.
@@ -72,6 +75,7 @@ class Partition(ABC):
         self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
         self._buffered = 0
         self._uncommitted = 0
+        self._sealed_at = 0.0
         self._dirty_since: float | None = None
         self._committing: asyncio.Task[None] | None = None
         self._fault: Exception | None = None
@@ -159,22 +163,10 @@ class Partition(ABC):
         context = self.context
         changelog = TopicPartition(context.topics.changelog(self.stage), self.number)
         ends = await context.end_offsets([changelog, *self.inputs])
-        stored = await read_changelog(
-            context.settings.kafka,
-            changelog.topic,
-            self.number,
-            ends[changelog],
-            lambda part: self._note(part / 2),
-        )
-        total, rows = len(stored), iter(stored.items())
-        for start in range(0, total, _ROWS_A_SLICE):
-            self.state.load(islice(rows, _ROWS_A_SLICE))
-            self._note(0.5 + start / total / 2)
-            await asyncio.sleep(0)
-        self.state.reindex()
-        logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
-        if total > _ROWS_A_SLICE:
-            gc.freeze()  # or every full collection would walk all the rows
+        self.is_queued = True
+        async with context.loading:
+            self.is_queued = False
+            await self._fill_state(changelog, ends[changelog])
 
         async with asyncio.timeout(ASK_SECONDS):
             firsts = await context.offsets.beginning_offsets(list(self.inputs))
@@ -190,6 +182,23 @@ class Partition(ABC):
                     )
                 offset = firsts[place]
             self.fetched[place] = self.applied[place] = self.done[place] = offset
+
+    async def _fill_state(self, changelog: TopicPartition, end: int) -> None:
+        self._note(0)
+        kafka = self.context.settings.kafka
+        stored = await read_changelog(
+            kafka, changelog.topic, self.number, end, lambda part: self._note(part / 2)
+        )
+        total = len(stored)
+        while stored:
+            # Taken out as they are decoded, so that the bytes and the rows are not held together.
+            self.state.load([stored.popitem() for _ in range(min(_ROWS_A_SLICE, len(stored)))])
+            self._note(1 - len(stored) / total / 2)
+            await asyncio.sleep(0)
+        self.state.reindex()
+        logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
+        if total > _ROWS_A_SLICE:
+            gc.freeze()  # or every full collection would walk all the rows
 
     def _note(self, loaded: float) -> None:
         self.loaded, self.progressed_at = loaded, monotonic()
@@ -214,7 +223,8 @@ class Partition(ABC):
             patience = self.patience()
             if patience == EVENTUALLY:
                 self.done.update(self.applied)
-            wait = self._dirty_since + (0 if hurry else patience) - monotonic()
+            due = max(self._dirty_since + patience, self._sealed_at + _SPACING_SECONDS)
+            wait = 0 if hurry else due - monotonic()
             if wait <= 0:
                 self._committing, wait = asyncio.create_task(self._seal(producer)()), None
                 self._committing.add_done_callback(lambda _: self.wake())
@@ -256,7 +266,7 @@ class Partition(ABC):
         writes.add(
             self.context.topics.changelog(self.stage), self.number, self.state.take_changes()
         )
-        self._dirty_since, self._uncommitted = None, 0
+        self._dirty_since, self._uncommitted, self._sealed_at = None, 0, monotonic()
 
         async def commit() -> None:
             async with asyncio.timeout(_COMMIT_SECONDS):

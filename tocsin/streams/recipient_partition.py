@@ -39,6 +39,8 @@ class RecipientPartition(Partition):
         # The newest tick that was appended, and whether a `Resume` is on its way.
         self.ticked_to = 0
         self.resuming = False
+        # The former owner's results lie before this offset, perhaps behind an open transaction.
+        self.inherited_end = 0
         # Commands that wait for the state to reach an offset of the inbox.
         self.unconfirmed: deque[tuple[int, list[Command]]] = deque()
         # Commands that are issued, and whose results are not in the inbox yet.

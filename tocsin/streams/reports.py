@@ -20,7 +20,7 @@ def report_partition(
     now, limit = monotonic(), context.settings.worker.stall_timeout / SECOND
     behind = {p: ends[p] - at for p, at in partition.applied.items() if ends.get(p, 0) > at}
     caught_up = partition.running and partition.is_quiet and all(map(partition.is_held, behind))
-    if caught_up:
+    if caught_up or partition.is_queued:
         partition.progressed_at = now
     if partition.running and partition.has_committed:
         stage.faults.pop(partition.number, None)

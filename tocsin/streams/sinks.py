@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from tocsin.connectors.kafka.clients import connected, new_consumer
 from tocsin.connectors.providers import Providers
 from tocsin.schemas.inbox import Command, unpack_commands
-from tocsin.streams.context import Context, keep_going, wait_for
+from tocsin.streams.context import ASK_SECONDS, Context, keep_going, wait_for
 from tocsin.streams.inbox_writer import InboxWriter
 from tocsin.streams.lanes import Lane
 from tocsin.streams.recipient_partition import RecipientPartition
@@ -34,6 +34,8 @@ class Sinks:
         self._consumer: AIOKafkaConsumer = new_consumer(
             context.settings.kafka, fetch_max_wait_ms=100
         )
+        # Another connection, because a question would wait behind the consumer's long poll.
+        self._asker: AIOKafkaConsumer = new_consumer(context.settings.kafka)
         self._connected = asyncio.Event()
         self._readers: dict[TopicPartition, RecipientPartition] = {}
         self._fetched: list[tuple[RecipientPartition, list[Command]]] = []
@@ -46,7 +48,11 @@ class Sinks:
 
     async def run(self) -> None:
         context, topic = self._context, self._context.topics.deliveries
-        async with connected(self._consumer, context.settings.kafka), asyncio.TaskGroup() as tasks:
+        async with (
+            connected(self._consumer, context.settings.kafka),
+            connected(self._asker, context.settings.kafka),
+            asyncio.TaskGroup() as tasks,
+        ):
             places = [TopicPartition(topic, n) for n in range(context.partition_counts[topic])]
             self._consumer.assign(places)
             self._consumer.pause(*places)
@@ -55,14 +61,16 @@ class Sinks:
             tasks.create_task(keep_going(self._ask_for_ends))
             tasks.create_task(self.writer.run())
             tasks.create_task(self._ticker.run())
+            tasks.create_task(self._ticker.pace_slices())
 
     async def adopt(self, partition: RecipientPartition) -> None:
         await self._connected.wait()
         place = TopicPartition(self._context.topics.deliveries, partition.number)
         # Former owners are fenced, so all that follows is this owner's.
-        end = (await self._context.end_offsets([place]))[place]
+        ends = await self._context.end_offsets([place, partition.inbox])
+        partition.inherited_end = ends[partition.inbox]
         self._readers[place] = partition
-        self._consumer.seek(place, end)
+        self._consumer.seek(place, ends[place])
         self._consumer.resume(place)
 
     def progressed(self, partition: RecipientPartition) -> None:
@@ -89,10 +97,13 @@ class Sinks:
         asked = self._fetched[:]
         if not asked:
             return
-        ends = await self._context.end_offsets(list({partition.inbox for partition, _ in asked}))
+        # The end of what is committed: a transaction that is still open has revoked nothing yet.
+        async with asyncio.timeout(ASK_SECONDS):
+            ends = await self._asker.end_offsets(list({partition.inbox for partition, _ in asked}))
         del self._fetched[: len(asked)]
         for partition, commands in asked:
-            partition.unconfirmed.append((ends[partition.inbox], commands))
+            end = max(ends[partition.inbox], partition.inherited_end)
+            partition.unconfirmed.append((end, commands))
             self._release_confirmed(partition)
 
     def _release_confirmed(self, partition: RecipientPartition) -> None:

@@ -1,4 +1,4 @@
-"""Putting time into the log: a tick for each partition that has a timer due."""
+"""What an owner appends to its own inbox: ticks for timers, and the go-ahead for slices."""
 
 import asyncio
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ from tocsin.streams.recipient_partition import RecipientPartition
 
 _ROUTER_POLL_SECONDS = 0.05
 _REST_SECONDS = 0.05
+# A partition that is far behind does not keep the others from their slices.
+_SLICE_PATIENCE_SECONDS = 0.1
 
 
 class Ticker:
@@ -25,14 +27,31 @@ class Ticker:
         self._writer = writer
         self._wakes_at = NEVER
         self._wake = asyncio.Event()
+        self._slice_wanted = asyncio.Event()
+        self._resumed: RecipientPartition | None = None
 
     def notice(self, partition: RecipientPartition) -> None:
         """Call this when the partition has applied something."""
-        if partition.recipient.needs_resume and not partition.resuming:
-            partition.resuming = True
-            self._writer.append(partition.number, Resume(), urgent=True)
+        is_awaited = self._resumed is partition
+        if not partition.resuming and (
+            is_awaited or (self._resumed is None and partition.recipient.needs_resume)
+        ):
+            self._slice_wanted.set()
         if _next_tick(partition) < self._wakes_at:
             self._wake.set()
+
+    async def pace_slices(self) -> None:
+        """One slice at a time for the whole worker, so that a broadcast makes no turn long."""
+        while True:
+            ready = [p for p in self._running() if p.recipient.needs_resume and not p.resuming]
+            if not ready:
+                self._resumed = None
+                await wait_for(self._slice_wanted, 1.0)
+            for partition in ready:
+                self._resumed, partition.resuming = partition, True
+                self._slice_wanted.clear()
+                self._writer.append(partition.number, Resume(), urgent=True)
+                await wait_for(self._slice_wanted, _SLICE_PATIENCE_SECONDS)
 
     async def run(self) -> None:
         while True:

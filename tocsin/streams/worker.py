@@ -6,6 +6,7 @@ import logging
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -148,6 +149,8 @@ async def run_worker(settings: Settings, stages: Collection[StageName]) -> None:
     """Run until SIGTERM or SIGINT, then drain."""
     # Rows are many and long-lived, and hardly any garbage has cycles.
     gc.set_threshold(100_000, 20, 50)
+    # Faust fetches on threads of its own, which would wait 5 ms for the GIL at every step.
+    sys.setswitchinterval(0.001)
     worker = Worker(settings, stages)
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, worker.stop)

@@ -77,13 +77,23 @@ class Control:
         async with self._refreshing:
             asked_at = wall_clock()
             end = (await self._reader.end_offsets([self._place]))[self._place]
-            if end < self._end:
-                self._reader.seek(self._place, 0)  # the topic was deleted and made again
+            # The topic may have been deleted and made again. Then it is shorter, or has reports
+            # of a generation whose announcement lies before this reader's position.
+            if end < self._end or await self._read_to(end):
+                self._reader.seek(self._place, 0)
+                await self._read_to(end)
             self._end = end
-            async for records in read_until(self._reader, self._place, end):
-                for key, value in {record.key: record.value for record in records}.items():
-                    self._take(key or b"", value)
             self.refreshed_at = asked_at
+
+    async def _read_to(self, end: int) -> bool:
+        """Returns whether a worker has begun to serve a later generation than is known."""
+        before = {(report.worker, report.generation) for report in self.reports.values()}
+        async for records in read_until(self._reader, self._place, end):
+            for key, value in {record.key: record.value for record in records}.items():
+                self._take(key or b"", value)
+        active = self._generations.active if self._generations else NO_GENERATION
+        now = {(report.worker, report.generation) for report in self.reports.values()}
+        return any(generation > active for _, generation in now - before)
 
     def _take(self, key: bytes, value: bytes | None) -> None:
         if key == _GENERATIONS and value is not None:

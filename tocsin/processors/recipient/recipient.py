@@ -30,7 +30,7 @@ from tocsin.tables.tenant import Phase, RecipientState, Tenant, Timer
 
 # A sink that is this far behind leaves out what a newer push has overtaken.
 OVERTAKEN_AFTER = 5 * SECOND
-_TIMERS_PER_PAUSE = 256
+_TIMERS_PER_PAUSE = 64
 
 _HANDLERS: dict[type, Callable[[Turn, Any], None]] = {
     facts.ChannelDeclared: audience.channel_declared,
