@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, codec
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
@@ -25,6 +25,8 @@ _CLOSE_SECONDS = 1.0
 # A transaction that begins while the last one's markers are being written is told to try again.
 # They take a millisecond or two, and aiokafka would wait for twenty.
 sender.BACKOFF_OVERRIDE = 0.003
+# aiokafka has no setting for its lz4 level of 9, which takes seven times the CPU to save a sixth.
+codec.lz4_encode.__defaults__ = (1,)
 
 _Client = TypeVar("_Client", AIOKafkaProducer, AIOKafkaConsumer, AIOKafkaAdminClient)
 
