@@ -7,13 +7,14 @@ import faust
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaConnectionError
 
 from tests.streams.helpers import post
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.processors.router import router
 from tocsin.schemas import events
-from tocsin.streams import partition
+from tocsin.streams import faust_overrides, partition
 from tocsin.streams.stage import Stage
 from tocsin.streams.worker import Worker
 from tocsin.testing import Stack
@@ -87,6 +88,24 @@ async def test_a_fetch_that_faust_drops_from_its_queue_is_fetched_again(stack, m
     open_todos(stack, range(20))
     async with running(stack):
         assert decided(stack) == list(range(20)) and len(dropped) == 2
+
+
+@pytest.mark.parametrize("step", ["on_start", "fetch"])
+async def test_a_kafka_fault_that_crashes_faust_is_retried_without_a_traceback(
+    stack, monkeypatch, capfd, step
+):
+    # Stock Faust prints one, and stays down.
+    original = getattr(faust_overrides._ConsumerThread, step)
+
+    async def fail_once(thread, *arguments):
+        monkeypatch.setattr(faust_overrides._ConsumerThread, step, original)
+        raise KafkaConnectionError
+
+    monkeypatch.setattr(faust_overrides._ConsumerThread, step, fail_once)
+    open_todos(stack, range(3))
+    async with running(stack):
+        assert decided(stack) == [0, 1, 2]
+    assert "Traceback" not in capfd.readouterr().err
 
 
 async def test_an_event_that_breaks_the_router_is_set_aside_and_leaves_no_trace(stack, monkeypatch):

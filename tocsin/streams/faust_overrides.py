@@ -75,6 +75,10 @@ class _Daemon(WorkerThread):
         super().__init__(*arguments, **options)
         self.daemon = True  # a consumer that waits for a dead broker must not keep the process
 
+    def run(self) -> None:
+        with suppress(Exception):  # raised again after the app has been told
+            super().run()
+
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     Worker = _Daemon
@@ -93,6 +97,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
         )
+
+    def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:
+        """Faust would print a traceback. The app hears of the crash, and the worker reports it."""
 
     async def on_thread_stop(self) -> None:
         if self._consumer is not None:
@@ -291,6 +298,10 @@ class App(faust.App):
             web_enabled=False,
         )
         self.on_crash: Callable[[BaseException], None] = lambda _: None
+
+    @property
+    def has_consumer(self) -> bool:
+        return self._consumer_thread._consumer is not None
 
     def want_more(self) -> None:
         thread = self._consumer_thread

@@ -37,9 +37,9 @@ logger = logging.getLogger(__name__)
 # How long a commit may wait for more to share its cost: not at all if a push depends on it.
 AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
 
-# Between the starts of two commits. Back to back they fill the event loop, and all get slower.
-_SPACING_SECONDS = 0.06
-
+# With this much input waiting, pushes are late anyway, and larger batches catch up sooner.
+_BACKLOG_BYTES = 128 * 1024
+_BACKLOG_PATIENCE_SECONDS = 0.75
 _BUFFERED_BYTES = 4 * 1024 * 1024
 _UNCOMMITTED_BYTES = 4 * 1024 * 1024
 _RECORDS_A_STEP = 2000
@@ -75,7 +75,7 @@ class Partition(ABC):
         self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
         self._buffered = 0
         self._uncommitted = 0
-        self._sealed_at = 0.0
+        self._next_commit = 0.0
         self._dirty_since: float | None = None
         self._committing: asyncio.Task[None] | None = None
         self._fault: Exception | None = None
@@ -223,7 +223,9 @@ class Partition(ABC):
             patience = self.patience()
             if patience == EVENTUALLY:
                 self.done.update(self.applied)
-            due = max(self._dirty_since + patience, self._sealed_at + _SPACING_SECONDS)
+            if self._buffered > _BACKLOG_BYTES:
+                patience = max(patience, _BACKLOG_PATIENCE_SECONDS)
+            due = max(self._dirty_since + patience, self._next_commit)
             wait = 0 if hurry else due - monotonic()
             if wait <= 0:
                 self._committing, wait = asyncio.create_task(self._seal(producer)()), None
@@ -266,13 +268,14 @@ class Partition(ABC):
         writes.add(
             self.context.topics.changelog(self.stage), self.number, self.state.take_changes()
         )
-        self._dirty_since, self._uncommitted, self._sealed_at = None, 0, monotonic()
+        self._dirty_since, self._uncommitted, started = None, 0, monotonic()
 
         async def commit() -> None:
             async with asyncio.timeout(_COMMIT_SECONDS):
                 await transactions.commit(producer, writes)
             self.done.update(reached)
             self.has_committed, self.progressed_at = True, monotonic()
+            self._next_commit = transactions.next_start(started, self.progressed_at)
             afterwards()
 
         return commit

@@ -16,7 +16,7 @@ from tocsin.schemas.control import PartitionReport, StageName
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
-from tocsin.streams.context import Context
+from tocsin.streams.context import KAFKA_FAULTS, Context
 from tocsin.streams.reports import report_partition
 from tocsin.streams.router_partition import EventPlace, RouterPartition
 from tocsin.streams.sinks import Sinks
@@ -29,7 +29,10 @@ _DRAIN_POLL_SECONDS = 0.05
 
 
 class StageCrashed(TocsinError):
-    """Faust has given up. A new process is the one safe way on."""
+    """Faust has failed in a way from which a new process is the one safe way on."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"a stage {cause}: start the worker again")
 
 
 @asynccontextmanager
@@ -64,6 +67,8 @@ class Session:
         self.stages: list[Stage[Any]] = []
         self.sinks: Sinks | None = None
         self.ends: dict[TopicPartition, int] = {}
+        # An app that would not stop may still hold partitions in its group.
+        self.has_leftovers = False
         self._quarantined: dict[EventPlace, str] = {}
         if "router" in names:
             inputs = [context.topics.events, context.topics.presence]
@@ -74,11 +79,18 @@ class Session:
 
     async def run(self, leave: asyncio.Event) -> None:
         """Serve until `leave` is set, then drain."""
-        crashed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        crashed: asyncio.Future[None] = loop.create_future()
 
         def on_crash(reason: BaseException) -> None:
+            if not isinstance(reason, KAFKA_FAULTS):
+                reason = StageCrashed(f"failed with {type(reason).__name__}")
+            # Faust's consumer crashes on a thread of its own.
+            loop.call_soon_threadsafe(give_up, reason)
+
+        def give_up(reason: BaseException) -> None:
             if not crashed.done():
-                crashed.set_exception(StageCrashed(f"a stage failed: {type(reason).__name__}"))
+                crashed.set_exception(reason)
 
         work = [stage.publish_offsets() for stage in self.stages]
         tasks = [asyncio.create_task(each) for each in work]
@@ -162,4 +174,5 @@ class Session:
         await stage.release_all()
         stopping = asyncio.create_task(stage.app.stop())
         await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+        self.has_leftovers |= stage.app.has_consumer
         stopping.cancel()

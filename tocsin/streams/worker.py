@@ -102,6 +102,8 @@ class Worker:
                 with suppress(*KAFKA_FAULTS):
                     async with asyncio.timeout(1):
                         await write_report(context.producer, context.topics, self.id, None)
+                if session.has_leftovers and not self._stopping:
+                    raise StageCrashed("would not stop")
 
     async def _keep_in_touch(self, session: Session) -> None:
         context = session.context

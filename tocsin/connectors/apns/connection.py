@@ -8,6 +8,7 @@ internals of aioapns or jh2 is in this module.
 """
 
 import asyncio
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,10 +16,10 @@ from typing import Any
 import jh2.events as events
 from aioapns.connection import APNsTLSClientProtocol
 from jh2.config import H2Configuration
-from jh2.connection import H2Connection
+from jh2.connection import AllowedStreamIDs, ConnectionInputs, H2Connection
 from jh2.errors import ErrorCodes
 from jh2.exceptions import H2Error
-from jh2.stream import StreamClosedBy
+from jh2.stream import StreamClosedBy, StreamInputs
 
 from tocsin.connectors.providers.port import NoReply, Reply
 
@@ -27,6 +28,13 @@ PING_SECONDS = 5.0
 _LAST_STREAM_ID = 2**31 - 1
 _RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)
 _OK = Reply(200)
+_DATA, _HEADERS, _CONTINUATION = 0, 1, 9
+_END_STREAM, _END_HEADERS = 1, 4
+# The length and type share the first word; then the flags and the stream.
+_frame_head = struct.Struct(">IBI").pack
+
+# A header's name and value, and whether HPACK must never index it.
+Field = tuple[bytes, bytes, bool]
 
 
 class Http2(H2Connection):  # type: ignore[misc]
@@ -46,6 +54,29 @@ class Http2(H2Connection):  # type: ignore[misc]
         # jh2 walks every open stream for each new one.
         return 0
 
+    def open_request(self, stream_id: int, fields: list[Field], body: bytes) -> bytes:
+        """Send the headers, and the body if it fits. Returns what is left of the body.
+
+        jh2 keeps the states and windows, but frames are written here: its objects are slow.
+        """
+        self.state_machine.process_input(ConnectionInputs.SEND_HEADERS)
+        stream = self._begin_new_stream(stream_id, AllowedStreamIDs.ODD)
+        stream.state_machine.process_input(StreamInputs.SEND_HEADERS)
+        block, kind, most = self.encoder.encode(fields), _HEADERS, self.max_outbound_frame_size
+        while len(block) > most:
+            self._data_to_send += _frame_head(most << 8 | kind, 0, stream_id) + block[:most]
+            block, kind = block[most:], _CONTINUATION
+        self._data_to_send += _frame_head(len(block) << 8 | kind, _END_HEADERS, stream_id) + block
+
+        size = len(body)
+        if size > min(most, self.outbound_flow_control_window, stream.outbound_flow_control_window):
+            return body
+        stream.state_machine.process_input(StreamInputs.SEND_END_STREAM)
+        self.outbound_flow_control_window -= size
+        stream.outbound_flow_control_window -= size
+        self._data_to_send += _frame_head(size << 8 | _DATA, _END_STREAM, stream_id) + body
+        return b""
+
     def forget(self, stream_id: int) -> None:
         # Frames may still arrive for a stream that was reset, so those are remembered.
         stream = self.streams.pop(stream_id, None)
@@ -64,7 +95,7 @@ class Exchange:
 
     __slots__ = ("body", "connection", "headers", "received", "reply", "response", "stream_id")
 
-    def __init__(self, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    def __init__(self, headers: list[Field], body: bytes) -> None:
         self.headers = headers
         self.body = body
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
@@ -124,8 +155,9 @@ class Connection(APNsTLSClientProtocol):
         self.exchanges[stream_id] = exchange
         self._next_stream_id += 2
         self.retired = self._next_stream_id > _LAST_STREAM_ID
-        self.conn.send_headers(stream_id, exchange.headers)
-        self._send_body(exchange)
+        exchange.body = self.conn.open_request(stream_id, exchange.headers, exchange.body)
+        if exchange.body:
+            self._send_body(exchange)
         self.flush()
 
     def abandon(self, exchange: Exchange) -> None:

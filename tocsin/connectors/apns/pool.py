@@ -10,8 +10,6 @@ from collections import deque
 from math import ceil
 from urllib.parse import unquote, urlsplit
 
-from jh2.hpack import NeverIndexedHeaderTuple
-
 from tocsin.connectors.apns.connection import Connection, Exchange
 from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
@@ -33,9 +31,9 @@ class Pool:
         self._origin = origin
         self._host, self._port = parts.hostname or "", parts.port or 443
         self._head = [
-            (b":method", b"POST"),
-            (b":scheme", b"https"),
-            (b":authority", parts.netloc.encode()),
+            (b":method", b"POST", False),
+            (b":scheme", b"https", False),
+            (b":authority", parts.netloc.encode(), False),
         ]
         self._transport = transport
         self._authorities = authorities
@@ -47,10 +45,9 @@ class Pool:
 
     async def post(self, url: str, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
         path = url.removeprefix(self._origin).encode()
-        fields = [*self._head, NeverIndexedHeaderTuple(b":path", path)]
+        fields = [*self._head, (b":path", path, True)]
         for name, value in headers.items():
-            field = name.encode(), value.encode()
-            fields.append(NeverIndexedHeaderTuple(*field) if name in _UNINDEXED else field)
+            fields.append((name.encode(), value.encode(), name in _UNINDEXED))
         exchange = Exchange(fields, body)
         self._waiting.append(exchange)
         self._dispatch()

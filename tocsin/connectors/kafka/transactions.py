@@ -10,6 +10,9 @@ from aiokafka.producer.message_accumulator import MessageAccumulator
 Record = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes]]
 
+_SPACING = 4
+_LONGEST_SPACING_SECONDS = 0.2
+
 _fail_all = MessageAccumulator.fail_all
 
 
@@ -34,6 +37,14 @@ class Writes:
     ) -> None:
         if listed := list(records):
             self.by_place.setdefault((topic, partition), ([], headers or []))[0].extend(listed)
+
+
+def next_start(started: float, ended: float) -> float:
+    """When a writer's next transaction may start, in seconds on the same clock.
+
+    Back to back, transactions fill the event loop and the broker, and all of them get slower.
+    """
+    return started + min(_LONGEST_SPACING_SECONDS, _SPACING * (ended - started))
 
 
 def unkeyed(values: Iterable[bytes]) -> Iterator[Record]:

@@ -49,11 +49,19 @@ def set_up_logs(log: LogSettings, process: str) -> None:
     logging.captureWarnings(True)
     sys.excepthook = _log_crash
     threading.excepthook = lambda crash: _log_crash(crash.exc_type, crash.exc_value, None)
+    sys.unraisablehook = _log_unraisable
 
 
 def _log_crash(kind: type, error: BaseException | None, _: TracebackType | None) -> None:
     if not issubclass(kind, KeyboardInterrupt | SystemExit):
         logging.getLogger("tocsin").critical("stopped by a fault in Tocsin", exc_info=error)
+
+
+def _log_unraisable(fault: "sys.UnraisableHookArgs") -> None:
+    """Python would print the exception's text, past every filter."""
+    # A client that was given up on cannot close its sockets once its loop has gone.
+    if str(fault.exc_value) != "Event loop is closed":
+        logging.getLogger("tocsin").error("a fault in a finaliser", exc_info=fault.exc_value)
 
 
 class _Sieve(logging.Filter):

@@ -22,6 +22,7 @@ import psycopg
 from aiokafka.errors import KafkaError, ProducerFenced
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
+from tocsin.connectors.kafka.transactions import next_start
 from tocsin.connectors.postgres.connection import DatabaseError, conninfo
 from tocsin.connectors.postgres.leader import LogIdentity, LogSession, log_session
 from tocsin.connectors.postgres.log import LogDiverged
@@ -128,10 +129,13 @@ class Mirror:
             if woken or log.has_more(position) or clock() >= next_poll:
                 next_poll = clock() + self._poll_interval / SECOND
                 if rows := await log.rows_after(position):
+                    started = clock()
                     async with asyncio.timeout(self._lease / SECOND):
                         await publisher.publish(rows)
                     self.position = position = rows[-1].position
                     self._retry_delay = _FIRST_RETRY
+                    if not log.has_more(position):
+                        await asyncio.sleep(next_start(started, clock()) - clock())
             if clock() >= next_bookkeeping:
                 next_bookkeeping = clock() + min(_BOOKKEEPING_INTERVAL, self._lease // 4) / SECOND
                 await log.check_version()
