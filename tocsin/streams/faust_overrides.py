@@ -313,9 +313,10 @@ class App(faust.App):
         thread = self._consumer_thread
         await thread.run_here(thread._ensure_consumer().commit(dict(offsets)))
 
-    async def crash(self, reason: BaseException) -> None:
+    def _crash(self, reason: BaseException) -> None:
+        """The crash of any of the app's services ends here."""
         self.on_crash(reason)
-        await super().crash(reason)
+        super()._crash(reason)
 
     @property
     def _consumer_thread(self) -> _ConsumerThread:
