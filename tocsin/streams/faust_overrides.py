@@ -139,7 +139,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             if not assignment.active or subscriptions.reassignment_in_progress:
                 return []
             # `getmany` would wait on after a fetch of markers alone, though the position moved.
-            states = {place: assignment.state_value(place) for place in fetcher._records}
+            # Right after a rebalance, the buffer may still hold partitions that have gone.
+            states = {p: assignment.state_value(p) for p in fetcher._records if p in assignment.tps}
             starts = {p: s.position for p, s in states.items() if s.has_valid_position}
             records = await fetcher.fetched_records((), timeout=0)
         return [

@@ -84,6 +84,7 @@ class Session:
 
         def on_crash(reason: BaseException) -> None:
             if not isinstance(reason, KAFKA_FAULTS):
+                logger.error("a stage failed", exc_info=reason)
                 reason = StageCrashed(f"failed with {type(reason).__name__}")
             # Faust's consumer crashes on a thread of its own.
             loop.call_soon_threadsafe(give_up, reason)
