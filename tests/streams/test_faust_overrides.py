@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import faust
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import KafkaConnectionError
 
 from tests.streams.helpers import post
@@ -106,6 +108,24 @@ async def test_a_kafka_fault_that_crashes_faust_is_retried_without_a_traceback(
     async with running(stack):
         assert decided(stack) == [0, 1, 2]
     assert "Traceback" not in capfd.readouterr().err
+
+
+async def test_records_left_over_from_a_former_assignment_are_passed_over(stack, monkeypatch):
+    steer = faust_overrides._steer
+
+    def steer_after_a_rebalance(consumer, assignment, wanted):
+        steer(consumer, assignment, wanted)
+        gone, former = TopicPartition(stack.topics.inbox, 99), SimpleNamespace(active=False)
+        stale = FetchResult(gone, assignment=former, partition_records=None, backoff=0)
+        if consumer not in left_over:
+            left_over.append(consumer)
+            consumer._fetcher._records[gone] = stale
+
+    left_over = []
+    monkeypatch.setattr(faust_overrides, "_steer", steer_after_a_rebalance)
+    open_todos(stack, range(3))
+    async with running(stack):
+        assert decided(stack) == [0, 1, 2]
 
 
 async def test_an_event_that_breaks_the_router_is_set_aside_and_leaves_no_trace(stack, monkeypatch):
