@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """One HTTP/2 connection to APNs: aioapns's protocol on jh2, with its faults cured.
 
 As shipped, aioapns 4.0 never acknowledges received data, assumes 1,000 streams before the server

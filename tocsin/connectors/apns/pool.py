@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The default APNs client: a few lasting connections, and a queue for when they are full."""
 
 import asyncio

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-untyped"
 """The HTTP/2 side of the sandbox, which is the same for every provider."""
 
 import asyncio
