@@ -1,7 +1,6 @@
 """Reading one event: its limits, its CloudEvents envelope, and errors that name the field."""
 
 import re
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -55,8 +54,7 @@ class Envelope(BaseModel):
     backfill: Flag = False
 
 
-@dataclass(slots=True)
-class Event:
+class Event(msgspec.Struct, gc=False):
     """A valid event. `data` is None when this release does not know its type."""
 
     id: str

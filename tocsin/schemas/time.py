@@ -19,6 +19,7 @@ NEVER = (_LAST - _EPOCH) // _TICK
 _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):(\d\d)(\.\d+)? ?([Zz]|[+-]\d\d(?::?\d\d){0,2})?", re.ASCII
 )
+_IN_UTC = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?Z", re.ASCII)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(ms|s|m|h|d)\s*", re.ASCII)
 
@@ -28,7 +29,8 @@ def wall_clock() -> int:
 
 
 def to_instant(moment: datetime) -> int:
-    return min((moment - _EPOCH) // _TICK, NEVER)
+    instant = (moment - _EPOCH) // _TICK
+    return instant if instant < NEVER else NEVER
 
 
 def to_datetime(instant: int) -> datetime:
@@ -37,6 +39,11 @@ def to_datetime(instant: int) -> datetime:
 
 def parse_timestamp(text: str) -> datetime:
     """Read RFC 3339, or Postgres's spelling of a `timestamptz`."""
+    if _IN_UTC.fullmatch(text):
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            pass  # a leap second, or a fault that is named below
     found = _TIMESTAMP.fullmatch(text)
     if found is None:
         if text == "infinity":

@@ -71,8 +71,8 @@ class Engine:
         """Go on until no window, sync or delivery waits."""
         for recipient in self.recipients:
             for tenant in recipient.state.workspaces.values():
-                while tenant.waiting:
-                    self.advance(tenant.timers[0][0])
+                while tenant.timers.waiting:
+                    self.advance(tenant.timers.first_due)
 
     def discard_changes(self) -> None:
         """For a run that stores nothing: keeps the list of changed rows from growing."""

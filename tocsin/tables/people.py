@@ -4,11 +4,12 @@ from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from tocsin.schemas.facts import Connection, Notice, Origin, QuietSpan
 from tocsin.schemas.push import Target
 from tocsin.schemas.vocabulary import DeviceState, Level, SkipReason
-from tocsin.tables.compact import NO_ROWS, Names
+from tocsin.tables.compact import NO_ROWS, Names, shared
 from tocsin.tables.store import Holder, Table
 
 MAX_MENTIONS = 100
@@ -61,6 +62,12 @@ class Cursor(Struct, array_like=True, gc=False):
     collected_by: Origin | None = None
 
 
+@lru_cache(maxsize=4096)
+def lone_mention(seq: int) -> tuple[int]:
+    """One tuple for all whom a message mentions."""
+    return (seq,)
+
+
 class Registration(Struct, array_like=True, gc=False):
     # Deliveries name this, so they pass to a token that replaces this one.
     number: int
@@ -71,6 +78,9 @@ class Registration(Struct, array_like=True, gc=False):
     disabled: str | None = None
     failures: int = 0
     provider_mark: int = 0
+
+    def __post_init__(self) -> None:
+        force_setattr(self.target, "provider", shared(self.target.provider))
 
 
 class Sync(Struct, array_like=True, gc=False):

@@ -1,32 +1,20 @@
 """The recipient stage's tables: one workspace's share of an inbox partition."""
 
 from collections.abc import Iterator
-from enum import IntEnum
-from heapq import heappush
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import Level
 from tocsin.tables.compact import Names, shared, with_name
-from tocsin.tables.people import DEFAULT_PROFILE, Person, membership_of
+from tocsin.tables.people import DEFAULT_PROFILE, Person, lone_mention, membership_of
 from tocsin.tables.spans import Spans
 from tocsin.tables.store import Changes, Key, PartitionState, Table, WorkspaceRows
-
-
-class Phase(IntEnum):
-    """The order of timers that are due at one instant."""
-
-    EXPIRY = 0
-    WINDOW = 1
-    SYNC = 2
-    DELIVERY = 3
-
-
-# Due, phase, rank within the phase, person, thread. One that no longer matches its row is stale.
-Timer = tuple[int, Phase, int, str, str]
+from tocsin.tables.timers import NOTHING_DUE, Phase, Timers
 
 
 class Counters(Struct, array_like=True, gc=False):
@@ -45,6 +33,10 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     dm: bool
     space_id: str | None
     default_level: Level | None
+
+
+# Most DMs' are alike.
+channel_of = lru_cache(maxsize=4096)(Channel)
 
 
 class Thread(Struct, array_like=True, gc=False):
@@ -111,10 +103,8 @@ class Tenant(WorkspaceRows):
         self.settled: dict[str, set[str]] = {}
         # By person: the slices that name them, oldest first.
         self.owed: dict[str, tuple[int, ...]] = {}
-        self.timers: list[Timer] = []
-        # How many of the timers are no expiry.
-        self.waiting = 0
-        self.listed_at: int | None = None
+        self.timers = Timers()
+        self.listed_at = NOTHING_DUE
         self.pending_deliveries = 0
 
     def person(self, user_id: str) -> Person:
@@ -132,12 +122,6 @@ class Tenant(WorkspaceRows):
         self.counters.serial += 1
         self.changes["counters", self.id] = self.counters
         return self.counters.serial
-
-    def set_timer(
-        self, due: int, phase: Phase, user_id: str, *, rank: int = 0, thread_id: str = ""
-    ) -> None:
-        heappush(self.timers, (due, phase, rank, user_id, thread_id))
-        self.waiting += phase is not Phase.EXPIRY
 
     def put(self, table: str, ids: Any, row: object) -> None:
         if table in Person.TABLES:
@@ -161,7 +145,9 @@ class Tenant(WorkspaceRows):
                 yield key, row
 
     def reindex(self) -> None:
-        self.audiences = {channel_id: Audience() for channel_id in self.channels}
+        for channel_id, channel in self.channels.items():
+            self.channels[channel_id] = channel_of(*astuple(channel))
+            self.audiences[channel_id] = Audience()
         for thread_id, thread in self.threads.items():
             thread.channel_id = shared(thread.channel_id)
             self.audiences[thread.channel_id].threads.append(thread_id)
@@ -184,16 +170,18 @@ class Tenant(WorkspaceRows):
             if key.startswith("thread:"):
                 self.opinions.setdefault(key.removeprefix("thread:"), set()).add(user_id)
         for thread_id, cursor in person.cursors.items():
+            if len(cursor.mentions) == 1:
+                cursor.mentions = lone_mention(*cursor.mentions)
             if cursor.collected_by is not None:
-                self.set_timer(cursor.window_end, Phase.WINDOW, user_id, thread_id=thread_id)
+                self.timers.add(cursor.window_end, Phase.WINDOW, user_id, thread_id=thread_id)
         if person.sync is not None and person.sync.origin is not None:
-            self.set_timer(person.sync.due, Phase.SYNC, user_id)
+            self.timers.add(person.sync.due, Phase.SYNC, user_id)
         if person.deliveries:
             person.deliveries = dict(sorted(person.deliveries.items()))
             self.pending_deliveries += len(person.deliveries)
             for number, delivery in person.deliveries.items():
                 if delivery.state != "issued":
-                    self.set_timer(delivery.due, Phase.DELIVERY, user_id, rank=-number)
+                    self.timers.add(delivery.due, Phase.DELIVERY, user_id, rank=-number)
 
 
 def unlist(index: dict[str, set[str]], key: str, user_id: str) -> None:

@@ -9,15 +9,15 @@ from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas import facts
 from tocsin.tables.compact import shared, with_name, without_name
 from tocsin.tables.people import Person, membership_of
-from tocsin.tables.tenant import Audience, Channel, unlist
+from tocsin.tables.tenant import Audience, channel_of, unlist
 
 
 def channel_declared(turn: Turn, fact: facts.ChannelDeclared) -> None:
     tenant, channel_id = turn.tenant, shared(fact.channel_id)
     audience = tenant.audiences.setdefault(channel_id, Audience())
     readers = [attend(turn, user_id) for user_id in sorted(audience.readers)]
-    old, new = tenant.channels.get(channel_id), Channel(fact.dm, fact.space_id, fact.default_level)
-    tenant.channels[channel_id] = new
+    old = tenant.channels.get(channel_id)
+    new = tenant.channels[channel_id] = channel_of(fact.dm, fact.space_id, fact.default_level)
     tenant.save("channels", new, channel_id)
     for person in readers:
         if list_as_hearing(turn, person, channel_id) or (old and old.dm != new.dm):

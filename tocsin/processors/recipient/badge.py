@@ -8,7 +8,8 @@ from tocsin.processors.recipient.turn import Moment, Turn
 from tocsin.tables import spans
 from tocsin.tables.compact import Names, names_of, with_name, without_name
 from tocsin.tables.people import MAX_CLEARED, Person, Sync
-from tocsin.tables.tenant import Phase, unlist
+from tocsin.tables.tenant import unlist
+from tocsin.tables.timers import Phase
 
 
 def counts(moment: Moment, person: Person, thread_id: str) -> bool:
@@ -86,7 +87,7 @@ def _waiting_sync(turn: Turn, person: Person) -> Sync | None:
             return None
         earliest = 0 if sync is None else sync.due + turn.settings.notify.badge_sync_min_interval
         sync = person.sync = Sync(max(turn.now, earliest), turn.origin)
-        turn.tenant.set_timer(sync.due, Phase.SYNC, person.id)
+        turn.tenant.timers.add(sync.due, Phase.SYNC, person.id)
     turn.tenant.save("sync", sync, person.id)
     return sync
 

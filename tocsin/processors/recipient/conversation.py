@@ -35,7 +35,11 @@ def posted(turn: Turn, fact: facts.Posted) -> None:
     if is_newest:
         thread.newest_id = fact.message_id
         thread.newest_content = fact.content if thread.collecting else None
-    tenant.save("threads", thread, thread_id)
+    tenant.changes["threads", tenant.id, thread_id] = thread
+    if author := tenant.people.get(fact.author_id):
+        badge.count_new_message(turn, author, thread_id)
+    if tenant.audiences[fact.channel_id].readers == (fact.author_id,):
+        return
 
     kind: Kind = "dm" if dm else "message"
     notice = facts.Notice(
@@ -47,8 +51,6 @@ def posted(turn: Turn, fact: facts.Posted) -> None:
         alerts = fact.alerts != "nobody" and not turn.backfill
         mention = notice if dm else replace(notice, kind="mention")
         fan_out(turn, Errand(mention, alerts, raises_badge=True, mentions=True), mentioned)
-    if author := tenant.people.get(fact.author_id):
-        badge.count_new_message(turn, author, thread_id)
 
     passed_over = mentioned | {fact.author_id}
     if fact.alerts != "readers" or turn.backfill:

@@ -14,7 +14,7 @@ from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName, SkipReason
 from tocsin.tables.compact import NO_ROWS
 from tocsin.tables.people import MAX_CLEARED, MAX_DELIVERIES, Delivery, Person, Registration
-from tocsin.tables.tenant import Phase
+from tocsin.tables.timers import Phase
 
 
 def push_to(
@@ -49,7 +49,7 @@ def start(turn: Turn, person: Person, delivery: Delivery) -> None:
 def wait(turn: Turn, person: Person, number: int, due: int) -> None:
     person.deliveries[number].due = due
     save(turn, person, number)
-    turn.tenant.set_timer(due, Phase.DELIVERY, person.id, rank=-number)
+    turn.tenant.timers.add(due, Phase.DELIVERY, person.id, -number)
 
 
 def save(turn: Turn, person: Person, number: int) -> None:

@@ -11,7 +11,7 @@ from tocsin.processors.recipient import windows
 from tocsin.processors.recipient.badge import count_new_message, counting_threads
 from tocsin.processors.recipient.decision import BULK_FROM, decide
 from tocsin.processors.recipient.turn import Turn
-from tocsin.tables.people import MAX_MENTIONS, Person
+from tocsin.tables.people import MAX_MENTIONS, Person, lone_mention
 from tocsin.tables.tenant import Errand, Slice
 
 SLICE_SIZE = 256
@@ -102,7 +102,10 @@ def _run(turn: Turn, person: Person, errand: Errand, bulk: bool) -> bool:
     if thread_id is not None:
         if errand.mentions:
             cursor = windows.edit_cursor(turn, person, thread_id)
-            cursor.mentions = tuple(sorted((*cursor.mentions, notice.seq))[-MAX_MENTIONS:])
+            if cursor.mentions:
+                cursor.mentions = tuple(sorted((*cursor.mentions, notice.seq))[-MAX_MENTIONS:])
+            else:
+                cursor.mentions = lone_mention(notice.seq)
         if errand.raises_badge:
             count_new_message(turn, person, thread_id)
     if not errand.alerts:

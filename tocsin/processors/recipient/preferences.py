@@ -7,14 +7,14 @@ from tocsin.processors.recipient.levels import list_as_hearing, standing_level
 from tocsin.processors.recipient.turn import Moment, Turn
 from tocsin.schemas.time import NEVER
 from tocsin.tables.people import Person, Preference
-from tocsin.tables.tenant import Phase, unlist
+from tocsin.tables.tenant import unlist
 
 
 def review_by(moment: Moment, person: Person, instant: int) -> None:
     """Make sure that the person's expiries are looked at no later than `instant`."""
     if instant < (NEVER if person.review_at is None else person.review_at):
         person.review_at = instant
-        moment.tenant.set_timer(instant, Phase.EXPIRY, person.id)
+        moment.tenant.timers.add_expiry(instant, person.id)
 
 
 def set_preference(

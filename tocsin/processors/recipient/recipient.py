@@ -26,7 +26,8 @@ from tocsin.schemas.inbox import Command, InboxItem, Refusal, Result, Routed, Ti
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
 from tocsin.tables.people import Person
-from tocsin.tables.tenant import Phase, RecipientState, Tenant, Timer
+from tocsin.tables.tenant import RecipientState, Tenant
+from tocsin.tables.timers import NOTHING_DUE, Phase, Timer
 
 # A sink that is this far behind leaves out what a newer push has overtaken.
 OVERTAKEN_AFTER = 5 * SECOND
@@ -83,16 +84,17 @@ class Recipient:
         """Apply one item. Run this to its end: it pauses only to let an event loop turn."""
         if isinstance(item, Routed):
             tenant = self.state.workspace(item.workspace)
-            before = max(tenant.counters.clock, self.state.progress.clock)
-            now = max(before, item.at)
-            if item.first and tenant.timers and tenant.timers[0][0] <= now:
+            counters, timers = tenant.counters, tenant.timers
+            before = max(counters.clock, self.state.progress.clock)
+            now = item.at if item.at > before else before
+            if item.first and timers.first_due <= now:
                 yield from self._fire(tenant, before, now)
-            if item.at > tenant.counters.clock:
-                tenant.counters.clock = item.at
-                tenant.save("counters", tenant.counters)
+            if item.at > counters.clock:
+                counters.clock = item.at
+                tenant.changes["counters", tenant.id] = counters
             turn = Turn(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
             _HANDLERS[type(item.fact)](turn, item.fact)
-            if item.last and tenant.timers and tenant.timers[0][0] <= now:
+            if item.last and timers.first_due <= now:
                 yield from self._fire(tenant, now, now)
             self._note(tenant)
         elif isinstance(item, Result):
@@ -169,7 +171,7 @@ class Recipient:
         due: dict[str, Tenant] = {}
         while (first := self.next_due()) is not None and first <= at:
             tenant = self.state.workspaces[heappop(self._agenda)[1]]
-            tenant.listed_at, due[tenant.id] = None, tenant
+            tenant.listed_at, due[tenant.id] = NOTHING_DUE, tenant
         for _, tenant in sorted(due.items()):
             yield from self._fire(tenant, self.moment(tenant).now, at)
             self._note(tenant)
@@ -184,11 +186,9 @@ class Recipient:
             self._note(tenant)
 
     def _note(self, tenant: Tenant) -> None:
-        if tenant.timers:
-            first = tenant.timers[0][0]
-            if tenant.listed_at is None or first < tenant.listed_at:
-                tenant.listed_at = first
-                heappush(self._agenda, (first, tenant.id))
+        if tenant.timers.first_due < tenant.listed_at:
+            tenant.listed_at = tenant.timers.first_due
+            heappush(self._agenda, (tenant.listed_at, tenant.id))
         if tenant.slices:
             self._unfinished.add(tenant.id)
         elif self._unfinished:
@@ -196,9 +196,8 @@ class Recipient:
 
     def _fire(self, tenant: Tenant, start: int, until: int) -> Iterator[None]:
         turn, timers, fired = Turn(self.settings, tenant, start, self.out), tenant.timers, 0
-        while timers and timers[0][0] <= until:
-            timer = heappop(timers)
-            tenant.waiting -= timer[1] is not Phase.EXPIRY
+        while timers.first_due <= until:
+            timer = timers.pop()
             if person := tenant.people.get(timer[3]):
                 turn.now = max(turn.now, timer[0])
                 _ring(turn, person, timer)

@@ -1,7 +1,8 @@
 """What every rule of this stage works with, and where its results go."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from tocsin.schemas.envelope import SPEC_VERSION
 from tocsin.schemas.facts import Notice, Origin
@@ -13,16 +14,14 @@ from tocsin.settings import Settings
 from tocsin.tables.tenant import Tenant
 
 
-@dataclass(slots=True)
-class Outputs:
-    outcomes: list[Outcome] = field(default_factory=list)
-    commands: list[Command] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
-    live: list[LiveRecord] = field(default_factory=list)
+class Outputs(Struct):
+    outcomes: list[Outcome] = []
+    commands: list[Command] = []
+    changes: list[Change] = []
+    live: list[LiveRecord] = []
 
 
-@dataclass(slots=True)
-class Moment:
+class Moment(Struct, gc=False):
     """A workspace at an instant: enough for the rules that only read."""
 
     settings: Settings
@@ -30,8 +29,7 @@ class Moment:
     now: int
 
 
-@dataclass(slots=True)
-class Turn(Moment):
+class Turn(Moment, gc=False):
     out: Outputs
     # The event being applied, with its append time. A timer or a result has none.
     origin: Origin | None = None

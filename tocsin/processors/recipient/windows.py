@@ -5,7 +5,7 @@ from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas.facts import Notice
 from tocsin.tables.compact import shared
 from tocsin.tables.people import Cursor, Person
-from tocsin.tables.tenant import Phase
+from tocsin.tables.timers import Phase
 
 
 def edit_cursor(turn: Turn, person: Person, thread_id: str) -> Cursor:
@@ -39,7 +39,7 @@ def collect(turn: Turn, person: Person, thread_id: str, notice: Notice) -> None:
         return
     cursor = edit_cursor(turn, person, thread_id)
     cursor.collected_seq, cursor.collected_by = notice.seq, notice.origin
-    turn.tenant.set_timer(cursor.window_end, Phase.WINDOW, person.id, thread_id=thread_id)
+    turn.tenant.timers.add(cursor.window_end, Phase.WINDOW, person.id, thread_id=thread_id)
     thread = turn.tenant.threads[thread_id]
     thread.collecting += 1
     if notice.message_id == thread.newest_id:

@@ -1,6 +1,6 @@
 """Which events of a long log are worth replaying for one question."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
