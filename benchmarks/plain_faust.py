@@ -272,6 +272,6 @@ async def _start(app: faust.App) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.ERROR)
-    gc.set_threshold(100_000, 20, 50)  # as Tocsin's worker does
+    gc.set_threshold(100_000, 4, 250)  # as Tocsin's worker does
     role = {"notify": notify, "restore": restore}[sys.argv[1]]
     uvloop.run(role(load_settings(None, ()), sys.argv[2]))

@@ -66,6 +66,14 @@ async def test_windows_are_rows_of_faust_tables_that_come_back_from_the_changelo
         assert ("cursors", "default", "bob", "elsewhere") not in tables[1]
 
 
+async def test_a_partition_that_is_given_up_frees_its_rows_without_the_collector(stack):
+    open_todos(stack, range(7))
+    async with running(stack) as worker:
+        states = [p.state for stage in worker.session.stages for p in stage.partitions.values()]
+        assert any(state.workspaces for state in states)
+    assert not any(state.workspaces for state in states)
+
+
 async def test_a_backlog_behind_a_changelog_is_applied_once_though_partitions_keep_pausing(
     stack, monkeypatch
 ):

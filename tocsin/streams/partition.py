@@ -158,6 +158,8 @@ class Partition(ABC):
                 self.running = False
                 if self._committing is not None:
                     self._committing.cancel()
+                # A cycle may hold this object, and the collector seldom looks at old ones.
+                self.state.workspaces.clear()
 
     async def _load(self, producer: AIOKafkaProducer) -> None:
         context = self.context
@@ -287,4 +289,4 @@ def before(records: list[ConsumerRecord], instant: int) -> int:
 
 
 def _size(records: list[ConsumerRecord]) -> int:
-    return sum(record.serialized_value_size for record in records) + 64 * len(records)
+    return sum([len(record.value or b"") for record in records]) + 64 * len(records)

@@ -27,6 +27,10 @@ from tocsin.streams.worker_api import worker_api
 
 logger = logging.getLogger(__name__)
 
+# Rows are many and long-lived, and hardly any garbage has cycles. The second number bounds the
+# pause in which a growing state is walked.
+GC_THRESHOLDS = (100_000, 4, 250)
+
 _RETRY_SECONDS = 1.0
 _ANSWER_SECONDS = 5
 _ABANDONED_AFTER = 10 * MINUTE
@@ -149,8 +153,7 @@ class Worker:
 
 async def run_worker(settings: Settings, stages: Collection[StageName]) -> None:
     """Run until SIGTERM or SIGINT, then drain."""
-    # Rows are many and long-lived, and hardly any garbage has cycles.
-    gc.set_threshold(100_000, 20, 50)
+    gc.set_threshold(*GC_THRESHOLDS)
     # Faust fetches on threads of its own, which would wait 5 ms for the GIL at every step.
     sys.setswitchinterval(0.001)
     worker = Worker(settings, stages)
