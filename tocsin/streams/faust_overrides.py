@@ -27,6 +27,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types.tuples import TP, ConsumerMessage
 from mode.threads import WorkerThread
 
+from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import close, new_consumer
 from tocsin.schemas.time import MILLISECOND
 from tocsin.settings import Settings
@@ -96,6 +97,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
             request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
+            **BARE_RECORDS,
         )
 
     def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:

@@ -1,1 +1,3 @@
 """Kafka clients and topics."""
+
+from tocsin.connectors.kafka import aiokafka_overrides as aiokafka_overrides

@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, codec
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
-from aiokafka.producer import sender
 
 from tocsin.connectors.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError
@@ -21,12 +20,6 @@ MAX_RECORD_BYTES = 8 * 1024 * 1024
 TRANSACTION_TIMEOUT_MS = 30_000
 
 _CLOSE_SECONDS = 1.0
-
-# A transaction that begins while the last one's markers are being written is told to try again.
-# They take a millisecond or two, and aiokafka would wait for twenty.
-sender.BACKOFF_OVERRIDE = 0.003
-# aiokafka has no setting for its lz4 level of 9, which takes seven times the CPU to save a sixth.
-codec.lz4_encode.__defaults__ = (1,)
 
 _Client = TypeVar("_Client", AIOKafkaProducer, AIOKafkaConsumer, AIOKafkaAdminClient)
 

@@ -1,13 +1,11 @@
 """Reading a stretch of a partition, and the newest rows of a changelog."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
+from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import connected, new_consumer
 from tocsin.settings.kafka import KafkaSettings
 
@@ -16,17 +14,10 @@ _FETCH_BYTES = 4 * 1024 * 1024
 _PATIENCE_SECONDS = 90
 
 
-def _contains_abort_marker(_: object, batch: Iterator[Any]) -> bool:
-    marker = next(batch, None)
-    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
-
-
-# Compaction can leave a marker's batch empty. aiokafka would raise there, on every load.
-PartitionRecords._contains_abort_marker = _contains_abort_marker
-
-
-def new_reader(kafka: KafkaSettings) -> AIOKafkaConsumer:
-    return new_consumer(kafka, fetch_max_wait_ms=50, max_partition_fetch_bytes=_FETCH_BYTES)
+def new_reader(kafka: KafkaSettings, **options: object) -> AIOKafkaConsumer:
+    return new_consumer(
+        kafka, fetch_max_wait_ms=50, max_partition_fetch_bytes=_FETCH_BYTES, **options
+    )
 
 
 async def read_until(
@@ -60,7 +51,7 @@ async def read_changelog(
 ) -> dict[bytes, bytes]:
     """The newest value of each live key. Nothing is decoded, so a replaced row costs little."""
     place, rows = TopicPartition(topic, partition), {}
-    async with connected(new_reader(kafka), kafka) as reader:
+    async with connected(new_reader(kafka, **BARE_RECORDS), kafka) as reader:
         reader.assign([place])
         if end is None:
             end = (await reader.end_offsets([place]))[place]

@@ -5,25 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.producer.message_accumulator import MessageAccumulator
 
-Record = tuple[bytes | None, bytes | None]
-Headers = list[tuple[str, bytes]]
+from tocsin.connectors.kafka.aiokafka_overrides import Headers, Record, fill
 
 _SPACING = 4
 _LONGEST_SPACING_SECONDS = 0.2
-
-_fail_all = MessageAccumulator.fail_all
-
-
-def _fail_all_with_retries(accumulator: Any, error: Exception) -> None:
-    """aiokafka raises a KeyError in a callback for each batch that was waiting for a retry."""
-    for batches in accumulator._batches.values():
-        accumulator._pending_batches.update(batches)
-    _fail_all(accumulator, error)
-
-
-MessageAccumulator.fail_all = _fail_all_with_retries
 
 
 class Writes:
@@ -80,10 +66,8 @@ async def send(producer: AIOKafkaProducer, writes: Writes) -> None:
 def _batches(
     producer: AIOKafkaProducer, records: Sequence[Record], headers: Headers
 ) -> Iterator[tuple[Any, bool]]:
-    batch = producer.create_batch()
-    for key, value in records:
-        # An empty batch takes a record of any size.
-        while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-            yield batch, True
-            batch = producer.create_batch()
-    yield batch, False
+    start = 0
+    while start < len(records):
+        batch = producer.create_batch()
+        start += fill(batch, records, start, headers)
+        yield batch, start < len(records)
