@@ -9,6 +9,7 @@ from contextlib import suppress
 from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
 
+from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
 from tocsin.server import console, gateway, ingest
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
@@ -99,22 +100,12 @@ async def serve(settings: Settings) -> None:
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     app, uploads = build_app(settings), _Uploads()
     app.middlewares.append(uploads.track)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_ANSWER_SECONDS)
-    await runner.setup()
-    try:
-        site = web.TCPSite(runner, settings.serve.host, settings.serve.port)
-        try:
-            await site.start()
-        except OSError as error:
-            raise SettingsError(f"settings serve.host and serve.port: {error.strerror}") from None
-        host, port = runner.addresses[0][:2]
+    host, port = settings.serve.host, settings.serve.port
+    async with listening(app, "serve", host, port, shutdown_seconds=_ANSWER_SECONDS) as runner:
         names = ", ".join(name for name, part in _PARTS.items() if part.is_configured(settings))
-        logger.info(
-            "listening on http://%s:%d (%s)", f"[{host}]" if ":" in host else host, port, names
-        )
+        logger.info("listening on %s (%s)", base_url(*runner.addresses[0][:2]), names)
         await stopping.wait()
-        await site.stop()
+        for site in runner.sites:
+            await site.stop()
         logger.info("draining")
         await uploads.finish()
-    finally:
-        await runner.cleanup()

@@ -8,9 +8,9 @@ from typing import Protocol
 import msgspec
 from aiohttp import web
 
+from tocsin.connectors.listening import base_url, listening
 from tocsin.connectors.workers import PERSON_PATH
 from tocsin.schemas.control import PartitionReport
-from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.person import PersonView
 from tocsin.settings.worker import WorkerSettings
 
@@ -52,14 +52,5 @@ async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterat
     app.add_routes(
         [web.get("/healthz", alive), web.get("/readyz", ready), web.get(PERSON_PATH, person)]
     )
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, settings.host, settings.port).start()
-        except OSError as error:
-            raise SettingsError(f"settings worker.host and worker.port: {error.strerror}") from None
-        host = settings.advertised_host or settings.host
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+    async with listening(app, "worker", settings.host, settings.port) as runner:
+        yield base_url(settings.advertised_host or settings.host, runner.addresses[0][1])

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from tocsin.schemas.errors import TocsinError
+from tocsin.connectors.listening import listening
 from tocsin.settings.postgres import MirrorSettings
 
 logger = logging.getLogger(__name__)
@@ -24,14 +24,6 @@ async def health_endpoint(mirror: MirrorSettings, state: Callable[[], str]) -> A
 
     app = web.Application()
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, mirror.host, mirror.port).start()
-        except OSError as error:
-            raise TocsinError(f"settings mirror.host and mirror.port: {error.strerror}") from None
+    async with listening(app, "mirror", mirror.host, mirror.port) as runner:
         logger.info("health checks on %s port %d", *runner.addresses[0][:2])
         yield
-    finally:
-        await runner.cleanup()

@@ -16,7 +16,7 @@ import asyncio
 import logging
 import signal
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 import psycopg
 from aiokafka.errors import KafkaError, ProducerFenced
@@ -203,15 +203,8 @@ async def run_mirror(settings: Settings) -> None:
     mirror = Mirror(settings)
     observe_mirror(settings.postgres, lambda: mirror.state)
     loop = asyncio.get_running_loop()
-    loop.set_exception_handler(_report_unless_kafka)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, mirror.stop)
     async with health_endpoint(settings.mirror, lambda: mirror.state):
         await mirror.run()
     logger.info("stopped")
-
-
-def _report_unless_kafka(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # A failed transaction fails futures inside aiokafka too, and was reported once already.
-    if not isinstance(context.get("exception"), KafkaError):
-        loop.default_exception_handler(context)
