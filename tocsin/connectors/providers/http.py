@@ -10,7 +10,10 @@ from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
 from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.request import RequestBuilder
+from pyreqwest.response import Response
+from pyreqwest.runtime import runtime_worker_threads
 
+from tocsin.connectors.providers.handover import Handover
 from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
@@ -20,11 +23,17 @@ STREAMS_PER_CONNECTION = 100
 MAX_REPLY_BYTES = 16 * 1024
 # The longest that a burst waits for the request that opens its connection.
 _OPENING_SECONDS = 2
+_OK = Reply(200)
+
+# The threaded runtime takes requests in batches, where the default one writes each by itself.
+with suppress(RuntimeError):  # a plug-in has started it
+    runtime_worker_threads(1)
 
 
 class _Connection:
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.handover = Handover()
         self.in_flight = 0
         self.warm = False
         self.opening: asyncio.Event | None = None
@@ -74,7 +83,11 @@ class HttpClient:
             # even be sent later. Only pyreqwest's own timeout does.
             request = connection.client.post(url).timeout(timedelta(0, left))
             request = request.headers(headers).body_bytes(body)
-            reply = await (_send(request) if trusted else _send_bounded(request))
+            if not trusted:
+                reply = await _send_bounded(request)
+            else:
+                response = await connection.handover.send(request.build().send(), deadline)
+                reply = _OK if response.status == 200 else await _reply_of(response)
             connection.warm = True
             return reply
         except TimeoutError:
@@ -110,7 +123,7 @@ class HttpClient:
     def _new_client(self) -> Client:
         builder = ClientBuilder().no_proxy().https_only(True).follow_redirects(False)
         builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
-        builder = builder.user_agent("tocsin").pool_idle_timeout(None)
+        builder = builder.user_agent("tocsin").pool_idle_timeout(None).runtime_multithreaded(True)
         builder = builder.http2_prior_knowledge() if self._http2_only else builder.http2(True)
         # Pings find a connection that died without a word, which would swallow every request.
         patience = timedelta(seconds=self._transport.timeout / SECOND)
@@ -136,11 +149,9 @@ async def _wait_or_open(connection: _Connection, deadline: float) -> asyncio.Eve
     return None
 
 
-async def _send(request: RequestBuilder) -> Reply:
-    response = await request.build().send()
-    if (status := response.status) == 200:
-        return Reply(status)
-    return Reply(status, bytes(await response.bytes()), response.get_header("retry-after"))
+async def _reply_of(response: Response) -> Reply:
+    body = bytes(await response.bytes())
+    return Reply(response.status, body, response.get_header("retry-after"))
 
 
 async def _send_bounded(request: RequestBuilder) -> Reply:
