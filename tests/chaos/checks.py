@@ -199,6 +199,10 @@ def check_repeats(evidence, ledger, verdict):
     for request in evidence.requests:
         if request.about is not None:
             nids[request.token, request.kind, request.about].add(request.nid)
+    # A sync's request names nothing. One under a nid that never ends is `check_endings`' finding.
+    for o in evidence.outcomes:
+        if o.kind == "sync" and o.outcome == "sent":
+            nids[(o.workspace, o.user_id, o.device_id), o.kind, o.event_id].add(o.nid)
     for key, used in nids.items():
         verdict.repeats_with_new_nid += len(used) - 1
         verdict.repeats += len(used) - 1

@@ -63,6 +63,12 @@ def worker_killed_after_commit(run, random):
     _replace(run, "worker", _trap(run, "worker", f"{random.choice(STAGES)}-committed"))
 
 
+def worker_killed_in_fan_out(run, random):
+    run.fleet.arm("worker", "slice-committed")
+    run.broadcast()
+    _replace(run, "worker", run.fleet.caught("worker"))
+
+
 def worker_killed_in_load(run, random):
     _kill_in_load(run, "worker", random.choice(run.fleet.running["worker"]))
 
@@ -211,6 +217,7 @@ TRACKS = {
             worker_killed_in_router_transaction,
             worker_killed_in_recipient_transaction,
             worker_killed_after_commit,
+            worker_killed_in_fan_out,
             worker_killed_in_load,
             worker_frozen,
             worker_frozen_in_transaction,

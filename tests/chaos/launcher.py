@@ -42,6 +42,19 @@ def trap_commits():
     AIOKafkaProducer.commit_transaction = trapped
 
 
+def trap_slices():
+    commit = transactions.commit
+
+    async def trapped(producer, writes):
+        await commit(producer, writes)
+        rows = (row for records, _ in writes.by_place.values() for row in records)
+        if any(key and value and key.startswith(b'["slices"') for key, value in rows):
+            # A part of a large fan-out is stored, and not yet done.
+            reach("slice-committed")
+
+    transactions.commit = trapped
+
+
 def trap_loads():
     if role == "mirror":
         from tocsin.streams.mirror import publisher as reader
@@ -101,6 +114,7 @@ def end_with(parent):
 
 threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
 trap_commits()
+trap_slices()
 trap_loads()
 if (folder / "tear").exists() and role == "worker":
     tear_commits()

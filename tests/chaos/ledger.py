@@ -97,7 +97,7 @@ class Ledger:
             readers = self._readers[self._workspace, scope_id]
             self._end(readers, user_id, scope_id, user_id, "no_access")
 
-    def _message_created(self, message_id, channel_id, author_id, mentions=()):
+    def _message_created(self, message_id, channel_id, author_id, mentions=(), mention_all=False):
         channel = self._workspace, channel_id
         if channel not in self._kinds:
             self.invalid.add((self._workspace, self._event_id))
@@ -105,7 +105,7 @@ class Ledger:
         self.written_at[self._workspace, message_id] = self._position
         self._note(author_id, "read", channel_id)
         is_dm, others = self._kinds[channel] == "dm", self._readers[channel] - {author_id}
-        for user_id in others if is_dm else others.intersection(mentions):
+        for user_id in others if is_dm or mention_all else others.intersection(mentions):
             self._owe(user_id, "dm" if is_dm else "mention", channel_id)
 
     def _read_state_updated(self, user_id, thread_id, last_read_seq):

@@ -17,9 +17,10 @@ from tests.chaos.checks import Fault, Verdict, judge
 from tests.chaos.evidence import gather
 from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
-from tests.chaos.workload import Workspace, interleaved
+from tests.chaos.workload import Town, Workspace, interleaved
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.schema import migrate
+from tocsin.processors.recipient.fanout import PUT_ASIDE_FROM
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import settings_from
 from tocsin.streams.lanes import MAX_UNRECORDED
@@ -29,6 +30,8 @@ _APPENDERS = 2
 _WORKSPACES_EACH = 6
 _APPEND_SECONDS = 0.1
 _MOST_WORKERS = 3
+_PARTITIONS = 4
+_TOWN_SIZE = _PARTITIONS * PUT_ASIDE_FROM * 5 // 4
 # How long each fault of the longest track takes, which sets the pace of the events.
 _FAULT_SECONDS = 8
 _APPEND = "select count(tocsin.append(event)) from unnest(%s::text[]) as event"
@@ -76,13 +79,17 @@ class Run:
         verdict.wrong += [("a process failed", case) for case in self.fleet.complaints]
         return verdict
 
+    def broadcast(self):
+        if connection := self._commit(None, list(self._town.broadcast())):
+            connection.close()
+
     def _set_up(self, held):
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-traps-")))
         if self._tear:
             (folder / "tear").touch()
         settings = {
             "postgres.url": held.enter_context(self.postgres.database()),
-            "kafka.partitions": 4,
+            "kafka.partitions": _PARTITIONS,
             "log.format": "text",
             "worker.session_timeout": "3s",
             "worker.tick_grace": "1s",
@@ -104,6 +111,7 @@ class Run:
         compacted = [topics.changelog("router"), topics.changelog("recipient")]
         compacted += [topics.mirror, topics.control]
         stack.call(compaction.hasten(stack.settings.kafka, compacted))
+        self._town = Town("town", self._seed, _TOWN_SIZE, stack.sandbox.subscription)
         self.fleet = Fleet(stack, folder)
         for role in ("worker", "worker", "mirror", "mirror"):
             self.fleet.start(role)
@@ -164,7 +172,6 @@ class Run:
             batch = list(islice(events, ceil(size / 4) if is_ahead else size))
             due = max(due + _APPEND_SECONDS, time.monotonic() - 1)
             connection = self._commit(connection, batch)
-            self.appended += [(event["workspace"], event["id"]) for event in batch]
         if connection is not None:
             connection.close()
 
@@ -175,6 +182,7 @@ class Run:
             try:
                 connection = connection or psycopg.connect(self.stack.database_url, autocommit=True)
                 connection.execute(_APPEND, [texts])
+                self.appended += [(event["workspace"], event["id"]) for event in batch]
                 return connection
             except psycopg.OperationalError:
                 if connection is not None:

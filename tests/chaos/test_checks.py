@@ -125,6 +125,18 @@ def test_a_repeat_with_a_new_nid_is_wrong_whatever_the_faults(evidence):
 
 
 @pytest.mark.parametrize(
+    ("recorded", "complaint"),
+    [(1, "lost: begun and never ended"), (2, "wrong: repeated with a new nid")],
+)
+def test_so_is_that_of_a_sync(evidence, recorded, complaint):
+    for nid in ("one", "another"):
+        evidence.requests.append(Request(0, "token", nid, "sync", None, None, 200))
+    sync = outcome("revoke", "sync")
+    evidence.outcomes += [replace(sync, nid=nid) for nid in ("one", "another")[:recorded]]
+    assert complaints(evidence) == {complaint}
+
+
+@pytest.mark.parametrize(
     ("start", "in_flight", "passes"),
     [(FLIGHT, 2, True), (FLIGHT, 1, False), (FLIGHT + 1, 2, False)],
 )

@@ -15,6 +15,7 @@ def test_a_short_run_loses_nothing(servers):
             faults.worker_killed_in_recipient_transaction,
             faults.worker_frozen_in_transaction,
             faults.worker_killed_in_load,
+            faults.worker_killed_in_fan_out,
         ],
         "mirror": [faults.mirror_killed_in_transaction, faults.mirror_killed_after_commit],
         "broker": [faults.broker_killed],
@@ -27,7 +28,7 @@ def test_a_short_run_loses_nothing(servers):
     assert (verdict.lost[:5], verdict.wrong[:5]) == ([], []), "\n".join(
         str(text) for _, text in verdict.wrong[:5]
     )
-    assert len(run.faults) == 10
+    assert len(run.faults) == 11
     sent = {outcome.kind for outcome in run.stack.outcomes(outcome="sent")}
     assert sent == {"message", "mention", "dm", "todo", "admin", "sync"}
 

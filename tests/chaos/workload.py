@@ -96,7 +96,7 @@ class Workspace:
         channel_id = self._random.choice(channels)
         return channel_id, self._random.choice(self._regulars[channel_id])
 
-    def _message(self, channel_id, mentions=()):
+    def _message(self, channel_id, mentions=(), **more):
         self._posted[channel_id] += 1
         return self._event(
             "message.created",
@@ -104,6 +104,7 @@ class Workspace:
             channel_id=channel_id,
             author_id=self._random.choice(self._regulars[channel_id]),
             mentions=list(mentions),
+            **more,
         )
 
     def _plain_message(self):
@@ -169,6 +170,26 @@ class Workspace:
 
     def _invalid(self):
         yield self._event("message.created", message_id="m", channel_id="unknown", author_id="u0")
+
+
+class Town(Workspace):
+    """One channel with so many readers that a message to them all is worked off in slices."""
+
+    def broadcast(self):
+        """Two messages to everybody. Some lose access between them, and some read the first."""
+        if not self._regulars:
+            self._regulars["square"] = self._people
+            yield from map(self._register, self._people)
+            yield self._event("channel.upserted", channel_id="square", kind="private")
+        yield self._access("access.granted", "square", self._people)
+        yield self._message("square", mention_all=True)
+        yield self._access("access.revoked", "square", self._random.sample(self._people, 40))
+        for user_id in self._random.sample(self._people, 40):
+            position = self._posted["square"]
+            yield self._event(
+                "read_state.updated", user_id=user_id, thread_id="square", last_read_seq=position
+            )
+        yield self._message("square", mention_all=True)
 
 
 def interleaved(workspaces):
