@@ -86,6 +86,8 @@ async def _run(bench: Bench, names: list[str], output: Path, at_once: int) -> di
             run = {"seconds": seconds, "repeats": bench.repeats, "sizes": asdict(bench.sizes)}
             _save(output, name, asdict(result) | run)
 
+    # Raised as an exception, the signal could end a Kafka client's task and leave the run waiting.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     await asyncio.gather(*(run_in_turn() for _ in range(at_once)))
     return {key: value for name in names for key, value in results[name].keys.items()}
 
@@ -149,5 +151,5 @@ if __name__ == "__main__":
         main()
     except TocsinError as error:
         sys.exit(f"benchmarks: {error}")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit(130)

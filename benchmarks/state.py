@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.figures import Result, Row, cost_row, rounded
 from benchmarks.ours import Worker, worker_on_own_time
@@ -19,6 +20,12 @@ _STEADY_ROUNDS = 8
 
 # A partition, a key and a value.
 StoredRow = tuple[int, bytes, bytes]
+
+
+class _Served(NamedTuple):
+    cost: Cost
+    peak_mb: float
+    grown_mb: float
 
 
 async def restore(bench: Bench) -> Result:
@@ -73,27 +80,33 @@ def _load_row(bench: Bench, loads: list[Cost], rows: int, peak_mb: float) -> Row
 
 async def scale(bench: Bench) -> Result:
     result = Result("scale: a new worker loads the people and then serves them, in shadow mode")
-    for name, factor in (("1x", 1), ("10x", 10)):
-        people = bench.sizes.scale_people * factor
-        events = list(_a_busy_minute(people))
-        costs, grown = [], []
-        for _ in range(bench.repeats):
-            async with worker_on_own_time(bench) as worker:
-                await _play(worker, _a_busy_minute(100, "warm-up"))
-                before = memory_mb(worker.process.pid)
-                costs.append(await _play(worker, events))
-                peak = memory_mb(worker.process.pid)
-                grown.append(peak - before)
-        result.rows[name] = cost_row(bench, costs, len(events), peak) | {
-            "people": people,
-            "events": len(events),
+    people = {"1x": bench.sizes.scale_people, "10x": bench.sizes.scale_people * 10}
+    events = {name: list(_a_busy_minute(count)) for name, count in people.items()}
+    runs: dict[str, list[_Served]] = {name: [] for name in people}
+    # The short side goes before and after each long one, so that both meet the machine's moods.
+    for name in ["1x", "10x"] * bench.repeats + ["1x"]:
+        runs[name].append(await _serve_anew(bench, events[name]))
+    for name, served in runs.items():
+        costs, peak_mb = [run.cost for run in served], max(run.peak_mb for run in served)
+        result.rows[name] = cost_row(bench, costs, len(events[name]), peak_mb) | {
+            "people": people[name],
+            "events": len(events[name]),
             "cpu_s": rounded(median(cost.cpu for cost in costs)),
-            "grown_mb": rounded(max(1, median(grown))),
+            "grown_mb": rounded(max(1, median(run.grown_mb for run in served))),
         }
     result.ratio("time_at_10x", "cpu_s", "10x", "1x")
     result.ratio("memory_at_10x", "grown_mb", "10x", "1x")
     result.keys["cost_at_10x"] = max(result.keys.values())
     return result
+
+
+async def _serve_anew(bench: Bench, events: list[Event]) -> _Served:
+    async with worker_on_own_time(bench) as worker:
+        await _play(worker, _a_busy_minute(100, "warm-up"))
+        before = memory_mb(worker.process.pid)
+        cost = await _play(worker, events)
+        peak = memory_mb(worker.process.pid)
+    return _Served(cost, peak, peak - before)
 
 
 def _a_busy_minute(people: int, workspace: str = "acme") -> Iterator[Event]:
@@ -126,12 +139,21 @@ async def million(bench: Bench) -> Result:
             await _play(worker, (script.message(f"dm{n}", user(n + 1)) for n in numbers))
             resident.append(round(memory_mb(pid, "VmRSS"), 1))
         peak = memory_mb(pid)
+        await worker.stop()
+        successor = await Worker.start(worker.rig, own_time=True)
+        pid = successor.process.pid
+        restarted = {"rss_mb": round(memory_mb(pid, "VmRSS")), "peak_mb": round(memory_mb(pid))}
     half = _STEADY_ROUNDS // 2
     growth = rounded(resident[-1] - resident[half - 1])
     rows: dict[str, Row] = {"loaded": {"rss_mb": round(loaded), "cpu_s": rounded(load.cpu)}}
     for number, megabytes in enumerate(resident, 1):
-        rows[f"after {number * sizes.steady_events:,} DMs"] = {"rss_mb": megabytes}
-    keys = {"million_people_peak_mb": round(peak), "steady_stream_growth_mb": growth}
+        last = {"peak_mb": round(peak)} if number == _STEADY_ROUNDS else {}
+        rows[f"after {number * sizes.steady_events:,} DMs"] = {"rss_mb": megabytes} | last
+    rows["restarted"] = restarted | {"wall_s": rounded(successor.load.wall)}
+    keys = {
+        "million_people_peak_mb": max(round(peak), restarted["peak_mb"]),
+        "steady_stream_growth_mb": growth,
+    }
     return Result(f"million: {people:,} people on one worker, then a steady stream", rows, keys)
 
 
