@@ -8,8 +8,6 @@ router's commit, to show that the checker notices.
 import os
 import signal
 import sys
-import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -106,13 +104,6 @@ def tear_commits():
     transactions.commit = torn
 
 
-def end_with(parent):
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
-threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
 trap_commits()
 trap_slices()
 trap_loads()

@@ -1,9 +1,12 @@
 """The local services clean up, and say what they lack."""
 
+import asyncio
+import fcntl
 import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -40,6 +43,33 @@ def run_and_stop(how):
         owner.send_signal(how)
         owner.communicate()
     return url, folder
+
+
+PROCESS_OWNER = """
+import os, sys
+from pathlib import Path
+from tocsin.testing.processes import Process
+script = "import fcntl, signal; fcntl.flock(1, fcntl.LOCK_EX); print('locked'); signal.pause()"
+process = Process([sys.executable, "-uc", script], os.environ, Path(sys.argv[1]))
+sys.stdin.read()
+"""
+
+
+async def test_a_tocsin_process_ends_with_an_owner_that_is_killed(tmp_path):
+    def is_unlocked():
+        with log_file.open() as log, suppress(BlockingIOError):
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+
+    (log_file := tmp_path / "log").touch()
+    owner = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", PROCESS_OWNER, log_file, stdin=subprocess.PIPE
+    )
+    await until(log_file.read_text)
+    assert not is_unlocked()
+    owner.kill()
+    await owner.communicate()
+    await until(is_unlocked)
 
 
 def test_an_address_in_the_environment_is_used_and_cannot_be_stopped(monkeypatch):

@@ -38,16 +38,20 @@ class Process:
     ) -> None:
         self._log_file = log_file
         with log_file.open("wb") as log:
-            # In a session of its own, so that Ctrl-C leaves the order of stopping to its owner.
+            # In a group of its own, so that Ctrl-C leaves the order of stopping to its owner.
             self._process = subprocess.Popen(
                 command,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,
             )
         self.pid = self._process.pid
+        # Its input closes however the owner ends, kill -9 included, and it takes the group along.
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=self.pid
+        )
 
     @property
     def log(self) -> str:
@@ -61,17 +65,23 @@ class Process:
     def stop(self, timeout: float = 60) -> int:
         """SIGTERM, and wait for the exit status."""
         self.terminate()
-        return self._process.wait(timeout)
+        return self._reap(timeout)
 
     def terminate(self) -> None:
         self._process.terminate()
 
     def kill(self) -> None:
         self._process.kill()
-        self._process.wait()
+        self._reap()
 
     def pause(self) -> None:
         self._process.send_signal(signal.SIGSTOP)
 
     def resume(self) -> None:
         self._process.send_signal(signal.SIGCONT)
+
+    def _reap(self, timeout: float | None = None) -> int:
+        status = self._process.wait(timeout)
+        if self._guard.returncode is None:
+            self._guard.communicate()
+        return status
