@@ -2,11 +2,13 @@
 
 Every side posts the same payload to nghttpd over TLS on loopback, with 200 requests in flight.
 The CPU time is the client process's, all threads included; the server's is not counted.
+Every side has the worker's settings of the garbage collector.
 
     python -m benchmarks.apns [REQUESTS [REPEATS]]
 """
 
 import asyncio
+import gc
 import json
 import resource
 import ssl
@@ -30,6 +32,7 @@ from tocsin.connectors.providers import Providers
 from tocsin.schemas.push import Push, Target
 from tocsin.schemas.time import DAY
 from tocsin.settings import settings_from
+from tocsin.streams.worker import GC_THRESHOLDS
 from tocsin.testing.sandbox.credentials import TEAM_ID, TOPIC
 from tocsin.testing.sandbox.nghttpd import Nghttpd, find_program, nghttpd
 
@@ -162,7 +165,12 @@ def _time(client: Callable[[], AbstractAsyncContextManager[Send]], requests: int
             await flood(send, min(WARM_UP, requests))
             return await flood(send, requests)
 
-    return uvloop.run(warm_then_measure())
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*GC_THRESHOLDS)
+    try:
+        return uvloop.run(warm_then_measure())
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _h2load(server: Nghttpd, folder: Path, requests: int) -> Sample:

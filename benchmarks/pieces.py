@@ -54,7 +54,8 @@ async def _time(work: Callable[[], Awaitable[None]], pause: float, count: int) -
 
 
 async def apns(bench: Bench) -> Result:
-    found = await asyncio.to_thread(apns_clients.measure, bench.sizes.apns_requests, bench.repeats)
+    rounds = bench.repeats * bench.sizes.apns_rounds
+    found = await asyncio.to_thread(apns_clients.measure, bench.sizes.apns_requests, rounds)
     rows = {name: row for name, row in found.items() if isinstance(row, dict)}
     keys = {name: ratio for name, ratio in found.items() if name not in rows}
     return Result("apns: the clients alone, against nghttpd", rows, keys)

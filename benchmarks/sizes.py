@@ -36,7 +36,9 @@ class Sizes:
     broadcast_rate: int = 100
     latency_seconds: float = 6
 
-    apns_requests: int = 6000
+    apns_requests: int = 4000
+    # For each repeat. Many short rounds let every side meet the machine's changes of speed.
+    apns_rounds: int = 3
     transactions: int = 200
     appends: int = 1000
 
@@ -64,6 +66,7 @@ SMOKE = Sizes(
     broadcast_rate=50,
     latency_seconds=0.4,
     apns_requests=100,
+    apns_rounds=1,
     transactions=5,
     appends=10,
 )

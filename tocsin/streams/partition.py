@@ -197,7 +197,7 @@ class Partition(ABC):
             self.state.load([stored.popitem() for _ in range(min(_ROWS_A_SLICE, len(stored)))])
             self._note(1 - len(stored) / total / 2)
             await asyncio.sleep(0)
-        self.state.reindex()
+        await self._in_slices(self.state.reindexing())
         logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
         if total > _ROWS_A_SLICE:
             gc.freeze()  # or every full collection would walk all the rows
@@ -247,12 +247,7 @@ class Partition(ABC):
         if not batch.records:
             queue.popleft()
         self._mark_dirty()
-        pause_at = monotonic() + _SLICE_SECONDS
-        for _ in self.apply(place, records):
-            if monotonic() > pause_at:
-                await asyncio.sleep(0)
-                self.progressed_at = monotonic()
-                pause_at = self.progressed_at + _SLICE_SECONDS
+        await self._in_slices(self.apply(place, records))
         self.applied[place] = batch.records[0].offset if batch.records else batch.end
 
         size, was_full = _size(records), self._buffered >= _BUFFERED_BYTES
@@ -261,6 +256,14 @@ class Partition(ABC):
         if was_full and self._buffered < _BUFFERED_BYTES:
             self._want_more()
         self.on_applied()
+
+    async def _in_slices(self, work: Iterator[None]) -> None:
+        pause_at = monotonic() + _SLICE_SECONDS
+        for _ in work:
+            if monotonic() > pause_at:
+                await asyncio.sleep(0)
+                self.progressed_at = monotonic()
+                pause_at = self.progressed_at + _SLICE_SECONDS
 
     def _seal(self, producer: AIOKafkaProducer) -> Callable[[], Any]:
         """Encode the transaction now, between two records. Applying goes on while it is sent."""

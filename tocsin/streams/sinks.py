@@ -31,11 +31,8 @@ class Sinks:
         self._providers = providers
         self._ticker = Ticker(context, self.stage.partitions, self.writer)
         self._lanes: dict[str, Lane] = {}
-        self._consumer: AIOKafkaConsumer = new_consumer(
-            context.settings.kafka, fetch_max_wait_ms=100
-        )
-        # Another connection, because a question would wait behind the consumer's long poll.
-        self._asker: AIOKafkaConsumer = new_consumer(context.settings.kafka)
+        self._consumer: AIOKafkaConsumer
+        self._asker: AIOKafkaConsumer
         self._connected = asyncio.Event()
         self._readers: dict[TopicPartition, RecipientPartition] = {}
         self._fetched: list[tuple[RecipientPartition, list[Command]]] = []
@@ -48,9 +45,11 @@ class Sinks:
 
     async def run(self) -> None:
         context, topic = self._context, self._context.topics.deliveries
+        kafka = context.settings.kafka
         async with (
-            connected(self._consumer, context.settings.kafka),
-            connected(self._asker, context.settings.kafka),
+            connected(new_consumer(kafka, fetch_max_wait_ms=100), kafka) as self._consumer,
+            # Another connection, because a question would wait behind the consumer's long poll.
+            connected(new_consumer(kafka), kafka) as self._asker,
             asyncio.TaskGroup() as tasks,
         ):
             places = [TopicPartition(topic, n) for n in range(context.partition_counts[topic])]

@@ -1,5 +1,6 @@
 """The router's tables: who is who in a workspace, who may read what, and its threads."""
 
+from collections.abc import Iterator
 from heapq import heapify, heappush
 from typing import Literal
 
@@ -123,15 +124,17 @@ class Directory(WorkspaceRows):
         self.held: dict[LinkTable, dict[str, Names]] = {table: {} for table in _LINK_TABLES}
         self.expiries: list[tuple[int, LinkTable, str, str]] = []
 
-    def reindex(self) -> None:
+    def reindexing(self) -> Iterator[None]:
         oldest = self.counters.events - SEEN_EVENTS
         for number, bucket in self.seen.items():
             self.seen_digests.update(bucket[max(0, oldest - number * _SEEN_BUCKET) :])
         self.owners = {user_id for user_id, user in self.users.items() if user.owner}
         for channel_id, channel in self.channels.items():
             self.list_channel(channel_id, channel)
+            yield
         for thread_id, thread in self.threads.items():
             self.list_thread(thread_id, thread)
+            yield
         for table, held in self.held.items():
             for target, holders in self.links(table).items():
                 for holder, until in holders.items():
@@ -140,6 +143,7 @@ class Directory(WorkspaceRows):
                         self.expiries.append((until, table, target, holder))
                     else:
                         holders[holder] = NEVER  # one object for them all
+                yield
         heapify(self.expiries)
 
     def remember(self, digest: int, at: int) -> None:

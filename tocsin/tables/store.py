@@ -90,8 +90,8 @@ class WorkspaceRows(Holder):
         """Note that a row changed, or with None that it is gone. It is encoded at the commit."""
         self.changes[table, self.id, *ids] = row
 
-    def reindex(self) -> None:
-        """Derive what is not stored, once every row is in place."""
+    def reindexing(self) -> Iterator[None]:
+        """Derive what is not stored, once every row is in place. It pauses often."""
         raise NotImplementedError
 
 
@@ -131,8 +131,12 @@ class PartitionState(Generic[_W]):
                 self.workspace(key[1]).put(key[0], key[2:], decode(value))
 
     def reindex(self) -> None:
+        for _ in self.reindexing():
+            pass
+
+    def reindexing(self) -> Iterator[None]:
         for workspace in self.workspaces.values():
-            workspace.reindex()
+            yield from workspace.reindexing()
 
     def take_changes(self) -> list[StoredRow]:
         """The changelog records since the last call. The progress row is always among them."""

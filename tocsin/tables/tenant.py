@@ -144,19 +144,22 @@ class Tenant(WorkspaceRows):
             if row != DEFAULT_PROFILE and row != ():
                 yield key, row
 
-    def reindex(self) -> None:
+    def reindexing(self) -> Iterator[None]:
         for channel_id, channel in self.channels.items():
             self.channels[channel_id] = channel_of(*astuple(channel))
             self.audiences[channel_id] = Audience()
+            yield
         for thread_id, thread in self.threads.items():
             thread.channel_id = shared(thread.channel_id)
             self.audiences[thread.channel_id].threads.append(thread_id)
+            yield
         self.slices = dict(sorted(self.slices.items()))
         for number, waiting in self.slices.items():
             for user_id in waiting.user_ids:
                 self.owed[user_id] = (*self.owed.get(user_id, ()), number)
         for person in self.people.values():
             self._reindex_person(person)
+            yield
 
     def _reindex_person(self, person: Person) -> None:
         user_id = person.id
