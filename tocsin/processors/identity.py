@@ -5,8 +5,8 @@ from hashlib import blake2b
 from tocsin.schemas.facts import Origin
 from tocsin.schemas.time import MILLISECOND
 
-_VERSION_AND_VARIANT = 0x7 << 76 | 0b10 << 62
-_RANDOM_BITS = (1 << 80) - 1 & ~(0xF << 76 | 0b11 << 62)
+# A UUID's variant digit keeps two of its four bits.
+_VARIANTS = {f"{digit:x}": f"{0b1000 | digit & 0b11:x}" for digit in range(16)}
 
 
 def _hash(text: str, size: int) -> int:
@@ -24,9 +24,9 @@ def token_fingerprint(provider: str, token: str) -> str:
 
 def notification_id(origin: Origin, user_id: str, purpose: str = "") -> str:
     """A UUIDv7 of the event's time, the event and the person."""
-    bits = _hash(f"{origin.digest}:{purpose}:{user_id}", 10) & _RANDOM_BITS
-    text = f"{origin.time // MILLISECOND << 80 | _VERSION_AND_VARIANT | bits:032x}"
-    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+    time = f"{origin.time // MILLISECOND:012x}"
+    own = blake2b(f"{origin.digest}:{purpose}:{user_id}".encode(), digest_size=10).hexdigest()
+    return f"{time[:8]}-{time[8:]}-7{own[1:4]}-{_VARIANTS[own[4]]}{own[5:8]}-{own[8:]}"
 
 
 def stable_fraction(text: str) -> float:
