@@ -1,6 +1,7 @@
 """A worker in the test's own process, where its Faust apps can be looked at."""
 
 import asyncio
+from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -12,10 +13,11 @@ from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import KafkaConnectionError
 
 from tests.streams.helpers import post
+from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.processors.router import router
-from tocsin.schemas import events
+from tocsin.schemas import events, inbox
 from tocsin.streams import faust_overrides, partition
 from tocsin.streams.stage import Stage
 from tocsin.streams.worker import Worker
@@ -84,6 +86,34 @@ async def test_a_backlog_behind_a_changelog_is_applied_once_though_partitions_ke
         open_todos(stack, range(start, start + 200))
         async with running(stack):
             assert decided(stack) == list(range(start + 200))
+
+
+@pytest.mark.parametrize("level", ["all", "mute"], ids=["collected", "skipped"])
+async def test_a_backlog_that_fans_out_is_committed_in_transactions_of_bounded_size(
+    stack, monkeypatch, level
+):
+    # The broker aborts one that takes 30 s, and the next try would be just as large.
+    limit, messages, readers, sizes = 20, 60, [f"u{number}" for number in range(80)], []
+    commit = transactions.commit
+
+    async def measured(producer, writes):
+        for (topic, _), (records, _) in writes.by_place.items():
+            if topic == stack.topics.outcomes:
+                sizes.append(sum(value.count(b'"u') for _, value in records))
+        await commit(producer, writes)
+
+    monkeypatch.setattr(transactions, "commit", measured)
+    monkeypatch.setattr(partition, "_UNCOMMITTED_OUTPUTS", limit)
+    monkeypatch.setattr(inbox, "PACK_ITEMS", 1)
+    for user_id in readers:
+        stack.add_phone(user_id)
+    stack.add_channel("general", "ann", *readers, default_level=level)
+    for number in range(messages):
+        post(stack, f"m{number}", mention_all=level == "mute")
+    async with running(stack):
+        told = [user for o in stack.outcomes() for user in o.user_ids or [o.user_id]]
+    assert Counter(told) == dict.fromkeys(readers, messages)
+    assert max(sizes) <= 10 * limit + 2 * len(readers)
 
 
 async def test_a_fetch_that_faust_drops_from_its_queue_is_fetched_again(stack, monkeypatch):

@@ -13,6 +13,8 @@ from tocsin.schemas.vocabulary import SkipReason
 
 FORMAT = 1
 PACK_BYTES = 256 * 1024
+# A record is applied within one transaction, and each of its items may fan out to hundreds.
+PACK_ITEMS = 128
 
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
@@ -113,10 +115,10 @@ def versioned(value: object) -> bytes:
     return _encode((FORMAT, value))
 
 
-def json_arrays(items: Sequence[object]) -> Iterator[bytes]:
+def json_arrays(items: Sequence[object], most: int = 1024) -> Iterator[bytes]:
     """The items as JSON arrays, in order. Only a lone item can exceed `PACK_BYTES`."""
-    for start in range(0, len(items), 1024):
-        part = items[start : start + 1024]
+    for start in range(0, len(items), most):
+        part = items[start : start + most]
         array = _encode(part)
         if len(array) <= PACK_BYTES or len(part) == 1:
             yield array
@@ -126,7 +128,7 @@ def json_arrays(items: Sequence[object]) -> Iterator[bytes]:
 
 
 def pack(items: Sequence[InboxItem] | Sequence[Command]) -> list[bytes]:
-    return [b"%b%b]" % (_PREFIX, array) for array in json_arrays(items)]
+    return [b"%b%b]" % (_PREFIX, array) for array in json_arrays(items, PACK_ITEMS)]
 
 
 unpack_inbox = Versioned[list[InboxItem]]("an inbox record", list[InboxItem]).decode

@@ -16,7 +16,7 @@ import logging
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any, ClassVar
 
@@ -42,6 +42,8 @@ _BACKLOG_BYTES = 128 * 1024
 _BACKLOG_PATIENCE_SECONDS = 0.75
 _BUFFERED_BYTES = 4 * 1024 * 1024
 _UNCOMMITTED_BYTES = 4 * 1024 * 1024
+# A little input can make much output, and the broker ends a transaction that takes too long.
+_UNCOMMITTED_OUTPUTS = 40_000
 _RECORDS_A_STEP = 2000
 _ROWS_A_SLICE = 5000
 _SLICE_SECONDS = 0.004
@@ -86,8 +88,12 @@ class Partition(ABC):
         """The input topics, by the names under which their offsets are stored."""
 
     @abstractmethod
-    def apply(self, place: TopicPartition, records: list[ConsumerRecord]) -> Iterator[None]:
+    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
         """Apply records, pausing now and then."""
+
+    @abstractmethod
+    def count_outputs(self) -> int:
+        """The outputs and changed rows so far, in units of a few hundred bytes."""
 
     @abstractmethod
     def patience(self) -> float:
@@ -211,17 +217,14 @@ class Partition(ABC):
         if self._committing is not None and self._committing.done():
             finished, self._committing = self._committing, None
             finished.result()
-        has_room = self._uncommitted < _UNCOMMITTED_BYTES
-        if has_room:
-            for place, queue in self._queues.items():
-                for _ in range(len(queue)):
-                    if self._uncommitted < _UNCOMMITTED_BYTES and not self.is_held(place):
-                        await self._apply_next(place, queue)
+        for place, queue in self._queues.items():
+            for _ in range(len(queue)):
+                if self._has_room() and not self.is_held(place):
+                    await self._apply_next(place, queue)
 
         wait = None
         if self._committing is None and self._dirty_since is not None:
-            is_full = self._uncommitted >= _UNCOMMITTED_BYTES
-            hurry = is_full or self.context.draining or not self.has_committed
+            hurry = not self._has_room() or self.context.draining or not self.has_committed
             patience = self.patience()
             if patience == EVENTUALLY:
                 self.done.update(self.applied)
@@ -232,22 +235,36 @@ class Partition(ABC):
             if wait <= 0:
                 self._committing, wait = asyncio.create_task(self._seal(producer)()), None
                 self._committing.add_done_callback(lambda _: self.wake())
-        if self._uncommitted < _UNCOMMITTED_BYTES and self._has_work():
+        if self._has_room() and self._has_work():
             await asyncio.sleep(0)
         else:
             await wait_for(self._wake, wait)
+
+    def _has_room(self) -> bool:
+        return (
+            self._uncommitted < _UNCOMMITTED_BYTES and self.count_outputs() < _UNCOMMITTED_OUTPUTS
+        )
 
     def _has_work(self) -> bool:
         return any(queue and not self.is_held(place) for place, queue in self._queues.items())
 
     async def _apply_next(self, place: TopicPartition, queue: deque[Batch]) -> None:
         batch = queue[0]
-        count = self.admissible(batch.records[:_RECORDS_A_STEP])
-        records, batch.records = batch.records[:count], batch.records[count:]
+        records: list[ConsumerRecord] = []
+
+        def while_there_is_room() -> Iterator[ConsumerRecord]:
+            offered = batch.records[:_RECORDS_A_STEP]
+            for record in offered[: self.admissible(offered)]:
+                records.append(record)
+                yield record
+                if self.count_outputs() >= _UNCOMMITTED_OUTPUTS:
+                    return
+
+        self._mark_dirty()
+        await self._in_slices(self.apply(place, while_there_is_room()))
+        del batch.records[: len(records)]
         if not batch.records:
             queue.popleft()
-        self._mark_dirty()
-        await self._in_slices(self.apply(place, records))
         self.applied[place] = batch.records[0].offset if batch.records else batch.end
 
         size, was_full = _size(records), self._buffered >= _BUFFERED_BYTES

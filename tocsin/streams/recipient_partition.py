@@ -1,7 +1,7 @@
 """One partition of the recipient stage."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Protocol
 
@@ -15,6 +15,8 @@ from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
 from tocsin.tables.tenant import RecipientState
+
+_IDS_AN_OUTPUT = 10
 
 
 class Surroundings(Protocol):
@@ -45,6 +47,8 @@ class RecipientPartition(Partition):
         self.unconfirmed: deque[tuple[int, list[Command]]] = deque()
         # Commands that are issued, and whose results are not in the inbox yet.
         self.sending = 0
+        # The people that uncommitted `collected` outcomes list.
+        self._listed = 0
 
     def topics(self) -> dict[str, str]:
         return {"inbox": self.context.topics.inbox}
@@ -56,14 +60,22 @@ class RecipientPartition(Partition):
         self.recipient.out.commands += self.recipient.pending_commands()
         self.on_applied()
 
-    def apply(self, place: TopicPartition, records: list[ConsumerRecord]) -> Iterator[None]:
+    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
         step = self.recipient.step
         for record in records:
+            outcomes = self.recipient.out.outcomes
+            counted = len(outcomes)
             for item in unpack_inbox(record.value or b""):
                 yield from step(item)
                 yield
                 if isinstance(item, Resume):
                     self.resuming = False
+            self._listed += sum([len(each.user_ids or ()) for each in outcomes[counted:]])
+
+    def count_outputs(self) -> int:
+        out = self.recipient.out
+        listed = self._listed // _IDS_AN_OUTPUT
+        return len(self.state.changes) + len(out.outcomes) + len(out.commands) + listed
 
     def on_applied(self) -> None:
         self._around.progressed(self)
@@ -75,7 +87,7 @@ class RecipientPartition(Partition):
         return SOON if out.outcomes or out.changes else EVENTUALLY
 
     def take_outputs(self, writes: Writes) -> Callable[[], None]:
-        outputs = self.recipient.take_outputs()
+        outputs, self._listed = self.recipient.take_outputs(), 0
         self.sending += len(outputs.commands)
         writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
         write_outputs(self.context, writes, self.number, outputs)

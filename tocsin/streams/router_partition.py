@@ -3,7 +3,7 @@
 import logging
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from aiokafka import ConsumerRecord, TopicPartition
 
@@ -45,7 +45,7 @@ class RouterPartition(Partition):
         self._quarantined = quarantined
         self._items: defaultdict[int, list[InboxItem]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
-        self._read = 0
+        self._read = self._routed = 0
 
     def topics(self) -> dict[str, str]:
         return {"presence": self.context.topics.presence, "events": self.context.topics.events}
@@ -53,7 +53,7 @@ class RouterPartition(Partition):
     def admissible(self, records: list[ConsumerRecord]) -> int:
         return before(records, self.context.horizon)
 
-    def apply(self, place: TopicPartition, records: list[ConsumerRecord]) -> Iterator[None]:
+    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
         router, items = self._router, self._items
         route = router.route if self.inputs[place] == "events" else router.route_fleeting
         partitions = self.context.partition_counts[place.topic]
@@ -69,6 +69,7 @@ class RouterPartition(Partition):
                         raise InvalidEvent("event", self._quarantined[where])
                     for partition, item in route(parse_placed(raw, self.number, partitions), at):
                         items[partition].append(item)
+                        self._routed += 1
                 except InvalidEvent as fault:
                     self._letters += dead_letters(raw, fault, at, where)
                 except NewerFormat as newer:
@@ -77,6 +78,9 @@ class RouterPartition(Partition):
                 except Exception as error:
                     raise self._quarantine(where, error) from None
                 yield
+
+    def count_outputs(self) -> int:
+        return len(self.state.changes) + self._routed + len(self._letters)
 
     def patience(self) -> float:
         return AT_ONCE if self._items or self._letters else EVENTUALLY
@@ -89,7 +93,7 @@ class RouterPartition(Partition):
         dead = sum(letter.part == 1 for letter in self._letters)
         read, duplicate, unknown = self._read, router.duplicates, router.unknown
         self._items, self._letters = defaultdict(list), []
-        self._read = router.duplicates = router.unknown = 0
+        self._read = self._routed = router.duplicates = router.unknown = 0
 
         def afterwards() -> None:
             applied = read - duplicate - unknown - dead
