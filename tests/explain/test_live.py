@@ -26,6 +26,8 @@ def stack(kafka_service):
     with Stack(kafka_service, None, SETTINGS, workers=0) as stack:
         stack.values = {k: v for k, v in stack.values.items() if not k.startswith("fcm.")}
         stack.start_worker()
+        # A worker that starts late finds a window's first push superseded by its last.
+        stack.settle()
         yield stack
 
 
