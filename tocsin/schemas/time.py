@@ -29,8 +29,7 @@ def wall_clock() -> int:
 
 
 def to_instant(moment: datetime) -> int:
-    instant = (moment - _EPOCH) // _TICK
-    return instant if instant < NEVER else NEVER
+    return min((moment - _EPOCH) // _TICK, NEVER)
 
 
 def to_datetime(instant: int) -> datetime:

@@ -257,7 +257,7 @@ class Partition(ABC):
             for record in offered[: self.admissible(offered)]:
                 records.append(record)
                 yield record
-                if self.count_outputs() >= _UNCOMMITTED_OUTPUTS:
+                if not self._has_room():
                     return
 
         self._mark_dirty()

@@ -15,7 +15,7 @@ Record = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes]]
 
 # Options for a consumer whose records need only an offset, timestamp, key, value and headers.
-# aiokafka's copy of each into a `ConsumerRecord` takes longer than reading it.
+# It spares aiokafka's copy of each into a `ConsumerRecord`.
 BARE_RECORDS: dict[str, Any] = {"key_deserializer": lambda key: key}
 
 _fail_all = MessageAccumulator.fail_all
@@ -24,7 +24,7 @@ _fail_all = MessageAccumulator.fail_all
 def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: Headers) -> int:
     """Add records from `start` on to an empty batch, and return how many it took: at least one.
 
-    `BatchBuilder.append` costs three times what the compiled builder behind it does.
+    It calls the compiled builder, past the Python that `BatchBuilder.append` runs for each record.
     """
     append, now, taken = batch._builder.append, wall_clock() // MILLISECOND, 0
     for index in range(start, len(records)):

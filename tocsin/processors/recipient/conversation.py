@@ -35,7 +35,7 @@ def posted(turn: Turn, fact: facts.Posted) -> None:
     if is_newest:
         thread.newest_id = fact.message_id
         thread.newest_content = fact.content if thread.collecting else None
-    tenant.changes["threads", tenant.id, thread_id] = thread
+    tenant.save("threads", thread, thread_id)
     if author := tenant.people.get(fact.author_id):
         badge.count_new_message(turn, author, thread_id)
     if tenant.audiences[fact.channel_id].readers == (fact.author_id,):

@@ -86,12 +86,12 @@ class Recipient:
             tenant = self.state.workspace(item.workspace)
             counters, timers = tenant.counters, tenant.timers
             before = max(counters.clock, self.state.progress.clock)
-            now = item.at if item.at > before else before
+            now = max(before, item.at)
             if item.first and timers.first_due <= now:
                 yield from self._fire(tenant, before, now)
             if item.at > counters.clock:
                 counters.clock = item.at
-                tenant.changes["counters", tenant.id] = counters
+                tenant.save("counters", counters)
             turn = Turn(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
             _HANDLERS[type(item.fact)](turn, item.fact)
             if item.last and timers.first_due <= now:
