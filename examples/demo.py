@@ -19,11 +19,11 @@ from tocsin.cli.outcome_table import OutcomeTable, describe, printable
 from tocsin.cli.simulate import report_invalid, simulate_file
 from tocsin.operations.activity import owned_partitions
 from tocsin.operations.publishing import destination, publish
+from tocsin.playback.files import open_events, read_entries
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.time import SECOND
 from tocsin.settings import settings_from
-from tocsin.simulation.files import open_events, read_entries
 from tocsin.testing import Stack, services
 from tocsin.testing.services.base import free_port
 

@@ -10,11 +10,11 @@ from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import new_reader, read_changelog, read_until
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import read_log
+from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Recipient
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.simulation.engine import Engine
 from tocsin.tables import spans
 from tocsin.tables.tenant import RecipientState
 

@@ -1,9 +1,9 @@
 import pytest
 
+from tocsin.explain.words import instant_of
 from tocsin.schemas.time import HOUR, MINUTE, SECOND, format_instant, to_instant
 from tocsin.server.console import tally as tallies
 from tocsin.server.console.tally import Tally
-from tocsin.simulation.explain.words import instant_of
 from tocsin.testing import Kit
 
 

@@ -11,10 +11,10 @@ from aiokafka.admin import RecordsToDelete
 from tests.explain.cases import CASES, SECRET, SETTINGS, Script
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
 from tocsin.connectors.kafka.events import open_event_writer
-from tocsin.operations.explain import explain_live
+from tocsin.explain.live import explain_live
+from tocsin.explain.question import Question
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.time import wall_clock
-from tocsin.simulation.explain.question import Question
 from tocsin.testing import Stack
 
 # These wait for the end of a window, which settling does not.

@@ -8,16 +8,16 @@ import msgspec
 import pytest
 
 from tests.explain.cases import CASES, SECRET, SETTINGS, Script
+from tocsin.explain.explainer import MAX_STORIES
+from tocsin.explain.offline import explain_entries
+from tocsin.explain.question import Question
+from tocsin.explain.words import instant_of
+from tocsin.playback.files import Entry
+from tocsin.playback.player import Player
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import DAY, HOUR, MINUTE, SECOND
 from tocsin.schemas.vocabulary import SkipReason
 from tocsin.settings import settings_from
-from tocsin.simulation.explain.explainer import MAX_STORIES
-from tocsin.simulation.explain.offline import explain_entries
-from tocsin.simulation.explain.question import Question
-from tocsin.simulation.explain.words import instant_of
-from tocsin.simulation.files import Entry
-from tocsin.simulation.player import Player
 from tocsin.testing.processes import environment_for
 
 NINE = instant_of("2026-03-02T09:00:00Z")

@@ -10,13 +10,13 @@ from pathlib import Path
 import msgspec
 
 from tests.rules.random_log import USERS, random_log
+from tocsin.playback.player import Player
 from tocsin.processors.recipient import Recipient, fanout
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import settings_from
-from tocsin.simulation.player import Player
 from tocsin.tables.tenant import RecipientState
 
 SETTINGS = settings_from()

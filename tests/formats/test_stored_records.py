@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from tests.formats.record import SETTINGS, people_in
+from tocsin.playback.engine import Engine
 from tocsin.processors import identity
 from tocsin.processors.recipient import Recipient
 from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.partitioning import person_partition
-from tocsin.simulation.engine import Engine
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.people import Person
 from tocsin.tables.tenant import RecipientState, Tenant

@@ -7,9 +7,9 @@ import tracemalloc
 
 import pytest
 
+from tocsin.playback import files
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.simulation import files
 
 EVENTS = [
     {

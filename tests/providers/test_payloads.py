@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from tests.providers.support import a_push, a_target
 from tocsin.connectors.apns.request import build_request
 from tocsin.connectors.providers import fit_payload
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
 from tocsin.schemas.time import DAY, MINUTE, wall_clock
-from tocsin.schemas.vocabulary import Kind
 
 ID_ONLY_FIELDS = {"v", "nid", "kind", "workspace", "thread_id", "message_id", "target_id"}
 ID_ONLY_FIELDS |= {"count", "quiet", "badge", "loc_key", "text"}

@@ -11,11 +11,11 @@ from tocsin.operations.dead_letters import Retried, find_letters, read_letters, 
 from tocsin.operations.event_log import open_event_log
 from tocsin.operations.replay import replay_topic
 from tocsin.operations.state_verify import verify_state
+from tocsin.playback.replay import Scope
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import versioned
 from tocsin.schemas.partitioning import person_partition, workspace_partition
 from tocsin.schemas.time import format_instant, wall_clock
-from tocsin.simulation.replay import Scope
 from tocsin.tables.people import Cursor
 from tocsin.tables.store import encode_key
 from tocsin.testing import Stack

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from tocsin.playback.player import Player
 from tocsin.settings import settings_from
-from tocsin.simulation.player import Player
 
 CASES = [
     case

@@ -11,6 +11,7 @@ import pytest
 
 from tests.rules.oracle import Oracle, instant
 from tests.rules.random_log import USERS, random_log
+from tocsin.playback.player import Player
 from tocsin.processors.recipient import Recipient, decision, fanout
 from tocsin.processors.recipient.view import view_person
 from tocsin.processors.router import Router
@@ -18,7 +19,6 @@ from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.inbox import Result, Resume, Routed, Tick, pack, unpack_inbox
 from tocsin.settings import settings_from
-from tocsin.simulation.player import Player
 from tocsin.tables.directory import RouterState
 from tocsin.tables.tenant import RecipientState
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tests.streams.helpers import in_seconds, outcome, post, pushes
-from tocsin.schemas.vocabulary import KIND_CODES
+from tocsin.schemas.kinds import KINDS
 
 
 def at(text):
@@ -31,7 +31,7 @@ def test_every_kind_reaches_the_phone(stack):
 
     assert outcome(stack, kind="sync", outcome="sent").cleared == ("dm",)
     stack.settle()
-    assert {push.kind for push in pushes(stack, token)} == set(KIND_CODES)
+    assert {push.kind for push in pushes(stack, token)} == set(KINDS)
     sent = stack.outcomes(workspace=stack.workspace, outcome="sent")
     assert sorted(push.nid for push in pushes(stack, token)) == sorted(each.nid for each in sent)
 

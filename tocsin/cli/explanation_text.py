@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tocsin.cli.outcome_table import printable
-from tocsin.simulation.explain.model import Explanation, Step, Story
-from tocsin.simulation.explain.words import counted
+from tocsin.explain.model import Explanation, Step, Story
+from tocsin.explain.words import counted
 
 _STYLES = {
     "sent": "green",

@@ -47,7 +47,7 @@ def explain(
     import msgspec
 
     from tocsin.cli.explanation_text import print_explanation
-    from tocsin.simulation.explain.question import Question, Subject
+    from tocsin.explain.question import Question, Subject
 
     subjects: dict[Subject, str | None] = {
         "message": message,
@@ -62,14 +62,14 @@ def explain(
     question, settings = Question(user, *given[0], workspace), settings_of(config, assignments)
 
     if file is None:
-        from tocsin.operations.explain import explain_live
+        from tocsin.explain.live import explain_live
 
         answer = run(explain_live(settings, question))
     else:
         from tocsin.cli.simulate import report_invalid
         from tocsin.connectors.providers import installed_providers
-        from tocsin.simulation.explain.offline import explain_entries
-        from tocsin.simulation.files import open_events, read_entries
+        from tocsin.explain.offline import explain_entries
+        from tocsin.playback.files import open_events, read_entries
 
         with open_events(file) as stream:
             entries, providers = read_entries(stream), installed_providers()

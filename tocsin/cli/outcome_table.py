@@ -6,8 +6,8 @@ from typing import TextIO
 from rich.console import Console
 from rich.table import Table
 
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
-from tocsin.schemas.vocabulary import KIND_CODES
 
 _COLOURS = {"sent": 32, "skipped": 2, "collected": 2, "deferred": 33, "retrying": 33, "failed": 31}
 _WHY = {
@@ -105,7 +105,7 @@ class OutcomeTable:
             self._stream.write("No outcomes: these events notify nobody.\n")
             return
         names = [name for name in _COLOURS if any(n == name for _, n in self._by_kind)]
-        kinds = [kind for kind in KIND_CODES if any(k == kind for k, _ in self._by_kind)]
+        kinds = [kind for kind in KINDS if any(k == kind for k, _ in self._by_kind)]
         table = _totals("kind", names)
         for kind in kinds:
             table.add_row(kind, *(f"{self._by_kind[kind, name]:,}" for name in names))

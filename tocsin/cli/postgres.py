@@ -125,7 +125,7 @@ def check(
     assignments: Assignments = None,
 ) -> None:
     """Compare the appends in an application's Python with producers.toml."""
-    from tocsin.operations import producers
+    from tocsin import producers
     from tocsin.schemas.inventory import DEFAULT_FILE, load_inventory
 
     file = settings_of(config, assignments).producers.file or DEFAULT_FILE

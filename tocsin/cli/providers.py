@@ -12,9 +12,10 @@ import typer
 
 from tocsin.cli.options import Assignments, Config, settings_of
 from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Answer, Content, Push, Target
 from tocsin.schemas.time import SECOND, format_instant, parse_duration
-from tocsin.schemas.vocabulary import Environment, Kind, Platform
+from tocsin.schemas.vocabulary import Environment, Platform
 
 commands = typer.Typer()
 

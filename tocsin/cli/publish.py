@@ -7,9 +7,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from tocsin.cli.simulate import report_invalid
 from tocsin.operations.publishing import destination, publish
+from tocsin.playback.files import open_events, read_entries
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import Settings
-from tocsin.simulation.files import open_events, read_entries
 
 
 async def publish_file(

@@ -136,8 +136,8 @@ def replay(
     from tocsin.cli.simulate import report_invalid
     from tocsin.connectors.providers import installed_providers
     from tocsin.operations.replay import replay_topic
-    from tocsin.simulation.files import open_events, read_entries
-    from tocsin.simulation.replay import Scope, compare, replay_entries
+    from tocsin.playback.files import open_events, read_entries
+    from tocsin.playback.replay import Scope, compare, replay_entries
 
     sides = [
         settings_of(config, None),
@@ -252,7 +252,7 @@ def retry(
 
 
 def _only_event(path: str) -> bytes:
-    from tocsin.simulation.files import open_events, read_entries
+    from tocsin.playback.files import open_events, read_entries
 
     with open_events(path) as stream:
         entries = list(read_entries(stream))

@@ -11,8 +11,8 @@ import msgspec
 
 from tocsin.cli.outcome_table import printable
 from tocsin.operations.rebuild.progress import Progress
+from tocsin.playback.replay import Comparison, Pair
 from tocsin.schemas.person import DeviceView, PersonView
-from tocsin.simulation.replay import Comparison, Pair
 
 if TYPE_CHECKING:
     from tocsin.operations.dead_letters import Summary

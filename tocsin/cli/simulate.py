@@ -6,11 +6,11 @@ import msgspec
 
 from tocsin.cli.outcome_table import OutcomeTable, printable
 from tocsin.connectors.providers import installed_providers
+from tocsin.playback.files import open_events, read_entries
+from tocsin.playback.player import Player
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import Settings
-from tocsin.simulation.files import open_events, read_entries
-from tocsin.simulation.player import Player
 
 
 def report_invalid(line: int, fault: InvalidEvent) -> None:

@@ -4,10 +4,10 @@ from contextlib import aclosing
 
 from tocsin.operations.event_log import Entry, EventLog, open_event_log
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
+from tocsin.playback.replay import Scope, Tally
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
-from tocsin.simulation.replay import Scope, Tally
 from tocsin.tables.directory import RouterState
 from tocsin.tables.tenant import RecipientState
 

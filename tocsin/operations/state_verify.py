@@ -18,12 +18,12 @@ from tocsin.operations.event_log import EVENTS, EventLog, open_event_log
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
 from tocsin.operations.state import load_state, serving_generations
 from tocsin.operations.state_facts import Facts, directory_facts, tenant_facts
+from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Recipient
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
-from tocsin.simulation.engine import Engine
 from tocsin.tables.directory import RouterState
 from tocsin.tables.tenant import RecipientState
 

@@ -7,8 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
-from tocsin.schemas.vocabulary import DeviceState, Kind, Level, Platform, Urgency
+from tocsin.schemas.vocabulary import DeviceState, Level, Platform, Urgency
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):

@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.public import LivePreview
-from tocsin.schemas.vocabulary import Kind, Platform
+from tocsin.schemas.vocabulary import Platform
 
 ErrorCode = Literal["invalid_frame", "unavailable"]
 

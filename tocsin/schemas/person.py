@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from tocsin.schemas.vocabulary import DeviceState, Kind, Level, Platform, Weekday
+from tocsin.schemas.kinds import Kind
+from tocsin.schemas.vocabulary import DeviceState, Level, Platform, Weekday
 
 
 class _View(Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tocsin.schemas.errors import InvalidEvent, NewerFormat
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.time import format_instant
-from tocsin.schemas.vocabulary import Kind, OutcomeName
+from tocsin.schemas.vocabulary import OutcomeName
 
 PUBLIC_FORMAT = 1
 FORMAT_HEADER = "tocsin-format"

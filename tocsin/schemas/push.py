@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import (
     DisableReason,
     Environment,
-    Kind,
     PayloadMode,
     Platform,
     ResultClass,

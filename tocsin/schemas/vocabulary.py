@@ -1,24 +1,6 @@
 """The enumerated names of the public contract."""
 
-from typing import Literal, get_args
-
-Kind = Literal[
-    "message",
-    "mention",
-    "dm",
-    "run_done",
-    "run_failed",
-    "input_needed",
-    "security",
-    "admin",
-    "sync",
-    "todo",
-    "custom",
-    "summary",
-]
-# Apps store these codes, so new kinds go at the end.
-KIND_CODES: dict[Kind, int] = {kind: code for code, kind in enumerate(get_args(Kind), 1)}
-CHAT_KINDS: frozenset[Kind] = frozenset({"message", "mention", "dm"})
+from typing import Literal
 
 Level = Literal["all", "mentions", "mute"]
 Urgency = Literal["very-low", "low", "normal", "high"]

@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from tocsin.schemas.fields import any_case
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.time import DAY, HOUR, MINUTE, SECOND
-from tocsin.schemas.vocabulary import Kind, Level
+from tocsin.schemas.vocabulary import Level
 from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from tocsin.connectors.providers import installed_providers
+from tocsin.playback.answers import ScriptedAnswer, StandingAnswers
+from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Cleared, Outputs
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.envelope import parse_event, validate
@@ -14,8 +16,6 @@ from tocsin.schemas.public import Change, NotificationCreated, Outcome
 from tocsin.schemas.push import Answer, Push
 from tocsin.schemas.time import SECOND, parse_duration, parse_timestamp, to_datetime, to_instant
 from tocsin.settings import settings_from
-from tocsin.simulation.answers import ScriptedAnswer, StandingAnswers
-from tocsin.simulation.engine import Engine
 from tocsin.testing.scenario import Scenario
 
 

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tocsin.connectors.providers.payload import Payload, fit_payload, seconds_to_live, slot_digest
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push, Target
 
 MAX_PAYLOAD_BYTES = 4096
@@ -28,7 +29,7 @@ def build_request(
         "apns-topic": topic,
         # A badge needs the type `alert`, even with nothing to show.
         "apns-push-type": "alert",
-        "apns-priority": "5" if push.quiet or push.kind == "sync" else "10",
+        "apns-priority": "5" if push.quiet or KINDS[push.kind].silent else "10",
         "apns-expiration": str(int(time.time()) + seconds) if seconds else "0",
         "apns-id": push.nid,
     }
@@ -59,7 +60,7 @@ def _collapse_id(workspace: str, slot: str) -> str:
 
 
 def _aps(payload: Payload, group: str | None, time_sensitive: bool) -> dict[str, Any]:
-    if payload.kind == "sync":
+    if KINDS[payload.kind].silent:
         return {"badge": payload.badge}
     alert: dict[str, str | None]
     alert = {"body": payload.body} if payload.body else {"loc-key": payload.loc_key}
@@ -74,6 +75,6 @@ def _aps(payload: Payload, group: str | None, time_sensitive: bool) -> dict[str,
         aps["interruption-level"] = "passive"
     else:
         aps["sound"] = "default"
-        if time_sensitive and payload.kind == "input_needed":
+        if time_sensitive and KINDS[payload.kind].interrupts:
             aps["interruption-level"] = "time-sensitive"
     return aps

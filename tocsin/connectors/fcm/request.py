@@ -3,6 +3,7 @@
 import msgspec
 
 from tocsin.connectors.providers.payload import Payload, fit_payload, seconds_to_live, slot_digest
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push, Target
 
 # FCM counts keys and values. Counting their JSON instead errs on the safe side.
@@ -14,7 +15,7 @@ _encode = msgspec.json.Encoder().encode
 
 def build_message(target: Target, push: Push, ttl: int) -> bytes:
     android = {
-        "priority": "normal" if push.quiet or push.kind == "sync" else "high",
+        "priority": "normal" if push.quiet or KINDS[push.kind].silent else "high",
         "ttl": f"{min(seconds_to_live(push, ttl), MAX_TTL_SECONDS)}s",
     }
     # FCM keeps four collapse keys for a device, so one for each thread would lose pushes.

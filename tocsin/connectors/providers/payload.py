@@ -8,25 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tocsin.connectors.providers.port import NotSent
+from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND, wall_clock
-from tocsin.schemas.vocabulary import Kind
 
 PAYLOAD_VERSION = 1
-GENERIC_TEXT: dict[Kind, str] = {
-    "message": "New message",
-    "mention": "You were mentioned",
-    "dm": "New direct message",
-    "run_done": "A run has finished",
-    "run_failed": "A run has failed",
-    "input_needed": "Your input is needed",
-    "security": "A new device is waiting for approval",
-    "admin": "Access is about to expire",
-    "todo": "You have a new to-do",
-    "custom": "New notification",
-    "summary": "You have more notifications",
-}
-_LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in GENERIC_TEXT}
+_LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in KINDS}
 # More than a lock screen shows of a title. A longer one gives way before the body does.
 _HEADING_CHARACTERS = 120
 
@@ -85,7 +72,7 @@ def slot_digest(workspace: str, slot: str) -> str:
 
 def _whole(target: Target, push: Push) -> Payload:
     kind = push.kind
-    if kind == "sync":
+    if KINDS[kind].silent:
         return Payload(
             v=PAYLOAD_VERSION,
             nid=push.nid,
@@ -107,7 +94,7 @@ def _whole(target: Target, push: Push) -> Payload:
         count=push.count,
         quiet=push.quiet,
         loc_key=_LOC_KEYS[kind],
-        text=GENERIC_TEXT[kind],
+        text=KINDS[kind].text,
     )
     if target.payload_mode != "full" or (content := push.content) is None:
         return payload
@@ -122,7 +109,7 @@ def _whole(target: Target, push: Push) -> Payload:
 
 
 def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
-    if payload.kind == "sync":
+    if KINDS[payload.kind].silent:
         return replace(payload, cleared=None, cleared_todos=None)
     # Half a URL or half the routing keys would send the app to the wrong place.
     textless = replace(payload, title=None, subtitle=None, body=None)

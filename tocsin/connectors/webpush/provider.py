@@ -12,18 +12,16 @@ from tocsin.connectors.webpush.answers import REFUSED_TOPIC, answer_for, is_appl
 from tocsin.connectors.webpush.encryption import OVERHEAD_BYTES, Subscriber
 from tocsin.connectors.webpush.endpoints import Endpoint, PushServices, check_endpoint
 from tocsin.connectors.webpush.vapid import Vapid
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
-from tocsin.schemas.vocabulary import Kind, Urgency
+from tocsin.schemas.vocabulary import Urgency
 from tocsin.settings import Settings
 
 # RFC 8030 promises 4,096 bytes, but Mozilla's documents also give 4,028.
 MAX_BODY_BYTES = 4028
 MAX_TTL_SECONDS = 28 * 24 * 3600
 
-_ADDRESSED: frozenset[Kind] = frozenset(
-    {"mention", "dm", "run_done", "run_failed", "input_needed", "security", "todo"}
-)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -102,4 +100,4 @@ def _urgency(push: Push) -> Urgency:
         return push.urgency
     if push.quiet:
         return "low"
-    return "high" if push.kind in _ADDRESSED else "normal"
+    return KINDS[push.kind].urgency

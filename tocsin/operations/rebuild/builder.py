@@ -17,11 +17,11 @@ from tocsin.operations.event_log import EVENTS, PRESENCE, EventLog
 from tocsin.operations.rebuild.generations import Ledger
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
+from tocsin.playback.engine import Engine
 from tocsin.schemas.control import Generation
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
-from tocsin.simulation.engine import Engine
 from tocsin.tables.directory import RouterState
 from tocsin.tables.store import decode_key, encode_key
 from tocsin.tables.tenant import RecipientState

@@ -10,7 +10,7 @@ from tocsin.processors.recipient.preferences import set_preference
 from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
-from tocsin.schemas.vocabulary import CHAT_KINDS, Kind
+from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.tables import spans
 from tocsin.tables.compact import shared
 from tocsin.tables.people import MAX_CURSORS, Person, Preference
@@ -133,7 +133,7 @@ def retracted(turn: Turn, fact: facts.Retracted) -> None:
             if (notice.seq, notice.thread_id) == (
                 fact.seq,
                 thread_id,
-            ) and notice.kind in CHAT_KINDS:
+            ) and KINDS[notice.kind].chat:
                 delivery.spoiled = "deleted"
                 deliveries.save(turn, person, number)
         badge.recount(turn, person, [thread_id])

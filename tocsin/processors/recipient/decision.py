@@ -9,7 +9,8 @@ from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.turn import Turn
 from tocsin.schemas.facts import Connection, Notice
 from tocsin.schemas.inbox import Refusal
-from tocsin.schemas.vocabulary import CHAT_KINDS, LIVE, MOBILE_PLATFORMS
+from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS
 from tocsin.tables import spans
 from tocsin.tables.people import Allowance, Delivery, Person, Registration, Sync
 
@@ -111,7 +112,7 @@ def _refusal(
         return Refusal("expired")
     if refusal := forbidden(turn, person, notice):
         return refusal
-    if notice.kind in CHAT_KINDS and not gates.is_unread(turn, person, notice):
+    if KINDS[notice.kind].chat and not gates.is_unread(turn, person, notice):
         return Refusal("read")
     for device_id, connection in connected.items():
         if not connection.idle and notice.thread_id in connection.focus:
@@ -160,7 +161,7 @@ def _deliver(
             made.append(deliveries.push_to(registration, nid, notice, now, age_from))
 
     quiet = quiet_for(turn, person, notice.kind).passive
-    ends_when_read = notice.kind in CHAT_KINDS or gates.is_unread(turn, person, notice)
+    ends_when_read = KINDS[notice.kind].chat or gates.is_unread(turn, person, notice)
     for delivery in made:
         delivery.quiet, delivery.ends_when_read, delivery.bulk = quiet, ends_when_read, bulk
         deliveries.start(turn, person, delivery)

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from tocsin.processors.recipient.turn import Moment
 from tocsin.schemas.facts import QuietSpan
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.time import DAY, MINUTE, NEVER, to_datetime
-from tocsin.schemas.vocabulary import Kind
 from tocsin.tables.people import Person
 
 LONGEST_HOLD = 8 * DAY

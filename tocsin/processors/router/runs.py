@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from tocsin.processors.router import threads
 from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
-from tocsin.schemas.vocabulary import Kind, RunState
+from tocsin.schemas.kinds import Kind
+from tocsin.schemas.vocabulary import RunState
 from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage
 
 _ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})

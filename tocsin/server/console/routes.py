@@ -10,7 +10,8 @@ from aiohttp.typedefs import Handler
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
-from tocsin.operations.explain import explain_live
+from tocsin.explain.live import explain_live
+from tocsin.explain.question import Question, Subject
 from tocsin.operations.status import providers_of, stages_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import TocsinError
@@ -19,7 +20,6 @@ from tocsin.server.backend import NO_KAFKA, Backend, Unavailable
 from tocsin.server.console.activity import Activity
 from tocsin.server.console.guard import Guard
 from tocsin.server.problems import Problem, json_response
-from tocsin.simulation.explain.question import Question, Subject
 
 PATH = "/console"
 # A replay shares its process with the ingest API and the gateway.

@@ -8,10 +8,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from tocsin.explain.question import time_of_nid
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import HOUR, MILLISECOND, SECOND, format_instant, to_instant
 from tocsin.schemas.vocabulary import LIVE
-from tocsin.simulation.explain.question import time_of_nid
 
 SPAN = HOUR
 SLOT = 10 * SECOND

@@ -1,6 +1,6 @@
 """Holding an application's source to its producer inventory, without running it."""
 
-from tocsin.operations.producers.check import check
-from tocsin.operations.producers.sources import Problem
+from tocsin.producers.check import check
+from tocsin.producers.sources import Problem
 
 __all__ = ["Problem", "check"]

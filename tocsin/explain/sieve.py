@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from tocsin.explain.candidacy import thread_of
+from tocsin.explain.explainer import Explainer
+from tocsin.explain.question import Peek, has_id, is_id
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
-from tocsin.simulation.explain.candidacy import thread_of
-from tocsin.simulation.explain.explainer import Explainer
-from tocsin.simulation.explain.question import Peek, has_id, is_id
 
 _ALWAYS = {events.ChannelUpserted.type, events.ChannelDeleted.type, events.RolloutUpdated.type}
 _ABOUT_A_THREAD = {events.MessageDeleted.type, events.ThreadUpdated.type}

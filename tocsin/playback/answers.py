@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from tocsin.playback.engine import ACCEPTED
 from tocsin.processors.recipient import Cleared
 from tocsin.schemas.fields import ProviderName, Timestamp, Token, any_case
 from tocsin.schemas.push import Answer
 from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import DisableReason, ResultClass
-from tocsin.simulation.engine import ACCEPTED
 
 ANSWER_TYPE = "sandbox.answer"
 

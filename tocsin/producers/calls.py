@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from tocsin.operations.producers.names import Module, Names, Outside, Parameter, Partial, Value
-from tocsin.operations.producers.receipts import Fate, fate_of
-from tocsin.operations.producers.sources import Function, Problem, Scope, Source
+from tocsin.producers.names import Module, Names, Outside, Parameter, Partial, Value
+from tocsin.producers.receipts import Fate, fate_of
+from tocsin.producers.sources import Function, Problem, Scope, Source
 from tocsin.schemas.events import CATALOGUE
 
 _APPENDS = {

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
+from tocsin.playback.engine import Engine
+from tocsin.playback.files import Entry
+from tocsin.playback.player import Player
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
-from tocsin.schemas.vocabulary import KIND_CODES, LIVE
+from tocsin.schemas.vocabulary import LIVE
 from tocsin.settings import Settings
-from tocsin.simulation.engine import Engine
-from tocsin.simulation.files import Entry
-from tocsin.simulation.player import Player
 
 
 class Scope(Struct, frozen=True):
@@ -71,9 +72,9 @@ class Tally:
                 self.skips[outcome.reason or ""] += 1
             elif outcome.outcome == "sent" and outcome.route == LIVE:
                 self.live += 1
-            elif outcome.outcome == "sent":
-                self.pushes[outcome.kind or ""] += 1
-                if outcome.kind != "sync":
+            elif outcome.outcome == "sent" and outcome.kind:
+                self.pushes[outcome.kind] += 1
+                if not KINDS[outcome.kind].silent:
                     self.people[outcome.workspace, outcome.user_id or ""] += 1
 
     def finish(self) -> None:
@@ -85,7 +86,7 @@ class Tally:
 
 
 def compare(events: int, before: Tally, after: Tally, top: int) -> Comparison:
-    kinds = [kind for kind in KIND_CODES if before.pushes[kind] or after.pushes[kind]]
+    kinds = [kind for kind in KINDS if before.pushes[kind] or after.pushes[kind]]
     reasons = [reason for reason, _ in (before.skips | after.skips).most_common()]
     people = sorted((before.people | after.people).items(), key=lambda each: (-each[1], each[0]))
     return Comparison(

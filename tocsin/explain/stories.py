@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from tocsin.schemas.envelope import Event
-from tocsin.schemas.public import Outcome
-from tocsin.schemas.time import format_instant
-from tocsin.schemas.vocabulary import LIVE
-from tocsin.simulation.explain.book import Entry, Trail
-from tocsin.simulation.explain.candidacy import Silence, thread_of
-from tocsin.simulation.explain.ledger import Access
-from tocsin.simulation.explain.model import Basis, Cause, Delivery, EventRef, Step, Story
-from tocsin.simulation.explain.words import (
+from tocsin.explain.book import Entry, Trail
+from tocsin.explain.candidacy import Silence, thread_of
+from tocsin.explain.ledger import Access
+from tocsin.explain.model import Basis, Cause, Delivery, EventRef, Step, Story
+from tocsin.explain.words import (
     clock,
     counted,
     instant_of,
@@ -18,6 +14,10 @@ from tocsin.simulation.explain.words import (
     listed,
     provider_name,
 )
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.public import Outcome
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import LIVE
 
 # Of a notification's deliveries, the one that tells its fate.
 _PRECEDENCE = ("sent", "retrying", "deferred", "failed", "skipped", "collected")

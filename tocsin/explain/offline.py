@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
+from tocsin.explain.explainer import Explainer
+from tocsin.explain.model import Explanation
+from tocsin.explain.question import Question, peek
+from tocsin.explain.witness import Witness
+from tocsin.explain.words import counted, listed
+from tocsin.playback.files import Entry
+from tocsin.playback.player import Player
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
-from tocsin.simulation.explain.explainer import Explainer
-from tocsin.simulation.explain.model import Explanation
-from tocsin.simulation.explain.question import Question, peek
-from tocsin.simulation.explain.witness import Witness
-from tocsin.simulation.explain.words import counted, listed
-from tocsin.simulation.files import Entry
-from tocsin.simulation.player import Player
 
 
 def explain_entries(

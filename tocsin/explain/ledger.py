@@ -7,13 +7,13 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from tocsin.explain.words import clock, instant_of, listed, provider_name
 from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.recipient.turn import Moment
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome
 from tocsin.schemas.time import to_instant
-from tocsin.simulation.explain.words import clock, instant_of, listed, provider_name
 from tocsin.tables.people import Person, Registration
 
 # Facts that come with every message matter only while a delivery waits.

@@ -12,16 +12,16 @@ from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.explain.book import Entry, Trail, Windows
+from tocsin.explain.candidacy import thread_of
+from tocsin.explain.explainer import own_outcomes
+from tocsin.explain.stories import Case
+from tocsin.explain.words import instant_of
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.public import DeadLetter, Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, MINUTE, wall_clock
 from tocsin.settings import Settings
-from tocsin.simulation.explain.book import Entry, Trail, Windows
-from tocsin.simulation.explain.candidacy import thread_of
-from tocsin.simulation.explain.explainer import own_outcomes
-from tocsin.simulation.explain.stories import Case
-from tocsin.simulation.explain.words import instant_of
 
 MAX_OUTCOMES = 10_000
 # Room for clocks that differ, and for a window that is longer at the workers than here.

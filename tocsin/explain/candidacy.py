@@ -6,15 +6,15 @@ The answers come from the facts that the router made of the event, and from the 
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tocsin.explain import causes
+from tocsin.explain.causes import Scene
+from tocsin.explain.model import Cause
+from tocsin.explain.words import by, joined, listed
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.levels import forbidden, level_in
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Outcome
-from tocsin.simulation.explain import causes
-from tocsin.simulation.explain.causes import Scene
-from tocsin.simulation.explain.model import Cause
-from tocsin.simulation.explain.words import by, joined, listed
 
 _F = TypeVar("_F")
 _RUN_NEWS = {"run_done": "completed", "run_failed": "failed", "input_needed": "waits for input"}

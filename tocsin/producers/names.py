@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tocsin.operations.producers.sources import Imported, Scope, Source
+from tocsin.producers.sources import Imported, Scope, Source
 
 _MAX_STEPS = 64
 

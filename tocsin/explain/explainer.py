@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tocsin.explain import candidacy, causes
+from tocsin.explain.book import Entry, Trail, Windows
+from tocsin.explain.candidacy import Silence, none, thread_of
+from tocsin.explain.causes import Scene
+from tocsin.explain.ledger import Ledger, Recent
+from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
+from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
+from tocsin.explain.stories import Case, tell
+from tocsin.explain.words import by, counted, instant_of, reference
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
-from tocsin.simulation.explain import candidacy, causes
-from tocsin.simulation.explain.book import Entry, Trail, Windows
-from tocsin.simulation.explain.candidacy import Silence, none, thread_of
-from tocsin.simulation.explain.causes import Scene
-from tocsin.simulation.explain.ledger import Ledger, Recent
-from tocsin.simulation.explain.model import Basis, Cause, EventRef, Explanation, Story
-from tocsin.simulation.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
-from tocsin.simulation.explain.stories import Case, tell
-from tocsin.simulation.explain.words import by, counted, instant_of, reference
 
 MAX_STORIES = 200
 

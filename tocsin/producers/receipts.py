@@ -3,7 +3,7 @@
 import ast
 from enum import Enum
 
-from tocsin.operations.producers.sources import ASSIGNMENTS, Source
+from tocsin.producers.sources import ASSIGNMENTS, Source
 
 # They hand on the value inside them, or a collection of such.
 _CARRIERS = (ast.Await, ast.IfExp, ast.BoolOp, ast.ListComp, ast.List, ast.Tuple)

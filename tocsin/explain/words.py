@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tocsin.explain.model import Cause, EventRef
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.time import (
     MILLISECOND,
@@ -11,7 +12,6 @@ from tocsin.schemas.time import (
     parse_timestamp,
     to_instant,
 )
-from tocsin.simulation.explain.model import Cause, EventRef
 
 _MOST_LISTED = 5
 _PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push"}

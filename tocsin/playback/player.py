@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from tocsin.playback.answers import ANSWER_TYPE, ScriptedAnswer, StandingAnswers
+from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.envelope import Event, decode_event, read_event, validate
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
-from tocsin.simulation.answers import ANSWER_TYPE, ScriptedAnswer, StandingAnswers
-from tocsin.simulation.engine import Engine
 
 
 class Player:

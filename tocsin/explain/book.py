@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tocsin.explain.model import Cause
 from tocsin.schemas.public import Outcome
-from tocsin.simulation.explain.model import Cause
 
 # A day of retries on every device of a person is far below this.
 MAX_ENTRIES = 2000

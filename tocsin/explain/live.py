@@ -12,8 +12,16 @@ from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.providers import installed_providers
+from tocsin.explain.candidacy import thread_of
+from tocsin.explain.explainer import dead_letter
+from tocsin.explain.model import Basis, Explanation
+from tocsin.explain.question import Peek, Question, is_id, peek
+from tocsin.explain.records import PersonOutcomes, Records, open_records
+from tocsin.explain.sieve import Sieve
+from tocsin.explain.stories import Case
+from tocsin.explain.witness import Witness
+from tocsin.explain.words import instant_of
 from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, open_event_log
-from tocsin.operations.explain_records import PersonOutcomes, Records, open_records
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent
@@ -22,14 +30,6 @@ from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
-from tocsin.simulation.explain.candidacy import thread_of
-from tocsin.simulation.explain.explainer import dead_letter
-from tocsin.simulation.explain.model import Basis, Explanation
-from tocsin.simulation.explain.question import Peek, Question, is_id, peek
-from tocsin.simulation.explain.sieve import Sieve
-from tocsin.simulation.explain.stories import Case
-from tocsin.simulation.explain.witness import Witness
-from tocsin.simulation.explain.words import instant_of
 
 _ENTRIES_PER_PAUSE = 200
 # A worker's clock dates an attempt, and the broker's dates the event.

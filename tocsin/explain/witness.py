@@ -3,6 +3,13 @@
 from collections.abc import Callable
 from copy import deepcopy
 
+from tocsin.explain.candidacy import thread_of
+from tocsin.explain.causes import Scene
+from tocsin.explain.explainer import Applied, Explainer
+from tocsin.explain.ledger import Ledger
+from tocsin.explain.question import Question
+from tocsin.explain.stories import Case
+from tocsin.playback.engine import ACCEPTED, Engine
 from tocsin.processors.recipient import Cleared, Outputs
 from tocsin.processors.recipient.turn import Moment
 from tocsin.processors.router import Router
@@ -11,13 +18,6 @@ from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.push import Answer
 from tocsin.settings import Settings
-from tocsin.simulation.engine import ACCEPTED, Engine
-from tocsin.simulation.explain.candidacy import thread_of
-from tocsin.simulation.explain.causes import Scene
-from tocsin.simulation.explain.explainer import Applied, Explainer
-from tocsin.simulation.explain.ledger import Ledger
-from tocsin.simulation.explain.question import Question
-from tocsin.simulation.explain.stories import Case
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.people import Person
 from tocsin.tables.tenant import Tenant

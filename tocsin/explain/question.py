@@ -7,6 +7,7 @@ from uuid import UUID
 import msgspec
 from msgspec import Struct
 
+from tocsin.explain.words import instant_of
 from tocsin.processors.identity import event_digest, notification_id
 from tocsin.schemas import events
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, Event, decode_event
@@ -14,7 +15,6 @@ from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.facts import Origin
 from tocsin.schemas.fields import MAX_ID_BYTES
 from tocsin.schemas.time import MILLISECOND, parse_duration
-from tocsin.simulation.explain.words import instant_of
 
 Subject = Literal["message", "todo", "event", "nid", "since"]
 SUBJECT_NAMES = {"message": "message", "todo": "to-do", "event": "event", "nid": "notification"}

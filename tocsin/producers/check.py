@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tocsin.operations.producers.calls import Call, Calls
-from tocsin.operations.producers.receipts import Fate
-from tocsin.operations.producers.sources import Problem, Source, parse, python_files
+from tocsin.producers.calls import Call, Calls
+from tocsin.producers.receipts import Fate
+from tocsin.producers.sources import Problem, Source, parse, python_files
 from tocsin.schemas.inventory import Inventory
 
 

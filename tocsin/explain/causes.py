@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
+from tocsin.explain.ledger import Access, Key, Ledger, Token
+from tocsin.explain.model import Cause
+from tocsin.explain.question import time_of_nid
+from tocsin.explain.words import by, clock, joined, listed, provider_name, span
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.levels import level_in
 from tocsin.processors.recipient.turn import Moment
@@ -11,10 +15,6 @@ from tocsin.schemas import events
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import MOBILE_PLATFORMS, DisableReason
-from tocsin.simulation.explain.ledger import Access, Key, Ledger, Token
-from tocsin.simulation.explain.model import Cause
-from tocsin.simulation.explain.question import time_of_nid
-from tocsin.simulation.explain.words import by, clock, joined, listed, provider_name, span
 from tocsin.tables.directory import Directory
 from tocsin.tables.people import MAX_DELIVERIES, Person
 

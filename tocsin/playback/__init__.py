@@ -1,0 +1,1 @@
+"""Playing a log through both stages without a broker: to simulate, rebuild, verify or explain."""

@@ -1,0 +1,92 @@
+"""The kinds of notification, and all that the rules and the providers know of each."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tocsin.schemas.vocabulary import Level, Urgency
+
+Kind = Literal[
+    "message",
+    "mention",
+    "dm",
+    "run_done",
+    "run_failed",
+    "input_needed",
+    "security",
+    "admin",
+    "sync",
+    "todo",
+    "custom",
+    "summary",
+]
+
+
+class Traits(Struct, frozen=True):
+    # Apps store it, so it is never given to another kind.
+    code: int
+    # What a device shows when there is no preview.
+    text: str
+    # Why somebody is told, for explain. It may name `who`, `thread` and `target`.
+    why: str
+    # Web Push's, unless a request names its own.
+    urgency: Urgency = "high"
+    # The strictest level that lets it through, where it has a thread.
+    level: Level = "mentions"
+    # It stands for a message, so it ends once that is read or deleted.
+    chat: bool = False
+    # An open window collects it, and any newer notification of its thread supersedes it.
+    coalesces: bool = False
+    # It shows nothing, so quiet hours do not concern it.
+    silent: bool = False
+    # Quiet hours make it quiet, but never hold it.
+    never_held: bool = False
+    # It passes quiet hours for those who allow that, and is time-sensitive on an iPhone.
+    interrupts: bool = False
+    # It needs the person's `admin_enabled`.
+    admin: bool = False
+    # Its `target_id` is a to-do, which is its slot and ends it when resolved.
+    todo: bool = False
+
+
+KINDS: dict[Kind, Traits] = {
+    "message": Traits(
+        1,
+        "New message",
+        "{who} hears every message in {thread}",
+        urgency="normal",
+        level="all",
+        chat=True,
+        coalesces=True,
+    ),
+    "mention": Traits(2, "You were mentioned", "The message mentioned {who}", chat=True),
+    "dm": Traits(3, "New direct message", "{who} is a participant of the DM {thread}", chat=True),
+    "run_done": Traits(4, "A run has finished", "{who} started the run {target}, which completed"),
+    "run_failed": Traits(5, "A run has failed", "{who} started the run {target}, which failed"),
+    "input_needed": Traits(
+        6,
+        "Your input is needed",
+        "{who} started the run {target}, which waits for input",
+        level="mute",
+        interrupts=True,
+    ),
+    "security": Traits(
+        7,
+        "A new device is waiting for approval",
+        "The device {target} awaits approval",
+        never_held=True,
+    ),
+    "admin": Traits(
+        8,
+        "Access is about to expire",
+        "Access to {target} is about to expire",
+        urgency="normal",
+        admin=True,
+    ),
+    "sync": Traits(9, "", "The badge changed", urgency="normal", silent=True),
+    "todo": Traits(10, "You have a new to-do", "The to-do {target} is {who}'s", todo=True),
+    "custom": Traits(11, "New notification", "The event names {who}", urgency="normal"),
+    "summary": Traits(
+        12, "You have more notifications", "{who} reached the rate limit", urgency="normal"
+    ),
+}

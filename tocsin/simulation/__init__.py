@@ -1,1 +1,0 @@
-"""The processors, driven without a broker."""
