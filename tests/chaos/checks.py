@@ -110,7 +110,7 @@ def check_owed(evidence, ledger, verdict):
             continue
         key = outcome.workspace, outcome.event_id, outcome.user_id
         found.append((*key, outcome.kind, outcome.device_id))
-        if (owed := ledger.owed.get(key)) is None or outcome.outcome == "sent":
+        if (owed := ledger.backlog.get(key)) is None or outcome.outcome == "sent":
             continue
         if outcome.device_id is None:
             has_cause = outcome.reason == owed.reason
@@ -120,7 +120,7 @@ def check_owed(evidence, ledger, verdict):
             verdict.lost.append(("ended for a reason that the log does not give", outcome))
     expected = (
         (*key, owed.kind, device_id)
-        for key, owed in ledger.owed.items()
+        for key, owed in ledger.backlog.items()
         for device_id in owed.devices or [None]
     )
     _compare(expected, found, "the outcomes", verdict)

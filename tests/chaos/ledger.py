@@ -24,7 +24,7 @@ class Ledger:
     def __init__(self, log):
         """`log` is the events, in the order of their positions."""
         # By workspace, event and person.
-        self.owed = {}
+        self.backlog = {}
         self.positions = {}
         self.invalid = set()
         # By workspace and message or target: the position of its event.
@@ -62,7 +62,7 @@ class Ledger:
         if (self._workspace, user_id, subject) in self._muted:
             devices, reason = frozenset(), "preference"
         owed = Owed(self._position, kind, subject, devices, None if devices else reason)
-        self.owed[self._workspace, self._event_id, user_id] = owed
+        self.backlog[self._workspace, self._event_id, user_id] = owed
         self._note(user_id, "superseded", subject)
 
     def _begin(self, held, user_id, place, member):

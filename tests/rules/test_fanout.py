@@ -78,7 +78,7 @@ def test_slices_do_not_pile_up_and_a_settled_reader_costs_no_row(busy):
     (tenant,) = busy.recipient.state.workspaces.values()
     for _ in range(20):
         busy.post()
-        assert max(map(len, tenant.owed.values()), default=0) <= fanout.MAX_OWED
+        assert max(map(len, tenant.backlog.values()), default=0) <= fanout.MAX_BACKLOG
     busy.recipient.state.take_changes()
     assert [outcome.user_ids for outcome in busy.post().outcomes] == [PEOPLE]
     changed = {(key[0], key[2]) for key in busy.recipient.state.changes}

@@ -10,7 +10,7 @@ from tocsin.explain.question import time_of_nid
 from tocsin.explain.words import by, clock, joined, listed, provider_name, span
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.levels import level_in
-from tocsin.processors.recipient.turn import Moment
+from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import events
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import to_instant

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from tocsin.explain.words import clock, instant_of, listed, provider_name
 from tocsin.processors.identity import token_fingerprint
-from tocsin.processors.recipient.turn import Moment
+from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome

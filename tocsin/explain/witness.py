@@ -11,7 +11,7 @@ from tocsin.explain.question import Question
 from tocsin.explain.stories import Case
 from tocsin.playback.engine import ACCEPTED, Engine
 from tocsin.processors.recipient import Cleared, Outputs
-from tocsin.processors.recipient.turn import Moment
+from tocsin.processors.recipient.step import Moment
 from tocsin.processors.router import Router
 from tocsin.processors.router.router import Addressed
 from tocsin.schemas import events, facts

@@ -64,6 +64,8 @@ class Refusal(Struct, frozen=True, array_like=True, gc=False):
     reason: SkipReason | None
     detail: str | None = None
     held_until: int | None = None
+    # The fact that decided: its name, then what tells it from others of that name.
+    evidence: tuple[str, ...] = ()
 
 
 class Attempt(Struct, frozen=True, array_like=True, gc=False):

@@ -1,7 +1,7 @@
 """The rows that belong to one person, in their inbox partition."""
 
 from functools import lru_cache
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -19,6 +19,10 @@ MAX_CLEARED = 1000
 MAX_DELIVERIES = 10_000
 MAX_CONNECTIONS = 50
 MAX_INACTIVE_DEVICES = 1000
+
+# The stored state of a row that is no delivery yet, but the wait for a live acknowledgement, after
+# which the device's registrations get the push.
+AWAITING_ACK: Final = "standby"
 
 
 class Profile(Struct, frozen=True, array_like=True, gc=False):
@@ -106,8 +110,7 @@ class Delivery(Struct, array_like=True, gc=False):
     route: str
     device_id: str | None
     registration: int
-    # `issued`: a sink has the command. `standby`: no delivery yet, but the wait for a live
-    # acknowledgement, after which the device's registrations get the push.
+    # `issued`: a sink has the command.
     state: Literal["waiting", "held", "issued", "standby"]
     due: int
     age_from: int
@@ -117,7 +120,7 @@ class Delivery(Struct, array_like=True, gc=False):
     attempts: int = 0
     retries: int = 0
     # Happened while it waited, and told by its next check.
-    spoiled: Literal["deleted", "resolved"] | None = None
+    obsolete: Literal["deleted", "resolved"] | None = None
     # Would have ended it, had a sink not been holding it.
     dropped: SkipReason | None = None
     overtaken: bool = False

@@ -49,7 +49,7 @@ class Thread(Struct, array_like=True, gc=False):
     newest_content: Content | None = None
 
 
-class Errand(Struct, frozen=True, array_like=True, gc=False):
+class FanOut(Struct, frozen=True, array_like=True, gc=False):
     """What one event asks to be done for each of some people."""
 
     notice: Notice
@@ -61,18 +61,18 @@ class Errand(Struct, frozen=True, array_like=True, gc=False):
 class Slice(Struct, array_like=True, gc=False):
     """People whom a large fan-out has yet to reach."""
 
-    errand: Errand
+    job: FanOut
     user_ids: list[str]
 
 
 class Audience:
     """Derived: a channel's threads and readers here, and those who hear every message."""
 
-    __slots__ = ("hearing", "readers", "threads")
+    __slots__ = ("readers", "subscribers", "threads")
 
     def __init__(self) -> None:
         self.readers: Names = ()
-        self.hearing: Names = ()
+        self.subscribers: Names = ()
         self.threads: list[str] = []
 
 
@@ -98,11 +98,11 @@ class Tenant(WorkspaceRows):
         self.audiences: dict[str, Audience] = {}
         self.group_members: dict[str, set[str]] = {}
         # By thread: the people with a preference for it.
-        self.opinions: dict[str, set[str]] = {}
+        self.thread_preferences: dict[str, set[str]] = {}
         # By thread: people for whom one more plain message is collected and changes nothing.
         self.settled: dict[str, set[str]] = {}
         # By person: the slices that name them, oldest first.
-        self.owed: dict[str, tuple[int, ...]] = {}
+        self.backlog: dict[str, tuple[int, ...]] = {}
         self.timers = Timers()
         self.listed_at = NOTHING_DUE
         self.pending_deliveries = 0
@@ -156,7 +156,7 @@ class Tenant(WorkspaceRows):
         self.slices = dict(sorted(self.slices.items()))
         for number, waiting in self.slices.items():
             for user_id in waiting.user_ids:
-                self.owed[user_id] = (*self.owed.get(user_id, ()), number)
+                self.backlog[user_id] = (*self.backlog.get(user_id, ()), number)
         for person in self.people.values():
             self._reindex_person(person)
             yield
@@ -171,7 +171,7 @@ class Tenant(WorkspaceRows):
             self.group_members.setdefault(group_id, set()).add(user_id)
         for key in person.preferences:
             if key.startswith("thread:"):
-                self.opinions.setdefault(key.removeprefix("thread:"), set()).add(user_id)
+                self.thread_preferences.setdefault(key.removeprefix("thread:"), set()).add(user_id)
         for thread_id, cursor in person.cursors.items():
             if len(cursor.mentions) == 1:
                 cursor.mentions = lone_mention(*cursor.mentions)

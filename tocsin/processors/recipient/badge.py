@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from tocsin.processors.recipient.gates import read_up_to
 from tocsin.processors.recipient.levels import level_in
-from tocsin.processors.recipient.turn import Moment, Turn
+from tocsin.processors.recipient.lookups import read_up_to
+from tocsin.processors.recipient.step import Moment, Step
 from tocsin.tables import spans
 from tocsin.tables.compact import Names, names_of, with_name, without_name
 from tocsin.tables.people import MAX_CLEARED, Person, Sync
@@ -38,7 +38,7 @@ def counting_threads(moment: Moment, person: Person) -> Names:
                 candidates.add(key.removeprefix("thread:"))
         for channel_id in person.memberships:
             audience = tenant.audiences[channel_id]
-            if tenant.channels[channel_id].dm or person.id in audience.hearing:
+            if tenant.channels[channel_id].dm or person.id in audience.subscribers:
                 candidates.update(audience.threads)
         person.counting = names_of([name for name in candidates if counts(moment, person, name)])
     return person.counting
@@ -54,21 +54,21 @@ def count_new_message(moment: Moment, person: Person, thread_id: str) -> None:
         person.counting = with_name(counting, thread_id)
 
 
-def recount(turn: Turn, person: Person, thread_ids: Iterable[str]) -> None:
+def recount(step: Step, person: Person, thread_ids: Iterable[str]) -> None:
     """Follow a change that may have made threads start or stop counting."""
-    counting = counting_threads(turn, person)
+    counting = counting_threads(step, person)
     for thread_id in thread_ids:
-        unsettle(turn, person, thread_id)
-        if counts(turn, person, thread_id):
+        unsettle(step, person, thread_id)
+        if counts(step, person, thread_id):
             counting = person.counting = with_name(counting, thread_id)
         elif thread_id in counting:
             counting = person.counting = without_name(counting, thread_id)
-            if sync := _waiting_sync(turn, person):
+            if sync := _waiting_sync(step, person):
                 sync.threads = _listed(sync.threads, thread_id)
 
 
-def uncount_todo(turn: Turn, person: Person, todo_id: str) -> None:
-    if sync := _waiting_sync(turn, person):
+def uncount_todo(step: Step, person: Person, todo_id: str) -> None:
+    if sync := _waiting_sync(step, person):
         sync.todos = _listed(sync.todos, todo_id)
 
 
@@ -77,18 +77,18 @@ def unsettle(moment: Moment, person: Person, thread_id: str) -> None:
     unlist(moment.tenant.settled, thread_id, person.id)
 
 
-def _waiting_sync(turn: Turn, person: Person) -> Sync | None:
+def _waiting_sync(step: Step, person: Person) -> Sync | None:
     """The sync that will tell of this change. An expiry has none, and a backfill starts none."""
-    if turn.origin is None:
+    if step.origin is None:
         return None
     sync = person.sync
     if sync is None or sync.origin is None:
-        if turn.backfill:
+        if step.backfill:
             return None
-        earliest = 0 if sync is None else sync.due + turn.settings.notify.badge_sync_min_interval
-        sync = person.sync = Sync(max(turn.now, earliest), turn.origin)
-        turn.tenant.timers.add(sync.due, Phase.SYNC, person.id)
-    turn.tenant.save("sync", sync, person.id)
+        earliest = 0 if sync is None else sync.due + step.settings.notify.badge_sync_min_interval
+        sync = person.sync = Sync(max(step.now, earliest), step.origin)
+        step.tenant.timers.add(sync.due, Phase.SYNC, person.id)
+    step.tenant.save("sync", sync, person.id)
     return sync
 
 

@@ -2,61 +2,59 @@
 
 from tocsin.processors.identity import notification_id
 from tocsin.processors.recipient import delivery as deliveries
-from tocsin.processors.recipient import gates, windows
+from tocsin.processors.recipient import gates, lookups, windows
 from tocsin.processors.recipient.badge import counting_threads
-from tocsin.processors.recipient.levels import forbidden
 from tocsin.processors.recipient.quiet import quiet_for
-from tocsin.processors.recipient.turn import Turn
-from tocsin.schemas.facts import Connection, Notice
+from tocsin.processors.recipient.routes import ROUTES
+from tocsin.processors.recipient.step import Step
+from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS
 from tocsin.tables import spans
-from tocsin.tables.people import Allowance, Delivery, Person, Registration, Sync
+from tocsin.tables.people import Allowance, Delivery, Person, Sync
 
 # A fan-out to more people of one partition than this is sent after the other deliveries.
 BULK_FROM = 64
 
 
 def decide(
-    turn: Turn, person: Person, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
+    step: Step, person: Person, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
 ) -> bool:
     """Take the steps in order. True means collected, which the caller records for all at once."""
-    connected = gates.connections(turn, person)
-    refusal = _refusal(turn, person, notice, age_from, connected)
-    thread_id = notice.thread_id
-    if refusal is None and notice.kind == "message":
+    case, thread_id = gates.Case(person, notice, age_from), notice.thread_id
+    refusal = gates.first_refusal(gates.DECISION, step, case)
+    if refusal is None and KINDS[notice.kind].coalesces:
         assert thread_id is not None
-        if windows.is_open(turn, person, thread_id):
-            windows.collect(turn, person, thread_id, notice)
+        if windows.is_open(step, person, thread_id):
+            windows.collect(step, person, thread_id, notice)
             return True
 
-    nid = notification_id(notice.origin, person.id, purpose)
+    nid, is_first_over_limit = notification_id(notice.origin, person.id, purpose), False
+    if refusal is None:
+        case.deliveries = _plan(step, case, nid, bulk)
+        refusal = gates.first_refusal(gates.DISPATCH, step, case)
+        if gates.is_rate_limited(step, notice) and (
+            not refusal or refusal.reason == "rate_limited"
+        ):
+            is_first_over_limit = _count(step, person) == step.settings.rate_limit.max + 1
     if refusal is not None:
-        _skip(turn, person, notice, nid, refusal)
+        _skip(step, person, notice, nid, refusal)
+        if is_first_over_limit:
+            decide(step, person, Notice("summary", notice.origin), age_from, bulk, "summary")
         return False
-    pushes = [
-        registration
-        for registration in person.registrations
-        if registration.device_id not in connected and gates.is_usable(turn, person, registration)
-    ]
-    if not pushes and not connected:
-        _skip(turn, person, notice, nid, Refusal("no_registration"))
-    elif excess := _over_rate_limit(turn, person, notice):
-        _skip(turn, person, notice, nid, Refusal("rate_limited"))
-        if excess == 1:
-            decide(turn, person, Notice("summary", notice.origin), age_from, bulk, "summary")
-    else:
-        _deliver(turn, person, notice, nid, age_from, bulk, connected, pushes)
-        if thread_id is not None:
-            windows.open_if_closed(turn, person, thread_id)
+    for delivery in case.deliveries:
+        deliveries.start(step, person, delivery)
+        if delivery.due > step.now:
+            deliveries.report_deferral(step, person, delivery, "mobile_delay")
+    if thread_id is not None:
+        windows.open_if_closed(step, person, thread_id)
     return False
 
 
-def flush_window(turn: Turn, person: Person, thread_id: str) -> None:
-    cursor, thread = person.cursors[thread_id], turn.tenant.threads[thread_id]
+def flush_window(step: Step, person: Person, thread_id: str) -> None:
+    cursor, thread = person.cursors[thread_id], step.tenant.threads[thread_id]
     assert cursor.collected_by is not None
-    position = gates.read_up_to(turn, person, thread_id)
+    position = lookups.read_up_to(step, person, thread_id)
     newest = spans.highest(thread.spans)
     has_news = newest > max(position, cursor.collected_seq - 1)
     notice = Notice(
@@ -69,101 +67,53 @@ def flush_window(turn: Turn, person: Person, thread_id: str) -> None:
         thread.newest_content,
         count=spans.count_above(thread.spans, position),
     )
-    windows.close(turn, person, thread_id)
+    windows.close(step, person, thread_id)
     if has_news:
-        bulk = len(turn.tenant.audiences[thread.channel_id].hearing) > BULK_FROM
-        decide(turn, person, notice, turn.now, bulk, "window")
+        bulk = len(step.tenant.audiences[thread.channel_id].subscribers) > BULK_FROM
+        decide(step, person, notice, step.now, bulk, "window")
     else:
         nid = notification_id(notice.origin, person.id, "window")
-        _skip(turn, person, notice, nid, Refusal("read"))
+        _skip(step, person, notice, nid, Refusal("read"))
 
 
-def send_sync(turn: Turn, person: Person) -> None:
+def send_sync(step: Step, person: Person) -> None:
     sync = person.sync
     assert sync is not None and sync.origin is not None
-    person.sync = Sync(turn.now)
-    turn.tenant.save("sync", person.sync, person.id)
+    person.sync = Sync(step.now)
+    step.tenant.save("sync", person.sync, person.id)
     if not person.profile.reachable:
         return
-    notice, counting = Notice("sync", sync.origin), counting_threads(turn, person)
+    notice, counting = Notice("sync", sync.origin), counting_threads(step, person)
     threads = None if sync.threads is None else tuple(t for t in sync.threads if t not in counting)
     todos = None if sync.todos is None else tuple(t for t in sync.todos if t not in person.todos)
     nid = notification_id(sync.origin, person.id, "sync")
-    for registration in person.registrations:
-        target = registration.target
-        if (
-            target.provider in ("apns", "fcm")
-            and target.platform in MOBILE_PLATFORMS
-            and gates.is_usable(turn, person, registration)
-        ):
-            push = deliveries.push_to(registration, nid, notice, turn.now, turn.now)
-            push.bulk, push.cleared, push.cleared_todos = True, threads, todos
-            deliveries.start(turn, person, push)
+    draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now, bulk=True)
+    draft.cleared, draft.cleared_todos = threads, todos
+    for route in ROUTES:
+        for delivery in route.plan_sync(step, person, draft):
+            deliveries.start(step, person, delivery)
 
 
-def _refusal(
-    turn: Turn, person: Person, notice: Notice, age_from: int, connected: dict[str, Connection]
-) -> Refusal | None:
-    if not gates.in_rollout(turn, person):
-        return Refusal("disabled")
-    if not gates.has_access(turn, person, notice.channel_id):
-        return Refusal("no_access")
-    if gates.is_expired(turn, notice, age_from):
-        return Refusal("expired")
-    if refusal := forbidden(turn, person, notice):
-        return refusal
-    if KINDS[notice.kind].chat and not gates.is_unread(turn, person, notice):
-        return Refusal("read")
-    for device_id, connection in connected.items():
-        if not connection.idle and notice.thread_id in connection.focus:
-            return Refusal("active_in_thread", device_id)
-    return None
-
-
-def _skip(turn: Turn, person: Person, notice: Notice, nid: str, refusal: Refusal) -> None:
-    outcome = turn.record(person.id, "skipped", notice)
+def _skip(step: Step, person: Person, notice: Notice, nid: str, refusal: Refusal) -> None:
+    outcome = step.record(person.id, "skipped", notice)
     outcome.nid, outcome.reason, outcome.detail = nid, refusal.reason, refusal.detail
 
 
-def _over_rate_limit(turn: Turn, person: Person, notice: Notice) -> int:
-    """Count the notification, and say by how many the person is now over the limit."""
-    limit = turn.settings.rate_limit
-    if notice.kind not in limit.kinds or notice.kind == "summary":
-        return 0
-    if person.allowance is None or turn.now >= person.allowance.window_end:
-        person.allowance = Allowance(turn.now + limit.window)
+def _count(step: Step, person: Person) -> int:
+    """Count a notification against the rate limit."""
+    if person.allowance is None or step.now >= person.allowance.window_end:
+        person.allowance = Allowance(step.now + step.settings.rate_limit.window)
     person.allowance.used += 1
-    turn.tenant.save("allowance", person.allowance, person.id)
-    return max(0, person.allowance.used - limit.max)
+    step.tenant.save("allowance", person.allowance, person.id)
+    return person.allowance.used
 
 
-def _deliver(
-    turn: Turn,
-    person: Person,
-    notice: Notice,
-    nid: str,
-    age_from: int,
-    bulk: bool,
-    connected: dict[str, Connection],
-    pushes: list[Registration],
-) -> None:
-    now, delay, made = turn.now, 0, []
-    if connected:
-        live = Delivery(nid, notice, LIVE, None, 0, "waiting", now, age_from)
-        live.ack_devices = tuple(device for device, link in connected.items() if link.acks)
-        made.append(live)
-        if any(not (c.idle or c.platform in MOBILE_PLATFORMS) for c in connected.values()):
-            delay = turn.settings.notify.mobile_delay
-    for registration in pushes:
-        if delay and registration.target.platform in MOBILE_PLATFORMS:
-            made.append(deliveries.push_to(registration, nid, notice, now + delay, now + delay))
-        else:
-            made.append(deliveries.push_to(registration, nid, notice, now, age_from))
-
-    quiet = quiet_for(turn, person, notice.kind).passive
-    ends_when_read = KINDS[notice.kind].chat or gates.is_unread(turn, person, notice)
-    for delivery in made:
-        delivery.quiet, delivery.ends_when_read, delivery.bulk = quiet, ends_when_read, bulk
-        deliveries.start(turn, person, delivery)
-        if delivery.due > now:
-            deliveries.report_deferral(turn, person, delivery, "mobile_delay")
+def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:
+    person, notice = case.person, case.notice
+    quiet = quiet_for(step, person, notice.kind).passive
+    ends_when_read = KINDS[notice.kind].chat or lookups.is_unread(step, person, notice)
+    draft = Delivery(
+        nid, notice, "", None, 0, "waiting", step.now, case.age_from, quiet, ends_when_read, bulk
+    )
+    connected = lookups.connections(step, person)
+    return [each for route in ROUTES for each in route.plan(step, person, draft, connected)]

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.badge import unsettle
-from tocsin.processors.recipient.fanout import attend
+from tocsin.processors.recipient.fanout import caught_up
 from tocsin.processors.recipient.preferences import review_by
-from tocsin.processors.recipient.turn import Turn
+from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.time import format_instant
 from tocsin.tables.people import (
+    AWAITING_ACK,
     MAX_CONNECTIONS,
     MAX_INACTIVE_DEVICES,
     Devices,
@@ -20,8 +21,8 @@ from tocsin.tables.people import (
 )
 
 
-def registered(turn: Turn, fact: facts.Registered) -> None:
-    person, target = attend(turn, fact.user_id), fact.target
+def registered(step: Step, fact: facts.Registered) -> None:
+    person, target = caught_up(step, fact.user_id), fact.target
     fingerprint = token_fingerprint(target.provider, target.token)
     place = (fact.device_id, target.provider, target.app_id)
     replaced = {
@@ -30,70 +31,70 @@ def registered(turn: Turn, fact: facts.Registered) -> None:
         if old.fingerprint == fingerprint
         or (old.device_id, old.target.provider, old.target.app_id) == place
     }
-    number = min(replaced) if replaced else turn.tenant.next_serial()
+    number = min(replaced) if replaced else step.tenant.next_serial()
     for serial, delivery in person.deliveries.items():
         if delivery.registration in replaced:
             delivery.registration, delivery.device_id = number, fact.device_id
-            deliveries.save(turn, person, serial)
+            deliveries.save(step, person, serial)
 
-    new = Registration(number, fact.device_id, target, fingerprint, turn.appended_at)
+    new = Registration(number, fact.device_id, target, fingerprint, step.appended_at)
     person.registrations = (*(r for r in person.registrations if r.number not in replaced), new)
-    turn.tenant.save("registrations", person.registrations, person.id)
-    if surplus := person.registrations[: -turn.settings.push.max_registrations]:
-        remove_registrations(turn, person, surplus.__contains__)
-    review_by(turn, person, new.registered_at + turn.settings.push.stale_after)
+    step.tenant.save("registrations", person.registrations, person.id)
+    if surplus := person.registrations[: -step.settings.push.max_registrations]:
+        remove_registrations(step, person, surplus.__contains__)
+    review_by(step, person, new.registered_at + step.settings.push.stale_after)
 
 
-def unregistered(turn: Turn, fact: facts.Unregistered) -> None:
-    person = attend(turn, fact.user_id)
-    remove_registrations(turn, person, lambda r: r.fingerprint == fact.fingerprint)
-    turn.tenant.forget_if_blank(person)
+def unregistered(step: Step, fact: facts.Unregistered) -> None:
+    person = caught_up(step, fact.user_id)
+    remove_registrations(step, person, lambda r: r.fingerprint == fact.fingerprint)
+    step.tenant.forget_if_blank(person)
 
 
-def remove_registrations(turn: Turn, person: Person, which: Callable[[Registration], bool]) -> None:
+def remove_registrations(step: Step, person: Person, which: Callable[[Registration], bool]) -> None:
     if gone := {registration.number for registration in filter(which, person.registrations)}:
         person.registrations = tuple(r for r in person.registrations if r.number not in gone)
-        turn.tenant.save("registrations", person.registrations or None, person.id)
-        deliveries.drop_all(turn, person, "no_registration", lambda d: d.registration in gone)
+        step.tenant.save("registrations", person.registrations or None, person.id)
+        deliveries.drop_all(step, person, "no_registration", lambda d: d.registration in gone)
 
 
-def token_disabled(turn: Turn, fact: facts.TokenDisabled) -> None:
-    person = attend(turn, fact.user_id)
+def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
+    person = caught_up(step, fact.user_id)
     for registration in person.registrations:
         if (
             registration.fingerprint == fact.fingerprint
             and registration.registered_at <= fact.since
         ):
             registration.disabled = fact.reason
-            turn.tenant.save("registrations", person.registrations, person.id)
-    turn.tenant.forget_if_blank(person)
+            step.tenant.save("registrations", person.registrations, person.id)
+    step.tenant.forget_if_blank(person)
 
 
-def device_changed(turn: Turn, fact: facts.DeviceChanged) -> None:
-    person, device_id = attend(turn, fact.user_id), fact.device_id
+def device_changed(step: Step, fact: facts.DeviceChanged) -> None:
+    person, device_id = caught_up(step, fact.user_id), fact.device_id
     devices = person.devices or Devices()
     devices.states.pop(device_id, None)
     if fact.state != "active":
         devices.states[device_id] = fact.state
-        end_connections(turn, person, device_id)
+        end_connections(step, person, device_id)
     if fact.state == "revoked":
         devices.connections.pop(device_id, None)
-        remove_registrations(turn, person, lambda r: r.device_id == device_id)
+        remove_registrations(step, person, lambda r: r.device_id == device_id)
     if len(devices.states) > MAX_INACTIVE_DEVICES:
         del devices.states[next(iter(devices.states))]
-    _save_devices(turn, person, devices)
+    _save_devices(step, person, devices)
 
 
-def end_connections(turn: Turn, person: Person, device_id: str | None = None) -> None:
-    turn.out.live.append(
-        AccessEnded(format_instant(turn.now), turn.tenant.id, person.id, device_id)
+def end_connections(step: Step, person: Person, device_id: str | None = None) -> None:
+    step.out.live.append(
+        AccessEnded(format_instant(step.now), step.tenant.id, person.id, device_id)
     )
 
 
-def presence_changed(turn: Turn, fact: facts.PresenceChanged) -> None:
-    person = attend(turn, fact.user_id)
+def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
+    person = caught_up(step, fact.user_id)
     devices = person.devices or Devices()
-    kept = {name: link for name, link in devices.connections.items() if turn.now < link.until}
+    kept = {name: link for name, link in devices.connections.items() if step.now < link.until}
     held, new = kept.pop(fact.device_id, None), fact.connection
     if held and held.connected_at and new.connected_at and new.connected_at < held.connected_at:
         return
@@ -102,23 +103,23 @@ def presence_changed(turn: Turn, fact: facts.PresenceChanged) -> None:
     if len(kept) > MAX_CONNECTIONS:
         del kept[next(iter(kept))]
     devices.connections = kept
-    _save_devices(turn, person, devices)
+    _save_devices(step, person, devices)
 
 
-def _save_devices(turn: Turn, person: Person, devices: Devices) -> None:
+def _save_devices(step: Step, person: Person, devices: Devices) -> None:
     person.devices = devices if devices.states or devices.connections else None
-    turn.tenant.save("devices", person.devices, person.id)
+    step.tenant.save("devices", person.devices, person.id)
     for connection in devices.connections.values():
         for thread_id in connection.focus:
-            unsettle(turn, person, thread_id)
-    turn.tenant.forget_if_blank(person)
+            unsettle(step, person, thread_id)
+    step.tenant.forget_if_blank(person)
 
 
-def acknowledged(turn: Turn, fact: facts.Acknowledged) -> None:
-    person = turn.tenant.people.get(fact.user_id)
+def acknowledged(step: Step, fact: facts.Acknowledged) -> None:
+    person = step.tenant.people.get(fact.user_id)
     if person is None:
         return
-    awaited = ("standby", fact.nid, fact.device_id)
+    awaited = (AWAITING_ACK, fact.nid, fact.device_id)
     for number, delivery in list(person.deliveries.items()):
         if (delivery.state, delivery.nid, delivery.device_id) == awaited:
-            deliveries.remove(turn, person, number)
+            deliveries.remove(step, person, number)

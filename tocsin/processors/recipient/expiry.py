@@ -2,9 +2,9 @@
 
 from tocsin.processors.recipient import audience
 from tocsin.processors.recipient.devices import remove_registrations
-from tocsin.processors.recipient.fanout import attend
+from tocsin.processors.recipient.fanout import caught_up
 from tocsin.processors.recipient.preferences import review_by, set_preference
-from tocsin.processors.recipient.turn import Moment, Turn
+from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.time import NEVER
 from tocsin.tables.people import Person
 
@@ -18,24 +18,24 @@ def next_expiry(moment: Moment, person: Person) -> int:
     return min(ends)
 
 
-def review(turn: Turn, person: Person) -> None:
-    """Apply what has expired. The turn has no event, so no sync falls due."""
+def review(step: Step, person: Person) -> None:
+    """Apply what has expired. The step has no event, so no sync falls due."""
     person.review_at = None
-    if next_expiry(turn, person) <= turn.now:
-        _expire(turn, attend(turn, person.id))
-    review_by(turn, person, next_expiry(turn, person))
+    if next_expiry(step, person) <= step.now:
+        _expire(step, caught_up(step, person.id))
+    review_by(step, person, next_expiry(step, person))
 
 
-def _expire(turn: Turn, person: Person) -> None:
-    now = turn.now
+def _expire(step: Step, person: Person) -> None:
+    now = step.now
     for channel_id in sorted(c for c, held in person.memberships.items() if held.until <= now):
-        audience.lose_access(turn, person, channel_id)
+        audience.lose_access(step, person, channel_id)
     for group_id, until in list(person.groups.items()):
         if until <= now:
-            audience.set_group(turn, person, group_id, until)
+            audience.set_group(step, person, group_id, until)
     for key, preference in list(person.preferences.items()):
         if preference.muted_until is not None and preference.muted_until <= now:
             scope, _, scope_id = key.partition(":")
-            set_preference(turn, person, scope, scope_id, preference)
-    oldest = now - turn.settings.push.stale_after
-    remove_registrations(turn, person, lambda registration: registration.registered_at <= oldest)
+            set_preference(step, person, scope, scope_id, preference)
+    oldest = now - step.settings.push.stale_after
+    remove_registrations(step, person, lambda registration: registration.registered_at <= oldest)

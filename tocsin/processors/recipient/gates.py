@@ -1,58 +1,179 @@
-"""The questions that both the decision and the check before an attempt ask."""
+"""Every reason not to notify, in order. The decision, each attempt and explain run this list.
+
+A gate only reads. It returns nothing, or the reason with its evidence: the fact that decided.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import Flag, auto
+
+from msgspec import Struct
 
 from tocsin.processors.identity import stable_fraction
-from tocsin.processors.recipient.turn import Moment
-from tocsin.schemas.facts import Connection, Notice
-from tocsin.tables.people import Person, Registration
+from tocsin.processors.recipient import lookups
+from tocsin.processors.recipient.levels import admin_enabled, allows, level_in, standing_level
+from tocsin.processors.recipient.quiet import quiet_for
+from tocsin.processors.recipient.routes import route_of
+from tocsin.processors.recipient.step import Moment
+from tocsin.schemas.facts import Notice
+from tocsin.schemas.inbox import Refusal
+from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.time import NEVER
+from tocsin.tables.people import Delivery, Person
 
 
-def in_rollout(moment: Moment, person: Person) -> bool:
-    rollout = moment.tenant.rollout
-    percent = moment.settings.rollout.percent if rollout is None else rollout.percent
-    if percent >= 100 or (rollout is not None and person.id in rollout.user_ids):
-        return True
-    return stable_fraction(person.id) * 100 < percent
+class Case(Struct, gc=False):
+    """A notification for one person. An attempt has one delivery, and a dispatch all of them."""
+
+    person: Person
+    notice: Notice
+    age_from: int
+    deliveries: Sequence[Delivery] = ()
 
 
-def has_access(moment: Moment, person: Person, channel_id: str | None) -> bool:
-    if channel_id is None:
-        return person.profile.reachable
-    membership = person.memberships.get(channel_id)
-    return membership is not None and moment.now < membership.until
+Gate = Callable[[Moment, Case], Refusal | None]
 
 
-def is_expired(moment: Moment, notice: Notice, age_from: int) -> bool:
-    if moment.now - age_from > moment.settings.push.max_age:
-        return True
-    return notice.expires_at is not None and moment.now >= notice.expires_at
+class When(Flag):
+    # Before an open window may collect the notification.
+    DECISION = auto()
+    # After that, once the routes have planned its deliveries.
+    DISPATCH = auto()
+    ATTEMPT = auto()
 
 
-def read_up_to(moment: Moment, person: Person, thread_id: str) -> int:
-    cursor, floor = person.cursors.get(thread_id), moment.tenant.threads[thread_id].floor
-    return floor if cursor is None or cursor.position < floor else cursor.position
+def dropped(_: Moment, case: Case) -> Refusal | None:
+    reason = case.deliveries[0].dropped
+    return reason and Refusal(reason)
 
 
-def is_unread(moment: Moment, person: Person, notice: Notice) -> bool:
-    """Whether the notice points at a message that the person has yet to read."""
-    return notice.thread_id is not None and notice.seq > read_up_to(
-        moment, person, notice.thread_id
-    )
+def rollout(moment: Moment, case: Case) -> Refusal | None:
+    own, user_id = moment.tenant.rollout, case.person.id
+    percent = moment.settings.rollout.percent if own is None else own.percent
+    if percent >= 100 or (own is not None and user_id in own.user_ids):
+        return None
+    if stable_fraction(user_id) * 100 < percent:
+        return None
+    return Refusal("disabled", evidence=("rollout",))
 
 
-def is_usable(moment: Moment, person: Person, registration: Registration) -> bool:
-    return (
-        registration.disabled is None
-        and moment.now < registration.registered_at + moment.settings.push.stale_after
-        and (person.devices is None or registration.device_id not in person.devices.states)
-    )
+def reachable(moment: Moment, case: Case) -> Refusal | None:
+    delivery = case.deliveries[0]
+    return route_of(delivery).refusal(moment, case.person, delivery)
 
 
-def connections(moment: Moment, person: Person) -> dict[str, Connection]:
-    devices = person.devices
-    if devices is None:
-        return {}
-    return {
-        device_id: connection
-        for device_id, connection in devices.connections.items()
-        if moment.now < connection.until and device_id not in devices.states
-    }
+def age(moment: Moment, case: Case) -> Refusal | None:
+    if case.notice.expires_at is not None and moment.now >= case.notice.expires_at:
+        return Refusal("expired", evidence=("expires_at",))
+    if moment.now - case.age_from > moment.settings.push.max_age:
+        return Refusal("expired", evidence=("max_age",))
+    return None
+
+
+def access(moment: Moment, case: Case) -> Refusal | None:
+    person, channel_id = case.person, case.notice.channel_id
+    if channel_id is not None:
+        membership = person.memberships.get(channel_id)
+        if membership is not None and moment.now < membership.until:
+            return None
+        if person.profile.reachable:
+            return Refusal("no_access", evidence=("membership", channel_id))
+    return None if person.profile.reachable else Refusal("no_access", evidence=("reachable",))
+
+
+def still_stands(_: Moment, case: Case) -> Refusal | None:
+    notice, obsolete = case.notice, case.deliveries[0].obsolete
+    if obsolete == "deleted":
+        return Refusal(obsolete, evidence=("message", notice.message_id or ""))
+    if obsolete == "resolved":
+        return Refusal(obsolete, evidence=("run", notice.target_id or ""))
+    if KINDS[notice.kind].todo and notice.target_id not in case.person.todos:
+        return Refusal("resolved", evidence=("todo", notice.target_id or ""))
+    return None
+
+
+def preference(moment: Moment, case: Case) -> Refusal | None:
+    person, notice = case.person, case.notice
+    if notice.channel_id is not None:
+        level, rung = level_in(moment, person, notice.channel_id, notice.thread_id)
+        if not allows(level, notice.kind):
+            return Refusal("preference", rung, evidence=("level", rung, level))
+    elif notice.category is not None:
+        key = f"category:{notice.category}"
+        if standing_level(person.preferences.get(key), moment.now) == "mute":
+            return Refusal("opted_out", key, evidence=("level", key, "mute"))
+    elif KINDS[notice.kind].admin and not admin_enabled(moment, person):
+        return Refusal("preference", "admin_enabled", evidence=("admin_enabled",))
+    return None
+
+
+def unread(moment: Moment, case: Case) -> Refusal | None:
+    notice, thread_id = case.notice, case.notice.thread_id
+    applies = case.deliveries[0].ends_when_read if case.deliveries else KINDS[notice.kind].chat
+    if not applies or thread_id is None or lookups.is_unread(moment, case.person, notice):
+        return None
+    cursor = case.person.cursors.get(thread_id)
+    is_own = cursor is not None and cursor.position >= notice.seq
+    return Refusal("read", evidence=("position" if is_own else "floor", thread_id))
+
+
+def focus(moment: Moment, case: Case) -> Refusal | None:
+    for device_id, connection in lookups.connections(moment, case.person).items():
+        if not connection.idle and case.notice.thread_id in connection.focus:
+            return Refusal("active_in_thread", device_id, evidence=("focus", device_id))
+    return None
+
+
+def any_route(_: Moment, case: Case) -> Refusal | None:
+    return None if case.deliveries else Refusal("no_registration", evidence=("registrations",))
+
+
+def rate_limit(moment: Moment, case: Case) -> Refusal | None:
+    if not is_rate_limited(moment, case.notice):
+        return None
+    allowance = case.person.allowance
+    used = allowance.used if allowance is not None and moment.now < allowance.window_end else 0
+    if used < moment.settings.rate_limit.max:
+        return None
+    return Refusal("rate_limited", evidence=("allowance",))
+
+
+def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
+    """A hold is a refusal for now: it has an end, and no reason."""
+    kind = case.notice.kind
+    until = quiet_for(moment, case.person, kind).held_until
+    if until is None or KINDS[kind].never_held or not route_of(case.deliveries[0]).can_be_held:
+        return None
+    if until == NEVER:
+        return Refusal("expired", "quiet_hours", evidence=("quiet_hours",))
+    return Refusal(None, "quiet_hours", until, ("quiet_hours",))
+
+
+GATES: tuple[tuple[Gate, When], ...] = (
+    (dropped, When.ATTEMPT),
+    (rollout, When.DECISION | When.ATTEMPT),
+    (reachable, When.ATTEMPT),
+    # An attempt asks for the age before the access, and the decision after it.
+    (age, When.ATTEMPT),
+    (access, When.DECISION | When.ATTEMPT),
+    (age, When.DECISION),
+    (still_stands, When.ATTEMPT),
+    (preference, When.DECISION | When.ATTEMPT),
+    (unread, When.DECISION | When.ATTEMPT),
+    (focus, When.DECISION),
+    (any_route, When.DISPATCH),
+    (rate_limit, When.DISPATCH),
+    (quiet_hours, When.ATTEMPT),
+)
+DECISION, DISPATCH, ATTEMPT = (tuple(g for g, when in GATES if each in when) for each in When)
+
+
+def first_refusal(gates: Sequence[Gate], moment: Moment, case: Case) -> Refusal | None:
+    for gate in gates:
+        if (refusal := gate(moment, case)) is not None:
+            return refusal
+    return None
+
+
+def is_rate_limited(moment: Moment, notice: Notice) -> bool:
+    """The limit's own summary never is."""
+    return notice.kind in moment.settings.rate_limit.kinds and notice.kind != "summary"

@@ -1,11 +1,12 @@
 """The level ladder, and what a level or switch forbids."""
 
-from tocsin.processors.recipient.turn import Moment
-from tocsin.schemas.facts import Notice
-from tocsin.schemas.inbox import Refusal
+from tocsin.processors.recipient.step import Moment
+from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.vocabulary import Level
 from tocsin.tables.compact import with_name, without_name
 from tocsin.tables.people import Person, Preference
+
+_STRICTNESS = {"all": 0, "mentions": 1, "mute": 2}
 
 
 def standing_level(preference: Preference | None, now: int) -> Level | None:
@@ -40,19 +41,8 @@ def level_in(
     return moment.settings.notify.default_level, "default"
 
 
-def forbidden(moment: Moment, person: Person, notice: Notice) -> Refusal | None:
-    kind = notice.kind
-    if notice.channel_id is not None:
-        level, rung = level_in(moment, person, notice.channel_id, notice.thread_id)
-        if (level == "mute" and kind != "input_needed") or (level != "all" and kind == "message"):
-            return Refusal("preference", rung)
-    elif notice.category is not None:
-        key = f"category:{notice.category}"
-        if standing_level(person.preferences.get(key), moment.now) == "mute":
-            return Refusal("opted_out", key)
-    elif kind == "admin" and not admin_enabled(moment, person):
-        return Refusal("preference", "admin_enabled")
-    return None
+def allows(level: Level, kind: Kind) -> bool:
+    return _STRICTNESS[level] <= _STRICTNESS[KINDS[kind].level]
 
 
 def admin_enabled(moment: Moment, person: Person) -> bool:
@@ -60,7 +50,7 @@ def admin_enabled(moment: Moment, person: Person) -> bool:
     return moment.settings.notify.default_admin_enabled if own is None else own
 
 
-def list_as_hearing(moment: Moment, person: Person, channel_id: str) -> bool:
+def update_subscription(moment: Moment, person: Person, channel_id: str) -> bool:
     """Bring the channel's index of readers at `all` up to date, and say whether it changed."""
     audience = moment.tenant.audiences[channel_id]
     # Every reader of a DM is a candidate, so it needs no index.
@@ -68,7 +58,7 @@ def list_as_hearing(moment: Moment, person: Person, channel_id: str) -> bool:
         not moment.tenant.channels[channel_id].dm
         and level_in(moment, person, channel_id, None)[0] == "all"
     )
-    if hears == (person.id in audience.hearing):
+    if hears == (person.id in audience.subscribers):
         return False
-    audience.hearing = (with_name if hears else without_name)(audience.hearing, person.id)
+    audience.subscribers = (with_name if hears else without_name)(audience.subscribers, person.id)
     return True

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from tocsin.processors.recipient.badge import recount
-from tocsin.processors.recipient.levels import list_as_hearing, standing_level
-from tocsin.processors.recipient.turn import Moment, Turn
+from tocsin.processors.recipient.levels import standing_level, update_subscription
+from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.time import NEVER
 from tocsin.tables.people import Person, Preference
 from tocsin.tables.tenant import unlist
@@ -18,14 +18,14 @@ def review_by(moment: Moment, person: Person, instant: int) -> None:
 
 
 def set_preference(
-    turn: Turn, person: Person, scope: str, scope_id: str, preference: Preference | None
+    step: Step, person: Person, scope: str, scope_id: str, preference: Preference | None
 ) -> None:
-    tenant, key = turn.tenant, f"{scope}:{scope_id}"
+    tenant, key = step.tenant, f"{scope}:{scope_id}"
     if preference is not None and preference.muted_until is not None:
-        if turn.now < preference.muted_until:
-            review_by(turn, person, preference.muted_until)
+        if step.now < preference.muted_until:
+            review_by(step, person, preference.muted_until)
         else:
-            level = standing_level(preference, turn.now)
+            level = standing_level(preference, step.now)
             preference = None if level is None else Preference(level)
     if preference is not None:
         person.own("preferences")[key] = preference
@@ -35,18 +35,18 @@ def set_preference(
 
     if scope == "thread":
         if preference is None:
-            unlist(tenant.opinions, scope_id, person.id)
+            unlist(tenant.thread_preferences, scope_id, person.id)
         else:
-            tenant.opinions.setdefault(scope_id, set()).add(person.id)
-        recount(turn, person, [scope_id])
+            tenant.thread_preferences.setdefault(scope_id, set()).add(person.id)
+        recount(step, person, [scope_id])
     elif scope == "channel" and scope_id in person.memberships:
-        relevel(turn, person, [scope_id])
+        relevel(step, person, [scope_id])
     elif scope == "space":
         within = [c for c in person.memberships if tenant.channels[c].space_id == scope_id]
-        relevel(turn, person, within)
+        relevel(step, person, within)
 
 
-def relevel(turn: Turn, person: Person, channel_ids: Iterable[str]) -> None:
+def relevel(step: Step, person: Person, channel_ids: Iterable[str]) -> None:
     for channel_id in channel_ids:
-        if list_as_hearing(turn, person, channel_id):
-            recount(turn, person, turn.tenant.audiences[channel_id].threads)
+        if update_subscription(step, person, channel_id):
+            recount(step, person, step.tenant.audiences[channel_id].threads)

@@ -4,9 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from tocsin.processors.recipient.turn import Moment
+from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import QuietSpan
-from tocsin.schemas.kinds import Kind
+from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.time import DAY, MINUTE, NEVER, to_datetime
 from tocsin.tables.people import Person
 
@@ -25,9 +25,9 @@ _LOUD = Quiet()
 
 def quiet_for(moment: Moment, person: Person, kind: Kind) -> Quiet:
     profile = person.profile
-    if not profile.quiet or kind == "sync":
+    if not profile.quiet or KINDS[kind].silent:
         return _LOUD
-    if kind == "input_needed" and input_breaks_quiet(moment, person):
+    if KINDS[kind].interrupts and input_breaks_quiet(moment, person):
         return _LOUD
     return _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
 

@@ -13,14 +13,13 @@ from tocsin.processors.recipient import (
     expiry,
     fanout,
     personal,
-    results,
     windows,
 )
+from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of
-from tocsin.processors.recipient.check import Cleared, check, clear
-from tocsin.processors.recipient.levels import list_as_hearing
+from tocsin.processors.recipient.levels import update_subscription
 from tocsin.processors.recipient.preferences import review_by
-from tocsin.processors.recipient.turn import Moment, Outputs, Turn
+from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
 from tocsin.schemas.inbox import Command, InboxItem, Refusal, Result, Routed, Tick
 from tocsin.schemas.time import SECOND
@@ -33,7 +32,7 @@ from tocsin.tables.timers import NOTHING_DUE, Phase, Timer
 OVERTAKEN_AFTER = 5 * SECOND
 _TIMERS_PER_PAUSE = 64
 
-_HANDLERS: dict[type, Callable[[Turn, Any], None]] = {
+_HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.ChannelDeclared: audience.channel_declared,
     facts.AccessChanged: audience.access_changed,
     facts.ChannelGone: audience.channel_gone,
@@ -76,7 +75,7 @@ class Recipient:
             moment = self.moment(tenant)
             for person in tenant.people.values():
                 for channel_id in person.memberships:
-                    list_as_hearing(moment, person, channel_id)
+                    update_subscription(moment, person, channel_id)
                 review_by(moment, person, expiry.next_expiry(moment, person))
             self._note(tenant)
 
@@ -92,8 +91,8 @@ class Recipient:
             if item.at > counters.clock:
                 counters.clock = item.at
                 tenant.save("counters", counters)
-            turn = Turn(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
-            _HANDLERS[type(item.fact)](turn, item.fact)
+            step = Step(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
+            _HANDLERS[type(item.fact)](step, item.fact)
             if item.last and timers.first_due <= now:
                 yield from self._fire(tenant, now, now)
             self._note(tenant)
@@ -101,7 +100,7 @@ class Recipient:
             if person := self._awaiting(item.command):
                 # A result moves no clock, or it would let timers overtake a lagging router.
                 tenant = self.state.workspaces[item.command.workspace]
-                results.apply_result(Turn(self.settings, tenant, item.at, self.out), person, item)
+                delivery.take_result(Step(self.settings, tenant, item.at, self.out), person, item)
                 self._note(tenant)
         elif isinstance(item, Tick):
             yield from self._tick(item.at)
@@ -181,7 +180,7 @@ class Recipient:
         for name in sorted(self._unfinished):
             tenant = self.state.workspaces[name]
             now = self.moment(tenant).now
-            fanout.resume(Turn(self.settings, tenant, now, self.out))
+            fanout.resume(Step(self.settings, tenant, now, self.out))
             yield from self._fire(tenant, now, now)
             self._note(tenant)
 
@@ -195,28 +194,28 @@ class Recipient:
             self._unfinished.discard(tenant.id)
 
     def _fire(self, tenant: Tenant, start: int, until: int) -> Iterator[None]:
-        turn, timers, fired = Turn(self.settings, tenant, start, self.out), tenant.timers, 0
+        step, timers, fired = Step(self.settings, tenant, start, self.out), tenant.timers, 0
         while timers.first_due <= until:
             timer = timers.pop()
             if person := tenant.people.get(timer[3]):
-                turn.now = max(turn.now, timer[0])
-                _ring(turn, person, timer)
+                step.now = max(step.now, timer[0])
+                _ring(step, person, timer)
             fired += 1
             if not fired % _TIMERS_PER_PAUSE:
                 yield
 
 
-def _ring(turn: Turn, person: Person, timer: Timer) -> None:
+def _ring(step: Step, person: Person, timer: Timer) -> None:
     due, phase, rank, user_id, thread_id = timer
     if phase is Phase.DELIVERY:
         pending = person.deliveries.get(-rank)
         if pending is not None and pending.due == due and pending.state != "issued":
-            delivery.fall_due(turn, person, -rank)
+            delivery.fall_due(step, person, -rank)
     elif phase is Phase.WINDOW:
         if windows.has_collected(person, thread_id) and person.cursors[thread_id].window_end == due:
-            decision.flush_window(turn, fanout.attend(turn, user_id), thread_id)
+            decision.flush_window(step, fanout.caught_up(step, user_id), thread_id)
     elif phase is Phase.SYNC:
         if person.sync is not None and person.sync.origin is not None and person.sync.due == due:
-            decision.send_sync(turn, fanout.attend(turn, user_id))
+            decision.send_sync(step, fanout.caught_up(step, user_id))
     elif person.review_at == due:
-        expiry.review(turn, person)
+        expiry.review(step, person)

@@ -2,12 +2,12 @@
 
 from typing import get_args
 
-from tocsin.processors.recipient import gates
+from tocsin.processors.recipient import lookups
 from tocsin.processors.recipient.badge import badge_of, counting_threads
 from tocsin.processors.recipient.levels import admin_enabled, level_in
 from tocsin.processors.recipient.quiet import input_breaks_quiet
 from tocsin.processors.recipient.recipient import Recipient
-from tocsin.processors.recipient.turn import Moment
+from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import person as views
 from tocsin.schemas.facts import QuietSpan
 from tocsin.schemas.time import NEVER, format_instant
@@ -58,7 +58,7 @@ def _time(instant: int | None) -> str | None:
 
 def _unread(moment: Moment, person: Person, thread_id: str) -> views.UnreadThread:
     thread, cursor = moment.tenant.threads[thread_id], person.cursors.get(thread_id)
-    position = gates.read_up_to(moment, person, thread_id)
+    position = lookups.read_up_to(moment, person, thread_id)
     return views.UnreadThread(
         thread_id=thread_id,
         channel_id=thread.channel_id,
@@ -99,7 +99,7 @@ def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
 
 def _devices(moment: Moment, person: Person) -> list[views.DeviceView]:
     states = person.devices.states if person.devices else {}
-    connected = gates.connections(moment, person)
+    connected = lookups.connections(moment, person)
     names = {*states, *connected, *(each.device_id for each in person.registrations)}
     return [
         views.DeviceView(

@@ -29,7 +29,7 @@ class Moment(Struct, gc=False):
     now: int
 
 
-class Turn(Moment, gc=False):
+class Step(Moment, gc=False):
     out: Outputs
     # The event being applied, with its append time. A timer or a result has none.
     origin: Origin | None = None

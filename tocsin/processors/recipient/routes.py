@@ -1,0 +1,179 @@
+"""The ways to a person: whom each reaches, after what wait, and what an answer means for it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tocsin.processors.recipient import lookups, tokens
+from tocsin.processors.recipient.step import Moment, Step
+from tocsin.schemas.facts import Connection
+from tocsin.schemas.inbox import Attempt, Refusal
+from tocsin.schemas.public import LivePreview, NotificationCreated
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, ResultClass
+from tocsin.tables.people import AWAITING_ACK, Delivery, Person, Registration
+
+_SYNCED_PROVIDERS = ("apns", "fcm")
+
+
+class Route(ABC):
+    # Quiet hours of mode `hold` keep its deliveries back. Otherwise they go quiet.
+    can_be_held = True
+    # A newer delivery for the same slot and registration drops an older one that still waits.
+    supersedes = True
+    # An attempt that a sink has made cannot be taken back.
+    leaves_at_attempt = True
+
+    @abstractmethod
+    def plan(
+        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+    ) -> list[Delivery]:
+        """This route's deliveries of a notification, each a copy of the draft."""
+
+    def plan_sync(self, moment: Moment, person: Person, draft: Delivery) -> list[Delivery]:
+        return []
+
+    def refusal(self, moment: Moment, person: Person, delivery: Delivery) -> Refusal | None:
+        """Why the delivery can no longer take this route."""
+        return None
+
+    def judge(
+        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+    ) -> ResultClass:
+        """Take note of an answer, and say what it means for the delivery."""
+        return attempt.answer.result
+
+    def sent(
+        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+    ) -> Sequence[Delivery]:
+        """Finish a delivery that was accepted, and return those that follow from it."""
+        return ()
+
+
+class Live(Route):
+    """One delivery for all of a person's connections, tried once."""
+
+    can_be_held = False
+    leaves_at_attempt = False
+
+    def plan(
+        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+    ) -> list[Delivery]:
+        if not connected:
+            return []
+        acks = tuple(device_id for device_id, link in connected.items() if link.acks)
+        return [replace(draft, route=LIVE, ack_devices=acks)]
+
+    def sent(
+        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+    ) -> Sequence[Delivery]:
+        """The record goes out with this step's transaction, and so exactly once."""
+        if attempt.shadow:
+            return ()
+        notice = delivery.notice
+        record = NotificationCreated(
+            format_instant(step.now),
+            step.tenant.id,
+            person.id,
+            delivery.nid,
+            notice.kind,
+            attempt.quiet,
+            notice.count,
+            attempt.badge,
+            notice.thread_id,
+            notice.message_id,
+            notice.target_id,
+        )
+        if content := notice.content:
+            preview = LivePreview(content.title, content.subtitle, content.body, content.url)
+            record.preview = None if preview == LivePreview() else preview
+            record.routing = content.routing
+        step.out.live.append(record)
+        due = step.now + step.settings.live.ack_timeout
+        wait = replace(delivery, state=AWAITING_ACK, due=due, ack_devices=(), attempts=0)
+        return [replace(wait, device_id=device_id) for device_id in delivery.ack_devices]
+
+
+class Push(Route):
+    """A delivery for each registration of the devices that are not connected."""
+
+    def plan(
+        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+    ) -> list[Delivery]:
+        delayed = draft
+        if connected and (delay := moment.settings.notify.mobile_delay) and at_desk(connected):
+            delayed = replace(draft, due=moment.now + delay, age_from=moment.now + delay)
+        return [
+            _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
+            for each in person.registrations
+            if each.device_id not in connected and lookups.is_usable(moment, person, each)
+        ]
+
+    def plan_sync(self, moment: Moment, person: Person, draft: Delivery) -> list[Delivery]:
+        return [
+            _to(each, draft)
+            for each in person.registrations
+            if each.target.provider in _SYNCED_PROVIDERS
+            and each.target.platform in MOBILE_PLATFORMS
+            and lookups.is_usable(moment, person, each)
+        ]
+
+    def fall_back(self, moment: Moment, person: Person, unacked: Delivery) -> list[Delivery]:
+        """The pushes for a device that did not acknowledge a live delivery."""
+        draft = Delivery(
+            unacked.nid, unacked.notice, "", None, 0, "waiting", moment.now, moment.now
+        )
+        draft.quiet, draft.obsolete = unacked.quiet, unacked.obsolete
+        draft.ends_when_read = unacked.ends_when_read
+        planned = self.plan(moment, person, draft, {})
+        return [each for each in planned if each.device_id == unacked.device_id]
+
+    def refusal(self, moment: Moment, person: Person, delivery: Delivery) -> Refusal | None:
+        held = lookups.registration_of(person, delivery)
+        if held is not None and lookups.is_usable(moment, person, held):
+            return None
+        evidence = ("registration", delivery.device_id or "", delivery.route)
+        return Refusal("no_registration", held and held.disabled, evidence=evidence)
+
+    def judge(
+        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+    ) -> ResultClass:
+        held, result = lookups.registration_of(person, delivery), attempt.answer.result
+        if held is not None and held.fingerprint != attempt.fingerprint:
+            # The answer is about the token that was tried, and another has replaced it since.
+            return "retry" if result == "disable" else result
+        if held is not None:
+            tokens.judge(step, person, held, delivery, attempt)
+        return result
+
+
+PUSH = Push()
+# By the name that their deliveries carry. Any other name is a push provider's.
+_NAMED: dict[str, Route] = {LIVE: Live()}
+ROUTES = (*_NAMED.values(), PUSH)
+
+
+def route_of(delivery: Delivery) -> Route:
+    return _NAMED.get(delivery.route, PUSH)
+
+
+def at_desk(connected: dict[str, Connection]) -> str | None:
+    """The desktop in use, for which phones wait."""
+    for device_id, link in connected.items():
+        if not link.idle and link.platform not in MOBILE_PLATFORMS:
+            return device_id
+    return None
+
+
+def _to(registration: Registration, draft: Delivery) -> Delivery:
+    target, notice = registration.target, draft.notice
+    if notice.content is not None and target.payload_mode != "full":
+        notice = replace(notice, content=None)
+    return replace(
+        draft,
+        notice=notice,
+        route=target.provider,
+        device_id=registration.device_id,
+        registration=registration.number,
+    )
