@@ -154,7 +154,7 @@ def test_every_delivery_ends_once(seed, monkeypatch):
     started, start = Counter(), delivery.start
 
     def counting_start(turn, person, new):
-        started[new.nid, new.route] += new.state != "standby"
+        started[new.nid, new.route] += new.state != delivery.AWAITING_ACK
         start(turn, person, new)
 
     monkeypatch.setattr(delivery, "start", counting_start)

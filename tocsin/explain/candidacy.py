@@ -11,7 +11,7 @@ from tocsin.explain.causes import Scene
 from tocsin.explain.model import Cause
 from tocsin.explain.words import by, joined, listed
 from tocsin.processors.recipient import gates
-from tocsin.processors.recipient.levels import forbidden, level_in
+from tocsin.processors.recipient.levels import level_in
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Outcome
@@ -122,7 +122,7 @@ def silence_of(scene: Scene, event: Event, made: list[facts.Fact]) -> Silence:
 def _of_message(scene: Scene, data: events.MessageCreated, made: list[facts.Fact]) -> Silence:
     if data.silent:
         return none("silent", "The message is silent: it counts as unread, and notifies nobody.")
-    if not gates.has_access(scene.moment, scene.person, data.channel_id):
+    if gates.access(scene.moment, _case(scene, data.channel_id)):
         return Silence("skipped", "no_access", causes.no_access(scene, data.channel_id))
     posted = first_of(facts.Posted, made)
     if posted is None:
@@ -139,7 +139,7 @@ def _of_message(scene: Scene, data: events.MessageCreated, made: list[facts.Fact
 
 def _of_run(scene: Scene, data: events.RunStateChanged, made: list[facts.Fact]) -> Silence:
     who, run = scene.person.id, f"run {data.run_id}"
-    if not gates.has_access(scene.moment, scene.person, data.channel_id):
+    if gates.access(scene.moment, _case(scene, data.channel_id)):
         return Silence("skipped", "no_access", causes.no_access(scene, data.channel_id))
     if data.state in ("queued", "running"):
         return none("no_notification", f"A run that is {data.state} notifies nobody.")
@@ -157,10 +157,14 @@ def _of_run(scene: Scene, data: events.RunStateChanged, made: list[facts.Fact]) 
     return _at_the_gates(scene, ended.notice)
 
 
+def _case(scene: Scene, channel_id: str) -> gates.Case:
+    return gates.Case(scene.person, facts.Notice("message", facts.Origin("", 0, 0), channel_id), 0)
+
+
 def _at_the_gates(scene: Scene, notice: facts.Notice) -> Silence:
-    if not gates.in_rollout(scene.moment, scene.person):
+    if gates.rollout(scene.moment, gates.Case(scene.person, notice, 0)):
         return Silence("skipped", "disabled", causes.outside_rollout(scene))
-    if refusal := forbidden(scene.moment, scene.person, notice):
+    if refusal := gates.preference(scene.moment, gates.Case(scene.person, notice, 0)):
         cause = causes.forbidding(scene, refusal.detail or "", notice.thread_id, notice.kind)
         return Silence("skipped", "preference", cause)
     return none("no_notification", f"The rules made {scene.person.id} no candidate.")

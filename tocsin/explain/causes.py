@@ -8,7 +8,7 @@ from tocsin.explain.ledger import Access, Key, Ledger, Token
 from tocsin.explain.model import Cause
 from tocsin.explain.question import time_of_nid
 from tocsin.explain.words import by, clock, joined, listed, provider_name, span
-from tocsin.processors.recipient import gates
+from tocsin.processors.recipient import lookups
 from tocsin.processors.recipient.levels import level_in
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import events
@@ -285,7 +285,7 @@ def _quiet_hours(scene: Scene) -> Cause:
 
 def _at_desk(scene: Scene) -> Cause:
     delay = span(scene.moment.settings.notify.mobile_delay)
-    for device_id, link in gates.connections(scene.moment, scene.person).items():
+    for device_id, link in lookups.connections(scene.moment, scene.person).items():
         if not link.idle and link.platform not in MOBILE_PLATFORMS:
             return scene.by(
                 f"Phones wait {delay} while {device_id} is in use", "present", device_id

@@ -12,7 +12,7 @@ import msgspec
 
 from tocsin.processors.recipient import Recipient
 from tocsin.processors.recipient.badge import badge_of, counting_threads
-from tocsin.processors.recipient.gates import read_up_to
+from tocsin.processors.recipient.lookups import read_up_to
 from tocsin.tables import spans
 from tocsin.tables.directory import Directory, Run
 from tocsin.tables.people import Cursor, Registration

@@ -18,6 +18,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.directory import RouterState
+from tocsin.tables.people import AWAITING_ACK
 from tocsin.tables.store import decode_key
 from tocsin.tables.tenant import RecipientState
 
@@ -91,8 +92,8 @@ async def count_leftovers(
         state = RecipientState()
         state.load(await _rows(kafka, topics.changelog("recipient"), partition, "deliveries"))
         deliveries += sum(
-            # A retry is owed already, whenever it is due. A standby is no delivery yet.
-            each.state != "standby" and (each.attempts > 0 or each.due < instant)
+            # A retry counts, whenever it is due. The wait for an acknowledgement is no delivery.
+            each.state != AWAITING_ACK and (each.attempts > 0 or each.due < instant)
             for tenant in state.workspaces.values()
             for person in tenant.people.values()
             for each in person.deliveries.values()

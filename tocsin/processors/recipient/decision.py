@@ -33,9 +33,8 @@ def decide(
     if refusal is None:
         case.deliveries = _plan(step, case, nid, bulk)
         refusal = gates.first_refusal(gates.DISPATCH, step, case)
-        if gates.is_rate_limited(step, notice) and (
-            not refusal or refusal.reason == "rate_limited"
-        ):
+        is_counted = refusal is None or refusal.reason == "rate_limited"
+        if is_counted and gates.is_rate_limited(step, notice):
             is_first_over_limit = _count(step, person) == step.settings.rate_limit.max + 1
     if refusal is not None:
         _skip(step, person, notice, nid, refusal)

@@ -134,7 +134,7 @@ class Push(Route):
         if held is not None and lookups.is_usable(moment, person, held):
             return None
         evidence = ("registration", delivery.device_id or "", delivery.route)
-        return Refusal("no_registration", held and held.disabled, evidence=evidence)
+        return Refusal("no_registration", held.disabled if held else None, evidence=evidence)
 
     def judge(
         self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
