@@ -27,7 +27,8 @@ class Traits(Struct, frozen=True):
     code: int
     # What a device shows when there is no preview.
     text: str
-    # Why somebody is told, for explain. It may name `who`, `thread` and `target`.
+    # Why somebody is told, for explain. It may name `who`, `thread`, `target` and,
+    # for a message, its `author` and whom it `mentioned`.
     why: str
     # Web Push's, unless a request names its own.
     urgency: Urgency = "high"
@@ -59,7 +60,7 @@ KINDS: dict[Kind, Traits] = {
         chat=True,
         coalesces=True,
     ),
-    "mention": Traits(2, "You were mentioned", "The message mentioned {who}", chat=True),
+    "mention": Traits(2, "You were mentioned", "{author} mentioned {mentioned}", chat=True),
     "dm": Traits(3, "New direct message", "{who} is a participant of the DM {thread}", chat=True),
     "run_done": Traits(4, "A run has finished", "{who} started the run {target}, which completed"),
     "run_failed": Traits(5, "A run has failed", "{who} started the run {target}, which failed"),

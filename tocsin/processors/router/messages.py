@@ -19,6 +19,7 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
     if thread is None:
         thread = threads.create(directory, channel_id, thread_id)
     elif data.message_id in thread.recent_ids:
+        routing.withheld = ("repeated_message", thread_id, data.message_id)
         return
 
     seq = data.seq or thread.highest + 1
@@ -39,6 +40,8 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
             thread.newest_id = data.message_id
         spans.add(thread.spans, seq, channel.epoch)
         _post(routing, data, channel, thread_id, seq)
+    else:
+        routing.withheld = ("uncounted", data.kind, data.origin)
 
 
 def _post(
@@ -46,7 +49,9 @@ def _post(
 ) -> None:
     content = content_of(data.preview)
     alerts: Literal["readers", "mentioned", "nobody"] = "nobody" if data.silent else "readers"
-    if not data.silent and thread_id in routing.directory.runs:
+    if data.silent:
+        routing.withheld = ("silent",)
+    elif thread_id in routing.directory.runs:
         message = RunMessage(data.message_id, seq, channel.epoch, content)
         if runs.take_message(routing, thread_id, data.author_id, message):
             alerts = "mentioned"

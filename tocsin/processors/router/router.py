@@ -68,6 +68,11 @@ class Router:
         self.unknown = 0
         self._routing = Routing(settings, partitions, providers)
 
+    @property
+    def last(self) -> Routing:
+        """What became of the last event of a known type."""
+        return self._routing
+
     def route(self, event: Event, at: int) -> Addressed:
         """Apply an event that was appended at `at`, or raise `InvalidEvent` and change nothing."""
         if event.data is None:
@@ -79,6 +84,7 @@ class Router:
         routing = self._begin(event, directory, max(before, at))
         if routing.origin.digest in directory.seen_digests:
             self.duplicates += 1
+            routing.withheld = ("repeated_event", event.id)
             return []
         HANDLERS[type(event.data)](routing, event.data)
 
@@ -111,6 +117,7 @@ class Router:
         digest = event_digest(event.workspace, event.source, event.id)
         routing.origin = Origin(event.id, digest, event.time, event.traceparent)
         routing.directory, routing.now, routing.facts = directory, now, {}
+        routing.withheld = ()
         return routing
 
     def _items(self, event: Event, at: int) -> Addressed:

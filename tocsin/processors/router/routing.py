@@ -23,8 +23,6 @@ _T = TypeVar("_T")
 class Routing:
     """What a handler works with, and the facts that it has sent so far."""
 
-    __slots__ = ("directory", "facts", "now", "origin", "partitions", "providers", "settings")
-
     def __init__(self, settings: Settings, partitions: int, providers: frozenset[str]) -> None:
         self.settings = settings
         self.partitions = partitions
@@ -33,6 +31,8 @@ class Routing:
         self.origin: Origin
         self.now = 0
         self.facts: dict[int, list[Fact]] = {}
+        # Why the event alerts no readers, in the form of a `Refusal`'s evidence.
+        self.withheld: tuple[str, ...] = ()
 
     def partition_of(self, user_id: str) -> int:
         return person_partition(self.directory.id, user_id, self.partitions)

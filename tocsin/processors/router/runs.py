@@ -27,6 +27,7 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     if run is None:
         run = Run(data.run_id, data.state)
     elif run.state in _ENDED or (run is current and run.state == data.state):
+        routing.withheld = ("repeated_run", run.run_id, run.state)
         return
     else:
         known.remove(run)
@@ -81,6 +82,7 @@ def take_message(routing: Routing, thread_id: str, author_id: str, message: RunM
     if routing.now >= known[-1].changed_at + routing.settings.notify.run_timeout:
         return False
     known[-1].message = message
+    routing.withheld = ("active_run", known[-1].run_id, known[-1].state)
     routing.directory.save("runs", known, thread_id, author_id)
     return True
 
