@@ -23,7 +23,7 @@ from tocsin.connectors.postgres.schema import migrate
 from tocsin.processors.recipient.fanout import PUT_ASIDE_FROM
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import settings_from
-from tocsin.streams.lanes import MAX_UNRECORDED
+from tocsin.streams.sinks.lanes import MAX_UNRECORDED
 from tocsin.testing import Stack, services
 
 _APPENDERS = 2

@@ -1,5 +1,5 @@
 from tocsin.schemas.push import Answer
-from tocsin.streams.lanes import Alerts
+from tocsin.streams.sinks.attempts import Alerts
 from tocsin.testing import Stack
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import faust
 import pytest
@@ -16,9 +17,13 @@ from tests.streams.helpers import post
 from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.providers import Providers
+from tocsin.processors.recipient import Recipient
 from tocsin.processors.router import router
 from tocsin.schemas import events, inbox
+from tocsin.schemas.errors import TocsinError
 from tocsin.streams import faust_overrides, partition
+from tocsin.streams.sinks import attempts
 from tocsin.streams.stage import Stage
 from tocsin.streams.worker import Worker
 from tocsin.testing import Stack
@@ -181,6 +186,32 @@ async def test_an_event_that_breaks_the_router_is_set_aside_and_leaves_no_trace(
         assert not [key for key in worker.session.stages[0].table if "torn" in key]
     (letter,) = stack.dead_letters
     assert "ZeroDivisionError" in letter.cause and "secret" not in letter.cause
+
+
+async def test_an_exception_anywhere_in_an_attempt_ends_its_delivery(stack, monkeypatch, caplog):
+    steps = [(Recipient, "clearance"), (Providers, "serves"), (attempts, "send_span")]
+    faults = [(*step, error) for step in steps for error in (KeyError, asyncio.CancelledError)]
+    stack.add_phone("bob")
+    async with running(stack):
+        for number, (place, name, error) in enumerate(faults):
+            with monkeypatch.context() as patch:
+                patch.setattr(place, name, Mock(side_effect=error("with a secret")))
+                stack.send("todo.created", user_id="bob", todo_id=number)
+                ended = await asyncio.to_thread(stack.wait_for_outcome, target_id=str(number))
+            assert (ended.outcome, ended.reason) == ("failed", "program_error")
+            assert error.__name__ in ended.detail
+        # A state that cannot be read is opened again, and so the push is only late.
+        clearance, failures = Recipient.clearance, [TocsinError("the state is unreadable")]
+
+        def fail_once(*arguments):
+            if failures:
+                raise failures.pop()
+            return clearance(*arguments)
+
+        monkeypatch.setattr(Recipient, "clearance", fail_once)
+        stack.send("todo.created", user_id="bob", todo_id="late")
+        await asyncio.to_thread(stack.wait_for_outcome, target_id="late", outcome="sent")
+    assert "KeyError" in caplog.text and "with a secret" not in caplog.text
 
 
 async def test_after_compaction_no_changelog_names_an_erased_person(stack):

@@ -24,8 +24,10 @@ class SettingsError(TocsinError):
 class NewerFormat(TocsinError):
     """Stored data was written by a later release."""
 
-    def __init__(self, what: str, found: object, supported: int) -> None:
-        super().__init__(
-            f"{what} has format version {found}, and this release reads up to {supported}: "
-            "upgrade Tocsin"
-        )
+    def __init__(self, what: str, found: object, supported: int | None = None) -> None:
+        """`found` is a format version, or without `supported` the thing that is unknown."""
+        if supported is None:
+            fault = f"is newer than this release, which does not know {found}"
+        else:
+            fault = f"has format version {found}, and this release reads up to {supported}"
+        super().__init__(f"{what} {fault}: upgrade Tocsin")

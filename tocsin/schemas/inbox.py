@@ -1,5 +1,6 @@
 """The items of the two internal topics, `inbox` and `deliveries`, and how they are packed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -19,6 +20,8 @@ PACK_ITEMS = 128
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 _PREFIX = b"[%d," % FORMAT
+# How msgspec refuses a well-formed record for a tag, or a member of an enumeration.
+_UNKNOWN_NAME = re.compile(r"Invalid (?:enum )?value ('[\w.-]{1,64}'|\d{1,9})(?: |$)")
 
 
 class _Item(Struct, array_like=True, gc=False, tag=True):
@@ -109,6 +112,8 @@ class Versioned(Generic[_T]):
         try:
             value: _T = self._decode(stored)[1]
         except msgspec.DecodeError as error:
+            if unknown := _UNKNOWN_NAME.match(str(error)):
+                raise NewerFormat(self._what, unknown[1]) from None
             raise TocsinError(f"{self._what} is damaged: {error}") from None
         return value
 

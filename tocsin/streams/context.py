@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerFenced
 
 from tocsin.connectors.kafka.control import Control
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.schemas.control import CUTOVER_NOTICE
+from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import NEVER
 from tocsin.settings import Settings
 
@@ -31,8 +33,9 @@ class Context:
     control: Control
     # For what needs no transaction: results, ticks and reports.
     producer: AIOKafkaProducer
-    # It fetches nothing, so no question waits behind a long poll. It sees open transactions.
+    # They fetch nothing, so no question waits behind a long poll. The first sees open transactions.
     offsets: AIOKafkaConsumer
+    committed_offsets: AIOKafkaConsumer
     admin: AIOKafkaAdminClient
     # A load holds its whole changelog for a moment, so only a few run at once.
     loading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
@@ -59,6 +62,11 @@ class Context:
             ends: dict[TopicPartition, int] = await self.offsets.end_offsets(places)
         return ends
 
+    async def committed_ends(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        async with asyncio.timeout(ASK_SECONDS):
+            ends: dict[TopicPartition, int] = await self.committed_offsets.end_offsets(places)
+        return ends
+
 
 async def keep_going(step: Callable[[], Awaitable[None]]) -> NoReturn:
     """Repeat a step for ever, through Kafka's faults. The control loop reports an outage, once."""
@@ -79,3 +87,23 @@ async def wait_for(event: asyncio.Event, seconds: float | None) -> None:
     finally:
         if timer is not None:
             timer.cancel()
+
+
+def is_cancelling() -> bool:
+    """Whether a `CancelledError` is meant for this task, and is not a closed client's."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def describe(error: BaseException) -> str:
+    """A fault's cause in its first line. Fit for a log."""
+    if isinstance(error, TocsinError):
+        return str(error)
+    if isinstance(error, ProducerFenced):
+        return "another owner has fenced this one"
+    if isinstance(error, TimeoutError):
+        return "Kafka gave no answer in time"
+    if isinstance(error, KAFKA_FAULTS):
+        return f"Kafka failed with {type(error.__cause__ or error).__name__}"
+    # The exception's text may quote an event; its frames do not.
+    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"

@@ -139,6 +139,10 @@ class Partition(ABC):
             self._buffered += _size(batch.records)
         self.wake()
 
+    def fail(self, fault: Exception) -> None:
+        self._fault = fault
+        self.wake()
+
     def wake(self) -> None:
         self._wake.set()
 

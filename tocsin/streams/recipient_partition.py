@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Protocol
 
 from aiokafka import ConsumerRecord, TopicPartition
@@ -19,11 +18,10 @@ from tocsin.tables.tenant import RecipientState
 _IDS_AN_OUTPUT = 10
 
 
-class Surroundings(Protocol):
-    async def adopt(self, partition: "RecipientPartition") -> None:
-        """Start reading the partition's commands, from the end."""
+class Listener(Protocol):
+    def on_applied(self, partition: "RecipientPartition") -> None: ...
 
-    def progressed(self, partition: "RecipientPartition") -> None: ...
+    def on_committed(self, partition: "RecipientPartition", commands: list[Command]) -> None: ...
 
 
 class RecipientPartition(Partition):
@@ -32,19 +30,19 @@ class RecipientPartition(Partition):
     recipient: Recipient
 
     def __init__(
-        self, context: Context, number: int, want_more: Callable[[], None], around: Surroundings
+        self, context: Context, number: int, want_more: Callable[[], None], listener: Listener
     ) -> None:
         super().__init__(context, number, want_more)
         self.state = RecipientState()
         self.inbox = TopicPartition(context.topics.inbox, number)
-        self._around = around
+        self._listener = listener
         # The newest tick that was appended, and whether a `Resume` is on its way.
         self.ticked_to = 0
         self.resuming = False
         # The former owner's results lie before this offset, perhaps behind an open transaction.
         self.inherited_end = 0
         # Commands that wait for the state to reach an offset of the inbox.
-        self.unconfirmed: deque[tuple[int, list[Command]]] = deque()
+        self.waiting: deque[tuple[int, list[Command]]] = deque()
         # Commands that are issued, and whose results are not in the inbox yet.
         self.sending = 0
         # The people that uncommitted `collected` outcomes list.
@@ -55,7 +53,7 @@ class RecipientPartition(Partition):
 
     async def prepare(self) -> None:
         self.recipient = Recipient(self.state, self.context.settings)
-        await self._around.adopt(self)
+        self.inherited_end = (await self.context.end_offsets([self.inbox]))[self.inbox]
         # Their results may be in the inbox already. The sink catches up before it sends.
         self.recipient.out.commands += self.recipient.pending_commands()
         self.on_applied()
@@ -78,7 +76,7 @@ class RecipientPartition(Partition):
         return len(self.state.changes) + len(out.outcomes) + len(out.commands) + listed
 
     def on_applied(self) -> None:
-        self._around.progressed(self)
+        self._listener.on_applied(self)
 
     def patience(self) -> float:
         out = self.recipient.out
@@ -91,4 +89,10 @@ class RecipientPartition(Partition):
         self.sending += len(outputs.commands)
         writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
         write_outputs(self.context, writes, self.number, outputs)
-        return partial(count_outcomes, outputs.outcomes)
+
+        def afterwards() -> None:
+            if outputs.commands:
+                self._listener.on_committed(self, outputs.commands)
+            count_outcomes(outputs.outcomes)
+
+        return afterwards

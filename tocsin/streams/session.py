@@ -52,6 +52,7 @@ async def open_context(settings: Settings) -> AsyncIterator[Context]:
         clients = (
             new_producer(kafka, enable_idempotence=False, acks="all", request_timeout_ms=10_000),
             new_consumer(kafka, isolation_level="read_uncommitted", request_timeout_ms=10_000),
+            new_consumer(kafka, request_timeout_ms=10_000),
             new_admin(kafka),
         )
         for client in clients:
@@ -148,11 +149,7 @@ class Session:
         self.wake()
         if self.sinks is not None:
             self.sinks.stopped = True
-            if requests := self.sinks.requests:
-                await asyncio.wait(requests)
-            self.sinks.writer.hurry()
-            while self.sinks.writer.unwritten:  # noqa: ASYNC110
-                await asyncio.sleep(_DRAIN_POLL_SECONDS)
+            await self.sinks.flush()
         # An abandoned transaction would hold its readers up until the next owner came. And after
         # a cut-over there is no next owner, so the last results must become outcomes here.
         with suppress(TimeoutError):

@@ -3,18 +3,22 @@
 import asyncio
 import gc
 import logging
-import traceback
 from collections.abc import AsyncIterable, Callable
 from time import monotonic
 from typing import Generic, TypeVar
 
 from aiokafka import TopicPartition
-from aiokafka.errors import ProducerFenced
 
 from tocsin.schemas.control import StageName
-from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import SECOND
-from tocsin.streams.context import ASK_SECONDS, KAFKA_FAULTS, Context, keep_going, wait_for
+from tocsin.streams.context import (
+    ASK_SECONDS,
+    Context,
+    describe,
+    is_cancelling,
+    keep_going,
+    wait_for,
+)
 from tocsin.streams.faust_overrides import App, AsFetched, Fetch, Table
 from tocsin.streams.partition import Partition
 
@@ -129,11 +133,11 @@ class Stage(Generic[_P]):
             try:
                 await partition.run()
             except asyncio.CancelledError:
-                if (task := asyncio.current_task()) and task.cancelling():
+                if is_cancelling():
                     raise
                 self._failed(number, "its Kafka client was closed")
             except Exception as error:
-                self._failed(number, _describe(error))
+                self._failed(number, describe(error))
             pause = 0.5 if monotonic() - started > 30 else min(2 * pause, _LONGEST_RETRY_SECONDS)
             await asyncio.sleep(pause)
             # A stale owner must hear of the rebalance before it can fence its successor.
@@ -167,16 +171,3 @@ class Stage(Generic[_P]):
         if generation == self._group_generation:
             self._published, self._lease_ends = offsets, started + self._lease_seconds
             self.on_lease()
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, TocsinError):
-        return str(error)
-    if isinstance(error, ProducerFenced):
-        return "another owner has fenced this one"
-    if isinstance(error, TimeoutError):
-        return "Kafka gave no answer in time"
-    if isinstance(error, KAFKA_FAULTS):
-        return f"Kafka failed with {type(error.__cause__ or error).__name__}"
-    # The exception's text may quote an event; its frames do not.
-    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"

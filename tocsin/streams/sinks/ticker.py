@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 from tocsin.schemas.inbox import Resume, Tick
 from tocsin.schemas.time import NEVER, SECOND, wall_clock
 from tocsin.streams.context import KAFKA_FAULTS, Context, wait_for
-from tocsin.streams.inbox_writer import InboxWriter
 from tocsin.streams.recipient_partition import RecipientPartition
+from tocsin.streams.sinks.inbox_writer import InboxWriter
 
 _ROUTER_POLL_SECONDS = 0.05
 _REST_SECONDS = 0.05

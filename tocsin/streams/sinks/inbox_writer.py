@@ -22,6 +22,7 @@ class InboxWriter:
         self._in_hand_count = 0
         self._any = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._written = asyncio.Event()
 
     def append(self, partition: int, item: InboxItem, *, urgent: bool) -> None:
         self._items[partition].append(item)
@@ -32,6 +33,11 @@ class InboxWriter:
 
     def hurry(self) -> None:
         self._hurry.set()
+
+    async def flush(self) -> None:
+        while self.unwritten:
+            self.hurry()
+            await wait_for(self._written, _GATHER_SECONDS)
 
     async def run(self) -> None:
         await keep_going(self._write)
@@ -48,4 +54,5 @@ class InboxWriter:
         await transactions.send(self._context.producer, self._in_hand)
         self._in_hand = None
         self.unwritten -= self._in_hand_count
+        self._written.set()
         self.on_written()

@@ -1,0 +1,71 @@
+"""The recipient stage with its sinks. A committed command passes the barrier, then a lane."""
+
+import asyncio
+from collections.abc import Callable
+
+from tocsin.connectors.providers import Providers
+from tocsin.schemas.inbox import Command
+from tocsin.streams.context import Context
+from tocsin.streams.recipient_partition import RecipientPartition
+from tocsin.streams.sinks.attempts import Sender
+from tocsin.streams.sinks.barrier import ReadBarrier
+from tocsin.streams.sinks.inbox_writer import InboxWriter
+from tocsin.streams.sinks.lanes import Lane
+from tocsin.streams.sinks.ticker import Ticker
+from tocsin.streams.stage import Stage
+
+
+class Sinks:
+    def __init__(self, context: Context, providers: Providers) -> None:
+        self.stage = Stage(context, "recipient", [context.topics.inbox], self._new_partition)
+        self.writer = InboxWriter(context)
+        self.stopped = False
+        self._context = context
+        self._providers = providers
+        self._ticker = Ticker(context, self.stage.partitions, self.writer)
+        self._barrier = ReadBarrier(context, self._enqueue)
+        self._lanes: dict[str, Lane] = {}
+        self.stage.on_lease = self.writer.on_written = self._pump
+
+    @property
+    def requests(self) -> set[asyncio.Task[None]]:
+        return {request for lane in self._lanes.values() for request in lane.requests}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._barrier.run())
+            tasks.create_task(self.writer.run())
+            tasks.create_task(self._ticker.run())
+            tasks.create_task(self._ticker.pace_slices())
+
+    async def flush(self) -> None:
+        """Finish the requests under way, and append their results. Sending must have stopped."""
+        if requests := self.requests:
+            await asyncio.wait(requests)
+        await self.writer.flush()
+
+    def on_applied(self, partition: RecipientPartition) -> None:
+        self._ticker.notice(partition)
+        self._barrier.release(partition)
+
+    def on_committed(self, partition: RecipientPartition, commands: list[Command]) -> None:
+        self._barrier.add(partition, commands)
+
+    def _new_partition(self, number: int, want_more: Callable[[], None]) -> RecipientPartition:
+        return RecipientPartition(self._context, number, want_more, self)
+
+    def _enqueue(self, partition: RecipientPartition, commands: list[Command]) -> None:
+        for command in commands:
+            if command.route not in self._lanes:
+                settings = self._context.settings
+                sender = Sender(self._providers, shadow=settings.worker.shadow)
+                self._lanes[command.route] = Lane(settings, sender, self.writer, self._may_send)
+            self._lanes[command.route].add((partition, command))
+        self._pump()
+
+    def _may_send(self) -> bool:
+        return self.stage.has_lease and not self.stopped
+
+    def _pump(self) -> None:
+        for lane in self._lanes.values():
+            lane.pump_soon()
