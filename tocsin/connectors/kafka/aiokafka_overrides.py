@@ -1,24 +1,54 @@
-"""Every override of aiokafka's internals. Importing this applies them to the whole process."""
+"""Tocsin's producer and consumer: aiokafka's, with overrides of its internals.
 
+They apply to these instances alone, since Tocsin also runs inside other people's processes.
+aiokafka builds its parts itself, so each part is given its subclass after it has been built.
+The overrides of its connections are in `network.py`.
+"""
+
+import logging
+import struct
+import time
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-from aiokafka import codec
-from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.producer import sender
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.client import CoordinationType
+from aiokafka.codec import lz4_encode
+from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
+from aiokafka.errors import CorruptRecordException, RecordTooLargeError
 from aiokafka.producer.message_accumulator import BatchBuilder, MessageAccumulator
+from aiokafka.producer.sender import BACKOFF_OVERRIDE, AddPartitionsToTxnHandler, Sender
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.util import calc_crc32c
 
+from tocsin.connectors.kafka.network import Network
 from tocsin.schemas.time import MILLISECOND, wall_clock
+
+logger = logging.getLogger(__name__)
 
 Record = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes]]
 
 # Options for a consumer whose records need only an offset, timestamp, key, value and headers.
 # It spares aiokafka's copy of each into a `ConsumerRecord`.
-BARE_RECORDS: dict[str, Any] = {"key_deserializer": lambda key: key}
+BARE_RECORDS: dict[str, Any] = {"bare_records": True}
 
-_fail_all = MessageAccumulator.fail_all
+# Places in the header of a record batch.
+_LENGTH, _AFTER_LENGTH, _CRC, _ATTRIBUTES, _CODEC, _RECORDS = 8, 12, 17, 21, 22, 61
+_NO_CODEC, _LZ4 = 0, 3
+_WORTH_COMPRESSING_BYTES = 1024
+_FIRST_MARKER_WAIT_SECONDS = 0.002
+_LONGEST_MARKER_WAIT_SECONDS = 0.1
+_REFETCH_SECONDS = 0.5
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        Network.take_over(self.client)
+        self._message_accumulator.__class__ = _Accumulator
+        self._sender.__class__ = _Sender
 
 
 def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: Headers) -> int:
@@ -36,31 +66,151 @@ def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: He
     return taken
 
 
-def _iterate(fetched: Any) -> Any:
-    if fetched._key_deserializer is not BARE_RECORDS["key_deserializer"]:
-        return fetched
-    fetched._consumer_record = lambda _, record: record
-    return fetched._records_iterator
+class _QuickLz4Batch(BatchBuilder):  # type: ignore[misc]
+    """aiokafka's fixed level of 9 takes seven times the CPU to save a sixth."""
+
+    _buffer: bytearray | None
+
+    def _build(self) -> bytearray:
+        if self._buffer is None:
+            self._buffer = _compressed(super()._build())
+        return self._buffer
 
 
-def _contains_abort_marker(_: object, batch: Iterator[Any]) -> bool:
-    """Compaction can leave a marker's batch empty. aiokafka would raise there, on every load."""
-    marker = next(batch, None)
-    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+def _compressed(plain: bytearray) -> bytearray:
+    if len(plain) < _WORTH_COMPRESSING_BYTES:
+        return plain
+    batch = plain[:_RECORDS]
+    batch += lz4_encode(bytes(plain[_RECORDS:]), level=1)
+    if len(batch) >= len(plain):
+        return plain
+    batch[_CODEC] |= _LZ4
+    struct.pack_into(">i", batch, _LENGTH, len(batch) - _AFTER_LENGTH)
+    struct.pack_into(">I", batch, _CRC, calc_crc32c(batch[_ATTRIBUTES:]))
+    return batch
 
 
-def _fail_all_with_retries(accumulator: Any, error: Exception) -> None:
-    """aiokafka raises a KeyError in a callback for each batch that was waiting for a retry."""
-    for batches in accumulator._batches.values():
-        accumulator._pending_batches.update(batches)
-    _fail_all(accumulator, error)
+class _Accumulator(MessageAccumulator):  # type: ignore[misc]
+    def create_builder(self, **serializers: Any) -> BatchBuilder:
+        if self._compression_type != _LZ4:
+            return super().create_builder(**serializers)
+        is_transactional = getattr(self._txn_manager, "transactional_id", None) is not None
+        return _QuickLz4Batch(
+            self._batch_size, _NO_CODEC, is_transactional=is_transactional, **serializers
+        )
+
+    def fail_all(self, exception: Exception) -> None:
+        """aiokafka raises a KeyError in a callback for each batch that was waiting for a retry."""
+        for batches in self._batches.values():
+            self._pending_batches.update(batches)
+        super().fail_all(exception)
 
 
-PartitionRecords.__iter__ = _iterate
-PartitionRecords._contains_abort_marker = _contains_abort_marker
-MessageAccumulator.fail_all = _fail_all_with_retries
-# A transaction that begins while the last one's markers are being written is told to try again.
-# They take a millisecond or two, and aiokafka would wait for twenty.
-sender.BACKOFF_OVERRIDE = 0.003
-# aiokafka has no setting for its lz4 level of 9, which takes seven times the CPU to save a sixth.
-codec.lz4_encode.__defaults__ = (1,)
+class _Sender(Sender):  # type: ignore[misc]
+    marker_wait = _FIRST_MARKER_WAIT_SECONDS
+
+    async def _do_add_partitions_to_txn(self, tps: set[TopicPartition]) -> Any:
+        owner = self._txn_manager.transactional_id
+        node_id = await self._find_coordinator(CoordinationType.TRANSACTION, owner)
+        return await _AddPartitions(self, tps).do(node_id)
+
+
+class _AddPartitions(AddPartitionsToTxnHandler):  # type: ignore[misc]
+    def handle_response(self, resp: Any) -> Any:
+        """A transaction that begins while the last one's markers are being written is told to try
+        again. They take a millisecond or two as a rule, and aiokafka would wait for twenty."""
+        wait = super().handle_response(resp)
+        if wait != BACKOFF_OVERRIDE:
+            self._sender.marker_wait = _FIRST_MARKER_WAIT_SECONDS
+            return wait
+        wait = self._sender.marker_wait
+        self._sender.marker_wait = min(
+            self._sender.marker_wait * 1.25, _LONGEST_MARKER_WAIT_SECONDS
+        )
+        return wait
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    def __init__(self, *, bare_records: bool = False, **options: Any) -> None:
+        self._bare_records = bare_records
+        super().__init__(**options)
+        Network.take_over(self._client)
+
+    @property
+    def _fetcher(self) -> Any:
+        return self._own_fetcher
+
+    @_fetcher.setter
+    def _fetcher(self, fetcher: Any) -> None:
+        """`start` builds it, and may fetch before it returns."""
+        if fetcher is not None:
+            fetcher.__class__ = _Fetcher
+            fetcher.records_class = _BareRecords if self._bare_records else _Records
+            fetcher.damaged = {}
+        self._own_fetcher = fetcher
+
+
+class _Fetcher(Fetcher):  # type: ignore[misc]
+    """A damaged batch is fetched again until it comes whole, while other partitions go on.
+
+    aiokafka would raise, and lose what it had just taken from the other partitions.
+    """
+
+    records_class: type["_Records"]
+    # The offset at which a partition was last damaged, and when to fetch it again.
+    damaged: dict[TopicPartition, tuple[int, float]]
+
+    def refuse(self, place: TopicPartition, offset: int) -> None:
+        if self.damaged.get(place, (None,))[0] != offset:
+            logger.error(
+                "the records of %s, partition %d, at offset %d are damaged: fetching them again "
+                "until they come whole. If that partition's lag grows, give it another leader",
+                *place,
+                offset,
+            )
+        self.damaged[place] = (offset, time.monotonic() + _REFETCH_SECONDS)
+
+    def _get_actions_per_node(self, assignment: Any) -> Any:
+        if self.damaged:
+            now = time.monotonic()
+            resting = {place for place, (_, until) in self.damaged.items() if now < until}
+            places = assignment.tps - resting
+            assignment = SimpleNamespace(tps=places, state_value=assignment.state_value)
+        return super()._get_actions_per_node(assignment)
+
+    async def _proc_fetch_request(self, assignment: Any, node_id: int, request: Any) -> Any:
+        has_news = await super()._proc_fetch_request(assignment, node_id, request)
+        for place, fetched in list(self._records.items()):
+            if type(fetched) is FetchResult:
+                if type(records := fetched._partition_records) is PartitionRecords:
+                    records.__class__ = self.records_class
+                    records._records_iterator = records.until_damage(self)
+            elif isinstance(fetched._error, RecordTooLargeError):
+                # Brokers send a first batch of any size, so its length is damaged. aiokafka has
+                # stepped over a record.
+                del self._records[place]
+                state = assignment.state_value(place)
+                state.consumed_to(state.position - 1)
+                self.refuse(place, state.position)
+        return has_news
+
+
+class _Records(PartitionRecords):  # type: ignore[misc]
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+    def until_damage(self, fetcher: _Fetcher) -> Iterator[Any]:
+        try:
+            yield from self._unpack_records()
+        except CorruptRecordException:
+            fetcher.refuse(self._tp, self.next_fetch_offset)
+
+    def _contains_abort_marker(self, next_batch: Iterator[Any]) -> bool:
+        """Compaction can leave a marker's batch empty. aiokafka raises there, on every load."""
+        marker = next(next_batch, None)
+        return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+
+
+class _BareRecords(_Records):
+    def _consumer_record(self, tp: TopicPartition, record: Any) -> Any:
+        return record

@@ -10,6 +10,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
+from tocsin.connectors.kafka.aiokafka_overrides import Consumer, Producer
+from tocsin.connectors.kafka.network import Admin, NoBrokerAnswers
 from tocsin.connectors.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.settings.kafka import KafkaSettings
@@ -29,7 +31,7 @@ class BrokerUnreachable(TocsinError):
         super().__init__(
             cause
             or f"cannot reach Kafka at {', '.join(kafka.brokers)}: "
-            "check kafka.brokers, and the TLS and SASL settings"
+            "check kafka.brokers, and that the brokers are up"
         )
 
 
@@ -58,22 +60,21 @@ def new_producer(
         "max_request_size": MAX_RECORD_BYTES,
         "max_batch_size": 512 * 1024,
     }
-    return AIOKafkaProducer(**connection_options(kafka) | defaults | options)
+    return Producer(**connection_options(kafka) | defaults | options)
 
 
 def new_consumer(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
     """A consumer outside any group, which sees committed records only."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "isolation_level": "read_committed",
         "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
-        "check_crcs": False,
     }
-    return AIOKafkaConsumer(**connection_options(kafka) | defaults | options)
+    return Consumer(**connection_options(kafka) | defaults | options)
 
 
 def new_admin(kafka: KafkaSettings) -> AIOKafkaAdminClient:
-    return AIOKafkaAdminClient(**connection_options(kafka))
+    return Admin(**connection_options(kafka))
 
 
 @asynccontextmanager
@@ -83,8 +84,7 @@ async def connected(client: _Client, kafka: KafkaSettings) -> AsyncIterator[_Cli
         try:
             await client.start()
         except (KafkaError, OSError) as error:
-            is_secured = kafka.tls or kafka.sasl_mechanism
-            cause = await refusal(connection_options(kafka)) if is_secured else None
+            cause = refusal(kafka, error.causes) if isinstance(error, NoBrokerAnswers) else None
             raise BrokerUnreachable(kafka, cause) from error
         yield client
     finally:

@@ -1,0 +1,304 @@
+"""aiokafka's connections to a cluster, reworked so that one silent broker holds nothing up.
+
+A dead host closes no connection. As shipped, aiokafka waits out its whole request timeout there,
+asks that same broker where the leaders have gone, and opens no other connection meanwhile. Here:
+
+- Each connection opens by itself.
+- A question that any broker can answer goes to the next one if the first is slow. It has
+  connections of its own, since a broker takes one request of a connection at a time.
+- While a request is overdue, the other brokers are asked whether its broker is still a member.
+  Once the cluster has dropped that broker, its requests fail, and are retried at the new leaders.
+"""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import AIOKafkaClient, ConnectionGroup
+from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    MetadataEmptyBrokerList,
+    NodeNotReadyError,
+    NoError,
+    RequestTimedOutError,
+    for_code,
+)
+from aiokafka.protocol.admin import DescribeConfigsRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
+from aiokafka.protocol.metadata import MetadataRequest
+
+Address = tuple[str, int]
+
+# How long a question waits for one broker before it goes to the next as well.
+HEDGE_SECONDS = 0.25
+# The longest that a connection takes to open, or a broker to answer a question.
+QUESTION_SECONDS = 10
+# The longest for any other request, but a group's join, which waits for the other members.
+_REQUEST_SECONDS = 40
+_FAILOVER_SECONDS = 30
+_OVERDUE_SECONDS = 1.0
+_WATCH_SECONDS = 0.5
+_QUESTIONS = "questions"
+_FAULTS = (KafkaError, OSError)
+
+_T = TypeVar("_T")
+# A broker's ID and aiokafka's group of connections, or an address and `_QUESTIONS`.
+_Route = tuple[Any, Any]
+
+
+class NoBrokerAnswers(NodeNotReadyError):  # type: ignore[misc]
+    def __init__(self, causes: dict[Address, BaseException] | None = None) -> None:
+        super().__init__("no broker answers")
+        self.causes = causes or {}
+
+
+class BrokerDropped(NodeNotReadyError):  # type: ignore[misc]
+    """The cluster no longer counts the broker to which a request went."""
+
+    invalid_metadata = True
+
+
+class Network(AIOKafkaClient):  # type: ignore[misc]
+    @classmethod
+    def take_over(cls, stock: AIOKafkaClient) -> None:
+        """aiokafka's clients make their own, and hand it to their parts at once."""
+        stock.__class__ = cls
+        stock._prepare()
+
+    def _prepare(self) -> None:
+        self._opening: dict[_Route, asyncio.Task[AIOKafkaConnection]] = {}
+        # The broker and the start of each wait for a connection or an answer.
+        self._waits: dict[object, tuple[int, float]] = {}
+        self._watching: asyncio.Task[None] | None = None
+        self._slow: set[Address] = set()
+        self._last_answered: Address | None = None
+        self._is_closed = False
+
+    async def bootstrap(self) -> None:
+        self.cluster.update_metadata(await self.ask_any(MetadataRequest([])))
+        if self._watching is None:
+            self._sync_task = asyncio.create_task(self._md_synchronizer())
+            self._watching = asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._watching is not None:
+            self._watching.cancel()
+        # Waiting for a silent broker's goodbye would never end, and nothing here is left to send.
+        for route in [*self._opening, *self._conns]:
+            self._abort(route)
+        await super().close()
+
+    async def ask_any(self, request: object) -> Any:
+        """The first answer of any broker. The request must be harmless to repeat."""
+        untried = self._addresses()
+        asked: dict[asyncio.Task[Any], Address] = {}
+        causes: dict[Address, BaseException] = {}
+        try:
+            while untried or asked:
+                if untried:
+                    address = untried.pop(0)
+                    asked[asyncio.create_task(self._ask(address, request))] = address
+                done, _ = await asyncio.wait(
+                    asked, timeout=HEDGE_SECONDS if untried else None, return_when="FIRST_COMPLETED"
+                )
+                for task in done:
+                    address = asked.pop(task)
+                    if not isinstance(error := task.exception(), _FAULTS):
+                        self._slow = (self._slow | {*asked.values(), *causes}) - {address}
+                        self._last_answered = address
+                        return task.result()
+                    causes[address] = error
+            raise NoBrokerAnswers(causes)
+        finally:
+            for task in asked:
+                task.cancel()
+                task.add_done_callback(_ignore_outcome)
+
+    async def send(
+        self, node_id: int, request: object, *, group: int = ConnectionGroup.DEFAULT
+    ) -> Any:
+        try:
+            if (connection := await self._get_conn(node_id, group=group)) is None:
+                raise NodeNotReadyError(f"no connection to broker {node_id}")
+            is_join = isinstance(request, JoinGroupRequest | SyncGroupRequest)
+            seconds = self._seconds(float("inf") if is_join else _REQUEST_SECONDS)
+            return await self._watched(node_id, _exchange(connection, request, seconds))
+        except (KafkaConnectionError, NodeNotReadyError) as error:
+            if self.cluster.broker_metadata(node_id) is None:
+                raise BrokerDropped(f"broker {node_id} has left the cluster") from error
+            raise
+
+    async def coordinator_lookup(self, coordinator_type: int, coordinator_key: str) -> int:
+        answer = await self.ask_any(FindCoordinatorRequest(coordinator_key, coordinator_type))
+        if (error := for_code(answer.error_code)) is not NoError:
+            raise error()
+        return int(answer.coordinator_id)
+
+    def get_random_node(self) -> int | None:
+        nodes: dict[Address, int] = {(b.host, b.port): b.nodeId for b in self.cluster.brokers()}
+        preferred = (self._last_answered, *self._addresses())
+        return next((nodes[address] for address in preferred if address in nodes), None)
+
+    async def _metadata_update(self, cluster_metadata: Any, topics: set[str] | None) -> bool:
+        try:
+            metadata = await self.ask_any(MetadataRequest(list(topics) if topics else None))
+        except NoBrokerAnswers:
+            return False
+        former = self.cluster.brokers()
+        cluster_metadata.update_metadata(metadata)
+        for broker in former - self.cluster.brokers():
+            for route in [*self._opening, *self._conns]:
+                if route[0] == broker.nodeId:
+                    self._abort(route)
+        return True
+
+    async def _get_conn(
+        self, node_id: int, *, group: int = ConnectionGroup.DEFAULT, no_hint: bool = False
+    ) -> AIOKafkaConnection | None:
+        route = (node_id, group)
+        if (connection := self._conns.get(route)) is not None and connection.connected():
+            return connection
+        if (broker := self.cluster.broker_metadata(node_id)) is not None:
+            with suppress(*_FAULTS):
+                return await self._watched(node_id, self._open(route, (broker.host, broker.port)))
+        self.force_metadata_update()
+        return None
+
+    def _addresses(self) -> list[Address]:
+        """In random order, so that a broker which is cut off from its cluster is not the only one
+        heard. The configured ones follow the known: all of those may have moved."""
+        known = [(broker.host, broker.port) for broker in self.cluster.brokers()]
+        random.shuffle(known)
+        addresses = dict.fromkeys([*known, *((host, port) for host, port, _ in self.hosts)])
+        return sorted(addresses, key=self._slow.__contains__)
+
+    async def _ask(self, address: Address, request: object) -> Any:
+        route = (address, _QUESTIONS)
+        if (connection := self._conns.get(route)) is None or not connection.connected():
+            connection = await self._open(route, address)
+        answer = await _exchange(connection, request, self._seconds(QUESTION_SECONDS))
+        if isinstance(request, MetadataRequest) and not answer.brokers:
+            raise MetadataEmptyBrokerList
+        return answer
+
+    async def _open(self, route: _Route, address: Address) -> AIOKafkaConnection:
+        if self._is_closed:
+            raise KafkaConnectionError("the client is closed")
+        if (opening := self._opening.get(route)) is None or opening.done():
+            opening = self._opening[route] = asyncio.create_task(self._connect(route, address))
+            opening.add_done_callback(_ignore_outcome)
+        await asyncio.wait([opening])
+        if opening.cancelled():
+            raise KafkaConnectionError("the connection was given up")
+        return opening.result()
+
+    async def _connect(self, route: _Route, address: Address) -> AIOKafkaConnection:
+        self._conns[route] = await create_conn(
+            *address,
+            client_id=self._client_id,
+            request_timeout_ms=self._seconds(QUESTION_SECONDS) * 1000,
+            ssl_context=self._ssl_context,
+            security_protocol=self._security_protocol,
+            on_close=None if route[1] == _QUESTIONS else self._on_connection_closed,
+            max_idle_ms=self._connections_max_idle_ms,
+            sasl_mechanism=self._sasl_mechanism,
+            sasl_plain_username=self._sasl_plain_username,
+            sasl_plain_password=self._sasl_plain_password,
+        )
+        return self._conns[route]
+
+    def _abort(self, route: _Route) -> None:
+        if (opening := self._opening.pop(route, None)) is not None:
+            opening.cancel()
+        if (connection := self._conns.pop(route, None)) is not None:
+            _hang_up(connection, CloseReason.SHUTDOWN)
+
+    async def _watched(self, node_id: int, answer: Awaitable[_T]) -> _T:
+        self._waits[answer] = (node_id, self._loop.time())
+        try:
+            return await answer
+        finally:
+            del self._waits[answer]
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            before = self._loop.time() - _OVERDUE_SECONDS
+            if overdue := {node for node, since in self._waits.values() if since < before}:
+                with suppress(KafkaError):
+                    # Without topics, the question costs the cluster next to nothing.
+                    members = (await self.ask_any(MetadataRequest([]))).brokers
+                    unmoved = set(map(tuple, members)) & self.cluster.brokers()
+                    if overdue - {member[0] for member in unmoved}:
+                        await self.force_metadata_update()
+
+    def _seconds(self, longest: float) -> float:
+        return min(float(self._request_timeout_ms) / 1000, longest)
+
+
+async def _exchange(connection: AIOKafkaConnection, request: object, seconds: float) -> Any:
+    connection._request_timeout = seconds
+    try:
+        return await connection.send(request, getattr(request, "required_acks", None) != 0)
+    except TimeoutError as error:
+        _hang_up(connection, CloseReason.CONNECTION_TIMEOUT)
+        raise RequestTimedOutError from error
+
+
+def _hang_up(connection: AIOKafkaConnection, reason: CloseReason) -> None:
+    if connection._writer is not None:
+        connection._writer.transport.abort()
+    connection.close(reason)
+
+
+def _ignore_outcome(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        task.exception()
+
+
+class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    """aiokafka's admin client retries nothing. This one starts over if its broker is away."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        Network.take_over(self._client)
+
+    async def list_consumer_groups(self, *arguments: Any, **options: Any) -> Any:
+        return await _persist(partial(super().list_consumer_groups, *arguments, **options))
+
+    async def list_consumer_group_offsets(self, *arguments: Any, **options: Any) -> Any:
+        return await _persist(partial(super().list_consumer_group_offsets, *arguments, **options))
+
+    async def _send_request(self, request: object, node_id: int | None = None) -> Any:
+        if node_id is not None:
+            return await self._client.send(node_id, request)
+        if isinstance(request, MetadataRequest | FindCoordinatorRequest | DescribeConfigsRequest):
+            return await self._client.ask_any(request)
+        return await _persist(partial(super()._send_request, request))
+
+    async def _send_to_controller(self, request: object) -> Any:
+        return await _persist(partial(super()._send_to_controller, request))
+
+    async def _send_request_to_node(self, node_id: int, request: object) -> Any:
+        return await self._client.send(node_id, request)
+
+
+async def _persist(work: Callable[[], Awaitable[_T]]) -> _T:
+    """For as long as a cluster may take to drop a broker."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + _FAILOVER_SECONDS
+    while True:
+        try:
+            return await work()
+        except NodeNotReadyError as error:
+            if isinstance(error, NoBrokerAnswers) or clock() > deadline:
+                raise
+        await asyncio.sleep(HEDGE_SECONDS)
