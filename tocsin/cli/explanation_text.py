@@ -66,7 +66,8 @@ def _details(story: Story) -> list[list[str | tuple[str, str]]]:
     lines = [] if is_told else [line(step, 10) for step in story.steps]
     for delivery in story.deliveries:
         device = f"{delivery.device_id} ({delivery.route})" if delivery.device_id else "live"
-        facts = f"  {counted(delivery.attempts, 'attempt')}, nid {delivery.nid}"
+        kind = "" if delivery.kind == story.kind else f"{delivery.kind}, "
+        facts = f"  {kind}{counted(delivery.attempts, 'attempt')}, nid {delivery.nid}"
         lines.append([" " * 10, device, (facts, "dim")])
         lines += [line(step, 12) for step in delivery.steps]
     return lines

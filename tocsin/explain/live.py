@@ -12,15 +12,14 @@ from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.providers import installed_providers
-from tocsin.explain.candidacy import thread_of
-from tocsin.explain.explainer import dead_letter
 from tocsin.explain.model import Basis, Explanation
+from tocsin.explain.outcomes import still_waits
 from tocsin.explain.question import Peek, Question, is_id, peek
 from tocsin.explain.records import PersonOutcomes, Records, open_records
-from tocsin.explain.sieve import Sieve
-from tocsin.explain.stories import Case
-from tocsin.explain.witness import Witness
-from tocsin.explain.words import instant_of
+from tocsin.explain.replay import Replay
+from tocsin.explain.selection import Selection
+from tocsin.explain.stories import Draft
+from tocsin.explain.words import instant_of, thread_of
 from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, open_event_log
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
@@ -67,9 +66,9 @@ class _Reading:
         self._settings, self._question, self._log, self._records = settings, question, log, records
         self._partition = workspace_partition(workspace, log.partitions)
         self._since = question.start(now) if question.subject == "since" else None
-        self._witness = Witness(settings, question, installed_providers(), since=self._since or 0)
-        self._explainer = self._witness.explainer(workspace)
-        self._sieve = Sieve(self._explainer)
+        self._replay = Replay(settings, question, installed_providers(), self._since or 0)
+        self._explainer = self._replay.explainer(workspace)
+        self._selection = Selection(self._explainer)
         self._outcomes = PersonOutcomes(records, settings, generations, workspace, question.user_id)
         self._notes: list[str] = []
         self._kept_from = 0
@@ -78,22 +77,22 @@ class _Reading:
         self._waiting: deque[Outcome] = deque()
         self._fetched: set[tuple[object, ...]] = set()
         self._replayed_ids: set[str | None] = set()
-        self._places: dict[tuple[str, int, int, int], Case] = {}
+        self._places: dict[tuple[str, int, int, int], Draft] = {}
 
-    def unrecorded(self) -> list[Case]:
-        """The cases whose answer depends on what else happened in their thread."""
+    def unrecorded(self) -> list[Draft]:
+        """The drafts whose answer depends on what else happened in their thread."""
         return [
-            case
-            for case in self._explainer.cases
-            if not case.recorded.entries
-            and (case.silence is None or case.ref.type == RunStateChanged.type)
+            draft
+            for draft in self._explainer.drafts
+            if not draft.recorded
+            and (draft.no_outcome is None or draft.ref.type == RunStateChanged.type)
         ]
 
-    def widen(self, cases: list[Case]) -> None:
-        thread_ids = (thread_of(case.event) for case in cases if case.event)
-        self._sieve.threads.update(filter(None, thread_ids))
-        self._sieve.event_ids.update(case.ref.id for case in cases)
-        self._presence_from = min(case.at for case in cases)
+    def widen(self, drafts: list[Draft]) -> None:
+        thread_ids = (thread_of(draft.event) for draft in drafts)
+        self._selection.threads.update(filter(None, thread_ids))
+        self._selection.event_ids.update(draft.ref.id for draft in drafts)
+        self._presence_from = min(draft.at for draft in drafts)
 
     async def run(self) -> None:
         log, partition = self._log, self._partition
@@ -110,20 +109,19 @@ class _Reading:
         async for stretch in log.read(partition, start=start, end=end):
             for count, entry in enumerate(stretch.entries, 1):
                 seen = peek(entry.raw)
-                if seen is not None and self._sieve.admits(seen, entry.at):
-                    await self._replay(entry, seen)
+                if seen is not None and self._selection.admits(seen, entry.at):
+                    await self._apply(entry, seen)
                 if not count % _ENTRIES_PER_PAUSE:
                     await asyncio.sleep(0)
         while self._waiting:
             await self._take_next()
-        self._witness.advance(wall_clock())
-        self._explainer.close()
+        self._replay.advance(wall_clock())
 
     async def explanation(self) -> Explanation:
-        cases = self._explainer.cases
-        if self._since is None and not any(case.recorded.entries for case in cases):
+        drafts = self._explainer.drafts
+        if self._since is None and not any(draft.recorded for draft in drafts):
             await self._look_in_dead_letters()
-        if any(self._basis(case) == "replayed" and case.replayed.entries for case in cases):
+        if any(self._basis(draft) == "replayed" and draft.replayed for draft in drafts):
             self._notes.append(
                 f"No outcomes are kept from before {format_instant(self._kept_from)[:19]}Z. "
                 "A replayed answer is what today's settings make of the log: "
@@ -131,35 +129,35 @@ class _Reading:
             )
         return self._explainer.explanation(self._basis, self._notes)
 
-    def _basis(self, case: Case) -> Basis:
-        is_gone = not case.recorded.entries and case.at < self._kept_from
+    def _basis(self, draft: Draft) -> Basis:
+        is_gone = not draft.recorded and draft.at < self._kept_from
         return "replayed" if is_gone else "recorded"
 
-    async def _replay(self, entry: Entry, seen: Peek) -> None:
+    async def _apply(self, entry: Entry, seen: Peek) -> None:
         waiting, explainer = self._waiting, self._explainer
         while waiting and self._is_before(waiting[0], entry.at):
             await self._take_next()
         topic = self._records.topics.presence if entry.fleeting else self._records.topics.events
         place = (topic, self._partition, entry.offset, entry.position)
+        last = explainer.drafts[-1] if explainer.drafts else None
         try:
-            event = self._sieve.narrow(self._log.parse(entry, self._partition))
-            self._witness.apply(event, entry.at, fleeting=entry.fleeting)
+            event = self._selection.narrow(self._log.parse(entry, self._partition))
+            self._replay.apply(event, entry.at, fleeting=entry.fleeting)
         except InvalidEvent as fault:
             if self._is_meant(seen):
-                self._places[place] = explainer.refused(seen, fault, entry.at, _named(place))
+                self._places[place] = explainer.take_invalid(seen, fault, entry.at, _named(place))
             return
-        self._witness.discard_changes()
-        case = self._witness.opened
-        if case is not None and self._since is None:
-            self._places[place] = case
-            self._sieve.threads.update(filter(None, [thread_of(event)]))
-            self._expect(await self._outcomes.around(case))
+        self._replay.discard_changes()
+        if self._since is None and explainer.drafts and (draft := explainer.drafts[-1]) is not last:
+            self._places[place] = draft
+            self._selection.threads.update(filter(None, [thread_of(event)]))
+            self._expect(await self._outcomes.around(draft))
         if event.id in explainer.expected and event.id not in self._replayed_ids:
             self._replayed_ids.add(event.id)
             await self._take_decision(event.id)
-        if self._since is None and explainer.cases:
-            is_open = any(case.replayed.is_open for case in explainer.cases)
-            self._sieve.wants_messages = bool(waiting or explainer.holding_runs or is_open)
+        if self._since is None and explainer.drafts:
+            is_open = any(still_waits(e.outcome for e in d.replayed) for d in explainer.drafts)
+            self._selection.wants_messages = bool(waiting or explainer.holding_runs or is_open)
 
     def _is_before(self, outcome: Outcome, at: int) -> bool:
         return instant_of(outcome.time) + _SKEW * (outcome.event_id not in self._replayed_ids) < at
@@ -175,9 +173,9 @@ class _Reading:
             self._explainer.cut(since)
             self._notes.append("There are too many outcomes, so the timeline begins later.")
         self._expect(outcomes)
-        self._sieve.mentions_from = since
-        self._sieve.event_ids.update(filter(None, self._explainer.expected))
-        self._sieve.all_threads = since < self._kept_from
+        self._selection.mentions_from = since
+        self._selection.event_ids.update(filter(None, self._explainer.expected))
+        self._selection.all_threads = since < self._kept_from
 
     def _expect(self, outcomes: list[Outcome]) -> None:
         for each in outcomes:
@@ -201,8 +199,8 @@ class _Reading:
         if rests_on_presence and self._presence_from is None:
             await self._replay_presence(at)
         if moves_clock:
-            self._witness.advance(at)
-        self._explainer.take(outcome, recorded=True)
+            self._replay.advance(at)
+        self._explainer.take_outcome(outcome, recorded=True)
 
     async def _replay_presence(self, at: int) -> None:
         end = await self._log.ends(self._partition) | {EVENTS: 0}
@@ -220,7 +218,7 @@ class _Reading:
             ):
                 with suppress(InvalidEvent):
                     event = self._log.parse(entry, self._partition)
-                    self._witness.apply(event, entry.at, fleeting=True)
+                    self._replay.apply(event, entry.at, fleeting=True)
 
     async def _presence_offset(self, at: int) -> int:
         place = TopicPartition(self._records.topics.presence, self._partition)
@@ -228,22 +226,21 @@ class _Reading:
 
     async def _look_in_dead_letters(self) -> None:
         """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
-        since = min((case.at for case in self._explainer.cases), default=0)
+        since = min((draft.at for draft in self._explainer.drafts), default=0)
         async for letter in self._records.dead_letters(since - _SKEW):
             seen = peek(letter.raw())
             if seen is None or not self._is_meant(seen):
                 continue
             place = (letter.topic, letter.partition, letter.offset, letter.index)
             fault = InvalidEvent(letter.field, letter.cause)
-            if case := self._places.get(place):
-                case.silence = dead_letter(case.ref, fault, _named(place))
-                case.replayed.entries.clear()
+            if draft := self._places.get(place):
+                draft.refuse(fault, _named(place))
             else:
-                self._explainer.refused(seen, fault, instant_of(letter.time), _named(place))
+                self._explainer.take_invalid(seen, fault, instant_of(letter.time), _named(place))
 
 
 def _identity(outcome: Outcome) -> tuple[object, ...]:
-    """Two cases of one question may fetch the same outcome."""
+    """Two drafts of one question may fetch the same outcome."""
     return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
 
 

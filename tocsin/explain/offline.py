@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from tocsin.explain.explainer import Explainer
 from tocsin.explain.model import Explanation
 from tocsin.explain.question import Question, peek
-from tocsin.explain.witness import Witness
+from tocsin.explain.replay import Replay
 from tocsin.explain.words import counted, listed
 from tocsin.playback.files import Entry
 from tocsin.playback.player import Player
@@ -28,8 +28,8 @@ def explain_entries(
     counts_back = is_timeline and question.start(0) != question.start(1 << 60)
     since = question.start(0) if is_timeline and not counts_back else 0
     player = Player(settings, lambda _: None)
-    witness = Witness(settings, question, providers, since=since, respond=player.answers)
-    player.engine = witness
+    replay = Replay(settings, question, providers, since, player.answers)
+    player.engine = replay
     invalid = 0
     for entry in entries:
         try:
@@ -39,24 +39,23 @@ def explain_entries(
             on_invalid(entry.line, fault)
             seen = peek(entry.raw)
             if seen is not None and question.subject != "nid" and question.may_mean(seen):
-                explainer = witness.explainer(seen.workspace_name)
-                explainer.refused(seen, fault, witness.now, f"line {entry.line}")
-    end = witness.now
-    witness.run_out()
+                explainer = replay.explainer(seen.workspace_name)
+                explainer.take_invalid(seen, fault, replay.now, f"line {entry.line}")
+    end = replay.now
+    replay.run_out()
 
-    explainer = _choose(witness, question)
-    explainer.close()
+    explainer = _choose(replay, question)
     if counts_back:
         explainer.cut(question.start(end))
     notes = [f"The file has {counted(invalid, 'invalid event')}, left out."] if invalid else []
     return explainer.explanation(lambda _: "simulated", notes)
 
 
-def _choose(witness: Witness, question: Question) -> Explainer:
+def _choose(replay: Replay, question: Question) -> Explainer:
     if question.workspace is not None:
-        return witness.explainer(question.workspace)
-    every = list(witness.explainers.values())
-    with_subject = [each for each in every if each.cases]
+        return replay.explainer(question.workspace)
+    every = list(replay.explainers.values())
+    with_subject = [each for each in every if each.drafts]
     found = (
         [each for each in with_subject if each.knows_person]
         or with_subject
@@ -67,4 +66,4 @@ def _choose(witness: Witness, question: Question) -> Explainer:
         raise TocsinError(f"this fits the workspaces {names}: choose one with --workspace")
     if found or len(every) == 1:
         return (found or every)[0]
-    return witness.explainer(DEFAULT_WORKSPACE)
+    return replay.explainer(DEFAULT_WORKSPACE)

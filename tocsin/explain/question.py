@@ -132,7 +132,7 @@ class Question:
         return False
 
     def may_mean(self, seen: Peek) -> bool:
-        """The same for an event that is not parsed. For a `nid` it is only a first sieve."""
+        """The same for an event that is not parsed. For a `nid` it is only a first guess."""
         data, value = seen.data, self.value
         match self.subject:
             case "message" if data and is_id(data.message_id, value):

@@ -12,11 +12,9 @@ from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.explain.book import Entry, Trail, Windows
-from tocsin.explain.candidacy import thread_of
-from tocsin.explain.explainer import own_outcomes
-from tocsin.explain.stories import Case
-from tocsin.explain.words import instant_of
+from tocsin.explain.outcomes import MAX_STEPS, Windows, coalesces, own_outcomes, still_waits
+from tocsin.explain.stories import Draft
+from tocsin.explain.words import instant_of, thread_of
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.public import DeadLetter, Outcome, check_format
@@ -141,30 +139,31 @@ class PersonOutcomes:
             found.append(kept)
         return _in_order(found), any(len(kept) == MAX_OUTCOMES for kept in found)
 
-    async def around(self, case: Case) -> list[Outcome]:
+    async def around(self, draft: Draft) -> list[Outcome]:
         """The event's outcomes, with those that tie it to a window or tell of a refused token."""
-        return _in_order([await self._around(place, case) for place in self._places])
+        return _in_order([await self._around(place, draft) for place in self._places])
 
-    async def _around(self, place: TopicPartition, case: Case) -> deque[Outcome]:
-        thread_id = thread_of(case.event) if case.event else None
+    async def _around(self, place: TopicPartition, draft: Draft) -> deque[Outcome]:
+        thread_id = thread_of(draft.event)
         kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
-        windows, trail, is_decided = Windows(), Trail(), False
+        own: deque[Outcome] = deque(maxlen=MAX_STEPS)
+        windows, is_decided = Windows(), False
         patience = self._settings.push.max_age + _MARGIN
         # An event that should leave no outcome is not looked for to the end of the topic.
-        until = case.at + patience if case.silence else None
-        async with aclosing(self._read(place, case.at - self._lead)) as reading:
+        until = draft.at + patience if draft.no_outcome else None
+        async with aclosing(self._read(place, draft.at - self._lead)) as reading:
             async for at, outcomes in reading:
                 if until is not None and at > until:
                     break
                 for outcome in outcomes:
-                    if case.ref.id in windows.events_of(outcome):
+                    if draft.ref.id in windows.events_of(outcome):
                         kept.append(outcome)
-                        trail.add(Entry(outcome))
+                        own.append(outcome)
                         is_decided |= outcome.nid is not None
-                        until = None if trail.is_open else at + patience
+                        until = None if still_waits(own) else at + patience
                     elif not is_decided and (
                         outcome.outcome == "failed"
-                        or (outcome.kind == "message" and outcome.thread_id == thread_id)
+                        or (coalesces(outcome) and outcome.thread_id == thread_id)
                     ):
                         kept.append(outcome)
         return kept

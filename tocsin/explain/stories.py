@@ -1,11 +1,12 @@
 """From an event's outcomes to its story."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tocsin.explain.book import Entry, Trail
-from tocsin.explain.candidacy import Silence, thread_of
-from tocsin.explain.ledger import Access
+from tocsin.explain.candidates import NoOutcome
 from tocsin.explain.model import Basis, Cause, Delivery, EventRef, Step, Story
+from tocsin.explain.outcomes import is_silent
+from tocsin.explain.provenance import Access
 from tocsin.explain.words import (
     clock,
     counted,
@@ -13,8 +14,11 @@ from tocsin.explain.words import (
     joined,
     listed,
     provider_name,
+    thread_of,
 )
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.facts import Notice
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE
@@ -28,54 +32,70 @@ _UNRECORDED = (
 )
 
 
-@dataclass(slots=True)
-class Case:
-    """An event that is being explained."""
+class Explained(NamedTuple):
+    outcome: Outcome
+    cause: Cause | None
+    # Why the person was a candidate. Only an event's first outcome has it.
+    ground: Cause | None
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """A story that is still being gathered."""
 
     at: int
     ref: EventRef
     title: str
     # None if it is invalid, or known from an outcome only.
     event: Event | None = None
-    nids: set[str] = field(default_factory=set)
-    silence: Silence | None = None
-    replayed: Trail = field(default_factory=Trail)
-    recorded: Trail = field(default_factory=Trail)
-    # The person's access to its channel at the time. Losing it later shows here too.
+    notice: Notice | None = None
+    no_outcome: NoOutcome | None = None
+    # Its outcomes, with those of the end of the window that collected it.
+    replayed: list[Explained] = field(default_factory=list)
+    recorded: list[Explained] = field(default_factory=list)
+    # The person's access to its channel at the time, and access that came too late.
     access: Access | None = None
-    # What happened afterwards: access came too late, or went while a window was open.
     sequel: Cause | None = None
-    dropped: Cause | None = None
+
+    @property
+    def channel_id(self) -> str:
+        return (self.notice and self.notice.channel_id) or ""
+
+    def refuse(self, fault: InvalidEvent, place: str) -> None:
+        cause = Cause(f"The event at {place} is invalid. {fault}.", self.ref)
+        self.no_outcome, self.replayed = NoOutcome("dead_letter", cause), []
 
 
-def tell(case: Case, basis: Basis) -> Story:
-    entries = (case.recorded if basis == "recorded" else case.replayed).entries
-    data = case.event.data if case.event else None
+def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
+    entries = draft.recorded if basis == "recorded" else draft.replayed
+    data = draft.event.data if draft.event else None
     story = Story(
-        time=format_instant(case.at),
-        title=case.title,
+        time=format_instant(draft.at),
+        title=draft.title,
         outcome="pending",
         verdict="Not notified yet: pending.",
         cause=Cause(_UNRECORDED),
         basis=basis,
-        event=case.ref,
+        event=draft.ref,
         steps=[],
         deliveries=[],
-        thread_id=thread_of(case.event) if case.event else None,
+        thread_id=thread_of(draft.event),
         message_id=getattr(data, "message_id", None),
         target_id=getattr(data, "todo_id", None),
     )
     if entries:
-        _tell_outcomes(story, case, entries)
-    elif (silence := case.silence) is not None:
-        story.outcome, story.reason = silence.outcome, silence.reason
-        story.verdict = "" if silence.reason == "change" else f"Not notified: {silence.reason}."
-        story.cause = joined(silence.cause, case.sequel) if case.sequel else silence.cause
+        _tell_outcomes(story, draft.at, entries, lost_access)
+    elif (found := draft.no_outcome) is not None:
+        story.outcome, story.reason = found.outcome, found.reason
+        story.verdict = "" if found.reason == "change" else f"Not notified: {found.reason}."
+        story.cause = joined(found.cause, draft.sequel) if draft.sequel else found.cause
     return story
 
 
-def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
-    routes: dict[tuple[str | None, ...], list[Entry]] = {}
+def _tell_outcomes(
+    story: Story, at: int, entries: list[Explained], lost_access: Cause | None
+) -> None:
+    routes: dict[tuple[str | None, ...], list[Explained]] = {}
     for entry in entries:
         outcome = entry.outcome
         if outcome.route is None:
@@ -86,7 +106,8 @@ def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
 
     ends = [each[-1] for each in routes.values()] + [e for e in entries if not e.outcome.route]
     # A rate limit's summary, and a badge sync, are not the notification that was asked about.
-    ends = [end for end in ends if end.outcome.kind not in ("summary", "sync")] or ends
+    first = min(entries, key=lambda entry: is_silent(entry.outcome))
+    ends = [end for end in ends if end.outcome.kind == first.outcome.kind]
     decisive = min(ends, key=lambda end: _PRECEDENCE.index(end.outcome.outcome or "skipped"))
     outcome = decisive.outcome
     story.outcome, story.reason = outcome.outcome or "", outcome.reason
@@ -96,18 +117,18 @@ def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
     was_collected = entries[0].outcome.outcome == "collected"
 
     if outcome.outcome == "sent":
-        story.verdict = "Badge updated." if outcome.kind == "sync" else f"Notified: {outcome.kind}."
+        story.verdict = "Badge updated." if is_silent(outcome) else f"Notified: {outcome.kind}."
         how = "Collected, then sent" if was_collected else "Sent"
         quietly = " quietly" if outcome.quiet else ""
         shadow = " In shadow mode nothing leaves Tocsin." if outcome.shadow else ""
-        sent = Cause(f"{how}{quietly} {_arrivals(ends, case.at)}.{shadow}")
+        sent = Cause(f"{how}{quietly} {_arrivals(ends, at)}.{shadow}")
         story.cause = joined(*filter(None, [entries[0].ground, sent]))
-    elif outcome.outcome == "collected" and case.dropped is not None:
+    elif outcome.outcome == "collected" and lost_access is not None:
         story.outcome, story.reason = "skipped", "no_access"
         story.verdict = "Not notified: no_access."
-        story.cause = joined(Cause("It was collected, and its window was dropped."), case.dropped)
+        story.cause = joined(Cause("It was collected, and its window was dropped."), lost_access)
     else:
-        lead = "Badge not updated" if outcome.kind == "sync" else "Not notified"
+        lead = "Badge not updated" if is_silent(outcome) else "Not notified"
         story.verdict = (
             f"{lead}: {outcome.reason}." if outcome.reason else f"{lead} yet: {outcome.outcome}."
         )
@@ -116,7 +137,7 @@ def _tell_outcomes(story: Story, case: Case, entries: list[Entry]) -> None:
         story.cause = joined(*filter(None, parts)) if any(parts) else told
 
 
-def _arrivals(ends: list[Entry], now: int) -> str:
+def _arrivals(ends: list[Explained], now: int) -> str:
     sent = (end.outcome for end in ends if end.outcome.outcome == "sent")
     by_time: dict[str, list[str]] = {}
     for outcome in sorted(sent, key=lambda each: instant_of(each.time)):
@@ -128,7 +149,7 @@ def _device(outcome: Outcome) -> str:
     return "live connections" if outcome.route == LIVE else outcome.device_id or ""
 
 
-def _delivery(entries: list[Entry], basis: Basis) -> Delivery:
+def _delivery(entries: list[Explained], basis: Basis) -> Delivery:
     last = entries[-1].outcome
     # A retry that would come too late ends the delivery, with the provider's answer as its detail.
     ran_out = last.reason == "expired" and last.detail not in (None, "quiet_hours")
@@ -144,7 +165,7 @@ def _delivery(entries: list[Entry], basis: Basis) -> Delivery:
     )
 
 
-def _step(entry: Entry, basis: Basis) -> Step:
+def _step(entry: Explained, basis: Basis) -> Step:
     outcome, cause = entry.outcome, entry.cause
     text = _text(outcome, basis)
     if cause is not None:
@@ -184,8 +205,6 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
     else:
         verb = "Due to go through" if basis == "replayed" else "Accepted by"
         parts = [f"{verb} {provider_name(outcome.route)}"]
-    if outcome.kind == "summary":
-        parts.append("as the rate limit's summary")
     if outcome.count and outcome.count > 1:
         parts.append(f"for {counted(outcome.count, 'unread message')}")
     # A replay leaves out the person's other threads, so its badge would be wrong.

@@ -1,8 +1,10 @@
 """Small pieces of sentences. Times are in UTC."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from tocsin.explain.model import Cause, EventRef
+from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.time import (
     MILLISECOND,
@@ -21,9 +23,9 @@ def instant_of(time: str) -> int:
     return to_instant(parse_timestamp(time))
 
 
-def clock(instant: int, now: int) -> str:
+def clock(when: int | datetime, now: int) -> str:
     """A time of day, with its date unless that is the date of `now`."""
-    text = format_instant(instant)
+    text = format_instant(when if isinstance(when, int) else to_instant(when))
     time = text[11:19].removesuffix(":00")
     return time if text[:10] == format_instant(now)[:10] else f"{time} on {text[:10]}"
 
@@ -35,6 +37,24 @@ def span(duration: int) -> str:
 
 def reference(event: Event) -> EventRef:
     return EventRef(event.id, event.type, format_instant(event.time))
+
+
+def thread_of(event: Event | None) -> str | None:
+    data = event.data if event else None
+    return getattr(data, "thread_id", None) or getattr(data, "channel_id", None)
+
+
+def title_of(event: Event) -> str:
+    match data := event.data:
+        case events.MessageCreated():
+            return f"Message {data.message_id} from {data.author_id} in {thread_of(event)}"
+        case events.RunStateChanged():
+            return f"Run {data.run_id} of {data.agent_id} in {thread_of(event)}: {data.state}"
+        case events.TodoCreated():
+            return f"To-do {data.todo_id}"
+        case events.NotificationRequested():
+            return f"Notification of category {data.category}"
+    return event.type
 
 
 def by(fact: str, event: Event | None, now: int, *, comma: bool = True) -> Cause:

@@ -9,7 +9,7 @@ from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import RunState
 from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage
 
-_ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})
+ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})
 _STARTER_IS_TOLD: dict[RunState, Kind] = {
     "waiting_input": "input_needed",
     "completed": "run_done",
@@ -26,7 +26,7 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     run = next((run for run in known if run.run_id == data.run_id), None)
     if run is None:
         run = Run(data.run_id, data.state)
-    elif run.state in _ENDED or (run is current and run.state == data.state):
+    elif run.state in ENDED or (run is current and run.state == data.state):
         routing.withheld = ("repeated_run", run.run_id, run.state)
         return
     else:
@@ -38,7 +38,7 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     run.state, run.changed_at = data.state, routing.now
     run.starter_id = data.triggered_by or run.starter_id
     # Of an ended run only the ID is still needed, to ignore its late events.
-    known.append(Run(run.run_id, run.state) if run.state in _ENDED else run)
+    known.append(Run(run.run_id, run.state) if run.state in ENDED else run)
     del known[:-RECENT_RUNS]
     directory.save("runs", known, thread_id, data.agent_id)
 
@@ -67,7 +67,7 @@ def _notify(
         not_readers.append(run.starter_id)
         own = replace(notice, kind=kind, target_id=run.run_id, content=own_content)
         routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
-    if message and run.state in _ENDED:
+    if message and run.state in ENDED:
         notice = replace(notice, content=message.content or own_content)
         routing.send_to_each(
             channel.reach, facts.RunEnded(notice, message.epoch, tuple(not_readers))
@@ -77,12 +77,12 @@ def _notify(
 def take_message(routing: Routing, thread_id: str, author_id: str, message: RunMessage) -> bool:
     """Whether the author has an active run here, which then holds the message back."""
     known = routing.directory.runs[thread_id].get(author_id)
-    if not known or known[-1].state in _ENDED:
+    if not known or known[-1].state in ENDED:
         return False
     if routing.now >= known[-1].changed_at + routing.settings.notify.run_timeout:
         return False
     known[-1].message = message
-    routing.withheld = ("active_run", known[-1].run_id, known[-1].state)
+    routing.withheld = ("active_run", known[-1].run_id, known[-1].state, author_id)
     routing.directory.save("runs", known, thread_id, author_id)
     return True
 

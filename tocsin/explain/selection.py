@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from tocsin.explain.candidacy import thread_of
 from tocsin.explain.explainer import Explainer
 from tocsin.explain.question import Peek, has_id, is_id
+from tocsin.explain.words import thread_of
+from tocsin.processors.router.runs import ENDED
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 
@@ -12,7 +13,7 @@ _ALWAYS = {events.ChannelUpserted.type, events.ChannelDeleted.type, events.Rollo
 _ABOUT_A_THREAD = {events.MessageDeleted.type, events.ThreadUpdated.type}
 
 
-class Sieve:
+class Selection:
     """Passes what names the person or may change their access, and the threads that it follows."""
 
     def __init__(self, explainer: Explainer) -> None:
@@ -25,7 +26,7 @@ class Sieve:
         self.all_threads = False
         self._question = explainer.question
         self._workspace = explainer.workspace
-        self._ledger = explainer.ledger
+        self._provenance = explainer.provenance
         self._tokens: set[str] = set()
         self._agents_at_work: set[tuple[str | None, str]] = set()
 
@@ -43,7 +44,7 @@ class Sieve:
                 (self.wants_messages and thread_id in self.threads)
                 or is_id(data.author_id, who)
                 or (thread_id, str(data.author_id)) in self._agents_at_work
-                or (self.all_threads and str(data.channel_id) in self._ledger.access)
+                or (self.all_threads and str(data.channel_id) in self._provenance.access)
                 or (
                     self.mentions_from is not None
                     and at >= self.mentions_from
@@ -54,7 +55,7 @@ class Sieve:
             return True
         if name == events.RunStateChanged.type or name in _ABOUT_A_THREAD:
             thread_id = str(data.channel_id if data.thread_id is None else data.thread_id)
-            return thread_id in self.threads or str(data.channel_id) in self._ledger.access
+            return thread_id in self.threads or str(data.channel_id) in self._provenance.access
         if name == events.RegistrationUpserted.type:
             return str(data.token) in self._tokens
         return name in _ALWAYS or bool(data.group_ids) or has_id(data.user_ids, who)
@@ -67,7 +68,7 @@ class Sieve:
         if isinstance(data, events.RegistrationUpserted) and data.user_id == who:
             self._tokens.add(data.token)
         elif isinstance(data, events.RunStateChanged):
-            is_over = data.state in ("completed", "failed", "cancelled")
+            is_over = data.state in ENDED
             at_work = self._agents_at_work
             (at_work.discard if is_over else at_work.add)((thread_of(event), data.agent_id))
         update: dict[str, object] = {}

@@ -1,0 +1,105 @@
+"""Explain and the outcomes agree, for every person and event of a random log."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+
+import msgspec
+import pytest
+
+from tests.explain.cases import Script
+from tests.explain.test_offline import NINE, explain
+from tests.rules.random_log import USERS, random_log
+from tocsin.explain import explainer
+from tocsin.explain.offline import explain_entries
+from tocsin.explain.question import Question
+from tocsin.playback.files import Entry
+from tocsin.playback.player import Player
+from tocsin.processors.recipient import gates
+from tocsin.processors.recipient.view import view_person
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.inbox import Refusal
+from tocsin.settings import settings_from
+
+SETTINGS = settings_from({"rate_limit.max": 2, "push.max_age": "5m"})
+FATES = ("sent", "failed", "skipped")
+
+
+class EveryEvent(Question):
+    def means(self, event):
+        return True
+
+
+def simulate(entries):
+    """Each person's outcomes by event, and the channels that they could read at each message."""
+    outcomes, readable = defaultdict(list), {}
+
+    def take(outputs):
+        for each in (each for outcome in outputs.outcomes for each in outcome.per_person()):
+            outcomes[each.user_id].append(each)
+
+    player = Player(SETTINGS, take)
+    for entry in entries:
+        with suppress(InvalidEvent):
+            event, engine = player.play(entry.raw), player.engine
+            for user in USERS if event.type == "message.created" else ():
+                view = view_person(engine.recipients[0], "default", user, engine.now)
+                channels = {each.channel_id for each in view.channels}
+                readable.setdefault((user, event.id), event.data.channel_id in channels)
+    player.engine.run_out()
+    return outcomes, readable
+
+
+def fates_of(event_id, outcomes):
+    """An event's final outcomes. A collected one shares those of its window's end."""
+    own = [each for each in outcomes if each.event_id == event_id]
+    own = [each for each in own if each.kind not in ("sync", "summary")] or own
+    if own and own[0].outcome == "collected":
+        place = next(n for n, each in enumerate(outcomes) if each is own[0])
+        thread = (own[0].thread_id, "message")
+        before = {o.event_id for o in outcomes[: place + 1] if o.outcome == "collected"}
+        decided = {o.event_id for o in outcomes[:place] if o.kind == "message" and o.nid}
+        later = [o for o in outcomes[place:] if (o.thread_id, o.kind) == thread and o.nid]
+        own = [each for each in later if each.event_id in before - decided]
+        if not own:
+            return [("skipped", "no_access")]
+    return [(each.outcome, each.reason) for each in own if each.outcome in FATES]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_explain_and_the_outcomes_agree(seed, monkeypatch):
+    monkeypatch.setattr(explainer, "MAX_STORIES", 1000)
+    log = random_log(seed)
+    entries = [Entry(line, json.dumps(each).encode()) for line, each in enumerate(log, 1)]
+    outcomes, readable = simulate(entries)
+    for user in USERS:
+        answer = explain_entries(entries, EveryEvent(user, "event", "any"), SETTINGS)
+        text = msgspec.json.encode(answer).decode()
+        for vague in ("this decided", "no candidate", "could not be used", "None"):
+            assert vague not in text, text[max(0, text.index(vague) - 300) :][:600]
+        stories = {story.event.id: story for story in reversed(answer.stories)}
+        assert stories.keys() >= {each.event_id for each in outcomes[user]}
+        for event_id, story in stories.items():
+            told = (story.outcome, story.reason)
+            if fates := fates_of(event_id, outcomes[user]):
+                best = min(FATES.index(outcome) for outcome, _ in fates)
+                assert told in fates and story.outcome == FATES[best], story
+            elif story.outcome == "none":
+                assert not story.steps and not story.deliveries, story
+            else:
+                assert story.outcome == "skipped", story
+                assert story.reason in ("no_access", "preference", "disabled"), story
+                if (user, event_id) in readable:
+                    assert readable[user, event_id] == (story.reason != "no_access"), story
+
+
+def test_a_gate_without_a_sentence_is_explained_by_its_evidence(monkeypatch):
+    def blocked(moment, case):
+        return Refusal("opted_out", evidence=("blocked_author", "ann"))
+
+    monkeypatch.setattr(gates, "DECISION", (*gates.DECISION, blocked))
+    script = Script("acme", NINE)
+    script.mention()
+    assert explain(script.events, "message", "m").summary == (
+        "Not notified: opted_out. For bob, this decided: blocked author ann."
+    )

@@ -1,0 +1,118 @@
+"""What an event has to do with the person, and why it left them no outcome."""
+
+from typing import NamedTuple
+
+from tocsin.explain.model import Cause
+from tocsin.explain.sentences import Context, word
+from tocsin.explain.words import by
+from tocsin.schemas import events, facts
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.kinds import KINDS
+
+# The kinds that an event starts without a notice from the router.
+_PLAIN = next(kind for kind, traits in KINDS.items() if traits.level == "all")
+_TODO = next(kind for kind, traits in KINDS.items() if traits.todo)
+_WITHHELD = {
+    "unknown_type": "unknown_type",
+    "repeated_event": "duplicate",
+    "repeated_message": "duplicate",
+    "repeated_run": "duplicate",
+    "silent": "silent",
+    "uncounted": "silent",
+    "active_run": "held_by_run",
+}
+
+
+class Applied(NamedTuple):
+    """An event, the facts that the router made of it, and why it withheld it, if it did."""
+
+    event: Event
+    made: list[facts.Fact]
+    withheld: tuple[str, ...]
+
+    @property
+    def reason(self) -> str | None:
+        return _WITHHELD.get(self.withheld[0], "no_notification") if self.withheld else None
+
+    def notice_for(self, user_id: str) -> facts.Notice:
+        """What the gates were, or would have been, asked about."""
+        origin = facts.Origin(self.event.id, 0, self.event.time)
+        for fact in self.made:
+            match fact:
+                case facts.Announced() if user_id in fact.user_ids:
+                    return fact.notice
+                case facts.RunEnded():
+                    return fact.notice
+                case facts.Posted(channel_id, thread_id, message_id, seq):
+                    return facts.Notice(_PLAIN, origin, channel_id, thread_id, message_id, seq)
+                case facts.TodoOpened():
+                    return facts.Notice(_TODO, origin, target_id=fact.todo_id, category=_TODO)
+        return facts.Notice(_PLAIN, origin, getattr(self.event.data, "channel_id", None))
+
+
+class NoOutcome(NamedTuple):
+    """`skipped` has a gate's reason. With `none` the person was no candidate."""
+
+    reason: str
+    cause: Cause
+    outcome: str = "none"
+
+
+def addressees(event: Event) -> tuple[str, ...] | None:
+    """Whom the event names as people to tell, if it is of a type that does."""
+    match data := event.data:
+        case events.MessageCreated():
+            return tuple(each for each in data.mentions if each != data.author_id)
+        case events.NotificationRequested() | events.AccessExpiring():
+            return data.user_ids
+        case events.TodoCreated() | events.DevicePending():
+            return (data.user_id,)
+    return None
+
+
+def why_no_outcome(c: Context, applied: Applied) -> NoOutcome:
+    event, who, data = applied.event, c.who, applied.event.data
+    withheld = applied.reason and NoOutcome(applied.reason, word(c, applied.withheld))
+    if withheld and withheld.reason in ("unknown_type", "duplicate"):
+        return withheld
+    if isinstance(data, events.MessageCreated) and data.author_id == who:
+        return NoOutcome("author", Cause(f"{who} wrote it."))
+    if event.backfill:
+        return NoOutcome("backfill", Cause("The event is a backfill, which notifies nobody."))
+    if withheld and withheld.reason == "silent":
+        return withheld
+    if isinstance(data, events.MessageCreated | events.RunStateChanged):
+        if refusal := c.state.refusal_of_access(c.notice):
+            return NoOutcome("no_access", word(c, refusal.evidence), "skipped")
+        return withheld or _of_a_reader(c, applied)
+    if isinstance(data, events.TodoCreated) and data.user_id == who:
+        fact = f"The to-do {data.todo_id} was already open"
+        return NoOutcome("duplicate", c.by(fact, "todo", data.todo_id))
+    if addressees(event) is not None:
+        other = getattr(data, "user_id", "those in its user_ids")
+        return NoOutcome("not_addressed", Cause(f"It is for {other}, not for {who}."))
+    fact = f"An event of type {event.type} starts no notification."
+    return NoOutcome("no_notification", Cause(fact))
+
+
+def _of_a_reader(c: Context, applied: Applied) -> NoOutcome:
+    who, channel_id, data = c.who, c.notice.channel_id or "", applied.event.data
+    if isinstance(data, events.RunStateChanged):
+        ended = next((fact for fact in applied.made if isinstance(fact, facts.RunEnded)), None)
+        if ended is None and data.state == "waiting_input":
+            fact = f"Only whoever started the run {data.run_id} is asked for input."
+            return NoOutcome("not_addressed", Cause(fact))
+        if ended is None:
+            fact = f"The run {data.run_id} is {data.state}, with no message to tell its readers of."
+            return NoOutcome("no_notification", Cause(fact))
+        if who in ended.except_ids:
+            return NoOutcome("author", Cause(f"{who} is the agent of the run {data.run_id}."))
+        if (held := c.state.membership(channel_id)) and held.since > ended.epoch:
+            fact = f"{who} gained access to {channel_id} only after the run's last message"
+            cause = by(fact, c.provenance.access[channel_id].gained_by, c.state.now)
+            return NoOutcome("no_access", cause, "skipped")
+    if (refusal := c.state.refusal(c.notice)) and refusal.reason:
+        return NoOutcome(
+            refusal.reason, word(c, refusal.evidence or (refusal.reason, "")), "skipped"
+        )
+    return NoOutcome("no_notification", Cause(f"The rules made {who} no candidate."))

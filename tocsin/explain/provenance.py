@@ -1,0 +1,198 @@
+"""Which event last set each fact about one person. A fact's key is the evidence that names it."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tocsin.explain.state import PersonState
+from tocsin.explain.words import clock, listed, provider_name
+from tocsin.schemas import events, facts
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.public import Change, Outcome
+
+# Facts that come with every message matter only while a delivery waits.
+MAX_RECENT = 20_000
+MAX_TOKENS = 200
+
+Key = tuple[str | None, ...]
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+
+def keep(newest: OrderedDict[_K, _V], key: _K, value: _V, limit: int = MAX_RECENT) -> None:
+    newest[key] = value
+    newest.move_to_end(key)
+    if len(newest) > limit:
+        newest.popitem(last=False)
+
+
+@dataclass(slots=True)
+class Access:
+    gained_by: Event
+    renewed_by: Event
+    until: int
+    lost_by: Event | None = None
+
+
+@dataclass(slots=True)
+class Token:
+    registered_by: Event
+    stale_at: int
+    removed_by: Event | None = None
+    # The reason, the time, and the event if there was one.
+    disabled: tuple[str, int, Event | None] | None = None
+    failure: Outcome | None = None
+
+
+class Provenance:
+    def __init__(self, state: PersonState) -> None:
+        self.recent: OrderedDict[Key, Event] = OrderedDict()
+        self.access: dict[str, Access] = {}
+        # The newest of each device and provider, oldest first.
+        self.tokens: OrderedDict[Key, Token] = OrderedDict()
+        self._lasting: dict[Key, tuple[Event, object]] = {}
+        self._state = state
+
+    def event(self, *key: str | None) -> Event | None:
+        return self._lasting[key][0] if key in self._lasting else self.recent.get(key)
+
+    def value(self, *key: str | None) -> object:
+        return self._lasting[key][1] if key in self._lasting else None
+
+    def note(self, event: Event, made: list[facts.Fact], changes: list[Change]) -> str:
+        """Take in an event that was just applied. Returns what it changed for good, in words."""
+        who = self._state.user_id
+        own = [fact for fact in made if getattr(fact, "user_id", who) == who]
+        for change in changes:
+            if change.data["user_id"] == who and (scope := change.data.get("scope")):
+                self._lasting["level", f"{scope}:{change.data['scope_id']}"] = event, None
+        for key in _passing(event, own):
+            keep(self.recent, key, event)
+        told = [self._note_setting(event), *self._note_access(event, own)]
+        if any(isinstance(fact, _ABOUT_TOKENS) for fact in own):
+            told += self._note_tokens(event, own)
+        return " ".join(filter(None, told))
+
+    def note_outcome(self, outcome: Outcome) -> None:
+        if token := self.tokens.get((outcome.device_id, outcome.route)):
+            if outcome.outcome == "failed" and not (outcome.reason or "").endswith("_error"):
+                token.failure = outcome
+            self._note_disabled(None)
+
+    def _set(self, key: Key, event: Event, value: object) -> None:
+        """An event that repeats a value does not take the credit for it."""
+        if self.value(*key) != value:
+            self._lasting[key] = event, value
+
+    def _note_setting(self, event: Event) -> str | None:
+        data, who = event.data, self._state.user_id
+        if getattr(data, "user_id", who) != who:
+            return None
+        match data:
+            case events.NotificationPrefUpdated():
+                what, until = f"the {data.scope} {data.scope_id}", data.muted_until
+                self._lasting["level", f"{data.scope}:{data.scope_id}"] = event, None
+                if data.deleted:
+                    return f"{who} removed their preference for {what}."
+                if until is not None:
+                    return f"{who} muted {what} until {clock(until, self._state.now)}."
+                muted = data.level == "mute"
+                return f"{who} muted {what}." if muted else f"{who} set {what} to {data.level}."
+            case events.SettingsUpdated() | events.UserUpserted():
+                given = data.model_dump(exclude={"user_id"}, exclude_none=True)
+                for name, value in given.items():
+                    self._set((name,), event, value)
+                values = (f"{name} is {str(value).lower()}" for name, value in given.items())
+                return f"For {who}, {listed(values)}." if given else None
+            case events.UserErased():
+                kept = {k: v for k, v in self._lasting.items() if k[0] in _OF_THE_WORKSPACE}
+                self._lasting = kept | {("erased",): (event, None)}
+                return f"{who} was erased."
+            case events.QuietHoursUpdated():
+                self._lasting["quiet_hours",] = event, None
+                spans = [f"{r.start} to {r.end} ({r.mode})" for r in data.rules if r.enabled]
+                return f"Quiet hours: {listed(spans) or 'none'}."
+            case events.DevicePending() | events.DeviceActivated() | events.DeviceRevoked():
+                self._lasting["device", data.device_id] = event, None
+                return f"The device {data.device_id} is {event.type.partition('.')[2]}."
+            case events.RolloutUpdated():
+                self._lasting["rollout",] = event, data.percent
+                return f"The rollout is at {data.percent:g}%."
+            case events.ChannelUpserted() if data.default_level is not None:
+                self._set(("channel_default", data.channel_id), event, data.default_level)
+            case events.TodoCreated() | events.TodoResolved():
+                last = self.recent.get(("todo", data.todo_id))
+                if last is None or last.type != event.type:
+                    keep(self.recent, ("todo", data.todo_id), event)
+        return None
+
+    def _note_access(self, event: Event, own: list[facts.Fact]) -> Iterable[str]:
+        names = {
+            f.channel_id for f in own if isinstance(f, facts.AccessChanged | facts.ChannelGone)
+        }
+        if any(isinstance(fact, facts.Erased) for fact in own):
+            names = set(self.access)
+        changed: dict[str, list[str]] = {}
+        for name in sorted(names):
+            known, held = self.access.get(name), self._state.membership(name)
+            if known is None or known.lost_by is not None or known.until <= self._state.now:
+                if held is not None:
+                    self.access[name] = Access(event, event, held.until)
+                    changed.setdefault("gained", []).append(name)
+            elif held is None:
+                known.lost_by = event
+                changed.setdefault("lost", []).append(name)
+            elif held.until != known.until:
+                known.renewed_by, known.until = event, held.until
+        who = self._state.user_id
+        return (f"{who} {verb} access to {listed(each)}." for verb, each in changed.items())
+
+    def _note_tokens(self, event: Event, own: list[facts.Fact]) -> list[str]:
+        state, told = self._state, []
+        held = {(each.device_id, each.target.provider) for each in state.registrations()}
+        for key, token in self.tokens.items():
+            if key not in held and token.removed_by is None and state.now < token.stale_at:
+                token.removed_by = event
+                told.append(f"{key[0]} lost its token.")
+        for fact in own:
+            if isinstance(fact, facts.Registered):
+                token = Token(event, state.now + state.settings.push.stale_after)
+                keep(self.tokens, (fact.device_id, fact.target.provider), token, MAX_TOKENS)
+                told = [f"{fact.device_id} registered for {provider_name(fact.target.provider)}."]
+        return told + self._note_disabled(event)
+
+    def _note_disabled(self, event: Event | None) -> list[str]:
+        told = []
+        for each in self._state.registrations():
+            token = self.tokens.get((each.device_id, each.target.provider))
+            if each.disabled and token is not None and token.disabled is None:
+                token.disabled = each.disabled, self._state.now, event
+                name = provider_name(each.target.provider)
+                told.append(f"The {name} token of {each.device_id} was disabled: {each.disabled}.")
+        return told
+
+
+_OF_THE_WORKSPACE = ("rollout", "channel_default")
+_ABOUT_TOKENS = (
+    facts.Registered | facts.Unregistered | facts.TokenDisabled | facts.DeviceChanged | facts.Erased
+)
+
+
+def _passing(event: Event, own: list[facts.Fact]) -> Iterator[Key]:
+    """The short-lived facts that an event sets."""
+    match data := event.data:
+        case events.MessageDeleted():
+            yield "message", data.thread_id or data.channel_id, data.message_id
+        case events.ThreadUpdated():
+            yield "floor", data.thread_id
+        case events.RunStateChanged():
+            yield "active_run", data.run_id
+    for fact in own:
+        match fact:
+            case facts.Read():
+                yield "position", fact.thread_id
+            case facts.QuestionClosed():
+                yield "run", fact.run_id
+            case facts.PresenceChanged() if fact.connected:
+                yield "focus", fact.device_id

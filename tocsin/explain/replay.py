@@ -1,0 +1,63 @@
+"""The engine, passing what it does on to the explainers."""
+
+from collections.abc import Callable
+
+from tocsin.explain.candidates import Applied
+from tocsin.explain.explainer import Explainer
+from tocsin.explain.question import Question
+from tocsin.explain.state import PersonState
+from tocsin.playback.engine import ACCEPTED, Engine
+from tocsin.processors.recipient import Cleared, Outputs
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.push import Answer
+from tocsin.settings import Settings
+
+
+class Replay(Engine):
+    """Has an explainer for the question's workspace or, if it names none, for each one."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        question: Question,
+        providers: frozenset[str],
+        since: int,
+        respond: Callable[[Cleared], Answer] = lambda _: ACCEPTED,
+    ) -> None:
+        super().__init__(settings, self._take, respond=respond, providers=providers)
+        self.explainers: dict[str, Explainer] = {}
+        self._settings, self._question, self._since = settings, question, since
+        # What the event at hand has caused. Timers' outputs are passed on at once.
+        self._caused: Outputs | None = None
+
+    def explainer(self, workspace: str) -> Explainer:
+        if workspace not in self.explainers:
+            state = PersonState(self, self._settings, workspace, self._question.user_id)
+            self.explainers[workspace] = Explainer(self._question, state, self._since)
+        return self.explainers[workspace]
+
+    def apply(self, event: Event, at: int, *, fleeting: bool = False) -> None:
+        caused = self._caused = Outputs()
+        try:
+            super().apply(event, at, fleeting=fleeting)
+        finally:
+            self._caused = None
+        if self._question.workspace in (None, event.workspace):
+            applied = Applied(event, [], ("unknown_type", event.type))
+            if event.data is not None:
+                routing = self.router.last
+                applied = Applied(event, routing.facts.get(0, []), routing.withheld)
+            self.explainer(event.workspace).take_event(applied, caused)
+
+    def advance(self, to: int) -> None:
+        caused, self._caused = self._caused, None
+        super().advance(to)
+        self._caused = caused
+
+    def _take(self, outputs: Outputs) -> None:
+        if self._caused is not None:
+            self._caused.outcomes += outputs.outcomes
+            self._caused.changes += outputs.changes
+            return
+        for workspace in {each.workspace for each in outputs.outcomes} & self.explainers.keys():
+            self.explainers[workspace].take_replayed(outputs.outcomes)

@@ -1,0 +1,313 @@
+"""The words for each piece of evidence, with the event that set its fact.
+
+A gate's evidence is a fact's name and its arguments. `SENTENCES` has a row for each name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tocsin.explain.model import Cause
+from tocsin.explain.provenance import Access, Provenance
+from tocsin.explain.state import PersonState
+from tocsin.explain.words import by, clock, joined, listed, provider_name, span
+from tocsin.processors.recipient.attempt import slot_of
+from tocsin.schemas import events
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.facts import Notice
+from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.public import Outcome
+from tocsin.tables.people import MAX_DELIVERIES
+
+_MOST_TOKENS_TOLD = 3
+_TOKEN_FAULTS = {
+    "token_invalid": "the token is no longer valid",
+    "topic_mismatch": "the token belongs to another app",
+    "sender_mismatch": "the token belongs to another sender",
+    "repeated_failures": "too many attempts in a row failed",
+}
+
+
+@dataclass(slots=True)
+class Context:
+    """What a sentence is about: a notification, and its outcome if it has one."""
+
+    state: PersonState
+    provenance: Provenance
+    notice: Notice
+    event: Event | None
+    outcome: Outcome
+
+    @property
+    def who(self) -> str:
+        return self.state.user_id
+
+    def by(self, fact: str, *key: str | None) -> Cause:
+        return by(fact, self.provenance.event(*key), self.state.now)
+
+
+def word(c: Context, evidence: tuple[str, ...]) -> Cause:
+    name, *arguments = evidence
+    sentence = SENTENCES.get(name)
+    if sentence is None:
+        fact = " ".join([name.replace("_", " "), *filter(None, arguments)])
+        return c.by(f"For {c.who}, this decided: {fact}", *evidence)
+    if isinstance(sentence, str):
+        return c.by(sentence.format(*arguments, who=c.who, thread=c.notice.thread_id), *evidence)
+    return sentence(c, *arguments)
+
+
+def cause_of(c: Context) -> Cause | None:
+    """The fact behind an outcome."""
+    outcome = c.outcome
+    if outcome.outcome == "failed":
+        name, answer = provider_name(outcome.route), _aside(outcome.detail)
+        if fault := _TOKEN_FAULTS.get(outcome.reason or ""):
+            return Cause(f"{name} says that {fault}{answer}.")
+        is_config = outcome.reason == "config_error"
+        what = "the credentials or the app's settings" if is_config else "the request itself"
+        return Cause(f"{name} refused {what}{answer}.")
+    if outcome.outcome == "skipped":
+        evidence = c.state.evidence(c.notice, outcome)
+        return word(c, evidence or (outcome.reason or "", outcome.detail or ""))
+    if outcome.outcome == "deferred":
+        return word(c, (outcome.detail or "",))
+    return word(c, ("quiet_hours",)) if outcome.quiet else None
+
+
+def ground_of(c: Context) -> Cause:
+    """Why the person was told."""
+    traits, data = KINDS[c.notice.kind], c.event.data if c.event else None
+    if traits.level == "all" and (found := c.state.level(c.notice)) and found[0] == "all":
+        return _level(c, found[1], "all")
+    author, mentioned = "The message", c.who
+    if isinstance(data, events.MessageCreated):
+        author, groups = data.author_id, list(filter(c.state.is_in_group, data.mention_groups))
+        if c.who not in data.mentions:
+            mentioned = f"{listed(groups)}, which {c.who} is in" if groups else "everybody"
+    names = {"who": c.who, "thread": c.outcome.thread_id, "target": c.outcome.target_id}
+    return Cause(f"{traits.why}.".format(author=author, mentioned=mentioned, **names))
+
+
+def ended_access(who: str, channel_id: str, known: Access, now: int) -> Cause:
+    if known.lost_by is None:
+        ended = f"{who}'s access to {channel_id} expired at {clock(known.until, now)}"
+        return by(f"{ended}. That end was set", known.renewed_by, now, comma=False)
+    match data := known.lost_by.data:
+        case events.ChannelDeleted():
+            fact = f"The channel {channel_id} was deleted"
+        case events.UserErased():
+            fact = f"{who} was erased"
+        case events.GroupMembersRemoved():
+            fact = f"{who} left the group {data.group_id}, and so lost access to {channel_id}"
+        case events.AccessRevoked():
+            fact = f"{who}'s access to {channel_id} was revoked"
+        case _:
+            fact = f"{who} lost access to {channel_id}"
+    return by(fact, known.lost_by, now)
+
+
+def _aside(detail: str | None) -> str:
+    return f" ({detail})" if detail else ""
+
+
+def _rollout(c: Context) -> Cause:
+    if (percent := c.provenance.value("rollout")) is not None:
+        return c.by(f"{c.who} is outside the rollout of {percent:g}%", "rollout")
+    percent = c.state.settings.rollout.percent
+    return Cause(f"{c.who} is outside the rollout of {percent:g}% (rollout.percent).")
+
+
+def _reachable(c: Context) -> Cause:
+    if c.provenance.value("active") is False:
+        return c.by(f"{c.who} is deactivated", "active")
+    return c.by(f"Only humans are notified, and {c.who} is an {c.provenance.value('kind')}", "kind")
+
+
+def _membership(c: Context, channel_id: str) -> Cause:
+    if known := c.provenance.access.get(channel_id):
+        return ended_access(c.who, channel_id, known, c.state.now)
+    channel = c.state.channel(channel_id)
+    if channel is not None and channel.kind == "dm":
+        return Cause(f"{c.who} is not a participant of the DM {channel_id}.")
+    if channel is not None and channel.kind == "private":
+        return Cause(f"The channel {channel_id} is private, and {c.who} has no grant on it.")
+    space = f", its space {channel.space_id}" if channel and channel.space_id else ""
+    return Cause(f"{c.who} has no grant on the channel {channel_id}{space} or the workspace.")
+
+
+def _level(c: Context, rung: str, level: str) -> Cause:
+    scope, _, name = rung.partition(":")
+    event, channel_id = c.provenance.event("level", rung), c.notice.channel_id
+    if event is not None and isinstance(event.data, events.MessageCreated):
+        fact = c.by(f"{c.who} follows the thread since writing in it", "level", rung)
+    elif name:
+        words = "is muted" if level == "mute" else f"is set to {level}"
+        if level == "mute" and event and (until := getattr(event.data, "muted_until", None)):
+            words += f" until {clock(until, c.state.now)}"
+        fact = c.by(f"The {scope} {name} {words}", "level", rung)
+    elif rung == "channel_default":
+        fact = c.by(f"The default level of {channel_id} is {level}", rung, channel_id)
+    elif rung == "person_default":
+        fact = c.by(f"{c.who}'s default level is {level}", "default_level")
+    else:
+        fact = Cause(f"{c.who} is at the default level, {level} (notify.default_level).")
+    if level == "mentions":
+        return joined(fact, Cause(f"The message does not mention {c.who}."))
+    return fact
+
+
+def _admin_enabled(c: Context) -> Cause:
+    if c.provenance.event("admin_enabled") is None:
+        return Cause("Admin notifications are off by default (notify.default_admin_enabled).")
+    return c.by(f"{c.who} has admin notifications turned off", "admin_enabled")
+
+
+def _expires_at(c: Context) -> Cause:
+    now = c.state.now
+    return by(f"It was set to expire at {clock(c.notice.expires_at or 0, now)}", c.event, now)
+
+
+def _max_age(c: Context) -> Cause:
+    limit, outcome = f"{span(c.state.settings.push.max_age)} (push.max_age)", c.outcome
+    if outcome.route is None:
+        age = span(c.state.now - c.notice.origin.time)
+        return Cause(f"The event was {age} old on arrival, and the limit is {limit}.")
+    answer = f" The last answer was {outcome.detail}." if outcome.detail else ""
+    return Cause(f"{provider_name(outcome.route)} had not accepted it within {limit}.{answer}")
+
+
+def _position(c: Context, thread_id: str) -> Cause:
+    event = c.provenance.event("position", thread_id)
+    wrote = event is not None and isinstance(event.data, events.MessageCreated)
+    fact = f"had read it: they wrote in {thread_id}" if wrote else "had already read it"
+    return by(f"{c.who} {fact}", event, c.state.now)
+
+
+def _floor(c: Context, thread_id: str) -> Cause:
+    event = c.provenance.event("floor", thread_id)
+    floor = getattr(event and event.data, "unread_floor_seq", c.notice.seq)
+    fact = f"Nothing up to seq {floor} in {thread_id} is unread for anybody"
+    return by(fact, event, c.state.now)
+
+
+def _registrations(c: Context) -> Cause:
+    newest = list(reversed(c.provenance.tokens))[:_MOST_TOKENS_TOLD]
+    if not newest:
+        return Cause(f"{c.who} has registered no device, and none is connected.")
+    return joined(*(_registration(c, *key) for key in newest))
+
+
+def _registration(c: Context, device_id: str | None, provider: str | None) -> Cause:
+    token, now = c.provenance.tokens.get((device_id, provider)), c.state.now
+    subject = f"The {provider_name(provider)} token of {device_id}"
+    if token is None:
+        return Cause(f"{subject} could not be used.")
+    if token.removed_by is not None:
+        match data := token.removed_by.data:
+            case events.DeviceRevoked():
+                fact = f"The device {device_id} was revoked"
+            case events.UserErased():
+                fact = f"{c.who} was erased"
+            case events.RegistrationUpserted() if data.user_id != c.who:
+                fact = f"{subject} now belongs to {data.user_id}"
+            case events.RegistrationUpserted():
+                fact = f"{subject} gave way to a newer registration"
+            case _:
+                fact = f"{subject} was removed (a logout)"
+        return by(fact, token.removed_by, now)
+    if now >= token.stale_at:
+        age = f"{span(c.state.settings.push.stale_after)} (push.stale_after)"
+        fact = f"{subject} went stale after {age}. It was last registered"
+        return by(fact, token.registered_by, now, comma=False)
+    changed = c.provenance.event("device", device_id)
+    if changed is not None and not isinstance(changed.data, events.DeviceActivated):
+        is_pending = isinstance(changed.data, events.DevicePending)
+        words = "awaits approval" if is_pending else "was revoked"
+        return by(f"The device {device_id} {words}", changed, now)
+    failure = token.failure
+    reason, at, event = token.disabled or (failure and failure.reason, None, None)
+    if not reason:
+        return Cause(f"{subject} could not be used.")
+    when = "" if at is None else f" at {clock(at, now)}"
+    why = f"{reason}, {_TOKEN_FAULTS[reason]}" if reason in _TOKEN_FAULTS else reason
+    text = f"{subject} was disabled{when}: {why}{_aside(failure.detail if failure else None)}."
+    return Cause(text, by("", event, now).event)
+
+
+def _allowance(c: Context, *_: str) -> Cause:
+    limit, ends, now = c.state.settings.rate_limit, c.state.rate_limit_ends(), c.state.now
+    if c.outcome.route is not None:
+        return Cause(f"More than {MAX_DELIVERIES:,} deliveries were waiting for {c.who}.")
+    fact = f"{c.who} had reached the limit of {limit.max} in {span(limit.window)}"
+    lifts = f" It lifts at {clock(ends, now)}." if ends > now else ""
+    return Cause(f"{fact} for {listed(limit.kinds)} (rate_limit.max).{lifts}")
+
+
+def _quiet_hours(c: Context) -> Cause:
+    if c.outcome.reason is not None:
+        return c.by("Quiet hours would hold it for more than 8 days", "quiet_hours")
+    event, zone = c.provenance.event("quiet_hours"), c.provenance.value("time_zone") or "UTC"
+    rules = [each for each in getattr(event and event.data, "rules", ()) if each.enabled]
+    spans = listed(f"{each.start} to {each.end} {each.time_zone or zone}" for each in rules)
+    return c.by(f"{c.who} has quiet hours{spans and ' from '}{spans}", "quiet_hours")
+
+
+def _mobile_delay(c: Context) -> Cause:
+    delay, desk = span(c.state.settings.notify.mobile_delay), c.state.desk()
+    return c.by(f"Phones wait {delay} while {desk or 'a desktop'} is in use", "focus", desk)
+
+
+def _active_run(c: Context, run_id: str, state: str, agent_id: str) -> Cause:
+    rule = Cause("During a run, an agent's messages notify only those whom they mention.")
+    return joined(c.by(f"{agent_id}'s run {run_id} was {state}", "active_run", run_id), rule)
+
+
+def _superseded(c: Context, _: str) -> Cause:
+    outcome = c.outcome
+    newer = c.provenance.event("pushed", outcome.route, outcome.device_id, slot_of(c.notice))
+    fact = f"A newer push to {outcome.device_id} took its place"
+    return by(fact, None if newer and newer.id == outcome.event_id else newer, c.state.now)
+
+
+def _no_provider(c: Context, _: str) -> Cause:
+    name, device_id = provider_name(c.outcome.route), c.outcome.device_id
+    return Cause(f"The worker has no {name} credentials for the app of {device_id}.")
+
+
+# A text takes the arguments by number, and names the event that is kept under the same evidence.
+SENTENCES: dict[str, str | Callable[..., Cause]] = {
+    # The gates'.
+    "rollout": _rollout,
+    "reachable": _reachable,
+    "membership": _membership,
+    "registration": _registration,
+    "registrations": _registrations,
+    "expires_at": _expires_at,
+    "max_age": _max_age,
+    "message": lambda c, name: c.by("The message was deleted", "message", c.notice.thread_id, name),
+    "run": "The run {0} no longer waited for input",
+    "todo": "The to-do {0} was resolved",
+    "level": _level,
+    "admin_enabled": _admin_enabled,
+    "position": _position,
+    "floor": _floor,
+    "focus": "{0} had {thread} in focus",
+    "allowance": _allowance,
+    "quiet_hours": _quiet_hours,
+    # The router's.
+    "unknown_type": "Tocsin ignores events of type {0}",
+    "repeated_event": "An earlier event had the same source and the same ID, {0}",
+    "repeated_message": "{0} already had a message {1}",
+    "repeated_run": "The run {0} was already {1}",
+    "silent": "The message is silent: it counts as unread, and notifies nobody",
+    "uncounted": "A message of kind {0} and origin {1} notifies nobody",
+    "active_run": _active_run,
+    # An outcome's own reason and detail, where no gate gives it, or none does any longer.
+    "mobile_delay": _mobile_delay,
+    "superseded": _superseded,
+    "no_provider": _no_provider,
+    "rate_limited": _allowance,
+    "no_access": lambda c, _: c.by(f"{c.who} was erased", "erased"),
+    "read": "Nothing in {thread} was left for {who} to read",
+    "active_in_thread": "{0} had {thread} in focus",
+}

@@ -1,0 +1,93 @@
+"""All that explain reads of the rules' state."""
+
+from contextlib import suppress
+
+from tocsin.playback.engine import Engine
+from tocsin.processors.recipient import gates, lookups
+from tocsin.processors.recipient.levels import level_in
+from tocsin.processors.recipient.routes import at_desk
+from tocsin.processors.recipient.step import Moment
+from tocsin.schemas.facts import Notice
+from tocsin.schemas.inbox import Refusal
+from tocsin.schemas.public import Outcome
+from tocsin.settings import Settings
+from tocsin.tables.directory import Channel, Directory
+from tocsin.tables.people import Delivery, Membership, Person, Registration
+from tocsin.tables.tenant import Tenant
+
+
+class PersonState:
+    """One person in one workspace, as the replay stands."""
+
+    def __init__(self, engine: Engine, settings: Settings, workspace: str, user_id: str) -> None:
+        self.settings, self.workspace, self.user_id = settings, workspace, user_id
+        self._engine = engine
+
+    @property
+    def now(self) -> int:
+        return self._engine.now
+
+    def refusal_of_access(self, notice: Notice) -> Refusal | None:
+        return gates.access(self._moment, self._case(notice, self.now))
+
+    def refusal(self, notice: Notice) -> Refusal | None:
+        """What the decision would say, had the person been a candidate."""
+        return gates.first_refusal(gates.DECISION, self._moment, self._case(notice, self.now))
+
+    def evidence(self, notice: Notice, outcome: Outcome) -> tuple[str, ...]:
+        """Run the gates again, for the one that gives the outcome's reason.
+
+        The delivery has ended, so it is made anew, with the marks that let each gate speak.
+        """
+        case, listed = self._case(notice, 0), gates.DECISION + gates.DISPATCH
+        if outcome.route is not None:
+            delivery = Delivery("", notice, outcome.route, outcome.device_id, 0, "issued", 0, 0)
+            delivery.ends_when_read = True
+            if notice.thread_id is not None:
+                delivery.obsolete = "deleted" if outcome.reason == "deleted" else "resolved"
+            case.deliveries, listed = (delivery,), gates.ATTEMPT
+        found = []
+        for gate in listed:
+            # A gate may take for granted a row that an earlier one has found missing.
+            with suppress(LookupError):
+                if (refusal := gate(self._moment, case)) and refusal.reason == outcome.reason:
+                    found.append(refusal)
+        found.sort(key=lambda refusal: refusal.detail != outcome.detail)
+        return found[0].evidence if found else ()
+
+    def level(self, notice: Notice) -> tuple[str, str] | None:
+        if notice.channel_id is None or self.membership(notice.channel_id) is None:
+            return None
+        return level_in(self._moment, self._person, notice.channel_id, notice.thread_id)
+
+    def desk(self) -> str | None:
+        return at_desk(lookups.connections(self._moment, self._person))
+
+    def membership(self, channel_id: str) -> Membership | None:
+        return self._person.memberships.get(channel_id)
+
+    def registrations(self) -> tuple[Registration, ...]:
+        return self._person.registrations
+
+    def is_in_group(self, group_id: str) -> bool:
+        return group_id in self._person.groups
+
+    def rate_limit_ends(self) -> int:
+        allowance = self._person.allowance
+        return allowance.window_end if allowance else 0
+
+    def channel(self, channel_id: str) -> Channel | None:
+        directory = self._engine.router.state.workspaces.get(self.workspace)
+        return (directory or Directory(self.workspace, {})).channels.get(channel_id)
+
+    def _case(self, notice: Notice, age_from: int) -> gates.Case:
+        return gates.Case(self._person, notice, age_from)
+
+    @property
+    def _moment(self) -> Moment:
+        tenant = self._engine.recipients[0].state.workspaces.get(self.workspace)
+        return Moment(self.settings, tenant or Tenant(self.workspace, {}), self.now)
+
+    @property
+    def _person(self) -> Person:
+        return self._moment.tenant.people.get(self.user_id) or Person(self.user_id)
