@@ -1,4 +1,4 @@
-"""What a push to APNs costs: stock aioapns, both of our clients, and h2load as the limit.
+"""What a push to APNs costs: stock aioapns, our client, and h2load as the limit.
 
 Every side posts the same payload to nghttpd over TLS on loopback, with 200 requests in flight.
 The CPU time is the client process's, all threads included; the server's is not counted.
@@ -45,14 +45,13 @@ Sample = tuple[float, float]  # CPU seconds and wall seconds
 
 
 def measure(requests: int, repeats: int) -> dict:
-    """For each side the median CPU microseconds per push and pushes per second, and two ratios."""
+    """For each side the median CPU microseconds per push and pushes per second, and a ratio."""
     # Generous limits, as APNs has: with less, stock aioapns stalls for a second at a time.
     limits = ["--max-concurrent-streams=1000", "--connection-window-bits=24"]
     with tempfile.TemporaryDirectory() as folder, nghttpd(Path(folder), TOKENS, limits) as server:
         sides: dict[str, Callable[[], Sample]] = {
             "stock_aioapns": partial(_time, partial(_stock, server), requests),
-            "default": partial(_time, partial(_ours, server, "aioapns"), requests),
-            "native": partial(_time, partial(_ours, server, "native"), requests),
+            "tocsin": partial(_time, partial(_ours, server), requests),
             "h2load": partial(_h2load, server, Path(folder), requests),
         }
         rounds = [{name: side() for name, side in sides.items()} for _ in range(repeats)]
@@ -66,8 +65,7 @@ def measure(requests: int, repeats: int) -> dict:
             }
             for name in sides
         },
-        "apns_vs_stock_aioapns": round(cpu["stock_aioapns"] / cpu["default"], 2),
-        "apns_native_vs_stock_aioapns": round(cpu["stock_aioapns"] / cpu["native"], 2),
+        "apns_vs_stock_aioapns": round(cpu["stock_aioapns"] / cpu["tocsin"], 2),
     }
 
 
@@ -86,17 +84,18 @@ def _push(nid: str) -> Push:
 def _request() -> tuple[dict[str, str], bytes]:
     target = Target("apns", TOKENS[0], "ios")
     push = _push(str(uuid.uuid4()))
-    return build_request(target, push, topic=TOPIC, ttl=DAY, time_sensitive=False)
+    (_, *fields), body = build_request(target, push, topic=TOPIC, ttl=DAY, time_sensitive=False)
+    return {name.decode(): value.decode() for name, value, _ in fields}, body
 
 
 @asynccontextmanager
-async def _ours(server: Nghttpd, client: str) -> AsyncIterator[Send]:
-    async with Providers(settings_from(server.settings | {"apns.client": client})) as providers:
+async def _ours(server: Nghttpd) -> AsyncIterator[Send]:
+    async with Providers(settings_from(server.settings)) as providers:
 
         async def send(token: str, nid: str) -> None:
             answer = await providers.send(Target("apns", token, "ios"), _push(nid))
             if answer.result != "accepted":
-                raise RuntimeError(f"the {client} client got {answer}")
+                raise RuntimeError(f"our client got {answer}")
 
         yield send
 

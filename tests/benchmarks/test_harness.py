@@ -25,7 +25,6 @@ KEYS = {
     "dm_vs_kafka_streams",
     "fanout_vs_kafka_streams_at_least_once",
     "apns_vs_stock_aioapns",
-    "apns_native_vs_stock_aioapns",
     "restore_vs_plain_faust",
     "p99_vs_bare_relay",
     "p99_during_broadcast_vs_idle",

@@ -1,24 +1,10 @@
 from contextlib import AsyncExitStack
-from typing import NamedTuple
 
 import pytest
 
 from tocsin.connectors.providers import Providers, health
 from tocsin.settings import settings_from
 from tocsin.testing.sandbox import Sandbox
-
-
-class Route(NamedTuple):
-    provider: str
-    settings: dict
-
-
-ROUTES = {
-    "apns": Route("apns", {}),
-    "apns-native": Route("apns", {"apns.client": "native"}),
-    "fcm": Route("fcm", {}),
-    "webpush": Route("webpush", {}),
-}
 
 
 @pytest.fixture(scope="session")
@@ -47,14 +33,9 @@ async def connect(sandbox):
         yield connect
 
 
-@pytest.fixture(params=ROUTES)
-def route(request):
-    return ROUTES[request.param]
-
-
-@pytest.fixture(params=["aioapns", "native"])
-def apns_client(request):
-    return {"apns.client": request.param}
+@pytest.fixture(params=["apns", "fcm", "webpush"])
+def provider(request):
+    return request.param
 
 
 @pytest.fixture

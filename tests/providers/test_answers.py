@@ -77,29 +77,29 @@ async def ask(providers, target):
     return await providers.send(target, a_push(), guarded=False)
 
 
-async def test_each_row_is_one_request_with_its_result_class(sandbox, connect, route):
-    providers = await connect(*route)
+async def test_each_row_is_one_request_with_its_result_class(sandbox, connect, provider):
+    providers = await connect(provider)
     found = []
-    for status, reason, _ in TABLES[route.provider]:
-        sandbox.answer(route.provider, status=status, reason=reason)
-        answer = await ask(providers, a_target(sandbox, route.provider))
+    for status, reason, _ in TABLES[provider]:
+        sandbox.answer(provider, status=status, reason=reason)
+        answer = await ask(providers, a_target(sandbox, provider))
         found.append((status, reason, (answer.result, answer.reason, answer.retry_after)))
-    assert found == TABLES[route.provider]
+    assert found == TABLES[provider]
     assert [record.status for record in sandbox.received] == [row[0] for row in found]
 
 
-async def test_scripted_result_classes_come_back_as_themselves(sandbox, connect, route):
-    providers = await connect(*route)
+async def test_scripted_result_classes_come_back_as_themselves(sandbox, connect, provider):
+    providers = await connect(provider)
     for result in ("disable", "retry", "throttled", "config_error", "program_error", "accepted"):
-        sandbox.answer(route.provider, result)
-        assert (await ask(providers, a_target(sandbox, route.provider))).result == result
+        sandbox.answer(provider, result)
+        assert (await ask(providers, a_target(sandbox, provider))).result == result
 
 
-async def test_retry_after_is_read_as_seconds_or_a_date(sandbox, connect, route):
-    providers, target = await connect(*route), a_target(sandbox, route.provider)
-    sandbox.answer(route.provider, "throttled", retry_after=120)
+async def test_retry_after_is_read_as_seconds_or_a_date(sandbox, connect, provider):
+    providers, target = await connect(provider), a_target(sandbox, provider)
+    sandbox.answer(provider, "throttled", retry_after=120)
     assert (await ask(providers, target)).retry_after == 120
-    sandbox.answer(route.provider, "retry", retry_after=formatdate(time.time() + 600, usegmt=True))
+    sandbox.answer(provider, "retry", retry_after=formatdate(time.time() + 600, usegmt=True))
     assert 500 < (await ask(providers, target)).retry_after <= 600
 
 
@@ -118,19 +118,19 @@ def test_a_strange_retry_after_is_bounded_or_ignored(header, seconds):
     assert retry_after_of(Reply(429, retry_after=header), 7) == seconds
 
 
-async def test_a_body_that_is_not_the_providers_follows_its_status(sandbox, connect, route):
-    providers, target = await connect(*route), a_target(sandbox, route.provider)
+async def test_a_body_that_is_not_the_providers_follows_its_status(sandbox, connect, provider):
+    providers, target = await connect(provider), a_target(sandbox, provider)
     quoting = json.dumps({"reason": target.token, "error": {"status": target.token}}).encode()
     bodies = [b"<html>", b"", b"[]", b'{"reason":7,"error":7}', b'{"reason":"\xff"}', quoting]
     for body in [*bodies, b"x" * 200_000, b'{"x":' + b"[" * 5000]:
-        sandbox.answer(route.provider, status=502, body=body)
+        sandbox.answer(provider, status=502, body=body)
         answer = await ask(providers, target)
         assert (answer.result, answer.detail) == ("retry", "502")
 
 
-async def test_the_410_timestamp_comes_back_in_microseconds(sandbox, connect, apns_client):
+async def test_the_410_timestamp_comes_back_in_microseconds(sandbox, connect):
     sandbox.answer("apns", "disable", invalid_since=1_772_442_000_123_000)
-    answer = await ask(await connect("apns", apns_client), a_target(sandbox, "apns"))
+    answer = await ask(await connect("apns"), a_target(sandbox, "apns"))
     assert (answer.invalid_since, answer.detail) == (1_772_442_000_123_000, "410 Unregistered")
 
 
@@ -152,8 +152,8 @@ async def test_fcm_blames_the_token_only_when_the_error_names_it(sandbox, connec
 
 
 @pytest.mark.parametrize("token", ["../../x", "..", "a?b#c", "a b\r\nx: y", "<740f 4707>", "é"])
-async def test_an_apns_token_stays_one_path_segment(sandbox, connect, apns_client, token):
-    answer = await ask(await connect("apns", apns_client), a_target(sandbox, "apns", token=token))
+async def test_an_apns_token_stays_one_path_segment(sandbox, connect, token):
+    answer = await ask(await connect("apns"), a_target(sandbox, "apns", token=token))
     assert answer.detail == "400 BadDeviceToken"
     assert sandbox.received[0].headers[":path"].count("/") == 3
 

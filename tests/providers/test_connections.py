@@ -34,8 +34,8 @@ async def hung_requests(sandbox, providers, provider, count):
     return sending
 
 
-async def test_5000_error_replies_on_one_connection(sandbox, connect, apns_client):
-    providers = await connect("apns", apns_client | {"push.max_concurrent_requests": 100})
+async def test_5000_error_replies_on_one_connection(sandbox, connect):
+    providers = await connect("apns", {"push.max_concurrent_requests": 100})
     await until_accepted(providers, a_target(sandbox, "apns"))
     sandbox.answer("apns", "disable")
     assert results(await send_all(providers, targets(sandbox, "apns", 5000))) == {"disable"}
@@ -43,69 +43,69 @@ async def test_5000_error_replies_on_one_connection(sandbox, connect, apns_clien
     gc.collect()
     kept = [thing for thing in gc.get_objects() if type(thing) is connection.Exchange]
     assert not kept
-    for thing in gc.get_objects():
-        if type(thing) is connection.Http2:
-            assert not thing.streams
-            assert not thing._closed_streams
 
 
-async def test_an_idle_connection_stays_open(sandbox, connect, monkeypatch):
-    monkeypatch.setattr(connection.Connection, "INACTIVITY_TIME", 0)
-    providers, target = await connect("apns"), a_target(sandbox, "apns")
-    for _ in range(3):
-        assert (await providers.send(target, a_push())).result == "accepted"
-    assert {record.connection for record in sandbox.received} == {1}
+@pytest.mark.parametrize("client", ["aioapns", "native"])
+async def test_the_setting_that_chose_a_client_is_still_accepted(sandbox, connect, client):
+    await until_accepted(await connect("apns", {"apns.client": client}), a_target(sandbox, "apns"))
 
 
-async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, route):
-    answers = await send_all(await connect(*route), targets(sandbox, route.provider, 300))
+async def test_a_hung_request_on_a_retired_connection_still_ends(sandbox, connect):
+    providers = await connect("apns", {"apns.timeout": "1s"})
+    sending = await hung_requests(sandbox, providers, "apns", 5)
+    sandbox.goaway("apns")
+    assert {answer.detail for answer in await sending} == {"no answer in time"}
+
+
+async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, provider):
+    answers = await send_all(await connect(provider), targets(sandbox, provider, 300))
     assert results(answers) == {"accepted"}
     assert len(sandbox.received) == 300
-    stage = sandbox._stages[route.provider]
+    stage = sandbox._stages[provider]
     assert stage.refused_streams == 0
     assert stage.opened <= 3
 
 
-async def test_answers_that_follow_a_goaway_still_count(sandbox, connect, route):
-    providers = await connect(*route)
-    sending = await hung_requests(sandbox, providers, route.provider, 20)
-    sandbox.goaway(route.provider)
+async def test_answers_that_follow_a_goaway_still_count(sandbox, connect, provider):
+    providers = await connect(provider)
+    sending = await hung_requests(sandbox, providers, provider, 20)
+    sandbox.goaway(provider)
     sandbox.restore()
     assert results(await sending) == {"accepted"}
-    await until_accepted(providers, a_target(sandbox, route.provider))
+    await until_accepted(providers, a_target(sandbox, provider))
     assert sandbox.received[-1].connection > 1
     assert_sent_at_most_once(sandbox)
 
 
 @pytest.mark.parametrize("fault", ["goaway", "drop_connections"])
-async def test_faults_in_mid_flood_end_every_request(sandbox, connect, route, fault):
+async def test_faults_in_mid_flood_end_every_request(sandbox, connect, provider, fault):
     def strike(record):
         if len(sandbox.received) in (60, 200):
-            getattr(sandbox, fault)(route.provider)
+            getattr(sandbox, fault)(provider)
 
     sandbox.on_push = strike
-    providers = await connect(*route)
-    answers = await send_all(providers, targets(sandbox, route.provider, 400))
+    providers = await connect(provider)
+    answers = await send_all(providers, targets(sandbox, provider, 400))
     assert results(answers) <= {"accepted", "retry"}
     assert "no answer in time" not in {answer.detail for answer in answers}
     assert sum(answer.result == "accepted" for answer in answers) <= len(sandbox.received)
     assert_sent_at_most_once(sandbox)
-    await until_accepted(providers, a_target(sandbox, route.provider))
+    await until_accepted(providers, a_target(sandbox, provider))
 
 
-async def test_a_dropped_connection_is_a_retry_and_nothing_is_resent(sandbox, connect, route):
-    providers = await connect(*route)
-    sending = await hung_requests(sandbox, providers, route.provider, 20)
-    sandbox.drop_connections(route.provider)
+async def test_a_dropped_connection_is_a_retry_and_nothing_is_resent(sandbox, connect, provider):
+    providers = await connect(provider)
+    sending = await hung_requests(sandbox, providers, provider, 20)
+    sandbox.drop_connections(provider)
     assert results(await sending) == {"retry"}
     sandbox.restore()
-    await until_accepted(providers, a_target(sandbox, route.provider))
+    await until_accepted(providers, a_target(sandbox, provider))
     assert len(sandbox.received) == 22
 
 
-async def test_a_reset_stream_is_a_retry_and_the_connection_stays(sandbox, connect, route):
-    providers, target = await connect(*route), a_target(sandbox, route.provider)
-    sandbox.reset_streams(route.provider)
+async def test_a_reset_stream_is_a_retry_and_the_connection_stays(sandbox, connect, provider):
+    providers, target = await connect(provider), a_target(sandbox, provider)
+    sandbox.reset_streams(provider)
     answer = await providers.send(target, a_push())
     assert answer.result == "retry"
     assert answer.detail != "no answer in time"
@@ -114,20 +114,20 @@ async def test_a_reset_stream_is_a_retry_and_the_connection_stays(sandbox, conne
     assert [record.connection for record in sandbox.received] == [1, 1]
 
 
-async def test_a_hung_request_ends_at_the_deadline_and_frees_its_stream(sandbox, connect, route):
-    providers = await connect(*route)
-    await until_accepted(providers, a_target(sandbox, route.provider))
-    providers._providers[route.provider].timeout_seconds = 0.2
-    sandbox.hang(route.provider)
-    answers = await send_all(providers, targets(sandbox, route.provider, 10))
+async def test_a_hung_request_ends_at_the_deadline_and_frees_its_stream(sandbox, connect, provider):
+    providers = await connect(provider)
+    await until_accepted(providers, a_target(sandbox, provider))
+    providers._providers[provider].timeout_seconds = 0.2
+    sandbox.hang(provider)
+    answers = await send_all(providers, targets(sandbox, provider, 10))
     assert {(answer.result, answer.detail) for answer in answers} == {
         ("retry", "no answer in time")
     }
-    await until(lambda: open_streams(sandbox, route.provider) == 0)
+    await until(lambda: open_streams(sandbox, provider) == 0)
 
 
-async def test_a_request_that_ran_out_of_time_in_line_is_never_sent(sandbox, connect, apns_client):
-    providers = await connect("apns", apns_client)
+async def test_a_request_that_ran_out_of_time_in_line_is_never_sent(sandbox, connect):
+    providers = await connect("apns")
     sandbox.hang("apns")
     # The connection is new, so its one stream is taken and the rest must wait.
     first = asyncio.create_task(providers.send(a_target(sandbox, "apns"), a_push()))
@@ -141,11 +141,11 @@ async def test_a_request_that_ran_out_of_time_in_line_is_never_sent(sandbox, con
     assert len(sandbox.received) == 2
 
 
-async def test_a_cancelled_send_leaves_the_others_alone(sandbox, connect, route):
-    providers = await connect(*route)
-    others = await hung_requests(sandbox, providers, route.provider, 5)
-    doomed = asyncio.create_task(providers.send(a_target(sandbox, route.provider), a_push()))
-    await until(lambda: open_streams(sandbox, route.provider) == 6)
+async def test_a_cancelled_send_leaves_the_others_alone(sandbox, connect, provider):
+    providers = await connect(provider)
+    others = await hung_requests(sandbox, providers, provider, 5)
+    doomed = asyncio.create_task(providers.send(a_target(sandbox, provider), a_push()))
+    await until(lambda: open_streams(sandbox, provider) == 6)
     doomed.cancel()
     await asyncio.wait([doomed])
     sandbox.restore()
@@ -153,8 +153,8 @@ async def test_a_cancelled_send_leaves_the_others_alone(sandbox, connect, route)
     assert doomed.cancelled()
 
 
-async def test_one_nid_for_several_devices_gets_each_its_own_answer(sandbox, connect, apns_client):
-    providers, devices = await connect("apns", apns_client), targets(sandbox, "apns", 10)
+async def test_one_nid_for_several_devices_gets_each_its_own_answer(sandbox, connect):
+    providers, devices = await connect("apns"), targets(sandbox, "apns", 10)
     sandbox.answer("apns", "throttled", token=devices[4].token)
     answers = await send_all(providers, devices, nid=a_push().nid)
     assert [a.result for a in answers] == ["accepted"] * 4 + ["throttled"] + ["accepted"] * 5
@@ -169,19 +169,19 @@ async def test_a_hanging_provider_holds_up_no_other(sandbox, connect):
     assert results(await sending) == {"accepted"}
 
 
-async def test_a_closed_port_is_a_retry(sandbox, connect, apns_client):
+async def test_a_closed_port_is_a_retry(sandbox, connect):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"https://127.0.0.1:{unused.getsockname()[1]}"
-        providers = await connect("apns", apns_client | {"apns.production_url": url})
+        providers = await connect("apns", {"apns.production_url": url})
         answers = await send_all(providers, targets(sandbox, "apns", 20))
     assert results(answers) == {"retry"}
     assert all(answer.detail.startswith("the connection failed") for answer in answers)
 
 
-async def test_an_unknown_certificate_is_refused(sandbox, connect, route):
-    providers = await connect(route.provider, route.settings | {f"{route.provider}.ca_file": None})
-    answer = await providers.send(a_target(sandbox, route.provider), a_push())
+async def test_an_unknown_certificate_is_refused(sandbox, connect, provider):
+    providers = await connect(provider, {f"{provider}.ca_file": None})
+    answer = await providers.send(a_target(sandbox, provider), a_push())
     assert answer.result == "retry"
     assert "certificate" in answer.detail
     assert not sandbox.received
@@ -218,23 +218,23 @@ async def proxy():
             writer.transport.abort()
 
 
-async def test_a_proxy_is_used_only_when_set(sandbox, connect, route, proxy, monkeypatch):
+async def test_a_proxy_is_used_only_when_set(sandbox, connect, provider, proxy, monkeypatch):
     for name in ("https_proxy", "all_proxy", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.setenv(name, proxy.url)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    target = a_target(sandbox, route.provider)
-    await until_accepted(await connect(*route), target)
+    target = a_target(sandbox, provider)
+    await until_accepted(await connect(provider), target)
     assert not proxy.heads
-    settings = route.settings | {f"{route.provider}.proxy": proxy.url}
-    await until_accepted(await connect(route.provider, settings), target)
-    assert len(proxy.heads) == (2 if route.provider == "fcm" else 1)
+    settings = {f"{provider}.proxy": proxy.url}
+    await until_accepted(await connect(provider, settings), target)
+    assert len(proxy.heads) == (2 if provider == "fcm" else 1)
     assert all("Basic YW5uOnNlY3JldA==" in head for head in proxy.heads)
 
 
-async def test_a_silent_connection_is_replaced(sandbox, connect, apns_client, proxy, monkeypatch):
+async def test_a_silent_connection_is_replaced(sandbox, connect, proxy, monkeypatch):
     monkeypatch.setattr(connection, "PING_SECONDS", 0.1)
-    settings = apns_client | {"apns.proxy": proxy.url, "apns.timeout": "700ms"}
+    settings = {"apns.proxy": proxy.url, "apns.timeout": "700ms"}
     providers, target = await connect("apns", settings), a_target(sandbox, "apns")
     await until_accepted(providers, target)
     proxy.silent.update(proxy.writers)
@@ -251,10 +251,10 @@ async def test_a_silent_connection_is_replaced(sandbox, connect, apns_client, pr
     ],
     ids=["defaults", "one stream", "tiny windows"],
 )
-async def test_both_clients_against_nghttpd(sandbox, connect, apns_client, tmp_path, limits):
+async def test_the_apns_client_against_nghttpd(sandbox, connect, tmp_path, limits):
     known, unknown = targets(sandbox, "apns", 150), targets(sandbox, "apns", 150)
     with nghttpd(tmp_path, [target.token for target in known], limits) as server:
-        providers = await connect("apns", server.settings | apns_client)
+        providers = await connect("apns", server.settings)
         answers = await send_all(providers, known + unknown)
     assert results(answers[:150]) == {"accepted"}
     assert {(answer.result, answer.detail) for answer in answers[150:]} == {

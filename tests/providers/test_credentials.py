@@ -106,8 +106,8 @@ async def test_the_sandbox_refuses_keys_that_are_not_its_own(sandbox, connect, t
     assert [answer.detail for answer in answers] == details
 
 
-async def test_keys_rotate_without_a_restart(sandbox, connect, route, eager_reload):
-    providers, target = await connect(*route), a_target(sandbox, route.provider)
+async def test_keys_rotate_without_a_restart(sandbox, connect, provider, eager_reload):
+    providers, target = await connect(provider), a_target(sandbox, provider)
     await providers.send(target, a_push())
     sandbox.rotate_keys()
     assert (await providers.send(target, a_push())).result == "accepted"
@@ -138,9 +138,9 @@ async def test_a_half_written_key_leaves_the_old_in_use(
 
 
 async def test_the_apns_jwt_is_shared_and_renewed_between_20_and_60_minutes(
-    sandbox, connect, apns_client, monkeypatch
+    sandbox, connect, monkeypatch
 ):
-    providers = await connect("apns", apns_client)
+    providers = await connect("apns")
     both = [a_target(sandbox, "apns", environment=name) for name in ("sandbox", "production")]
     start = time.time() - 55 * 60
     for minutes, tokens in [(0, 1), (20, 1), (55, 2)]:
@@ -149,8 +149,8 @@ async def test_the_apns_jwt_is_shared_and_renewed_between_20_and_60_minutes(
         assert len(authorizations(sandbox)) == tokens
 
 
-async def test_an_expired_jwt_is_replaced_once(sandbox, connect, apns_client):
-    providers, target = await connect("apns", apns_client), a_target(sandbox, "apns")
+async def test_an_expired_jwt_is_replaced_once(sandbox, connect):
+    providers, target = await connect("apns"), a_target(sandbox, "apns")
     sandbox.answer("apns", status=403, reason="ExpiredProviderToken")
     for _ in range(3):
         assert results(await send_all(providers, [target] * 10)) == {"retry"}
@@ -195,17 +195,17 @@ async def test_an_oauth_outage_is_a_retry(sandbox, connect):
     assert sandbox._oauth.requests == 1
 
 
-async def test_no_secret_reaches_a_log_or_an_answer(sandbox, route, caplog, quick_probes):
+async def test_no_secret_reaches_a_log_or_an_answer(sandbox, provider, caplog, quick_probes):
     caplog.set_level(1)
-    target = a_target(sandbox, route.provider, payload_mode="full")
+    target = a_target(sandbox, provider, payload_mode="full")
     push = a_push(content=Content(title="Top secret", body="Launch at dawn"))
     shown = [target, push]
     for result in ("disable", "accepted", "retry", "program_error", "config_error", None):
-        async with Providers(settings_from(sandbox.settings | route.settings)) as providers:
+        async with Providers(settings_from(sandbox.settings)) as providers:
             if result is None:
-                sandbox.on_push = lambda _: sandbox.drop_connections(route.provider)
+                sandbox.on_push = lambda _: sandbox.drop_connections(provider)
             else:
-                sandbox.answer(route.provider, result)
+                sandbox.answer(provider, result)
             shown += [await providers.send(target, push), providers.states()]
     flush_logs()
     assert "configuration error" in caplog.text

@@ -25,14 +25,14 @@ def no_probes(monkeypatch):
 
 
 async def test_a_config_error_fails_one_delivery_and_holds_the_rest(
-    sandbox, connect, route, caplog, no_probes
+    sandbox, connect, provider, caplog, no_probes
 ):
-    providers = await connect(*route)
-    sandbox.answer(route.provider, "config_error")
-    burst = await send_all(providers, [a_target(sandbox, route.provider) for _ in range(30)])
+    providers = await connect(provider)
+    sandbox.answer(provider, "config_error")
+    burst = await send_all(providers, [a_target(sandbox, provider) for _ in range(30)])
     assert sorted(answer.result for answer in burst) == ["config_error"] + ["throttled"] * 29
     requests = len(sandbox.received)
-    later = await providers.send(a_target(sandbox, route.provider), a_push())
+    later = await providers.send(a_target(sandbox, provider), a_push())
     assert later.result == "throttled"
     assert later.retry_after > 0
     assert len(sandbox.received) == requests
@@ -41,13 +41,13 @@ async def test_a_config_error_fails_one_delivery_and_holds_the_rest(
 
 
 async def test_failed_probes_are_not_lost_and_it_resumes_by_itself(
-    sandbox, connect, route, caplog, quick_probes
+    sandbox, connect, provider, caplog, quick_probes
 ):
-    providers, target = await connect(*route), a_target(sandbox, route.provider)
-    sandbox.answer(route.provider, "config_error")
+    providers, target = await connect(provider), a_target(sandbox, provider)
+    sandbox.answer(provider, "config_error")
     await providers.send(target, a_push())
     for standing, requests in (("config_error", 3), ("retry", 5)):
-        sandbox.answer(route.provider, standing)
+        sandbox.answer(provider, standing)
         while len(sandbox.received) < requests:
             assert (await providers.send(target, a_push())).result == "throttled"
             await asyncio.sleep(0.005)
@@ -110,11 +110,11 @@ async def test_ten_minutes_of_a_wrong_deploy_disable_nothing(monkeypatch):
 
 
 async def test_a_burst_of_gone_tokens_without_an_acceptance_is_not_believed(
-    sandbox, connect, route
+    sandbox, connect, provider
 ):
-    sandbox.answer(route.provider, "disable")
-    everyone = [a_target(sandbox, route.provider) for _ in range(300)]
-    assert results(await send_all(await connect(*route), everyone)) == {"throttled"}
+    sandbox.answer(provider, "disable")
+    everyone = [a_target(sandbox, provider) for _ in range(300)]
+    assert results(await send_all(await connect(provider), everyone)) == {"throttled"}
 
 
 async def test_a_trickle_of_gone_tokens_costs_three(sandbox, connect, quick_probes):
@@ -124,10 +124,10 @@ async def test_a_trickle_of_gone_tokens_costs_three(sandbox, connect, quick_prob
     assert [answer.result for answer in answers] == ["disable"] * 3 + ["throttled"] * 27
 
 
-async def test_a_lone_gone_token_is_disabled_at_once(sandbox, connect, route, quick_probes):
-    providers = await connect(*route)
-    sandbox.answer(route.provider, "disable")
-    assert (await providers.send(a_target(sandbox, route.provider), a_push())).result == "disable"
+async def test_a_lone_gone_token_is_disabled_at_once(sandbox, connect, provider, quick_probes):
+    providers = await connect(provider)
+    sandbox.answer(provider, "disable")
+    assert (await providers.send(a_target(sandbox, provider), a_push())).result == "disable"
     assert not paused(providers)
 
 

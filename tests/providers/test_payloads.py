@@ -129,9 +129,9 @@ async def test_cleared_lists_are_whole_or_absent(deliver, provider, threads, who
     assert (await deliver(provider, push)).payload == expected
 
 
-async def test_apns_headers(deliver, apns_client):
+async def test_apns_headers(deliver):
     push = a_push()
-    record = await deliver("apns", push, apns_client | {"push.ttl": "2h"}, environment="sandbox")
+    record = await deliver("apns", push, {"push.ttl": "2h"}, environment="sandbox")
     assert record.environment == "sandbox"
     assert abs(int(record.headers.pop("apns-expiration")) - time.time() - 7200) < 60
     assert {name: value for name, value in record.headers.items() if name.startswith("apns")} == {
@@ -146,10 +146,10 @@ async def test_apns_headers(deliver, apns_client):
 
 def apns_request(ttl=DAY, time_sensitive=False, **push):
     target = Target("apns", "ab", "ios")
-    headers, body = build_request(
+    fields, body = build_request(
         target, a_push(**push), topic="t", ttl=ttl, time_sensitive=time_sensitive
     )
-    return headers, json.loads(body)["aps"]
+    return {name.decode(): value.decode() for name, value, _ in fields}, json.loads(body)["aps"]
 
 
 def test_apns_quiet_is_passive_and_silent():

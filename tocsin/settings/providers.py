@@ -89,6 +89,7 @@ class ApnsSettings(Transport):
     key_id: _Name | None = None
     key_id_file: Path | None = None
     apps: dict[str, ApnsApp] = Field(default_factory=dict)
+    # Accepted for the sake of older settings. There is one client.
     client: Annotated[_ApnsClient, any_case(_ApnsClient)] = "aioapns"
     time_sensitive: bool = False
     server_error_pause: Duration = 15 * MINUTE

@@ -1,163 +1,122 @@
-"""One HTTP/2 connection to APNs: aioapns's protocol on jh2, with its faults cured.
+"""One HTTP/2 connection to APNs (RFC 9113), for small requests with small replies.
 
-As shipped, aioapns 4.0 never acknowledges received data, assumes 1,000 streams before the server
-has spoken, matches replies by `apns-id`, hangs on a reset stream or a reply without a body, dies of
-one cancelled request, and drops the answers that follow a GOAWAY. Everything that overrides the
-internals of aioapns or jh2 is in this module.
+jh2 compresses the headers. The frames are read and written here: the objects and state machines
+of a general HTTP/2 library cost more than all the rest of a push.
 """
 
 import asyncio
 import struct
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-import jh2.events as events
-from aioapns.connection import APNsTLSClientProtocol
-from jh2.config import H2Configuration
-from jh2.connection import AllowedStreamIDs, ConnectionInputs, H2Connection
-from jh2.errors import ErrorCodes
-from jh2.exceptions import H2Error
-from jh2.stream import StreamClosedBy, StreamInputs
+from jh2.connection import Decoder, Encoder
 
 from tocsin.connectors.providers.port import NoReply, Reply
 
 MAX_REPLY_BYTES = 16 * 1024
 PING_SECONDS = 5.0
-_LAST_STREAM_ID = 2**31 - 1
-_RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)
-_OK = Reply(200)
-_DATA, _HEADERS, _CONTINUATION = 0, 1, 9
-_END_STREAM, _END_HEADERS = 1, 4
+
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PUSH_PROMISE = 0, 1, 3, 4, 5
+_PING, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = 6, 7, 8, 9
+_END_STREAM = _ACK = 1
+_END_HEADERS, _PADDED, _PRIORITY = 4, 8, 32
+_HEADER_TABLE_SIZE, _ENABLE_PUSH, _MAX_CONCURRENT_STREAMS, _INITIAL_WINDOW_SIZE = 1, 2, 3, 4
+_CANCEL = 8
+# The protocol's defaults. Every peer takes frames of this size, and is told of no larger one.
+_FRAME_BYTES, _WINDOW_BYTES = 16_384, 65_535
+_MAX_HEADER_BYTES = 64 * 1024
+_INT31 = 2**31 - 1
 # The length and type share the first word; then the flags and the stream.
-_frame_head = struct.Struct(">IBI").pack
+_HEAD = struct.Struct(">IBI")
+_WORD, _SETTING = struct.Struct(">I"), struct.Struct(">HI")
+_OK = Reply(200)
 
 # A header's name and value, and whether HPACK must never index it.
 Field = tuple[bytes, bytes, bool]
 
 
-class Http2(H2Connection):  # type: ignore[misc]
-    """jh2's connection, for an owner who keeps to the stream limit and calls `forget`."""
-
-    def __init__(self, *, client_side: bool) -> None:
-        config = H2Configuration(
-            client_side=client_side,
-            validate_outbound_headers=False,
-            normalize_outbound_headers=False,
-            validate_inbound_headers=False,
-            normalize_inbound_headers=False,
-        )
-        super().__init__(config)
-
-    def _open_streams(self, remainder: int) -> int:
-        # jh2 walks every open stream for each new one.
-        return 0
-
-    def open_request(self, stream_id: int, fields: list[Field], body: bytes) -> bytes:
-        """Send the headers, and the body if it fits. Returns what is left of the body.
-
-        jh2 keeps the states and windows, but frames are written here: its objects are slow.
-        """
-        self.state_machine.process_input(ConnectionInputs.SEND_HEADERS)
-        stream = self._begin_new_stream(stream_id, AllowedStreamIDs.ODD)
-        stream.state_machine.process_input(StreamInputs.SEND_HEADERS)
-        block, kind, most = self.encoder.encode(fields), _HEADERS, self.max_outbound_frame_size
-        while len(block) > most:
-            self._data_to_send += _frame_head(most << 8 | kind, 0, stream_id) + block[:most]
-            block, kind = block[most:], _CONTINUATION
-        self._data_to_send += _frame_head(len(block) << 8 | kind, _END_HEADERS, stream_id) + block
-
-        size = len(body)
-        if size > min(most, self.outbound_flow_control_window, stream.outbound_flow_control_window):
-            return body
-        stream.state_machine.process_input(StreamInputs.SEND_END_STREAM)
-        self.outbound_flow_control_window -= size
-        stream.outbound_flow_control_window -= size
-        self._data_to_send += _frame_head(size << 8 | _DATA, _END_STREAM, stream_id) + body
-        return b""
-
-    def forget(self, stream_id: int) -> None:
-        # Frames may still arrive for a stream that was reset, so those are remembered.
-        stream = self.streams.pop(stream_id, None)
-        if stream is not None and stream.closed_by in _RESETS:
-            self._closed_streams[stream_id] = stream.closed_by
-
-    def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[Any]]:
-        # jh2 closes here, though the server may still answer the streams that it has taken.
-        event = events.ConnectionTerminated()
-        event.last_stream_id = frame.last_stream_id
-        return [], [event]
+class ProtocolError(Exception):
+    """The server broke the protocol, so nothing more on this connection can be believed."""
 
 
 class Exchange:
     """A request on its way, and what has come back so far."""
 
-    __slots__ = ("body", "connection", "headers", "received", "reply", "response", "stream_id")
+    __slots__ = (
+        *("body", "connection", "deadline", "fields", "reply", "stream_id", "window"),
+        *("received", "retry_after", "status"),
+    )
 
-    def __init__(self, headers: list[Field], body: bytes) -> None:
-        self.headers = headers
+    def __init__(
+        self, fields: list[Field], body: bytes, deadline: float, reply: asyncio.Future[Reply]
+    ) -> None:
+        self.fields = fields
+        # What has not been sent yet.
         self.body = body
-        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.deadline = deadline
+        self.reply = reply
         self.connection: Connection | None = None
-        self.stream_id = 0
-        self.response: dict[bytes, bytes] = {}
-        self.received = b""
+        self.stream_id = self.window = 0
+        self.status = self.retry_after = self.received = b""
 
-    def fail(self, cause: str) -> None:
+    def fail(self, error: Exception) -> None:
         if not self.reply.done():
-            self.reply.set_exception(NoReply(cause))
-
-    def expire(self) -> None:
-        if not self.reply.done():
-            self.reply.set_exception(TimeoutError())
+            self.reply.set_exception(error)
 
     def finish(self) -> None:
-        status = self.response.get(b":status", b"")
-        if not (len(status) == 3 and status.isdigit()):
-            self.fail("the reply had no status")
-        elif self.reply.done():
+        if self.reply.done():
             pass
-        elif status == b"200":
+        elif self.status == b"200":
             self.reply.set_result(_OK)
+        elif len(self.status) == 3 and self.status.isdigit():
+            retry_after = self.retry_after.decode("latin-1")
+            self.reply.set_result(Reply(int(self.status), self.received, retry_after))
         else:
-            retry_after = self.response.get(b"retry-after", b"").decode("latin-1")
-            self.reply.set_result(Reply(int(status), self.received, retry_after))
+            self.fail(NoReply("the reply had no status"))
 
 
-class Connection(APNsTLSClientProtocol):
+class Connection(asyncio.Protocol):
     """`on_change` is called whenever there may be more room, and when the connection ends."""
 
     def __init__(self, on_change: Callable[["Connection"], None]) -> None:
-        super().__init__(apns_topic="")
-        self.conn: Any = Http2(client_side=True)
         self.exchanges: dict[int, Exchange] = {}
         self.has_answered = False
         self.retired = False
         # Whether the server's SETTINGS have come, or never will.
         self.greeted = asyncio.Event()
         self._on_change = on_change
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
+        self._encoder: Any = Encoder()
+        self._decoder: Any = Decoder()
+        self._decoder.max_header_list_size = _MAX_HEADER_BYTES
         self._stream_limit = 0
         self._next_stream_id = 1
-        self._flush_due = False
+        self._window = self._stream_window = _WINDOW_BYTES
+        self._short_of_window: dict[int, Exchange] = {}
+        self._unacknowledged_bytes = 0
+        self._unread = b""
+        # The stream, the flags and the bytes of a header block that is to be continued.
+        self._open_block: tuple[int, int, bytes] | None = None
+        self._unwritten: list[bytes] = []
         self._ping_timer: asyncio.TimerHandle | None = None
 
     def has_room(self) -> bool:
-        return (
-            len(self.exchanges) < self._stream_limit
-            and not self.retired
-            and self.conn.outbound_flow_control_window > 0
-        )
+        return len(self.exchanges) < self._stream_limit and self._window > 0 and not self.retired
 
     def start(self, exchange: Exchange) -> None:
         stream_id = exchange.stream_id = self._next_stream_id
-        exchange.connection = self
+        exchange.connection, exchange.window = self, self._stream_window
         self.exchanges[stream_id] = exchange
         self._next_stream_id += 2
-        self.retired = self._next_stream_id > _LAST_STREAM_ID
-        exchange.body = self.conn.open_request(stream_id, exchange.headers, exchange.body)
-        if exchange.body:
-            self._send_body(exchange)
-        self.flush()
+        self.retired = self._next_stream_id > _INT31
+        block, kind = self._encoder.encode(exchange.fields, False), _HEADERS
+        while len(block) > _FRAME_BYTES:
+            self._send(kind, 0, stream_id, block[:_FRAME_BYTES])
+            block, kind = block[_FRAME_BYTES:], _CONTINUATION
+        self._send(kind, _END_HEADERS, stream_id, block)
+        self._send_body(exchange)
 
     def abandon(self, exchange: Exchange) -> None:
         """If the request is still open, free its stream and see whether the peer is there."""
@@ -165,8 +124,8 @@ class Connection(APNsTLSClientProtocol):
             return
         self._reset(exchange.stream_id)
         if self._ping_timer is None:
-            self.conn.ping(b"\0" * 8)
-            self._ping_timer = self.loop.call_later(PING_SECONDS, self.close)
+            self._send(_PING, 0, 0, bytes(8))
+            self._ping_timer = self._loop.call_later(PING_SECONDS, self.close)
         self._settle()
 
     def retire(self) -> None:
@@ -174,108 +133,188 @@ class Connection(APNsTLSClientProtocol):
         self.retired = True
         self._settle()
 
-    def flush(self) -> None:
-        # One TLS record and one system call for all the requests of a turn of the loop.
-        if not self._flush_due:
-            self._flush_due = True
-            self.loop.call_soon(self._write)
-
-    def refresh_inactivity_timer(self) -> None:
-        """Apple asks that connections stay open; aioapns would close after 10 idle seconds."""
-
     def close(self) -> None:
         self.retired = True
-        if self.transport is not None:
-            self.transport.abort()
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.write(_PREFACE)
+        self._send(_SETTINGS, 0, 0, _SETTING.pack(_ENABLE_PUSH, 0))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.retired = True
-        self.transport = None
+        self._transport = None
         self._stop_ping_timer()
         self.greeted.set()
+        self._short_of_window.clear()
         while self.exchanges:
-            self.exchanges.popitem()[1].fail("the connection was lost")
+            self.exchanges.popitem()[1].fail(NoReply("the connection was lost"))
         self._on_change(self)
 
     def data_received(self, data: bytes) -> None:
         self._stop_ping_timer()
+        data, start = self._unread + data, 0
         try:
-            for event in self.conn.receive_data(data):
-                self._handle(event)
-        except H2Error:
+            while (payload := start + _HEAD.size) <= len(data):
+                word, flags, stream_id = _HEAD.unpack_from(data, start)
+                if (length := word >> 8) > _FRAME_BYTES:
+                    raise ProtocolError
+                if payload + length > len(data):
+                    break
+                start = payload + length
+                self._take(word & 0xFF, flags, stream_id & _INT31, data[payload:start])
+        except (ProtocolError, struct.error):
             self.close()
-        else:
-            self._settle()
+            return
+        self._unread = data[start:]
+        self._settle()
 
-    def _handle(self, event: Any) -> None:
-        kind = type(event)
-        if kind is events.ResponseReceived:
-            if exchange := self.exchanges.get(event.stream_id):
-                exchange.response = dict(event.headers)
-        elif kind is events.StreamEnded:
-            if exchange := self.exchanges.get(event.stream_id):
-                self.has_answered = True
-                exchange.finish()
-                if exchange.body:
-                    self._reset(event.stream_id)
-                else:
-                    self._release(event.stream_id)
-        elif kind is events.DataReceived:
-            self.conn.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-            if exchange := self.exchanges.get(event.stream_id):
-                exchange.received = (exchange.received + event.data)[:MAX_REPLY_BYTES]
-        elif kind is events.StreamReset:
-            if exchange := self.exchanges.get(event.stream_id):
-                exchange.fail("the server reset the stream")
-                self._release(event.stream_id)
-        elif kind is events.RemoteSettingsChanged:
-            self._stream_limit = self.conn.remote_settings.max_concurrent_streams
-            self.greeted.set()
-            self._send_waiting_bodies()
-        elif kind is events.WindowUpdated:
-            self._send_waiting_bodies()
-        elif kind is events.ConnectionTerminated:
-            self.retired = True
-            for stream_id in [taken for taken in self.exchanges if taken > event.last_stream_id]:
-                self.exchanges[stream_id].fail("the server is closing the connection")
-                self._reset(stream_id)
+    def _take(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if self._open_block is not None:
+            opened_id, opened_flags, block = self._open_block
+            if (kind, stream_id) != (_CONTINUATION, opened_id) or len(block) > _MAX_HEADER_BYTES:
+                raise ProtocolError
+            self._open_block = None
+            self._take_headers(stream_id, opened_flags | flags & _END_HEADERS, block + payload)
+        elif kind == _HEADERS:
+            if flags & (_PADDED | _PRIORITY):
+                payload = _unpadded(flags, payload)[5 if flags & _PRIORITY else 0 :]
+            self._take_headers(stream_id, flags, payload)
+        elif kind == _DATA:
+            self._take_data(stream_id, flags, payload)
+        elif kind == _WINDOW_UPDATE:
+            self._widen(stream_id, _WORD.unpack(payload)[0] & _INT31)
+        elif kind == _RST_STREAM:
+            if exchange := self._release(stream_id):
+                exchange.fail(NoReply("the server reset the stream"))
+        elif kind == _SETTINGS and not flags & _ACK:
+            self._take_settings(payload)
+        elif kind == _PING and not flags & _ACK:
+            self._send(_PING, _ACK, 0, payload)
+        elif kind == _GOAWAY:
+            # The streams that the server has taken may still be answered.
+            self.retired, last = True, _WORD.unpack_from(payload)[0] & _INT31
+            for untaken in [each for each in self.exchanges if each > last]:
+                self.exchanges[untaken].fail(NoReply("the server is closing the connection"))
+                self._release(untaken)
+        elif kind in (_PUSH_PROMISE, _CONTINUATION):
+            raise ProtocolError
+
+    def _take_headers(self, stream_id: int, flags: int, block: bytes) -> None:
+        if not flags & _END_HEADERS:
+            self._open_block = (stream_id, flags, block)
+            return
+        # Even for a stream that is gone: every block changes the decoder's table.
+        try:
+            fields = self._decoder.decode(block, True)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException:  # some blocks make the compiled decoder panic
+            raise ProtocolError from None
+        if exchange := self.exchanges.get(stream_id):
+            for field in fields:
+                if field[0] == b":status":
+                    exchange.status = field[1]
+                elif field[0] == b"retry-after":
+                    exchange.retry_after = field[1]
+            if flags & _END_STREAM:
+                self._finish(exchange, is_open=bool(exchange.body))
+
+    def _take_data(self, stream_id: int, flags: int, payload: bytes) -> None:
+        self._unacknowledged_bytes += len(payload)
+        if self._unacknowledged_bytes >= _FRAME_BYTES:
+            self._send(_WINDOW_UPDATE, 0, 0, _WORD.pack(self._unacknowledged_bytes))
+            self._unacknowledged_bytes = 0
+        if exchange := self.exchanges.get(stream_id):
+            exchange.received = (exchange.received + _unpadded(flags, payload))[:MAX_REPLY_BYTES]
+            if flags & _END_STREAM:
+                self._finish(exchange, is_open=bool(exchange.body))
+            elif len(exchange.received) == MAX_REPLY_BYTES:
+                # So a stream's own window never needs renewing.
+                self._finish(exchange, is_open=True)
+
+    def _take_settings(self, payload: bytes) -> None:
+        if not self.greeted.is_set():
+            self._stream_limit = _INT31
+        for name, value in _SETTING.iter_unpack(payload):
+            if name == _MAX_CONCURRENT_STREAMS:
+                self._stream_limit = value
+            elif name == _HEADER_TABLE_SIZE and value < self._encoder.header_table_size:
+                self._encoder.header_table_size = value
+            elif name == _INITIAL_WINDOW_SIZE:
+                for exchange in self._short_of_window.values():
+                    exchange.window += value - self._stream_window
+                self._stream_window = value
+        self._send(_SETTINGS, _ACK, 0, b"")
+        self.greeted.set()
+        self._widen(0, 0)
+
+    def _widen(self, stream_id: int, increment: int) -> None:
+        if not stream_id:
+            self._window += increment
+            for waiting in list(self._short_of_window.values()):
+                self._send_body(waiting)
+        elif exchange := self._short_of_window.get(stream_id):
+            exchange.window += increment
+            self._send_body(exchange)
 
     def _send_body(self, exchange: Exchange) -> None:
-        body = exchange.body
-        room = self.conn.local_flow_control_window(exchange.stream_id)
-        if room > 0:
-            self.conn.send_data(exchange.stream_id, body[:room], end_stream=len(body) <= room)
-            exchange.body = body[room:]
+        while True:
+            body, room = exchange.body, max(0, min(self._window, exchange.window, _FRAME_BYTES))
+            if body and not room:
+                self._short_of_window[exchange.stream_id] = exchange
+                return
+            part, exchange.body = body[:room], body[room:]
+            self._window -= len(part)
+            exchange.window -= len(part)
+            self._send(_DATA, 0 if exchange.body else _END_STREAM, exchange.stream_id, part)
+            if not exchange.body:
+                self._short_of_window.pop(exchange.stream_id, None)
+                return
 
-    def _send_waiting_bodies(self) -> None:
-        for exchange in self.exchanges.values():
-            if exchange.body:
-                # A later frame of the same read may have closed the stream.
-                with suppress(H2Error):
-                    self._send_body(exchange)
+    def _finish(self, exchange: Exchange, *, is_open: bool) -> None:
+        self.has_answered = True
+        exchange.finish()
+        if is_open:
+            self._reset(exchange.stream_id)
+        else:
+            del self.exchanges[exchange.stream_id]
 
     def _reset(self, stream_id: int) -> None:
-        with suppress(H2Error):
-            self.conn.reset_stream(stream_id, ErrorCodes.CANCEL)
+        self._send(_RST_STREAM, 0, stream_id, _WORD.pack(_CANCEL))
         self._release(stream_id)
 
-    def _release(self, stream_id: int) -> None:
-        del self.exchanges[stream_id]
-        self.conn.forget(stream_id)
+    def _release(self, stream_id: int) -> Exchange | None:
+        self._short_of_window.pop(stream_id, None)
+        return self.exchanges.pop(stream_id, None)
 
     def _settle(self) -> None:
         if self.retired and not self.exchanges:
             self.close()
-        self.flush()
         self._on_change(self)
 
+    def _send(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        # One TLS record and one system call for all the requests of a turn of the loop.
+        if not self._unwritten:
+            self._loop.call_soon(self._write)
+        self._unwritten += _HEAD.pack(len(payload) << 8 | kind, flags, stream_id), payload
+
     def _write(self) -> None:
-        self._flush_due = False
-        data = self.conn.data_to_send()
-        if data and self.transport is not None and not self.transport.is_closing():
-            self.transport.write(data)
+        frames, self._unwritten = self._unwritten, []
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(b"".join(frames))
 
     def _stop_ping_timer(self) -> None:
         if self._ping_timer is not None:
             self._ping_timer.cancel()
             self._ping_timer = None
+
+
+def _unpadded(flags: int, payload: bytes) -> bytes:
+    if not flags & _PADDED:
+        return payload
+    if not payload or payload[0] >= len(payload):
+        raise ProtocolError
+    return payload[1 : len(payload) - payload[0]]

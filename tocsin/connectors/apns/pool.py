@@ -1,4 +1,4 @@
-"""The default APNs client: a few lasting connections, and a queue for when they are full."""
+"""The APNs client: a few lasting connections, and a queue for when they are full."""
 
 import asyncio
 import socket
@@ -6,18 +6,17 @@ import ssl
 import time
 from base64 import b64encode
 from collections import deque
-from math import ceil
+from itertools import chain
+from math import ceil, inf
 from urllib.parse import unquote, urlsplit
 
-from tocsin.connectors.apns.connection import Connection, Exchange
+from tocsin.connectors.apns.connection import Connection, Exchange, Field
 from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
 
 _STREAMS_PER_CONNECTION = 100
 _KEEPALIVE_SECONDS = 60
-# Apple asks that values which never repeat stay out of the HPACK table.
-_UNINDEXED = frozenset({"authorization", "apns-id", "apns-collapse-id", "apns-expiration"})
 
 
 class Pool:
@@ -27,7 +26,6 @@ class Pool:
         self, origin: str, transport: Transport, authorities: bytes | None, concurrency: int
     ) -> None:
         parts = urlsplit(origin)
-        self._origin = origin
         self._host, self._port = parts.hostname or "", parts.port or 443
         self._head = [
             (b":method", b"POST", False),
@@ -41,24 +39,27 @@ class Pool:
         self._connections: list[Connection] = []
         self._waiting: deque[Exchange] = deque()
         self._connecting: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        # One timer for the earliest deadline: one for each request would cost a tenth of it.
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = inf
+        self._retiring: set[Connection] = set()
 
-    async def post(self, url: str, headers: dict[str, str], body: bytes, deadline: float) -> Reply:
-        path = url.removeprefix(self._origin).encode()
-        fields = [*self._head, (b":path", path, True)]
-        for name, value in headers.items():
-            fields.append((name.encode(), value.encode(), name in _UNINDEXED))
-        exchange = Exchange(fields, body)
+    async def post(self, fields: list[Field], body: bytes, deadline: float) -> Reply:
+        """`fields` start with `:path`. Raises TimeoutError at `deadline`, or NoReply."""
+        exchange = Exchange(self._head + fields, body, deadline, self._loop.create_future())
+        if deadline < self._timer_due:
+            self._set_timer(deadline)
         self._waiting.append(exchange)
         self._dispatch()
-        timer = exchange.reply.get_loop().call_later(deadline - time.monotonic(), exchange.expire)
         try:
             return await exchange.reply
-        finally:
-            timer.cancel()
+        except (TimeoutError, asyncio.CancelledError):
             if exchange.connection is not None:
                 exchange.connection.abandon(exchange)
+            raise
 
-    async def reconnect(self) -> None:
+    def reconnect(self) -> None:
         """Later requests use new connections. Those in flight end on the old ones."""
         retired, self._connections = self._connections, []
         for connection in retired:
@@ -69,11 +70,29 @@ class Pool:
         if self._connecting is not None:
             self._connecting.cancel()
             await asyncio.wait([self._connecting])
-        await self.reconnect()
+        self.reconnect()
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer_due = due
+        self._timer = self._loop.call_later(due - time.monotonic(), self._expire)
+
+    def _expire(self) -> None:
+        self._timer, self._timer_due, now = None, inf, time.monotonic()
+        connections = (*self._connections, *self._retiring)
+        exchanges = list(chain(self._waiting, *(each.exchanges.values() for each in connections)))
+        for exchange in exchanges:
+            if exchange.deadline <= now:
+                exchange.fail(TimeoutError())
+        if later := [exchange.deadline for exchange in exchanges if exchange.deadline > now]:
+            self._set_timer(min(later))
 
     def _dispatch(self) -> None:
-        waiting = self._waiting
+        waiting, now = self._waiting, time.monotonic()
         while waiting:
+            if waiting[0].deadline <= now:
+                waiting[0].fail(TimeoutError())
             if waiting[0].reply.done():
                 waiting.popleft()
                 continue
@@ -95,6 +114,10 @@ class Pool:
             self._connecting = asyncio.create_task(self._connect())
 
     def _changed(self, connection: Connection) -> None:
+        if connection.retired and connection.exchanges:
+            self._retiring.add(connection)
+        else:
+            self._retiring.discard(connection)
         if connection.retired and connection in self._connections:
             self._connections.remove(connection)
             if not connection.has_answered and not self._connections:
@@ -158,7 +181,7 @@ class Pool:
 
     def _fail_waiting(self, cause: str) -> None:
         while self._waiting:
-            self._waiting.popleft().fail(cause)
+            self._waiting.popleft().fail(NoReply(cause))
 
 
 def _tls_context(authorities: bytes | None) -> ssl.SSLContext:

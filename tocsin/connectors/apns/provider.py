@@ -5,17 +5,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Protocol
-from urllib.parse import quote
 
 from aioapns.connection import JWTAuthorizationHeaderProvider
 
 from tocsin.connectors.apns.answers import NEEDS_NEW_CONNECTION, Failure, answer_for
 from tocsin.connectors.apns.pool import Pool
 from tocsin.connectors.apns.request import build_request
-from tocsin.connectors.providers.http import HttpClient
 from tocsin.connectors.providers.keys import KeyFiles, p256_key, read_authorities
-from tocsin.connectors.providers.port import ACCEPTED, Reply, body_of
+from tocsin.connectors.providers.port import ACCEPTED, body_of
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
@@ -23,16 +20,6 @@ from tocsin.settings.providers import ApnsApp, ApnsSettings
 
 # However many answers ask for a new connection or token, they get one in this time.
 RENEWAL_SECONDS = 60.0
-# pyreqwest does not tell a connection's stream limit. Past it, requests wait their turn there.
-_NATIVE_STREAMS = 256
-
-
-class _Client(Protocol):
-    async def post(
-        self, url: str, headers: dict[str, str], body: bytes, deadline: float
-    ) -> Reply: ...
-    async def reconnect(self) -> None: ...
-    async def close(self) -> None: ...
 
 
 class _Signer:
@@ -52,8 +39,7 @@ class _Signer:
 class _Link:
     """The connections of one app and environment. APNs ties them to the first key that it sees."""
 
-    def __init__(self, origin: str, client: _Client, signer: _Signer) -> None:
-        self.prefix = f"{origin}/3/device/"
+    def __init__(self, client: Pool, signer: _Signer) -> None:
         self.client = client
         self.signer = signer
         self.renewed: dict[str, float] = {}
@@ -95,22 +81,22 @@ class Apns:
         link = app.links.get(target.environment) or self._link(app, target.environment)
         if link.signer is not signer:
             link.signer = signer
-            await link.client.reconnect()
-        headers, body = build_request(
+            link.client.reconnect()
+        fields, body = build_request(
             target,
             push,
             topic=app.topic,
             ttl=self._ttl,
             time_sensitive=self._settings.time_sensitive,
         )
-        authorization = headers["authorization"] = signer.header()
-        url = link.prefix + _path_segment(target.token)
-        reply = await link.client.post(url, headers, body, deadline)
+        authorization = signer.header()
+        fields.append((b"authorization", authorization.encode(), True))
+        reply = await link.client.post(fields, body, deadline)
         if reply.status == 200:
             return ACCEPTED
         failure = body_of(reply, Failure)
         if failure.reason in NEEDS_NEW_CONNECTION:
-            await _renew(link, failure.reason, authorization)
+            _renew(link, failure.reason, authorization)
         return answer_for(reply, failure, self._settings.server_error_pause / SECOND)
 
     async def close(self) -> None:
@@ -126,14 +112,8 @@ class Apns:
     def _link(self, app: _App, environment: str) -> _Link:
         apns = self._settings
         origin = apns.sandbox_url if environment == "sandbox" else apns.production_url
-        client: _Client
-        if apns.client == "native":
-            client = HttpClient(
-                apns, self._authorities, self._concurrency, streams=_NATIVE_STREAMS, http2_only=True
-            )
-        else:
-            client = Pool(origin, apns, self._authorities, self._concurrency)
-        link = app.links[environment] = _Link(origin, client, app.keys.current())
+        client = Pool(origin, apns, self._authorities, self._concurrency)
+        link = app.links[environment] = _Link(client, app.keys.current())
         return link
 
     def _keys_of(self, name: str, app: ApnsApp) -> KeyFiles[_Signer]:
@@ -148,7 +128,7 @@ class Apns:
         return self._keys[identity]
 
 
-async def _renew(link: _Link, reason: str, refused_header: str) -> None:
+def _renew(link: _Link, reason: str, refused_header: str) -> None:
     now = time.monotonic()
     if now - link.renewed.get(reason, -RENEWAL_SECONDS) < RENEWAL_SECONDS:
         return
@@ -156,11 +136,4 @@ async def _renew(link: _Link, reason: str, refused_header: str) -> None:
     if reason == "ExpiredProviderToken" and link.signer.header() == refused_header:
         link.signer.renew()
     # A new token needs a new connection too: on one, APNs takes a new token every 20 minutes.
-    await link.client.reconnect()
-
-
-def _path_segment(token: str) -> str:
-    if token.isascii() and token.isalnum():
-        return token
-    # A URL parser would take a segment of dots, even escaped ones, as a step up the path.
-    return quote(token, safe="").replace(".", "%252E")
+    link.client.reconnect()

@@ -2,12 +2,13 @@
 
 import re
 import time
-from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
 
+from tocsin.connectors.apns.connection import Field
 from tocsin.connectors.providers.payload import Payload, fit_payload, seconds_to_live, slot_digest
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push, Target
@@ -23,19 +24,22 @@ _encode = msgspec.json.Encoder().encode
 
 def build_request(
     target: Target, push: Push, *, topic: str, ttl: int, time_sensitive: bool
-) -> tuple[dict[str, str], bytes]:
+) -> tuple[list[Field], bytes]:
     seconds = seconds_to_live(push, ttl)
-    headers = {
-        "apns-topic": topic,
+    # Apple asks that values which never repeat stay out of the HPACK table.
+    fields = [
+        (b":path", b"/3/device/" + _path_segment(target.token).encode(), True),
+        (b"apns-topic", topic.encode(), False),
         # A badge needs the type `alert`, even with nothing to show.
-        "apns-push-type": "alert",
-        "apns-priority": "5" if push.quiet or KINDS[push.kind].silent else "10",
-        "apns-expiration": str(int(time.time()) + seconds) if seconds else "0",
-        "apns-id": push.nid,
-    }
+        (b"apns-push-type", b"alert", False),
+        (b"apns-priority", b"5" if push.quiet or KINDS[push.kind].silent else b"10", False),
+        (b"apns-expiration", b"%d" % (time.time() + seconds) if seconds else b"0", True),
+        (b"apns-id", push.nid.encode(), True),
+    ]
     group = None
     if push.slot is not None:
-        group = headers["apns-collapse-id"] = _collapse_id(push.workspace, push.slot)
+        group = _collapse_id(push.workspace, push.slot)
+        fields.append((b"apns-collapse-id", group.encode(), True))
 
     def encode(payload: Payload) -> bytes:
         aps = _aps(payload, group, time_sensitive)
@@ -44,10 +48,16 @@ def build_request(
             payload = replace(payload, title=None, subtitle=None, body=None)
         return _encode({"aps": aps, "tocsin": payload})
 
-    return headers, fit_payload(target, push, encode, MAX_PAYLOAD_BYTES)
+    return fields, fit_payload(target, push, encode, MAX_PAYLOAD_BYTES)
 
 
-@lru_cache(maxsize=1024)
+def _path_segment(token: str) -> str:
+    if token.isascii() and token.isalnum():
+        return token
+    # A URL parser would take a segment of dots, even escaped ones, as a step up the path.
+    return quote(token, safe="").replace(".", "%252E")
+
+
 def _collapse_id(workspace: str, slot: str) -> str:
     plain = f"{workspace}/{slot}"
     if (

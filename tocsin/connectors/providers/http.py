@@ -1,4 +1,4 @@
-"""Requests to one origin through pyreqwest, the Rust HTTP client."""
+"""Requests to one origin of FCM or Web Push through pyreqwest, the Rust HTTP client."""
 
 import asyncio
 import time
@@ -11,9 +11,7 @@ from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
 from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.request import RequestBuilder
 from pyreqwest.response import Response
-from pyreqwest.runtime import runtime_worker_threads
 
-from tocsin.connectors.providers.handover import Handover
 from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
@@ -25,15 +23,10 @@ MAX_REPLY_BYTES = 16 * 1024
 _OPENING_SECONDS = 2
 _OK = Reply(200)
 
-# The threaded runtime takes requests in batches, where the default one writes each by itself.
-with suppress(RuntimeError):  # a plug-in has started it
-    runtime_worker_threads(1)
-
 
 class _Connection:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.handover = Handover()
         self.in_flight = 0
         self.warm = False
         self.opening: asyncio.Event | None = None
@@ -48,16 +41,12 @@ class HttpClient:
         authorities: bytes | None,
         concurrency: int,
         *,
-        streams: int = STREAMS_PER_CONNECTION,
-        http2_only: bool = False,
         pinned: tuple[str, str] | None = None,
     ) -> None:
         """`pinned` is a host and the address to use for it, in place of DNS."""
         self._transport = transport
         self._authorities = authorities
-        self._most_connections = ceil(concurrency / streams)
-        self._streams = streams
-        self._http2_only = http2_only
+        self._most_connections = ceil(concurrency / STREAMS_PER_CONNECTION)
         self._pinned = pinned
         self._connections: list[_Connection] = []
 
@@ -86,7 +75,7 @@ class HttpClient:
             if not trusted:
                 reply = await _send_bounded(request)
             else:
-                response = await connection.handover.send(request.build().send(), deadline)
+                response = await request.build().send()
                 reply = _OK if response.status == 200 else await _reply_of(response)
             connection.warm = True
             return reply
@@ -103,18 +92,16 @@ class HttpClient:
             if not connection.in_flight and connection not in self._connections:
                 await connection.client.close()
 
-    async def reconnect(self) -> None:
-        """Later requests use new connections. Those in flight end on the old ones."""
+    async def close(self) -> None:
+        """Requests in flight still end, and the last one closes its connection."""
         retired, self._connections = self._connections, []
         for connection in retired:
             if not connection.in_flight:
                 await connection.client.close()
 
-    close = reconnect
-
     def _connection_with_room(self) -> _Connection:
         for connection in self._connections:
-            if connection.in_flight < self._streams:
+            if connection.in_flight < STREAMS_PER_CONNECTION:
                 return connection
         if len(self._connections) < self._most_connections:
             self._connections.append(_Connection(self._new_client()))
@@ -123,8 +110,8 @@ class HttpClient:
     def _new_client(self) -> Client:
         builder = ClientBuilder().no_proxy().https_only(True).follow_redirects(False)
         builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
-        builder = builder.user_agent("tocsin").pool_idle_timeout(None).runtime_multithreaded(True)
-        builder = builder.http2_prior_knowledge() if self._http2_only else builder.http2(True)
+        builder = builder.user_agent("tocsin").pool_idle_timeout(None)
+        builder = builder.http2(True)
         # Pings find a connection that died without a word, which would swallow every request.
         patience = timedelta(seconds=self._transport.timeout / SECOND)
         builder = builder.http2_keep_alive_interval(patience).http2_keep_alive_timeout(patience)

@@ -8,18 +8,45 @@ from functools import lru_cache
 from typing import Any, cast
 
 import jh2.events as events
+from jh2.config import H2Configuration
+from jh2.connection import H2Connection
 from jh2.errors import ErrorCodes
 from jh2.exceptions import H2Error
 from jh2.hyperframe.frame import GoAwayFrame
 from jh2.settings import SettingCodes, Settings
+from jh2.stream import StreamClosedBy
 
-from tocsin.connectors.apns.connection import Http2
 from tocsin.schemas.time import wall_clock
 from tocsin.testing.sandbox.records import Received, Refused, Service, Verdict
 
 _MAX_BODY_BYTES = 64 * 1024
 # In place of a status: the stream is reset, with no reply.
 RESET = 0
+_RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)
+
+
+class _Http2(H2Connection):  # type: ignore[misc]
+    """jh2's connection, for an owner who enforces the stream limit and calls `forget`."""
+
+    def __init__(self) -> None:
+        config = H2Configuration(
+            client_side=False,
+            validate_outbound_headers=False,
+            normalize_outbound_headers=False,
+            validate_inbound_headers=False,
+            normalize_inbound_headers=False,
+        )
+        super().__init__(config)
+
+    def _open_streams(self, remainder: int) -> int:
+        # jh2 walks every open stream for each new one.
+        return 0
+
+    def forget(self, stream_id: int) -> None:
+        # Frames may still arrive for a stream that was reset, so those are remembered.
+        stream = self.streams.pop(stream_id, None)
+        if stream is not None and stream.closed_by in _RESETS:
+            self._closed_streams[stream_id] = stream.closed_by
 
 
 @dataclass
@@ -47,7 +74,7 @@ class ServerConnection(asyncio.Protocol):
     def __init__(self, service: Service, stage: Stage) -> None:
         self._service = service
         self._stage = stage
-        self._http: Any = Http2(client_side=False)
+        self._http: Any = _Http2()
         self._stream_limit = service.stream_limits[0]
         self._streams: dict[int, _Stream] = {}
         self._hung: dict[int, tuple[Received, Verdict | None]] = {}
