@@ -43,12 +43,13 @@ def trap_commits():
 def trap_slices():
     commit = transactions.commit
 
-    async def trapped(producer, writes):
-        await commit(producer, writes)
+    async def trapped(producer, writes, *others):
+        ends = await commit(producer, writes, *others)
         rows = (row for records, _ in writes.by_place.values() for row in records)
         if any(key and value and key.startswith(b'["slices"') for key, value in rows):
             # A part of a large fan-out is stored, and not yet done.
             reach("slice-committed")
+        return ends
 
     transactions.commit = trapped
 
@@ -86,20 +87,19 @@ def tear_commits():
     """Two transactions where there must be one, with a step between them to crash at."""
     commit = transactions.commit
 
-    async def torn(producer, writes):
+    async def torn(producer, writes, *others):
         state, outputs = transactions.Writes(), transactions.Writes()
         for place, records in writes.by_place.items():
             (state if place[0].endswith("-changelog") else outputs).by_place[place] = records
         if not is_telling(outputs):
-            await commit(producer, writes)
-        elif (folder / "worker.offsets-first.SIGKILL").exists():
-            await commit(producer, state)
+            return await commit(producer, writes, *others)
+        if (folder / "worker.offsets-first.SIGKILL").exists():
+            ends = await commit(producer, state, *others)
             reach("offsets-first")
-            await commit(producer, outputs)
-        else:
-            await commit(producer, outputs)
-            reach("outputs-first")
-            await commit(producer, state)
+            return ends | await commit(producer, outputs, *others)
+        ends = await commit(producer, outputs, *others)
+        reach("outputs-first")
+        return ends | await commit(producer, state, *others)
 
     transactions.commit = torn
 

@@ -1,12 +1,15 @@
 """The commit, on the real broker."""
 
+import asyncio
 import secrets
 
 import pytest
-from aiokafka.errors import KafkaError
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError, ProducerFenced
 
 from tocsin.connectors.kafka import transactions
-from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
+from tocsin.connectors.kafka.fencing import confirm
 from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import TopicSpec, create_missing
 from tocsin.settings.kafka import KafkaSettings
@@ -29,8 +32,8 @@ def writes(kafka, *by_partition):
     return made
 
 
-def owner(kafka):
-    return connected(new_producer(kafka, kafka.prefix), kafka)
+def owner(kafka, partition=0):
+    return connected(new_producer(kafka, f"{kafka.prefix}.{partition}"), kafka)
 
 
 async def test_a_former_owner_can_commit_nothing_and_its_open_transaction_is_undone(kafka):
@@ -43,6 +46,32 @@ async def test_a_former_owner_can_commit_nothing_and_its_open_transaction_is_und
                 await former.commit_transaction()
     # The changelog ends with a marker, on which stock Faust's recovery hangs.
     assert await read_changelog(kafka, f"{kafka.prefix}.rows", 0) == {b"row": b"first"}
+
+
+async def test_a_shared_transaction_fails_if_any_of_its_partitions_has_a_new_owner(kafka):
+    async with owner(kafka, 0) as carrier, owner(kafka, 1) as other:
+        first = writes(kafka, {b"a": b"first", b"b": b"first"}, {b"row": b"first"})
+        ends = await transactions.commit(carrier, first, [other])
+        assert list(ends.values()) == [2, 1]
+        async with owner(kafka, 1):
+            with pytest.raises(ProducerFenced):
+                await transactions.commit(carrier, writes(kafka, {}, {b"row": b"stale"}), [other])
+    assert await read_changelog(kafka, f"{kafka.prefix}.rows", 1) == {b"row": b"first"}
+
+
+async def test_an_owner_that_comes_after_the_check_loads_what_the_transaction_commits(kafka):
+    topic = f"{kafka.prefix}.rows"
+    async with owner(kafka, 0) as carrier, owner(kafka, 1) as other:
+        await carrier.begin_transaction()
+        await transactions.send(carrier, writes(kafka, {}, {b"row": b"late"}))
+        await confirm(carrier, [other])
+        asker = new_consumer(kafka, isolation_level="read_uncommitted")
+        async with owner(kafka, 1), connected(asker, kafka):
+            (end,) = (await asker.end_offsets([TopicPartition(topic, 1)])).values()
+            loading = asyncio.create_task(read_changelog(kafka, topic, 1, end))
+            assert not (await asyncio.wait([loading], timeout=0.3))[0]
+            await carrier.commit_transaction()
+            assert await loading == {b"row": b"late"}
 
 
 async def test_a_transaction_of_which_a_part_is_refused_leaves_nothing(kafka):

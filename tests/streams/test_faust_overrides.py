@@ -101,11 +101,11 @@ async def test_a_backlog_that_fans_out_is_committed_in_transactions_of_bounded_s
     limit, messages, readers, sizes = 20, 60, [f"u{number}" for number in range(80)], []
     commit = transactions.commit
 
-    async def measured(producer, writes):
+    async def measured(producer, writes, others):
         for (topic, _), (records, _) in writes.by_place.items():
             if topic == stack.topics.outcomes:
                 sizes.append(sum(value.count(b'"u') for _, value in records))
-        await commit(producer, writes)
+        return await commit(producer, writes, others)
 
     monkeypatch.setattr(transactions, "commit", measured)
     monkeypatch.setattr(partition, "_UNCOMMITTED_OUTPUTS", limit)

@@ -17,6 +17,7 @@ from tocsin.schemas.control import CUTOVER_NOTICE
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import NEVER
 from tocsin.settings import Settings
+from tocsin.streams.committer import Committer
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Context:
     offsets: AIOKafkaConsumer
     committed_offsets: AIOKafkaConsumer
     admin: AIOKafkaAdminClient
+    committer: Committer = field(default_factory=Committer)
     # A load holds its whole changelog for a moment, so only a few run at once.
     loading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
     draining: bool = False

@@ -22,12 +22,13 @@ from typing import Any, ClassVar
 
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 
-from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.connectors.kafka.fencing import can_confirm
 from tocsin.connectors.kafka.reading import read_changelog
-from tocsin.connectors.kafka.transactions import Writes
+from tocsin.connectors.kafka.transactions import Ends, Writes
 from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import TocsinError
+from tocsin.streams.committer import Sealed
 from tocsin.streams.context import ASK_SECONDS, Context, wait_for
 from tocsin.streams.faust_overrides import Batch
 from tocsin.tables.store import PartitionState
@@ -47,7 +48,8 @@ _UNCOMMITTED_OUTPUTS = 40_000
 _RECORDS_A_STEP = 2000
 _ROWS_A_SLICE = 5000
 _SLICE_SECONDS = 0.004
-_COMMIT_SECONDS = 60
+# A larger batch has a transaction of its own, so that it holds up no other partition.
+_SHARED_OUTPUTS = 2000
 
 
 class InputLost(TocsinError):
@@ -57,6 +59,7 @@ class InputLost(TocsinError):
 class Partition(ABC):
     stage: ClassVar[StageName]
     state: PartitionState[Any]
+    producer: AIOKafkaProducer
 
     def __init__(self, context: Context, number: int, want_more: Callable[[], None]) -> None:
         self.context = context
@@ -68,6 +71,8 @@ class Partition(ABC):
         self.has_committed = False
         # Apply nothing more, and commit what has been applied.
         self.closing = False
+        # Commit nothing, while the group decides whose the partition is.
+        self.suspended = False
         self.progressed_at = monotonic()
         # By input: the next offset to fetch, to apply, and up to which all output is committed.
         self.fetched: dict[TopicPartition, int] = {}
@@ -77,7 +82,9 @@ class Partition(ABC):
         self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
         self._buffered = 0
         self._uncommitted = 0
-        self._next_commit = 0.0
+        self._is_applying = False
+        self._may_share = False
+        self._missed_sharing = False
         self._dirty_since: float | None = None
         self._committing: asyncio.Task[None] | None = None
         self._fault: Exception | None = None
@@ -153,23 +160,36 @@ class Partition(ABC):
     async def run(self) -> None:
         """Own the partition until cancelled. After an error this object is spent."""
         kafka, topics = self.context.settings.kafka, self.context.topics
-        producer = new_producer(kafka, topics.transactional_id(self.stage, self.number))
-        async with connected(producer, kafka):
+        committer = self.context.committer
+        self.producer = new_producer(kafka, topics.transactional_id(self.stage, self.number))
+        async with connected(self.producer, kafka):
             try:
-                await self._load(producer)
+                await self._load(self.producer)
                 await self.prepare()
+                async with asyncio.timeout(ASK_SECONDS):
+                    self._may_share = await can_confirm(self.producer)
+                committer.members[self] = None
                 self.running, self.loaded = True, 1.0
                 self._want_more()
                 # The first commit proves that nobody has fenced this owner while it loaded.
                 self._mark_dirty()
                 while True:
-                    await self._turn(producer)
+                    await self._turn()
+            except Exception:
+                self.running = False
+                await self.finish_commit()  # other partitions may share it
+                raise
             finally:
                 self.running = False
+                committer.members.pop(self, None)
                 if self._committing is not None:
                     self._committing.cancel()
                 # A cycle may hold this object, and the collector seldom looks at old ones.
                 self.state.workspaces.clear()
+
+    async def finish_commit(self) -> None:
+        if self._committing is not None:
+            await asyncio.wait([self._committing])
 
     async def _load(self, producer: AIOKafkaProducer) -> None:
         context = self.context
@@ -215,7 +235,7 @@ class Partition(ABC):
     def _note(self, loaded: float) -> None:
         self.loaded, self.progressed_at = loaded, monotonic()
 
-    async def _turn(self, producer: AIOKafkaProducer) -> None:
+    async def _turn(self) -> None:
         if self._fault is not None:
             raise self._fault
         if self._committing is not None and self._committing.done():
@@ -226,23 +246,34 @@ class Partition(ABC):
                 if self._has_room() and not self.is_held(place):
                     await self._apply_next(place, queue)
 
-        wait = None
-        if self._committing is None and self._dirty_since is not None:
-            hurry = not self._has_room() or self.context.draining or not self.has_committed
-            patience = self.patience()
-            if patience == EVENTUALLY:
-                self.done.update(self.applied)
-            if self._buffered > _BACKLOG_BYTES:
-                patience = max(patience, _BACKLOG_PATIENCE_SECONDS)
-            due = max(self._dirty_since + patience, self._next_commit)
-            wait = 0 if hurry else due - monotonic()
-            if wait <= 0:
-                self._committing, wait = asyncio.create_task(self._seal(producer)()), None
-                self._committing.add_done_callback(lambda _: self.wake())
+        wait = self._commit_if_due()
         if self._has_room() and self._has_work():
             await asyncio.sleep(0)
         else:
             await wait_for(self._wake, wait)
+
+    def _commit_if_due(self) -> float | None:
+        """Returns how long it is until the commit, if that is known."""
+        if self._committing is not None or self._dirty_since is None or self.suspended:
+            return None
+        patience = self.patience()
+        if patience == EVENTUALLY:
+            self.done.update(self.applied)
+        if self._buffered > _BACKLOG_BYTES:
+            patience = max(patience, _BACKLOG_PATIENCE_SECONDS)
+        if patience and self._has_room() and self.has_committed and not self.context.draining:
+            # On the same beat in every partition, so that they share a transaction.
+            wait = (self._dirty_since // patience + 1) * patience - monotonic()
+            if wait > 0:
+                return wait
+        if self._may_share and self._is_small() and not self._missed_sharing:
+            self.context.committer.share(self)
+        else:
+            self.context.committer.commit_alone(self)
+        return None
+
+    def _is_small(self) -> bool:
+        return self.count_outputs() < _SHARED_OUTPUTS and self._uncommitted < _BACKLOG_BYTES
 
     def _has_room(self) -> bool:
         return (
@@ -265,7 +296,9 @@ class Partition(ABC):
                     return
 
         self._mark_dirty()
+        self._is_applying = True
         await self._in_slices(self.apply(place, while_there_is_room()))
+        self._is_applying = False
         del batch.records[: len(records)]
         if not batch.records:
             queue.popleft()
@@ -286,25 +319,34 @@ class Partition(ABC):
                 self.progressed_at = monotonic()
                 pause_at = self.progressed_at + _SLICE_SECONDS
 
-    def _seal(self, producer: AIOKafkaProducer) -> Callable[[], Any]:
-        """Encode the transaction now, between two records. Applying goes on while it is sent."""
-        writes, reached = Writes(), dict(self.applied)
-        afterwards = self.take_outputs(writes)
+    def can_share(self) -> bool:
+        if not self.running or self.suspended or self._fault is not None:
+            return False
+        if self._is_applying or not self._is_small():
+            self._missed_sharing = True
+            self.wake()
+        return not self._missed_sharing
+
+    def seal(self) -> Sealed:
+        """Encode the batch now, between two records. Applying goes on while it is sent."""
+        writes, reached, outputs = Writes(), dict(self.applied), self.count_outputs()
+        after_outputs = self.take_outputs(writes)
         self.state.progress.offsets = {name: reached[place] for place, name in self.inputs.items()}
         writes.add(
             self.context.topics.changelog(self.stage), self.number, self.state.take_changes()
         )
-        self._dirty_since, self._uncommitted, started = None, 0, monotonic()
+        self._dirty_since, self._uncommitted, self._missed_sharing = None, 0, False
 
-        async def commit() -> None:
-            async with asyncio.timeout(_COMMIT_SECONDS):
-                await transactions.commit(producer, writes)
+        def afterwards(ends: Ends) -> None:
             self.done.update(reached)
             self.has_committed, self.progressed_at = True, monotonic()
-            self._next_commit = transactions.next_start(started, self.progressed_at)
-            afterwards()
+            after_outputs()
 
-        return commit
+        return Sealed(writes, outputs, afterwards)
+
+    def joined(self, transaction: asyncio.Task[None]) -> None:
+        self._committing = transaction
+        transaction.add_done_callback(lambda _: self.wake())
 
 
 def before(records: list[ConsumerRecord], instant: int) -> int:

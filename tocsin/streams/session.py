@@ -94,7 +94,7 @@ class Session:
             if not crashed.done():
                 crashed.set_exception(reason)
 
-        work = [stage.publish_offsets() for stage in self.stages]
+        work = [self.context.committer.run(), *(stage.publish_offsets() for stage in self.stages)]
         tasks = [asyncio.create_task(each) for each in work]
         if self.sinks is not None:
             tasks.append(asyncio.create_task(self.sinks.run()))

@@ -5,8 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import ProducerFenced
 
 from tocsin.connectors.kafka.aiokafka_overrides import Headers, Record, fill
+from tocsin.connectors.kafka.fencing import confirm
+
+# By topic and partition, the offset after the last record that was written.
+Ends = dict[tuple[str, int], int]
 
 _SPACING = 4
 _LONGEST_SPACING_SECONDS = 0.2
@@ -37,30 +42,42 @@ def unkeyed(values: Iterable[bytes]) -> Iterator[Record]:
     return ((None, value) for value in values)
 
 
-async def commit(producer: AIOKafkaProducer, writes: Writes) -> None:
-    """All of the records or none. After any error the producer must be closed."""
+async def commit(
+    producer: AIOKafkaProducer, writes: Writes, unless_fenced: Sequence[AIOKafkaProducer] = ()
+) -> Ends:
+    """All of the records or none. After any error the producer must be closed.
+
+    `unless_fenced` are other producers, which must still hold their IDs once all is written.
+    """
     await producer.begin_transaction()
     # aiokafka would commit a transaction of which the broker has refused a part.
-    await send(producer, writes)
+    ends = await send(producer, writes)
+    if unless_fenced:
+        try:
+            await confirm(producer, unless_fenced)
+        except ProducerFenced:
+            await producer.abort_transaction()  # the successor is waiting for it
+            raise
     await producer.commit_transaction()
+    return ends
 
 
-async def send(producer: AIOKafkaProducer, writes: Writes) -> None:
+async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
     """Return once the broker has every record."""
-    places = [
-        (topic, partition, _batches(producer, records, headers))
-        for (topic, partition), (records, headers) in writes.by_place.items()
-    ]
+    ends: Ends = {}
+    places = {place: _batches(producer, *listed) for place, listed in writes.by_place.items()}
     # A batch for each partition at a time: they join the transaction, and travel, in one request.
     while places:
-        sent, unfinished = [], []
-        for topic, partition, batches in places:
+        sent, counts = [], {}
+        for (topic, partition), batches in list(places.items()):
             batch, more = next(batches)
+            counts[topic, partition] = batch.record_count()
             sent.append(await producer.send_batch(batch, topic, partition=partition))
-            if more:
-                unfinished.append((topic, partition, batches))
-        await asyncio.gather(*sent)
-        places = unfinished
+            if not more:
+                del places[topic, partition]
+        for (place, count), first in zip(counts.items(), await asyncio.gather(*sent), strict=True):
+            ends[place] = first.offset + count
+    return ends
 
 
 def _batches(
