@@ -3353,6 +3353,9 @@ components:
         parts:
           type: integer
           default: 1
+        count:
+          type: integer
+          default: 1
       required:
       - time
       - field

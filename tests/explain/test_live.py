@@ -14,6 +14,7 @@ from tocsin.connectors.kafka.events import open_event_writer
 from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.refused import MAX_LETTERS
 from tocsin.schemas.time import wall_clock
 from tocsin.testing import Stack
 
@@ -146,17 +147,20 @@ def test_focus_that_came_by_the_presence_topic_is_traced(stack, s):
         assert explain(stack, s, *about).stories[-1].cause.event.id == looking
 
 
-def test_an_event_on_the_wrong_partition_is_found_in_the_dead_letters(stack, s):
+@pytest.mark.parametrize("ahead", [0, MAX_LETTERS + 1])
+def test_an_event_on_the_wrong_partition_is_found_in_the_dead_letters(stack, s, ahead):
     s.mention()
 
     async def write():
         async with connected(new_producer(stack.settings.kafka), stack.settings.kafka) as producer:
             wrong = 1 - workspace_partition(s.workspace, 2)
-            raw = json.dumps(s.events[-1]).encode()
+            raw = json.dumps([s.events[0]] * ahead + s.events[-1:]).encode()
             await producer.send_and_wait(stack.topics.events, raw, partition=wrong)
 
     stack.call(write())
-    stack.wait_until(lambda: any(letter.field == "workspace" for letter in stack.dead_letters))
+    stack.wait_until(
+        lambda: any(s.workspace in d.event and '"m"' in d.event for d in stack.dead_letters)
+    )
     answer = explain(stack, s, "message", "m")
     assert answer.reason == "dead_letter" and "partitioner=murmur2_random" in answer.summary
 

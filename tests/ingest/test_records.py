@@ -1,6 +1,7 @@
 """The shapes of a record on `events`, without a broker."""
 
 import json
+import random
 from base64 import b64decode, b64encode
 
 import pytest
@@ -132,3 +133,14 @@ def test_no_record_makes_it_raise(key, value, headers):
     for raw in events_in(key, value, headers):
         with pytest.raises(InvalidEvent):
             parse_event(raw)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_array_is_split_like_a_short_one(seed):
+    shapes = [b"1", b'"a,],\\",b"', b"[1,[2,3]]", RAW, b"[%b1]" % (b"1," * 500), b"{ }"]
+    chance = random.Random(seed)
+    items = chance.choices(shapes, [chance.random() ** 2 for _ in shapes], k=60_000)
+    items.insert(chance.randrange(len(items)), b'"%b"' % (b"," * 1_100_000))
+    array = b" [ %b ]\n" % chance.choice([b",", b" ,\n"]).join(items)
+    assert events_in(None, array, ()) == items
+    assert events_in(None, array + b"]", ()) == [array + b"]"]

@@ -15,6 +15,7 @@ from tocsin.playback.replay import Scope
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import versioned
 from tocsin.schemas.partitioning import person_partition, workspace_partition
+from tocsin.schemas.refused import MAX_LETTERS
 from tocsin.schemas.time import format_instant, wall_clock
 from tocsin.tables.people import Cursor
 from tocsin.tables.store import encode_key
@@ -78,6 +79,33 @@ def test_a_retry_goes_to_the_right_partition_once(stack):
     stack.wait_until(lambda: person(stack, "bob").todos == ["t1"])
     with pytest.raises(TocsinError, match="no dead letter 999999"):
         stack.call(find_letters(kafka, [letter.id, 999_999]))
+
+
+def test_a_record_has_few_letters_and_loses_nothing(stack, tmp_path):
+    def todo(number, **fields):
+        return stack.event("todo.created", todo_id=f"t{number}", **fields)
+
+    kafka, partition = stack.settings.kafka, workspace_partition(stack.workspace, 2)
+    broken = [todo(number) for number in range(3)]
+    record = [*[1] * 150_000, *broken, todo("valid", user_id="bob"), {}]
+    offset = produce(stack, stack.topics.events, partition, msgspec.json.encode(record)).offset
+
+    def is_own(each):
+        return (each.head.partition, each.head.offset) == (partition, offset)
+
+    *single, rest = letters(stack, MAX_LETTERS + 1, is_own)
+    kept = [json.loads(each.raw) for each in single] + json.loads(rest.raw)
+    assert kept == record[:-2] + record[-1:] and rest.head.count == len(kept) - MAX_LETTERS
+    stack.wait_until(lambda: person(stack, "bob").todos == ["tvalid"])
+    assert stack.call(retry_letters(kafka, [rest.id], print)) == Retried(invalid=rest.head.count)
+
+    mended = [each | {"data": each["data"] | {"user_id": "bob"}} for each in broken]
+    (tmp_path / "mended.json").write_text(json.dumps(mended[:2]))
+    done = stack.run("dead-letters", "retry", str(rest.id), "--file", tmp_path / "mended.json")
+    assert done.stdout.startswith("2 appended"), done.stderr
+    again = [msgspec.json.encode(each) for each in reversed(mended)]
+    assert stack.call(retry_letters(kafka, [rest.id], print, again)) == Retried(1, already=2)
+    stack.wait_until(lambda: person(stack, "bob").todos == ["t0", "t1", "t2", "tvalid"])
 
 
 def test_long_letters_are_put_together(stack):

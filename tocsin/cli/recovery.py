@@ -9,7 +9,7 @@ import typer
 
 from tocsin.cli.options import Assignments, Config, run, settings_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
-from tocsin.schemas.errors import InvalidEvent, SettingsError, TocsinError
+from tocsin.schemas.errors import InvalidEvent, SettingsError
 from tocsin.schemas.time import NEVER, parse_duration, parse_timestamp, to_instant, wall_clock
 from tocsin.settings.kafka import MAX_PARTITIONS
 
@@ -237,7 +237,7 @@ def retry(
         raise SettingsError("name the letters to retry, or give --all")
     if file is not None and len(numbers or ()) != 1:
         raise SettingsError("--file goes with exactly one letter")
-    mended = None if file is None else _only_event(file)
+    mended = None if file is None else _events_in(file)
 
     def report(number: int, fault: InvalidEvent) -> None:
         print(printable(f"letter {number} is still invalid: {fault}"), file=sys.stderr)
@@ -251,14 +251,11 @@ def retry(
         raise typer.Exit(1)
 
 
-def _only_event(path: str) -> bytes:
+def _events_in(path: str) -> list[bytes]:
     from tocsin.playback.files import open_events, read_entries
 
     with open_events(path) as stream:
-        entries = list(read_entries(stream))
-    if len(entries) != 1:
-        raise TocsinError(f"{path} must hold exactly one event")
-    return entries[0].content()
+        return [entry.content() for entry in read_entries(stream)]
 
 
 @state.command("show")

@@ -108,7 +108,10 @@ def print_letters(letters: list[Summary]) -> None:
         print("no dead letters")
         return
     rows = [
-        (s.id, s.time, s.workspace, s.type, s.event_id, f"{s.field} {s.cause}") for s in letters
+        (s.id, s.time, s.workspace, s.type, s.event_id, f"{s.field} {s.cause}")
+        if s.count == 1
+        else (s.id, s.time, None, None, f"{s.count:,} events", f"the first: {s.field} {s.cause}")
+        for s in letters
     ]
     print_table(("id", "time", "workspace", "type", "event", "fault"), rows)
 

@@ -20,6 +20,7 @@ from tocsin.explain.replay import Replay
 from tocsin.explain.selection import Selection
 from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of, thread_of
+from tocsin.operations.dead_letters import read_letters
 from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, open_event_log
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
@@ -27,6 +28,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import RunStateChanged
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import Outcome
+from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 
@@ -77,7 +79,7 @@ class _Reading:
         self._waiting: deque[Outcome] = deque()
         self._fetched: set[tuple[object, ...]] = set()
         self._replayed_ids: set[str | None] = set()
-        self._places: dict[tuple[str, int, int, int], Draft] = {}
+        self._places: dict[tuple[str, int, int, str], Draft] = {}
 
     def unrecorded(self) -> list[Draft]:
         """The drafts whose answer depends on what else happened in their thread."""
@@ -138,7 +140,7 @@ class _Reading:
         while waiting and self._is_before(waiting[0], entry.at):
             await self._take_next()
         topic = self._records.topics.presence if entry.fleeting else self._records.topics.events
-        place = (topic, self._partition, entry.offset, entry.position)
+        place = (topic, self._partition, entry.offset, str(seen.id))
         last = explainer.drafts[-1] if explainer.drafts else None
         try:
             event = self._selection.narrow(self._log.parse(entry, self._partition))
@@ -227,16 +229,23 @@ class _Reading:
     async def _look_in_dead_letters(self) -> None:
         """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
         since = min((draft.at for draft in self._explainer.drafts), default=0)
-        async for letter in self._records.dead_letters(since - _SKEW):
-            seen = peek(letter.raw())
-            if seen is None or not self._is_meant(seen):
-                continue
-            place = (letter.topic, letter.partition, letter.offset, letter.index)
-            fault = InvalidEvent(letter.field, letter.cause)
-            if draft := self._places.get(place):
-                draft.refuse(fault, _named(place))
-            else:
-                self._explainer.take_invalid(seen, fault, instant_of(letter.time), _named(place))
+        topic = TopicPartition(self._records.topics.dead_letters, 0)
+        first = await self._records.offset_at(topic, since - _SKEW)
+        async for letter in read_letters(self._settings.kafka, first, strict=False):
+            head = letter.head
+            for index, raw in possible_events(letter.events()):
+                if (seen := peek(raw)) is None or not self._is_meant(seen):
+                    continue
+                place = (head.topic, head.partition, head.offset, str(seen.id))
+                fault = InvalidEvent(head.field, head.cause)
+                if index:
+                    fault = InvalidEvent(
+                        f"The first fault in its dead letter, {letter.id}", str(fault)
+                    )
+                if (draft := self._places.get(place)) is None:
+                    self._explainer.take_invalid(seen, fault, instant_of(head.time), _named(place))
+                elif draft.event is not None:
+                    draft.refuse(fault, _named(place))
 
 
 def _identity(outcome: Outcome) -> tuple[object, ...]:
@@ -244,5 +253,5 @@ def _identity(outcome: Outcome) -> tuple[object, ...]:
     return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
 
 
-def _named(place: tuple[str, int, int, int]) -> str:
+def _named(place: tuple[str, int, int, str]) -> str:
     return f"offset {place[2]} of {place[0]}, partition {place[1]},"

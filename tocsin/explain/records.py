@@ -1,4 +1,4 @@
-"""Reading the public topics from a point in time: outcomes, and dead letters."""
+"""Reading the public topics from a point in time."""
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -17,7 +17,7 @@ from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of, thread_of
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import person_partition
-from tocsin.schemas.public import DeadLetter, Outcome, check_format
+from tocsin.schemas.public import Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, MINUTE, wall_clock
 from tocsin.settings import Settings
 
@@ -25,7 +25,6 @@ MAX_OUTCOMES = 10_000
 # Room for clocks that differ, and for a window that is longer at the workers than here.
 _MARGIN = 10 * MINUTE
 _decode_outcomes = msgspec.json.Decoder(list[Outcome]).decode
-_decode_letter = msgspec.json.Decoder(DeadLetter).decode
 
 
 class Records:
@@ -66,12 +65,6 @@ class Records:
                 check_format(record.topic, record.headers)
                 yield record
 
-    async def dead_letters(self, since: int) -> AsyncIterator[DeadLetter]:
-        place = TopicPartition(self.topics.dead_letters, 0)
-        async for record in self.read(place, await self.offset_at(place, since)):
-            if letter := letter_in(record):
-                yield letter
-
 
 def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
     """Nothing, for a record that somebody else wrote to the topic."""
@@ -79,14 +72,6 @@ def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
         return _decode_outcomes(record.value or b"")
     except msgspec.DecodeError:
         return []
-
-
-def letter_in(record: ConsumerRecord) -> DeadLetter | None:
-    try:
-        letter = _decode_letter(record.value or b"")
-    except msgspec.DecodeError:
-        return None
-    return letter if letter.part == 1 else None
 
 
 @asynccontextmanager

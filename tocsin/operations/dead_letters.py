@@ -1,7 +1,7 @@
 """Reading the dead letters, and appending their events again."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, 
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event
+from tocsin.processors.identity import event_digest
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event, split_batch
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import DeadLetter, check_format
+from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import HOUR, MILLISECOND
 from tocsin.settings.kafka import KafkaSettings
 
@@ -42,6 +44,7 @@ class Summary(Struct, frozen=True):
     topic: str
     partition: int
     offset: int
+    count: int
 
 
 class Letter(NamedTuple):
@@ -56,6 +59,9 @@ class Letter(NamedTuple):
     def origin(self) -> bytes:
         head = self.head
         return f"{head.topic} {head.partition} {head.offset} {head.index} {head.time}".encode()
+
+    def events(self) -> list[bytes]:
+        return split_batch(self.raw) if self.head.count > 1 else [self.raw]
 
     def summary(self) -> Summary:
         names: dict[str, object] = {}
@@ -76,6 +82,7 @@ class Letter(NamedTuple):
             head.topic,
             head.partition,
             head.offset,
+            head.count,
         )
 
 
@@ -85,7 +92,9 @@ class Retried(Struct):
     invalid: int = 0
 
 
-async def read_letters(kafka: KafkaSettings, first: int = 0) -> AsyncGenerator[Letter, None]:
+async def read_letters(
+    kafka: KafkaSettings, first: int = 0, *, strict: bool = True
+) -> AsyncGenerator[Letter, None]:
     """The letters from an ID on. The parts of a long one may lie among other routers' letters."""
     place = TopicPartition(Topics(kafka.prefix).dead_letters, 0)
     await _partitions_of(kafka, place.topic)
@@ -102,6 +111,8 @@ async def read_letters(kafka: KafkaSettings, first: int = 0) -> AsyncGenerator[L
                     part = _decode(record.value or b"")
                     letter = Letter(record.offset, record.timestamp * MILLISECOND, part, part.raw())
                 except (msgspec.DecodeError, ValueError):
+                    if not strict:
+                        continue
                     raise TocsinError(
                         f"offset {record.offset} of {place.topic} is not a dead letter"
                     ) from None
@@ -130,7 +141,7 @@ async def retry_letters(
     kafka: KafkaSettings,
     ids: Collection[int] | None,
     on_invalid: Callable[[int, InvalidEvent], None],
-    mended: bytes | None = None,
+    mended: list[bytes] | None = None,
 ) -> Retried:
     """Append the events of these letters, or of all, unless that was done before."""
     topic, result = Topics(kafka.prefix).events, Retried()
@@ -147,24 +158,47 @@ async def retry_letters(
             if letter.origin in done:
                 result.already += 1
                 continue
-            raw = mended or letter.raw
-            try:
-                workspace = parse_event(raw).workspace
-            except InvalidEvent as fault:
-                result.invalid += 1
-                on_invalid(letter.id, fault)
-                continue
-            partition = workspace_partition(workspace, partitions)
-            headers = [(RETRY_HEADER, letter.origin)]
-            sent.append(
-                await producer.send(topic, raw, workspace.encode(), partition, None, headers)
-            )
-            result.appended += 1
-            if len(sent) == _IN_FLIGHT:
-                await asyncio.gather(*sent)
-                sent.clear()
+            for workspace, raw, mark in _valid_events(letter, mended, result, on_invalid):
+                if mark in done:
+                    result.already += 1
+                    continue
+                partition = workspace_partition(workspace, partitions)
+                headers = [(RETRY_HEADER, mark)]
+                sent.append(
+                    await producer.send(topic, raw, workspace.encode(), partition, None, headers)
+                )
+                result.appended += 1
+                if len(sent) == _IN_FLIGHT:
+                    await asyncio.gather(*sent)
+                    sent.clear()
         await asyncio.gather(*sent)
     return result
+
+
+def _valid_events(
+    letter: Letter,
+    mended: list[bytes] | None,
+    result: Retried,
+    on_invalid: Callable[[int, InvalidEvent], None],
+) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each with its workspace, and the mark of its retry. Only the first fault is reported."""
+    is_array, valid, is_reported = letter.head.count > 1, 0, False
+    events = letter.events() if mended is None else mended
+    if not is_array and len(events) != 1:
+        raise TocsinError(f"--file must hold exactly one event, as letter {letter.id} does")
+    for _, raw in possible_events(events):
+        try:
+            event = parse_event(raw)
+        except InvalidEvent as fault:
+            if not is_reported:
+                on_invalid(letter.id, fault)
+            is_reported = True
+            continue
+        valid += 1
+        # By its identity, since a mended array need not keep its order.
+        digest = event_digest(event.workspace, event.source, event.id)
+        yield event.workspace, raw, letter.origin + (b" %x" % digest if is_array else b"")
+    result.invalid += len(events) - valid
 
 
 async def _chosen(

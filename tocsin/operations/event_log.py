@@ -13,7 +13,8 @@ from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.public import check_format
-from tocsin.schemas.records import events_in, parse_placed
+from tocsin.schemas.records import each_event_in, parse_placed
+from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import MILLISECOND
 from tocsin.settings.kafka import KafkaSettings
 
@@ -165,7 +166,9 @@ class EventLog:
                 refusal = str(newer)
         return [
             Entry(at, raw, fleeting, offset, position, refusal)
-            for position, raw in enumerate(events_in(record.key, record.value, record.headers))
+            for position, raw in possible_events(
+                each_event_in(record.key, record.value, record.headers)
+            )
             if keep is None or keep(raw)
         ]
 

@@ -1,6 +1,8 @@
 """Reading one event: its limits, its CloudEvents envelope, and errors that name the field."""
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +20,9 @@ DEFAULT_WORKSPACE = "default"
 SPEC_VERSION = "1.0"
 
 _M = TypeVar("_M", bound=BaseModel)
+_SPLIT_AT_ONCE = 1024 * 1024
+_PIECE_BYTES = 16 * 1024
+_COMMAS_TRIED = 32
 _LATEST_TIME = NEVER - 365 * DAY
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -38,6 +43,7 @@ _CAUSES = {
     "less_than_equal": "must be at most {le}",
 }
 _decode = msgspec.json.Decoder().decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -111,15 +117,46 @@ def read_event(document: dict[str, Any]) -> Event:
 
 
 def split_batch(raw: bytes) -> list[bytes]:
+    return list(each_in_batch(raw))
+
+
+def each_in_batch(raw: bytes) -> Iterable[bytes]:
     """The exact bytes of each event in a JSON array. Anything else counts as one event."""
     if raw[:1] == b"{" or raw.lstrip()[:1] != b"[":
         return [raw]
     for text in (raw, None):
         try:
-            return [bytes(item) for item in _decode_array(text or _mend_surrogates(raw))]
+            array = text or _mend_surrogates(raw)
+            if len(array) <= _SPLIT_AT_ONCE:
+                return [bytes(item) for item in _decode_array(array)]
+            _skim(array)
+            return _in_pieces(array.strip()[1:-1])
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             continue
     return [raw]
+
+
+def _in_pieces(items: bytes) -> Iterator[bytes]:
+    """Splits a valid array of millions of items with little memory, and with no long pause.
+
+    A comma lies between two items if what comes before it can be closed as an array.
+    """
+    start, reach = 0, _PIECE_BYTES
+    while start < len(items):
+        end = start + reach
+        for _ in range(_COMMAS_TRIED):
+            if (end := items.find(b",", end + 1)) < 0:
+                yield from map(bytes, _decode_array(b"[%b]" % items[start:]))
+                return
+            with suppress(msgspec.DecodeError):
+                piece = _decode_array(b"[%b]" % items[start:end])
+                break
+        else:
+            # Items with so many commas are few.
+            reach *= 4
+            continue
+        yield from map(bytes, piece)
+        start, reach = end + 1, _PIECE_BYTES
 
 
 def too_large(size: int) -> InvalidEvent:

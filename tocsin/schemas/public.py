@@ -116,18 +116,21 @@ class DeadLetter(Struct, omit_defaults=True):
     event_base64: str | None = None
     part: int = 1
     parts: int = 1
+    # Above 1, it holds the rest of a record's invalid events, as an array. The fault and `index`
+    # are then those of the first.
+    count: int = 1
 
     def raw(self) -> bytes:
         return b64decode(self.event_base64 or "") if self.event is None else self.event.encode()
 
 
 def dead_letters(
-    raw: bytes, fault: InvalidEvent, at: int, place: tuple[str, int, int, int]
+    raw: bytes, fault: InvalidEvent, at: int, place: tuple[str, int, int, int], count: int = 1
 ) -> Iterator[DeadLetter]:
     starts = range(0, len(raw) or 1, _DEAD_LETTER_PART_BYTES)
     for number, start in enumerate(starts, 1):
         letter = DeadLetter(format_instant(at), fault.field, fault.cause, *place)
-        letter.part, letter.parts = number, len(starts)
+        letter.part, letter.parts, letter.count = number, len(starts), count
         part = raw[start : start + _DEAD_LETTER_PART_BYTES]
         try:
             letter.event = part.decode()

@@ -4,13 +4,13 @@ A rebuild reads old records with this code, so what a shape means must never cha
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from tocsin.schemas.envelope import Event, decode_event, parse_event, split_batch
+from tocsin.schemas.envelope import Event, decode_event, each_in_batch, parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 
@@ -29,13 +29,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[bytes]:
+    return list(each_event_in(key, value, headers))
+
+
+def each_event_in(key: bytes | None, value: bytes | None, headers: Headers) -> Iterable[bytes]:
     """Never raises: what cannot be understood is returned whole, for the parser to refuse."""
     value = value or b""
     if headers:
         named = {name.lower(): text for name, text in headers if text is not None}
         try:
             if named.get("content-type", b"").lower().startswith(b"application/cloudevents"):
-                return [_with_plain_data(raw) for raw in split_batch(value)]
+                return map(_with_plain_data, each_in_batch(value))
             if "ce_type" in named or "ce_id" in named:
                 return [binary_event(_attributes(named), value)]
             # Debezium's outbox router sets this header on every record.
@@ -43,7 +47,7 @@ def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[
                 return _outbox_events(key, value, named)
         except _UNREADABLE:
             pass
-    return split_batch(value)
+    return each_in_batch(value)
 
 
 def binary_event(attributes: Mapping[str, str], data: bytes) -> bytes:
@@ -87,7 +91,9 @@ def _with_plain_data(raw: bytes) -> bytes:
     return raw
 
 
-def _outbox_events(key: bytes | None, value: bytes, headers: Mapping[str, bytes]) -> list[bytes]:
+def _outbox_events(
+    key: bytes | None, value: bytes, headers: Mapping[str, bytes]
+) -> Iterable[bytes]:
     """The row's payload is an array of events, an event, or an event's `data`."""
     columns = {name: _converted(headers[name]) for name in _COLUMNS if name in headers}
     payload = _document(value)
@@ -100,7 +106,7 @@ def _outbox_events(key: bytes | None, value: bytes, headers: Mapping[str, bytes]
             payload = payload["payload"]
             value = _encode(payload)
     if isinstance(payload, list):
-        return split_batch(value)
+        return each_in_batch(value)
     if not isinstance(payload, dict):
         raise ValueError("the payload holds no event")
     if "data" not in payload:

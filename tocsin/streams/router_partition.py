@@ -13,8 +13,9 @@ from tocsin.connectors.telemetry.instruments import count_events
 from tocsin.processors.router import Router
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.inbox import InboxItem, pack
-from tocsin.schemas.public import DeadLetter, check_format, dead_letters
-from tocsin.schemas.records import events_in, parse_placed
+from tocsin.schemas.public import DeadLetter, check_format
+from tocsin.schemas.records import each_event_in, parse_placed
+from tocsin.schemas.refused import Refused
 from tocsin.schemas.time import MILLISECOND
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, Partition, before
@@ -59,9 +60,11 @@ class RouterPartition(Partition):
         partitions = self.context.partition_counts[place.topic]
         for record in records:
             at = record.timestamp * MILLISECOND
-            for index, raw in enumerate(events_in(record.key, record.value, record.headers)):
+            refused = Refused()
+            for index, raw in refused.to_parse(
+                each_event_in(record.key, record.value, record.headers)
+            ):
                 where = (place.topic, place.partition, record.offset, index)
-                self._read += 1
                 try:
                     if record.headers:
                         check_format(place.topic, record.headers)
@@ -71,13 +74,15 @@ class RouterPartition(Partition):
                         items[partition].append(item)
                         self._routed += 1
                 except InvalidEvent as fault:
-                    self._letters += dead_letters(raw, fault, at, where)
+                    refused.add(index, raw, fault)
                 except NewerFormat as newer:
                     # Any producer can set a header, so this must not stop the partition.
-                    self._letters += dead_letters(raw, InvalidEvent("event", str(newer)), at, where)
+                    refused.add(index, raw, InvalidEvent("event", str(newer)))
                 except Exception as error:
                     raise self._quarantine(where, error) from None
                 yield
+            self._read += refused.read
+            self._letters += refused.letters(at, place.topic, place.partition, record.offset)
 
     def count_outputs(self) -> int:
         return len(self.state.changes) + self._routed + len(self._letters)
@@ -90,7 +95,7 @@ class RouterPartition(Partition):
             writes.add(self.context.topics.inbox, partition, unkeyed(pack(items)))
         write_dead_letters(self.context, writes, self._letters)
         router = self._router
-        dead = sum(letter.part == 1 for letter in self._letters)
+        dead = sum(letter.count for letter in self._letters if letter.part == 1)
         read, duplicate, unknown = self._read, router.duplicates, router.unknown
         self._items, self._letters = defaultdict(list), []
         self._read = self._routed = router.duplicates = router.unknown = 0

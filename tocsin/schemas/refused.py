@@ -1,0 +1,59 @@
+"""A record's invalid events, and their dead letters, of which one record gets only so many."""
+
+from collections.abc import Iterable, Iterator
+
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.public import DeadLetter, dead_letters
+
+MAX_LETTERS = 100
+# Nothing shorter has the members that every event needs, so it is refused without being parsed.
+_SHORTEST_EVENT = len('{"id":1,"type":1,"time":"2026-03-02"}')
+_PASSED_IN_A_ROW = 5000
+
+
+class Refused:
+    """Gathers one record's invalid events. Those past the limit share one letter, as an array."""
+
+    __slots__ = ("_faults", "_rest", "_rest_count", "read")
+
+    def __init__(self) -> None:
+        self.read = self._rest_count = 0
+        self._faults: list[tuple[int, bytes, InvalidEvent]] = []
+        self._rest = bytearray()
+
+    def to_parse(self, events: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+        """The events with their places. The caller must `add` each one that it refuses.
+
+        Past the limit, what cannot be an event is gathered here. Now and then one is handed out
+        all the same, so that the caller can pause.
+        """
+        index, rest = -1, self._rest
+        for index, raw in enumerate(events):
+            if rest and len(raw) < _SHORTEST_EVENT and index % _PASSED_IN_A_ROW:
+                rest += b"," + raw
+                self._rest_count += 1
+            else:
+                yield index, raw
+        self.read = index + 1
+
+    def add(self, index: int, raw: bytes, fault: InvalidEvent) -> None:
+        if len(self._faults) <= MAX_LETTERS:
+            self._faults.append((index, raw, fault))
+        if len(self._faults) > MAX_LETTERS:
+            self._rest += b"," + raw
+            self._rest_count += 1
+
+    def letters(self, at: int, topic: str, partition: int, offset: int) -> list[DeadLetter]:
+        letters: list[DeadLetter] = []
+        for number, (index, raw, fault) in enumerate(self._faults):
+            count = self._rest_count if number == MAX_LETTERS else 1
+            whole = b"[%b]" % bytes(self._rest[1:]) if count > 1 else raw
+            letters += dead_letters(whole, fault, at, (topic, partition, offset, index), count)
+        return letters
+
+
+def possible_events(events: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """For a reader that writes no letters: the same, without the bulk of a record of rubbish."""
+    for index, raw in enumerate(events):
+        if index < MAX_LETTERS or len(raw) >= _SHORTEST_EVENT:
+            yield index, raw
