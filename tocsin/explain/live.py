@@ -15,13 +15,14 @@ from tocsin.connectors.providers import installed_providers
 from tocsin.explain.model import Basis, Explanation
 from tocsin.explain.outcomes import still_waits
 from tocsin.explain.question import Peek, Question, is_id, peek
-from tocsin.explain.records import PersonOutcomes, Records, open_records
+from tocsin.explain.records import PersonOutcomes
 from tocsin.explain.replay import Replay
 from tocsin.explain.selection import Selection
 from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of, thread_of
 from tocsin.operations.dead_letters import read_letters
 from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, open_event_log
+from tocsin.operations.records import Records, open_records
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent

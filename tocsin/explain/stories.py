@@ -107,7 +107,7 @@ def _tell_outcomes(
     ends = [each[-1] for each in routes.values()] + [e for e in entries if not e.outcome.route]
     # A rate limit's summary, and a badge sync, are not the notification that was asked about.
     first = min(entries, key=lambda entry: is_silent(entry.outcome))
-    ends = [end for end in ends if end.outcome.kind == first.outcome.kind]
+    ends = [e for e in ends if e.outcome.kind == first.outcome.kind and not _has_moved(e, ends)]
     decisive = min(ends, key=lambda end: _PRECEDENCE.index(end.outcome.outcome or "skipped"))
     outcome = decisive.outcome
     story.outcome, story.reason = outcome.outcome or "", outcome.reason
@@ -135,6 +135,13 @@ def _tell_outcomes(
         told = Cause(_text(outcome, story.basis))
         parts = [decisive.cause] if outcome.reason else [told, decisive.cause]
         story.cause = joined(*filter(None, parts)) if any(parts) else told
+
+
+def _has_moved(end: Explained, ends: list[Explained]) -> bool:
+    """A waiting delivery follows its token to another device, and goes on under that name."""
+    until, route = end.outcome.until, end.outcome.route
+    times = (instant_of(e.outcome.time) for e in ends if e.outcome.route == route and e is not end)
+    return until is not None and max(times, default=0) >= instant_of(until)
 
 
 def _arrivals(ends: list[Explained], now: int) -> str:

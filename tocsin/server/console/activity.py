@@ -7,8 +7,8 @@ from time import monotonic
 
 from aiokafka import TopicPartition
 
-from tocsin.explain.records import Records, open_records, outcomes_in
 from tocsin.operations.dead_letters import Summary, read_letters
+from tocsin.operations.records import Records, open_records, outcomes_in
 from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
 from tocsin.server.console.tally import SPAN, Charts, Tally
 from tocsin.settings import Settings

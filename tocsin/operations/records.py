@@ -1,0 +1,76 @@
+"""Reading the public topics from a point in time."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.public import Outcome, check_format
+from tocsin.schemas.time import MILLISECOND, wall_clock
+from tocsin.settings import Settings
+
+_decode_outcomes = msgspec.json.Decoder(list[Outcome]).decode
+
+
+class Records:
+    """One reading at a time."""
+
+    def __init__(self, reader: AIOKafkaConsumer, topics: Topics, outcome_partitions: int) -> None:
+        self.topics = topics
+        self.outcome_partitions = outcome_partitions
+        self._reader = reader
+
+    async def bounds(self, place: TopicPartition) -> tuple[int, int]:
+        first = (await self._reader.beginning_offsets([place]))[place]
+        return first, (await self._reader.end_offsets([place]))[place]
+
+    async def offset_at(self, place: TopicPartition, instant: int) -> int:
+        """The first offset at or after the instant, or else the end."""
+        # Asked for first, so that a record which arrives in between is not passed over.
+        end: int = (await self._reader.end_offsets([place]))[place]
+        found = await self._reader.offsets_for_times({place: max(0, instant) // MILLISECOND})
+        return end if found[place] is None else min(end, found[place].offset)
+
+    async def oldest_time(self, place: TopicPartition) -> int:
+        """Since when the partition is whole: zero if nothing was ever deleted."""
+        if not (await self.bounds(place))[0]:
+            return 0
+        found = (await self._reader.offsets_for_times({place: 0}))[place]
+        return wall_clock() if found is None else int(found.timestamp) * MILLISECOND
+
+    async def read(self, place: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
+        """From an offset to the present end."""
+        first, end = await self.bounds(place)
+        if max(first, start) >= end:
+            return
+        self._reader.assign([place])
+        self._reader.seek(place, max(first, start))
+        async for records in read_until(self._reader, place, end):
+            for record in records:
+                check_format(record.topic, record.headers)
+                yield record
+
+
+def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
+    """Nothing, for a record that somebody else wrote to the topic."""
+    try:
+        return _decode_outcomes(record.value or b"")
+    except msgspec.DecodeError:
+        return []
+
+
+@asynccontextmanager
+async def open_records(settings: Settings) -> AsyncIterator[Records]:
+    kafka, topics = settings.kafka, Topics(settings.kafka.prefix)
+    async with connected(new_admin(kafka), kafka) as admin:
+        counts = await partition_counts(admin, kafka.prefix)
+    for name in (topics.outcomes, topics.dead_letters):
+        if name not in counts:
+            raise NotSetUp(name)
+    async with connected(new_reader(kafka), kafka) as reader:
+        yield Records(reader, topics, counts[topics.outcomes])
