@@ -28,6 +28,7 @@ test-gateway: .venv/.dev system-packages
 
 chaos: .venv/.dev
 	@$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
+	@$(BIN)/python -m tests.chaos.silence
 
 bench: .venv/.dev system-packages
 	@$(BIN)/python -m benchmarks $(if $(FILE),--file "$(FILE)") $(ARGS)
