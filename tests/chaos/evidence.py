@@ -1,5 +1,6 @@
 """Gathering what the checker needs, once a run has settled."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 import msgspec
@@ -11,12 +12,11 @@ from tocsin.connectors.kafka.reading import new_reader, read_changelog, read_unt
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import read_log
 from tocsin.playback.engine import Engine
-from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.tables import spans
-from tocsin.tables.tenant import RecipientState
 
 
 def gather(stack, appended):
@@ -38,15 +38,21 @@ def summarise(recipients):
     """Each person's badge, unread counts and more, and the length of each thread."""
     found = {}
     for number, recipient in enumerate(recipients):
-        for workspace, tenant in recipient.state.workspaces.items():
-            for thread_id, thread in tenant.threads.items():
-                found[workspace, f"thread {thread_id} in {number}"] = spans.highest(thread.spans)
-            for user_id, person in tenant.people.items():
+        recipient.state.save()
+        people = defaultdict(set)
+        for (table, workspace, *ids), row in recipient.state.rows():
+            if table == "threads":
+                found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
+            elif table in ("memberships", "registrations", "todos", "deliveries"):
+                people[workspace].add(ids[0])
+        for workspace, user_ids in people.items():
+            for user_id in user_ids:
+                cursors = recipient.state.workspace(workspace).cursors.of(user_id)
                 view = view_person(recipient, workspace, user_id, 0)
                 facts = {
                     "badge": view.badge,
                     "unread": {each.thread_id: each.count for each in view.unread},
-                    "read": {t: c.position for t, c in person.cursors.items() if c.position},
+                    "read": {t: c.position for t, c in cursors.items() if c.position},
                     "to-dos": view.todos,
                     "levels": {each.channel_id: each.level for each in view.channels},
                     "devices": {d.device_id: (d.state, len(d.registrations)) for d in view.devices},
@@ -86,10 +92,9 @@ async def _stored(settings, topics):
     recipients = []
     for number in range(settings.kafka.partitions):
         rows = await read_changelog(settings.kafka, topics.changelog("recipient"), number)
-        state = RecipientState()
-        state.load(rows.items())
-        state.reindex()
-        recipients.append(Recipient(state, settings))
+        state = RecipientState(None, settings)
+        state.restore(rows.items())
+        recipients.append(Recipient(state))
     return recipients
 
 
@@ -98,6 +103,6 @@ def _offline(settings, rows):
     for row in rows:
         with suppress(InvalidEvent):
             engine.apply(parse_event(row.body), row.committed_at)
-        engine.discard_changes()
+        engine.save()
     engine.run_out()
     return engine.recipients

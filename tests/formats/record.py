@@ -11,13 +11,12 @@ import msgspec
 
 from tests.rules.random_log import USERS, random_log
 from tocsin.playback.player import Player
-from tocsin.processors.recipient import Recipient, fanout
+from tocsin.processors.recipient import Recipient, RecipientState, fanout
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import settings_from
-from tocsin.tables.tenant import RecipientState
 
 SETTINGS = settings_from()
 RUN = {"run_id": "r", "channel_id": "all", "thread_id": "job", "agent_id": "bot"}
@@ -97,7 +96,7 @@ def first_of_each_shape(records):
 def record():
     items, outputs = [], []
     player = Player(SETTINGS, outputs.append)
-    player.engine.discard_changes = lambda: None
+    player.engine.save = lambda: None
     router, (recipient,) = player.engine.router, player.engine.recipients
     step = recipient.step
     recipient.step = lambda item: items.append(item) or step(item)
@@ -119,7 +118,7 @@ def record():
     acknowledged = facts.Acknowledged("u1", "u1-ios", "a-nid")
     items += [inbox.Resume(), inbox.Routed("default", 0, item.origin, acknowledged)]
 
-    rows = [row for row in recipient.state.take_changes() if row[1] is not None]
+    rows = [row for row in recipient.state.save() if row[1] is not None]
     report = control.PartitionReport("router", 0, "running")
     fault = InvalidEvent("event", "is not valid UTF-8")
     made = {
@@ -127,7 +126,7 @@ def record():
         for name in ("outcomes", "live", "changes")
     }
     return {
-        "router changelog": texts(router.state.take_changes()),
+        "router changelog": texts(router.state.save()),
         "recipient changelog": texts(rows),
         "inbox": [record.decode() for record in inbox.pack(first_of_each_shape(items))],
         "deliveries": [record.decode() for record in inbox.pack([command])],
@@ -149,10 +148,9 @@ def record():
 
 
 def people_in(rows):
-    state = RecipientState()
-    state.load(rows)
-    state.reindex()
-    recipient = Recipient(state, SETTINGS)
+    state = RecipientState(None, SETTINGS)
+    state.restore(rows)
+    recipient = Recipient(state)
     views = [view_person(recipient, "default", user_id, 0) for user_id in USERS]
     return json.loads(msgspec.json.encode(views))
 

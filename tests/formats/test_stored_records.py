@@ -10,14 +10,13 @@ import pytest
 from tests.formats.record import SETTINGS, people_in
 from tocsin.playback.engine import Engine
 from tocsin.processors import identity
-from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.partitioning import person_partition
 from tocsin.tables.directory import Directory, RouterState
-from tocsin.tables.people import Person
-from tocsin.tables.tenant import RecipientState, Tenant
+from tocsin.tables.tenant import Tenant
 
 FIXTURES = {
     path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")
@@ -30,9 +29,10 @@ def rows(stored, stage):
     return [(key.encode(), value.encode()) for key, value in stored[f"{stage} changelog"]]
 
 
-def loaded(state, stored_rows):
-    state.load(stored_rows)
-    state.reindex()
+def loaded(state_type, stored_rows):
+    state = state_type(None, SETTINGS)
+    state.restore(stored_rows)
+    list(state.indexing())
     return state
 
 
@@ -56,8 +56,8 @@ def test_the_engine_goes_on_from_the_changelogs(stored):
     engine = Engine(
         SETTINGS,
         outputs.append,
-        router_state=loaded(RouterState(), rows(stored, "router")),
-        recipient_states=[loaded(RecipientState(), rows(stored, "recipient"))],
+        router_state=loaded(RouterState, rows(stored, "router")),
+        recipient_states=[loaded(RecipientState, rows(stored, "recipient"))],
     )
     data = {"message_id": "c", "channel_id": "all", "author_id": "u0"}
     for event_id in ("last", "new"):
@@ -96,7 +96,7 @@ def test_the_current_fixture_has_every_table_and_item():
 
     items = [item for text in CURRENT["inbox"] for item in inbox.unpack_inbox(text.encode())]
     assert tables("router") == set(Directory.TABLES)
-    assert tables("recipient") == {*Tenant.TABLES, *Person.TABLES}
+    assert tables("recipient") == set(Tenant.TABLES)
     assert {type(item) for item in items} == set(get_args(inbox.InboxItem))
     assert {type(i.fact) for i in items if isinstance(i, inbox.Routed)} == set(get_args(facts.Fact))
 
@@ -106,8 +106,8 @@ def test_the_current_fixture_has_every_table_and_item():
     [
         inbox.unpack_inbox,
         inbox.unpack_commands,
-        lambda value: RouterState().load([(b'["counters","w"]', value)]),
-        lambda value: Recipient(loaded(RecipientState(), [(b'["progress"]', value)]), SETTINGS),
+        lambda value: loaded(RouterState, [(b'["counters","w"]', value)]),
+        lambda value: Recipient(loaded(RecipientState, [(b'["progress"]', value)])),
         lambda _: public.check_format("outcomes", [(public.FORMAT_HEADER, b"99")]),
     ],
 )

@@ -136,9 +136,9 @@ def test_a_flush_points_past_a_deleted_message_and_drops_its_preview():
 
 
 def test_a_long_sparse_thread_has_a_bounded_row_and_exact_small_counts():
-    runs = []
+    runs = ()
     for seq in range(10, 50_000, 10):
-        spans.add(runs, seq, 0)
+        runs = spans.added(runs, seq, 0)
     assert len(runs) == 3 * spans.MAX_RUNS and spans.count_above(runs, 40_000) == 999
 
 

@@ -5,13 +5,13 @@ from itertools import count
 
 import pytest
 
-from tocsin.processors.recipient import Recipient, fanout
+from tocsin.processors.recipient import Recipient, RecipientState, fanout
 from tocsin.processors.router import Router
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.inbox import Resume
 from tocsin.settings import settings_from
 from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
+from tocsin.tables.store import decode_key
 
 PEOPLE = [f"u{number:04}" for number in range(1000)]
 
@@ -20,8 +20,8 @@ class Busy:
     """Both stages, with slices left waiting until the test resumes them."""
 
     def __init__(self):
-        self.router = Router(RouterState(), settings_from(), 1)
-        self.recipient = Recipient(RecipientState(), settings_from())
+        self.router = Router(RouterState(None, settings_from()), 1)
+        self.recipient = Recipient(RecipientState(None, settings_from()))
         self.ids = count()
 
     def send(self, name, **data):
@@ -75,11 +75,11 @@ def test_a_revocation_during_a_broadcast_stops_that_persons_push(busy):
 
 
 def test_slices_do_not_pile_up_and_a_settled_reader_costs_no_row(busy):
-    (tenant,) = busy.recipient.state.workspaces.values()
+    tenant = busy.recipient.state.workspace("default")
     for _ in range(20):
         busy.post()
         assert max(map(len, tenant.backlog.values()), default=0) <= fanout.MAX_BACKLOG
-    busy.recipient.state.take_changes()
+    busy.recipient.state.save()
     assert [outcome.user_ids for outcome in busy.post().outcomes] == [PEOPLE]
-    changed = {(key[0], key[2]) for key in busy.recipient.state.changes}
-    assert changed == {("threads", "all"), ("cursors", "ann")}
+    changed = [decode_key(key)[::2] for key, _ in busy.recipient.state.save()]
+    assert sorted(changed) == [("cursors", "ann"), ("progress",), ("threads", "all")]

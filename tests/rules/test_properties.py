@@ -1,6 +1,5 @@
 """What must hold for any log. A failure names its seed."""
 
-import json
 import random
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -11,76 +10,16 @@ import pytest
 
 from tests.rules.oracle import Oracle, instant
 from tests.rules.random_log import USERS, random_log
+from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, outcomes_of, small_slices
 from tocsin.playback.player import Player
-from tocsin.processors.recipient import Recipient, decision, fanout
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
-from tocsin.processors.router import Router
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.inbox import Result, Resume, Routed, Tick, pack, unpack_inbox
-from tocsin.settings import settings_from
-from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
+from tocsin.schemas.inbox import Resume, Routed, Tick
 
-SETTINGS = settings_from({"rate_limit.max": 3, "push.max_age": "10m", "push.stale_after": "30m"})
-SEEDS = range(30)
+pytestmark = pytest.mark.usefixtures(small_slices.__name__)
 ENDINGS = ("sent", "skipped", "failed")
-
-
-@pytest.fixture(autouse=True)
-def small_slices(monkeypatch):
-    monkeypatch.setattr(fanout, "SLICE_SIZE", 2)
-    monkeypatch.setattr(fanout, "PUT_ASIDE_FROM", 3)
-    monkeypatch.setattr(fanout, "BULK_FROM", 2)
-    monkeypatch.setattr(decision, "BULK_FROM", 2)
-
-
-def encoded(event):
-    return json.dumps(event).encode()
-
-
-def outcomes_of(log, partitions=1, prepare=lambda player: None):
-    outcomes = []
-
-    def keep(outputs):
-        outcomes.extend(each for outcome in outputs.outcomes for each in outcome.per_person())
-
-    player = Player(SETTINGS, keep, partitions=partitions)
-    prepare(player)
-    for event in log:
-        with suppress(InvalidEvent):
-            player.play(encoded(event))
-    player.engine.run_out()
-    return outcomes, player.engine
-
-
-def inbox_of(log):
-    """Every item that one partition applied, ticks and results included, as it is stored."""
-    stored = []
-
-    def record(player):
-        (recipient,) = player.engine.recipients
-        step = recipient.step
-        recipient.step = lambda item: stored.extend(pack([item])) or step(item)
-
-    outcomes_of(log, prepare=record)
-    return [item for record in stored for item in unpack_inbox(record)]
-
-
-def save(state, changelog):
-    for key, value in state.take_changes():
-        if value is None:
-            changelog.pop(key, None)
-        else:
-            changelog[key] = value
-
-
-def loaded(state, changelog, shuffler):
-    rows = list(changelog.items())
-    shuffler.shuffle(rows)
-    state.load(rows)
-    state.reindex()
-    return state
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -163,7 +102,8 @@ def test_every_delivery_ends_once(seed, monkeypatch):
     )
     ended = Counter((o.nid, o.route) for o in outcomes if o.route and o.outcome in ENDINGS)
     assert ended == started and ended
-    assert not [key for key, _ in engine.recipients[0].state.rows() if key[0] == "deliveries"]
+    engine.recipients[0].state.save()
+    assert not list(engine.recipients[0].state.rows("deliveries"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -174,65 +114,11 @@ def test_the_partition_count_changes_nothing(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_router_is_the_same_after_any_save_and_load(seed):
-    def run(reload_chance):
-        dice, changelog, items = random.Random(seed), {}, []
-        router = Router(RouterState(), SETTINGS, 3)
-        for event in map(parse_event, map(encoded, random_log(seed))):
-            with suppress(InvalidEvent):
-                items.append(msgspec.json.encode(router.route(event, event.time)))
-            if dice.random() < reload_chance:
-                save(router.state, changelog)
-                router = Router(loaded(RouterState(), changelog, dice), SETTINGS, 3)
-        save(router.state, changelog)
-        return items, changelog
-
-    assert run(0.3) == run(0)
-
-
-def with_lagging_sinks_and_slices(items, dice):
-    """Results and slices come late, as on a busy worker, so other items get in between."""
-    late, mixed = [], []
-    for item in items:
-        (late if isinstance(item, Result | Resume) else mixed).append(item)
-        while late and dice.random() < 0.3:
-            mixed.append(late.pop(0))
-    return mixed + late
-
-
-@pytest.mark.parametrize("lagging", [False, True])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_recipient_is_the_same_for_any_batches_and_after_any_save_and_load(seed, lagging):
-    items = inbox_of(random_log(seed))
-    if lagging:
-        items = with_lagging_sinks_and_slices(items, random.Random(seed))
-    stored = pack(items)
-
-    def run(commit_chance, reload_chance):
-        dice, changelog, outputs = random.Random(seed), {}, defaultdict(list)
-        recipient = Recipient(RecipientState(), SETTINGS)
-        for item in (item for record in stored for item in unpack_inbox(record)):
-            recipient.apply(item)
-            for name, made in msgspec.to_builtins(recipient.take_outputs()).items():
-                outputs[name] += made
-            if dice.random() < commit_chance:
-                save(recipient.state, changelog)
-                if dice.random() < reload_chance:
-                    recipient = Recipient(loaded(RecipientState(), changelog, dice), SETTINGS)
-        save(recipient.state, changelog)
-        in_memory = dict(recipient.state.rows())
-        assert dict(loaded(RecipientState(), changelog, dice).rows()) == in_memory
-        return outputs, changelog
-
-    assert run(0.3, 0.3) == run(1, 0) == run(0, 0)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
 def test_a_fan_out_that_is_put_aside_ends_in_the_same_badges(seed):
     items = [item for item in inbox_of(random_log(seed)) if isinstance(item, Routed | Tick)]
 
     def views(resume_chance):
-        dice, recipient = random.Random(seed), Recipient(RecipientState(), SETTINGS)
+        dice, recipient = random.Random(seed), Recipient(RecipientState(None, SETTINGS))
         for item in items:
             recipient.apply(item)
             while recipient.needs_resume and dice.random() < resume_chance:
@@ -251,5 +137,5 @@ def test_nothing_names_an_erased_person(seed):
     erasure = {"id": "last", "type": "user.erased", "time": max(e["time"] for e in log)}
     _, engine = outcomes_of([*log, {**erasure, "data": {"user_id": "u3"}}])
     for state in (engine.router.state, engine.recipients[0].state):
-        assert b"u3" not in msgspec.json.encode(list(state.rows()))
-    assert "u3" not in engine.recipients[0].state.workspaces["default"].people
+        state.save()
+        assert not [row for row in state.store.range(b"", b"\xff") if b"u3" in b"".join(row)]

@@ -150,7 +150,7 @@ class _Reading:
             if self._is_meant(seen):
                 self._places[place] = explainer.take_invalid(seen, fault, entry.at, _named(place))
             return
-        self._replay.discard_changes()
+        self._replay.save()
         if self._since is None and explainer.drafts and (draft := explainer.drafts[-1]) is not last:
             self._places[place] = draft
             self._selection.threads.update(filter(None, [thread_of(event)]))

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import gates, lookups
 from tocsin.processors.recipient.levels import level_in
@@ -11,8 +13,8 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.public import Outcome
 from tocsin.settings import Settings
-from tocsin.tables.directory import Channel, Directory
-from tocsin.tables.people import Delivery, Membership, Person, Registration
+from tocsin.tables.directory import Channel
+from tocsin.tables.people import Delivery, Membership, Registration
 from tocsin.tables.tenant import Tenant
 
 
@@ -42,9 +44,10 @@ class PersonState:
         case, listed = self._case(notice, 0), gates.DECISION + gates.DISPATCH
         if outcome.route is not None:
             delivery = Delivery("", notice, outcome.route, outcome.device_id, 0, "issued", 0, 0)
-            delivery.ends_when_read = True
+            delivery = replace(delivery, ends_when_read=True)
             if notice.thread_id is not None:
-                delivery.obsolete = "deleted" if outcome.reason == "deleted" else "resolved"
+                is_deleted = outcome.reason == "deleted"
+                delivery = replace(delivery, obsolete="deleted" if is_deleted else "resolved")
             case.deliveries, listed = (delivery,), gates.ATTEMPT
         found = []
         for gate in listed:
@@ -58,36 +61,34 @@ class PersonState:
     def level(self, notice: Notice) -> tuple[str, str] | None:
         if notice.channel_id is None or self.membership(notice.channel_id) is None:
             return None
-        return level_in(self._moment, self._person, notice.channel_id, notice.thread_id)
+        return level_in(self._moment, self.user_id, notice.channel_id, notice.thread_id)
 
     def desk(self) -> str | None:
-        return at_desk(lookups.connections(self._moment, self._person))
+        return at_desk(lookups.connections(self._moment, self.user_id))
 
     def membership(self, channel_id: str) -> Membership | None:
-        return self._person.memberships.get(channel_id)
+        return self._tenant.memberships.get((self.user_id, channel_id))
 
     def registrations(self) -> tuple[Registration, ...]:
-        return self._person.registrations
+        return self._tenant.registrations[self.user_id]
 
     def is_in_group(self, group_id: str) -> bool:
-        return group_id in self._person.groups
+        return group_id in self._tenant.groups[self.user_id]
 
     def rate_limit_ends(self) -> int:
-        allowance = self._person.allowance
+        allowance = self._tenant.allowances.get(self.user_id)
         return allowance.window_end if allowance else 0
 
     def channel(self, channel_id: str) -> Channel | None:
-        directory = self._engine.router.state.workspaces.get(self.workspace)
-        return (directory or Directory(self.workspace, {})).channels.get(channel_id)
+        return self._engine.router.state.workspace(self.workspace).channels.get(channel_id)
 
     def _case(self, notice: Notice, age_from: int) -> gates.Case:
-        return gates.Case(self._person, notice, age_from)
+        return gates.Case(self.user_id, notice, age_from)
 
     @property
     def _moment(self) -> Moment:
-        tenant = self._engine.recipients[0].state.workspaces.get(self.workspace)
-        return Moment(self.settings, tenant or Tenant(self.workspace, {}), self.now)
+        return Moment(self.settings, self._tenant, self.now)
 
     @property
-    def _person(self) -> Person:
-        return self._moment.tenant.people.get(self.user_id) or Person(self.user_id)
+    def _tenant(self) -> Tenant:
+        return self._engine.recipients[0].state.workspace(self.workspace)

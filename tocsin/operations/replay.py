@@ -5,11 +5,11 @@ from contextlib import aclosing
 from tocsin.operations.event_log import Entry, EventLog, open_event_log
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
 from tocsin.playback.replay import Scope, Tally
+from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
 
 
 async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally]]:
@@ -27,7 +27,10 @@ async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[T
                 for partition in partitions:
                     for settings, tally in zip(sides, tallies, strict=True):
                         tally.engine = silent_engine(
-                            settings, RouterState(), [RecipientState()], tally
+                            settings,
+                            RouterState(None, settings),
+                            [RecipientState(None, settings)],
+                            tally,
                         )
                     events += await _replay(log, partition, tallies, scope, set_aside)
             except EventFault:
@@ -46,7 +49,7 @@ async def _replay(
             apply_entries(log, partition, entries, engines, set_aside)
             events += sum(entry.at >= scope.since for entry in entries)
             for engine in engines:
-                engine.discard_changes()
+                engine.save()
     for tally in tallies:
         tally.finish()
     return events

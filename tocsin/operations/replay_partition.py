@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from tocsin.connectors.providers import installed_providers
 from tocsin.operations.event_log import Entry, EventLog
 from tocsin.playback.engine import Engine
-from tocsin.processors.recipient import Outputs
+from tocsin.processors.recipient import Outputs, RecipientState
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
 
 # A partition, whether it is of `presence`, an offset, and a place in the record.
 Place = tuple[int, bool, int, int]

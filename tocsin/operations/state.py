@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from tocsin.connectors.kafka.control import check_topics, open_control
 from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import Topics
-from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import person_partition
@@ -13,8 +13,8 @@ from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.tables.store import PartitionState, decode_key
-from tocsin.tables.tenant import RecipientState
+from tocsin.tables.state import PartitionState
+from tocsin.tables.store import decode_key
 
 _State = TypeVar("_State", bound=PartitionState[Any])
 
@@ -32,8 +32,9 @@ async def load_state(
     """Fill a state as of its last commit, with one workspace or all."""
     rows = (await read_changelog(kafka, topic, partition)).items()
     wanted = ((), (workspace,))
-    state.load(row for row in rows if workspace is None or decode_key(row[0])[1:2] in wanted)
-    state.reindex()
+    state.restore(row for row in rows if workspace is None or decode_key(row[0])[1:2] in wanted)
+    for _ in state.indexing():
+        pass
     return state
 
 
@@ -42,5 +43,5 @@ async def stored_person(settings: Settings, workspace: str, user_id: str) -> Per
     generations = await serving_generations(kafka)
     topic = Topics(kafka.prefix, generations.active).changelog("recipient")
     partition = person_partition(workspace, user_id, generations.partitions)
-    state = await load_state(RecipientState(), kafka, topic, partition, workspace)
-    return view_person(Recipient(state, settings), workspace, user_id, wall_clock())
+    state = await load_state(RecipientState(None, settings), kafka, topic, partition, workspace)
+    return view_person(Recipient(state), workspace, user_id, wall_clock())

@@ -14,10 +14,10 @@ from tocsin.processors.recipient import Recipient
 from tocsin.processors.recipient.badge import badge_of, counting_threads
 from tocsin.processors.recipient.lookups import read_up_to
 from tocsin.tables import spans
-from tocsin.tables.directory import Directory, Run
+from tocsin.tables.directory import RouterState, Run
 from tocsin.tables.people import Cursor, Registration
+from tocsin.tables.state import PartitionState
 from tocsin.tables.store import Key
-from tocsin.tables.tenant import Tenant
 
 Facts = dict[Key, object]
 # By table. One that is not listed is compared whole, and None leaves a row out.
@@ -63,27 +63,28 @@ _RECIPIENT: _Views = {
 }
 
 
-def directory_facts(directory: Directory | None) -> Facts:
-    return {} if directory is None else dict(_viewed(directory, _ROUTER))
+def directory_facts(state: RouterState, workspace: str) -> Facts:
+    return dict(_viewed(state, workspace, _ROUTER))
 
 
 def tenant_facts(recipient: Recipient, workspace: str) -> Facts:
-    tenant = recipient.state.workspaces.get(workspace)
-    if tenant is None:
-        return {}
-    facts, moment = dict(_viewed(tenant, _RECIPIENT)), recipient.moment(tenant)
-    for person in tenant.people.values():
-        if badge := badge_of(moment, person):
-            facts["badge", person.id] = badge
-        for thread_id in counting_threads(moment, person):
-            position = read_up_to(moment, person, thread_id)
+    tenant = recipient.state.workspace(workspace)
+    facts, moment = dict(_viewed(recipient.state, workspace, _RECIPIENT)), recipient.moment(tenant)
+    for user_id in {str(key[1]) for key in facts if key[0] in ("memberships", "todos")}:
+        if badge := badge_of(moment, user_id):
+            facts["badge", user_id] = badge
+        for thread_id in counting_threads(moment, user_id):
+            position = read_up_to(moment, user_id, thread_id)
             unread = spans.count_above(tenant.threads[thread_id].spans, position)
-            facts["unread", person.id, thread_id] = unread
+            facts["unread", user_id, thread_id] = unread
     return facts
 
 
-def _viewed(holder: Directory | Tenant, views: _Views) -> Iterator[tuple[Key, object]]:
-    for (table, _, *ids), row in holder.rows(holder.id):
-        view = views.get(str(table))
-        if (value := row if view is None else view(row)) is not None:
-            yield (table, *ids), msgspec.to_builtins(value)
+def _viewed(
+    state: PartitionState[Any], workspace: str, views: _Views
+) -> Iterator[tuple[Key, object]]:
+    for table in state.WORKSPACE.TABLES:
+        view = views.get(table)
+        for key, row in state.rows(table, workspace):
+            if (value := row if view is None else view(row)) is not None:
+                yield (table, *key[2:]), msgspec.to_builtins(value)

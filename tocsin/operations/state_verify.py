@@ -19,13 +19,12 @@ from tocsin.operations.replay_partition import EventFault, Place, apply_entries,
 from tocsin.operations.state import load_state, serving_generations
 from tocsin.operations.state_facts import Facts, directory_facts, tenant_facts
 from tocsin.playback.engine import Engine
-from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
-from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
+from tocsin.tables.directory import Directory, RouterState
 
 MAX_LISTED = 100
 
@@ -58,13 +57,14 @@ async def verify_state(settings: Settings) -> Verdict:
             await log.require_start(partition)
         recipients = [
             Recipient(
-                await load_state(RecipientState(), kafka, topics.changelog("recipient"), number),
-                settings,
+                await load_state(
+                    RecipientState(None, settings), kafka, topics.changelog("recipient"), number
+                )
             )
             for number in range(generations.partitions)
         ]
         routers = [
-            await load_state(RouterState(), kafka, topics.changelog("router"), number)
+            await load_state(RouterState(None, settings), kafka, topics.changelog("router"), number)
             for number in range(log.partitions)
         ]
         for number, recipient in enumerate(recipients):
@@ -76,10 +76,12 @@ async def verify_state(settings: Settings) -> Verdict:
             0,
             *(each.state.progress.clock for each in recipients),
             *(router.progress.clock for router in routers),
-            *(each.counters.clock for router in routers for each in router.workspaces.values()),
+            *(row.clock for router in routers for _, row in router.rows("counters")),
         )
         for recipient in recipients:
             recipient.apply(Tick(now))
+            while recipient.needs_resume:
+                recipient.apply(Resume())
         for partition, router in enumerate(routers):
             end = router.progress.offsets.get(EVENTS, 0)
             engine, events = await _replayed(settings, log, partition, end, len(recipients))
@@ -106,7 +108,7 @@ async def _bring_forward(
                     if isinstance(item, Routed) and _was_routed(item, routers):
                         recipient.apply(item)
             recipient.take_outputs()
-            recipient.state.changes.clear()
+            recipient.state.save()
     while recipient.needs_resume:
         recipient.apply(Resume())
 
@@ -114,11 +116,11 @@ async def _bring_forward(
 def _was_routed(item: Routed, routers: list[RouterState]) -> bool:
     """Whether the item's event is one that the routers, as they were read, had applied."""
     router = routers[workspace_partition(item.workspace, len(routers))]
-    directory = router.workspaces.get(item.workspace)
-    if directory is None or not item.at:  # an item without a time came from `presence`
+    directory = router.workspace(item.workspace)
+    if not item.at:  # an item without a time came from `presence`
         return False
-    clock = directory.counters.clock
-    return item.at < clock or (item.at == clock and item.origin.digest in directory.seen_digests)
+    clock = directory.counters.row.clock
+    return item.at < clock or (item.at == clock and directory.has_seen(item.origin.digest))
 
 
 async def _replayed(
@@ -126,13 +128,13 @@ async def _replayed(
 ) -> tuple[Engine, int]:
     set_aside: set[Place] = set()
     while True:
-        states = [RecipientState() for _ in range(partitions)]
-        engine, events = silent_engine(settings, RouterState(), states), 0
+        states = [RecipientState(None, settings) for _ in range(partitions)]
+        engine, events = silent_engine(settings, RouterState(None, settings), states), 0
         try:
             async with aclosing(log.read(partition, end={EVENTS: end})) as stretches:
                 async for entries, _ in stretches:
                     apply_entries(log, partition, entries, [engine], set_aside)
-                    engine.discard_changes()
+                    engine.save()
                     events += len(entries)
         except EventFault:
             continue
@@ -142,14 +144,17 @@ async def _replayed(
 def _sides(
     router: RouterState, recipients: list[Recipient], engine: Engine, partition: int, count: int
 ) -> Iterator[tuple[StageName, str, Facts, Facts]]:
-    replayed = engine.router.state.workspaces
-    names = {*router.workspaces, *replayed}
+    engine.router.state.save()
+    for recipient in (*recipients, *engine.recipients):
+        recipient.state.save()
+    names = {*router.workspaces_in(Directory.counters)}
+    names.update(engine.router.state.workspaces_in(Directory.counters))
     for recipient in recipients:
-        held = recipient.state.workspaces
+        held = {str(key[1]) for key, _ in recipient.state.rows()}
         names.update(name for name in held if workspace_partition(name, count) == partition)
     for name in sorted(names):
-        live = directory_facts(router.workspaces.get(name))
-        yield "router", name, live, directory_facts(replayed.get(name))
+        live = directory_facts(router, name)
+        yield "router", name, live, directory_facts(engine.router.state, name)
         for one, other in zip(recipients, engine.recipients, strict=True):
             yield "recipient", name, tenant_facts(one, name), tenant_facts(other, name)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from tocsin.processors.recipient import Cleared, Outputs, Recipient
+from tocsin.processors.recipient import Cleared, Outputs, Recipient, RecipientState
 from tocsin.processors.router import Router
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Acknowledged
@@ -10,16 +10,18 @@ from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Rout
 from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
+from tocsin.tables.cache import Cache
 from tocsin.tables.directory import RouterState
-from tocsin.tables.tenant import RecipientState
+from tocsin.tables.schedule import NOTHING_DUE
 
 ACCEPTED = Answer("accepted")
+_CHANGES_A_SAVE = 20_000
 
 
 class Engine:
     """Feed it events in log order. `emit` gets each step's outputs, as they happen.
 
-    Pass states to go on from stored rows; their `take_changes` gives the rows to store.
+    Pass states to go on from stored rows; their `save` gives the rows for the changelog.
     """
 
     def __init__(
@@ -33,9 +35,11 @@ class Engine:
         router_state: RouterState | None = None,
         recipient_states: Iterable[RecipientState] | None = None,
     ) -> None:
-        states = list(recipient_states or (RecipientState() for _ in range(partitions)))
-        self.router = Router(router_state or RouterState(), settings, len(states), providers)
-        self.recipients = [Recipient(state, settings) for state in states]
+        cache = Cache()
+        fresh = (RecipientState(None, settings, cache) for _ in range(partitions))
+        self.recipients = [Recipient(state) for state in recipient_states or fresh]
+        router_state = router_state or RouterState(None, settings, cache)
+        self.router = Router(router_state, len(self.recipients), providers)
         self.now = 0
         self.acknowledges_live = True
         self._emit = emit
@@ -50,12 +54,18 @@ class Engine:
         at = max(at, self.now)
         items = (self.router.route_fleeting if fleeting else self.router.route)(event, at)
         self.advance(at)
-        for partition, item in items:
-            if fleeting:
-                item.at = at  # here nothing lags behind
-            self.recipients[partition].apply(item)
-        for partition in dict.fromkeys(partition for partition, _ in items):
-            self._settle(self.recipients[partition])
+        told = {}
+        while True:
+            for partition, item in items:
+                if fleeting:
+                    item.at = at  # here nothing lags behind
+                told[partition] = self.recipients[partition]
+                told[partition].apply(item)
+            if not self.router.is_slicing:
+                break
+            items = self.router.next_slice()
+        for recipient in told.values():
+            self._settle(recipient)
 
     def advance(self, to: int) -> None:
         """Fire every timer that is due at or before `to`."""
@@ -70,15 +80,17 @@ class Engine:
     def run_out(self) -> None:
         """Go on until no window, sync or delivery waits."""
         for recipient in self.recipients:
-            for tenant in recipient.state.workspaces.values():
-                while tenant.timers.waiting:
+            for tenant in recipient.waiting_workspaces():
+                while tenant.timers.first_due != NOTHING_DUE:
                     self.advance(tenant.timers.first_due)
 
-    def discard_changes(self) -> None:
-        """For a run that stores nothing: keeps the list of changed rows from growing."""
-        self.router.state.changes.clear()
+    def save(self) -> None:
+        """For a run without a changelog: call it often, and changed rows will not pile up."""
+        if self.router.state.changed > _CHANGES_A_SAVE:
+            self.router.state.save()
         for recipient in self.recipients:
-            recipient.state.changes.clear()
+            if recipient.state.changed > _CHANGES_A_SAVE:
+                recipient.state.save()
 
     def _next_due(self) -> int | None:
         earliest = None

@@ -34,5 +34,5 @@ class Player:
             self.answers.set(event.workspace, script)
         else:
             self.engine.apply(event, event.time)
-        self.engine.discard_changes()
+        self.engine.save()
         return event

@@ -31,7 +31,8 @@ from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import close, new_consumer
 from tocsin.schemas.time import MILLISECOND
 from tocsin.settings import Settings
-from tocsin.tables.store import Key, PartitionState
+from tocsin.tables.state import PartitionState
+from tocsin.tables.store import Key, encode_key
 
 # Faust's services log each start and stop under the module of their class.
 logging.getLogger(__name__).setLevel(logging.CRITICAL)
@@ -236,8 +237,8 @@ class _Rows(Mapping[Key, object]):
     def __getitem__(self, key: Key) -> object:
         if isinstance(key, tuple) and len(key) > 1:
             for state in self._partitions.values():
-                with suppress(KeyError):
-                    return state.get(key)
+                if (stored := state.store.get(encode_key(key))) is not None:
+                    return state.WORKSPACE.TABLES[str(key[0])].decode(stored)
         raise KeyError(key)
 
     def __iter__(self) -> Iterator[Key]:

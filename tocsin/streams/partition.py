@@ -31,7 +31,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.streams.committer import Sealed
 from tocsin.streams.context import ASK_SECONDS, Context, wait_for
 from tocsin.streams.faust_overrides import Batch
-from tocsin.tables.store import PartitionState
+from tocsin.tables.state import PartitionState
 
 logger = logging.getLogger(__name__)
 
@@ -185,7 +185,7 @@ class Partition(ABC):
                 if self._committing is not None:
                     self._committing.cancel()
                 # A cycle may hold this object, and the collector seldom looks at old ones.
-                self.state.workspaces.clear()
+                self.state.close()
 
     async def finish_commit(self) -> None:
         if self._committing is not None:
@@ -224,10 +224,10 @@ class Partition(ABC):
         total = len(stored)
         while stored:
             # Taken out as they are decoded, so that the bytes and the rows are not held together.
-            self.state.load([stored.popitem() for _ in range(min(_ROWS_A_SLICE, len(stored)))])
+            self.state.restore([stored.popitem() for _ in range(min(_ROWS_A_SLICE, len(stored)))])
             self._note(1 - len(stored) / total / 2)
             await asyncio.sleep(0)
-        await self._in_slices(self.state.reindexing())
+        await self._in_slices(self.state.indexing())
         logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
         if total > _ROWS_A_SLICE:
             gc.freeze()  # or every full collection would walk all the rows
@@ -332,9 +332,7 @@ class Partition(ABC):
         writes, reached, outputs = Writes(), dict(self.applied), self.count_outputs()
         after_outputs = self.take_outputs(writes)
         self.state.progress.offsets = {name: reached[place] for place, name in self.inputs.items()}
-        writes.add(
-            self.context.topics.changelog(self.stage), self.number, self.state.take_changes()
-        )
+        writes.add(self.context.topics.changelog(self.stage), self.number, self.state.save())
         self._dirty_since, self._uncommitted, self._missed_sharing = None, 0, False
 
         def afterwards(ends: Ends) -> None:

@@ -8,12 +8,11 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.connectors.telemetry.instruments import count_outcomes
-from tocsin.processors.recipient import Recipient
+from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
-from tocsin.tables.tenant import RecipientState
 
 _IDS_AN_OUTPUT = 10
 
@@ -33,7 +32,7 @@ class RecipientPartition(Partition):
         self, context: Context, number: int, want_more: Callable[[], None], listener: Listener
     ) -> None:
         super().__init__(context, number, want_more)
-        self.state = RecipientState()
+        self.state = RecipientState(None, context.settings)
         self.inbox = TopicPartition(context.topics.inbox, number)
         self._listener = listener
         # The newest tick that was appended, and whether a `Resume` is on its way.
@@ -52,7 +51,7 @@ class RecipientPartition(Partition):
         return {"inbox": self.context.topics.inbox}
 
     async def prepare(self) -> None:
-        self.recipient = Recipient(self.state, self.context.settings)
+        self.recipient = Recipient(self.state)
         self.inherited_end = (await self.context.end_offsets([self.inbox]))[self.inbox]
         # Their results may be in the inbox already. The sink catches up before it sends.
         self.recipient.out.commands += self.recipient.pending_commands()
@@ -73,7 +72,7 @@ class RecipientPartition(Partition):
     def count_outputs(self) -> int:
         out = self.recipient.out
         listed = self._listed // _IDS_AN_OUTPUT
-        return len(self.state.changes) + len(out.outcomes) + len(out.commands) + listed
+        return self.state.changed + len(out.outcomes) + len(out.commands) + listed
 
     def on_applied(self) -> None:
         self._listener.on_applied(self)

@@ -36,7 +36,7 @@ def report_partition(
 
     pending = sending = 0
     if isinstance(partition, RecipientPartition) and partition.running:
-        pending = sum(tenant.pending_deliveries for tenant in partition.state.workspaces.values())
+        pending = partition.state.pending_deliveries
         sending, due = partition.sending, partition.recipient.next_due()
         has_due_timer = due is not None and due < min(wall_clock(), context.ends_at)
         caught_up &= not (sending or has_due_timer or partition.recipient.needs_resume)

@@ -40,9 +40,9 @@ class RouterPartition(Partition):
         quarantined: dict[EventPlace, str],
     ) -> None:
         super().__init__(context, number, want_more)
-        self.state = RouterState()
+        self.state = RouterState(None, context.settings)
         partitions = context.partition_counts[context.topics.inbox]
-        self._router = Router(self.state, context.settings, partitions, installed_providers())
+        self._router = Router(self.state, partitions, installed_providers())
         self._quarantined = quarantined
         self._items: defaultdict[int, list[InboxItem]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
@@ -70,7 +70,11 @@ class RouterPartition(Partition):
                         check_format(place.topic, record.headers)
                     if where in self._quarantined:
                         raise InvalidEvent("event", self._quarantined[where])
-                    for partition, item in route(parse_placed(raw, self.number, partitions), at):
+                    routed = route(parse_placed(raw, self.number, partitions), at)
+                    while router.is_slicing:
+                        yield
+                        routed += router.next_slice()
+                    for partition, item in routed:
                         items[partition].append(item)
                         self._routed += 1
                 except InvalidEvent as fault:
@@ -85,7 +89,7 @@ class RouterPartition(Partition):
             self._letters += refused.letters(at, place.topic, place.partition, record.offset)
 
     def count_outputs(self) -> int:
-        return len(self.state.changes) + self._routed + len(self._letters)
+        return self.state.changed + self._routed + len(self._letters)
 
     def patience(self) -> float:
         return AT_ONCE if self._items or self._letters else EVENTUALLY

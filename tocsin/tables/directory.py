@@ -1,7 +1,5 @@
 """The router's tables: who is who in a workspace, who may read what, and its threads."""
 
-from collections.abc import Iterator
-from heapq import heapify, heappush
 from typing import Literal
 
 from msgspec import Struct
@@ -9,9 +7,10 @@ from msgspec import Struct
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import ChannelKind, Level, RunState
-from tocsin.tables.compact import Names, shared, with_name, without_name
+from tocsin.tables.schedule import Schedule
 from tocsin.tables.spans import Spans
-from tocsin.tables.store import Changes, PartitionState, Table, WorkspaceRows
+from tocsin.tables.state import PartitionState, Table, Workspace
+from tocsin.tables.views import Cell, Groups, Marks, Pairs, Rows
 
 SEEN_EVENTS = 100_000
 RECENT_MESSAGES = 100
@@ -22,12 +21,14 @@ _SEEN_BUCKET = 64
 WORKSPACE_SCOPE = "workspace"
 # Each maps a scope or group to its holders, and those to the instant at which the link ends.
 LinkTable = Literal["user_grants", "group_grants", "members"]
-_LINK_TABLES: tuple[LinkTable, ...] = ("user_grants", "group_grants", "members")
+Pair = tuple[str, str]
 
 
-class Counters(Struct, array_like=True, gc=False):
+class Counters(Struct, frozen=True, array_like=True, gc=False):
     clock: int = 0
     events: int = 0
+    # Tokens registered up to this instant are being dropped as stale.
+    stale_up_to: int = 0
 
 
 class User(Struct, frozen=True, array_like=True, gc=False):
@@ -40,10 +41,7 @@ class User(Struct, frozen=True, array_like=True, gc=False):
         return self.active and self.kind == "human"
 
 
-ORDINARY_USER = User()
-
-
-class Channel(Struct, array_like=True, gc=False):
+class Channel(Struct, frozen=True, array_like=True, gc=False):
     kind: ChannelKind = "channel"
     space_id: str | None = None
     default_level: Level | None = None
@@ -53,14 +51,14 @@ class Channel(Struct, array_like=True, gc=False):
     reach: int = 0
 
 
-class Thread(Struct, array_like=True, gc=False):
+class Thread(Struct, frozen=True, array_like=True, gc=False):
     channel_id: str
     highest: int = 0
     floor: int = 0
-    spans: Spans = []
+    spans: Spans = ()
     # The newest messages in log order. The seq of one that is not countable is zero.
-    recent_ids: list[str] = []
-    recent_seqs: list[int] = []
+    recent_ids: tuple[str, ...] = ()
+    recent_seqs: tuple[int, ...] = ()
     # The countable message with the highest seq.
     newest_id: str | None = None
     # A bit for each inbox partition that has the history.
@@ -74,7 +72,7 @@ class RunMessage(Struct, frozen=True, array_like=True, gc=False):
     content: Content | None
 
 
-class Run(Struct, array_like=True, gc=False):
+class Run(Struct, frozen=True, array_like=True, gc=False):
     run_id: str
     state: RunState
     changed_at: int = 0
@@ -88,127 +86,127 @@ class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
     registered_at: int
 
 
-class Directory(WorkspaceRows):
-    TABLES = {  # noqa: RUF012
-        "counters": Table(Counters),
-        "seen": Table(list[int], 1),
-        "users": Table(User, 1),
-        "channels": Table(Channel, 1),
-        "threads": Table(Thread, 1),
-        "runs": Table(list[Run], 2),
-        "tokens": Table(TokenOwner, 1),
-        "user_grants": Table(int, 2),
-        "group_grants": Table(int, 2),
-        "members": Table(int, 2),
-    }
+class Directory(Workspace):
+    counters = Table(Cell[Counters], default=Counters())
+    # The digests of the newest events, in numbered buckets.
+    seen = Table(Rows[int, tuple[int, ...]], default=(), weight=44 * _SEEN_BUCKET)
+    users = Table(Rows[str, User], default=User(), weight=100)
+    channels = Table(Rows[str, Channel], weight=80)
+    threads = Table(
+        Rows[str, Thread],
+        weight=300,
+        weigh=lambda row: 100 * len(row.recent_ids) + 24 * len(row.spans),
+    )
+    # By thread and agent. The last is the agent's run in that thread.
+    runs = Table(Groups[str, tuple[Run, ...]], weight=2000)
+    tokens = Table(Rows[str, TokenOwner], weight=200)
+    user_grants = Table(Pairs[int])
+    group_grants = Table(Groups[str, int])
+    members = Table(Pairs[int])
 
-    def __init__(self, workspace: str, changes: Changes) -> None:
-        super().__init__(workspace, changes)
-        self.counters = Counters()
-        self.seen: dict[int, list[int]] = {}
-        self.users: dict[str, User] = {}
-        self.channels: dict[str, Channel] = {}
-        self.threads: dict[str, Thread] = {}
-        # By thread and agent. The last of the list is the agent's run in that thread.
-        self.runs: dict[str, dict[str, list[Run]]] = {}
-        self.tokens: dict[str, TokenOwner] = {}
-        self.user_grants: dict[str, dict[str, int]] = {}
-        self.group_grants: dict[str, dict[str, int]] = {}
-        self.members: dict[str, dict[str, int]] = {}
+    # The number of the event that had a digest.
+    digests = Table(Marks[int, int], index=True)
+    # The workspace's owners, under its scope.
+    owners = Table(Groups[str, bool], index=True)
+    # By scope: the channels that it opens. By channel: its threads, but for the main one.
+    open_channels = Table(Groups[str, bool], index=True)
+    side_threads = Table(Groups[str, bool], index=True)
+    # By person or group.
+    scopes_of_user = Table(Groups[str, bool], index=True)
+    scopes_of_group = Table(Groups[str, bool], index=True)
+    groups_of = Table(Groups[str, bool], index=True)
+    tokens_of = Table(Groups[str, bool], index=True)
+    # By person: the keys of the rows of `runs` that name them.
+    runs_of = Table(Groups[str, Pair], index=True)
+    expiries = Table(Schedule[tuple[int, LinkTable, str, str]], index=True)
+    tokens_by_age = Table(Schedule[tuple[int, str]], index=True)
 
-        # Derived.
-        self.seen_digests: set[int] = set()
-        self.owners: set[str] = set()
-        self.open_channels: dict[str, set[str]] = {}
-        self.side_threads: dict[str, list[str]] = {}
-        self.held: dict[LinkTable, dict[str, Names]] = {table: {} for table in _LINK_TABLES}
-        self.expiries: list[tuple[int, LinkTable, str, str]] = []
-
-    def reindexing(self) -> Iterator[None]:
-        oldest = self.counters.events - SEEN_EVENTS
-        for number, bucket in self.seen.items():
-            self.seen_digests.update(bucket[max(0, oldest - number * _SEEN_BUCKET) :])
-        self.owners = {user_id for user_id, user in self.users.items() if user.owner}
-        for channel_id, channel in self.channels.items():
-            self.list_channel(channel_id, channel)
-            yield
-        for thread_id, thread in self.threads.items():
-            self.list_thread(thread_id, thread)
-            yield
-        for table, held in self.held.items():
-            for target, holders in self.links(table).items():
-                for holder, until in holders.items():
-                    held[holder] = with_name(held.get(holder, ()), target)
-                    if until < NEVER:
-                        self.expiries.append((until, table, target, holder))
-                    else:
-                        holders[holder] = NEVER  # one object for them all
-                yield
-        heapify(self.expiries)
+    def has_seen(self, digest: int) -> bool:
+        number = self.digests.get(digest)
+        return number is not None and number >= self.counters.row.events - SEEN_EVENTS
 
     def remember(self, digest: int, at: int) -> None:
-        """Count an event as applied, and forget the one that leaves the window."""
-        counters = self.counters
-        number = counters.events // _SEEN_BUCKET
-        bucket = self.seen.setdefault(number, [])
-        bucket.append(digest)
-        self.seen_digests.add(digest)
-        self.changes["seen", self.id, number] = bucket
-        if counters.events >= SEEN_EVENTS:
-            number, place = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
-            self.seen_digests.discard(self.seen[number][place])
-            if place == _SEEN_BUCKET - 1:
-                del self.seen[number]
-                self.save("seen", None, number)
-        counters.events += 1
-        counters.clock = at
-        self.changes["counters", self.id] = counters
+        """Count an event as applied, and forget the bucket that leaves the window."""
+        counters = self.counters.row
+        self.seen[counters.events // _SEEN_BUCKET] += (digest,)
+        number, place = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
+        if number >= 0 and place == _SEEN_BUCKET - 1:
+            self.seen[number] = None
+        self.counters.set(Counters(at, counters.events + 1, counters.stale_up_to))
 
-    def links(self, table: LinkTable) -> dict[str, dict[str, int]]:
-        found: dict[str, dict[str, int]] = getattr(self, table)
+    def links(self, table: LinkTable) -> Pairs[int] | Groups[str, int]:
+        found: Pairs[int] | Groups[str, int] = getattr(self, table)
         return found
 
-    def link(self, table: LinkTable, target: str, holder: str, until: int) -> None:
-        target, holder, held = shared(target), shared(holder), self.held[table]
-        holders = self.links(table).setdefault(target, {})
-        held[holder] = with_name(held.get(holder, ()), target)
-        if until < NEVER and holders.get(holder) != until:
-            heappush(self.expiries, (until, table, target, holder))
-        holders[holder] = until
-        self.save(table, until, target, holder)
-
-    def unlink(self, table: LinkTable, target: str, holder: str) -> None:
-        links, held = self.links(table), self.held[table]
-        if holder not in links.get(target, ()):
+    @seen.indexed_by
+    def _seen(self, bucket: int, old: tuple[int, ...] | None, new: tuple[int, ...] | None) -> None:
+        first, old = bucket * _SEEN_BUCKET, old or ()
+        if new is not None:
+            for place in range(len(old), len(new)):
+                self.digests[new[place]] = first + place
             return
-        del links[target][holder]
-        if not links[target]:
-            del links[target]
-        held[holder] = without_name(held[holder], target)
-        if not held[holder]:
-            del held[holder]
-        self.save(table, None, target, holder)
+        for digest in old:
+            # It may have come again since it left the window.
+            if (self.digests.get(digest) or 0) < first + _SEEN_BUCKET:
+                self.digests[digest] = None
 
-    def set_user(self, user_id: str, user: User) -> None:
-        (self.owners.add if user.owner else self.owners.discard)(user_id)
-        if user != ORDINARY_USER:
-            self.users[user_id] = user
-            self.save("users", user, user_id)
-        elif self.users.pop(user_id, None):
-            self.save("users", None, user_id)
+    @users.indexed_by
+    def _user(self, user_id: str, _: User | None, new: User | None) -> None:
+        self.owners[WORKSPACE_SCOPE, user_id] = True if new and new.owner else None
 
-    def list_channel(self, channel_id: str, channel: Channel) -> None:
-        for scope in wide_scopes(channel):
-            self.open_channels.setdefault(scope, set()).add(channel_id)
+    @channels.indexed_by
+    def _channel(self, channel_id: str, old: Channel | None, new: Channel | None) -> None:
+        before, after = (set(wide_scopes(each) if each else ()) for each in (old, new))
+        for scope in before ^ after:
+            self.open_channels[scope, channel_id] = scope in after or None
 
-    def unlist_channel(self, channel_id: str, channel: Channel) -> None:
-        for scope in wide_scopes(channel):
-            self.open_channels[scope].discard(channel_id)
+    @threads.indexed_by
+    def _thread(self, thread_id: str, old: Thread | None, new: Thread | None) -> None:
+        if old is None or new is None or old.channel_id != new.channel_id:
+            for row, listed in (old, None), (new, True):
+                if row is not None and row.channel_id != thread_id:
+                    self.side_threads[row.channel_id, thread_id] = listed
 
-    def list_thread(self, thread_id: str, thread: Thread) -> None:
-        thread.channel_id = shared(thread.channel_id)
-        if thread_id != thread.channel_id:
-            self.side_threads.setdefault(thread.channel_id, []).append(thread_id)
+    @runs.indexed_by
+    def _runs(self, key: Pair, *rows: tuple[Run, ...] | None) -> None:
+        before, after = (
+            {key[1], *(run.starter_id for run in row)} if row else set() for row in rows
+        )
+        name = f"{len(key[1])}:{key[1]}{key[0]}"
+        for user_id in before ^ after:
+            if user_id is not None:
+                self.runs_of[user_id, name] = key if user_id in after else None
+
+    @tokens.indexed_by
+    def _token(self, fingerprint: str, old: TokenOwner | None, new: TokenOwner | None) -> None:
+        if old is not None:
+            self.tokens_of[old.user_id, fingerprint] = None
+        if new is not None:
+            self.tokens_of[new.user_id, fingerprint] = True
+        self.tokens_by_age.move(
+            *((row.registered_at, fingerprint) if row else None for row in (old, new))
+        )
+
+    @user_grants.indexed_by
+    def _user_grant(self, key: Pair, old: int | None, new: int | None) -> None:
+        self._link("user_grants", self.scopes_of_user, key, old, new)
+
+    @group_grants.indexed_by
+    def _group_grant(self, key: Pair, old: int | None, new: int | None) -> None:
+        self._link("group_grants", self.scopes_of_group, key, old, new)
+
+    @members.indexed_by
+    def _member(self, key: Pair, old: int | None, new: int | None) -> None:
+        self._link("members", self.groups_of, key, old, new)
+
+    def _link(
+        self, table: LinkTable, held: Groups[str, bool], key: Pair, *ends: int | None
+    ) -> None:
+        if None in ends:
+            held[key[1], key[0]] = ends[0] is None or None
+        old, new = (None if end is None or end >= NEVER else (end, table, *key) for end in ends)
+        if old != new:
+            self.expiries.move(old, new)
 
 
 def wide_scopes(channel: Channel) -> tuple[str, ...]:
@@ -221,5 +219,4 @@ def wide_scopes(channel: Channel) -> tuple[str, ...]:
 
 
 class RouterState(PartitionState[Directory]):
-    def __init__(self) -> None:
-        super().__init__(Directory, Directory.TABLES)
+    WORKSPACE = Directory

@@ -1,6 +1,6 @@
 """A thread's countable messages, as runs of consecutive `seq`.
 
-The list is flat: `low, high, epoch` for each run, in rising order. The epoch numbers the channel's
+The tuple is flat: `low, high, epoch` for each run, in rising order. The epoch numbers the channel's
 audience at the time of writing, which tells what was written since a person gained access. Dense
 numbering in a channel with a steady audience takes one run, however long the thread is.
 """
@@ -8,15 +8,15 @@ numbering in a channel with a steady audience takes one run, however long the th
 # Past this the oldest runs are forgotten, so counts above 999 may be too low.
 MAX_RUNS = 1100
 
-Spans = list[int]
+Spans = tuple[int, ...]
 
 
 def highest(spans: Spans) -> int:
     return spans[-2] if spans else 0
 
 
-def add(spans: Spans, seq: int, epoch: int) -> None:
-    end = len(spans)
+def added(old: Spans, seq: int, epoch: int) -> Spans:
+    spans, end = list(old), len(old)
     while end and spans[end - 3] > seq:
         end -= 3
     if end and spans[end - 2] == seq - 1 and spans[end - 1] == epoch:
@@ -29,19 +29,17 @@ def add(spans: Spans, seq: int, epoch: int) -> None:
         spans[end] = seq
     else:
         spans[end:end] = seq, seq, epoch
-    del spans[: -3 * MAX_RUNS]
+    return tuple(spans[-3 * MAX_RUNS :])
 
 
-def remove(spans: Spans, seq: int) -> bool:
+def removed(spans: Spans, seq: int) -> Spans:
     start = _run_of(spans, seq)
     if start is None:
-        return False
+        return spans
     low, high, epoch = spans[start : start + 3]
-    below = [low, seq - 1, epoch] if low < seq else []
-    above = [seq + 1, high, epoch] if seq < high else []
-    spans[start : start + 3] = below + above
-    del spans[: -3 * MAX_RUNS]
-    return True
+    below = (low, seq - 1, epoch) if low < seq else ()
+    above = (seq + 1, high, epoch) if seq < high else ()
+    return (*spans[:start], *below, *above, *spans[start + 3 :])[-3 * MAX_RUNS :]
 
 
 def count_above(spans: Spans, position: int) -> int:

@@ -1,23 +1,33 @@
 """The recipient stage's tables: one workspace's share of an inbox partition."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.push import Content
+from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import Level
-from tocsin.tables.compact import Names, shared, with_name
-from tocsin.tables.people import DEFAULT_PROFILE, Person, lone_mention, membership_of
+from tocsin.tables.people import (
+    Allowance,
+    Cursor,
+    Delivery,
+    Devices,
+    Membership,
+    Preference,
+    Profile,
+    Registration,
+    Sync,
+)
+from tocsin.tables.schedule import Schedule
 from tocsin.tables.spans import Spans
-from tocsin.tables.store import Changes, Key, PartitionState, Table, WorkspaceRows
-from tocsin.tables.timers import NOTHING_DUE, Phase, Timers
+from tocsin.tables.state import PartitionState, Table, Workspace
+from tocsin.tables.views import Cell, Groups, Pairs, Rows
 
 
-class Counters(Struct, array_like=True, gc=False):
+class Counters(Struct, frozen=True, array_like=True, gc=False):
     # The newest event's append time.
     clock: int = 0
     # Numbers deliveries, registrations and slices in the order of their making.
@@ -26,7 +36,7 @@ class Counters(Struct, array_like=True, gc=False):
 
 class Rollout(Struct, frozen=True, array_like=True, gc=False):
     percent: float
-    user_ids: dict[str, bool]
+    user_ids: Mapping[str, bool]
 
 
 class Channel(Struct, frozen=True, array_like=True, gc=False):
@@ -35,14 +45,10 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     default_level: Level | None
 
 
-# Most DMs' are alike.
-channel_of = lru_cache(maxsize=4096)(Channel)
-
-
-class Thread(Struct, array_like=True, gc=False):
+class Thread(Struct, frozen=True, array_like=True, gc=False):
     channel_id: str
     floor: int = 0
-    spans: Spans = []
+    spans: Spans = ()
     newest_id: str | None = None
     # The newest message's preview is kept only while some window here has collected.
     collecting: int = 0
@@ -58,143 +64,202 @@ class FanOut(Struct, frozen=True, array_like=True, gc=False):
     mentions: bool = False
 
 
-class Slice(Struct, array_like=True, gc=False):
+class Slice(Struct, frozen=True, array_like=True, gc=False):
     """People whom a large fan-out has yet to reach."""
 
     job: FanOut
-    user_ids: list[str]
+    user_ids: tuple[str, ...]
 
 
-class Audience:
-    """Derived: a channel's threads and readers here, and those who hear every message."""
+class Phase(IntEnum):
+    """The order of timers that are due at one instant. The first four are expiries."""
 
-    __slots__ = ("readers", "subscribers", "threads")
+    MEMBERSHIP = 0
+    GROUP = 1
+    PREFERENCE = 2
+    REGISTRATION = 3
+    WINDOW = 4
+    SYNC = 5
+    DELIVERY = 6
 
-    def __init__(self) -> None:
-        self.readers: Names = ()
-        self.subscribers: Names = ()
-        self.threads: list[str] = []
+
+# Due, phase, rank within the phase, person, and the second ID of the row if it is a name.
+Timer = tuple[int, Phase, int, str, str]
+Pair = tuple[str, str]
 
 
-class Tenant(WorkspaceRows):
-    TABLES = {  # noqa: RUF012
-        "counters": Table(Counters),
-        "rollout": Table(Rollout),
-        "channels": Table(Channel, 1),
-        "threads": Table(Thread, 1),
-        "slices": Table(Slice, 1),
-    }
+class Tenant(Workspace):
+    counters = Table(Cell[Counters], default=Counters())
+    rollout = Table(Cell[Rollout | None])
+    channels = Table(Rows[str, Channel], weight=50)
+    threads = Table(Rows[str, Thread], weight=250, weigh=lambda row: 24 * len(row.spans))
+    slices = Table(Rows[int, Slice], weight=500, weigh=lambda row: 70 * len(row.user_ids))
 
-    def __init__(self, workspace: str, changes: Changes) -> None:
-        super().__init__(workspace, changes)
-        self.counters = Counters()
-        self.rollout: Rollout | None = None
-        self.channels: dict[str, Channel] = {}
-        self.threads: dict[str, Thread] = {}
-        self.slices: dict[int, Slice] = {}
-        self.people: dict[str, Person] = {}
+    # By person.
+    profiles = Table(Rows[str, Profile], "profile", default=Profile(), weight=250)
+    # Least recently registered first.
+    registrations = Table(
+        Rows[str, tuple[Registration, ...]], default=(), weigh=lambda row: 650 * len(row)
+    )
+    devices = Table(Rows[str, Devices], default=Devices(), weight=800)
+    syncs = Table(Rows[str, Sync], "sync", weight=200)
+    allowances = Table(Rows[str, Allowance], "allowance", weight=80)
+    # By person, and then by channel, "scope:ID", thread, group, to-do or number.
+    memberships = Table(Pairs[Membership], weight=70)
+    preferences = Table(Pairs[Preference], weight=50)
+    cursors = Table(Pairs[Cursor], default=Cursor(), weight=140)
+    groups = Table(Groups[str, int])
+    todos = Table(Groups[str, bool])
+    deliveries = Table(Groups[int, Delivery], weight=900)
 
-        # Derived.
-        self.audiences: dict[str, Audience] = {}
-        self.group_members: dict[str, set[str]] = {}
-        # By thread: the people with a preference for it.
-        self.thread_preferences: dict[str, set[str]] = {}
+    # Indexes of single rows. By channel:
+    readers = Table(Groups[str, bool], index=True)
+    threads_of = Table(Groups[str, bool], index=True)
+    group_members = Table(Groups[str, bool], index=True)
+    # By thread: who has a preference for it, and who a cursor, with whether it has notified them.
+    thread_preferences = Table(Groups[str, bool], index=True)
+    cursor_holders = Table(Groups[str, bool], index=True)
+    cursor_counts = Table(Rows[str, int], index=True, default=0)
+    timers = Table(Schedule[Timer], index=True)
+    # Apart, since everybody has one, and each delivery would climb past them all.
+    expiries = Table(Schedule[Timer], index=True)
+
+    # Indexes of several rows, which the rules work out on first use and then keep up to date.
+    # A channel's readers at level `all`, if the channel is in `subscribed`.
+    subscribed = Table(Rows[str, bool], index=True)
+    subscribers = Table(Groups[str, bool], index=True)
+    # The threads in a person's badge, if their number is in `badges`.
+    badges = Table(Rows[str, int], index=True)
+    counting = Table(Pairs[bool], index=True)
+
+    state: "TenantState"
+
+    def __init__(self, name: str, state: "TenantState") -> None:
+        super().__init__(name, state)
         # By thread: people for whom one more plain message is collected and changes nothing.
+        # It only saves work, and may be forgotten.
         self.settled: dict[str, set[str]] = {}
-        # By person: the slices that name them, oldest first.
+        # The slices' numbers, and by person those that name them, oldest first.
+        self.unfinished: set[int] = set()
         self.backlog: dict[str, tuple[int, ...]] = {}
-        self.timers = Timers()
-        self.listed_at = NOTHING_DUE
-        self.pending_deliveries = 0
+        for number, waiting in self.slices.all().items():
+            self._slice(number, None, waiting)
 
-    def person(self, user_id: str) -> Person:
-        found = self.people.get(user_id)
-        if found is None:
-            found = Person(shared(user_id))
-            self.people[found.id] = found
-        return found
+    @property
+    def first_due(self) -> int:
+        timer, expiry = self.timers.first_due, self.expiries.first_due
+        return timer if timer < expiry else expiry
 
-    def forget_if_blank(self, person: Person) -> None:
-        if not (person.memberships or person.registrations or any(self.rows_of(person))):
-            self.people.pop(person.id, None)
+    @property
+    def first_timer(self) -> Timer:
+        return (
+            self.timers if self.timers.first_due < self.expiries.first_due else self.expiries
+        ).first
 
     def next_serial(self) -> int:
-        self.counters.serial += 1
-        self.changes["counters", self.id] = self.counters
-        return self.counters.serial
+        counters = self.counters.row
+        self.counters.set(Counters(counters.clock, counters.serial + 1))
+        return counters.serial + 1
 
-    def put(self, table: str, ids: Any, row: object) -> None:
-        if table in Person.TABLES:
-            self.person(ids[0]).put(table, ids[1:], row)
-        else:
-            super().put(table, ids, row)
+    def forget(self, user_id: str) -> None:
+        """Delete the person's rows, but for their memberships and deliveries."""
+        for rows in self.profiles, self.registrations, self.devices, self.syncs, self.allowances:
+            rows[user_id] = None
+        for table in self.preferences, self.cursors, self.groups, self.todos:
+            for name in table.of(user_id):
+                table[user_id, name] = None
 
-    def get(self, table: str, ids: Any) -> object:
-        if table in Person.TABLES:
-            return self.people[ids[0]].get(table, ids[1:])
-        return super().get(table, ids)
+    @threads.indexed_by
+    def _thread(self, thread_id: str, old: Thread | None, new: Thread | None) -> None:
+        if old is None or new is None or old.channel_id != new.channel_id:
+            if old is not None:
+                self.threads_of[old.channel_id, thread_id] = None
+            if new is not None:
+                self.threads_of[new.channel_id, thread_id] = True
 
-    def rows(self, *owner: str) -> Iterator[tuple[Key, object]]:
-        yield from super().rows(*owner)
-        for person in self.people.values():
-            yield from self.rows_of(person)
+    @slices.indexed_by
+    def _slice(self, number: int, old: Slice | None, new: Slice | None) -> None:
+        backlog, own = self.backlog, (number,)
+        before, after = (set(each.user_ids if each else ()) for each in (old, new))
+        (self.unfinished.add if after else self.unfinished.discard)(number)
+        for user_id in after - before:
+            held = backlog.get(user_id)
+            backlog[user_id] = own if held is None else tuple(sorted({*held, number}))
+        for user_id in before - after:
+            if (held := backlog.pop(user_id)) != own:
+                backlog[user_id] = tuple(other for other in held if other != number)
 
-    def rows_of(self, person: Person) -> Iterator[tuple[Key, object]]:
-        for key, row in person.rows(self.id, person.id):
-            if row != DEFAULT_PROFILE and row != ():
-                yield key, row
+    @registrations.indexed_by
+    def _registrations(self, user_id: str, *rows: tuple[Registration, ...] | None) -> None:
+        lifetime = self.state.settings.push.stale_after
+        ends = (row[0].registered_at + lifetime if row else None for row in rows)
+        self._expire(Phase.REGISTRATION, (user_id, ""), *ends)
 
-    def reindexing(self) -> Iterator[None]:
-        for channel_id, channel in self.channels.items():
-            self.channels[channel_id] = channel_of(*astuple(channel))
-            self.audiences[channel_id] = Audience()
-            yield
-        for thread_id, thread in self.threads.items():
-            thread.channel_id = shared(thread.channel_id)
-            self.audiences[thread.channel_id].threads.append(thread_id)
-            yield
-        self.slices = dict(sorted(self.slices.items()))
-        for number, waiting in self.slices.items():
-            for user_id in waiting.user_ids:
-                self.backlog[user_id] = (*self.backlog.get(user_id, ()), number)
-        for person in self.people.values():
-            self._reindex_person(person)
-            yield
+    @syncs.indexed_by
+    def _sync(self, user_id: str, *rows: Sync | None) -> None:
+        self.timers.move(
+            *((row.due, Phase.SYNC, 0, user_id, "") if row and row.origin else None for row in rows)
+        )
 
-    def _reindex_person(self, person: Person) -> None:
-        user_id = person.id
-        for channel_id, held in person.memberships.items():
-            person.memberships[channel_id] = membership_of(held.since, held.until)
-            audience = self.audiences[channel_id]
-            audience.readers = with_name(audience.readers, user_id)
-        for group_id in person.groups:
-            self.group_members.setdefault(group_id, set()).add(user_id)
-        for key in person.preferences:
-            if key.startswith("thread:"):
-                self.thread_preferences.setdefault(key.removeprefix("thread:"), set()).add(user_id)
-        for thread_id, cursor in person.cursors.items():
-            if len(cursor.mentions) == 1:
-                cursor.mentions = lone_mention(*cursor.mentions)
-            if cursor.collected_by is not None:
-                self.timers.add(cursor.window_end, Phase.WINDOW, user_id, thread_id=thread_id)
-        if person.sync is not None and person.sync.origin is not None:
-            self.timers.add(person.sync.due, Phase.SYNC, user_id)
-        if person.deliveries:
-            person.deliveries = dict(sorted(person.deliveries.items()))
-            self.pending_deliveries += len(person.deliveries)
-            for number, delivery in person.deliveries.items():
-                if delivery.state != "issued":
-                    self.timers.add(delivery.due, Phase.DELIVERY, user_id, rank=-number)
+    @memberships.indexed_by
+    def _membership(self, key: Pair, old: Membership | None, new: Membership | None) -> None:
+        if old is None or new is None:
+            self.readers[key[1], key[0]] = None if new is None else True
+        if old is not None or (new is not None and new.until < NEVER):
+            self._expire(Phase.MEMBERSHIP, key, *(row.until if row else None for row in (old, new)))
+
+    @preferences.indexed_by
+    def _preference(self, key: Pair, old: Preference | None, new: Preference | None) -> None:
+        scope, _, thread_id = key[1].partition(":")
+        if scope == "thread":
+            self.thread_preferences[thread_id, key[0]] = None if new is None else True
+        self._expire(
+            Phase.PREFERENCE, key, *(row.muted_until if row else None for row in (old, new))
+        )
+
+    @cursors.indexed_by
+    def _cursor(self, key: Pair, old: Cursor | None, new: Cursor | None) -> None:
+        user_id, thread_id = key
+        if old is None or new is None:
+            self.cursor_counts[user_id] += 1 if old is None else -1
+        was = None if old is None else bool(old.window_end or old.mentions)
+        now = None if new is None else bool(new.window_end or new.mentions)
+        if was is not now:
+            self.cursor_holders[thread_id, user_id] = now
+        if (old and old.collected_by) or (new and new.collected_by):
+            self.timers.move(_window(key, old), _window(key, new))
+
+    @groups.indexed_by
+    def _group(self, key: Pair, old: int | None, new: int | None) -> None:
+        self.group_members[key[1], key[0]] = None if new is None else True
+        self._expire(Phase.GROUP, key, old, new)
+
+    @deliveries.indexed_by
+    def _delivery(self, key: tuple[str, int], old: Delivery | None, new: Delivery | None) -> None:
+        self.state.pending_deliveries += (old is None) - (new is None)
+        # Newest first.
+        rest = Phase.DELIVERY, -key[1], key[0], ""
+        self.timers.move(
+            None if old is None or old.state == "issued" else (old.due, *rest),
+            None if new is None or new.state == "issued" else (new.due, *rest),
+        )
+
+    def _expire(self, phase: Phase, key: Pair, *ends: int | None) -> None:
+        self.expiries.move(
+            *(None if end is None or end >= NEVER else (end, phase, 0, *key) for end in ends)
+        )
 
 
-def unlist(index: dict[str, set[str]], key: str, user_id: str) -> None:
-    listed = index.get(key)
-    if listed is not None:
-        listed.discard(user_id)
-        if not listed:
-            del index[key]
+def _window(key: Pair, cursor: Cursor | None) -> Timer | None:
+    if cursor is None or cursor.collected_by is None:
+        return None
+    return cursor.window_end, Phase.WINDOW, 0, *key
 
 
-class RecipientState(PartitionState[Tenant]):
-    def __init__(self) -> None:
-        super().__init__(Tenant, Tenant.TABLES | Person.TABLES)
+class TenantState(PartitionState[Tenant]):
+    WORKSPACE = Tenant
+    # A new owner counts them.
+    pending_deliveries = 0
+
+    def indexed_settings(self) -> tuple[Any, ...]:
+        return self.settings.notify.default_level, self.settings.push.stale_after

@@ -18,13 +18,13 @@ from tocsin.operations.rebuild.generations import Ledger
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
 from tocsin.playback.engine import Engine
+from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.store import decode_key, encode_key
-from tocsin.tables.tenant import RecipientState
 
 CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_ROWS = 100_000
@@ -63,18 +63,19 @@ class Builder:
         """Go back to the last checkpoint."""
         self._engines = []
         count = self._log.partitions
-        recipients = [[RecipientState() for _ in range(self._partitions)] for _ in range(count)]
+        recipients = [
+            [RecipientState(None, self._settings) for _ in range(self._partitions)]
+            for _ in range(count)
+        ]
         for number in range(self._partitions):
             by_source = defaultdict(list)
             for key, value in await self._stored("recipient", number):
                 by_source[workspace_partition(str(decode_key(key)[1]), count)].append((key, value))
             for source, rows in by_source.items():
-                recipients[source][number].load(rows)
-                recipients[source][number].reindex()
+                recipients[source][number].restore(rows)
         for partition in range(count):
-            router = RouterState()
-            router.load(await self._stored("router", partition))
-            router.reindex()
+            router = RouterState(None, self._settings)
+            router.restore(await self._stored("router", partition))
             self._engines.append(silent_engine(self._settings, router, recipients[partition]))
             self._engines[-1].now = router.progress.clock
 
@@ -132,9 +133,9 @@ class Builder:
     async def _checkpoint(self, partition: int) -> None:
         engine, writes = self._engines[partition], Writes()
         engine.router.state.progress.clock = engine.now
-        writes.add(self._topics.changelog("router"), partition, engine.router.state.take_changes())
+        writes.add(self._topics.changelog("router"), partition, engine.router.state.save())
         for number, recipient in enumerate(engine.recipients):
-            rows = (row for row in recipient.state.take_changes() if row[0] != _PROGRESS_KEY)
+            rows = (row for row in recipient.state.save() if row[0] != _PROGRESS_KEY)
             writes.add(self._topics.changelog("recipient"), number, rows)
         await self._ledger.commit(writes)
 
@@ -147,4 +148,4 @@ class Builder:
 
 
 def _changed_rows(engine: Engine) -> int:
-    return len(engine.router.state.changes) + sum(len(r.state.changes) for r in engine.recipients)
+    return engine.router.state.changed + sum(r.state.changed for r in engine.recipients)

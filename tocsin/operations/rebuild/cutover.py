@@ -13,14 +13,15 @@ from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.activity import all_idle
 from tocsin.operations.event_log import EVENTS, EventLog
 from tocsin.operations.rebuild.generations import Ledger, topic_counts
+from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import CUTOVER_NOTICE, Generations
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
+from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.people import AWAITING_ACK
 from tocsin.tables.store import decode_key
-from tocsin.tables.tenant import RecipientState
 
 # For the announcement's own commit, and for clocks that differ a little.
 _MARGIN = SECOND
@@ -89,18 +90,16 @@ async def count_leftovers(
 ) -> Leftovers:
     topics, deliveries, events = Topics(kafka.prefix, generations.active), 0, 0
     for partition in range(generations.partitions):
-        state = RecipientState()
-        state.load(await _rows(kafka, topics.changelog("recipient"), partition, "deliveries"))
+        state = RecipientState(None, Settings())
+        state.restore(await _rows(kafka, topics.changelog("recipient"), partition, "deliveries"))
         deliveries += sum(
             # A retry counts, whenever it is due. The wait for an acknowledgement is no delivery.
             each.state != AWAITING_ACK and (each.attempts > 0 or each.due < instant)
-            for tenant in state.workspaces.values()
-            for person in tenant.people.values()
-            for each in person.deliveries.values()
+            for _, each in state.rows("deliveries")
         )
     for partition in range(generations.event_partitions):
-        router = RouterState()
-        router.load(await _rows(kafka, topics.changelog("router"), partition, "progress"))
+        router = RouterState(None, Settings())
+        router.restore(await _rows(kafka, topics.changelog("router"), partition, "progress"))
         start = {EVENTS: router.progress.offsets.get(EVENTS, 0)}
         end = {EVENTS: (await log.ends(partition))[EVENTS]}
         async for stretch in log.read(partition, start=start, end=end, before=instant):

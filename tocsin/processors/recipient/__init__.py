@@ -2,6 +2,7 @@
 
 from tocsin.processors.recipient.attempt import Cleared
 from tocsin.processors.recipient.recipient import Recipient
+from tocsin.processors.recipient.state import RecipientState
 from tocsin.processors.recipient.step import Outputs
 
-__all__ = ["Cleared", "Outputs", "Recipient"]
+__all__ = ["Cleared", "Outputs", "Recipient", "RecipientState"]

@@ -10,7 +10,7 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push, Target
-from tocsin.tables.people import Delivery, Person
+from tocsin.tables.people import Delivery
 
 
 class Cleared(NamedTuple):
@@ -32,23 +32,23 @@ def slot_of(notice: Notice) -> str | None:
     return "sync" if KINDS[notice.kind].silent else None
 
 
-def check(moment: Moment, person: Person, delivery: Delivery) -> Refusal | bool:
+def check(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | bool:
     """Why the attempt cannot be made now, or else whether it is quiet."""
-    case = gates.Case(person, delivery.notice, delivery.age_from, (delivery,))
+    case = gates.Case(user_id, delivery.notice, delivery.age_from, (delivery,))
     if refusal := gates.first_refusal(gates.ATTEMPT, moment, case):
         return refusal
-    passive, held_until = quiet_for(moment, person, delivery.notice.kind)
+    passive, held_until = quiet_for(moment, user_id, delivery.notice.kind)
     return delivery.quiet or passive or held_until is not None
 
 
-def clear(workspace: str, person: Person, delivery: Delivery, quiet: bool, badge: int) -> Cleared:
+def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: int) -> Cleared:
     """Put together what is sent, for a delivery that has passed the check."""
-    notice, registration = delivery.notice, registration_of(person, delivery)
+    notice, registration = delivery.notice, registration_of(moment, user_id, delivery)
     shows_content = registration is None or registration.target.payload_mode == "full"
     push = Push(
         nid=delivery.nid,
         kind=notice.kind,
-        workspace=workspace,
+        workspace=moment.tenant.id,
         badge=badge,
         slot=slot_of(notice),
         thread_id=notice.thread_id,

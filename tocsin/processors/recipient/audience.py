@@ -1,104 +1,88 @@
 """Facts about channels, access and groups."""
 
+from msgspec.structs import replace
+
 from tocsin.processors.recipient import badge, windows
 from tocsin.processors.recipient import delivery as deliveries
-from tocsin.processors.recipient.fanout import caught_up
-from tocsin.processors.recipient.levels import update_subscription
-from tocsin.processors.recipient.preferences import review_by, set_preference
+from tocsin.processors.recipient.fanout import before_recount, catch_up
+from tocsin.processors.recipient.levels import forget_subscribers, update_subscription
+from tocsin.processors.recipient.preferences import relevel, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.tables.compact import shared, with_name, without_name
-from tocsin.tables.people import Person, membership_of
-from tocsin.tables.tenant import Audience, channel_of, unlist
+from tocsin.tables.people import Membership
+from tocsin.tables.tenant import Channel
 
 
 def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:
-    tenant, channel_id = step.tenant, shared(fact.channel_id)
-    audience = tenant.audiences.setdefault(channel_id, Audience())
-    readers = [caught_up(step, user_id) for user_id in sorted(audience.readers)]
-    old = tenant.channels.get(channel_id)
-    new = tenant.channels[channel_id] = channel_of(fact.dm, fact.space_id, fact.default_level)
-    tenant.save("channels", new, channel_id)
-    for person in readers:
-        if update_subscription(step, person, channel_id) or (old and old.dm != new.dm):
-            badge.recount(step, person, audience.threads)
+    tenant, channel_id = step.tenant, fact.channel_id
+    old, new = tenant.channels.get(channel_id), Channel(fact.dm, fact.space_id, fact.default_level)
+    readers = sorted(tenant.readers[channel_id]) if old and old != new else ()
+    for user_id in readers:
+        before_recount(step, user_id)
+    tenant.channels[channel_id] = new
+    if old and old.dm != new.dm:
+        forget_subscribers(step, channel_id)
+    for user_id in readers:
+        relevel(step, user_id, channel_id)
 
 
 def access_changed(step: Step, fact: facts.AccessChanged) -> None:
-    tenant, channel_id = step.tenant, shared(fact.channel_id)
-    audience = tenant.audiences[channel_id]
+    tenant, channel_id = step.tenant, fact.channel_id
+    # A grant to many is mostly news to all of them, which saves looking each one up.
+    is_empty = len(fact.until) > 1 and not tenant.readers.has_any(channel_id)
+    is_indexed = channel_id in tenant.subscribed
     for user_id, until in fact.until.items():
-        person = caught_up(step, user_id)
         if until <= step.now:
-            lose_access(step, person, channel_id)
+            lose_access(step, user_id, channel_id)
             continue
-        held = person.memberships.get(channel_id)
-        membership = membership_of(held.since if held else fact.epoch, until)
-        person.memberships[channel_id] = membership
-        tenant.save("memberships", membership, person.id, channel_id)
-        audience.readers = with_name(audience.readers, person.id)
-        update_subscription(step, person, channel_id)
-        review_by(step, person, until)
+        if user_id in tenant.backlog:
+            catch_up(step, user_id)
+        held = None if is_empty else tenant.memberships.get((user_id, channel_id))
+        if held is not None:
+            tenant.memberships[user_id, channel_id] = Membership(held.since, until)
+            continue
+        tenant.memberships.add((user_id, channel_id), Membership(fact.epoch, until))
+        if is_indexed:
+            update_subscription(step, user_id, channel_id)
 
 
-def lose_access(step: Step, person: Person, channel_id: str) -> None:
+def lose_access(step: Step, user_id: str, channel_id: str) -> None:
     tenant = step.tenant
-    if person.memberships.pop(channel_id, None) is None:
+    if (user_id, channel_id) not in tenant.memberships:
         return
-    tenant.save("memberships", None, person.id, channel_id)
-    audience = tenant.audiences[channel_id]
-    audience.readers = without_name(audience.readers, person.id)
-    audience.subscribers = without_name(audience.subscribers, person.id)
-
-    thread_ids, counting = audience.threads, badge.counting_threads(step, person)
-    if len(thread_ids) > len(person.cursors) + len(counting):
-        known = {*counting, *person.cursors} & tenant.threads.keys()
-        thread_ids = [name for name in known if tenant.threads[name].channel_id == channel_id]
+    before_recount(step, user_id)
+    tenant.memberships[user_id, channel_id] = None
+    update_subscription(step, user_id, channel_id)
+    thread_ids = badge.threads_touching(step, user_id, channel_id)
     for thread_id in thread_ids:
-        cursor = person.cursors.get(thread_id)
-        if cursor is not None and (cursor.window_end or cursor.mentions):
-            windows.close(step, person, thread_id)
-            cursor.mentions = ()
-    badge.recount(step, person, thread_ids)
-    deliveries.drop_all(step, person, "no_access", lambda d: d.notice.channel_id == channel_id)
+        windows.close(step, user_id, thread_id)
+        if (cursor := tenant.cursors[user_id, thread_id]).mentions:
+            tenant.cursors[user_id, thread_id] = replace(cursor, mentions=())
+    badge.recount(step, user_id, thread_ids)
+    badge.forget_if_alone(step, user_id)
+    deliveries.drop_all(step, user_id, "no_access", lambda d: d.notice.channel_id == channel_id)
 
 
 def channel_gone(step: Step, fact: facts.ChannelGone) -> None:
     tenant, channel_id = step.tenant, fact.channel_id
-    audience = tenant.audiences[channel_id]
-    for user_id in sorted(audience.readers):
-        lose_access(step, caught_up(step, user_id), channel_id)
-    for thread_id in audience.threads:
-        del tenant.threads[thread_id]
-        tenant.save("threads", None, thread_id)
-    del tenant.audiences[channel_id], tenant.channels[channel_id]
-    tenant.save("channels", None, channel_id)
+    for user_id in sorted(tenant.readers[channel_id]):
+        lose_access(step, user_id, channel_id)
+    for thread_id in list(tenant.threads_of[channel_id]):
+        tenant.threads[thread_id] = None
+    forget_subscribers(step, channel_id)
+    tenant.channels[channel_id] = None
 
 
 def threads_gone(step: Step, fact: facts.ThreadsGone) -> None:
-    tenant, gone = step.tenant, set(fact.thread_ids)
-    for person in tenant.people.values():
-        if not gone.isdisjoint(person.cursors):
-            for thread_id in gone.intersection(person.cursors):
-                del person.cursors[thread_id]
-                tenant.save("cursors", None, person.id, thread_id)
+    tenant = step.tenant
     for thread_id in fact.thread_ids:
-        for user_id in sorted(tenant.thread_preferences.get(thread_id, ())):
-            set_preference(step, caught_up(step, user_id), "thread", thread_id, None)
+        for user_id in tenant.cursor_holders.of(thread_id):
+            tenant.cursors[user_id, thread_id] = None
+        for user_id in tenant.thread_preferences.of(thread_id):
+            before_recount(step, user_id)
+            set_preference(step, user_id, f"thread:{thread_id}", None)
 
 
 def group_changed(step: Step, fact: facts.GroupChanged) -> None:
     for user_id in fact.user_ids:
-        set_group(step, step.tenant.person(user_id), fact.group_id, fact.until)
-
-
-def set_group(step: Step, person: Person, group_id: str, until: int) -> None:
-    tenant = step.tenant
-    if until > step.now:
-        person.own("groups")[group_id] = until
-        tenant.group_members.setdefault(group_id, set()).add(person.id)
-        tenant.save("groups", until, person.id, group_id)
-        review_by(step, person, until)
-    elif person.groups.pop(group_id, None):
-        unlist(tenant.group_members, group_id, person.id)
-        tenant.save("groups", None, person.id, group_id)
+        step.tenant.groups[user_id, fact.group_id] = fact.until if fact.until > step.now else None

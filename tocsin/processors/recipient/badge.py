@@ -1,98 +1,168 @@
 """What counts in the badge, and noting what has stopped counting."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from tocsin.processors.recipient.levels import level_in
-from tocsin.processors.recipient.lookups import read_up_to
+from msgspec.structs import replace
+
+from tocsin.processors.recipient.levels import is_at_all, is_subscribed, subscribers_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.tables import spans
-from tocsin.tables.compact import Names, names_of, with_name, without_name
-from tocsin.tables.people import MAX_CLEARED, Person, Sync
-from tocsin.tables.tenant import unlist
-from tocsin.tables.timers import Phase
+from tocsin.tables.people import MAX_CLEARED, Sync
+
+# With no more threads than this, looking at each is cheaper than listing a person's rows.
+_FEW_THREADS = 8
 
 
-def counts(moment: Moment, person: Person, thread_id: str) -> bool:
+def counts(moment: Moment, user_id: str, thread_id: str) -> bool:
     tenant = moment.tenant
     thread = tenant.threads.get(thread_id)
-    if thread is None or (membership := person.memberships.get(thread.channel_id)) is None:
+    membership = None if thread is None else tenant.memberships.get((user_id, thread.channel_id))
+    if thread is None or membership is None:
         return False
-    position = read_up_to(moment, person, thread_id)
-    if not spans.any_above(thread.spans, position, membership.since):
+    cursor = tenant.cursors[user_id, thread_id]
+    position = max(cursor.position, thread.floor)
+    if cursor.mentions and cursor.mentions[-1] > position:
+        return True
+    # A restore may be between a channel's deletion and that of its rows.
+    channel = tenant.channels.get(thread.channel_id)
+    if channel is None or not spans.any_above(thread.spans, position, membership.since):
         return False
-    if tenant.channels[thread.channel_id].dm:
-        return True
-    cursor = person.cursors.get(thread_id)
-    if cursor is not None and cursor.mentions and cursor.mentions[-1] > position:
-        return True
-    return level_in(moment, person, thread.channel_id, thread_id)[0] == "all"
+    return channel.dm or is_at_all(moment, user_id, thread.channel_id, thread_id)
 
 
-def counting_threads(moment: Moment, person: Person) -> Names:
+def count_threads(moment: Moment, user_id: str) -> int:
     """The threads in the badge. Call it before a change, so that the change can be noticed."""
-    if person.counting is None:
-        tenant = moment.tenant
-        candidates = {name for name, cursor in person.cursors.items() if cursor.mentions}
-        for key in person.preferences:
-            if key.startswith("thread:"):
-                candidates.add(key.removeprefix("thread:"))
-        for channel_id in person.memberships:
-            audience = tenant.audiences[channel_id]
-            if tenant.channels[channel_id].dm or person.id in audience.subscribers:
-                candidates.update(audience.threads)
-        person.counting = names_of([name for name in candidates if counts(moment, person, name)])
-    return person.counting
+    tenant = moment.tenant
+    count = tenant.badges.get(user_id)
+    if count is None:
+        channel_ids = tenant.memberships.of(user_id)
+        if not channel_ids:
+            return 0  # and no trace stays of somebody who is erased
+        candidates = set(_own_threads(moment, user_id, None) or ())
+        for channel_id in channel_ids:
+            if tenant.threads_of[channel_id] and _hears_all(moment, user_id, channel_id):
+                candidates.update(tenant.threads_of[channel_id])
+        found = [thread_id for thread_id in candidates if counts(moment, user_id, thread_id)]
+        for thread_id in found:
+            tenant.counting.add((user_id, thread_id), True)
+        count = tenant.badges[user_id] = len(found)
+    return count
 
 
-def badge_of(moment: Moment, person: Person) -> int:
-    return len(counting_threads(moment, person)) + len(person.todos)
+def badge_of(moment: Moment, user_id: str) -> int:
+    return count_threads(moment, user_id) + len(moment.tenant.todos[user_id])
 
 
-def count_new_message(moment: Moment, person: Person, thread_id: str) -> None:
-    counting = person.counting
-    if counting is not None and thread_id not in counting and counts(moment, person, thread_id):
-        person.counting = with_name(counting, thread_id)
+def is_counting(moment: Moment, user_id: str, thread_id: str) -> bool:
+    return count_threads(moment, user_id) > 0 and (user_id, thread_id) in moment.tenant.counting
 
 
-def recount(step: Step, person: Person, thread_ids: Iterable[str]) -> None:
+def counting_threads(moment: Moment, user_id: str) -> list[str]:
+    return list(moment.tenant.counting.of(user_id)) if count_threads(moment, user_id) else []
+
+
+def count_new_message(moment: Moment, user_id: str, thread_id: str) -> None:
+    tenant, key = moment.tenant, (user_id, thread_id)
+    if user_id in tenant.badges and key not in tenant.counting and counts(moment, *key):
+        tenant.counting[key] = True
+        tenant.badges[user_id] += 1
+
+
+def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
     """Follow a change that may have made threads start or stop counting."""
-    counting = counting_threads(step, person)
-    for thread_id in thread_ids:
-        unsettle(step, person, thread_id)
-        if counts(step, person, thread_id):
-            counting = person.counting = with_name(counting, thread_id)
-        elif thread_id in counting:
-            counting = person.counting = without_name(counting, thread_id)
-            if sync := _waiting_sync(step, person):
-                sync.threads = _listed(sync.threads, thread_id)
+    tenant = step.tenant
+    count = count_threads(step, user_id)
+    if user_id not in tenant.badges:
+        return
+    for thread_id in list(thread_ids):
+        unsettle(step, user_id, thread_id)
+        is_in = counts(step, user_id, thread_id)
+        if is_in != ((user_id, thread_id) in tenant.counting):
+            tenant.counting[user_id, thread_id] = is_in or None
+            count += 1 if is_in else -1
+            if not is_in and (sync := _waiting_sync(step, user_id)):
+                tenant.syncs[user_id] = replace(sync, threads=_listed(sync.threads, thread_id))
+    tenant.badges[user_id] = count
 
 
-def uncount_todo(step: Step, person: Person, todo_id: str) -> None:
-    if sync := _waiting_sync(step, person):
-        sync.todos = _listed(sync.todos, todo_id)
+def forget_if_alone(moment: Moment, user_id: str) -> None:
+    """Drop the indexes of somebody who has lost their last channel."""
+    tenant = moment.tenant
+    if user_id in tenant.badges and not tenant.memberships.has_any(user_id):
+        tenant.badges[user_id] = None
+        for thread_id in tenant.counting.of(user_id):
+            tenant.counting[user_id, thread_id] = None
 
 
-def unsettle(moment: Moment, person: Person, thread_id: str) -> None:
+def threads_touching(moment: Moment, user_id: str, channel_id: str) -> list[str]:
+    """The channel's threads that are in the person's badge or rows, and perhaps some more."""
+    thread_ids = moment.tenant.threads_of[channel_id]
+    if len(thread_ids) <= _FEW_THREADS:
+        return sorted(thread_ids)
+    own = _own_threads(moment, user_id, len(thread_ids))
+    counting = moment.tenant.counting.at_most(user_id, len(thread_ids))
+    if own is None or counting is None:
+        return sorted(thread_ids)
+    return sorted(name for name in {*own, *counting} if name in thread_ids)
+
+
+def threads_to_count(moment: Moment, user_id: str, channel_id: str) -> Collection[str]:
+    """Those of the channel's threads that are in the person's badge, or may belong there."""
+    if moment.tenant.threads_of[channel_id] and _hears_all(moment, user_id, channel_id):
+        return moment.tenant.threads_of[channel_id]
+    return threads_touching(moment, user_id, channel_id)
+
+
+def people_touched(moment: Moment, channel_id: str, thread_id: str) -> list[str]:
+    """The readers for whom the thread may count, or hold a window or a delivery."""
+    tenant = moment.tenant
+    found = {user_id for user_id, notified in tenant.cursor_holders[thread_id].items() if notified}
+    found.update(tenant.thread_preferences[thread_id], tenant.backlog)
+    if found:
+        found.intersection_update(tenant.readers[channel_id])
+    return sorted(found.union(subscribers_of(moment, channel_id)))
+
+
+def uncount_todo(step: Step, user_id: str, todo_id: str) -> None:
+    if sync := _waiting_sync(step, user_id):
+        step.tenant.syncs[user_id] = replace(sync, todos=_listed(sync.todos, todo_id))
+
+
+def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
     """Have the thread's next plain message decided in full for this person."""
-    unlist(moment.tenant.settled, thread_id, person.id)
+    if settled := moment.tenant.settled.get(thread_id):
+        settled.discard(user_id)
+        if not settled:
+            del moment.tenant.settled[thread_id]
 
 
-def _waiting_sync(step: Step, person: Person) -> Sync | None:
+def _hears_all(moment: Moment, user_id: str, channel_id: str) -> bool:
+    channel = moment.tenant.channels.get(channel_id)
+    return channel is not None and (channel.dm or is_subscribed(moment, user_id, channel_id))
+
+
+def _own_threads(moment: Moment, user_id: str, most: int | None) -> list[str] | None:
+    """Those that have notified the person, or have a preference of theirs. None if too many."""
+    cursors = moment.tenant.cursors.at_most(user_id, most)
+    keys = moment.tenant.preferences.at_most(user_id, most)
+    if cursors is None or keys is None:
+        return None
+    notified = [name for name, cursor in cursors.items() if cursor.mentions or cursor.window_end]
+    return notified + [key.removeprefix("thread:") for key in keys if key.startswith("thread:")]
+
+
+def _waiting_sync(step: Step, user_id: str) -> Sync | None:
     """The sync that will tell of this change. An expiry has none, and a backfill starts none."""
     if step.origin is None:
         return None
-    sync = person.sync
-    if sync is None or sync.origin is None:
-        if step.backfill:
-            return None
-        earliest = 0 if sync is None else sync.due + step.settings.notify.badge_sync_min_interval
-        sync = person.sync = Sync(max(step.now, earliest), step.origin)
-        step.tenant.timers.add(sync.due, Phase.SYNC, person.id)
-    step.tenant.save("sync", sync, person.id)
-    return sync
+    sync = step.tenant.syncs.get(user_id)
+    if sync is not None and sync.origin is not None:
+        return sync
+    earliest = 0 if sync is None else sync.due + step.settings.notify.badge_sync_min_interval
+    return None if step.backfill else Sync(max(step.now, earliest), step.origin)
 
 
-def _listed(names: list[str] | None, name: str) -> list[str] | None:
+def _listed(names: tuple[str, ...] | None, name: str) -> tuple[str, ...] | None:
     if names is None or name in names:
         return names
-    return sorted([*names, name]) if len(names) < MAX_CLEARED else None
+    return tuple(sorted([*names, name])) if len(names) < MAX_CLEARED else None

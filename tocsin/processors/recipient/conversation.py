@@ -2,44 +2,37 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import badge, windows
+from tocsin.processors.recipient import badge
 from tocsin.processors.recipient import delivery as deliveries
-from tocsin.processors.recipient.fanout import caught_up, fan_out
-from tocsin.processors.recipient.levels import level_in
+from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
+from tocsin.processors.recipient.levels import level_in, subscribers_of
 from tocsin.processors.recipient.preferences import set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.tables import spans
-from tocsin.tables.compact import shared
-from tocsin.tables.people import MAX_CURSORS, Person, Preference
+from tocsin.tables.people import MAX_CURSORS, Delivery, Preference
 from tocsin.tables.tenant import FanOut, Thread
 
 _NOBODY: frozenset[str] = frozenset()
 
 
 def thread_history(step: Step, fact: facts.ThreadHistory) -> None:
-    thread_id = shared(fact.thread_id)
-    thread = Thread(shared(fact.channel_id), fact.floor, list(fact.spans), fact.newest_id)
-    step.tenant.threads[thread_id] = thread
-    step.tenant.audiences[fact.channel_id].threads.append(thread_id)
-    step.tenant.save("threads", thread, thread_id)
+    thread = Thread(fact.channel_id, fact.floor, fact.spans, fact.newest_id)
+    step.tenant.threads[fact.thread_id] = thread
 
 
 def posted(step: Step, fact: facts.Posted) -> None:
     tenant, thread_id = step.tenant, fact.thread_id
     thread, dm = tenant.threads[thread_id], tenant.channels[fact.channel_id].dm
     is_newest = fact.seq >= spans.highest(thread.spans)
-    spans.add(thread.spans, fact.seq, fact.epoch)
+    thread = replace(thread, spans=spans.added(thread.spans, fact.seq, fact.epoch))
     if is_newest:
-        thread.newest_id = fact.message_id
-        thread.newest_content = fact.content if thread.collecting else None
-    tenant.save("threads", thread, thread_id)
-    if author := tenant.people.get(fact.author_id):
-        badge.count_new_message(step, author, thread_id)
-    if tenant.audiences[fact.channel_id].readers == (fact.author_id,):
-        return
+        content = fact.content if thread.collecting else None
+        thread = replace(thread, newest_id=fact.message_id, newest_content=content)
+    tenant.threads[thread_id] = thread
+    badge.count_new_message(step, fact.author_id, thread_id)
 
     kind: Kind = "dm" if dm else "message"
     notice = facts.Notice(
@@ -55,7 +48,7 @@ def posted(step: Step, fact: facts.Posted) -> None:
     passed_over = mentioned | {fact.author_id}
     if fact.alerts != "readers" or step.backfill:
         for user_id in _listeners(step, notice, passed_over):
-            badge.count_new_message(step, tenant.people[user_id], thread_id)
+            badge.count_new_message(step, user_id, thread_id)
         return
     settled = tenant.settled.get(thread_id, _NOBODY)
     if settled and is_newest and step.now - step.event.time <= step.settings.push.max_age:
@@ -71,115 +64,97 @@ def posted(step: Step, fact: facts.Posted) -> None:
 
 
 def _mentioned(step: Step, fact: facts.Posted) -> set[str]:
-    readers = step.tenant.audiences[fact.channel_id].readers
+    tenant = step.tenant
     if fact.mention_all:
-        return set(readers) - {fact.author_id}
+        return tenant.readers[fact.channel_id].keys() - {fact.author_id}
     named = set(fact.mentions)
     for group_id in fact.mention_groups:
-        named.update(step.tenant.group_members.get(group_id, ()))
+        named.update(tenant.group_members[group_id])
     named.discard(fact.author_id)
-    return named.intersection(readers)
+    return {user_id for user_id in named if (user_id, fact.channel_id) in tenant.memberships}
 
 
 def _listeners(step: Step, notice: facts.Notice, passed_over: set[str]) -> set[str]:
-    """A DM's readers, or those at level `all`. The others cost nothing."""
+    """A DM's readers, or those at level `all`."""
     tenant, channel_id, thread_id = step.tenant, notice.channel_id, notice.thread_id
     assert channel_id is not None and thread_id is not None
-    audience = tenant.audiences[channel_id]
-    if notice.kind == "dm":
-        return set(audience.readers) - passed_over
-    found = set(audience.subscribers)
+    found = set(subscribers_of(step, channel_id))
     found -= passed_over
-    thread_preferences = tenant.thread_preferences.get(thread_id, _NOBODY)
-    for user_id in thread_preferences.intersection(audience.readers) - passed_over:
-        level, _ = level_in(step, tenant.people[user_id], channel_id, thread_id)
-        (found.add if level == "all" else found.discard)(user_id)
+    if KINDS[notice.kind].level == "all":
+        for user_id in tenant.thread_preferences[thread_id].keys() - passed_over:
+            if (user_id, channel_id) in tenant.memberships:
+                level, _ = level_in(step, user_id, channel_id, thread_id)
+                (found.add if level == "all" else found.discard)(user_id)
     return found
 
 
 def run_ended(step: Step, fact: facts.RunEnded) -> None:
     if step.backfill:
         return
-    people, channel_id = step.tenant.people, fact.notice.channel_id
+    memberships, channel_id = step.tenant.memberships, fact.notice.channel_id
     assert channel_id is not None
     listeners = _listeners(step, fact.notice, set(fact.except_ids))
-    in_time = (u for u in listeners if people[u].memberships[channel_id].since <= fact.epoch)
+    in_time = (u for u in listeners if memberships[u, channel_id].since <= fact.epoch)
     fan_out(step, FanOut(fact.notice), in_time)
 
 
 def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
-    person = caught_up(step, fact.user_id)
-    asked = ("input_needed", fact.thread_id, fact.run_id)
-    for number, delivery in person.deliveries.items():
-        if (delivery.notice.kind, delivery.notice.thread_id, delivery.notice.target_id) == asked:
-            delivery.obsolete = "resolved"
-            deliveries.save(step, person, number)
+    def asks(delivery: Delivery) -> bool:
+        notice, asked = delivery.notice, ("input_needed", fact.thread_id, fact.run_id)
+        return (notice.kind, notice.thread_id, notice.target_id) == asked
+
+    catch_up(step, fact.user_id)
+    deliveries.amend(step, fact.user_id, asks, obsolete="resolved")
 
 
 def retracted(step: Step, fact: facts.Retracted) -> None:
-    thread_id, thread = fact.thread_id, step.tenant.threads[fact.thread_id]
-    concerned = _concerned(step, thread_id)
+    def points_at_it(delivery: Delivery) -> bool:
+        notice = delivery.notice
+        return KINDS[notice.kind].chat and (notice.seq, notice.thread_id) == (fact.seq, thread_id)
+
+    tenant, thread_id = step.tenant, fact.thread_id
+    touched = _touched(step, thread_id)
+    thread = tenant.threads[thread_id]
     if fact.newest_id != thread.newest_id:
-        thread.newest_id, thread.newest_content = fact.newest_id, None
-    spans.remove(thread.spans, fact.seq)
-    step.tenant.save("threads", thread, thread_id)
-    for person in concerned:
-        cursor = person.cursors.get(thread_id)
-        if cursor is not None and fact.seq in cursor.mentions:
+        thread = replace(thread, newest_id=fact.newest_id, newest_content=None)
+    tenant.threads[thread_id] = replace(thread, spans=spans.removed(thread.spans, fact.seq))
+    for user_id in touched:
+        cursor = tenant.cursors[user_id, thread_id]
+        if fact.seq in cursor.mentions:
             others = tuple(seq for seq in cursor.mentions if seq != fact.seq)
-            windows.edit_cursor(step, person, thread_id).mentions = others
-        for number, delivery in person.deliveries.items():
-            notice = delivery.notice
-            if KINDS[notice.kind].chat and (notice.seq, notice.thread_id) == (fact.seq, thread_id):
-                delivery.obsolete = "deleted"
-                deliveries.save(step, person, number)
-        badge.recount(step, person, [thread_id])
+            tenant.cursors[user_id, thread_id] = replace(cursor, mentions=others)
+        deliveries.amend(step, user_id, points_at_it, obsolete="deleted")
+        badge.recount(step, user_id, [thread_id])
 
 
 def floor_moved(step: Step, fact: facts.FloorMoved) -> None:
-    concerned = _concerned(step, fact.thread_id)
-    thread = step.tenant.threads[fact.thread_id]
-    thread.floor = fact.floor
-    step.tenant.save("threads", thread, fact.thread_id)
-    for person in concerned:
-        badge.recount(step, person, [fact.thread_id])
+    threads, touched = step.tenant.threads, _touched(step, fact.thread_id)
+    threads[fact.thread_id] = replace(threads[fact.thread_id], floor=fact.floor)
+    for user_id in touched:
+        badge.recount(step, user_id, [fact.thread_id])
 
 
-def _concerned(step: Step, thread_id: str) -> list[Person]:
-    """The readers for whom the thread may count, or hold a window or a delivery."""
-    tenant = step.tenant
-    channel_id = tenant.threads[thread_id].channel_id
-    audience, people = tenant.audiences[channel_id], tenant.people
-    found = audience.readers
-    if not tenant.channels[channel_id].dm:
-        found = {
-            *audience.subscribers,
-            *tenant.thread_preferences.get(thread_id, _NOBODY).intersection(found),
-        }
-        found.update(
-            user_id
-            for user_id in audience.readers
-            if thread_id in people[user_id].cursors
-            or people[user_id].deliveries
-            or user_id in tenant.backlog
-        )
-    return [caught_up(step, user_id) for user_id in sorted(found)]
+def _touched(step: Step, thread_id: str) -> list[str]:
+    user_ids = badge.people_touched(step, step.tenant.threads[thread_id].channel_id, thread_id)
+    for user_id in user_ids:
+        before_recount(step, user_id)
+    return user_ids
 
 
 def read(step: Step, fact: facts.Read) -> None:
-    person, thread_id = caught_up(step, fact.user_id), fact.thread_id
-    cursor = person.cursors.get(thread_id)
+    tenant, user_id, thread_id = step.tenant, fact.user_id, fact.thread_id
+    before_recount(step, user_id)
     if (
-        cursor is None
-        and len(person.cursors) >= MAX_CURSORS
-        and thread_id not in step.tenant.threads
+        (user_id, thread_id) not in tenant.cursors
+        and tenant.cursor_counts[user_id] >= MAX_CURSORS
+        and thread_id not in tenant.threads
     ):
         return  # devices report reads, and can make up thread IDs
-    position = cursor.position if cursor else 0
-    if fact.position > position or (fact.may_lower and fact.position < position):
-        windows.edit_cursor(step, person, thread_id).position = fact.position
-        badge.recount(step, person, [thread_id])
-    if fact.follows and f"thread:{thread_id}" not in person.preferences:
-        set_preference(step, person, "thread", thread_id, Preference("all"))
-        data = {"user_id": person.id, "scope": "thread", "scope_id": thread_id, "level": "all"}
+    cursor = tenant.cursors[user_id, thread_id]
+    if fact.position > cursor.position or (fact.may_lower and fact.position < cursor.position):
+        tenant.cursors[user_id, thread_id] = replace(cursor, position=fact.position)
+        badge.recount(step, user_id, [thread_id])
+    if fact.follows and (user_id, f"thread:{thread_id}") not in tenant.preferences:
+        set_preference(step, user_id, f"thread:{thread_id}", Preference("all"))
+        data = {"user_id": user_id, "scope": "thread", "scope_id": thread_id, "level": "all"}
         step.publish(f"follow-{step.event.digest:016x}", NotificationPrefUpdated.type, data)

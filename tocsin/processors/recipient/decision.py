@@ -1,9 +1,12 @@
 """The decision: whether a person is notified, and by which routes."""
 
+from msgspec.structs import replace
+
 from tocsin.processors.identity import notification_id
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import gates, lookups, windows
-from tocsin.processors.recipient.badge import counting_threads
+from tocsin.processors.recipient.badge import is_counting
+from tocsin.processors.recipient.levels import subscribers_of
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.routes import ROUTES
 from tocsin.processors.recipient.step import Step
@@ -11,49 +14,49 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.tables import spans
-from tocsin.tables.people import Allowance, Delivery, Person, Sync
+from tocsin.tables.people import Allowance, Delivery, Sync
 
 # A fan-out to more people of one partition than this is sent after the other deliveries.
 BULK_FROM = 64
 
 
 def decide(
-    step: Step, person: Person, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
+    step: Step, user_id: str, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
 ) -> bool:
     """Take the steps in order. True means collected, which the caller records for all at once."""
-    case, thread_id = gates.Case(person, notice, age_from), notice.thread_id
+    case, thread_id = gates.Case(user_id, notice, age_from), notice.thread_id
     refusal = gates.first_refusal(gates.DECISION, step, case)
     if refusal is None and KINDS[notice.kind].coalesces:
         assert thread_id is not None
-        if windows.is_open(step, person, thread_id):
-            windows.collect(step, person, thread_id, notice)
+        if windows.is_open(step, user_id, thread_id):
+            windows.collect(step, user_id, thread_id, notice)
             return True
 
-    nid, is_first_over_limit = notification_id(notice.origin, person.id, purpose), False
+    nid, is_first_over_limit = notification_id(notice.origin, user_id, purpose), False
     if refusal is None:
         case.deliveries = _plan(step, case, nid, bulk)
         refusal = gates.first_refusal(gates.DISPATCH, step, case)
         is_counted = refusal is None or refusal.reason == "rate_limited"
         if is_counted and gates.is_rate_limited(step, notice):
-            is_first_over_limit = _count(step, person) == step.settings.rate_limit.max + 1
+            is_first_over_limit = _count(step, user_id) == step.settings.rate_limit.max + 1
     if refusal is not None:
-        _skip(step, person, notice, nid, refusal)
+        _skip(step, user_id, notice, nid, refusal)
         if is_first_over_limit:
-            decide(step, person, Notice("summary", notice.origin), age_from, bulk, "summary")
+            decide(step, user_id, Notice("summary", notice.origin), age_from, bulk, "summary")
         return False
     for delivery in case.deliveries:
-        deliveries.start(step, person, delivery)
+        deliveries.start(step, user_id, delivery)
         if delivery.due > step.now:
-            deliveries.report_deferral(step, person, delivery, "mobile_delay")
+            deliveries.report_deferral(step, user_id, delivery, "mobile_delay")
     if thread_id is not None:
-        windows.open_if_closed(step, person, thread_id)
+        windows.open_if_closed(step, user_id, thread_id)
     return False
 
 
-def flush_window(step: Step, person: Person, thread_id: str) -> None:
-    cursor, thread = person.cursors[thread_id], step.tenant.threads[thread_id]
+def flush_window(step: Step, user_id: str, thread_id: str) -> None:
+    cursor, thread = step.tenant.cursors[user_id, thread_id], step.tenant.threads[thread_id]
     assert cursor.collected_by is not None
-    position = lookups.read_up_to(step, person, thread_id)
+    position = lookups.read_up_to(step, user_id, thread_id)
     newest = spans.highest(thread.spans)
     has_news = newest > max(position, cursor.collected_seq - 1)
     notice = Notice(
@@ -66,53 +69,53 @@ def flush_window(step: Step, person: Person, thread_id: str) -> None:
         thread.newest_content,
         count=spans.count_above(thread.spans, position),
     )
-    windows.close(step, person, thread_id)
+    windows.close(step, user_id, thread_id)
     if has_news:
-        bulk = len(step.tenant.audiences[thread.channel_id].subscribers) > BULK_FROM
-        decide(step, person, notice, step.now, bulk, "window")
+        bulk = len(subscribers_of(step, thread.channel_id)) > BULK_FROM
+        decide(step, user_id, notice, step.now, bulk, "window")
     else:
-        nid = notification_id(notice.origin, person.id, "window")
-        _skip(step, person, notice, nid, Refusal("read"))
+        nid = notification_id(notice.origin, user_id, "window")
+        _skip(step, user_id, notice, nid, Refusal("read"))
 
 
-def send_sync(step: Step, person: Person) -> None:
-    sync = person.sync
-    assert sync is not None and sync.origin is not None
-    person.sync = Sync(step.now)
-    step.tenant.save("sync", person.sync, person.id)
-    if not person.profile.reachable:
+def send_sync(step: Step, user_id: str) -> None:
+    tenant = step.tenant
+    sync = tenant.syncs[user_id]
+    assert sync.origin is not None
+    tenant.syncs[user_id] = Sync(step.now)
+    if not tenant.profiles[user_id].reachable:
         return
-    notice, counting = Notice("sync", sync.origin), counting_threads(step, person)
-    threads = None if sync.threads is None else tuple(t for t in sync.threads if t not in counting)
-    todos = None if sync.todos is None else tuple(t for t in sync.todos if t not in person.todos)
-    nid = notification_id(sync.origin, person.id, "sync")
+    notice, threads, todos = Notice("sync", sync.origin), sync.threads, sync.todos
+    threads = threads and tuple(t for t in threads if not is_counting(step, user_id, t))
+    todos = todos and tuple(t for t in todos if t not in tenant.todos[user_id])
+    nid = notification_id(sync.origin, user_id, "sync")
     draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now, bulk=True)
-    draft.cleared, draft.cleared_todos = threads, todos
+    draft = replace(draft, cleared=threads, cleared_todos=todos)
     for route in ROUTES:
-        for delivery in route.plan_sync(step, person, draft):
-            deliveries.start(step, person, delivery)
+        for delivery in route.plan_sync(step, user_id, draft):
+            deliveries.start(step, user_id, delivery)
 
 
-def _skip(step: Step, person: Person, notice: Notice, nid: str, refusal: Refusal) -> None:
-    outcome = step.record(person.id, "skipped", notice)
+def _skip(step: Step, user_id: str, notice: Notice, nid: str, refusal: Refusal) -> None:
+    outcome = step.record(user_id, "skipped", notice)
     outcome.nid, outcome.reason, outcome.detail = nid, refusal.reason, refusal.detail
 
 
-def _count(step: Step, person: Person) -> int:
+def _count(step: Step, user_id: str) -> int:
     """Count a notification against the rate limit."""
-    if person.allowance is None or step.now >= person.allowance.window_end:
-        person.allowance = Allowance(step.now + step.settings.rate_limit.window)
-    person.allowance.used += 1
-    step.tenant.save("allowance", person.allowance, person.id)
-    return person.allowance.used
+    old = step.tenant.allowances.get(user_id)
+    if old is None or step.now >= old.window_end:
+        old = Allowance(step.now + step.settings.rate_limit.window)
+    step.tenant.allowances[user_id] = Allowance(old.window_end, old.used + 1)
+    return old.used + 1
 
 
 def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:
-    person, notice = case.person, case.notice
-    quiet = quiet_for(step, person, notice.kind).passive
-    ends_when_read = KINDS[notice.kind].chat or lookups.is_unread(step, person, notice)
+    user_id, notice = case.user_id, case.notice
+    quiet = quiet_for(step, user_id, notice.kind).passive
+    ends_when_read = KINDS[notice.kind].chat or lookups.is_unread(step, user_id, notice)
     draft = Delivery(
         nid, notice, "", None, 0, "waiting", step.now, case.age_from, quiet, ends_when_read, bulk
     )
-    connected = lookups.connections(step, person)
-    return [each for route in ROUTES for each in route.plan(step, person, draft, connected)]
+    connected = lookups.connections(step, user_id)
+    return [each for route in ROUTES for each in route.plan(step, user_id, draft, connected)]

@@ -2,98 +2,90 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.badge import unsettle
-from tocsin.processors.recipient.fanout import caught_up
-from tocsin.processors.recipient.preferences import review_by
+from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.time import format_instant
-from tocsin.tables.people import (
-    AWAITING_ACK,
-    MAX_CONNECTIONS,
-    MAX_INACTIVE_DEVICES,
-    Devices,
-    Person,
-    Registration,
-)
+from tocsin.tables.people import MAX_CONNECTIONS, MAX_INACTIVE_DEVICES, Devices, Registration
 
 
 def registered(step: Step, fact: facts.Registered) -> None:
-    person, target = caught_up(step, fact.user_id), fact.target
-    fingerprint = token_fingerprint(target.provider, target.token)
+    tenant, user_id, target = step.tenant, fact.user_id, fact.target
+    catch_up(step, user_id)
+    fingerprint, held = (
+        token_fingerprint(target.provider, target.token),
+        tenant.registrations[user_id],
+    )
     place = (fact.device_id, target.provider, target.app_id)
     replaced = {
         old.number
-        for old in person.registrations
+        for old in held
         if old.fingerprint == fingerprint
         or (old.device_id, old.target.provider, old.target.app_id) == place
     }
-    number = min(replaced) if replaced else step.tenant.next_serial()
-    for serial, delivery in person.deliveries.items():
-        if delivery.registration in replaced:
-            delivery.registration, delivery.device_id = number, fact.device_id
-            deliveries.save(step, person, serial)
+    number = min(replaced) if replaced else tenant.next_serial()
+    if replaced:
+        moved = {"registration": number, "device_id": fact.device_id}
+        deliveries.amend(step, user_id, lambda d: d.registration in replaced, **moved)
 
     new = Registration(number, fact.device_id, target, fingerprint, step.appended_at)
-    person.registrations = (*(r for r in person.registrations if r.number not in replaced), new)
-    step.tenant.save("registrations", person.registrations, person.id)
-    if surplus := person.registrations[: -step.settings.push.max_registrations]:
-        remove_registrations(step, person, surplus.__contains__)
-    review_by(step, person, new.registered_at + step.settings.push.stale_after)
+    held = tenant.registrations[user_id] = (*(r for r in held if r.number not in replaced), new)
+    if surplus := held[: -step.settings.push.max_registrations]:
+        remove_registrations(step, user_id, surplus.__contains__)
 
 
 def unregistered(step: Step, fact: facts.Unregistered) -> None:
-    person = caught_up(step, fact.user_id)
-    remove_registrations(step, person, lambda r: r.fingerprint == fact.fingerprint)
-    step.tenant.forget_if_blank(person)
+    remove_registrations(step, fact.user_id, lambda r: r.fingerprint == fact.fingerprint)
 
 
-def remove_registrations(step: Step, person: Person, which: Callable[[Registration], bool]) -> None:
-    if gone := {registration.number for registration in filter(which, person.registrations)}:
-        person.registrations = tuple(r for r in person.registrations if r.number not in gone)
-        step.tenant.save("registrations", person.registrations or None, person.id)
-        deliveries.drop_all(step, person, "no_registration", lambda d: d.registration in gone)
+def remove_registrations(step: Step, user_id: str, which: Callable[[Registration], bool]) -> None:
+    catch_up(step, user_id)
+    held = step.tenant.registrations[user_id]
+    if gone := {registration.number for registration in filter(which, held)}:
+        step.tenant.registrations[user_id] = tuple(r for r in held if r.number not in gone)
+        deliveries.drop_all(step, user_id, "no_registration", lambda d: d.registration in gone)
 
 
 def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
-    person = caught_up(step, fact.user_id)
-    for registration in person.registrations:
-        if (
-            registration.fingerprint == fact.fingerprint
-            and registration.registered_at <= fact.since
-        ):
-            registration.disabled = fact.reason
-            step.tenant.save("registrations", person.registrations, person.id)
-    step.tenant.forget_if_blank(person)
-
-
-def device_changed(step: Step, fact: facts.DeviceChanged) -> None:
-    person, device_id = caught_up(step, fact.user_id), fact.device_id
-    devices = person.devices or Devices()
-    devices.states.pop(device_id, None)
-    if fact.state != "active":
-        devices.states[device_id] = fact.state
-        end_connections(step, person, device_id)
-    if fact.state == "revoked":
-        devices.connections.pop(device_id, None)
-        remove_registrations(step, person, lambda r: r.device_id == device_id)
-    if len(devices.states) > MAX_INACTIVE_DEVICES:
-        del devices.states[next(iter(devices.states))]
-    _save_devices(step, person, devices)
-
-
-def end_connections(step: Step, person: Person, device_id: str | None = None) -> None:
-    step.out.live.append(
-        AccessEnded(format_instant(step.now), step.tenant.id, person.id, device_id)
+    catch_up(step, fact.user_id)
+    step.tenant.registrations[fact.user_id] = tuple(
+        replace(each, disabled=fact.reason)
+        if each.fingerprint == fact.fingerprint and each.registered_at <= fact.since
+        else each
+        for each in step.tenant.registrations[fact.user_id]
     )
 
 
+def device_changed(step: Step, fact: facts.DeviceChanged) -> None:
+    user_id, device_id = fact.user_id, fact.device_id
+    catch_up(step, user_id)
+    devices = step.tenant.devices[user_id]
+    states, connections = dict(devices.states), dict(devices.connections)
+    states.pop(device_id, None)
+    if fact.state != "active":
+        states[device_id] = fact.state
+        end_connections(step, user_id, device_id)
+    if fact.state == "revoked":
+        connections.pop(device_id, None)
+        remove_registrations(step, user_id, lambda r: r.device_id == device_id)
+    if len(states) > MAX_INACTIVE_DEVICES:
+        del states[next(iter(states))]
+    _set_devices(step, user_id, Devices(states, connections))
+
+
+def end_connections(step: Step, user_id: str, device_id: str | None = None) -> None:
+    step.out.live.append(AccessEnded(format_instant(step.now), step.tenant.id, user_id, device_id))
+
+
 def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
-    person = caught_up(step, fact.user_id)
-    devices = person.devices or Devices()
+    catch_up(step, fact.user_id)
+    devices = step.tenant.devices[fact.user_id]
     kept = {name: link for name, link in devices.connections.items() if step.now < link.until}
     held, new = kept.pop(fact.device_id, None), fact.connection
     if held and held.connected_at and new.connected_at and new.connected_at < held.connected_at:
@@ -102,24 +94,15 @@ def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
         kept[fact.device_id] = new
     if len(kept) > MAX_CONNECTIONS:
         del kept[next(iter(kept))]
-    devices.connections = kept
-    _save_devices(step, person, devices)
+    _set_devices(step, fact.user_id, Devices(devices.states, kept))
 
 
-def _save_devices(step: Step, person: Person, devices: Devices) -> None:
-    person.devices = devices if devices.states or devices.connections else None
-    step.tenant.save("devices", person.devices, person.id)
+def _set_devices(step: Step, user_id: str, devices: Devices) -> None:
+    step.tenant.devices[user_id] = devices
     for connection in devices.connections.values():
         for thread_id in connection.focus:
-            unsettle(step, person, thread_id)
-    step.tenant.forget_if_blank(person)
+            unsettle(step, user_id, thread_id)
 
 
 def acknowledged(step: Step, fact: facts.Acknowledged) -> None:
-    person = step.tenant.people.get(fact.user_id)
-    if person is None:
-        return
-    awaited = (AWAITING_ACK, fact.nid, fact.device_id)
-    for number, delivery in list(person.deliveries.items()):
-        if (delivery.state, delivery.nid, delivery.device_id) == awaited:
-            deliveries.remove(step, person, number)
+    deliveries.acknowledge(step, fact.user_id, fact.nid, fact.device_id)

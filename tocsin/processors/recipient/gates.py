@@ -18,13 +18,13 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
-from tocsin.tables.people import Delivery, Person
+from tocsin.tables.people import Delivery
 
 
 class Case(Struct, gc=False):
     """A notification for one person. An attempt has one delivery, and a dispatch all of them."""
 
-    person: Person
+    user_id: str
     notice: Notice
     age_from: int
     deliveries: Sequence[Delivery] = ()
@@ -47,7 +47,7 @@ def dropped(_: Moment, case: Case) -> Refusal | None:
 
 
 def rollout(moment: Moment, case: Case) -> Refusal | None:
-    own, user_id = moment.tenant.rollout, case.person.id
+    own, user_id = moment.tenant.rollout.row, case.user_id
     percent = moment.settings.rollout.percent if own is None else own.percent
     if percent >= 100 or (own is not None and user_id in own.user_ids):
         return None
@@ -58,7 +58,7 @@ def rollout(moment: Moment, case: Case) -> Refusal | None:
 
 def reachable(moment: Moment, case: Case) -> Refusal | None:
     delivery = case.deliveries[0]
-    return route_of(delivery).refusal(moment, case.person, delivery)
+    return route_of(delivery).refusal(moment, case.user_id, delivery)
 
 
 def age(moment: Moment, case: Case) -> Refusal | None:
@@ -70,38 +70,38 @@ def age(moment: Moment, case: Case) -> Refusal | None:
 
 
 def access(moment: Moment, case: Case) -> Refusal | None:
-    person, channel_id = case.person, case.notice.channel_id
+    tenant, channel_id = moment.tenant, case.notice.channel_id
     if channel_id is not None:
-        membership = person.memberships.get(channel_id)
+        membership = tenant.memberships.get((case.user_id, channel_id))
         if membership is not None and moment.now < membership.until:
             return None
-        if person.profile.reachable:
-            return Refusal("no_access", evidence=("membership", channel_id))
-    return None if person.profile.reachable else Refusal("no_access", evidence=("reachable",))
+    if not tenant.profiles[case.user_id].reachable:
+        return Refusal("no_access", evidence=("reachable",))
+    return None if channel_id is None else Refusal("no_access", evidence=("membership", channel_id))
 
 
-def still_stands(_: Moment, case: Case) -> Refusal | None:
+def still_stands(moment: Moment, case: Case) -> Refusal | None:
     notice, obsolete = case.notice, case.deliveries[0].obsolete
     if obsolete == "deleted":
         return Refusal(obsolete, evidence=("message", notice.message_id or ""))
     if obsolete == "resolved":
         return Refusal(obsolete, evidence=("run", notice.target_id or ""))
-    if KINDS[notice.kind].todo and notice.target_id not in case.person.todos:
+    if KINDS[notice.kind].todo and notice.target_id not in moment.tenant.todos[case.user_id]:
         return Refusal("resolved", evidence=("todo", notice.target_id or ""))
     return None
 
 
 def preference(moment: Moment, case: Case) -> Refusal | None:
-    person, notice = case.person, case.notice
+    user_id, notice = case.user_id, case.notice
     if notice.channel_id is not None:
-        level, rung = level_in(moment, person, notice.channel_id, notice.thread_id)
+        level, rung = level_in(moment, user_id, notice.channel_id, notice.thread_id)
         if not allows(level, notice.kind):
             return Refusal("preference", rung, evidence=("level", rung, level))
     elif notice.category is not None:
         key = f"category:{notice.category}"
-        if standing_level(person.preferences.get(key), moment.now) == "mute":
+        if standing_level(moment.tenant.preferences.get((user_id, key)), moment.now) == "mute":
             return Refusal("opted_out", key, evidence=("level", key, "mute"))
-    elif KINDS[notice.kind].admin and not admin_enabled(moment, person):
+    elif KINDS[notice.kind].admin and not admin_enabled(moment, user_id):
         return Refusal("preference", "admin_enabled", evidence=("admin_enabled",))
     return None
 
@@ -109,15 +109,14 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
 def unread(moment: Moment, case: Case) -> Refusal | None:
     notice, thread_id = case.notice, case.notice.thread_id
     applies = case.deliveries[0].ends_when_read if case.deliveries else KINDS[notice.kind].chat
-    if not applies or thread_id is None or lookups.is_unread(moment, case.person, notice):
+    if not applies or thread_id is None or lookups.is_unread(moment, case.user_id, notice):
         return None
-    cursor = case.person.cursors.get(thread_id)
-    is_own = cursor is not None and cursor.position >= notice.seq
+    is_own = moment.tenant.cursors[case.user_id, thread_id].position >= notice.seq
     return Refusal("read", evidence=("position" if is_own else "floor", thread_id))
 
 
 def focus(moment: Moment, case: Case) -> Refusal | None:
-    for device_id, connection in lookups.connections(moment, case.person).items():
+    for device_id, connection in lookups.connections(moment, case.user_id).items():
         if not connection.idle and case.notice.thread_id in connection.focus:
             return Refusal("active_in_thread", device_id, evidence=("focus", device_id))
     return None
@@ -130,7 +129,7 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
 def rate_limit(moment: Moment, case: Case) -> Refusal | None:
     if not is_rate_limited(moment, case.notice):
         return None
-    allowance = case.person.allowance
+    allowance = moment.tenant.allowances.get(case.user_id)
     used = allowance.used if allowance is not None and moment.now < allowance.window_end else 0
     if used < moment.settings.rate_limit.max:
         return None
@@ -140,7 +139,7 @@ def rate_limit(moment: Moment, case: Case) -> Refusal | None:
 def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
     """A hold is a refusal for now: it has an end, and no reason."""
     kind = case.notice.kind
-    until = quiet_for(moment, case.person, kind).held_until
+    until = quiet_for(moment, case.user_id, kind).held_until
     if until is None or KINDS[kind].never_held or not route_of(case.deliveries[0]).can_be_held:
         return None
     if until == NEVER:

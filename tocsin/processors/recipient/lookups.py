@@ -2,38 +2,38 @@
 
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Connection, Notice
-from tocsin.tables.people import Delivery, Person, Registration
+from tocsin.tables.people import Delivery, Registration
 
 
-def read_up_to(moment: Moment, person: Person, thread_id: str) -> int:
-    cursor, floor = person.cursors.get(thread_id), moment.tenant.threads[thread_id].floor
-    return floor if cursor is None or cursor.position < floor else cursor.position
+def read_up_to(moment: Moment, user_id: str, thread_id: str) -> int:
+    tenant = moment.tenant
+    return max(tenant.cursors[user_id, thread_id].position, tenant.threads[thread_id].floor)
 
 
-def is_unread(moment: Moment, person: Person, notice: Notice) -> bool:
+def is_unread(moment: Moment, user_id: str, notice: Notice) -> bool:
     """Whether the notice points at a message that the person has yet to read."""
     thread_id = notice.thread_id
-    return thread_id is not None and notice.seq > read_up_to(moment, person, thread_id)
+    return thread_id is not None and notice.seq > read_up_to(moment, user_id, thread_id)
 
 
-def is_usable(moment: Moment, person: Person, registration: Registration) -> bool:
+def is_usable(moment: Moment, user_id: str, registration: Registration) -> bool:
     return (
         registration.disabled is None
         and moment.now < registration.registered_at + moment.settings.push.stale_after
-        and (person.devices is None or registration.device_id not in person.devices.states)
+        and registration.device_id not in moment.tenant.devices[user_id].states
     )
 
 
-def registration_of(person: Person, delivery: Delivery) -> Registration | None:
-    for registration in person.registrations:
+def registration_of(moment: Moment, user_id: str, delivery: Delivery) -> Registration | None:
+    for registration in moment.tenant.registrations[user_id]:
         if registration.number == delivery.registration:
             return registration
     return None
 
 
-def connections(moment: Moment, person: Person) -> dict[str, Connection]:
-    devices = person.devices
-    if devices is None:
+def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
+    devices = moment.tenant.devices[user_id]
+    if not devices.connections:
         return {}
     return {
         device_id: connection

@@ -1,52 +1,39 @@
 """Changing a person's levels, and following each change through to the badge."""
 
-from collections.abc import Iterable
-
-from tocsin.processors.recipient.badge import recount
+from tocsin.processors.recipient.badge import recount, threads_to_count
 from tocsin.processors.recipient.levels import standing_level, update_subscription
-from tocsin.processors.recipient.step import Moment, Step
-from tocsin.schemas.time import NEVER
-from tocsin.tables.people import Person, Preference
-from tocsin.tables.tenant import unlist
+from tocsin.processors.recipient.step import Step
+from tocsin.tables.people import Preference
 
 
-def review_by(moment: Moment, person: Person, instant: int) -> None:
-    """Make sure that the person's expiries are looked at no later than `instant`."""
-    if instant < (NEVER if person.review_at is None else person.review_at):
-        person.review_at = instant
-        moment.tenant.timers.add_expiry(instant, person.id)
+def set_preference(step: Step, user_id: str, key: str, preference: Preference | None) -> None:
+    """`key` is "scope:ID"."""
+    if preference and preference.muted_until is not None and preference.muted_until <= step.now:
+        level = standing_level(preference, step.now)
+        preference = None if level is None else Preference(level)
+    if preference != step.tenant.preferences.get((user_id, key)):
+        step.tenant.preferences[user_id, key] = preference
+        follow_preference(step, user_id, key)
 
 
-def set_preference(
-    step: Step, person: Person, scope: str, scope_id: str, preference: Preference | None
-) -> None:
-    tenant, key = step.tenant, f"{scope}:{scope_id}"
-    if preference is not None and preference.muted_until is not None:
-        if step.now < preference.muted_until:
-            review_by(step, person, preference.muted_until)
-        else:
-            level = standing_level(preference, step.now)
-            preference = None if level is None else Preference(level)
-    if preference is not None:
-        person.own("preferences")[key] = preference
-    elif person.preferences.pop(key, None) is None:
-        return
-    tenant.save("preferences", preference, person.id, key)
-
+def follow_preference(step: Step, user_id: str, key: str) -> None:
+    tenant, (scope, _, scope_id) = step.tenant, key.partition(":")
     if scope == "thread":
-        if preference is None:
-            unlist(tenant.thread_preferences, scope_id, person.id)
-        else:
-            tenant.thread_preferences.setdefault(scope_id, set()).add(person.id)
-        recount(step, person, [scope_id])
-    elif scope == "channel" and scope_id in person.memberships:
-        relevel(step, person, [scope_id])
+        recount(step, user_id, [scope_id])
+    elif scope == "channel" and (user_id, scope_id) in tenant.memberships:
+        relevel(step, user_id, scope_id)
     elif scope == "space":
-        within = [c for c in person.memberships if tenant.channels[c].space_id == scope_id]
-        relevel(step, person, within)
+        for channel_id in tenant.memberships.of(user_id):
+            channel = tenant.channels.get(channel_id)
+            if channel is not None and channel.space_id == scope_id:
+                relevel(step, user_id, channel_id)
 
 
-def relevel(step: Step, person: Person, channel_ids: Iterable[str]) -> None:
-    for channel_id in channel_ids:
-        if update_subscription(step, person, channel_id):
-            recount(step, person, step.tenant.audiences[channel_id].threads)
+def follow_default_level(step: Step, user_id: str) -> None:
+    for channel_id in step.tenant.memberships.of(user_id):
+        relevel(step, user_id, channel_id)
+
+
+def relevel(step: Step, user_id: str, channel_id: str) -> None:
+    if update_subscription(step, user_id, channel_id):
+        recount(step, user_id, threads_to_count(step, user_id, channel_id))

@@ -8,7 +8,6 @@ from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import QuietSpan
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.time import DAY, MINUTE, NEVER, to_datetime
-from tocsin.tables.people import Person
 
 LONGEST_HOLD = 8 * DAY
 _MINUTES_A_DAY = DAY // MINUTE
@@ -23,17 +22,17 @@ class Quiet(NamedTuple):
 _LOUD = Quiet()
 
 
-def quiet_for(moment: Moment, person: Person, kind: Kind) -> Quiet:
-    profile = person.profile
+def quiet_for(moment: Moment, user_id: str, kind: Kind) -> Quiet:
+    profile = moment.tenant.profiles[user_id]
     if not profile.quiet or KINDS[kind].silent:
         return _LOUD
-    if KINDS[kind].interrupts and input_breaks_quiet(moment, person):
+    if KINDS[kind].interrupts and input_breaks_quiet(moment, user_id):
         return _LOUD
     return _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
 
 
-def input_breaks_quiet(moment: Moment, person: Person) -> bool:
-    own = person.profile.input_breaks_quiet
+def input_breaks_quiet(moment: Moment, user_id: str) -> bool:
+    own = moment.tenant.profiles[user_id].input_breaks_quiet
     return moment.settings.notify.default_input_needed_breaks_quiet_hours if own is None else own
 
 

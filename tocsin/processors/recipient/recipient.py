@@ -1,4 +1,4 @@
-"""The recipient stage's step, and its timers."""
+"""The recipient stage's step."""
 
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
@@ -7,30 +7,26 @@ from typing import Any
 from tocsin.processors.recipient import (
     audience,
     conversation,
-    decision,
     delivery,
     devices,
-    expiry,
     fanout,
     personal,
-    windows,
+    timers,
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of
-from tocsin.processors.recipient.levels import update_subscription
-from tocsin.processors.recipient.preferences import review_by
+from tocsin.processors.recipient.state import RecipientState
 from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
 from tocsin.schemas.inbox import Command, InboxItem, Refusal, Result, Routed, Tick
 from tocsin.schemas.time import SECOND
-from tocsin.settings import Settings
-from tocsin.tables.people import Person
-from tocsin.tables.tenant import RecipientState, Tenant
-from tocsin.tables.timers import NOTHING_DUE, Phase, Timer
+from tocsin.tables.people import Delivery
+from tocsin.tables.schedule import NOTHING_DUE
+from tocsin.tables.store import bounds, decode_key
+from tocsin.tables.tenant import Counters, Tenant
 
 # A sink that is this far behind leaves out what a newer push has overtaken.
 OVERTAKEN_AFTER = 5 * SECOND
-_TIMERS_PER_PAUSE = 64
 
 _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.ChannelDeclared: audience.channel_declared,
@@ -64,43 +60,46 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
 class Recipient:
     """One inbox partition. Its state and outputs follow from its items and the settings alone."""
 
-    def __init__(self, state: RecipientState, settings: Settings) -> None:
+    def __init__(self, state: RecipientState) -> None:
+        """The state has no changes that are not written."""
         self.state = state
-        self.settings = settings
+        self.settings = state.settings
         self.out = Outputs()
-        # The workspaces by their next timer, and those with slices left.
+        # The workspaces by their next timer, and those with slices or overdue timers left.
         self._agenda: list[tuple[int, str]] = []
+        self._listed_at: dict[str, int] = {}
         self._unfinished: set[str] = set()
-        for tenant in state.workspaces.values():
-            moment = self.moment(tenant)
-            for person in tenant.people.values():
-                for channel_id in person.memberships:
-                    update_subscription(moment, person, channel_id)
-                review_by(moment, person, expiry.next_expiry(moment, person))
-            self._note(tenant)
+        for _ in state.indexing():
+            pass
+        tables = Tenant.timers, Tenant.expiries, Tenant.slices
+        for name in {name for table in tables for name in state.workspaces_in(table)}:
+            self._note(state.workspace(name))
+        state.pending_deliveries = sum(1 for _ in state.store.range(*bounds("deliveries")))
 
     def step(self, item: InboxItem) -> Iterator[None]:
         """Apply one item. Run this to its end: it pauses only to let an event loop turn."""
         if isinstance(item, Routed):
             tenant = self.state.workspace(item.workspace)
-            counters, timers = tenant.counters, tenant.timers
+            counters = tenant.counters.row
             before = max(counters.clock, self.state.progress.clock)
             now = max(before, item.at)
-            if item.first and timers.first_due <= now:
-                yield from self._fire(tenant, before, now)
+            if item.first and before < tenant.first_due <= now:
+                yield from timers.fire(Step(self.settings, tenant, before, self.out), now)
             if item.at > counters.clock:
-                counters.clock = item.at
-                tenant.save("counters", counters)
+                tenant.counters.set(Counters(item.at, tenant.counters.row.serial))
             step = Step(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
             _HANDLERS[type(item.fact)](step, item.fact)
-            if item.last and timers.first_due <= now:
-                yield from self._fire(tenant, now, now)
+            step.origin, due = None, tenant.first_due
+            if due < now:
+                yield from timers.issue_started(step)
+            elif due == now and item.last:
+                yield from timers.fire(step, now)
             self._note(tenant)
         elif isinstance(item, Result):
-            if person := self._awaiting(item.command):
+            tenant = self.state.workspace(item.command.workspace)
+            if pending := _awaiting(tenant, item.command):
                 # A result moves no clock, or it would let timers overtake a lagging router.
-                tenant = self.state.workspaces[item.command.workspace]
-                delivery.take_result(Step(self.settings, tenant, item.at, self.out), person, item)
+                delivery.take_result(Step(self.settings, tenant, item.at, self.out), pending, item)
                 self._note(tenant)
         elif isinstance(item, Tick):
             yield from self._tick(item.at)
@@ -118,7 +117,7 @@ class Recipient:
     def next_due(self) -> int | None:
         """When the next `Tick` is needed."""
         agenda = self._agenda
-        while agenda and self.state.workspaces[agenda[0][1]].listed_at != agenda[0][0]:
+        while agenda and self._listed_at.get(agenda[0][1]) != agenda[0][0]:
             heappop(agenda)
         return agenda[0][0] if agenda else None
 
@@ -128,94 +127,73 @@ class Recipient:
 
     def clearance(self, command: Command, now: int) -> Cleared | Refusal | None:
         """The check that a sink makes. None if the command is no longer pending."""
-        person = self._awaiting(command)
-        if person is None:
+        tenant, user_id = self.state.workspace(command.workspace), command.user_id
+        pending = _awaiting(tenant, command)
+        if pending is None:
             return None
-        tenant, pending = (
-            self.state.workspaces[command.workspace],
-            person.deliveries[command.delivery],
-        )
         applied = self.moment(tenant)
-        verdict = check(Moment(self.settings, tenant, max(now, applied.now)), person, pending)
+        verdict = check(Moment(self.settings, tenant, max(now, applied.now)), user_id, pending)
         if isinstance(verdict, Refusal):
             return verdict
         if pending.overtaken and (pending.bulk or now - pending.due > OVERTAKEN_AFTER):
             return Refusal("superseded")
-        return clear(tenant.id, person, pending, verdict, badge_of(applied, person))
+        return clear(applied, user_id, pending, verdict, badge_of(applied, user_id))
 
     def pending_commands(self) -> list[Command]:
-        """What a new owner must issue again."""
-        commands = [
-            delivery.command_for(tenant.id, person, number)
-            for tenant in self.state.workspaces.values()
-            for person in tenant.people.values()
-            for number, pending in person.deliveries.items()
-            if pending.state == "issued"
-        ]
+        """What a new owner must issue again, as the store has it."""
+        commands = []
+        for stored_key, value in self.state.store.range(*bounds("deliveries")):
+            # Many may be held overnight, and those are not worth decoding.
+            if b'"issued"' in value and (row := Tenant.deliveries.decode(value)).state == "issued":
+                key: Any = decode_key(stored_key)
+                commands.append(delivery.command_for(key[1], key[2], key[3], row))
         return sorted(commands, key=lambda command: (command.workspace, command.delivery))
 
     def moment(self, tenant: Tenant) -> Moment:
         """The workspace at its own clock."""
-        return Moment(self.settings, tenant, max(tenant.counters.clock, self.state.progress.clock))
+        return Moment(self.settings, tenant, self._clock(tenant))
 
-    def _awaiting(self, command: Command) -> Person | None:
-        tenant = self.state.workspaces.get(command.workspace)
-        person = None if tenant is None else tenant.people.get(command.user_id)
-        pending = None if person is None else person.deliveries.get(command.delivery)
-        if pending is None or pending.state != "issued" or pending.attempts != command.attempt:
-            return None
-        return person
+    def waiting_workspaces(self) -> list[Tenant]:
+        """Those with a timer of any kind."""
+        return [self.state.workspace(name) for name in sorted(self._listed_at)]
+
+    def _clock(self, tenant: Tenant) -> int:
+        return max(tenant.counters.row.clock, self.state.progress.clock)
 
     def _tick(self, at: int) -> Iterator[None]:
-        due: dict[str, Tenant] = {}
+        due = []
         while (first := self.next_due()) is not None and first <= at:
-            tenant = self.state.workspaces[heappop(self._agenda)[1]]
-            tenant.listed_at, due[tenant.id] = NOTHING_DUE, tenant
-        for _, tenant in sorted(due.items()):
-            yield from self._fire(tenant, self.moment(tenant).now, at)
-            self._note(tenant)
+            due.append(heappop(self._agenda)[1])
+            del self._listed_at[due[-1]]
+        for name in sorted(due):
+            tenant = self.state.workspace(name)
+            yield from timers.fire(Step(self.settings, tenant, self._clock(tenant), self.out), at)
         self.state.progress.clock = max(self.state.progress.clock, at)
+        for name in due:
+            self._note(self.state.workspace(name))
 
     def _resume(self) -> Iterator[None]:
         for name in sorted(self._unfinished):
-            tenant = self.state.workspaces[name]
-            now = self.moment(tenant).now
-            fanout.resume(Step(self.settings, tenant, now, self.out))
-            yield from self._fire(tenant, now, now)
+            tenant = self.state.workspace(name)
+            step = Step(self.settings, tenant, self._clock(tenant), self.out)
+            if tenant.unfinished and tenant.first_due > step.now:
+                fanout.resume(step)
+            yield from timers.fire(step, step.now)
             self._note(tenant)
 
     def _note(self, tenant: Tenant) -> None:
-        if tenant.timers.first_due < tenant.listed_at:
-            tenant.listed_at = tenant.timers.first_due
-            heappush(self._agenda, (tenant.listed_at, tenant.id))
-        if tenant.slices:
+        due = tenant.first_due
+        if due < self._listed_at.get(tenant.id, NOTHING_DUE):
+            self._listed_at[tenant.id] = due
+            heappush(self._agenda, (due, tenant.id))
+        if tenant.unfinished or due <= self._clock(tenant):
             self._unfinished.add(tenant.id)
         elif self._unfinished:
             self._unfinished.discard(tenant.id)
 
-    def _fire(self, tenant: Tenant, start: int, until: int) -> Iterator[None]:
-        step, timers, fired = Step(self.settings, tenant, start, self.out), tenant.timers, 0
-        while timers.first_due <= until:
-            timer = timers.pop()
-            if person := tenant.people.get(timer[3]):
-                step.now = max(step.now, timer[0])
-                _ring(step, person, timer)
-            fired += 1
-            if not fired % _TIMERS_PER_PAUSE:
-                yield
 
-
-def _ring(step: Step, person: Person, timer: Timer) -> None:
-    due, phase, rank, user_id, thread_id = timer
-    if phase is Phase.DELIVERY:
-        pending = person.deliveries.get(-rank)
-        if pending is not None and pending.due == due and pending.state != "issued":
-            delivery.fall_due(step, person, -rank)
-    elif phase is Phase.WINDOW:
-        if windows.has_collected(person, thread_id) and person.cursors[thread_id].window_end == due:
-            decision.flush_window(step, fanout.caught_up(step, user_id), thread_id)
-    elif phase is Phase.SYNC:
-        if person.sync is not None and person.sync.origin is not None and person.sync.due == due:
-            decision.send_sync(step, fanout.caught_up(step, user_id))
-    elif person.review_at == due:
-        expiry.review(step, person)
+def _awaiting(tenant: Tenant, command: Command) -> Delivery | None:
+    pending = tenant.deliveries[command.user_id].get(command.delivery)
+    if pending is None or pending.state != "issued" or pending.attempts != command.attempt:
+        return None
+    return pending

@@ -12,7 +12,7 @@ from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.public import LivePreview, NotificationCreated
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, ResultClass
-from tocsin.tables.people import AWAITING_ACK, Delivery, Person, Registration
+from tocsin.tables.people import AWAITING_ACK, Delivery, Registration
 
 _SYNCED_PROVIDERS = ("apns", "fcm")
 
@@ -22,30 +22,28 @@ class Route(ABC):
     can_be_held = True
     # A newer delivery for the same slot and registration drops an older one that still waits.
     supersedes = True
-    # An attempt that a sink has made cannot be taken back.
+    # A sink's attempt reaches the device. Otherwise `sent` does, and a drop can still prevent it.
     leaves_at_attempt = True
 
     @abstractmethod
     def plan(
-        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         """This route's deliveries of a notification, each a copy of the draft."""
 
-    def plan_sync(self, moment: Moment, person: Person, draft: Delivery) -> list[Delivery]:
+    def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return []
 
-    def refusal(self, moment: Moment, person: Person, delivery: Delivery) -> Refusal | None:
+    def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
         """Why the delivery can no longer take this route."""
         return None
 
-    def judge(
-        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
-    ) -> ResultClass:
+    def judge(self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> ResultClass:
         """Take note of an answer, and say what it means for the delivery."""
         return attempt.answer.result
 
     def sent(
-        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+        self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
     ) -> Sequence[Delivery]:
         """Finish a delivery that was accepted, and return those that follow from it."""
         return ()
@@ -58,7 +56,7 @@ class Live(Route):
     leaves_at_attempt = False
 
     def plan(
-        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         if not connected:
             return []
@@ -66,7 +64,7 @@ class Live(Route):
         return [replace(draft, route=LIVE, ack_devices=acks)]
 
     def sent(
-        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
+        self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
     ) -> Sequence[Delivery]:
         """The record goes out with this step's transaction, and so exactly once."""
         if attempt.shadow:
@@ -75,7 +73,7 @@ class Live(Route):
         record = NotificationCreated(
             format_instant(step.now),
             step.tenant.id,
-            person.id,
+            user_id,
             delivery.nid,
             notice.kind,
             attempt.quiet,
@@ -99,52 +97,49 @@ class Push(Route):
     """A delivery for each registration of the devices that are not connected."""
 
     def plan(
-        self, moment: Moment, person: Person, draft: Delivery, connected: dict[str, Connection]
+        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         delayed = draft
         if connected and (delay := moment.settings.notify.mobile_delay) and at_desk(connected):
             delayed = replace(draft, due=moment.now + delay, age_from=moment.now + delay)
         return [
             _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
-            for each in person.registrations
-            if each.device_id not in connected and lookups.is_usable(moment, person, each)
+            for each in moment.tenant.registrations[user_id]
+            if each.device_id not in connected and lookups.is_usable(moment, user_id, each)
         ]
 
-    def plan_sync(self, moment: Moment, person: Person, draft: Delivery) -> list[Delivery]:
+    def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return [
             _to(each, draft)
-            for each in person.registrations
+            for each in moment.tenant.registrations[user_id]
             if each.target.provider in _SYNCED_PROVIDERS
             and each.target.platform in MOBILE_PLATFORMS
-            and lookups.is_usable(moment, person, each)
+            and lookups.is_usable(moment, user_id, each)
         ]
 
-    def fall_back(self, moment: Moment, person: Person, unacked: Delivery) -> list[Delivery]:
+    def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
         """The pushes for a device that did not acknowledge a live delivery."""
-        draft = Delivery(
-            unacked.nid, unacked.notice, "", None, 0, "waiting", moment.now, moment.now
+        now = moment.now
+        draft = replace(
+            unacked, state="waiting", due=now, age_from=now, bulk=False, overtaken=False
         )
-        draft.quiet, draft.obsolete = unacked.quiet, unacked.obsolete
-        draft.ends_when_read = unacked.ends_when_read
-        planned = self.plan(moment, person, draft, {})
+        planned = self.plan(moment, user_id, draft, {})
         return [each for each in planned if each.device_id == unacked.device_id]
 
-    def refusal(self, moment: Moment, person: Person, delivery: Delivery) -> Refusal | None:
-        held = lookups.registration_of(person, delivery)
-        if held is not None and lookups.is_usable(moment, person, held):
+    def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
+        held = lookups.registration_of(moment, user_id, delivery)
+        if held is not None and lookups.is_usable(moment, user_id, held):
             return None
         evidence = ("registration", delivery.device_id or "", delivery.route)
         return Refusal("no_registration", held.disabled if held else None, evidence=evidence)
 
-    def judge(
-        self, step: Step, person: Person, delivery: Delivery, attempt: Attempt
-    ) -> ResultClass:
-        held, result = lookups.registration_of(person, delivery), attempt.answer.result
+    def judge(self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> ResultClass:
+        held, result = lookups.registration_of(step, user_id, delivery), attempt.answer.result
         if held is not None and held.fingerprint != attempt.fingerprint:
             # The answer is about the token that was tried, and another has replaced it since.
             return "retry" if result == "disable" else result
         if held is not None:
-            tokens.judge(step, person, held, delivery, attempt)
+            tokens.judge(step, user_id, held, delivery, attempt)
         return result
 
 

@@ -35,6 +35,8 @@ class Step(Moment, gc=False):
     origin: Origin | None = None
     appended_at: int = 0
     backfill: bool = False
+    # The deliveries that were started, by person and number.
+    started: list[tuple[str, int]] = []
 
     @property
     def event(self) -> Origin:

@@ -13,29 +13,28 @@ from tocsin.schemas.facts import QuietSpan
 from tocsin.schemas.time import NEVER, format_instant
 from tocsin.schemas.vocabulary import Weekday
 from tocsin.tables import spans
-from tocsin.tables.people import Person, Preference, Registration
-from tocsin.tables.tenant import Tenant
+from tocsin.tables.people import Preference, Registration
 
 
 def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) -> views.PersonView:
     """Somebody who has never been named is an active human with nothing."""
-    tenant = recipient.state.workspaces.get(workspace) or Tenant(workspace, {})
-    person, applied = tenant.people.get(user_id) or Person(user_id), recipient.moment(tenant)
+    tenant = recipient.state.workspace(workspace)
+    profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
     return views.PersonView(
         workspace=workspace,
         user_id=user_id,
-        reachable=person.profile.reachable,
-        badge=badge_of(applied, person),
-        unread=[_unread(applied, person, t) for t in sorted(counting_threads(applied, person))],
-        todos=sorted(person.todos),
-        time_zone=person.profile.time_zone,
-        default_level=person.profile.default_level or applied.settings.notify.default_level,
-        admin_enabled=admin_enabled(applied, person),
-        input_needed_breaks_quiet_hours=input_breaks_quiet(applied, person),
-        preferences=[_preference(*entry) for entry in sorted(person.preferences.items())],
-        quiet_hours=[_quiet_rule(span) for span in person.profile.quiet],
-        channels=[_channel(applied, person, name) for name in sorted(person.memberships)],
-        devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), person),
+        reachable=profile.reachable,
+        badge=badge_of(applied, user_id),
+        unread=[_unread(applied, user_id, t) for t in counting_threads(applied, user_id)],
+        todos=sorted(tenant.todos[user_id]),
+        time_zone=profile.time_zone,
+        default_level=profile.default_level or applied.settings.notify.default_level,
+        admin_enabled=admin_enabled(applied, user_id),
+        input_needed_breaks_quiet_hours=input_breaks_quiet(applied, user_id),
+        preferences=[_preference(*entry) for entry in tenant.preferences.of(user_id).items()],
+        quiet_hours=[_quiet_rule(span) for span in profile.quiet],
+        channels=[_channel(applied, user_id, name) for name in tenant.memberships.of(user_id)],
+        devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), user_id),
         deliveries=[
             views.DeliveryView(
                 nid=each.nid,
@@ -47,7 +46,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
                 device_id=each.device_id,
                 thread_id=each.notice.thread_id,
             )
-            for each in person.deliveries.values()
+            for each in tenant.deliveries[user_id].values()
         ],
     )
 
@@ -56,20 +55,20 @@ def _time(instant: int | None) -> str | None:
     return None if instant is None else format_instant(instant)
 
 
-def _unread(moment: Moment, person: Person, thread_id: str) -> views.UnreadThread:
-    thread, cursor = moment.tenant.threads[thread_id], person.cursors.get(thread_id)
-    position = lookups.read_up_to(moment, person, thread_id)
+def _unread(moment: Moment, user_id: str, thread_id: str) -> views.UnreadThread:
+    thread, cursor = moment.tenant.threads[thread_id], moment.tenant.cursors[user_id, thread_id]
+    position = lookups.read_up_to(moment, user_id, thread_id)
     return views.UnreadThread(
         thread_id=thread_id,
         channel_id=thread.channel_id,
         count=spans.count_above(thread.spans, position),
-        mentioned=cursor is not None and any(seq > position for seq in cursor.mentions),
+        mentioned=any(seq > position for seq in cursor.mentions),
     )
 
 
-def _channel(moment: Moment, person: Person, channel_id: str) -> views.ChannelView:
-    level, rung = level_in(moment, person, channel_id, None)
-    until = person.memberships[channel_id].until
+def _channel(moment: Moment, user_id: str, channel_id: str) -> views.ChannelView:
+    level, rung = level_in(moment, user_id, channel_id, None)
+    until = moment.tenant.memberships[user_id, channel_id].until
     return views.ChannelView(
         channel_id=channel_id,
         level=level,
@@ -97,10 +96,10 @@ def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
     )
 
 
-def _devices(moment: Moment, person: Person) -> list[views.DeviceView]:
-    states = person.devices.states if person.devices else {}
-    connected = lookups.connections(moment, person)
-    names = {*states, *connected, *(each.device_id for each in person.registrations)}
+def _devices(moment: Moment, user_id: str) -> list[views.DeviceView]:
+    states, held = moment.tenant.devices[user_id].states, moment.tenant.registrations[user_id]
+    connected = lookups.connections(moment, user_id)
+    names = {*states, *connected, *(each.device_id for each in held)}
     return [
         views.DeviceView(
             device_id=name,
@@ -108,7 +107,7 @@ def _devices(moment: Moment, person: Person) -> list[views.DeviceView]:
             connected=name in connected,
             idle=name in connected and connected[name].idle,
             focus=connected[name].focus if name in connected else (),
-            registrations=[_registration(r) for r in person.registrations if r.device_id == name],
+            registrations=[_registration(r) for r in held if r.device_id == name],
         )
         for name in sorted(names)
     ]

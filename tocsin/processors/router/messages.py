@@ -17,31 +17,31 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
     thread_id = data.thread_id or channel_id
     channel, thread = threads.locate(directory, channel_id, thread_id)
     if thread is None:
-        thread = threads.create(directory, channel_id, thread_id)
+        thread = Thread(channel_id)
     elif data.message_id in thread.recent_ids:
         routing.withheld = ("repeated_message", thread_id, data.message_id)
         return
 
     seq = data.seq or thread.highest + 1
     countable = data.kind == "text" and data.origin not in ("import", "system")
-    thread.highest = max(thread.highest, seq)
-    thread.recent_ids.append(data.message_id)
-    thread.recent_seqs.append(seq if countable else 0)
-    if len(thread.recent_ids) > RECENT_MESSAGES:
-        del thread.recent_ids[0], thread.recent_seqs[0]
-    directory.save("threads", thread, thread_id)
-
+    thread = replace(
+        thread,
+        highest=max(thread.highest, seq),
+        recent_ids=(*thread.recent_ids[1 - RECENT_MESSAGES :], data.message_id),
+        recent_seqs=(*thread.recent_seqs[1 - RECENT_MESSAGES :], seq if countable else 0),
+    )
     if data.origin == "human":
         follows = data.thread_kind == "thread" if data.thread_kind else thread_id != channel_id
         routing.tell(data.author_id, facts.Read(data.author_id, thread_id, seq, follows=follows))
     if countable:
-        threads.share_history(routing, channel, thread_id, thread)
-        if seq >= spans.highest(thread.spans):
-            thread.newest_id = data.message_id
-        spans.add(thread.spans, seq, channel.epoch)
+        thread = threads.share_history(routing, channel, thread_id, thread)
+        newest_id = data.message_id if seq >= spans.highest(thread.spans) else thread.newest_id
+        grown = spans.added(thread.spans, seq, channel.epoch)
+        thread = replace(thread, spans=grown, newest_id=newest_id)
         _post(routing, data, channel, thread_id, seq)
     else:
         routing.withheld = ("uncounted", data.kind, data.origin)
+    directory.threads[thread_id] = thread
 
 
 def _post(
@@ -51,7 +51,7 @@ def _post(
     alerts: Literal["readers", "mentioned", "nobody"] = "nobody" if data.silent else "readers"
     if data.silent:
         routing.withheld = ("silent",)
-    elif thread_id in routing.directory.runs:
+    elif data.author_id in routing.directory.runs[thread_id]:
         message = RunMessage(data.message_id, seq, channel.epoch, content)
         if runs.take_message(routing, thread_id, data.author_id, message):
             alerts = "mentioned"
@@ -81,7 +81,11 @@ def message_deleted(routing: Routing, data: events.MessageDeleted) -> None:
         return
     if data.message_id in thread.recent_ids:
         place = thread.recent_ids.index(data.message_id)
-        seq, thread.recent_seqs[place] = thread.recent_seqs[place], 0
+        seqs = thread.recent_seqs
+        seq, thread = (
+            seqs[place],
+            replace(thread, recent_seqs=(*seqs[:place], 0, *seqs[place + 1 :])),
+        )
     elif len(thread.recent_ids) < RECENT_MESSAGES:
         return  # every message of the thread is known, and this is none of them
     elif data.seq is None:
@@ -93,10 +97,10 @@ def message_deleted(routing: Routing, data: events.MessageDeleted) -> None:
         return
 
     was_newest = seq == spans.highest(thread.spans)
-    spans.remove(thread.spans, seq)
+    thread = replace(thread, spans=spans.removed(thread.spans, seq))
     if was_newest:
-        thread.newest_id = _recent_id(thread, spans.highest(thread.spans))
-    routing.directory.save("threads", thread, thread_id)
+        thread = replace(thread, newest_id=_recent_id(thread, spans.highest(thread.spans)))
+    routing.directory.threads[thread_id] = thread
     runs.forget_message(routing.directory, thread_id, data.message_id)
     routing.send_to_each(thread.reach, facts.Retracted(thread_id, seq, thread.newest_id))
 
@@ -109,9 +113,8 @@ def _recent_id(thread: Thread, seq: int) -> str | None:
 def thread_updated(routing: Routing, data: events.ThreadUpdated) -> None:
     directory = routing.directory
     _, thread = threads.locate(directory, data.channel_id, data.thread_id)
-    thread = thread or threads.create(directory, data.channel_id, data.thread_id)
-    thread.floor = data.unread_floor_seq
-    directory.save("threads", thread, data.thread_id)
+    thread = replace(thread or Thread(data.channel_id), floor=data.unread_floor_seq)
+    directory.threads[data.thread_id] = thread
     routing.send_to_each(thread.reach, facts.FloorMoved(data.thread_id, thread.floor))
 
 

@@ -1,7 +1,9 @@
 """The router's step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from tocsin.processors.identity import event_digest
 from tocsin.processors.router import access, membership, messages, personal, runs, tokens
@@ -9,15 +11,14 @@ from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.facts import Origin
+from tocsin.schemas.facts import AccessChanged, Origin
 from tocsin.schemas.inbox import Routed
-from tocsin.schemas.time import DAY
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
-from tocsin.settings import Settings
 from tocsin.tables.directory import Directory, RouterState
 
-# A handler that refuses its event does so before it changes anything.
-HANDLERS: dict[type[events.EventData], Callable[[Routing, Any], None]] = {
+# A handler that refuses its event does so before it changes anything. One that may have much to
+# do is a generator: see `access.changing`.
+HANDLERS: dict[type[events.EventData], Callable[[Routing, Any], Iterator[None] | None]] = {
     events.UserUpserted: membership.user_upserted,
     events.UserErased: membership.user_erased,
     events.GroupMembersAdded: membership.members_added,
@@ -59,43 +60,78 @@ class Router:
     def __init__(
         self,
         state: RouterState,
-        settings: Settings,
         partitions: int,
         providers: frozenset[str] = BUILT_IN_PROVIDERS,
     ) -> None:
+        for _ in state.indexing():
+            pass
         self.state = state
         self.duplicates = 0
         self.unknown = 0
-        self._routing = Routing(settings, partitions, providers)
+        self._work: Iterator[Addressed] | None = None
+        self._routing = Routing(state.settings, partitions, providers)
 
     @property
     def last(self) -> Routing:
         """What became of the last event of a known type."""
         return self._routing
 
+    @property
+    def is_slicing(self) -> bool:
+        return self._work is not None
+
     def route(self, event: Event, at: int) -> Addressed:
-        """Apply an event that was appended at `at`, or raise `InvalidEvent` and change nothing."""
+        """Apply an event that was appended at `at`, or raise `InvalidEvent` and change nothing.
+
+        A large change of access gives no items and changes nothing yet, but sets `is_slicing`.
+        """
         if event.data is None:
             self.unknown += 1
             return []
-        known = self.state.workspaces.get(event.workspace)
-        directory = known or Directory(event.workspace, self.state.changes)
-        before = directory.counters.clock
-        routing = self._begin(event, directory, max(before, at))
-        if routing.origin.digest in directory.seen_digests:
+        directory = self.state.workspace(event.workspace)
+        routing = self._begin(event, directory, max(directory.counters.row.clock, at))
+        if directory.has_seen(routing.origin.digest):
             self.duplicates += 1
             routing.withheld = ("repeated_event", event.id)
             return []
-        HANDLERS[type(event.data)](routing, event.data)
+        work = HANDLERS[type(event.data)](routing, event.data)
+        if work is not None and next(work, True) is None:
+            self._work = self._slices(event, work)
+            return []
+        return self._finish(event)
 
-        if known is None:
-            self.state.workspaces[event.workspace] = directory
+    def next_slice(self) -> Addressed:
+        """Go on with the event. Only the last slice, after which `is_slicing` ends, applies it.
+
+        Until then the state must not be sealed. The earlier slices' items can be sent all the same,
+        since repeating them does no harm.
+        """
+        assert self._work is not None
+        return next(self._work)
+
+    def _slices(self, event: Event, work: Iterator[None]) -> Iterator[Addressed]:
+        routing = self._routing
+        # By partition: a fact that changes nothing, with which to end the event there.
+        closing: dict[int, AccessChanged] = {}
+        for _ in work:
+            items = self._items(event, routing.now, closing, is_last=False)
+            for partition, item in items:
+                if isinstance(item.fact, AccessChanged):
+                    closing[partition] = replace(item.fact, until={})
+            routing.facts = {}
+            yield items
+        for partition, fact in closing.items():
+            routing.send(partition, fact)
+        self._work = None
+        yield self._finish(event, closing)
+
+    def _finish(self, event: Event, begun: Container[int] = ()) -> Addressed:
+        routing, directory = self._routing, self._routing.directory
+        before = directory.counters.row.clock
         directory.remember(routing.origin.digest, routing.now)
-        if directory.expiries:
-            access.forget_expired(directory, routing.now)
-        if routing.now // DAY != before // DAY:
-            tokens.forget_stale(routing, directory)
-        return self._items(event, routing.now)
+        access.forget_expired(directory, routing.now)
+        tokens.forget_stale(routing, before)
+        return self._items(event, routing.now, begun)
 
     def route_fleeting(self, event: Event, at: int) -> Addressed:
         """Pass on an event of the `presence` topic.
@@ -108,7 +144,7 @@ class Router:
         if not isinstance(event.data, _FLEETING):
             names = " and ".join(kind.type for kind in _FLEETING)
             raise InvalidEvent("type", f"belongs on the events topic: presence takes {names}")
-        directory = self.state.workspaces.get(event.workspace) or Directory(event.workspace, {})
+        directory = self.state.workspace(event.workspace)
         HANDLERS[type(event.data)](self._begin(event, directory, at), event.data)
         return self._items(event, 0)
 
@@ -120,10 +156,13 @@ class Router:
         routing.withheld = ()
         return routing
 
-    def _items(self, event: Event, at: int) -> Addressed:
+    def _items(
+        self, event: Event, at: int, begun: Container[int] = (), *, is_last: bool = True
+    ) -> Addressed:
         workspace, origin, backfill = event.workspace, self._routing.origin, event.backfill
-        return [
-            (partition, Routed(workspace, at, origin, fact, backfill, n == 1, n == len(facts)))
-            for partition, facts in self._routing.facts.items()
-            for n, fact in enumerate(facts, 1)
-        ]
+        items = []
+        for partition, facts in self._routing.facts.items():
+            own = [Routed(workspace, at, origin, fact, backfill, False, False) for fact in facts]
+            own[0].first, own[-1].last = partition not in begun, is_last
+            items += [(partition, item) for item in own]
+        return items

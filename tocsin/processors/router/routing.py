@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from tocsin.schemas.events import Preview
 from tocsin.schemas.facts import ChannelDeclared, Fact, Origin
 from tocsin.schemas.fields import RoutingValue
@@ -53,12 +55,14 @@ class Routing:
         for partition in partitions_in(reach):
             self.send(partition, fact)
 
-    def introduce(self, channel_id: str, channel: Channel, partition: int) -> None:
+    def introduce(self, channel_id: str, partition: int) -> Channel:
         """Make sure that a partition knows the channel, and hears of it from now on."""
+        channel = self.directory.channels[channel_id]
         if not channel.reach >> partition & 1:
-            channel.reach |= 1 << partition
-            self.directory.save("channels", channel, channel_id)
+            channel = replace(channel, reach=channel.reach | 1 << partition)
+            self.directory.channels[channel_id] = channel
             self.send(partition, declaration(channel_id, channel))
+        return channel
 
 
 def declaration(channel_id: str, channel: Channel) -> ChannelDeclared:

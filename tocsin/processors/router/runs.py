@@ -7,7 +7,7 @@ from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import RunState
-from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage
+from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage, Thread
 
 ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})
 _STARTER_IS_TOLD: dict[RunState, Kind] = {
@@ -20,8 +20,7 @@ _STARTER_IS_TOLD: dict[RunState, Kind] = {
 def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     directory, thread_id = routing.directory, data.thread_id or data.channel_id
     channel, thread = threads.locate(directory, data.channel_id, thread_id)
-    thread = thread or threads.create(directory, data.channel_id, thread_id)
-    known = directory.runs.setdefault(thread_id, {}).setdefault(data.agent_id, [])
+    known = directory.runs[thread_id].get(data.agent_id, ())
     current = known[-1] if known else None
     run = next((run for run in known if run.run_id == data.run_id), None)
     if run is None:
@@ -29,22 +28,20 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     elif run.state in ENDED or (run is current and run.state == data.state):
         routing.withheld = ("repeated_run", run.run_id, run.state)
         return
-    else:
-        known.remove(run)
 
     if current and current.state == "waiting_input" and current.starter_id:
         closed = facts.QuestionClosed(current.starter_id, thread_id, current.run_id)
         routing.tell(current.starter_id, closed)
-    run.state, run.changed_at = data.state, routing.now
-    run.starter_id = data.triggered_by or run.starter_id
+    run = Run(run.run_id, data.state, routing.now, data.triggered_by or run.starter_id, run.message)
     # Of an ended run only the ID is still needed, to ignore its late events.
-    known.append(Run(run.run_id, run.state) if run.state in ENDED else run)
-    del known[:-RECENT_RUNS]
-    directory.save("runs", known, thread_id, data.agent_id)
+    kept = Run(run.run_id, run.state) if run.state in ENDED else run
+    others = (other for other in known if other.run_id != run.run_id)
+    directory.runs[thread_id, data.agent_id] = (*others, kept)[-RECENT_RUNS:]
 
     if run.starter_id:
-        routing.introduce(data.channel_id, channel, routing.partition_of(run.starter_id))
-    threads.share_history(routing, channel, thread_id, thread)
+        channel = routing.introduce(data.channel_id, routing.partition_of(run.starter_id))
+    thread = thread or Thread(data.channel_id)
+    directory.threads[thread_id] = threads.share_history(routing, channel, thread_id, thread)
     _notify(routing, data, channel, thread_id, run)
 
 
@@ -81,26 +78,28 @@ def take_message(routing: Routing, thread_id: str, author_id: str, message: RunM
         return False
     if routing.now >= known[-1].changed_at + routing.settings.notify.run_timeout:
         return False
-    known[-1].message = message
     routing.withheld = ("active_run", known[-1].run_id, known[-1].state, author_id)
-    routing.directory.save("runs", known, thread_id, author_id)
+    routing.directory.runs[thread_id, author_id] = (
+        *known[:-1],
+        replace(known[-1], message=message),
+    )
     return True
 
 
 def forget_message(directory: Directory, thread_id: str, message_id: str) -> None:
-    for agent_id, known in directory.runs.get(thread_id, {}).items():
-        for run in known:
-            if run.message and run.message.message_id == message_id:
-                run.message = None
-                directory.save("runs", known, thread_id, agent_id)
+    for agent_id, known in list(directory.runs[thread_id].items()):
+        directory.runs[thread_id, agent_id] = tuple(
+            replace(run, message=None)
+            if run.message and run.message.message_id == message_id
+            else run
+            for run in known
+        )
 
 
 def forget_person(directory: Directory, user_id: str) -> None:
-    for thread_id, agents in directory.runs.items():
-        if agents.pop(user_id, None):
-            directory.save("runs", None, thread_id, user_id)
-        for agent_id, known in agents.items():
-            for run in known:
-                if run.starter_id == user_id:
-                    run.starter_id = None
-                    directory.save("runs", known, thread_id, agent_id)
+    for thread_id, agent_id in directory.runs_of.of(user_id).values():
+        known = directory.runs[thread_id][agent_id]
+        rest = (
+            replace(run, starter_id=None) if run.starter_id == user_id else run for run in known
+        )
+        directory.runs[thread_id, agent_id] = None if agent_id == user_id else tuple(rest)

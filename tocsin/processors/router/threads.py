@@ -1,9 +1,10 @@
 """Finding an event's thread, and keeping its history where it is needed."""
 
+from msgspec.structs import replace
+
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.facts import ThreadHistory
-from tocsin.tables.compact import shared
 from tocsin.tables.directory import Channel, Directory, Thread
 
 
@@ -23,19 +24,12 @@ def locate(directory: Directory, channel_id: str, thread_id: str) -> tuple[Chann
     return channel, thread
 
 
-def create(directory: Directory, channel_id: str, thread_id: str) -> Thread:
-    thread = directory.threads[shared(thread_id)] = Thread(channel_id)
-    directory.list_thread(thread_id, thread)
-    directory.save("threads", thread, thread_id)
-    return thread
-
-
-def share_history(routing: Routing, channel: Channel, thread_id: str, thread: Thread) -> None:
+def share_history(routing: Routing, channel: Channel, thread_id: str, thread: Thread) -> Thread:
     """Bring the partitions that joined the channel since the thread's last event up to date."""
     if newcomers := channel.reach & ~thread.reach:
         history = ThreadHistory(
-            thread.channel_id, thread_id, thread.floor, tuple(thread.spans), thread.newest_id
+            thread.channel_id, thread_id, thread.floor, thread.spans, thread.newest_id
         )
         routing.send_to_each(newcomers, history)
-        thread.reach = channel.reach
-        routing.directory.save("threads", thread, thread_id)
+        return replace(thread, reach=channel.reach)
+    return thread

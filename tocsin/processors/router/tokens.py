@@ -1,13 +1,16 @@
 """Registrations. The router knows each token's one owner, who may be in any partition."""
 
+from msgspec.structs import replace
+
 from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.push import Target
-from tocsin.schemas.time import to_instant
-from tocsin.tables.compact import shared
-from tocsin.tables.directory import Directory, TokenOwner
+from tocsin.schemas.time import DAY, to_instant
+from tocsin.tables.directory import TokenOwner
+
+_STALE_AN_EVENT = 1000
 
 
 def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -> None:
@@ -18,10 +21,7 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
     former = directory.tokens.get(fingerprint)
     if former is not None and former.user_id != data.user_id:
         routing.tell(former.user_id, facts.Unregistered(former.user_id, fingerprint))
-    owner = directory.tokens[fingerprint] = TokenOwner(
-        shared(data.user_id), data.device_id, routing.now
-    )
-    directory.save("tokens", owner, fingerprint)
+    directory.tokens[fingerprint] = TokenOwner(data.user_id, data.device_id, routing.now)
     target = Target(
         data.provider,
         data.token,
@@ -39,8 +39,7 @@ def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> 
     directory, fingerprint = routing.directory, token_fingerprint(data.provider, data.token)
     owner = directory.tokens.get(fingerprint)
     if owner and owner.user_id == data.user_id and data.device_id in (None, owner.device_id):
-        del directory.tokens[fingerprint]
-        directory.save("tokens", None, fingerprint)
+        directory.tokens[fingerprint] = None
         routing.tell(data.user_id, facts.Unregistered(data.user_id, fingerprint))
 
 
@@ -50,11 +49,18 @@ def registration_disabled(routing: Routing, data: events.RegistrationDisabled) -
     routing.tell(data.user_id, disabled)
 
 
-def forget_stale(routing: Routing, directory: Directory) -> None:
-    """Drop stale tokens. The owner is told, since their partition may have other settings."""
-    oldest = routing.now - routing.settings.push.stale_after
-    stale = [name for name, owner in directory.tokens.items() if owner.registered_at <= oldest]
-    for fingerprint in sorted(stale):
-        owner = directory.tokens.pop(fingerprint)
-        directory.save("tokens", None, fingerprint)
-        routing.tell(owner.user_id, facts.Unregistered(owner.user_id, fingerprint))
+def forget_stale(routing: Routing, before: int) -> None:
+    """Drop what was stale at the day's first event, some at a time. `before` is the last event.
+
+    The owner is told, since their partition may have other settings.
+    """
+    directory = routing.directory
+    if routing.now // DAY != before // DAY:
+        oldest = routing.now - routing.settings.push.stale_after
+        directory.counters.set(replace(directory.counters.row, stale_up_to=oldest))
+    for _ in range(_STALE_AN_EVENT):
+        if directory.tokens_by_age.first_due > directory.counters.row.stale_up_to:
+            return
+        _, fingerprint = directory.tokens_by_age.first
+        user_id, directory.tokens[fingerprint] = directory.tokens[fingerprint].user_id, None
+        routing.tell(user_id, facts.Unregistered(user_id, fingerprint))

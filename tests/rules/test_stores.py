@@ -1,0 +1,187 @@
+"""Where the rows lie, how few are cached and how they got there must change nothing."""
+
+import random
+from collections import defaultdict
+from contextlib import suppress
+from itertools import count
+
+import msgspec
+import pytest
+
+from tests.rules.random_log import USERS, random_log
+from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, small_slices
+from tocsin.connectors.rocks import RocksStore
+from tocsin.processors.recipient import Recipient, RecipientState, timers
+from tocsin.processors.recipient.view import view_person
+from tocsin.processors.router import Router
+from tocsin.schemas.envelope import parse_event
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.inbox import Result, Resume
+from tocsin.settings import settings_from
+from tocsin.tables import schedule
+from tocsin.tables.cache import Cache
+from tocsin.tables.directory import RouterState
+from tocsin.tables.store import MemoryStore
+
+pytestmark = pytest.mark.usefixtures(small_slices.__name__)
+A_FEW_ROWS = 3000
+
+
+@pytest.fixture(autouse=True)
+def short_heads(monkeypatch):
+    monkeypatch.setattr(schedule, "SHORTEST_HEAD", 1)
+    monkeypatch.setattr(schedule, "LONGEST_HEAD", 2)
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    stores, numbers = [], count()
+
+    def new_store():
+        stores.append(RocksStore(tmp_path / str(next(numbers))))
+        return stores[-1]
+
+    yield new_store
+    for store in stores:
+        store.close()
+
+
+class Replicas:
+    """An owner whose writes lag behind its commits, a standby, and the ways to lose the owner."""
+
+    def __init__(self, state_type, dice, new_store=MemoryStore, cache_size=10**9):
+        self.dice, self.changelog, self.unwritten, self.unread = dice, {}, [], []
+        self.open = lambda store: state_type(store, SETTINGS, Cache(cache_size))
+        self.owner, self.standby = self.open(new_store()), self.open(new_store())
+        list(self.standby.indexing())
+
+    def commit(self):
+        self.unwritten.append(self.owner.seal())
+        for key, value in self.unwritten[-1].rows:
+            self.changelog[key] = value
+            self.unread.append((key, value))
+        while self.unwritten and self.dice.random() < 0.5:
+            self.owner.flush(self.unwritten.pop(0))
+        if self.dice.random() < 0.3:
+            self.tail()
+
+    def tail(self):
+        """In pieces that end anywhere, and in any order, as after a compaction."""
+        rows, self.unread = list(dict(self.unread).items()), []
+        self.dice.shuffle(rows)
+        while rows:
+            some = self.dice.choice([1, 5, 1000])
+            self.standby.restore(rows[:some])
+            del rows[:some]
+
+    def replace_owner(self):
+        self.tail()
+        while self.unwritten:
+            self.owner.flush(self.unwritten.pop(0))
+        way = self.dice.choice(["restart", "fail over", "fail over", "load"])
+        if way == "fail over":
+            self.owner, self.standby = self.standby, self.open(self.owner.store)
+        elif way == "restart":
+            self.owner = self.open(self.owner.store)
+        else:
+            self.owner = self.open(MemoryStore())
+            self.owner.restore(self.changelog.items())
+        return self.owner
+
+    def rows(self):
+        self.commit()
+        live = {key: value for key, value in self.changelog.items() if value is not None}
+        self.replace_owner()
+        assert dict(self.owner.store.range(b"[", b'["~')) == live
+        return live
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_router_is_the_same_on_any_store_and_after_any_failover(seed, on_disk):
+    def run(chance, *where):
+        replicas, items = Replicas(RouterState, random.Random(seed), *where), []
+        router = Router(replicas.owner, 3)
+        for event in map(parse_event, map(encoded, random_log(seed))):
+            with suppress(InvalidEvent):
+                items += router.route(event, event.time)
+            while router.is_slicing:
+                items += router.next_slice()
+            if replicas.dice.random() < chance:
+                replicas.commit()
+                if replicas.dice.random() < chance:
+                    router = Router(replicas.replace_owner(), 3)
+        return msgspec.json.encode(items), replicas.rows()
+
+    assert run(0.3, on_disk, A_FEW_ROWS) == run(0.3) == run(0)
+
+
+def with_lagging_sinks_and_slices(items, dice):
+    """Results and slices come late, as on a busy worker, so other items get in between."""
+    late, mixed = [], []
+    for item in items:
+        (late if isinstance(item, Result | Resume) else mixed).append(item)
+        while late and dice.random() < 0.3:
+            mixed.append(late.pop(0))
+    return mixed + late
+
+
+@pytest.mark.parametrize("lagging", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_recipient_is_the_same_on_any_store_and_after_any_failover(
+    seed, lagging, on_disk, monkeypatch
+):
+    if lagging:
+        monkeypatch.setattr(timers, "TIMERS_A_STEP", 2)
+    items = inbox_of(random_log(seed))
+    if lagging:
+        items = with_lagging_sinks_and_slices(items, random.Random(seed))
+
+    def run(chance, *where):
+        replicas = Replicas(RecipientState, random.Random(seed), *where)
+        recipient, outputs = Recipient(replicas.owner), defaultdict(list)
+        for number, item in enumerate(items):
+            recipient.apply(item)
+            for name, made in msgspec.to_builtins(recipient.take_outputs()).items():
+                outputs[name] += made
+            if number % 40 == 0 and not recipient.needs_resume:
+                outputs["people"] += [view_person(recipient, "default", u, 0) for u in USERS]
+            if replicas.dice.random() < chance:
+                replicas.commit()
+                if replicas.dice.random() < chance:
+                    recipient = Recipient(replicas.replace_owner())
+        return outputs, replicas.rows()
+
+    expected = run(0)
+    for found in run(0.2), run(0.2, on_disk, A_FEW_ROWS):
+        for name, made in found[0].items():
+            assert made == expected[0][name]
+        assert found == expected
+
+
+@pytest.mark.parametrize("seed", SEEDS[:5])
+def test_a_changed_setting_builds_the_indexes_again(seed):
+    def badges(state):
+        recipient = Recipient(state)
+        return [view_person(recipient, "default", user_id, 0).unread for user_id in USERS]
+
+    recipient = Recipient(RecipientState(None, SETTINGS))
+    for item in inbox_of(random_log(seed)):
+        recipient.apply(item)
+    changed, rows = settings_from({"notify.default_level": "all"}), recipient.state.save()
+    fresh = RecipientState(None, changed)
+    fresh.restore(rows)
+    assert badges(RecipientState(recipient.state.store, changed)) == badges(fresh)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:10])
+def test_a_standby_keeps_no_trace_of_an_erased_person(seed):
+    log = random_log(seed)
+    erasure = {"id": "last", "type": "user.erased", "time": max(e["time"] for e in log)}
+    replicas = Replicas(RecipientState, random.Random(seed))
+    recipient = Recipient(replicas.owner)
+    for item in inbox_of([*log, {**erasure, "data": {"user_id": "u3"}}]):
+        recipient.apply(item)
+        replicas.commit()
+    replicas.tail()
+    stored = list(replicas.standby.store.range(b"", b"\xff"))
+    assert stored and not [row for row in stored if b"u3" in b"".join(row)]

@@ -1,0 +1,127 @@
+"""A partition's store on disk: RocksDB."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import rocksdict
+
+from tocsin.schemas.errors import TocsinError
+from tocsin.tables.store import StoredRow
+
+# For all stores of a process together, beside the cache of decoded rows.
+BLOCK_CACHE_BYTES = 16 * 1024 * 1024
+WRITE_BUFFER_BYTES = 24 * 1024 * 1024
+_MEMTABLE_BYTES = 4 * 1024 * 1024
+_TABLE_FILE_BYTES = 32 * 1024 * 1024
+
+
+class StoreFault(TocsinError):
+    """`damaged` means that the copy is of no more use. Otherwise the disk is at fault."""
+
+    def __init__(self, path: Path, error: Exception) -> None:
+        text = str(error)
+        self.damaged = not text.startswith(("IO error", "IOError")) or "No such file" in text
+        super().__init__(
+            f"the store in {path} {'is damaged' if self.damaged else 'failed'}: {text}"
+        )
+
+
+@cache
+def _shared() -> tuple[rocksdict.Cache, rocksdict.WriteBufferManager]:
+    return rocksdict.Cache(BLOCK_CACHE_BYTES), rocksdict.WriteBufferManager(
+        WRITE_BUFFER_BYTES, False
+    )
+
+
+def _options() -> rocksdict.Options:
+    block_cache, write_buffers = _shared()
+    tables = rocksdict.BlockBasedOptions()
+    tables.set_block_cache(block_cache)
+    # Most look-ups are for rows that do not exist, such as a preference.
+    tables.set_bloom_filter(10, False)
+    # Filters and indexes grow with the rows, so they too are read in parts, through the cache.
+    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    tables.set_partition_filters(True)
+    tables.set_cache_index_and_filter_blocks(True)
+    tables.set_pin_top_level_index_and_filter(True)
+    tables.set_pin_l0_filter_and_index_blocks_in_cache(True)
+
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(tables)
+    options.set_write_buffer_manager(write_buffers)
+    options.set_write_buffer_size(_MEMTABLE_BYTES)
+    options.set_arena_block_size(64 * 1024)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_target_file_size_base(_TABLE_FILE_BYTES)
+    options.set_max_bytes_for_level_base(2 * _TABLE_FILE_BYTES)
+    options.set_max_file_opening_threads(1)
+    options.set_manifest_preallocation_size(64 * 1024)
+    options.set_keep_log_file_num(1)
+    options.set_stats_dump_period_sec(0)
+    options.set_stats_persist_period_sec(0)
+    return options
+
+
+class RocksStore:
+    """Writes are not synced: a crash of the machine loses the newest batches, each one whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._db: Any = rocksdict.Rdict(str(path), _options())
+        except Exception as error:  # rocksdict raises nothing narrower
+            raise StoreFault(path, error) from None
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+        return value
+
+    def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        # With a bound, the seek does not walk on through other rows' tombstones.
+        options = rocksdict.ReadOptions()
+        options.set_iterate_upper_bound(end)
+        try:
+            cursor = self._db.iter(options)
+            cursor.seek(start)
+            while cursor.valid():
+                yield cursor.key(), cursor.value()
+                cursor.next()
+            # A damaged block ends the walk as the range's end does.
+            cursor.status()
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+
+    def write(self, rows: Iterable[StoredRow]) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in rows:
+            if value is None:
+                del batch[key]
+            else:
+                batch[key] = value
+        try:
+            self._db.write(batch)
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+
+    def compact(self) -> None:
+        """Rewrite every file, which takes what has been deleted off the disk. It blocks."""
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
+        try:
+            self._db.flush()
+            self._db.compact_range(None, None, options)
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+
+    def close(self) -> None:
+        try:
+            self._db.close()
+        except Exception as error:
+            raise StoreFault(self.path, error) from None

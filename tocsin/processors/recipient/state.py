@@ -1,0 +1,110 @@
+"""A recipient partition's state, with the indexes that only the rules can work out."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+
+from tocsin.processors.recipient import badge, levels, preferences
+from tocsin.processors.recipient.step import Outputs, Step
+from tocsin.tables.people import Cursor, Membership, Profile
+from tocsin.tables.state import Change
+from tocsin.tables.store import bounds, decode_key
+from tocsin.tables.tenant import Slice, Tenant, TenantState, Thread
+
+# The first badge of somebody who hears a channel looks at each of its threads.
+_MANY_THREADS = 64
+
+
+class RecipientState(TenantState):
+    def follow(self, workspace: Tenant, changes: list[Change]) -> None:
+        step = self._between_events(workspace)
+        # In this order, since a thread's change may list a channel's subscribers as they are now.
+        for table, follow in _FOLLOWERS.items():
+            for change in changes:
+                if change.table == table and change.old != change.new:
+                    follow(step, change.old, change.new, *change.ids)
+
+    def finish_indexes(self) -> Iterator[None]:
+        """Count the badges that would otherwise hold up their first push."""
+        for workspace, channel_id in self._channels_of_many_threads():
+            step = self._between_events(self.workspace(workspace))
+            if channel_id in step.tenant.channels:
+                for user_id in list(levels.subscribers_of(step, channel_id)):
+                    badge.count_threads(step, user_id)
+                    yield
+
+    def _channels_of_many_threads(self) -> Iterator[tuple[str, str]]:
+        keys = (decode_key(key) for key, _ in self.store.range(*bounds(Tenant.threads_of.name)))
+        for (workspace, channel_id), threads in groupby(keys, lambda key: key[1:3]):
+            if next(islice(threads, _MANY_THREADS, None), None):
+                yield str(workspace), str(channel_id)
+
+    def _between_events(self, tenant: Tenant) -> Step:
+        """It has no event, so it starts no sync."""
+        return Step(self.settings, tenant, 0, Outputs())
+
+
+def _channel(step: Step, _old: object, _new: object, channel_id: str) -> None:
+    levels.forget_subscribers(step, channel_id)
+    for user_id in list(step.tenant.readers[channel_id]):
+        preferences.relevel(step, user_id, channel_id)
+
+
+def _membership(
+    step: Step, _: object, new: Membership | None, user_id: str, channel_id: str
+) -> None:
+    levels.update_subscription(step, user_id, channel_id)
+    if new is None:
+        # The channel's threads may have gone already.
+        badge.recount(step, user_id, badge.counting_threads(step, user_id))
+        badge.forget_if_alone(step, user_id)
+    elif thread_ids := badge.threads_to_count(step, user_id, channel_id):
+        badge.recount(step, user_id, thread_ids)
+
+
+def _profile(step: Step, old: Profile | None, new: Profile | None, user_id: str) -> None:
+    if (old and old.default_level) != (new and new.default_level):
+        preferences.follow_default_level(step, user_id)
+
+
+def _preference(step: Step, _old: object, _new: object, user_id: str, key: str) -> None:
+    preferences.follow_preference(step, user_id, key)
+
+
+def _cursor(
+    step: Step, old: Cursor | None, new: Cursor | None, user_id: str, thread_id: str
+) -> None:
+    old, new = old or Cursor(), new or Cursor()
+    if (old.position, old.mentions) != (new.position, new.mentions):
+        badge.recount(step, user_id, [thread_id])
+
+
+def _thread(step: Step, old: Thread | None, new: Thread | None, thread_id: str) -> None:
+    tenant, user_ids = step.tenant, set[str]()
+    if old and not (new and new.channel_id == old.channel_id):
+        user_ids.update(tenant.readers[old.channel_id])
+    if new and new.channel_id in tenant.channels:
+        if not old or (old.channel_id, old.floor) != (new.channel_id, new.floor):
+            user_ids.update(badge.people_touched(step, new.channel_id, thread_id))
+        elif old.spans != new.spans:
+            user_ids.update(levels.subscribers_of(step, new.channel_id))
+            user_ids.update(tenant.thread_preferences[thread_id])
+    for user_id in user_ids:
+        badge.recount(step, user_id, [thread_id])
+
+
+def _slice(step: Step, old: Slice | None, new: Slice | None, _: int) -> None:
+    """A former owner's store has yet to count the message for the people of its slices."""
+    if old and (thread_id := old.job.notice.thread_id):
+        for user_id in set(old.user_ids).difference(new.user_ids if new else ()):
+            badge.count_new_message(step, user_id, thread_id)
+
+
+_FOLLOWERS: dict[str, Callable[..., None]] = {
+    Tenant.channels.name: _channel,
+    Tenant.memberships.name: _membership,
+    Tenant.profiles.name: _profile,
+    Tenant.preferences.name: _preference,
+    Tenant.cursors.name: _cursor,
+    Tenant.threads.name: _thread,
+    Tenant.slices.name: _slice,
+}

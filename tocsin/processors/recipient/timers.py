@@ -1,0 +1,63 @@
+"""What falls due: windows, syncs, deliveries, and the ends of grants, mutes and registrations.
+
+A timer is an index of its row, so firing it changes the row.
+"""
+
+from collections.abc import Iterator
+
+from tocsin.processors.recipient import audience, decision, delivery
+from tocsin.processors.recipient.devices import remove_registrations
+from tocsin.processors.recipient.fanout import before_recount, catch_up
+from tocsin.processors.recipient.preferences import set_preference
+from tocsin.processors.recipient.step import Step
+from tocsin.tables.tenant import Phase, Timer
+
+# The rest wait for the next `Resume`, so that windows which end together hold up nobody else.
+TIMERS_A_STEP = 512
+_TIMERS_A_PAUSE = 64
+
+
+def fire(step: Step, until: int) -> Iterator[None]:
+    """Fire the oldest timers that are due by then. The step has no event, so starts no sync."""
+    tenant = step.tenant
+    for count in range(1, TIMERS_A_STEP + 1):
+        if tenant.first_due > until:
+            return
+        timer = tenant.first_timer
+        step.now = max(step.now, timer[0])
+        _ring(step, timer)
+        if not count % _TIMERS_A_PAUSE:
+            yield
+    yield from issue_started(step)
+
+
+def issue_started(step: Step) -> Iterator[None]:
+    """Let the deliveries that this step has started pass the timers that are overdue."""
+    for count, (user_id, number) in enumerate(reversed(step.started), 1):
+        started = step.tenant.deliveries[user_id].get(number)
+        if started is not None and started.state == "waiting" and started.due <= step.now:
+            delivery.fall_due(step, user_id, number)
+        if not count % _TIMERS_A_PAUSE:
+            yield
+
+
+def _ring(step: Step, timer: Timer) -> None:
+    tenant, (_, phase, rank, user_id, name) = step.tenant, timer
+    if phase is Phase.DELIVERY:
+        delivery.fall_due(step, user_id, -rank)
+    elif phase is Phase.WINDOW:
+        catch_up(step, user_id)
+        decision.flush_window(step, user_id, name)
+    elif phase is Phase.SYNC:
+        catch_up(step, user_id)
+        decision.send_sync(step, user_id)
+    elif phase is Phase.MEMBERSHIP:
+        audience.lose_access(step, user_id, name)
+    elif phase is Phase.GROUP:
+        tenant.groups[user_id, name] = None
+    elif phase is Phase.PREFERENCE:
+        before_recount(step, user_id)
+        set_preference(step, user_id, name, tenant.preferences[user_id, name])
+    else:
+        oldest = step.now - step.settings.push.stale_after
+        remove_registrations(step, user_id, lambda each: each.registered_at <= oldest)

@@ -1,0 +1,320 @@
+"""One workspace's share of one table, as the rules read and write it.
+
+A read looks in the cache, then among the changes that are not yet written, then in the store.
+Rows are frozen, so an assignment is the only way to change one, and none can go unnoticed.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from tocsin.tables.store import Key, StoredRow, bounds, decode_key, encode_key
+
+if TYPE_CHECKING:
+    from tocsin.tables.state import Table, Workspace
+
+K = TypeVar("K", str, int)
+R = TypeVar("R")
+
+# In the cache, in bytes: an entry with its key, and a table that has any.
+_ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 100, 170, 200, 700
+# Up to this many keys are looked up one by one, which is cheaper than opening a range.
+_FEW = 4
+_UNKNOWN: Any = object()
+_NO_MEMBERS: dict[Any, Any] = {}
+
+
+class View:
+    def __init__(self, table: "Table[Any]", workspace: "Workspace") -> None:
+        self.state = state = workspace.state
+        self.table = table
+        self._workspace = workspace
+        self._name = table.name, workspace.id
+        self._cached: dict[Any, Any] = {}
+        self._cache = state.cache
+        # The changes since the last seal, and those of each seal that is not yet written.
+        self._changed: dict[Any, Any] = {}
+        self._sealed: list[dict[Any, Any]] = []
+
+    def seal(self) -> Iterator[StoredRow]:
+        changed, self._changed = self._changed, {}
+        self._sealed.append(changed)
+        return self._encoded(changed)
+
+    def release(self) -> None:
+        """The oldest seal is in the store."""
+        del self._sealed[0]
+
+    def evict(self, part: int) -> None:
+        cached = self._cached
+        oldest = list(islice(cached, len(cached) // part + 1))
+        self._cache.used -= sum([self._weigh(cached.pop(key)) for key in oldest])
+        if not cached:
+            self._cached = {}
+            self._cache.used -= _VIEW_WEIGHT
+            self._cache.holders.discard(self)
+
+    def put(self, ids: Key, row: Any) -> Any:
+        """Set or delete the row of a stored key, and return the one that it replaces."""
+        raise NotImplementedError
+
+    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+        raise NotImplementedError
+
+    def _weigh(self, cached: Any) -> int:
+        return _ENTRY_WEIGHT if cached is None else _ENTRY_WEIGHT + self.table.weigh(cached)
+
+    def _keep(self, key: object, cached: object) -> None:
+        cache = self._cache
+        if cache.used > cache.size:
+            cache.trim()
+        if not self._cached:
+            cache.holders.add(self)
+            cache.used += _VIEW_WEIGHT
+        cache.used += self._weigh(cached)
+        self._cached[key] = cached
+
+    def _stored(self, *ids: str | int) -> Any:
+        value = self.state.store.get(encode_key(self._name + ids))
+        return None if value is None else self.table.decode(value)
+
+    def _replaced(self, key: object, old: Any, row: Any) -> None:
+        """Keep the cache's account and the indexes in step with a row."""
+        table = self.table
+        if table.varies or old is None or row is None:
+            self._cache.used += self._weigh(row) - self._weigh(old)
+        self._cached[key] = row
+        if table.reindex is not None:
+            table.reindex(self._workspace, key, old, row)
+
+    def _listed(
+        self, ids: Key, changes: Callable[[dict[Any, Any]], dict[Any, Any]], limit: int | None
+    ) -> dict[Any, Any] | None:
+        stored = list(islice(self.state.store.range(*bounds(*self._name, *ids)), limit))
+        if len(stored) == limit:
+            return None
+        decode = self.table.decode
+        found = {decode_key(key)[-1]: decode(value) for key, value in stored}
+        for layer in (*self._sealed, self._changed):
+            found.update(changes(layer))
+        return {name: found[name] for name in sorted(found) if found[name] is not None}
+
+
+class Cell(View, Generic[R]):
+    """A table of one row."""
+
+    def __init__(self, table: "Table[Any]", workspace: "Workspace") -> None:
+        super().__init__(table, workspace)
+        self.row: R = self._stored() or table.default
+
+    def set(self, row: R) -> None:
+        self.state.dirty[self] = None
+        self.row = self._changed[()] = row
+
+    def put(self, ids: Key, row: Any) -> Any:
+        old = self.row
+        self.set(self.table.default if row is None else row)
+        return old
+
+    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+        yield encode_key(self._name), self.table.encode(changed[()])
+
+
+class Rows(View, Generic[K, R]):
+    """Rows by one ID. A table with a default gives that for a missing row, and never stores it."""
+
+    def get(self, key: K) -> R | None:
+        row: R | None = self._cached.get(key, _UNKNOWN)
+        if row is _UNKNOWN:
+            for layer in (self._changed, *reversed(self._sealed)):
+                if key in layer:
+                    row = layer[key]
+                    break
+            else:
+                row = self._stored(key)
+            self._keep(key, row)
+        return row
+
+    def __getitem__(self, key: K) -> R:
+        row: R | None = self._cached.get(key, _UNKNOWN)
+        if row is _UNKNOWN:
+            row = self.get(key)
+        if row is None and (row := self.table.default) is None:
+            raise KeyError(key)
+        return row
+
+    def __contains__(self, key: K) -> bool:
+        return self.get(key) is not None
+
+    def __setitem__(self, key: K, row: R | None) -> None:
+        if row == self.table.default:
+            row = None
+        old, changed = self.get(key), self._changed
+        if row != old:
+            self.state.dirty[self] = None
+            self.state.changed += key not in changed
+            changed[key] = row
+            self._replaced(key, old, row)
+
+    def all(self) -> dict[K, R]:
+        """For a table that is small by its nature."""
+        return self._listed((), lambda layer: layer, None) or {}
+
+    def put(self, ids: Any, row: Any) -> Any:
+        old, self[ids[0]] = self.get(ids[0]), row
+        return old
+
+    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+        (table, workspace), encode = self._name, self.table.encode
+        for key, row in changed.items():
+            yield encode_key((table, workspace, key)), None if row is None else encode(row)
+
+
+class Marks(Rows[K, R]):
+    """An index whose keys are seldom asked for twice, so it is written blind and never cached."""
+
+    def __setitem__(self, key: K, row: R | None) -> None:
+        self.state.dirty[self] = None
+        self.state.changed += 1
+        self._changed[key] = row
+
+    def _keep(self, key: object, cached: object) -> None:
+        pass
+
+
+class _ByTwoIds(View, Generic[K, R]):
+    def of(self, first: str) -> dict[K, R]:
+        """The rows under the first ID, in order. They are not cached."""
+        return self.at_most(first, None) or {}
+
+    def at_most(self, first: str, most: int | None) -> dict[K, R] | None:
+        """The same, or None as soon as it is clear that the store has more than `most`."""
+        limit = None if most is None else most + 1
+        return self._listed((first,), lambda layer: layer.get(first, _NO_MEMBERS), limit)
+
+    def has_any(self, first: str) -> bool:
+        pending: dict[K, R | None] = {}
+        for layer in (*self._sealed, self._changed):
+            pending.update(layer.get(first, _NO_MEMBERS))
+        if any(row is not None for row in pending.values()):
+            return True
+        stored = self.state.store.range(*bounds(*self._name, first))
+        return any(decode_key(key)[-1] not in pending for key, _ in stored)
+
+    def _note(self, first: str, second: K, row: R | None) -> None:
+        changed = self._changed.get(first)
+        if changed is None:
+            self.state.dirty[self] = None
+            changed = self._changed[first] = {}
+        self.state.changed += second not in changed
+        changed[second] = row
+
+    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+        (table, workspace), encode = self._name, self.table.encode
+        for first, rows in changed.items():
+            for second, row in rows.items():
+                key = encode_key((table, workspace, first, second))
+                yield key, None if row is None else encode(row)
+
+
+class Pairs(_ByTwoIds[str, R]):
+    """Rows by two IDs, each loaded by itself."""
+
+    def get(self, key: tuple[str, str]) -> R | None:
+        row: R | None = self._cached.get(key, _UNKNOWN)
+        if row is _UNKNOWN:
+            first, second = key
+            for layer in (self._changed, *reversed(self._sealed)):
+                if first in layer and second in layer[first]:
+                    row = layer[first][second]
+                    break
+            else:
+                row = self._stored(first, second)
+            self._keep(key, row)
+        return row
+
+    def __getitem__(self, key: tuple[str, str]) -> R:
+        row: R | None = self._cached.get(key, _UNKNOWN)
+        if row is _UNKNOWN:
+            row = self.get(key)
+        if row is None and (row := self.table.default) is None:
+            raise KeyError(key)
+        return row
+
+    def __contains__(self, key: tuple[str, str]) -> bool:
+        return self.get(key) is not None
+
+    def __setitem__(self, key: tuple[str, str], row: R | None) -> None:
+        old = self.get(key)
+        if row != old:
+            self._note(*key, row)
+            self._replaced(key, old, row)
+
+    def add(self, key: tuple[str, str], row: R) -> None:
+        """Set a row that is known to be missing, without reading or caching it."""
+        self._note(*key, row)
+        if key in self._cached:
+            self._replaced(key, None, row)
+        elif self.table.reindex is not None:
+            self.table.reindex(self._workspace, key, None, row)
+
+    def among(self, first: str, seconds: Collection[str]) -> dict[str, R]:
+        """The rows of these IDs under the first, at the cost of whichever are fewer."""
+        if len(seconds) > _FEW and (rows := self.at_most(first, _FEW * len(seconds))) is not None:
+            return {second: rows[second] for second in seconds if second in rows} if rows else {}
+        return {second: row for second in seconds if (row := self.get((first, second))) is not None}
+
+    def put(self, ids: Any, row: Any) -> Any:
+        old, self[ids] = self.get(ids), row
+        return old
+
+    def _weigh(self, cached: Any) -> int:
+        return _PAIR_WEIGHT if cached is None else _PAIR_WEIGHT + self.table.weigh(cached)
+
+
+class Groups(_ByTwoIds[K, R]):
+    """Rows by two IDs, loaded together by the first. Do not hold a group across a write to it.
+
+    Numbers are in order, however they came. Names are in no order that a rule may rely on.
+    """
+
+    def __getitem__(self, first: str) -> Mapping[K, R]:
+        group: dict[K, R] | None = self._cached.get(first)
+        if group is None:
+            group = self.of(first) or _NO_MEMBERS
+            self._keep(first, group)
+        return group
+
+    def __setitem__(self, key: tuple[str, K], row: R | None) -> None:
+        first, second = key
+        table = self.table
+        # An index is written blind: a channel's thousandth thread must not load the others.
+        group = self._cached.get(first) if table.is_index else self[first]
+        old = None if group is None else group.get(second)
+        if group is not None:
+            if row == old:
+                return
+            members: dict[Any, Any] = {} if group is _NO_MEMBERS else self._cached[first]
+            weight = self._weigh(members)
+            if row is None:
+                del members[second]
+            elif (
+                type(second) is int and old is None and members and next(reversed(members)) > second
+            ):
+                members = dict(sorted([*members.items(), (second, row)]))
+            else:
+                members[second] = row
+            self._cached[first] = members or _NO_MEMBERS
+            self._cache.used += self._weigh(members) - weight
+        self._note(first, second, row)
+        if table.reindex is not None:
+            table.reindex(self._workspace, key, old, row)
+
+    def put(self, ids: Any, row: Any) -> Any:
+        old, self[ids] = self[ids[0]].get(ids[1]), row
+        return old
+
+    def _weigh(self, cached: Any) -> int:
+        if not cached:
+            return _ENTRY_WEIGHT
+        return _ENTRY_WEIGHT + _GROUP_WEIGHT + len(cached) * (_ENTRY_WEIGHT + self.table.weight)
