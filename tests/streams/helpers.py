@@ -1,7 +1,12 @@
+import asyncio
 import json
 import urllib.error
 import urllib.request
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
+
+from tocsin.settings import settings_from
+from tocsin.streams.worker import Worker
 
 
 def post(scenario, message_id, channel_id="general", author_id="ann", **fields):
@@ -42,3 +47,30 @@ def probe(address, path):
             return response.status, json.load(response)
     except urllib.error.HTTPError as error:
         return error.code, json.load(error)
+
+
+@asynccontextmanager
+async def running(stack, settings=(), *, settle=True):
+    """A worker in the test's own process."""
+    worker = Worker(settings_from(stack.values | dict(settings)), ["router", "recipient"])
+    task = asyncio.create_task(worker.run())
+    try:
+        if settle:
+            await asyncio.to_thread(stack.settle)
+        yield worker
+    finally:
+        worker.stop()
+        await task
+
+
+async def until(stack, condition):
+    return await asyncio.to_thread(stack.wait_until, condition)
+
+
+def open_todos(stack, numbers):
+    for number in numbers:
+        stack.send("todo.created", user_id=f"u{number % 7}", todo_id=number)
+
+
+def decided(stack):
+    return sorted(int(outcome.target_id) for outcome in stack.outcomes())

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from contextlib import asynccontextmanager
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -13,7 +12,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import KafkaConnectionError
 
-from tests.streams.helpers import post
+from tests.streams.helpers import decided, open_todos, post, running
 from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.reading import new_reader, read_until
@@ -25,7 +24,6 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.streams import faust_overrides, partition
 from tocsin.streams.sinks import attempts
 from tocsin.streams.stage import Stage
-from tocsin.streams.worker import Worker
 from tocsin.testing import Stack
 
 
@@ -35,27 +33,6 @@ def stack(kafka_service, tmp_path, monkeypatch):
     with Stack(kafka_service, None, {"rate_limit.max": 10_000}, workers=0) as stack:
         yield stack
     assert list(tmp_path.iterdir()) == []  # stock Faust makes a data folder
-
-
-@asynccontextmanager
-async def running(stack):
-    worker = Worker(stack.settings, ["router", "recipient"])
-    task = asyncio.create_task(worker.run())
-    try:
-        await asyncio.to_thread(stack.settle)
-        yield worker
-    finally:
-        worker.stop()
-        await task
-
-
-def open_todos(stack, numbers):
-    for number in numbers:
-        stack.send("todo.created", user_id=f"u{number % 7}", todo_id=number)
-
-
-def decided(stack):
-    return sorted(int(outcome.target_id) for outcome in stack.outcomes())
 
 
 async def test_windows_are_rows_of_faust_tables_that_come_back_from_the_changelog(stack):
@@ -73,12 +50,12 @@ async def test_windows_are_rows_of_faust_tables_that_come_back_from_the_changelo
         assert ("cursors", "default", "bob", "elsewhere") not in tables[1]
 
 
-async def test_a_partition_that_is_given_up_frees_its_rows_without_the_collector(stack):
+async def test_a_partition_that_is_given_up_leaves_the_cache(stack):
     open_todos(stack, range(7))
     async with running(stack) as worker:
-        states = [p.state for stage in worker.session.stages for p in stage.partitions.values()]
-        assert any(state.workspaces for state in states)
-    assert not any(state.workspaces for state in states)
+        cache = worker.session.context.cache
+        assert cache.used
+    assert (cache.used, cache.holders) == (0, set())
 
 
 async def test_a_backlog_behind_a_changelog_is_applied_once_though_partitions_keep_pausing(
@@ -174,7 +151,7 @@ async def test_records_left_over_from_a_former_assignment_are_passed_over(stack,
 async def test_an_event_that_breaks_the_router_is_set_aside_and_leaves_no_trace(stack, monkeypatch):
     # Stock Faust acknowledges it, and keeps the half-changed state.
     def half_done(routing, data):
-        routing.directory.link("members", "group", "torn", 2**60)
+        routing.directory.members["group", "torn"] = 2**60
         raise ZeroDivisionError("with a secret")
 
     monkeypatch.setitem(router.HANDLERS, events.TodoResolved, half_done)

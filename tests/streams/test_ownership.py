@@ -56,12 +56,15 @@ def test_two_workers_share_the_partitions_and_one_takes_over_from_the_other(star
     todos(stack, "shared")
     stack.settle()
     # Stock Faust would have loaded the kept partitions again.
-    assert stack.workers[0].log.count("has loaded") == 8
+    assert "offsets 0 to" not in stack.workers[0].log and "again" not in stack.workers[0].log
+    stack.wait_until(lambda: sum(s.ready for r in stack.reports() for s in r.standbys) == 8)
+    loads = stack.workers[1].log.count("offsets 0 to")
 
     assert stack.workers[0].stop() == 0
     todos(stack, "alone")
     stack.settle()
     assert owned(stack, "recipient") == [{0, 1, 2, 3}]
+    assert stack.workers[1].log.count("offsets 0 to") == loads == 8
     assert all([push.badge for push in pushes(stack, token)] == [1, 2] for token in tokens)
 
 

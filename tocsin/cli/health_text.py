@@ -9,6 +9,7 @@ import typer
 from tocsin.cli.outcome_table import printable
 from tocsin.operations.doctor import Finding
 from tocsin.operations.status import MirrorStatus, StageStatus, Status
+from tocsin.schemas.control import StandbyReport
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
@@ -30,13 +31,22 @@ def print_status(status: Status) -> None:
     stages = [_mirror_row(status.mirror)] if status.mirror else []
     _table(("STAGE", "RUNNING", "LAG", "NOTES"), stages + [_stage_row(s) for s in status.stages])
     workers = [
-        (w.worker + " (shadow)" * w.shadow, w.address, _ranges(w.router), _ranges(w.recipient))
+        (
+            w.worker + " (shadow)" * w.shadow,
+            w.address,
+            _ranges(w.router),
+            _ranges(w.recipient),
+            _standbys(w.standbys),
+        )
         for w in status.workers
     ]
     if workers:
-        _table(("WORKER", "ADDRESS", "ROUTER", "RECIPIENT"), workers)
+        _table(("WORKER", "ADDRESS", "ROUTER", "RECIPIENT", "STANDBYS"), workers)
     else:
         print("\nNo worker has reported lately: run tocsin doctor.")
+    busiest = [(b.workspace, str(b.partition), f"{b.events_per_second:,}") for b in status.busiest]
+    if busiest:
+        _table(("BUSIEST WORKSPACES", "ROUTER", "EVENTS/S"), busiest)
     providers = [
         (
             each.name,
@@ -62,9 +72,16 @@ def _stage_row(stage: StageStatus) -> tuple[str, ...]:
         progress = f" {report.loaded:.0%}" if report.state == "loading" else ""
         cause = f" ({report.fault})" if report.fault else ""
         notes.append(f"{report.partition} {report.state}{progress}{cause}")
+    if stage.with_standby or stage.standby_lag:
+        notes.append(f"{stage.with_standby} with a standby, lag {stage.standby_lag:,}")
     if stage.stage == "recipient":
         notes.append(f"{stage.pending:,} deliveries pending, {stage.sending:,} being sent")
     return stage.stage, f"{stage.running}/{stage.partitions}", f"{stage.lag:,}", "; ".join(notes)
+
+
+def _standbys(standbys: Sequence[StandbyReport]) -> str:
+    ready = f"{sum(each.ready for each in standbys)}/{len(standbys)}" if standbys else "-"
+    return next((f"{ready} ({each.fault})" for each in standbys if each.fault), ready)
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -9,8 +9,16 @@ from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import log_status
 from tocsin.operations.activity import owned_partitions
-from tocsin.schemas.control import Generations, PartitionReport, StageName, WorkerReport
+from tocsin.schemas.control import (
+    BUSIEST,
+    Generations,
+    PartitionReport,
+    StageName,
+    StandbyReport,
+    WorkerReport,
+)
 from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.push import ProviderState
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.settings import Settings
@@ -35,6 +43,9 @@ class StageStatus(Struct):
     sending: int
     # The owned partitions that are not running.
     unsettled: list[PartitionReport]
+    # How many partitions have a standby that has loaded, and the standbys' lag together.
+    with_standby: int
+    standby_lag: int
 
 
 class WorkerStatus(Struct):
@@ -43,6 +54,13 @@ class WorkerStatus(Struct):
     router: list[int]
     recipient: list[int]
     shadow: bool
+    standbys: tuple[StandbyReport, ...]
+
+
+class BusyWorkspace(Struct):
+    workspace: str
+    partition: int
+    events_per_second: float
 
 
 class ProviderStatus(Struct):
@@ -67,6 +85,7 @@ class Status(Struct):
     stages: list[StageStatus]
     workers: list[WorkerStatus]
     providers: list[ProviderStatus]
+    busiest: list[BusyWorkspace]
 
 
 async def read_status(settings: Settings) -> Status:
@@ -81,6 +100,7 @@ async def read_status(settings: Settings) -> Status:
         stages_of(generations, workers),
         [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
         providers_of(workers),
+        _busiest(generations, workers),
     )
 
 
@@ -89,6 +109,7 @@ def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[Sta
 
     def stage(name: StageName, count: int) -> StageStatus:
         reports = [owned[name, number] for number in range(count) if (name, number) in owned]
+        standbys = [each for worker in workers for each in worker.standbys if each.stage == name]
         return StageStatus(
             name,
             count,
@@ -98,6 +119,8 @@ def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[Sta
             sum(report.pending for report in reports),
             sum(report.sending for report in reports),
             [report for report in reports if report.state != "running"],
+            len({standby.partition for standby in standbys if standby.ready}),
+            sum(standby.lag for standby in standbys),
         )
 
     return [
@@ -120,12 +143,22 @@ def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
     return sorted(merged, key=lambda provider: provider.name)
 
 
+def _busiest(generations: Generations, workers: list[WorkerReport]) -> list[BusyWorkspace]:
+    rates = [(rate, name) for worker in workers for name, rate in worker.busiest.items()]
+    return [
+        BusyWorkspace(name, workspace_partition(name, generations.event_partitions), rate)
+        for rate, name in sorted(rates, reverse=True)[:BUSIEST]
+    ]
+
+
 def _worker(report: WorkerReport) -> WorkerStatus:
     router, recipient = (
         [each.partition for each in report.partitions if each.stage == stage]
         for stage in ("router", "recipient")
     )
-    return WorkerStatus(report.worker, report.address, router, recipient, report.shadow)
+    return WorkerStatus(
+        report.worker, report.address, router, recipient, report.shadow, report.standbys
+    )
 
 
 def _mirror(postgres: PostgresSettings) -> MirrorStatus:

@@ -14,6 +14,8 @@ StageName = Literal["router", "recipient"]
 CUTOVER_NOTICE = 5 * SECOND
 REPORT_INTERVAL = SECOND
 REPORT_LIFETIME = 10 * SECOND
+# How many workspaces a report names.
+BUSIEST = 5
 # The active generation while none may serve, until a rebuild finishes. It has no topics.
 NO_GENERATION = 0
 
@@ -62,6 +64,16 @@ class PartitionReport(Struct, frozen=True, omit_defaults=True):
     fault: str | None = None
 
 
+class StandbyReport(Struct, frozen=True, omit_defaults=True):
+    stage: StageName
+    partition: int
+    # Whether its first load is done. From then on it follows the changelog.
+    ready: bool
+    # Offsets of the changelog that it has yet to read.
+    lag: int = 0
+    fault: str | None = None
+
+
 class WorkerReport(Struct, frozen=True):
     worker: str
     time: int
@@ -72,3 +84,6 @@ class WorkerReport(Struct, frozen=True):
     providers: tuple[ProviderState, ...] = ()
     ends_at: int | None = None
     shadow: bool = False
+    standbys: tuple[StandbyReport, ...] = ()
+    # Events a second of the few workspaces for which this worker has lately routed the most.
+    busiest: dict[str, float] = {}

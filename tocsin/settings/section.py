@@ -1,5 +1,6 @@
 """What every section of the settings is built from."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 from tocsin.schemas.time import DAY, format_duration, parse_duration
 
 _LONGEST = 3650 * DAY
+_SIZE_UNITS = {"GB": 1 << 30, "MB": 1 << 20, "KB": 1 << 10}
 
 
 class Section(BaseModel):
@@ -29,6 +31,16 @@ def _positive_duration(value: object) -> int:
     raise ValueError("must be longer than zero")
 
 
+def _size(value: object) -> int:
+    if written := re.fullmatch(r"([1-9][0-9]{0,8})([KMG]B)", str(value)):
+        return int(written[1]) * _SIZE_UNITS[written[2]]
+    raise ValueError("must be a whole number and KB, MB or GB, such as 96MB")
+
+
+def _format_size(size: int) -> str:
+    return next(f"{size // unit}{name}" for name, unit in _SIZE_UNITS.items() if not size % unit)
+
+
 def _listed(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -44,5 +56,7 @@ Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(format_dur
 PositiveDuration = Annotated[
     int, BeforeValidator(_positive_duration), PlainSerializer(format_duration)
 ]
+# Written with a unit, held in bytes.
+Size = Annotated[int, BeforeValidator(_size), PlainSerializer(_format_size)]
 # Lets the environment and --set give a list as JSON, or with commas.
 Listed = BeforeValidator(_listed)

@@ -1,9 +1,11 @@
 """Settings of `tocsin worker`."""
 
+from pathlib import Path
+
 from pydantic import Field, SecretStr
 
 from tocsin.schemas.time import MINUTE, SECOND
-from tocsin.settings.section import Duration, PositiveDuration, Section
+from tocsin.settings.section import Duration, PositiveDuration, Section, Size
 
 
 class WorkerSettings(Section):
@@ -16,7 +18,11 @@ class WorkerSettings(Section):
     advertised_host: str | None = None
     # Authenticates `tocsin serve` to the workers. Without it the internal API is off.
     internal_key: SecretStr | None = Field(None, min_length=16)
-    session_timeout: PositiveDuration = 20 * SECOND
+    # Without it the state is held in memory, and there are no standbys.
+    state_dir: Path | None = None
+    cache_size: Size = 96 * 1024 * 1024
+    standbys: int = Field(1, ge=0, le=8)
+    session_timeout: PositiveDuration = 10 * SECOND
     tick_grace: Duration = 5 * SECOND
     drain_timeout: Duration = 20 * SECOND
     stall_timeout: PositiveDuration = 2 * MINUTE

@@ -18,11 +18,14 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import NEVER
 from tocsin.settings import Settings
 from tocsin.streams.committer import Committer
+from tocsin.streams.state_dir import StateDir
+from tocsin.tables.cache import Cache
 
 logger = logging.getLogger(__name__)
 
 KAFKA_FAULTS = (KafkaError, OSError)
-ASK_SECONDS = 10
+# Longer than a cluster takes to replace a silent broker.
+ASK_SECONDS = 30
 _RETRY_SECONDS = 0.25
 
 
@@ -32,6 +35,8 @@ class Context:
     topics: Topics
     partition_counts: dict[str, int]
     control: Control
+    state_dir: StateDir | None
+    cache: Cache
     # For what needs no transaction: results, ticks and reports.
     producer: AIOKafkaProducer
     # They fetch nothing, so no question waits behind a long poll. The first sees open transactions.
@@ -39,10 +44,15 @@ class Context:
     committed_offsets: AIOKafkaConsumer
     admin: AIOKafkaAdminClient
     committer: Committer = field(default_factory=Committer)
-    # A load holds its whole changelog for a moment, so only a few run at once.
-    loading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
+    # How many owned partitions are being restored, and whose turn it is to apply a slice.
+    restoring: int = 0
+    restore_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     draining: bool = False
     _ends_at: int = NEVER
+
+    def __post_init__(self) -> None:
+        known = self.control.generations.known
+        self.created_at = next(g.created_at for g in known if g.number == self.topics.generation)
 
     @property
     def ends_at(self) -> int:

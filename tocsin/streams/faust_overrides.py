@@ -7,6 +7,7 @@ Faust keeps the consumer group, the assignment, the agents and the tables. Repla
   where it starts and ends, so its receiver can prove that it missed nothing.
 - Recovery. Faust's hangs on a trailing marker, reloads partitions that it kept, and resumes before
   it seeks. Here the owner of a partition loads it, and says from where it wants records.
+- Placement, in `assignor.py`. Faust's gives a worker its share before it has any of the state.
 - Commits and the producer. Offsets are stored with the state, in the owner's transaction.
 """
 
@@ -31,6 +32,8 @@ from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import close, new_consumer
 from tocsin.schemas.time import MILLISECOND
 from tocsin.settings import Settings
+from tocsin.streams.assignor import Assignor
+from tocsin.streams.placement import Member, Share
 from tocsin.tables.state import PartitionState
 from tocsin.tables.store import Key, encode_key
 
@@ -40,6 +43,8 @@ logging.getLogger(__name__).setLevel(logging.CRITICAL)
 _POLL_SECONDS = 1.0
 # Also the longest that a partition waits to be fetched again after it was full or loading.
 _FETCH_WAIT_MS = 100
+# A member hears of a rebalance by its heartbeat, and the whole group waits for that.
+_HEARTBEAT_MS = 300
 _REBALANCE_TIMEOUT_MS = 120_000
 
 _T = TypeVar("_T")
@@ -67,9 +72,9 @@ class Owner(Protocol):
 
     def wanted(self) -> dict[TopicPartition, int]: ...
 
-    def revoked(self) -> None: ...
+    async def joining(self) -> Member: ...
 
-    def assigned(self, partitions: set[int], group_generation: int) -> None: ...
+    def assigned(self, share: Share, group_generation: int) -> None: ...
 
 
 class _Daemon(WorkerThread):
@@ -94,7 +99,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             group_id=self.app.conf.id,
             partition_assignment_strategy=[self.app.assignor],
             session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(1000, session_ms // 4),
+            heartbeat_interval_ms=min(_HEARTBEAT_MS, session_ms // 4),
             rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
             request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
@@ -119,6 +124,10 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             self._consumer._fetcher._interrupted = True
             for waiter in self._consumer._fetcher._fetch_waiters:
                 self._consumer._fetcher._notify(waiter)
+
+    def rejoin(self) -> None:
+        if self._consumer is not None:
+            self._consumer._coordinator.request_rejoin()
 
     async def fetch(self, wanted: Mapping[TopicPartition, int]) -> list[Batch]:
         consumer = self._ensure_consumer()
@@ -219,50 +228,48 @@ class _Tables(TableManager):
         await self.add_runtime_dependency(self.app._fetcher)
 
     def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        self.app.owner.revoked()
+        """The app tells the owner, for whom it can wait."""
 
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:
-        self.app.owner.assigned({place.partition for place in assigned}, generation_id)
+        self.app.owner.assigned(self.app.assignor.share, generation_id)
         self.app.flow_control.resume()
         self.app.consumer.resume_flow()
         self.app.on_rebalance_end()
 
 
 class _Rows(Mapping[Key, object]):
-    def __init__(self, partitions: dict[int, PartitionState[Any]]) -> None:
-        self._partitions = partitions
+    def __init__(self, store: "PartitionedStore") -> None:
+        self._store = store
 
     def __getitem__(self, key: Key) -> object:
         if isinstance(key, tuple) and len(key) > 1:
-            for state in self._partitions.values():
-                if (stored := state.store.get(encode_key(key))) is not None:
-                    return state.WORKSPACE.TABLES[str(key[0])].decode(stored)
+            for state in self._store.states():
+                table = state.WORKSPACE.TABLES.get(str(key[0]))
+                if table is not None and (stored := state.store.get(encode_key(key))) is not None:
+                    return table.decode(stored)
         raise KeyError(key)
 
     def __iter__(self) -> Iterator[Key]:
-        return (key for state in self._partitions.values() for key, _ in state.rows())
+        return (key for state in self._store.states() for key, _ in state.rows())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
 class PartitionedStore(Store[Key, object]):
-    """A table's rows in the partitions that this worker owns. Only the processors write them."""
+    """A table's committed rows in the partitions that this worker owns, read from their stores."""
 
     def __post_init__(self) -> None:
-        self.partitions: dict[int, PartitionState[Any]] = {}
-        self.data = cast(Any, _Rows(self.partitions))
-
-    def reset_state(self) -> None:
-        self.partitions.clear()
+        self.states: Callable[[], list[PartitionState[Any]]] = list
+        self.data = cast(Any, _Rows(self))
 
     def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise TypeError("rows change only by a processor's step, and load only by their owner")
 
     __setitem__ = __delitem__ = apply_changelog_batch = _refuse
-    backup_partition = restore_backup = _refuse
+    backup_partition = restore_backup = reset_state = _refuse
 
 
 class Table(faust.Table[Key, object]):
@@ -286,6 +293,7 @@ class _ConsumerOnly(BootStrategy):
 
 class App(faust.App):
     BootStrategy = _ConsumerOnly
+    assignor: Assignor
 
     def __init__(self, group: str, settings: Settings, owner: Owner) -> None:
         self.settings = settings
@@ -295,7 +303,7 @@ class App(faust.App):
             loop=asyncio.get_running_loop(),
             Table=Table,
             TableManager=_Tables,
-            table_standby_replicas=0,
+            PartitionAssignor=Assignor,
             topic_allow_declare=False,
             topic_disable_leader=True,
             stream_wait_empty=False,
@@ -308,14 +316,24 @@ class App(faust.App):
         return self._consumer_thread._consumer is not None
 
     def want_more(self) -> None:
-        thread = self._consumer_thread
-        if not thread.thread_loop.is_closed():
-            thread.thread_loop.call_soon_threadsafe(thread.interrupt)
+        self._on_thread(self._consumer_thread.interrupt)
+
+    def rejoin(self) -> None:
+        self._on_thread(self._consumer_thread.rejoin)
 
     async def commit_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Raises unless this worker is still a member of its group."""
         thread = self._consumer_thread
         await thread.run_here(thread._ensure_consumer().commit(dict(offsets)))
+
+    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
+        """The consumer joins the group once this returns."""
+        self.assignor.member = await self.owner.joining()
+        await super()._on_partitions_revoked(revoked)
+
+    def _on_thread(self, call: Callable[[], None]) -> None:
+        if not (loop := self._consumer_thread.thread_loop).is_closed():
+            loop.call_soon_threadsafe(call)
 
     def _crash(self, reason: BaseException) -> None:
         """The crash of any of the app's services ends here."""

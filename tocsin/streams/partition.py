@@ -2,17 +2,16 @@
 
 1. Start the partition's transactional producer. That fences every former owner, and settles the
    transaction that one may have left open.
-2. Load the changelog to its end. Its progress row names the next offset of each input.
+2. Restore the local copy to the changelog's end. Its progress row names each input's next offset.
 3. Apply input from there, in memory.
-4. Commit one transaction with the outputs, the changed rows and the progress row.
+4. Commit a transaction with the outputs, the changed rows and the progress row.
+5. Write those rows to the local copy, and hand the commands to the sinks.
 
-Steps 3 and 4 repeat, and overlap. After any failure the memory is thrown away, and it all starts
-again from step 1.
+Steps 3 to 5 repeat, and overlap. After any failure what is only in memory is thrown away, and it
+all starts again from step 1.
 """
 
 import asyncio
-import gc
-import logging
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
@@ -24,16 +23,15 @@ from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 
 from tocsin.connectors.kafka.clients import connected, new_producer
 from tocsin.connectors.kafka.fencing import can_confirm
-from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.transactions import Ends, Writes
 from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import wall_clock
 from tocsin.streams.committer import Sealed
 from tocsin.streams.context import ASK_SECONDS, Context, wait_for
 from tocsin.streams.faust_overrides import Batch
+from tocsin.streams.replica import Replica
 from tocsin.tables.state import PartitionState
-
-logger = logging.getLogger(__name__)
 
 # How long a commit may wait for more to share its cost: not at all if a push depends on it.
 AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
@@ -46,10 +44,12 @@ _UNCOMMITTED_BYTES = 4 * 1024 * 1024
 # A little input can make much output, and the broker ends a transaction that takes too long.
 _UNCOMMITTED_OUTPUTS = 40_000
 _RECORDS_A_STEP = 2000
-_ROWS_A_SLICE = 5000
 _SLICE_SECONDS = 0.004
 # A larger batch has a transaction of its own, so that it holds up no other partition.
 _SHARED_OUTPUTS = 2000
+# An idle partition commits too, which keeps its copies' checkpoints fresh, keeps its transactional
+# ID from expiring, and lets the broker close and compact the changelog's last segment.
+_IDLE_COMMIT_SECONDS = 300
 
 
 class InputLost(TocsinError):
@@ -61,12 +61,11 @@ class Partition(ABC):
     state: PartitionState[Any]
     producer: AIOKafkaProducer
 
-    def __init__(self, context: Context, number: int, want_more: Callable[[], None]) -> None:
+    def __init__(self, context: Context, replica: Replica, want_more: Callable[[], None]) -> None:
         self.context = context
-        self.number = number
+        self.replica = replica
+        self.number = number = replica.number
         self.inputs = {TopicPartition(topic, number): name for name, topic in self.topics().items()}
-        self.loaded = 0.0
-        self.is_queued = False
         self.running = False
         self.has_committed = False
         # Apply nothing more, and commit what has been applied.
@@ -82,6 +81,7 @@ class Partition(ABC):
         self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
         self._buffered = 0
         self._uncommitted = 0
+        self._sealed_at = monotonic()
         self._is_applying = False
         self._may_share = False
         self._missed_sharing = False
@@ -114,9 +114,9 @@ class Partition(ABC):
         """How many of these may be applied now."""
         return len(records)
 
+    @abstractmethod
     async def prepare(self) -> None:
-        """Get ready to apply input, now that the state is loaded."""
-        return
+        """Get ready to apply input, now that the state is restored."""
 
     def on_applied(self) -> None:
         return
@@ -162,14 +162,16 @@ class Partition(ABC):
         kafka, topics = self.context.settings.kafka, self.context.topics
         committer = self.context.committer
         self.producer = new_producer(kafka, topics.transactional_id(self.stage, self.number))
-        async with connected(self.producer, kafka):
+        async with connected(self.producer, kafka), self.replica.opened():
             try:
-                await self._load(self.producer)
+                await self.replica.restore()
+                self.state = self.replica.state
+                await self._seek()
                 await self.prepare()
                 async with asyncio.timeout(ASK_SECONDS):
                     self._may_share = await can_confirm(self.producer)
                 committer.members[self] = None
-                self.running, self.loaded = True, 1.0
+                self.running, self.progressed_at = True, monotonic()
                 self._want_more()
                 # The first commit proves that nobody has fenced this owner while it loaded.
                 self._mark_dirty()
@@ -184,26 +186,18 @@ class Partition(ABC):
                 committer.members.pop(self, None)
                 if self._committing is not None:
                     self._committing.cancel()
-                # A cycle may hold this object, and the collector seldom looks at old ones.
-                self.state.close()
 
     async def finish_commit(self) -> None:
         if self._committing is not None:
             await asyncio.wait([self._committing])
 
-    async def _load(self, producer: AIOKafkaProducer) -> None:
+    async def _seek(self) -> None:
         context = self.context
-        changelog = TopicPartition(context.topics.changelog(self.stage), self.number)
-        ends = await context.end_offsets([changelog, *self.inputs])
-        self.is_queued = True
-        async with context.loading:
-            self.is_queued = False
-            await self._fill_state(changelog, ends[changelog])
-
+        ends = await context.end_offsets(list(self.inputs))
         async with asyncio.timeout(ASK_SECONDS):
             firsts = await context.offsets.beginning_offsets(list(self.inputs))
             # All at once: a topic met in mid-transaction would cost it another round trip.
-            await producer.client.set_topics(list(context.partition_counts))
+            await self.producer.client.set_topics(list(context.partition_counts))
         for place, name in self.inputs.items():
             offset = self.state.progress.offsets.get(name, 0)
             if not firsts[place] <= offset <= ends[place]:
@@ -215,26 +209,6 @@ class Partition(ABC):
                 offset = firsts[place]
             self.fetched[place] = self.applied[place] = self.done[place] = offset
 
-    async def _fill_state(self, changelog: TopicPartition, end: int) -> None:
-        self._note(0)
-        kafka = self.context.settings.kafka
-        stored = await read_changelog(
-            kafka, changelog.topic, self.number, end, lambda part: self._note(part / 2)
-        )
-        total = len(stored)
-        while stored:
-            # Taken out as they are decoded, so that the bytes and the rows are not held together.
-            self.state.restore([stored.popitem() for _ in range(min(_ROWS_A_SLICE, len(stored)))])
-            self._note(1 - len(stored) / total / 2)
-            await asyncio.sleep(0)
-        await self._in_slices(self.state.indexing())
-        logger.debug("%s partition %d has loaded %d rows", self.stage, self.number, total)
-        if total > _ROWS_A_SLICE:
-            gc.freeze()  # or every full collection would walk all the rows
-
-    def _note(self, loaded: float) -> None:
-        self.loaded, self.progressed_at = loaded, monotonic()
-
     async def _turn(self) -> None:
         if self._fault is not None:
             raise self._fault
@@ -245,6 +219,8 @@ class Partition(ABC):
             for _ in range(len(queue)):
                 if self._has_room() and not self.is_held(place):
                     await self._apply_next(place, queue)
+        if monotonic() - self._sealed_at > _IDLE_COMMIT_SECONDS:
+            self._mark_dirty()
 
         wait = self._commit_if_due()
         if self._has_room() and self._has_work():
@@ -332,13 +308,19 @@ class Partition(ABC):
         writes, reached, outputs = Writes(), dict(self.applied), self.count_outputs()
         after_outputs = self.take_outputs(writes)
         self.state.progress.offsets = {name: reached[place] for place, name in self.inputs.items()}
-        writes.add(self.context.topics.changelog(self.stage), self.number, self.state.save())
+        commit, sealed_at = self.state.seal(), wall_clock()
+        writes.add(self.replica.changelog.topic, self.number, commit.rows)
         self._dirty_since, self._uncommitted, self._missed_sharing = None, 0, False
+        self._sealed_at = monotonic()
 
         def afterwards(ends: Ends) -> None:
-            self.done.update(reached)
-            self.has_committed, self.progressed_at = True, monotonic()
-            after_outputs()
+            try:
+                self.replica.flush(commit, ends[self.replica.changelog], sealed_at)
+                self.done.update(reached)
+                self.has_committed, self.progressed_at = True, monotonic()
+                after_outputs()
+            except Exception as fault:
+                self.fail(fault)  # and not the others of the transaction
 
         return Sealed(writes, outputs, afterwards)
 

@@ -13,6 +13,7 @@ from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
+from tocsin.streams.replica import Replica
 
 _IDS_AN_OUTPUT = 10
 
@@ -29,11 +30,10 @@ class RecipientPartition(Partition):
     recipient: Recipient
 
     def __init__(
-        self, context: Context, number: int, want_more: Callable[[], None], listener: Listener
+        self, context: Context, replica: Replica, want_more: Callable[[], None], listener: Listener
     ) -> None:
-        super().__init__(context, number, want_more)
-        self.state = RecipientState(None, context.settings)
-        self.inbox = TopicPartition(context.topics.inbox, number)
+        super().__init__(context, replica, want_more)
+        self.inbox = TopicPartition(context.topics.inbox, self.number)
         self._listener = listener
         # The newest tick that was appended, and whether a `Resume` is on its way.
         self.ticked_to = 0

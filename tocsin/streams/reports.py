@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from aiokafka import TopicPartition
 
-from tocsin.schemas.control import PartitionReport
+from tocsin.schemas.control import PartitionReport, StandbyReport
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.streams.context import Context
 from tocsin.streams.partition import Partition
 from tocsin.streams.recipient_partition import RecipientPartition
+from tocsin.streams.replica import Replica
 from tocsin.streams.stage import Stage
 
 
@@ -20,16 +21,17 @@ def report_partition(
     now, limit = monotonic(), context.settings.worker.stall_timeout / SECOND
     behind = {p: ends[p] - at for p, at in partition.applied.items() if ends.get(p, 0) > at}
     caught_up = partition.running and partition.is_quiet and all(map(partition.is_held, behind))
-    if caught_up or partition.is_queued:
+    if caught_up:
         partition.progressed_at = now
-    if partition.running and partition.has_committed:
-        stage.faults.pop(partition.number, None)
+    progressed_at = (partition if partition.running else partition.replica).progressed_at
 
     failing_since, fault = stage.faults.get(partition.number, (now, None))
+    # A restart, which a stall brings about, would not mend a disk.
+    has_disk_fault = partition.number in stage.disk_faults
     state: Literal["loading", "running", "stalled", "failed"]
-    if now - min(partition.progressed_at, failing_since) > limit:
+    if now - min(progressed_at, failing_since) > limit and not has_disk_fault:
         state = "stalled"
-    elif partition.running:
+    elif partition.running and not has_disk_fault:
         state = "running"
     else:
         state = "loading" if fault is None else "failed"
@@ -44,10 +46,16 @@ def report_partition(
         partition.stage,
         partition.number,
         state,
-        round(partition.loaded, 3),
+        round(partition.replica.loaded, 3),
         sum(behind.values()),
         pending,
         sending,
         caught_up and ends.keys() >= partition.inputs.keys(),
         fault and fault.partition("\n")[0],
     )
+
+
+def report_standby(stage: Stage[Any], replica: Replica) -> StandbyReport:
+    _, fault = stage.faults.get(replica.number, (0, ""))
+    cause = fault.partition("\n")[0] or None
+    return StandbyReport(stage.name, replica.number, replica.has_caught_up, replica.lag, cause)

@@ -20,6 +20,8 @@ from tocsin.schemas.time import MILLISECOND
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, Partition, before
 from tocsin.streams.public_writes import write_dead_letters
+from tocsin.streams.replica import Replica
+from tocsin.streams.traffic import Traffic
 from tocsin.tables.directory import RouterState
 
 logger = logging.getLogger(__name__)
@@ -35,21 +37,25 @@ class RouterPartition(Partition):
     def __init__(
         self,
         context: Context,
-        number: int,
+        replica: Replica,
         want_more: Callable[[], None],
         quarantined: dict[EventPlace, str],
+        traffic: Traffic,
     ) -> None:
-        super().__init__(context, number, want_more)
-        self.state = RouterState(None, context.settings)
-        partitions = context.partition_counts[context.topics.inbox]
-        self._router = Router(self.state, partitions, installed_providers())
+        super().__init__(context, replica, want_more)
         self._quarantined = quarantined
+        self._traffic = traffic
         self._items: defaultdict[int, list[InboxItem]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
         self._read = self._routed = 0
 
     def topics(self) -> dict[str, str]:
         return {"presence": self.context.topics.presence, "events": self.context.topics.events}
+
+    async def prepare(self) -> None:
+        context = self.context
+        partitions = context.partition_counts[context.topics.inbox]
+        self._router = Router(self.state, partitions, installed_providers())
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
         return before(records, self.context.horizon)
@@ -67,25 +73,21 @@ class RouterPartition(Partition):
                 where = (place.topic, place.partition, record.offset, index)
                 try:
                     if record.headers:
-                        check_format(place.topic, record.headers)
+                        _check_header(place.topic, record)
                     if where in self._quarantined:
                         raise InvalidEvent("event", self._quarantined[where])
-                    routed = route(parse_placed(raw, self.number, partitions), at)
-                    while router.is_slicing:
-                        yield
-                        routed += router.next_slice()
-                    for partition, item in routed:
+                    for partition, item in route(parse_placed(raw, self.number, partitions), at):
                         items[partition].append(item)
                         self._routed += 1
                 except InvalidEvent as fault:
                     refused.add(index, raw, fault)
-                except NewerFormat as newer:
-                    # Any producer can set a header, so this must not stop the partition.
-                    refused.add(index, raw, InvalidEvent("event", str(newer)))
+                except TocsinError:
+                    raise  # the state cannot be read, which is not the event's fault
                 except Exception as error:
                     raise self._quarantine(where, error) from None
                 yield
             self._read += refused.read
+            self._traffic.count(record.key, refused.read)
             self._letters += refused.letters(at, place.topic, place.partition, record.offset)
 
     def count_outputs(self) -> int:
@@ -121,3 +123,11 @@ class RouterPartition(Partition):
             "%s at %s:\n%s", name, where, "".join(traceback.format_tb(error.__traceback__))
         )
         return TocsinError(f"the event at offset {where[2]} is set aside after a {name}")
+
+
+def _check_header(topic: str, record: ConsumerRecord) -> None:
+    try:
+        check_format(topic, record.headers)
+    except NewerFormat as newer:
+        # Any producer can set a header, so this must not stop the partition.
+        raise InvalidEvent("event", str(newer)) from None

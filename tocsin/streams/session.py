@@ -12,20 +12,27 @@ from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, 
 from tocsin.connectors.kafka.control import check_topics, open_control
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.providers import Providers
-from tocsin.schemas.control import PartitionReport, StageName
+from tocsin.connectors.rocks import StoreFault
+from tocsin.schemas.control import PartitionReport, StageName, StandbyReport
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
 from tocsin.streams.context import KAFKA_FAULTS, Context
-from tocsin.streams.reports import report_partition
+from tocsin.streams.replica import Replica
+from tocsin.streams.reports import report_partition, report_standby
 from tocsin.streams.router_partition import EventPlace, RouterPartition
 from tocsin.streams.sinks import Sinks
 from tocsin.streams.stage import Stage
+from tocsin.streams.state_dir import StateDir
+from tocsin.streams.traffic import Traffic
+from tocsin.tables.cache import Cache
 
 logger = logging.getLogger(__name__)
 
 _STOP_SECONDS = 5
-_DRAIN_POLL_SECONDS = 0.05
+_DRAIN_POLL_SECONDS = 0.02
+_REVIEW_SECONDS = 0.5
+_TEND_SECONDS = 10
 
 
 class StageCrashed(TocsinError):
@@ -36,7 +43,7 @@ class StageCrashed(TocsinError):
 
 
 @asynccontextmanager
-async def open_context(settings: Settings) -> AsyncIterator[Context]:
+async def open_context(settings: Settings, state_dir: StateDir | None) -> AsyncIterator[Context]:
     kafka = settings.kafka
     async with AsyncExitStack() as stack:
         control = await stack.enter_async_context(open_control(kafka))
@@ -57,7 +64,8 @@ async def open_context(settings: Settings) -> AsyncIterator[Context]:
         )
         for client in clients:
             await stack.enter_async_context(connected(client, kafka))
-        yield Context(settings, topics, counts, control, *clients)
+        cache = Cache(settings.worker.cache_size)
+        yield Context(settings, topics, counts, control, state_dir, cache, *clients)
 
 
 class Session:
@@ -70,6 +78,7 @@ class Session:
         self.ends: dict[TopicPartition, int] = {}
         # An app that would not stop may still hold partitions in its group.
         self.has_leftovers = False
+        self.traffic = Traffic()
         self._quarantined: dict[EventPlace, str] = {}
         if "router" in names:
             inputs = [context.topics.events, context.topics.presence]
@@ -94,7 +103,8 @@ class Session:
             if not crashed.done():
                 crashed.set_exception(reason)
 
-        work = [self.context.committer.run(), *(stage.publish_offsets() for stage in self.stages)]
+        work = [self.context.committer.run(), self._review(), self._tend_disk()]
+        work += [stage.publish_offsets() for stage in self.stages]
         tasks = [asyncio.create_task(each) for each in work]
         if self.sinks is not None:
             tasks.append(asyncio.create_task(self.sinks.run()))
@@ -121,13 +131,20 @@ class Session:
             for _, partition in sorted(stage.partitions.items())
         )
 
+    def standbys(self) -> tuple[StandbyReport, ...]:
+        return tuple(
+            report_standby(stage, replica)
+            for stage in self.stages
+            for _, replica in sorted(stage.standbys().items())
+        )
+
     def wake(self) -> None:
         for stage in self.stages:
             for partition in stage.partitions.values():
                 partition.wake()
 
-    def _new_router(self, number: int, want_more: Callable[[], None]) -> RouterPartition:
-        return RouterPartition(self.context, number, want_more, self._quarantined)
+    def _new_router(self, replica: Replica, want_more: Callable[[], None]) -> RouterPartition:
+        return RouterPartition(self.context, replica, want_more, self._quarantined, self.traffic)
 
     async def _serve(self, leave: asyncio.Event, on_crash: Callable[[BaseException], None]) -> None:
         for stage in self.stages:
@@ -139,6 +156,24 @@ class Session:
                 await self._drain()
         except TimeoutError:
             logger.warning("the drain timed out: the next owner will send what was in flight again")
+
+    async def _review(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            for stage in self.stages:
+                stage.review()
+
+    async def _tend_disk(self) -> None:
+        while True:
+            await asyncio.sleep(_TEND_SECONDS)
+            replicas = [replica for stage in self.stages for replica in stage.replicas.values()]
+            if self.context.state_dir is not None and all(stage.joined for stage in self.stages):
+                self.context.state_dir.remove_unused({replica.folder for replica in replicas})
+            for replica in replicas:
+                try:
+                    await replica.compact_if_due()
+                except StoreFault as fault:
+                    logger.warning("%s could not be compacted: %s", replica.name, fault)
 
     async def _drain(self) -> None:
         """Take no new events, finish the requests under way, and record their results."""

@@ -1,15 +1,17 @@
 """A stage: a Faust app with one agent and one table, and the partitions that its group assigns."""
 
 import asyncio
-import gc
 import logging
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import suppress
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from aiokafka import TopicPartition
 
+from tocsin.connectors.rocks import StoreFault
 from tocsin.schemas.control import StageName
+from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.time import SECOND
 from tocsin.streams.context import (
     ASK_SECONDS,
@@ -21,14 +23,24 @@ from tocsin.streams.context import (
 )
 from tocsin.streams.faust_overrides import App, AsFetched, Fetch, Table
 from tocsin.streams.partition import Partition
+from tocsin.streams.placement import Member, Share
+from tocsin.streams.replica import Distrusted, Replica
 
 logger = logging.getLogger(__name__)
 
 _OFFSET_INTERVAL_SECONDS = 0.1
 _LONGEST_LEASE_SECONDS = 3.0
 _LONGEST_RETRY_SECONDS = 5.0
+# How long a rebalance waits for the requests and the commits that are under way.
+_SUSPEND_SECONDS = 2.0
 
 _P = TypeVar("_P", bound=Partition)
+_Role = Literal["active", "standby"] | None
+
+
+class _Task(NamedTuple):
+    role: _Role
+    running: asyncio.Task[None]
 
 
 class Stage(Generic[_P]):
@@ -37,18 +49,24 @@ class Stage(Generic[_P]):
         context: Context,
         name: StageName,
         inputs: list[str],
-        new_partition: Callable[[int, Callable[[], None]], _P],
+        new_partition: Callable[[Replica, Callable[[], None]], _P],
     ) -> None:
         self.name = name
+        self.share = Share()
         self.partitions: dict[int, _P] = {}
+        self.replicas: dict[int, Replica] = {}
         # By partition: since when it has been failing, and why.
         self.faults: dict[int, tuple[float, str]] = {}
+        # The partitions with a record that is too new, and those whose store cannot be written.
+        self.unreadable: set[int] = set()
+        self.disk_faults: set[int] = set()
         self.joined = False
         self.on_lease: Callable[[], None] = lambda: None
+        self.before_rebalance: Callable[[], Awaitable[None]] | None = None
         self._context = context
         self._new_partition = new_partition
-        self._owning: dict[int, asyncio.Task[None]] = {}
-        self._ending: set[asyncio.Task[None]] = set()
+        self._tasks: dict[int, _Task] = {}
+        self._member = Member()
         self._group_generation = -1
         self._lease_seconds = min(
             _LONGEST_LEASE_SECONDS, context.settings.worker.session_timeout / SECOND / 2
@@ -62,6 +80,7 @@ class Stage(Generic[_P]):
         table = self.app.Table(name, changelog_topic=changelog)
         assert isinstance(table, Table)
         self.table = table
+        table.data.states = lambda: [p.state for p in self.partitions.values() if p.running]
         source = self.app.topic(*inputs, schema=AsFetched(), acks=False)
 
         async def agent(fetches: AsyncIterable[Fetch]) -> None:
@@ -82,29 +101,80 @@ class Stage(Generic[_P]):
             for place, offset in partition.wanted().items()
         }
 
-    def revoked(self) -> None:
+    async def joining(self) -> Member:
+        """Come to rest, so that a partition that moves repeats no push and fails no commit."""
         self.joined = False
+        for partition in self.partitions.values():
+            partition.suspended = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SUSPEND_SECONDS):
+                if self.before_rebalance is not None:
+                    await self.before_rebalance()
+                for partition in list(self.partitions.values()):
+                    await partition.finish_commit()
+        self._member = self._describe_member()
+        return self._member
 
-    def assigned(self, partitions: set[int], group_generation: int) -> None:
+    def assigned(self, share: Share, group_generation: int) -> None:
         # After a missed generation, somebody else may have owned a partition in between.
-        kept = partitions if group_generation == self._group_generation + 1 else set()
-        for number in self._owning.keys() - kept:
-            self._release(number)
-        for number in sorted(partitions - self._owning.keys()):
-            self._owning[number] = asyncio.create_task(self._own(number, set(self._ending)))
-        self._group_generation, self.joined = group_generation, True
+        has_missed = group_generation - self._group_generation not in (0, 1)
+        roles: dict[int, _Role] = dict.fromkeys(share.standbys - self.unreadable, "standby")
+        roles |= dict.fromkeys(share.actives, "active")
+        for number in sorted(roles.keys() | self._tasks.keys()):
+            role, former = roles.get(number), self._tasks.get(number)
+            if former is None or former.role != role or (role == "active" and has_missed):
+                self._change_role(number, role)
+        self.share, self._group_generation, self.joined = share, group_generation, True
         self._lease_ends, self._published = 0.0, {}
         self._poke.set()
-        logger.info("%s owns partitions %s", self.name, sorted(partitions))
+        for partition in self.partitions.values():
+            partition.suspended = False
+            partition.wake()
+        actives, standbys = sorted(share.actives), sorted(share.standbys)
+        logger.info("%s owns partitions %s, and has standbys of %s", self.name, actives, standbys)
+
+    def standbys(self) -> dict[int, Replica]:
+        return {n: self.replicas[n] for n, task in self._tasks.items() if task.role == "standby"}
+
+    def review(self) -> None:
+        """Call this now and then. It asks for a rebalance if the group should hear of a change."""
+        for number in list(self.faults):
+            partition = self.partitions.get(number)
+            if self.replicas[number].has_caught_up and (not partition or partition.has_committed):
+                del self.faults[number]
+                self.disk_faults.discard(number)
+        now, warm_ups = self._describe_member(), self.share.warm_ups
+        is_warm = bool(warm_ups) and warm_ups <= now.caught_up | now.declined
+        if self.joined and (
+            now.declined != self._member.declined or (is_warm and warm_ups & now.caught_up)
+        ):
+            self.app.rejoin()
 
     async def publish_offsets(self) -> None:
         await keep_going(self._publish_once)
 
     async def release_all(self) -> None:
         self.joined = False
-        for number in list(self._owning):
-            self._release(number)
-        await asyncio.gather(*self._ending, return_exceptions=True)
+        for number in list(self._tasks):
+            self._change_role(number, None)
+        await asyncio.gather(*(t.running for t in self._tasks.values()), return_exceptions=True)
+
+    def _describe_member(self) -> Member:
+        context, declined = self._context, frozenset(self.unreadable | self.disk_faults)
+        copies, standbys = set(self.replicas), 0
+        if context.state_dir is not None:
+            copies |= context.state_dir.partitions(context.topics.generation, self.name)
+            standbys = context.settings.worker.standbys
+        caught_up = {n for n, replica in self.standbys().items() if replica.is_caught_up}
+        caught_up |= {n for n, partition in self.partitions.items() if partition.running}
+        return Member(
+            generation=self._group_generation,
+            copies=frozenset(copies),
+            caught_up=frozenset(caught_up - declined),
+            declined=declined,
+            standbys=standbys,
+            can_warm_up=True,
+        )
 
     def _hand_over(self, fetch: Fetch) -> None:
         for batch in fetch.batches:
@@ -112,41 +182,60 @@ class Stage(Generic[_P]):
                 partition.offer(batch)
         fetch.taken.set()
 
-    def _release(self, number: int) -> None:
-        task = self._owning.pop(number)
-        task.cancel()
-        self._ending.add(task)
-        task.add_done_callback(self._ending.discard)
-        self.faults.pop(number, None)
-        self.table.data.partitions.pop(number, None)
+    def _change_role(self, number: int, role: _Role) -> None:
+        if (former := self._tasks.get(number)) is not None and former.role is not None:
+            former.running.cancel()
         if partition := self.partitions.pop(number, None):
             partition.running = False
+        if role is None or number not in self.disk_faults:
+            self.faults.pop(number, None)
+        if number not in self.replicas:
+            self.replicas[number] = Replica(self._context, self.name, number)
+        replica = self.replicas[number]
+        if role == "active":
+            self.partitions[number] = self._new_partition(replica, self.app.want_more)
+        self._tasks[number] = _Task(role, asyncio.create_task(self._hold(number, role, former)))
 
-    async def _own(self, number: int, predecessors: set[asyncio.Task[None]]) -> None:
-        if predecessors:
-            await asyncio.wait(predecessors)
-        pause = 0.1
-        while True:
-            partition = self.partitions[number] = self._new_partition(number, self.app.want_more)
-            self.table.data.partitions[number] = partition.state
+    async def _hold(self, number: int, role: _Role, former: _Task | None) -> None:
+        replica, pause = self.replicas[number], 0.1
+        # Even if cancelled meanwhile: the next task must not find the store still in use.
+        while former is not None and not former.running.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([former.running])
+        del former
+        if role is None:
+            await replica.close()
+            if self._tasks[number].running is asyncio.current_task():
+                del self._tasks[number], self.replicas[number]
+                self.disk_faults.discard(number)
+            return
+        while not is_cancelling():
             started = monotonic()
             try:
-                await partition.run()
-            except asyncio.CancelledError:
+                if role == "active":
+                    await self.partitions[number].run()
+                async with replica.opened():
+                    await replica.follow()
+            except (Exception, asyncio.CancelledError) as error:
                 if is_cancelling():
                     raise
-                self._failed(number, "its Kafka client was closed")
-            except Exception as error:
-                self._failed(number, describe(error))
-            pause = 0.5 if monotonic() - started > 30 else min(2 * pause, _LONGEST_RETRY_SECONDS)
-            await asyncio.sleep(pause)
-            # A stale owner must hear of the rebalance before it can fence its successor.
-            while self._published and not self.has_lease:  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-            del partition
-            gc.unfreeze()
+                self._failed(number, error)
+                is_wiped = isinstance(error, Distrusted)
+            pause = 0.2 if monotonic() - started > 30 else min(2 * pause, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(pause / 4 if is_wiped else pause)
+            if role == "active":
+                # A stale owner must hear of the rebalance before it can fence its successor.
+                while not self.joined or (self._published and not self.has_lease):  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+                self.partitions[number] = self._new_partition(replica, self.app.want_more)
 
-    def _failed(self, number: int, cause: str) -> None:
+    def _failed(self, number: int, error: BaseException) -> None:
+        if isinstance(error, NewerFormat):
+            self.unreadable.add(number)
+        elif isinstance(error, StoreFault):
+            self.disk_faults.add(number)
+        is_closed = isinstance(error, asyncio.CancelledError)
+        cause = "its Kafka client was closed" if is_closed else describe(error)
         since, known = self.faults.get(number, (monotonic(), None))
         self.faults[number] = since, cause
         if cause != known:

@@ -15,7 +15,13 @@ from tocsin.connectors.kafka.control import write_report
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import observe_worker
 from tocsin.processors.recipient.view import view_person
-from tocsin.schemas.control import REPORT_INTERVAL, PartitionReport, StageName, WorkerReport
+from tocsin.schemas.control import (
+    REPORT_INTERVAL,
+    PartitionReport,
+    StageName,
+    StandbyReport,
+    WorkerReport,
+)
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
@@ -23,6 +29,7 @@ from tocsin.schemas.time import MINUTE, SECOND, wall_clock
 from tocsin.settings import Settings
 from tocsin.streams.context import KAFKA_FAULTS, keep_going, wait_for
 from tocsin.streams.session import Session, StageCrashed, open_context
+from tocsin.streams.state_dir import StateDir, locked
 from tocsin.streams.worker_api import worker_api
 
 logger = logging.getLogger(__name__)
@@ -52,17 +59,19 @@ class Worker:
     async def run(self) -> None:
         """Work until `stop`. Raises only what waiting cannot mend."""
         observe_worker(lambda: self.report)
-        async with self._providers, worker_api(self._settings.worker, self) as self.address:
-            logger.info("worker %s has its health checks at %s", self.id, self.address)
-            while not self._stopping:
-                self._leave.clear()
-                try:
-                    await self._serve_generation()
-                except (NewerFormat, SettingsError, StageCrashed):
-                    raise
-                except (TocsinError, *KAFKA_FAULTS) as error:
-                    self._note_fault(error)
-                    await wait_for(self._leave, _RETRY_SECONDS)
+        settings = self._settings.worker
+        with locked(settings.state_dir) as state_dir:
+            async with self._providers, worker_api(settings, self) as self.address:
+                logger.info("worker %s has its health checks at %s", self.id, self.address)
+                while not self._stopping:
+                    self._leave.clear()
+                    try:
+                        await self._serve_generation(state_dir)
+                    except (NewerFormat, SettingsError, StageCrashed):
+                        raise
+                    except (TocsinError, *KAFKA_FAULTS) as error:
+                        self._note_fault(error)
+                        await wait_for(self._leave, _RETRY_SECONDS)
 
     def stop(self) -> None:
         self._stopping = True
@@ -71,6 +80,9 @@ class Worker:
     def partitions(self) -> tuple[PartitionReport, ...]:
         return self.session.reports() if self.session else ()
 
+    def standbys(self) -> tuple[StandbyReport, ...]:
+        return self.session.standbys() if self.session else ()
+
     def is_ready(self) -> bool:
         return (
             self.session is not None
@@ -78,6 +90,7 @@ class Worker:
             and not self._stopping
             and all(stage.joined for stage in self.session.stages)
             and all(report.state == "running" for report in self.partitions())
+            and all(report.ready for report in self.standbys())
         )
 
     def person(self, workspace: str, user_id: str) -> PersonView | None:
@@ -88,10 +101,14 @@ class Worker:
         partition = stage.partitions.get(person_partition(workspace, user_id, count))
         if partition is None or not partition.running or not stage.has_lease:
             return None
-        return view_person(partition.recipient, workspace, user_id, wall_clock())
+        try:
+            return view_person(partition.recipient, workspace, user_id, wall_clock())
+        except TocsinError as unreadable:
+            partition.fail(unreadable)
+            return None
 
-    async def _serve_generation(self) -> None:
-        async with open_context(self._settings) as context:
+    async def _serve_generation(self, state_dir: StateDir | None) -> None:
+        async with open_context(self._settings, state_dir) as context:
             logger.info("serving generation %d", context.topics.generation)
             session = self.session = Session(context, self._stages, self._providers)
             watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(session)))
@@ -138,6 +155,8 @@ class Worker:
             tuple(self._providers.states()),
             context.control.generations.ends_at,
             self._settings.worker.shadow,
+            session.standbys(),
+            session.traffic.busiest(),
         )
         await write_report(context.producer, context.topics, self.id, self.report)
         for other in list(context.control.reports.values()):
@@ -145,9 +164,13 @@ class Worker:
                 await write_report(context.producer, context.topics, other.worker, None)
 
     def _note_fault(self, error: Exception) -> None:
-        known = error if isinstance(error, TocsinError) else BrokerUnreachable(self._settings.kafka)
-        if str(known) != self._fault:
-            self._fault = str(known)
+        if isinstance(error, TimeoutError):
+            known = "Kafka is slow to answer, as it is while a broker fails over"
+        else:
+            is_ours = isinstance(error, TocsinError)
+            known = str(error if is_ours else BrokerUnreachable(self._settings.kafka))
+        if known != self._fault:
+            self._fault = known
             logger.warning("%s; trying again", known)
 
 

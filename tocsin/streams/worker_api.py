@@ -10,13 +10,15 @@ from aiohttp import web
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.connectors.workers import PERSON_PATH
-from tocsin.schemas.control import PartitionReport
+from tocsin.schemas.control import PartitionReport, StandbyReport
 from tocsin.schemas.person import PersonView
 from tocsin.settings.worker import WorkerSettings
 
 
 class Inspected(Protocol):
     def partitions(self) -> tuple[PartitionReport, ...]: ...
+
+    def standbys(self) -> tuple[StandbyReport, ...]: ...
 
     def is_ready(self) -> bool: ...
 
@@ -36,7 +38,8 @@ async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterat
         return answer({"stalled": stalled}, 503 if stalled else 200)
 
     async def ready(_: web.Request) -> web.Response:
-        return answer({"partitions": worker.partitions()}, 200 if worker.is_ready() else 503)
+        body = {"partitions": worker.partitions(), "standbys": worker.standbys()}
+        return answer(body, 200 if worker.is_ready() else 503)
 
     async def person(request: web.Request) -> web.Response:
         key = settings.internal_key

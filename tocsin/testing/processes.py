@@ -28,14 +28,23 @@ def wait_until(
 def environment_for(values: Mapping[str, object]) -> dict[str, str]:
     """These settings and no others: a developer's own might point at real providers."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TOCSIN_")}
-    own = {f"TOCSIN_{key.upper().replace('.', '__')}": str(value) for key, value in values.items()}
+    own = {
+        f"TOCSIN_{key.upper().replace('.', '__')}": str(value)
+        for key, value in values.items()
+        if value is not None
+    }
     return kept | own | {"TOCSIN_CONFIG": os.devnull}
 
 
 class Process:
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], log_file: Path
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log_file: Path,
+        state_dir: Path | None = None,
     ) -> None:
+        self.state_dir = state_dir
         self._log_file = log_file
         with log_file.open("wb") as log:
             # In a group of its own, so that Ctrl-C leaves the order of stopping to its owner.

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -120,10 +121,18 @@ class Stack(Scenario):
         settings: Mapping[str, object] | None = None,
         command: Iterable[str] = COMMAND,
     ) -> Process:
-        """Start a `tocsin` command. It is killed when the stack closes."""
+        """Start a `tocsin` command. It is killed when the stack closes.
+
+        A worker takes over the `worker.state_dir` of one that has ended, or gets a new one.
+        """
+        values, state_dir = {**self.values, **(settings or {})}, None
+        if arguments[:1] == ("worker",) and "worker.state_dir" not in values:
+            held = {process.state_dir for process in self._processes if process.status is None}
+            folders = (self._folder / f"state-{number}" for number in count())
+            state_dir = values["worker.state_dir"] = next(f for f in folders if f not in held)
         log_file = self._folder / f"{len(self._processes)}.log"
         self._processes.append(
-            Process([*command, *arguments], self.environment(settings), log_file)
+            Process([*command, *arguments], environment_for(values), log_file, state_dir)
         )
         return self._processes[-1]
 
@@ -230,9 +239,7 @@ class Stack(Scenario):
         await asyncio.sleep(0.1)
         generations, topics = self._control.generations, self.topics
         inputs = {topics.inbox: generations.partitions, topics.events: generations.event_partitions}
-        places = [
-            TopicPartition(t, number) for t, count in inputs.items() for number in range(count)
-        ]
+        places = [TopicPartition(t, number) for t, size in inputs.items() for number in range(size)]
         async with asyncio.timeout(10):
             return dict(await self._offsets.end_offsets(places + self._watcher.places))
 

@@ -23,9 +23,9 @@ from tocsin.schemas.control import (
     Generations,
     WorkerReport,
 )
-from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.schemas.inbox import Versioned, versioned
-from tocsin.schemas.time import wall_clock
+from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
 _GENERATIONS = b"generations"
@@ -50,6 +50,8 @@ class Control:
     def __init__(self, reader: AIOKafkaConsumer, topic: str) -> None:
         self.refreshed_at = 0
         self.reports: dict[str, WorkerReport] = {}
+        # The reports of a later release that cannot be read, and when each was written.
+        self._newer: dict[str, tuple[int, NewerFormat]] = {}
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -70,6 +72,9 @@ class Control:
     def workers(self) -> list[WorkerReport]:
         """The workers of the active generation that have reported lately, newest report first."""
         oldest, active = wall_clock() - REPORT_LIFETIME, self.generations.active
+        for written_at, newer in self._newer.values():
+            if written_at > oldest:
+                raise newer.with_traceback(None)
         alive = (r for r in self.reports.values() if r.time > oldest and r.generation == active)
         return sorted(alive, key=lambda report: -report.time)
 
@@ -89,21 +94,25 @@ class Control:
         """Returns whether a worker has begun to serve a later generation than is known."""
         before = {(report.worker, report.generation) for report in self.reports.values()}
         async for records in read_until(self._reader, self._place, end):
-            for key, value in {record.key: record.value for record in records}.items():
-                self._take(key or b"", value)
+            for record in {record.key: record for record in records}.values():
+                self._take(record.key or b"", record.value, record.timestamp * MILLISECOND)
         active = self._generations.active if self._generations else NO_GENERATION
         now = {(report.worker, report.generation) for report in self.reports.values()}
         return any(generation > active for _, generation in now - before)
 
-    def _take(self, key: bytes, value: bytes | None) -> None:
+    def _take(self, key: bytes, value: bytes | None, written_at: int) -> None:
         if key == _GENERATIONS and value is not None:
             self._generations = _decode_generations(value)
         elif key.startswith(_WORKER):
             worker = key.removeprefix(_WORKER).decode()
-            if value is None:
-                self.reports.pop(worker, None)
-            else:
-                self.reports[worker] = _decode_report(value)
+            self.reports.pop(worker, None)
+            self._newer.pop(worker, None)
+            try:
+                if value is not None:
+                    self.reports[worker] = _decode_report(value)
+            except NewerFormat as newer:
+                # A worker needs no other's report, and must outlast the first upgraded one.
+                self._newer[worker] = written_at, newer
 
 
 @asynccontextmanager

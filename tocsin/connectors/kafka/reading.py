@@ -15,15 +15,14 @@ _PATIENCE_SECONDS = 90
 
 
 def new_reader(kafka: KafkaSettings, **options: object) -> AIOKafkaConsumer:
-    return new_consumer(
-        kafka, fetch_max_wait_ms=50, max_partition_fetch_bytes=_FETCH_BYTES, **options
-    )
+    defaults = {"fetch_max_wait_ms": 50, "max_partition_fetch_bytes": _FETCH_BYTES}
+    return new_consumer(kafka, **defaults | options)
 
 
 async def read_until(
-    reader: AIOKafkaConsumer, place: TopicPartition, end: int
+    reader: AIOKafkaConsumer, place: TopicPartition, end: int, most: int | None = None
 ) -> AsyncIterator[list[ConsumerRecord]]:
-    """The committed records from the reader's position up to `end`, a fetch at a time."""
+    """The committed records from the reader's position up to `end`, a fetch or `most` at a time."""
     loop, reached = asyncio.get_running_loop(), -1
     async with asyncio.timeout(_PATIENCE_SECONDS):
         position = await reader.position(place)
@@ -32,7 +31,7 @@ async def read_until(
             reached, deadline = position, loop.time() + _PATIENCE_SECONDS
         # Transaction markers move the position without being returned, hence the short wait.
         async with asyncio.timeout_at(deadline):
-            records = (await reader.getmany(place, timeout_ms=50)).get(place, [])
+            records = (await reader.getmany(place, timeout_ms=50, max_records=most)).get(place, [])
             position = await reader.position(place)
         if position > end:
             records = [record for record in records if record.offset < end]

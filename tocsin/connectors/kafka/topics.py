@@ -11,6 +11,9 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import DAY, HOUR, MILLISECOND
 from tocsin.settings.kafka import KafkaSettings
 
+# In a compacted topic. Commit markers stay this long too, and a load must take less.
+TOMBSTONE_LIFETIME = HOUR
+
 
 @dataclass(frozen=True)
 class Topics:
@@ -101,8 +104,7 @@ def _compacted(name: str, partitions: int, segment_bytes: int) -> TopicSpec:
         "segment.bytes": str(segment_bytes),
         # These two bound how long an erased person stays in a changelog.
         "max.compaction.lag.ms": str(DAY // MILLISECOND),
-        # Commit markers stay this long too, and a load must take less.
-        "delete.retention.ms": str(HOUR // MILLISECOND),
+        "delete.retention.ms": str(TOMBSTONE_LIFETIME // MILLISECOND),
         "max.message.bytes": str(MAX_RECORD_BYTES),
     }
     return TopicSpec(name, partitions, config)

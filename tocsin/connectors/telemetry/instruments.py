@@ -167,6 +167,12 @@ def _total(field: str, report: WorkerReport) -> Iterator[Observation]:
     yield Observation(sum(getattr(each, field) for each in report.partitions))
 
 
+def _each_standby(field: str, report: WorkerReport) -> Iterator[Observation]:
+    for each in report.standbys:
+        value = int(getattr(each, field))
+        yield Observation(value, {"stage": each.stage, "partition": each.partition})
+
+
 def _partition_states(report: WorkerReport) -> Iterator[Observation]:
     counts = Counter[tuple[str, str]]((each.stage, each.state) for each in report.partitions)
     for stage in ("router", "recipient"):
@@ -185,6 +191,8 @@ _GAUGES: dict[str, tuple[_Gauge, str]] = {
     "tocsin.stage.lag": (partial(_each_partition, "lag"), "Input offsets not yet applied"),
     "tocsin.stage.loaded": (partial(_each_partition, "loaded"), "State loaded, from 0 to 1"),
     "tocsin.stage.partitions": (_partition_states, "Partitions owned, by state"),
+    "tocsin.standby.lag": (partial(_each_standby, "lag"), "Changelog offsets not yet copied"),
+    "tocsin.standby.ready": (partial(_each_standby, "ready"), "1 once a standby has loaded"),
     "tocsin.deliveries.pending": (partial(_total, "pending"), "Deliveries that have not ended"),
     "tocsin.deliveries.sending": (partial(_total, "sending"), "Deliveries queued or in flight"),
     "tocsin.providers.paused": (_paused_providers, "Apps and environments that are paused"),

@@ -7,6 +7,7 @@ from tocsin.connectors.providers import Providers
 from tocsin.schemas.inbox import Command
 from tocsin.streams.context import Context
 from tocsin.streams.recipient_partition import RecipientPartition
+from tocsin.streams.replica import Replica
 from tocsin.streams.sinks.attempts import Sender
 from tocsin.streams.sinks.barrier import ReadBarrier
 from tocsin.streams.sinks.inbox_writer import InboxWriter
@@ -26,6 +27,7 @@ class Sinks:
         self._barrier = ReadBarrier(context, self._enqueue)
         self._lanes: dict[str, Lane] = {}
         self.stage.on_lease = self.writer.on_written = self._pump
+        self.stage.before_rebalance = self.flush
 
     @property
     def requests(self) -> set[asyncio.Task[None]]:
@@ -51,8 +53,8 @@ class Sinks:
     def on_committed(self, partition: RecipientPartition, commands: list[Command]) -> None:
         self._barrier.add(partition, commands)
 
-    def _new_partition(self, number: int, want_more: Callable[[], None]) -> RecipientPartition:
-        return RecipientPartition(self._context, number, want_more, self)
+    def _new_partition(self, replica: Replica, want_more: Callable[[], None]) -> RecipientPartition:
+        return RecipientPartition(self._context, replica, want_more, self)
 
     def _enqueue(self, partition: RecipientPartition, commands: list[Command]) -> None:
         for command in commands:

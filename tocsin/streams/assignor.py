@@ -1,0 +1,77 @@
+"""Faust's assignor, extended to know whose copies have caught up.
+
+Its messages stay Faust's, with one more field that workers of release 1 pass over. So either
+release can lead a group that has both.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from aiokafka.coordinator.protocol import (
+    ConsumerProtocolMemberAssignment,
+    ConsumerProtocolMemberMetadata,
+)
+from faust.assignor.client_assignment import ClientAssignment
+from faust.assignor.partition_assignor import PartitionAssignor
+from msgspec.structs import replace
+
+from tocsin.streams.placement import Member, Share, place
+
+_FIELD = "tocsin"
+_T = TypeVar("_T", Member, Share)
+
+
+class Assignor(PartitionAssignor):
+    """It runs on the consumer's thread. The stage sets `member` before a join, and reads `share`
+    after it."""
+
+    member = Member()
+    share = Share()
+
+    def metadata(self, topics: set[str]) -> ConsumerProtocolMemberMetadata:
+        message = _extended(self._metadata.dumps(), self.member)
+        return ConsumerProtocolMemberMetadata(self.version, list(topics), message)
+
+    def on_assignment(self, assignment: Any) -> None:
+        super().on_assignment(assignment)
+        share = _extension(self._decompress(assignment.user_data), Share)
+        self.share = replace(share, actives={place.partition for place in self._active_tps})
+
+    def _perform_assignment(
+        self, cluster: Any, member_metadata: Mapping[str, Any]
+    ) -> dict[str, ConsumerProtocolMemberAssignment]:
+        clients = {name: self._get_client_metadata(m) for name, m in member_metadata.items()}
+        self._update_member_urls(clients)
+        members = {
+            name: replace(
+                _extension(member_metadata[name].user_data, Member),
+                actives=frozenset(place.partition for place in client.assignment.active_tps),
+            )
+            for name, client in clients.items()
+        }
+        # A stage's inputs have the same partitions.
+        topics = {topic for each in member_metadata.values() for topic in each.subscription}
+        counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in topics}
+        known = [topic for topic, count in counts.items() if count]
+        shares = place(members, min((counts[topic] for topic in known), default=0))
+        assignments = {
+            name: ClientAssignment(
+                actives={topic: sorted(share.actives) for topic in known},
+                standbys={topic: sorted(share.standbys) for topic in known},
+            )
+            for name, share in shares.items()
+        }
+        messages = dict(self._protocol_assignments(assignments, {}, {}, dict.fromkeys(known, 0)))
+        for name, message in messages.items():
+            extended = _extended(self._decompress(message.user_data), shares[name])
+            message.user_data = self._compress(extended)
+        return messages
+
+
+def _extended(message: bytes, extension: Member | Share) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(message) | {_FIELD: extension})
+
+
+def _extension(message: bytes, kind: type[_T]) -> _T:
+    return msgspec.convert(msgspec.json.decode(message).get(_FIELD, {}), kind)

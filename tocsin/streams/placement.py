@@ -1,0 +1,115 @@
+"""Which worker gets which partition and which standbys. The group's leader works it out."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class Member(Struct, frozen=True):
+    """What a worker says of itself when it joins. The defaults describe one of release 1."""
+
+    actives: frozenset[int] = frozenset()
+    # The group's generation in which it got them. Of two claims, the later one counts.
+    generation: int = -1
+    # The partitions of which it has a copy, and those whose copy has caught up.
+    copies: frozenset[int] = frozenset()
+    caught_up: frozenset[int] = frozenset()
+    # Those that it cannot run: their records are too new for it, or its disk fails.
+    declined: frozenset[int] = frozenset()
+    # How many standbys it wants for each partition. With 0 it holds none.
+    standbys: int = 0
+    can_warm_up: bool = False
+
+    def warmth(self, partition: int) -> int:
+        if partition in (self.caught_up if self.can_warm_up else self.actives):
+            return 2
+        return int(partition in self.copies)
+
+
+class Share(Struct):
+    actives: set[int] = set()
+    standbys: set[int] = set()
+    # The standbys that are to become its own. It asks for a rebalance once they have caught up.
+    warm_ups: set[int] = set()
+
+
+def place(members: Mapping[str, Member], count: int) -> dict[str, Share]:
+    """A partition leaves a working owner only for a worker whose copy is as good."""
+    members = dict(sorted(members.items()))
+    able = {partition: _able(members, partition) for partition in range(count)}
+    holders = _holders(members, able)
+    targets = _balanced(members, able, holders)
+    shares = {name: Share() for name in members}
+    for partition, standbys in _standbys(members, targets).items():
+        holder, target = holders[partition], targets[partition]
+        if members[target].warmth(partition) >= members[holder].warmth(partition):
+            holder = target
+        else:
+            shares[target].warm_ups.add(partition)
+        shares[holder].actives.add(partition)
+        for name in {target, *standbys} - {holder}:
+            shares[name].standbys.add(partition)
+    return shares
+
+
+def _able(members: Mapping[str, Member], partition: int) -> list[str]:
+    if not any(partition in member.declined for member in members.values()):
+        return list(members)
+    # One of release 1 cannot decline, and reads no more than any other.
+    willing = [n for n, m in members.items() if m.can_warm_up and partition not in m.declined]
+    owners = [name for name, member in members.items() if partition in member.actives]
+    return willing or owners or list(members)
+
+
+def _holders(members: Mapping[str, Member], able: Mapping[int, list[str]]) -> dict[int, str]:
+    """Each partition's owner, or for want of one the worker with the best copy."""
+    holders = {}
+    for partition, names in able.items():
+        if claims := [name for name in names if partition in members[name].actives]:
+            holders[partition] = max(claims, key=lambda name: members[name].generation)
+    load = Counter(holders.values())
+    for partition in sorted(able.keys() - holders.keys()):
+        ranked = [(-members[name].warmth(partition), load[name], name) for name in able[partition]]
+        holders[partition] = min(ranked)[2]
+        load[holders[partition]] += 1
+    return holders
+
+
+def _balanced(
+    members: Mapping[str, Member], able: Mapping[int, list[str]], holders: Mapping[int, str]
+) -> dict[int, str]:
+    targets, load = dict(holders), Counter(holders.values())
+    receivers = [name for name, member in members.items() if member.can_warm_up]
+    while True:
+        least = min((load[name] for name in receivers), default=0)
+        moves = [
+            (load[giver], members[name].warmth(partition), partition, name)
+            for name in receivers
+            if load[name] == least
+            for partition, giver in targets.items()
+            if load[giver] > least + 1 and name in able[partition]
+        ]
+        if moves:
+            *_, partition, name = max(moves)
+            load[targets[partition]] -= 1
+            load[name] += 1
+            targets[partition] = name
+        elif not (receivers := [name for name in receivers if load[name] > least]):
+            return targets
+
+
+def _standbys(members: Mapping[str, Member], targets: Mapping[int, str]) -> dict[int, list[str]]:
+    keepers = [name for name, member in members.items() if member.standbys]
+    wanted = min(len(keepers), max(member.standbys for member in members.values()))
+    quota, load = -(-wanted * len(targets) // max(1, len(keepers))), Counter[str]()
+    chosen = {}
+    for partition, target in sorted(targets.items()):
+        ranked = sorted(
+            (load[name] >= quota, -members[name].warmth(partition), load[name], name)
+            for name in keepers
+            if name != target
+        )
+        chosen[partition] = [name for *_, name in ranked[:wanted]]
+        load.update(chosen[partition])
+    return chosen
