@@ -136,6 +136,7 @@ def replay(
     from tocsin.cli.simulate import report_invalid
     from tocsin.connectors.providers import installed_providers
     from tocsin.operations.replay import replay_topic
+    from tocsin.operations.scratch import open_scratch
     from tocsin.playback.files import open_events, read_entries
     from tocsin.playback.replay import Scope, compare, replay_entries
 
@@ -159,9 +160,10 @@ def replay(
     if file is None:
         events, tallies = run(replay_topic(sides, scope))
     else:
-        with open_events(file) as stream:
+        with open_events(file) as stream, open_scratch(sides[0]) as scratch:
+            entries, providers = read_entries(stream), installed_providers()
             events, tallies = replay_entries(
-                read_entries(stream), sides, scope, installed_providers(), report_invalid
+                entries, sides, scope, providers, report_invalid, scratch.new
             )
     result = compare(events, tallies[0], tallies[-1], top)
     if style is Style.JSON:

@@ -7,8 +7,10 @@ from tocsin.explain.explainer import Explainer
 from tocsin.explain.question import Question
 from tocsin.explain.state import PersonState
 from tocsin.playback.engine import ACCEPTED, Engine
-from tocsin.processors.recipient import Cleared, Outputs
+from tocsin.processors.recipient import Cleared, Outputs, Recipient
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.facts import Fact
+from tocsin.schemas.inbox import Routed
 from tocsin.schemas.push import Answer
 from tocsin.settings import Settings
 
@@ -29,6 +31,7 @@ class Replay(Engine):
         self._settings, self._question, self._since = settings, question, since
         # What the event at hand has caused. Timers' outputs are passed on at once.
         self._caused: Outputs | None = None
+        self._made: list[Fact] = []
 
     def explainer(self, workspace: str) -> Explainer:
         if workspace not in self.explainers:
@@ -38,21 +41,25 @@ class Replay(Engine):
 
     def apply(self, event: Event, at: int, *, fleeting: bool = False) -> None:
         caused = self._caused = Outputs()
+        self._made = []
         try:
             super().apply(event, at, fleeting=fleeting)
         finally:
             self._caused = None
         if self._question.workspace in (None, event.workspace):
-            applied = Applied(event, [], ("unknown_type", event.type))
-            if event.data is not None:
-                routing = self.router.last
-                applied = Applied(event, routing.facts.get(0, []), routing.withheld)
+            unknown = ("unknown_type", event.type)
+            withheld = unknown if event.data is None else self.router.last.withheld
+            applied = Applied(event, self._made, withheld)
             self.explainer(event.workspace).take_event(applied, caused)
 
     def advance(self, to: int) -> None:
         caused, self._caused = self._caused, None
         super().advance(to)
         self._caused = caused
+
+    def _deliver(self, recipient: Recipient, item: Routed) -> None:
+        self._made.append(item.fact)
+        recipient.apply(item)
 
     def _take(self, outputs: Outputs) -> None:
         if self._caused is not None:

@@ -21,6 +21,8 @@ from tocsin.settings.kafka import KafkaSettings
 # On a record that was restored from Postgres: when it was first committed, in microseconds.
 RESTORED_HEADER = "tocsin-restored-at"
 EVENTS, PRESENCE = "events", "presence"
+# A reader saves its state between stretches, and a fetch may unpack to tens of megabytes.
+_STRETCH_BYTES = 256 * 1024
 
 # By input, as in a router's progress row.
 Offsets = Mapping[str, int]
@@ -234,11 +236,12 @@ class _Input:
 
 def _merge(inputs: list[_Input]) -> list[tuple[int, str, ConsumerRecord]]:
     """Take records by time until an input needs another fetch. At a tie, `events` goes first."""
-    taken = []
-    while inputs:
+    taken, size = [], 0
+    while inputs and size < _STRETCH_BYTES:
         first, last = inputs[0], inputs[-1]
         earliest = last if last.waiting[-1][0] < first.waiting[-1][0] else first
         taken.append(earliest.waiting.pop())
+        size += len(taken[-1][2].value or b"")
         earliest.offset = taken[-1][2].offset + 1
         if not earliest.waiting:
             break

@@ -1,15 +1,14 @@
-"""Replaying the events topic under several settings. It writes nothing anywhere."""
+"""Replaying the events topic under several settings. It sends nothing, and writes to no topic."""
 
 from contextlib import aclosing
 
 from tocsin.operations.event_log import Entry, EventLog, open_event_log
-from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
+from tocsin.operations.replay_partition import EventFault, Place, apply_entries, new_engine
+from tocsin.operations.scratch import open_scratch
 from tocsin.playback.replay import Scope, Tally
-from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
-from tocsin.tables.directory import RouterState
 
 
 async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally]]:
@@ -21,21 +20,17 @@ async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[T
             partitions = [workspace_partition(scope.workspace, log.partitions)]
         for partition in partitions:
             await log.require_start(partition)
-        while True:
-            tallies, events = [Tally(scope) for _ in sides], 0
-            try:
-                for partition in partitions:
-                    for settings, tally in zip(sides, tallies, strict=True):
-                        tally.engine = silent_engine(
-                            settings,
-                            RouterState(None, settings),
-                            [RecipientState(None, settings)],
-                            tally,
-                        )
-                    events += await _replay(log, partition, tallies, scope, set_aside)
-            except EventFault:
-                continue
-            return events, tallies
+        with open_scratch(sides[0]) as scratch:
+            while True:
+                tallies, events = [Tally(scope) for _ in sides], 0
+                try:
+                    for partition in partitions:
+                        for settings, tally in zip(sides, tallies, strict=True):
+                            tally.engine = new_engine(scratch, settings, 1, tally)
+                        events += await _replay(log, partition, tallies, scope, set_aside)
+                except EventFault:
+                    continue
+                return events, tallies
 
 
 async def _replay(

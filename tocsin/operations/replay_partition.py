@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tocsin.connectors.providers import installed_providers
 from tocsin.operations.event_log import Entry, EventLog
+from tocsin.operations.scratch import Scratch
 from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Outputs, RecipientState
 from tocsin.schemas.errors import InvalidEvent, TocsinError
@@ -31,18 +32,25 @@ class EventFault(TocsinError):
 
 
 def silent_engine(
-    settings: Settings,
-    router: RouterState,
-    recipients: Iterable[RecipientState],
-    emit: Callable[[Outputs], None] = lambda _: None,
+    settings: Settings, router: RouterState, recipients: Iterable[RecipientState]
 ) -> Engine:
     return Engine(
         settings,
-        emit,
+        lambda _: None,
         providers=installed_providers(),
         router_state=router,
         recipient_states=recipients,
     )
+
+
+def new_engine(
+    scratch: Scratch,
+    settings: Settings,
+    partitions: int,
+    emit: Callable[[Outputs], None] = lambda _: None,
+) -> Engine:
+    providers = installed_providers()
+    return Engine(settings, emit, providers=providers, partitions=partitions, new_state=scratch.new)
 
 
 def apply_entries(

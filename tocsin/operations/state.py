@@ -1,10 +1,8 @@
 """The active generation's state, read from its changelogs. No worker is needed."""
 
-from typing import Any, TypeVar
-
 from tocsin.connectors.kafka.control import check_topics, open_control
-from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import Topics
+from tocsin.operations.scratch import open_scratch
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import Generations
@@ -13,10 +11,11 @@ from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.tables.state import PartitionState
 from tocsin.tables.store import decode_key
+from tocsin.tables.tenant import Tenant
 
-_State = TypeVar("_State", bound=PartitionState[Any])
+# A person's view also rests on these. The other tables' keys start with the person.
+_OF_EVERYBODY = (Tenant.channels.name, Tenant.threads.name)
 
 
 async def serving_generations(kafka: KafkaSettings) -> Generations:
@@ -26,22 +25,17 @@ async def serving_generations(kafka: KafkaSettings) -> Generations:
         return control.generations
 
 
-async def load_state(
-    state: _State, kafka: KafkaSettings, topic: str, partition: int, workspace: str | None = None
-) -> _State:
-    """Fill a state as of its last commit, with one workspace or all."""
-    rows = (await read_changelog(kafka, topic, partition)).items()
-    wanted = ((), (workspace,))
-    state.restore(row for row in rows if workspace is None or decode_key(row[0])[1:2] in wanted)
-    for _ in state.indexing():
-        pass
-    return state
-
-
 async def stored_person(settings: Settings, workspace: str, user_id: str) -> PersonView:
-    kafka = settings.kafka
-    generations = await serving_generations(kafka)
-    topic = Topics(kafka.prefix, generations.active).changelog("recipient")
+    generations = await serving_generations(settings.kafka)
+    topic = Topics(settings.kafka.prefix, generations.active).changelog("recipient")
     partition = person_partition(workspace, user_id, generations.partitions)
-    state = await load_state(RecipientState(None, settings), kafka, topic, partition, workspace)
-    return view_person(Recipient(state), workspace, user_id, wall_clock())
+
+    def concerns(stored_key: bytes) -> bool:
+        key = decode_key(stored_key)
+        return key[1:2] in ((), (workspace,)) and (
+            key[2:3] in ((), (user_id,)) or key[0] in _OF_EVERYBODY
+        )
+
+    with open_scratch(settings) as scratch:
+        state = await scratch.load(RecipientState, topic, partition, concerns)
+        return view_person(Recipient(state), workspace, user_id, wall_clock())

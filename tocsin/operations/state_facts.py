@@ -1,4 +1,4 @@
-"""What the log alone decides of a workspace's rows, in a form that is safe to print.
+"""What the log alone decides of a partition's rows, in a form that is safe to print.
 
 Windows, deliveries, allowances, connections, a token's failures and exact instants are left out:
 they depend on when ticks came and on what providers answered.
@@ -6,10 +6,13 @@ they depend on when ticks came and on what providers answered.
 
 from collections.abc import Callable, Iterator
 from hashlib import sha256
-from typing import Any
+from heapq import merge
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import msgspec
 
+from tocsin.playback.engine import save_if_many
 from tocsin.processors.recipient import Recipient
 from tocsin.processors.recipient.badge import badge_of, counting_threads
 from tocsin.processors.recipient.lookups import read_up_to
@@ -17,9 +20,18 @@ from tocsin.tables import spans
 from tocsin.tables.directory import RouterState, Run
 from tocsin.tables.people import Cursor, Registration
 from tocsin.tables.state import PartitionState
-from tocsin.tables.store import Key
+from tocsin.tables.store import Key, encode_key
+from tocsin.tables.tenant import Tenant
 
-Facts = dict[Key, object]
+
+class Fact(NamedTuple):
+    """A partition's facts come sorted by `place`, so that two sides compare in one pass."""
+
+    place: tuple[int, bytes]
+    key: Key
+    value: object
+
+
 # By table. One that is not listed is compared whole, and None leaves a row out.
 _Views = dict[str, Callable[[Any], object]]
 
@@ -63,28 +75,35 @@ _RECIPIENT: _Views = {
 }
 
 
-def directory_facts(state: RouterState, workspace: str) -> Facts:
-    return dict(_viewed(state, workspace, _ROUTER))
+def router_facts(state: RouterState) -> Iterator[Fact]:
+    return _viewed(state, _ROUTER)
 
 
-def tenant_facts(recipient: Recipient, workspace: str) -> Facts:
+def recipient_facts(recipient: Recipient) -> Iterator[Fact]:
+    state = recipient.state
+    state.save()
+    yield from _viewed(state, _RECIPIENT)
+    tables = (Tenant.memberships.name, Tenant.todos.name)
+    people = merge(*((key[1:3] for key, _ in state.rows(each)) for each in tables), key=encode_key)
+    for person, _ in groupby(people):
+        yield from sorted(_counts(recipient, *map(str, person)))
+        save_if_many([state])
+
+
+def _counts(recipient: Recipient, workspace: str, user_id: str) -> Iterator[Fact]:
     tenant = recipient.state.workspace(workspace)
-    facts, moment = dict(_viewed(recipient.state, workspace, _RECIPIENT)), recipient.moment(tenant)
-    for user_id in {str(key[1]) for key in facts if key[0] in ("memberships", "todos")}:
-        if badge := badge_of(moment, user_id):
-            facts["badge", user_id] = badge
-        for thread_id in counting_threads(moment, user_id):
-            position = read_up_to(moment, user_id, thread_id)
-            unread = spans.count_above(tenant.threads[thread_id].spans, position)
-            facts["unread", user_id, thread_id] = unread
-    return facts
+    moment, person = recipient.moment(tenant), encode_key((workspace, user_id))
+    if badge := badge_of(moment, user_id):
+        yield Fact((1, person), ("badge", workspace, user_id), badge)
+    for thread_id in counting_threads(moment, user_id):
+        position = read_up_to(moment, user_id, thread_id)
+        unread = spans.count_above(tenant.threads[thread_id].spans, position)
+        place = (1, person + thread_id.encode())
+        yield Fact(place, ("unread", workspace, user_id, thread_id), unread)
 
 
-def _viewed(
-    state: PartitionState[Any], workspace: str, views: _Views
-) -> Iterator[tuple[Key, object]]:
-    for table in state.WORKSPACE.TABLES:
-        view = views.get(table)
-        for key, row in state.rows(table, workspace):
-            if (value := row if view is None else view(row)) is not None:
-                yield (table, *key[2:]), msgspec.to_builtins(value)
+def _viewed(state: PartitionState[Any], views: _Views) -> Iterator[Fact]:
+    for key, row in state.rows():
+        view = views.get(str(key[0]))
+        if (value := row if view is None else view(row)) is not None:
+            yield Fact((0, encode_key(key)), key, value)

@@ -2,12 +2,17 @@
 
 The stages commit apart, so no two changelogs describe the same moment. The recipients are read
 first and the routers second. Then the recipients are brought forward, here, through the part of
-their inbox that those routers had written. The replay stops at the same routers' offsets.
+their inbox that those routers had written. The replay stops at the same routers' offsets. Both
+sides lie on disk, and are compared in the order of their keys.
 """
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterable, Iterator
 from contextlib import aclosing
+from heapq import merge
+from operator import attrgetter
 
+import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
@@ -15,18 +20,21 @@ from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.event_log import EVENTS, EventLog, open_event_log
-from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
-from tocsin.operations.state import load_state, serving_generations
-from tocsin.operations.state_facts import Facts, directory_facts, tenant_facts
-from tocsin.playback.engine import Engine
+from tocsin.operations.replay_partition import EventFault, Place, apply_entries, new_engine
+from tocsin.operations.scratch import Scratch, open_scratch
+from tocsin.operations.state import serving_generations
+from tocsin.operations.state_facts import Fact, recipient_facts, router_facts
+from tocsin.playback.engine import Engine, save_if_many
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import Directory, RouterState
+from tocsin.tables.store import Key
 
 MAX_LISTED = 100
+_ROWS_PER_PAUSE = 1000
 
 
 class Difference(Struct, frozen=True):
@@ -49,46 +57,53 @@ class Verdict(Struct):
 
 
 async def verify_state(settings: Settings) -> Verdict:
-    kafka = settings.kafka
-    generations = await serving_generations(kafka)
-    topics, verdict = Topics(kafka.prefix, generations.active), Verdict(generations.active)
-    async with open_event_log(kafka) as log:
+    generations = await serving_generations(settings.kafka)
+    topics = Topics(settings.kafka.prefix, generations.active)
+    async with open_event_log(settings.kafka) as log:
         for partition in range(log.partitions):
             await log.require_start(partition)
-        recipients = [
-            Recipient(
-                await load_state(
-                    RecipientState(None, settings), kafka, topics.changelog("recipient"), number
-                )
-            )
-            for number in range(generations.partitions)
-        ]
-        routers = [
-            await load_state(RouterState(None, settings), kafka, topics.changelog("router"), number)
-            for number in range(log.partitions)
-        ]
-        for number, recipient in enumerate(recipients):
-            inbox = TopicPartition(topics.inbox, number)
-            await _bring_forward(settings, recipient, inbox, await log.end_of(*inbox), routers)
+        with open_scratch(settings) as scratch:
+            return await _verify(settings, scratch, log, topics, generations.partitions)
 
-        # Both sides go to one instant, so that the same grants and mutes have expired.
-        now = max(
-            0,
-            *(each.state.progress.clock for each in recipients),
-            *(router.progress.clock for router in routers),
-            *(row.clock for router in routers for _, row in router.rows("counters")),
-        )
-        for recipient in recipients:
-            recipient.apply(Tick(now))
-            while recipient.needs_resume:
-                recipient.apply(Resume())
-        for partition, router in enumerate(routers):
-            end = router.progress.offsets.get(EVENTS, 0)
-            engine, events = await _replayed(settings, log, partition, end, len(recipients))
-            engine.advance(now)
-            verdict.events += events
-            for sides in _sides(router, recipients, engine, partition, log.partitions):
-                _compare(verdict, *sides)
+
+async def _verify(
+    settings: Settings, scratch: Scratch, log: EventLog, topics: Topics, partitions: int
+) -> Verdict:
+    recipients = [
+        Recipient(await scratch.load(RecipientState, topics.changelog("recipient"), number))
+        for number in range(partitions)
+    ]
+    routers = [
+        await scratch.load(RouterState, topics.changelog("router"), number)
+        for number in range(log.partitions)
+    ]
+    # Both sides go to one instant, so that the same grants and mutes have expired.
+    now = max(
+        *(each.state.progress.clock for each in recipients),
+        *(router.progress.clock for router in routers),
+        max((row.clock for r in routers for _, row in r.rows(Directory.counters.name)), default=0),
+    )
+    for number, recipient in enumerate(recipients):
+        inbox = TopicPartition(topics.inbox, number)
+        await _bring_forward(settings, recipient, inbox, await log.end_of(*inbox), routers)
+        _work_off(recipient)
+        recipient.apply(Tick(now))
+        _work_off(recipient)
+
+    verdict, engines = Verdict(topics.generation), []
+    for partition, router in enumerate(routers):
+        end = router.progress.offsets.get(EVENTS, 0)
+        engine, events = await _replayed(settings, scratch, log, partition, end, partitions)
+        engine.advance(now)
+        for state in engine.states:
+            state.save()
+        verdict.events += events
+        engines.append(engine)
+        await _compare(verdict, "router", router_facts(router), router_facts(engine.router.state))
+    for number, recipient in enumerate(recipients):
+        shares = (recipient_facts(engine.recipients[number]) for engine in engines)
+        replayed = merge(*shares, key=attrgetter("place"))
+        await _compare(verdict, "recipient", recipient_facts(recipient), replayed)
     return verdict
 
 
@@ -107,29 +122,33 @@ async def _bring_forward(
                 for item in unpack_inbox(record.value or b""):
                     if isinstance(item, Routed) and _was_routed(item, routers):
                         recipient.apply(item)
-            recipient.take_outputs()
-            recipient.state.save()
+                recipient.take_outputs()
+                save_if_many([recipient.state])
+
+
+def _work_off(recipient: Recipient) -> None:
     while recipient.needs_resume:
         recipient.apply(Resume())
+        recipient.take_outputs()
+        save_if_many([recipient.state])
+    recipient.state.save()
 
 
 def _was_routed(item: Routed, routers: list[RouterState]) -> bool:
     """Whether the item's event is one that the routers, as they were read, had applied."""
     router = routers[workspace_partition(item.workspace, len(routers))]
     directory = router.workspace(item.workspace)
-    if not item.at:  # an item without a time came from `presence`
-        return False
     clock = directory.counters.row.clock
-    return item.at < clock or (item.at == clock and directory.has_seen(item.origin.digest))
+    # An item without a time came from `presence`.
+    return 0 < item.at < clock or (0 < item.at == clock and directory.has_seen(item.origin.digest))
 
 
 async def _replayed(
-    settings: Settings, log: EventLog, partition: int, end: int, partitions: int
+    settings: Settings, scratch: Scratch, log: EventLog, partition: int, end: int, partitions: int
 ) -> tuple[Engine, int]:
     set_aside: set[Place] = set()
     while True:
-        states = [RecipientState(None, settings) for _ in range(partitions)]
-        engine, events = silent_engine(settings, RouterState(None, settings), states), 0
+        engine, events = new_engine(scratch, settings, partitions), 0
         try:
             async with aclosing(log.read(partition, end={EVENTS: end})) as stretches:
                 async for entries, _ in stretches:
@@ -141,29 +160,29 @@ async def _replayed(
         return engine, events
 
 
-def _sides(
-    router: RouterState, recipients: list[Recipient], engine: Engine, partition: int, count: int
-) -> Iterator[tuple[StageName, str, Facts, Facts]]:
-    engine.router.state.save()
-    for recipient in (*recipients, *engine.recipients):
-        recipient.state.save()
-    names = {*router.workspaces_in(Directory.counters)}
-    names.update(engine.router.state.workspaces_in(Directory.counters))
-    for recipient in recipients:
-        held = {str(key[1]) for key, _ in recipient.state.rows()}
-        names.update(name for name in held if workspace_partition(name, count) == partition)
-    for name in sorted(names):
-        live = directory_facts(router, name)
-        yield "router", name, live, directory_facts(engine.router.state, name)
-        for one, other in zip(recipients, engine.recipients, strict=True):
-            yield "recipient", name, tenant_facts(one, name), tenant_facts(other, name)
-
-
-def _compare(verdict: Verdict, stage: StageName, name: str, live: Facts, replayed: Facts) -> None:
-    for row in live | replayed:
+async def _compare(
+    verdict: Verdict, stage: StageName, live: Iterable[Fact], replayed: Iterable[Fact]
+) -> None:
+    for (table, workspace, *ids), one, other in _paired(iter(live), iter(replayed)):
         verdict.compared += 1
-        if live.get(row) != replayed.get(row):
+        if one != other:
             verdict.different += 1
             if len(verdict.differences) < MAX_LISTED:
-                difference = Difference(stage, name, row, live.get(row), replayed.get(row))
-                verdict.differences.append(difference)
+                sides = map(msgspec.to_builtins, (one, other))
+                verdict.differences.append(Difference(stage, str(workspace), (table, *ids), *sides))
+        if not verdict.compared % _ROWS_PER_PAUSE:
+            await asyncio.sleep(0)
+
+
+def _paired(left: Iterator[Fact], right: Iterator[Fact]) -> Iterator[tuple[Key, object, object]]:
+    one, other = next(left, None), next(right, None)
+    while one or other:
+        if one and other and one.place == other.place:
+            yield one.key, one.value, other.value
+            one, other = next(left, None), next(right, None)
+        elif one and (not other or one.place < other.place):
+            yield one.key, one.value, None
+            one = next(left, None)
+        elif other:
+            yield other.key, None, other.value
+            other = next(right, None)

@@ -1,6 +1,7 @@
 """Both stages in one process, on the log's own time, with providers that answer at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tocsin.processors.recipient import Cleared, Outputs, Recipient, RecipientState
 from tocsin.processors.router import Router
@@ -13,9 +14,20 @@ from tocsin.settings import Settings
 from tocsin.tables.cache import Cache
 from tocsin.tables.directory import RouterState
 from tocsin.tables.schedule import NOTHING_DUE
+from tocsin.tables.state import PartitionState
 
 ACCEPTED = Answer("accepted")
-_CHANGES_A_SAVE = 20_000
+# Changed rows stay in memory until they are saved.
+MAX_CHANGED = 20_000
+
+# Makes an empty state of a type. Without one, an engine keeps its states in memory.
+NewState = Callable[[Any, Settings], Any]
+
+
+def save_if_many(states: Sequence[PartitionState[Any]]) -> None:
+    if sum([state.changed for state in states]) > MAX_CHANGED:
+        for state in states:
+            state.save()
 
 
 class Engine:
@@ -34,12 +46,15 @@ class Engine:
         partitions: int = 1,
         router_state: RouterState | None = None,
         recipient_states: Iterable[RecipientState] | None = None,
+        new_state: NewState | None = None,
     ) -> None:
         cache = Cache()
-        fresh = (RecipientState(None, settings, cache) for _ in range(partitions))
+        new_state = new_state or (lambda kind, settings: kind(None, settings, cache))
+        fresh = (new_state(RecipientState, settings) for _ in range(partitions))
         self.recipients = [Recipient(state) for state in recipient_states or fresh]
-        router_state = router_state or RouterState(None, settings, cache)
+        router_state = router_state or new_state(RouterState, settings)
         self.router = Router(router_state, len(self.recipients), providers)
+        self.states: list[PartitionState[Any]] = [router_state, *(r.state for r in self.recipients)]
         self.now = 0
         self.acknowledges_live = True
         self._emit = emit
@@ -60,7 +75,7 @@ class Engine:
                 if fleeting:
                     item.at = at  # here nothing lags behind
                 told[partition] = self.recipients[partition]
-                told[partition].apply(item)
+                self._deliver(told[partition], item)
             if not self.router.is_slicing:
                 break
             items = self.router.next_slice()
@@ -86,11 +101,10 @@ class Engine:
 
     def save(self) -> None:
         """For a run without a changelog: call it often, and changed rows will not pile up."""
-        if self.router.state.changed > _CHANGES_A_SAVE:
-            self.router.state.save()
-        for recipient in self.recipients:
-            if recipient.state.changed > _CHANGES_A_SAVE:
-                recipient.state.save()
+        save_if_many(self.states)
+
+    def _deliver(self, recipient: Recipient, item: Routed) -> None:
+        recipient.apply(item)
 
     def _next_due(self) -> int | None:
         earliest = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tocsin.playback.answers import ANSWER_TYPE, ScriptedAnswer, StandingAnswers
-from tocsin.playback.engine import Engine
+from tocsin.playback.engine import Engine, NewState
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.envelope import Event, decode_event, read_event, validate
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
@@ -18,10 +18,16 @@ class Player:
         *,
         providers: frozenset[str] = BUILT_IN_PROVIDERS,
         partitions: int = 1,
+        new_state: NewState | None = None,
     ) -> None:
         self.answers = StandingAnswers()
         self.engine = Engine(
-            settings, emit, respond=self.answers, providers=providers, partitions=partitions
+            settings,
+            emit,
+            respond=self.answers,
+            providers=providers,
+            partitions=partitions,
+            new_state=new_state,
         )
 
     def play(self, raw: bytes) -> Event:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from tocsin.playback.engine import Engine
+from tocsin.playback.engine import Engine, NewState
 from tocsin.playback.files import Entry
 from tocsin.playback.player import Player
 from tocsin.processors.recipient import Outputs
@@ -105,11 +105,12 @@ def replay_entries(
     scope: Scope,
     providers: frozenset[str],
     on_invalid: Callable[[int, InvalidEvent], None],
+    new_state: NewState | None = None,
 ) -> tuple[int, list[Tally]]:
     """Play a file once for all sides. Returns the number of events in the range, and the counts."""
     tallies, players, events = [Tally(scope) for _ in sides], [], 0
     for settings, tally in zip(sides, tallies, strict=True):
-        players.append(Player(settings, tally, providers=providers))
+        players.append(Player(settings, tally, providers=providers, new_state=new_state))
         tally.engine = players[-1].engine
     for entry in entries:
         faults = []

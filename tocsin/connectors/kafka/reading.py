@@ -1,7 +1,7 @@
 """Reading a stretch of a partition, and the newest rows of a changelog."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
@@ -10,6 +10,7 @@ from tocsin.connectors.kafka.clients import connected, new_consumer
 from tocsin.settings.kafka import KafkaSettings
 
 _FETCH_BYTES = 4 * 1024 * 1024
+_ROWS_AT_A_TIME = 5000
 # Longer than a dead producer's transaction can hold a reader up.
 _PATIENCE_SECONDS = 90
 
@@ -41,25 +42,24 @@ async def read_until(
             yield records
 
 
-async def read_changelog(
-    kafka: KafkaSettings,
-    topic: str,
-    partition: int,
-    end: int | None = None,
-    on_progress: Callable[[float], None] | None = None,
-) -> dict[bytes, bytes]:
-    """The newest value of each live key. Nothing is decoded, so a replaced row costs little."""
-    place, rows = TopicPartition(topic, partition), {}
+async def changelog_rows(
+    kafka: KafkaSettings, topic: str, partition: int, end: int | None = None
+) -> AsyncIterator[list[tuple[bytes, bytes | None]]]:
+    """Its keys and values in order, a few thousand at a time."""
+    place = TopicPartition(topic, partition)
     async with connected(new_reader(kafka, **BARE_RECORDS), kafka) as reader:
         reader.assign([place])
         if end is None:
             end = (await reader.end_offsets([place]))[place]
-        async for records in read_until(reader, place, end):
-            for record in records:
-                if record.value is not None:
-                    rows[record.key] = record.value
-                else:
-                    rows.pop(record.key, None)
-            if on_progress is not None:
-                on_progress(records[-1].offset / end)
-    return rows
+        async for records in read_until(reader, place, end, _ROWS_AT_A_TIME):
+            yield [(record.key, record.value) for record in records]
+
+
+async def read_changelog(
+    kafka: KafkaSettings, topic: str, partition: int, end: int | None = None
+) -> dict[bytes, bytes]:
+    """The newest value of each live key, for a changelog that fits in memory."""
+    newest: dict[bytes, bytes | None] = {}
+    async for rows in changelog_rows(kafka, topic, partition, end):
+        newest.update(rows)
+    return {key: value for key, value in newest.items() if value is not None}

@@ -7,29 +7,31 @@ of theirs would apply to the workspaces of every partition of the log.
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from time import monotonic
 
-from tocsin.connectors.kafka.reading import read_changelog
+from tocsin.connectors.kafka.reading import changelog_rows
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.event_log import EVENTS, PRESENCE, EventLog
 from tocsin.operations.rebuild.generations import Ledger
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
-from tocsin.playback.engine import Engine
+from tocsin.operations.scratch import Scratch, index
+from tocsin.playback.engine import MAX_CHANGED, Engine
 from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
-from tocsin.tables.store import decode_key, encode_key
+from tocsin.tables.state import PROGRESS_KEY
+from tocsin.tables.store import StoredRow, decode_key
 
 CHECKPOINT_SECONDS = 5.0
-CHECKPOINT_ROWS = 100_000
+CHECKPOINT_ROWS = 2 * MAX_CHANGED
 _EVENTS_A_SLICE = 2000
-_PROGRESS_KEY = encode_key(("progress",))
 
 
 class Builder:
@@ -37,6 +39,7 @@ class Builder:
         self,
         settings: Settings,
         generation: Generation,
+        scratch: Scratch,
         log: EventLog,
         ledger: Ledger,
         progress: Progress,
@@ -45,6 +48,7 @@ class Builder:
         self._settings = settings
         self._partitions = generation.partitions
         self._topics = Topics(settings.kafka.prefix, generation.number)
+        self._scratch = scratch
         self._log = log
         self._ledger = ledger
         self._progress = progress
@@ -61,22 +65,20 @@ class Builder:
 
     async def load(self) -> None:
         """Go back to the last checkpoint."""
+        for engine in self._engines:
+            for state in engine.states:
+                state.close()
         self._engines = []
-        count = self._log.partitions
-        recipients = [
-            [RecipientState(None, self._settings) for _ in range(self._partitions)]
-            for _ in range(count)
-        ]
-        for number in range(self._partitions):
-            by_source = defaultdict(list)
-            for key, value in await self._stored("recipient", number):
-                by_source[workspace_partition(str(decode_key(key)[1]), count)].append((key, value))
-            for source, rows in by_source.items():
-                recipients[source][number].restore(rows)
-        for partition in range(count):
-            router = RouterState(None, self._settings)
-            router.restore(await self._stored("router", partition))
-            self._engines.append(silent_engine(self._settings, router, recipients[partition]))
+        shares = [await self._shares(number) for number in range(self._partitions)]
+        for partition in range(self._log.partitions):
+            router = self._scratch.new(RouterState)
+            async for rows in self._stored("router", partition):
+                router.restore(rows)
+            recipients = [each[partition] for each in shares]
+            await index(router)
+            for share in recipients:
+                await index(share)
+            self._engines.append(silent_engine(self._settings, router, recipients))
             self._engines[-1].now = router.progress.clock
 
     async def catch_up(self, until: int | None = None) -> int:
@@ -119,7 +121,7 @@ class Builder:
                     await asyncio.sleep(0)
                 self.events += len(entries)
                 progress.offsets = offsets
-                if monotonic() > due or _changed_rows(engine) > CHECKPOINT_ROWS:
+                if monotonic() > due or sum(s.changed for s in engine.states) > CHECKPOINT_ROWS:
                     await self._checkpoint(partition)
                     due = monotonic() + CHECKPOINT_SECONDS
                 done = sum(map(self.offset, range(len(ends))))
@@ -135,17 +137,24 @@ class Builder:
         engine.router.state.progress.clock = engine.now
         writes.add(self._topics.changelog("router"), partition, engine.router.state.save())
         for number, recipient in enumerate(engine.recipients):
-            rows = (row for row in recipient.state.save() if row[0] != _PROGRESS_KEY)
+            rows = (row for row in recipient.state.save() if row[0] != PROGRESS_KEY)
             writes.add(self._topics.changelog("recipient"), number, rows)
         await self._ledger.commit(writes)
 
-    async def _stored(self, stage: str, partition: int) -> list[tuple[bytes, bytes]]:
+    async def _shares(self, number: int) -> list[RecipientState]:
+        """A recipient partition's rows, by the partition of the log that they came from."""
+        count = self._log.partitions
+        shares = [self._scratch.new(RecipientState) for _ in range(count)]
+        async for rows in self._stored("recipient", number):
+            by_source = defaultdict(list)
+            for row in rows:
+                by_source[workspace_partition(str(decode_key(row[0])[1]), count)].append(row)
+            for source, own in by_source.items():
+                shares[source].restore(own)
+        return shares
+
+    async def _stored(self, stage: str, partition: int) -> AsyncIterator[list[StoredRow]]:
         topic = self._topics.changelog(stage)
-        end = await self._log.end_of(topic, partition)
-        if not end:
-            return []
-        return list((await read_changelog(self._settings.kafka, topic, partition, end)).items())
-
-
-def _changed_rows(engine: Engine) -> int:
-    return engine.router.state.changed + sum(r.state.changed for r in engine.recipients)
+        if end := await self._log.end_of(topic, partition):
+            async for rows in changelog_rows(self._settings.kafka, topic, partition, end):
+                yield rows

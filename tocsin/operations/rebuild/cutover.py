@@ -8,20 +8,21 @@ from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.clients import connected, new_consumer, new_producer
 from tocsin.connectors.kafka.control import Control
-from tocsin.connectors.kafka.reading import read_changelog, read_until
+from tocsin.connectors.kafka.reading import read_until
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.activity import all_idle
 from tocsin.operations.event_log import EVENTS, EventLog
 from tocsin.operations.rebuild.generations import Ledger, topic_counts
-from tocsin.processors.recipient import RecipientState
+from tocsin.operations.scratch import Scratch
 from tocsin.schemas.control import CUTOVER_NOTICE, Generations
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
-from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.people import AWAITING_ACK
-from tocsin.tables.store import decode_key
+from tocsin.tables.state import PROGRESS_KEY
+from tocsin.tables.store import bounds
+from tocsin.tables.tenant import Tenant, TenantState
 
 # For the announcement's own commit, and for clocks that differ a little.
 _MARGIN = SECOND
@@ -86,20 +87,24 @@ async def await_idle(control: Control, instant: int, patience: int) -> bool:
 
 
 async def count_leftovers(
-    kafka: KafkaSettings, generations: Generations, log: EventLog, instant: int
+    kafka: KafkaSettings, scratch: Scratch, generations: Generations, log: EventLog, instant: int
 ) -> Leftovers:
     topics, deliveries, events = Topics(kafka.prefix, generations.active), 0, 0
+    table = Tenant.deliveries.name
+    first, last = bounds(table)
     for partition in range(generations.partitions):
-        state = RecipientState(None, Settings())
-        state.restore(await _rows(kafka, topics.changelog("recipient"), partition, "deliveries"))
+        state = await scratch.load(
+            TenantState, topics.changelog("recipient"), partition, lambda key: first <= key < last
+        )
         deliveries += sum(
             # A retry counts, whenever it is due. The wait for an acknowledgement is no delivery.
             each.state != AWAITING_ACK and (each.attempts > 0 or each.due < instant)
-            for _, each in state.rows("deliveries")
+            for _, each in state.rows(table)
         )
     for partition in range(generations.event_partitions):
-        router = RouterState(None, Settings())
-        router.restore(await _rows(kafka, topics.changelog("router"), partition, "progress"))
+        router = await scratch.load(
+            RouterState, topics.changelog("router"), partition, PROGRESS_KEY.__eq__
+        )
         start = {EVENTS: router.progress.offsets.get(EVENTS, 0)}
         end = {EVENTS: (await log.ends(partition))[EVENTS]}
         async for stretch in log.read(partition, start=start, end=end, before=instant):
@@ -126,10 +131,3 @@ async def moment_of_stopping(kafka: KafkaSettings) -> int:
             "give --cut-over-at a time"
         )
     return (newest + 1) * MILLISECOND
-
-
-async def _rows(
-    kafka: KafkaSettings, topic: str, partition: int, table: str
-) -> list[tuple[bytes, bytes]]:
-    stored = await read_changelog(kafka, topic, partition)
-    return [(key, value) for key, value in stored.items() if decode_key(key)[0] == table]

@@ -22,6 +22,7 @@ from tocsin.operations.rebuild import cutover, preparation, restore
 from tocsin.operations.rebuild.builder import Builder
 from tocsin.operations.rebuild.generations import Ledger, is_whole, open_ledger, topic_counts
 from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.scratch import Scratch, open_scratch
 from tocsin.schemas.control import CUTOVER_NOTICE, NO_GENERATION
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
@@ -71,7 +72,8 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
         if database is not None:
             await _restore(settings, database, log, ledger, instant, progress)
         _require_sound_log(ledger, log)
-        return await _build(settings, plan, log, ledger, instant, progress)
+        scratch = stack.enter_context(open_scratch(settings))
+        return await _build(settings, plan, scratch, log, ledger, instant, progress)
 
 
 async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress: Progress) -> None:
@@ -151,6 +153,7 @@ def _require_sound_log(ledger: Ledger, log: EventLog) -> None:
 async def _build(
     settings: Settings,
     plan: Plan,
+    scratch: Scratch,
     log: EventLog,
     ledger: Ledger,
     instant: int | None,
@@ -158,7 +161,7 @@ async def _build(
 ) -> Rebuilt:
     kafka = settings.kafka
     generation = await preparation.generation_to_build(kafka, ledger, plan.partitions, progress)
-    builder = Builder(settings, generation, log, ledger, progress)
+    builder = Builder(settings, generation, scratch, log, ledger, progress)
     await builder.load()
     if instant is None:
         while await builder.catch_up() > _NEARLY_CAUGHT_UP:
@@ -179,7 +182,7 @@ async def _build(
     if is_whole(kafka, old, old.active, await topic_counts(kafka)):
         if not await cutover.await_idle(ledger.control, instant, plan.patience):
             progress.note("the old workers have not finished in time: going on without them")
-        left = await cutover.count_leftovers(kafka, old, log, instant)
+        left = await cutover.count_leftovers(kafka, scratch, old, log, instant)
     await ledger.update(active=generation.number, ends_at=None, building=None, restore=None)
     return Rebuilt(
         generation.number,
