@@ -16,7 +16,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import chat, latency, pieces, state, throughput
+from benchmarks import chat, disk, latency, million, pieces, state, throughput
 from benchmarks.figures import Result
 from benchmarks.rig import ROOT, Bench
 from benchmarks.sizes import SMOKE, Sizes
@@ -31,7 +31,8 @@ PARTS: dict[str, Callable[[Bench], Awaitable[Result]]] = {
     "latency": latency.latency,
     "broadcast": latency.broadcast,
     "scale": state.scale,
-    "million": state.million,
+    "million": million.million,
+    "disk": disk.disk,
     "chat": chat.chat,
     "router": chat.router,
     "pushes": latency.pushes,

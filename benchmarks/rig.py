@@ -77,6 +77,14 @@ def memory_mb(pid: int, field: str = "VmHWM") -> float:
     return int(found[1]) / 1024
 
 
+def bytes_in(folder: Path) -> int:
+    total = 0
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a compaction has replaced it
+            total += file.stat().st_size
+    return total
+
+
 class Rig:
     """A topic prefix, a folder and some processes, none of which outlive it."""
 
@@ -85,15 +93,17 @@ class Rig:
         self.stack = stack
         self.partitions = bench.sizes.partitions
         self.topics = Topics(f"bench-{secrets.token_hex(4)}")
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-")))
+        self.state_dir = self.folder / "state"
         self.values = {
             "kafka.brokers": bench.brokers,
             "kafka.prefix": self.topics.prefix,
             "kafka.partitions": self.partitions,
+            "worker.state_dir": str(self.state_dir),
             **values,
         }
         self.settings = settings_from(self.values)
         self.kafka = self.settings.kafka
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-")))
         self.admin = new_admin(self.kafka)
         self.producer = new_producer(self.kafka)
         self.offsets = new_consumer(self.kafka, isolation_level="read_uncommitted")

@@ -1,6 +1,7 @@
-"""`restore`, `scale` and `million`: what much state costs."""
+"""`restore` and `scale`: what much state costs."""
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import median
@@ -13,10 +14,6 @@ from benchmarks.workloads import WINDOW, Event, Script, Step, community, user
 from tocsin.connectors.kafka.reading import read_changelog
 
 _EVENTS_A_STEP = 10_000
-_PEOPLE_AT_A_TIME = 10_000
-# Few enough that a thread's memory of message IDs, like the workspace's of event IDs, fills up.
-_STEADY_THREADS = 1000
-_STEADY_ROUNDS = 8
 
 # A partition, a key and a value.
 StoredRow = tuple[int, bytes, bytes]
@@ -43,6 +40,7 @@ async def restore(bench: Bench) -> Result:
         ]
         for _ in range(bench.repeats):
             await worker.stop()
+            shutil.rmtree(rig.state_dir)
             worker = await Worker.start(rig, own_time=True)
             loads.append(worker.load)
         result.rows["ours"] = _load_row(bench, loads, len(rows), memory_mb(worker.process.pid))
@@ -119,42 +117,6 @@ def _a_busy_minute(people: int, workspace: str = "acme") -> Iterator[Event]:
             yield from script.traffic(f"team{start}", everybody[start : start + 100], number)
     script.move_to(script.at + WINDOW)
     yield from (script.message(f"dm{n}", user(n + 1)) for n in range(0, people, 4))
-
-
-async def million(bench: Bench) -> Result:
-    sizes, script = bench.sizes, Script()
-    people, threads = sizes.million_people, min(_STEADY_THREADS, sizes.million_people // 2)
-    population = (
-        event
-        for first in range(0, people, _PEOPLE_AT_A_TIME)
-        for event in community(script, min(_PEOPLE_AT_A_TIME, people - first), first)
-    )
-    async with worker_on_own_time(bench) as worker:
-        pid, resident = worker.process.pid, []
-        load = await _play(worker, population)
-        loaded = memory_mb(pid, "VmRSS")
-        for _ in range(_STEADY_ROUNDS):
-            script.move_to(script.at + WINDOW)
-            numbers = (2 * script.random.randrange(threads) for _ in range(sizes.steady_events))
-            await _play(worker, (script.message(f"dm{n}", user(n + 1)) for n in numbers))
-            resident.append(round(memory_mb(pid, "VmRSS"), 1))
-        peak = memory_mb(pid)
-        await worker.stop()
-        successor = await Worker.start(worker.rig, own_time=True)
-        pid = successor.process.pid
-        restarted = {"rss_mb": round(memory_mb(pid, "VmRSS")), "peak_mb": round(memory_mb(pid))}
-    half = _STEADY_ROUNDS // 2
-    growth = rounded(resident[-1] - resident[half - 1])
-    rows: dict[str, Row] = {"loaded": {"rss_mb": round(loaded), "cpu_s": rounded(load.cpu)}}
-    for number, megabytes in enumerate(resident, 1):
-        last = {"peak_mb": round(peak)} if number == _STEADY_ROUNDS else {}
-        rows[f"after {number * sizes.steady_events:,} DMs"] = {"rss_mb": megabytes} | last
-    rows["restarted"] = restarted | {"wall_s": rounded(successor.load.wall)}
-    keys = {
-        "million_people_peak_mb": max(round(peak), restarted["peak_mb"]),
-        "steady_stream_growth_mb": growth,
-    }
-    return Result(f"million: {people:,} people on one worker, then a steady stream", rows, keys)
 
 
 async def _play(worker: Worker, events: Iterable[Event]) -> Cost:

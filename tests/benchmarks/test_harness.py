@@ -33,6 +33,10 @@ KEYS = {
     "router_events_per_second",
     "chat_events_per_cpu_second",
     "million_people_peak_mb",
+    "cold_push_cpu_us",
+    "disk_bytes_a_person",
+    "disk_bytes_a_membership",
+    "disk_bytes_a_thread",
     "transaction_p99_ms",
     "append_vs_insert",
 }
