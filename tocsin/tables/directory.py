@@ -91,14 +91,14 @@ class Directory(Workspace):
     # The digests of the newest events, in numbered buckets.
     seen = Table(Rows[int, tuple[int, ...]], default=(), weight=44 * _SEEN_BUCKET)
     users = Table(Rows[str, User], default=User(), weight=100)
-    channels = Table(Rows[str, Channel], weight=80)
+    channels = Table(Rows[str, Channel], alike=True, weight=60)
     threads = Table(
         Rows[str, Thread],
-        weight=300,
-        weigh=lambda row: 100 * len(row.recent_ids) + 24 * len(row.spans),
+        weight=270,
+        weigh=lambda row: 90 * len(row.recent_ids) + 16 * len(row.spans),
     )
     # By thread and agent. The last is the agent's run in that thread.
-    runs = Table(Groups[str, tuple[Run, ...]], weight=2000)
+    runs = Table(Pairs[tuple[Run, ...]], weight=400, weigh=lambda row: 130 * len(row))
     tokens = Table(Rows[str, TokenOwner], weight=200)
     user_grants = Table(Pairs[int])
     group_grants = Table(Groups[str, int])

@@ -16,6 +16,8 @@ def highest(spans: Spans) -> int:
 
 
 def added(old: Spans, seq: int, epoch: int) -> Spans:
+    if old and old[-2] == seq - 1 and old[-1] == epoch:
+        return (*old[:-2], seq, epoch)
     spans, end = list(old), len(old)
     while end and spans[end - 3] > seq:
         end -= 3

@@ -7,6 +7,7 @@ Rows are arrays: add fields at the end only, with a default.
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, get_args, get_origin, overload
 from weakref import WeakValueDictionary
@@ -28,6 +29,7 @@ _CHECKPOINT_KEY, _INDEXED_KEY = b"checkpoint", b"indexed"
 # An index's name starts with a tilde, which sorts after the tables.
 _TABLES, _INDEXES = (b"[", b'["~'), (b'["~', b"\\")
 _ROWS_A_WRITE = 5000
+_RECENT_WORKSPACES = 64
 
 _V = TypeVar("_V", bound=View)
 _F = TypeVar("_F", bound=Callable[..., None])
@@ -37,6 +39,7 @@ class Table(Generic[_V]):
     """Declares a table on a `Workspace`, or with `index` an index. It gives that workspace's view.
 
     `weight` is a row's size in the cache, in bytes, and `weigh` adds to it where rows differ much.
+    Rows that are mostly `alike` are decoded once, and shared.
     """
 
     def __init__(
@@ -46,12 +49,12 @@ class Table(Generic[_V]):
         *,
         index: bool = False,
         default: Any = None,
+        alike: bool = False,
         weight: int = 0,
         weigh: Callable[[Any], int] | None = None,
     ) -> None:
         self.is_index, self.default = index, default
-        self.weight, self.varies = weight, weigh is not None
-        self.weigh: Callable[[Any], int] = lambda row: weight + weigh(row) if weigh else weight
+        self.weight, self.weigh, self._alike = weight, weigh, alike
         self.reindex: Callable[[Any, Any, Any, Any], None] | None = None
         self._view: Any = get_origin(view)
         self._row_type, self._stored_as = get_args(view)[-1], stored_as
@@ -65,6 +68,8 @@ class Table(Generic[_V]):
         else:
             self.decode = Versioned[Any](f"a row of table {self.name}", self._row_type).decode
             self.encode = versioned
+            if self._alike:
+                self.decode = lru_cache(1024)(self.decode)
             owner.TABLES = {**owner.TABLES, self.name: self}
 
     @overload
@@ -139,6 +144,7 @@ class PartitionState(Generic[_W]):
         self.changed = 0
         # A workspace stays for as long as the cache, a change or a rule holds it.
         self._workspaces: WeakValueDictionary[str, _W] = WeakValueDictionary()
+        self._recent: dict[str, _W] = {}
         self._index_mark = encode_key((INDEX_VERSION, *self.indexed_settings()))
         self._is_indexed = self.store.get(_INDEXED_KEY) == self._index_mark
 
@@ -154,9 +160,12 @@ class PartitionState(Generic[_W]):
         return iter(())
 
     def workspace(self, name: str) -> _W:
-        found = self._workspaces.get(name)
+        found = self._recent.get(name)
         if found is None:
-            found = self._workspaces[name] = self.WORKSPACE(name, self)
+            if len(self._recent) >= _RECENT_WORKSPACES:
+                self._recent.clear()
+            found = self._workspaces.get(name) or self.WORKSPACE(name, self)
+            self._recent[name] = self._workspaces[name] = found
         return found
 
     def workspaces_in(self, table: Table[Any]) -> Iterator[str]:
@@ -248,6 +257,7 @@ class PartitionState(Generic[_W]):
         for view in [v for v in self.cache.holders if isinstance(v, View) and v.state is self]:
             view.evict(1)
         self._workspaces.clear()
+        self._recent.clear()
 
     def _index_rows(self) -> Iterator[None]:
         tables = self.WORKSPACE.TABLES

@@ -91,23 +91,23 @@ Pair = tuple[str, str]
 class Tenant(Workspace):
     counters = Table(Cell[Counters], default=Counters())
     rollout = Table(Cell[Rollout | None])
-    channels = Table(Rows[str, Channel], weight=50)
-    threads = Table(Rows[str, Thread], weight=250, weigh=lambda row: 24 * len(row.spans))
+    channels = Table(Rows[str, Channel], alike=True, weight=40)
+    threads = Table(Rows[str, Thread], weight=200, weigh=lambda row: 16 * len(row.spans))
     slices = Table(Rows[int, Slice], weight=500, weigh=lambda row: 70 * len(row.user_ids))
 
     # By person.
     profiles = Table(Rows[str, Profile], "profile", default=Profile(), weight=250)
     # Least recently registered first.
     registrations = Table(
-        Rows[str, tuple[Registration, ...]], default=(), weigh=lambda row: 650 * len(row)
+        Rows[str, tuple[Registration, ...]], default=(), weigh=lambda row: 560 * len(row)
     )
     devices = Table(Rows[str, Devices], default=Devices(), weight=800)
     syncs = Table(Rows[str, Sync], "sync", weight=200)
     allowances = Table(Rows[str, Allowance], "allowance", weight=80)
     # By person, and then by channel, "scope:ID", thread, group, to-do or number.
-    memberships = Table(Pairs[Membership], weight=70)
+    memberships = Table(Pairs[Membership], alike=True, weight=30)
     preferences = Table(Pairs[Preference], weight=50)
-    cursors = Table(Pairs[Cursor], default=Cursor(), weight=140)
+    cursors = Table(Pairs[Cursor], default=Cursor(), weight=100)
     groups = Table(Groups[str, int])
     todos = Table(Groups[str, bool])
     deliveries = Table(Groups[int, Delivery], weight=900)

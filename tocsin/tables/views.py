@@ -17,7 +17,7 @@ K = TypeVar("K", str, int)
 R = TypeVar("R")
 
 # In the cache, in bytes: an entry with its key, and a table that has any.
-_ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 100, 170, 200, 700
+_ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 65, 125, 130, 700
 # Up to this many keys are looked up one by one, which is cheaper than opening a range.
 _FEW = 4
 _UNKNOWN: Any = object()
@@ -25,6 +25,8 @@ _NO_MEMBERS: dict[Any, Any] = {}
 
 
 class View:
+    _KEY_WEIGHT = _ENTRY_WEIGHT
+
     def __init__(self, table: "Table[Any]", workspace: "Workspace") -> None:
         self.state = state = workspace.state
         self.table = table
@@ -35,6 +37,8 @@ class View:
         # The changes since the last seal, and those of each seal that is not yet written.
         self._changed: dict[Any, Any] = {}
         self._sealed: list[dict[Any, Any]] = []
+        # Few products use every table, and one without rows needs neither reads nor cache.
+        self.is_unused = next(state.store.range(*bounds(*self._name)), None) is None
 
     def seal(self) -> Iterator[StoredRow]:
         changed, self._changed = self._changed, {}
@@ -62,7 +66,10 @@ class View:
         raise NotImplementedError
 
     def _weigh(self, cached: Any) -> int:
-        return _ENTRY_WEIGHT if cached is None else _ENTRY_WEIGHT + self.table.weigh(cached)
+        if cached is None:
+            return self._KEY_WEIGHT
+        table = self.table
+        return self._KEY_WEIGHT + table.weight + (table.weigh(cached) if table.weigh else 0)
 
     def _keep(self, key: object, cached: object) -> None:
         cache = self._cache
@@ -81,8 +88,10 @@ class View:
     def _replaced(self, key: object, old: Any, row: Any) -> None:
         """Keep the cache's account and the indexes in step with a row."""
         table = self.table
-        if table.varies or old is None or row is None:
+        if old is None or row is None:
             self._cache.used += self._weigh(row) - self._weigh(old)
+        elif table.weigh:
+            self._cache.used += table.weigh(row) - table.weigh(old)
         self._cached[key] = row
         if table.reindex is not None:
             table.reindex(self._workspace, key, old, row)
@@ -90,6 +99,8 @@ class View:
     def _listed(
         self, ids: Key, changes: Callable[[dict[Any, Any]], dict[Any, Any]], limit: int | None
     ) -> dict[Any, Any] | None:
+        if self.is_unused:
+            return {}
         stored = list(islice(self.state.store.range(*bounds(*self._name, *ids)), limit))
         if len(stored) == limit:
             return None
@@ -97,7 +108,7 @@ class View:
         found = {decode_key(key)[-1]: decode(value) for key, value in stored}
         for layer in (*self._sealed, self._changed):
             found.update(changes(layer))
-        return {name: found[name] for name in sorted(found) if found[name] is not None}
+        return found and {name: found[name] for name in sorted(found) if found[name] is not None}
 
 
 class Cell(View, Generic[R]):
@@ -126,6 +137,8 @@ class Rows(View, Generic[K, R]):
     def get(self, key: K) -> R | None:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
+            if self.is_unused:
+                return None
             for layer in (self._changed, *reversed(self._sealed)):
                 if key in layer:
                     row = layer[key]
@@ -138,17 +151,20 @@ class Rows(View, Generic[K, R]):
     def __getitem__(self, key: K) -> R:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
-            row = self.get(key)
+            row = None if self.is_unused else self.get(key)
         if row is None and (row := self.table.default) is None:
             raise KeyError(key)
         return row
 
     def __contains__(self, key: K) -> bool:
-        return self.get(key) is not None
+        row = self._cached.get(key, _UNKNOWN)
+        return (self.get(key) if row is _UNKNOWN else row) is not None
 
     def __setitem__(self, key: K, row: R | None) -> None:
         if row == self.table.default:
             row = None
+        if row is not None:
+            self.is_unused = False
         old, changed = self.get(key), self._changed
         if row != old:
             self.state.dirty[self] = None
@@ -176,7 +192,7 @@ class Marks(Rows[K, R]):
     def __setitem__(self, key: K, row: R | None) -> None:
         self.state.dirty[self] = None
         self.state.changed += 1
-        self._changed[key] = row
+        self._changed[key], self.is_unused = row, False
 
     def _keep(self, key: object, cached: object) -> None:
         pass
@@ -220,9 +236,13 @@ class _ByTwoIds(View, Generic[K, R]):
 class Pairs(_ByTwoIds[str, R]):
     """Rows by two IDs, each loaded by itself."""
 
+    _KEY_WEIGHT = _PAIR_WEIGHT
+
     def get(self, key: tuple[str, str]) -> R | None:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
+            if self.is_unused:
+                return None
             first, second = key
             for layer in (self._changed, *reversed(self._sealed)):
                 if first in layer and second in layer[first]:
@@ -236,15 +256,18 @@ class Pairs(_ByTwoIds[str, R]):
     def __getitem__(self, key: tuple[str, str]) -> R:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
-            row = self.get(key)
+            row = None if self.is_unused else self.get(key)
         if row is None and (row := self.table.default) is None:
             raise KeyError(key)
         return row
 
     def __contains__(self, key: tuple[str, str]) -> bool:
-        return self.get(key) is not None
+        row = self._cached.get(key, _UNKNOWN)
+        return (self.get(key) if row is _UNKNOWN else row) is not None
 
     def __setitem__(self, key: tuple[str, str], row: R | None) -> None:
+        if row is not None:
+            self.is_unused = False
         old = self.get(key)
         if row != old:
             self._note(*key, row)
@@ -252,6 +275,7 @@ class Pairs(_ByTwoIds[str, R]):
 
     def add(self, key: tuple[str, str], row: R) -> None:
         """Set a row that is known to be missing, without reading or caching it."""
+        self.is_unused = False
         self._note(*key, row)
         if key in self._cached:
             self._replaced(key, None, row)
@@ -268,9 +292,6 @@ class Pairs(_ByTwoIds[str, R]):
         old, self[ids] = self.get(ids), row
         return old
 
-    def _weigh(self, cached: Any) -> int:
-        return _PAIR_WEIGHT if cached is None else _PAIR_WEIGHT + self.table.weigh(cached)
-
 
 class Groups(_ByTwoIds[K, R]):
     """Rows by two IDs, loaded together by the first. Do not hold a group across a write to it.
@@ -281,6 +302,8 @@ class Groups(_ByTwoIds[K, R]):
     def __getitem__(self, first: str) -> Mapping[K, R]:
         group: dict[K, R] | None = self._cached.get(first)
         if group is None:
+            if self.is_unused:
+                return _NO_MEMBERS
             group = self.of(first) or _NO_MEMBERS
             self._keep(first, group)
         return group
@@ -288,24 +311,21 @@ class Groups(_ByTwoIds[K, R]):
     def __setitem__(self, key: tuple[str, K], row: R | None) -> None:
         first, second = key
         table = self.table
+        if self.is_unused and row is None:
+            return
+        self.is_unused = False
         # An index is written blind: a channel's thousandth thread must not load the others.
         group = self._cached.get(first) if table.is_index else self[first]
         old = None if group is None else group.get(second)
         if group is not None:
             if row == old:
                 return
-            members: dict[Any, Any] = {} if group is _NO_MEMBERS else self._cached[first]
-            weight = self._weigh(members)
-            if row is None:
-                del members[second]
-            elif (
-                type(second) is int and old is None and members and next(reversed(members)) > second
-            ):
-                members = dict(sorted([*members.items(), (second, row)]))
-            else:
-                members[second] = row
-            self._cached[first] = members or _NO_MEMBERS
-            self._cache.used += self._weigh(members) - weight
+            self._cached[first] = members = _with(group, second, row)
+            if old is None or row is None:
+                change = (
+                    _ENTRY_WEIGHT + table.weight + _GROUP_WEIGHT * (len(members) == (old is None))
+                )
+                self._cache.used += change if old is None else -change
         self._note(first, second, row)
         if table.reindex is not None:
             table.reindex(self._workspace, key, old, row)
@@ -318,3 +338,15 @@ class Groups(_ByTwoIds[K, R]):
         if not cached:
             return _ENTRY_WEIGHT
         return _ENTRY_WEIGHT + _GROUP_WEIGHT + len(cached) * (_ENTRY_WEIGHT + self.table.weight)
+
+
+def _with(group: Any, second: Any, row: object) -> dict[Any, Any]:
+    """The group with that row, or without it. The empty group is shared."""
+    if row is None:
+        del group[second]
+        return group or _NO_MEMBERS
+    if not group:
+        return {second: row}
+    is_in_order = type(second) is str or second in group or next(reversed(group)) < second
+    group[second] = row
+    return group if is_in_order else dict(sorted(group.items()))

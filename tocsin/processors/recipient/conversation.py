@@ -27,12 +27,17 @@ def posted(step: Step, fact: facts.Posted) -> None:
     tenant, thread_id = step.tenant, fact.thread_id
     thread, dm = tenant.threads[thread_id], tenant.channels[fact.channel_id].dm
     is_newest = fact.seq >= spans.highest(thread.spans)
-    thread = replace(thread, spans=spans.added(thread.spans, fact.seq, fact.epoch))
+    newest_id, content = thread.newest_id, thread.newest_content
     if is_newest:
-        content = fact.content if thread.collecting else None
-        thread = replace(thread, newest_id=fact.message_id, newest_content=content)
-    tenant.threads[thread_id] = thread
+        newest_id, content = fact.message_id, fact.content if thread.collecting else None
+    grown = spans.added(thread.spans, fact.seq, fact.epoch)
+    tenant.threads[thread_id] = replace(
+        thread, spans=grown, newest_id=newest_id, newest_content=content
+    )
     badge.count_new_message(step, fact.author_id, thread_id)
+
+    if dm and tenant.readers[fact.channel_id].keys() <= {fact.author_id}:
+        return
 
     kind: Kind = "dm" if dm else "message"
     notice = facts.Notice(

@@ -28,7 +28,7 @@ def level_in(
     tenant = moment.tenant
     channel = tenant.channels[channel_id]
     rungs = ("thread:", thread_id), ("channel:", channel_id), ("space:", channel.space_id)
-    for scope, scope_id in rungs:
+    for scope, scope_id in () if tenant.preferences.is_unused else rungs:
         if scope_id is not None:
             preference = tenant.preferences.get((user_id, scope + scope_id))
             if preference is not None and (level := standing_level(preference, moment.now)):

@@ -108,7 +108,7 @@ def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:
     thread_ids = [channel_id, *directory.side_threads.of(channel_id)]
     for thread_id in thread_ids:
         directory.threads[thread_id] = None
-        for agent_id in list(directory.runs[thread_id]):
+        for agent_id in directory.runs.of(thread_id):
             directory.runs[thread_id, agent_id] = None
     routing.send_to_each(channel.reach, facts.ChannelGone(channel_id))
     # Anybody may hold a read position, and it would swallow the messages of a reused ID.

@@ -51,7 +51,7 @@ def _post(
     alerts: Literal["readers", "mentioned", "nobody"] = "nobody" if data.silent else "readers"
     if data.silent:
         routing.withheld = ("silent",)
-    elif data.author_id in routing.directory.runs[thread_id]:
+    elif (thread_id, data.author_id) in routing.directory.runs:
         message = RunMessage(data.message_id, seq, channel.epoch, content)
         if runs.take_message(routing, thread_id, data.author_id, message):
             alerts = "mentioned"

@@ -20,7 +20,7 @@ _STARTER_IS_TOLD: dict[RunState, Kind] = {
 def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     directory, thread_id = routing.directory, data.thread_id or data.channel_id
     channel, thread = threads.locate(directory, data.channel_id, thread_id)
-    known = directory.runs[thread_id].get(data.agent_id, ())
+    known = directory.runs.get((thread_id, data.agent_id)) or ()
     current = known[-1] if known else None
     run = next((run for run in known if run.run_id == data.run_id), None)
     if run is None:
@@ -73,7 +73,7 @@ def _notify(
 
 def take_message(routing: Routing, thread_id: str, author_id: str, message: RunMessage) -> bool:
     """Whether the author has an active run here, which then holds the message back."""
-    known = routing.directory.runs[thread_id].get(author_id)
+    known = routing.directory.runs.get((thread_id, author_id))
     if not known or known[-1].state in ENDED:
         return False
     if routing.now >= known[-1].changed_at + routing.settings.notify.run_timeout:
@@ -87,7 +87,7 @@ def take_message(routing: Routing, thread_id: str, author_id: str, message: RunM
 
 
 def forget_message(directory: Directory, thread_id: str, message_id: str) -> None:
-    for agent_id, known in list(directory.runs[thread_id].items()):
+    for agent_id, known in directory.runs.of(thread_id).items():
         directory.runs[thread_id, agent_id] = tuple(
             replace(run, message=None)
             if run.message and run.message.message_id == message_id
@@ -98,7 +98,7 @@ def forget_message(directory: Directory, thread_id: str, message_id: str) -> Non
 
 def forget_person(directory: Directory, user_id: str) -> None:
     for thread_id, agent_id in directory.runs_of.of(user_id).values():
-        known = directory.runs[thread_id][agent_id]
+        known = directory.runs[thread_id, agent_id]
         rest = (
             replace(run, starter_id=None) if run.starter_id == user_id else run for run in known
         )
