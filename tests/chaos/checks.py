@@ -47,6 +47,9 @@ class Evidence:
     # From the changelogs, and from an offline run of the log.
     state: dict
     offline_state: dict
+    # By stage and partition: for each worker's copy that is up to date, the keys at which it
+    # differs from the changelog.
+    copies: dict = field(default_factory=dict)
     faults: list = field(default_factory=list)
     logs: dict = field(default_factory=dict)
 
@@ -71,6 +74,7 @@ def judge(evidence):
         check_revocations,
         check_retries,
         check_state,
+        check_copies,
         check_repeats,
         check_process_logs,
     ):
@@ -191,6 +195,14 @@ def check_state(evidence, ledger, verdict):
         live, offline = evidence.state.get(key), evidence.offline_state.get(key)
         if live != offline:
             verdict.wrong.append(("the state differs from the offline run's", (key, live, offline)))
+
+
+def check_copies(evidence, ledger, verdict):
+    for partition, copies in evidence.copies.items():
+        if not copies:
+            verdict.wrong.append(("no folder has the last commit", partition))
+        for keys in filter(None, copies):
+            verdict.wrong.append(("a folder differs from the changelog", (partition, keys[:5])))
 
 
 def check_repeats(evidence, ledger, verdict):

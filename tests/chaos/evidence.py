@@ -1,25 +1,30 @@
 """Gathering what the checker needs, once a run has settled."""
 
-from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 
 import msgspec
 from aiokafka import TopicPartition
 
 from tests.chaos.checks import Evidence, Request
 from tocsin.connectors.kafka.clients import connected
-from tocsin.connectors.kafka.reading import new_reader, read_changelog, read_until
+from tocsin.connectors.kafka.reading import changelog_rows, new_reader, read_until
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import read_log
+from tocsin.connectors.rocks import RocksStore, StoreFault
 from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.tables import spans
+from tocsin.tables.directory import RouterState
+
+_STATES = {"router": RouterState, "recipient": RecipientState}
+_OF_A_PERSON = {"memberships", "registrations", "devices", "cursors", "todos", "deliveries"}
 
 
-def gather(stack, appended):
+def gather(stack, appended, state_dirs):
+    stored = {stage: stack.call(_stored(stack.settings, stack.topics, stage)) for stage in _STATES}
     with connect(stack.settings.postgres) as connection:
         rows = list(read_log(connection))
     return Evidence(
@@ -29,8 +34,13 @@ def gather(stack, appended):
         outcomes=stack.outcomes(),
         dead_letters=[msgspec.json.decode(letter.raw()) for letter in stack.dead_letters],
         requests=list(map(_request, stack.sandbox.received)),
-        state=summarise(stack.call(_stored(stack.settings, stack.topics))),
+        state=summarise(map(Recipient, stored["recipient"])),
         offline_state=summarise(_offline(stack.settings, rows)),
+        copies={
+            (stage, number): list(_copies(stack, state_dirs, stage, number, state))
+            for stage, states in stored.items()
+            for number, state in enumerate(states)
+        },
     )
 
 
@@ -39,27 +49,46 @@ def summarise(recipients):
     found = {}
     for number, recipient in enumerate(recipients):
         recipient.state.save()
-        people = defaultdict(set)
+        people = set()
         for (table, workspace, *ids), row in recipient.state.rows():
             if table == "threads":
                 found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
-            elif table in ("memberships", "registrations", "todos", "deliveries"):
-                people[workspace].add(ids[0])
-        for workspace, user_ids in people.items():
-            for user_id in user_ids:
-                cursors = recipient.state.workspace(workspace).cursors.of(user_id)
-                view = view_person(recipient, workspace, user_id, 0)
-                facts = {
-                    "badge": view.badge,
-                    "unread": {each.thread_id: each.count for each in view.unread},
-                    "read": {t: c.position for t, c in cursors.items() if c.position},
-                    "to-dos": view.todos,
-                    "levels": {each.channel_id: each.level for each in view.channels},
-                    "devices": {d.device_id: (d.state, len(d.registrations)) for d in view.devices},
-                    "pending deliveries": len(view.deliveries),
-                }
-                found |= {(workspace, f"{name} of {user_id}"): fact for name, fact in facts.items()}
+            elif table in _OF_A_PERSON:
+                people.add((workspace, ids[0]))
+        for workspace, user_id in people:
+            view = view_person(recipient, workspace, user_id, 0)
+            cursors = recipient.state.workspace(workspace).cursors.of(user_id)
+            facts = {
+                "badge": view.badge,
+                "unread": {each.thread_id: each.count for each in view.unread},
+                "read": {name: each.position for name, each in cursors.items() if each.position},
+                "to-dos": view.todos,
+                "levels": {each.channel_id: each.level for each in view.channels},
+                "devices": {d.device_id: (d.state, len(d.registrations)) for d in view.devices},
+                "pending deliveries": len(view.deliveries),
+            }
+            found |= {(workspace, f"{name} of {user_id}"): fact for name, fact in facts.items()}
     return found
+
+
+def _copies(stack, state_dirs, stage, number, truth):
+    """A badge comes from a copy's own indexes, which it has kept up through every fault."""
+
+    def contents(state):
+        rows = dict(state.rows())
+        return rows | summarise([Recipient(state)]) if stage == "recipient" else rows
+
+    expected = contents(truth)
+    for path in (each / f"g{stack.topics.generation}-{stage}-{number}" for each in state_dirs):
+        # One that a fault has damaged may never have been needed again.
+        with (
+            suppress(StoreFault),
+            closing(RocksStore(path)) if path.exists() else nullcontext() as store,
+        ):
+            state = _STATES[stage](store, stack.settings)
+            if store is not None and state.progress == truth.progress:
+                found = contents(state)
+                yield [key for key in expected | found if expected.get(key) != found.get(key)]
 
 
 def _request(received):
@@ -88,14 +117,12 @@ async def _mirrored(kafka, topics):
     return events
 
 
-async def _stored(settings, topics):
-    recipients = []
-    for number in range(settings.kafka.partitions):
-        rows = await read_changelog(settings.kafka, topics.changelog("recipient"), number)
-        state = RecipientState(None, settings)
-        state.restore(rows.items())
-        recipients.append(Recipient(state))
-    return recipients
+async def _stored(settings, topics, stage):
+    states = [_STATES[stage](None, settings) for _ in range(settings.kafka.partitions)]
+    for number, state in enumerate(states):
+        async for rows in changelog_rows(settings.kafka, topics.changelog(stage), number):
+            state.restore(rows)
+    return states
 
 
 def _offline(settings, rows):

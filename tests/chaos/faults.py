@@ -4,6 +4,7 @@ Each is a function of the run and a seeded `Random`. It returns once its damage 
 """
 
 import asyncio
+import shutil
 import time
 from contextlib import suppress
 from itertools import cycle, islice
@@ -12,7 +13,7 @@ from random import Random
 
 from aiokafka.errors import KafkaError
 
-from tests.chaos import compaction
+from tests.chaos import compaction, folders
 from tocsin.schemas.errors import TocsinError
 
 PROVIDERS = ("apns", "fcm", "webpush")
@@ -27,14 +28,6 @@ def _replace(run, role, process, settings=None):
 def _trap(run, role, step, signal="SIGKILL"):
     run.fleet.arm(role, step, signal)
     return run.fleet.caught(role)
-
-
-def _kill_in_load(run, role, victim):
-    """Somebody must load what the victim owned."""
-    run.fleet.arm(role, "load")
-    run.fleet.kill(role, victim)
-    run.fleet.start(role)
-    _replace(run, role, run.fleet.caught(role))
 
 
 def _thaw_once_dropped(run, worker):
@@ -70,7 +63,64 @@ def worker_killed_in_fan_out(run, random):
 
 
 def worker_killed_in_load(run, random):
-    _kill_in_load(run, "worker", random.choice(run.fleet.running["worker"]))
+    def meddle(folder):
+        shutil.rmtree(folder)
+        run.fleet.arm("worker", "load")
+
+    _restart_after(run, random.choice(run.fleet.running["worker"]), meddle)
+    _restart_after(run, run.fleet.caught("worker"), lambda _: None)
+
+
+def worker_killed_before_disk_write(run, random):
+    _replace(run, "worker", _trap(run, "worker", f"{random.choice(STAGES)}-disk-write"))
+
+
+def _restart_after(run, worker, meddle):
+    """Kill a worker, change its folder, and start another on that."""
+    run.fleet.kill("worker", worker)
+    meddle(worker.state_dir)
+    successor = run.fleet.start("worker", {"worker.state_dir": worker.state_dir})
+    successor.state_dir = worker.state_dir
+    run.fleet.wait_until_up("worker", successor)
+    return successor
+
+
+def folder_deleted(run, random):
+    _restart_after(run, random.choice(run.fleet.running["worker"]), shutil.rmtree)
+
+
+def folder_damaged(run, random):
+    def meddle(folder):
+        for store in folders.stores_in(folder):
+            random.choice(folders.DAMAGES)(store, random)
+
+    _restart_after(run, random.choice(run.fleet.running["worker"]), meddle)
+
+
+def folder_mixed_up(run, random):
+    _restart_after(run, random.choice(run.fleet.running["worker"]), folders.rotate)
+
+
+def _put_back_after(run, random, seconds):
+    worker = random.choice(run.fleet.running["worker"])
+    backup = worker.state_dir.with_name(f"backup-{worker.pid}")
+
+    def put_back(folder):
+        shutil.rmtree(folder)
+        backup.rename(folder)
+
+    worker = _restart_after(run, worker, lambda folder: shutil.copytree(folder, backup))
+    run.fleet.wait_until_served()
+    run.fleet.given_up.wait(seconds)
+    _restart_after(run, worker, put_back)
+
+
+def folder_stale(run, random):
+    _put_back_after(run, random, random.uniform(0, 3))
+
+
+def folder_older_than_tombstones(run, random):
+    _put_back_after(run, random, compaction.TOMBSTONE_SECONDS + 10)
 
 
 def worker_frozen(run, random):
@@ -120,7 +170,11 @@ def mirror_killed_after_commit(run, random):
 
 
 def mirror_killed_in_load(run, random):
-    _kill_in_load(run, "mirror", _trap(run, "mirror", "mirror-committed", "SIGSTOP"))
+    leader = _trap(run, "mirror", "mirror-committed", "SIGSTOP")
+    run.fleet.arm("mirror", "load")
+    run.fleet.kill("mirror", leader)
+    run.fleet.start("mirror")
+    _replace(run, "mirror", run.fleet.caught("mirror"))
 
 
 def mirror_frozen_in_transaction(run, random):
@@ -219,6 +273,12 @@ TRACKS = {
             worker_killed_after_commit,
             worker_killed_in_fan_out,
             worker_killed_in_load,
+            worker_killed_before_disk_write,
+            folder_deleted,
+            folder_damaged,
+            folder_mixed_up,
+            folder_stale,
+            folder_older_than_tombstones,
             worker_frozen,
             worker_frozen_in_transaction,
             worker_joins,

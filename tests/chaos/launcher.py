@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
+from compaction import TOMBSTONE_SECONDS
 
 from tocsin.cli import main
 from tocsin.connectors.kafka import transactions
+from tocsin.schemas.time import SECOND
 
 folder, role = Path(sys.argv.pop(1)), sys.argv[1]
 
@@ -54,21 +56,49 @@ def trap_slices():
     transactions.commit = trapped
 
 
-def trap_loads():
-    if role == "mirror":
-        from tocsin.streams.mirror import publisher as reader
-    else:
-        from tocsin.connectors.kafka import reading as reader
-    read_until = reader.read_until
+def trap_cursor_reads():
+    from tocsin.streams.mirror import publisher
+
+    read_until = publisher.read_until
 
     async def trapped(consumer, place, end):
         async for records in read_until(consumer, place, end):
-            # The former owner is fenced, and this one has read a part of what it needs.
-            if place.topic.endswith(("-changelog", ".mirror")):
+            # The former leader is fenced, and this one has read a part of what it needs.
+            if place.topic.endswith(".mirror"):
                 reach("load")
             yield records
 
-    reader.read_until = trapped
+    publisher.read_until = trapped
+
+
+def trap_loads():
+    from tocsin.tables.state import PartitionState
+
+    restore = PartitionState.restore
+
+    def trapped(state, *arguments):
+        restore(state, *arguments)
+        # A load from nothing has put some rows on disk, and has not indexed them.
+        if not state._is_indexed:
+            reach("load")
+
+    PartitionState.restore = trapped
+
+
+def trap_disk_writes():
+    from tocsin.streams import replica
+
+    flush = replica.Replica.flush
+
+    def trapped(self, commit, *others):
+        # Kafka has committed these rows, and others of that transaction may be on disk already.
+        if len(commit.rows) > 1:
+            reach(f"{self.name.split()[0]}-disk-write")
+        flush(self, commit, *others)
+
+    replica.Replica.flush = trapped
+    # The run's tombstones last seconds, where the product's last an hour.
+    replica.TRUSTED_FOR = TOMBSTONE_SECONDS * 2 // 3 * SECOND
 
 
 def is_telling(outputs):
@@ -106,7 +136,11 @@ def tear_commits():
 
 trap_commits()
 trap_slices()
-trap_loads()
+if role == "worker":
+    trap_loads()
+    trap_disk_writes()
+else:
+    trap_cursor_reads()
 if (folder / "tear").exists() and role == "worker":
     tear_commits()
 main()

@@ -73,7 +73,8 @@ class Run:
                 self.kafka.start()
                 self.postgres.start()
             self._say("checking")
-            evidence = gather(self.stack, self.appended)
+            state_dirs = {each.state_dir for role, each in self.fleet.started if role == "worker"}
+            evidence = gather(self.stack, self.appended, state_dirs)
         evidence.faults, evidence.logs = self.faults, self.logs
         self.evidence, verdict = evidence, judge(evidence)
         verdict.wrong += [("a process failed", case) for case in self.fleet.complaints]

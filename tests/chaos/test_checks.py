@@ -71,6 +71,8 @@ def skip(evidence, reason):
 
 
 DOCTORED = {
+    "wrong: no folder has the last commit": lambda e: e.copies.update(one=[]),
+    "wrong: a folder differs from the changelog": lambda e: e.copies.update(one=[[], ["row"]]),
     "lost: missing from the Postgres log": lambda e: e.appended.append(("acme", "gone")),
     "lost: missing from the events topic": lambda e: e.mirrored.pop(),
     "wrong: once too often in the events topic": lambda e: e.mirrored.append(e.log[0]),

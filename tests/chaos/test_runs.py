@@ -16,6 +16,8 @@ def test_a_short_run_loses_nothing(servers):
             faults.worker_frozen_in_transaction,
             faults.worker_killed_in_load,
             faults.worker_killed_in_fan_out,
+            faults.worker_killed_before_disk_write,
+            faults.folder_damaged,
         ],
         "mirror": [faults.mirror_killed_in_transaction, faults.mirror_killed_after_commit],
         "broker": [faults.broker_killed],
@@ -28,7 +30,7 @@ def test_a_short_run_loses_nothing(servers):
     assert (verdict.lost[:5], verdict.wrong[:5]) == ([], []), "\n".join(
         str(text) for _, text in verdict.wrong[:5]
     )
-    assert len(run.faults) == 11
+    assert len(run.faults) == 13
     sent = {outcome.kind for outcome in run.stack.outcomes(outcome="sent")}
     assert sent == {"message", "mention", "dm", "todo", "admin", "sync"}
 
