@@ -1,8 +1,9 @@
-"""The memory that one `tocsin serve` process needs for each live connection.
+"""What a live connection costs a `tocsin serve` process and a worker.
 
 Each connection is another person's. It authenticates, reports its focus and `ready`, and gets one
-notification. The figure is the growth of the resident set, which is read from /proc, so it needs
-Linux and leaves the kernel's socket buffers out.
+notification. Then all stay quiet for a minute, and then each changes its focus twice. Memory is the
+growth of the resident set, without the kernel's socket buffers. CPU is what a process takes beyond
+a quiet minute with a hundred connections. Both are read from /proc, so this needs Linux.
 
     python -m benchmarks.connections [CONNECTIONS]
 """
@@ -13,12 +14,15 @@ import re
 import secrets
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import jwt
 
+from benchmarks.rig import cpu_seconds
 from tocsin.server.backend import Backend
 from tocsin.server.gateway import allow_open_files
 from tocsin.testing import Stack, services
@@ -26,6 +30,7 @@ from tocsin.testing import Stack, services
 # Connected before the first reading, so that what is set up once is not counted.
 WARM_UP = 100
 AT_ONCE = 50
+QUIET_SECONDS = 60
 
 
 class Crowd:
@@ -33,8 +38,9 @@ class Crowd:
         self._url = url
         self._secret = secret
         self._readers: list[asyncio.Task[None]] = []
+        self._sockets: list[aiohttp.ClientWebSocketResponse] = []
         self._session: aiohttp.ClientSession | None = None
-        self.notified = 0
+        self.notified = self.changes = 0
 
     @property
     def connected(self) -> int:
@@ -46,6 +52,11 @@ class Crowd:
         )
         for start in range(0, len(people), AT_ONCE):
             await asyncio.gather(*(self._join(session, p) for p in people[start : start + AT_ONCE]))
+
+    async def focus(self, thread_id: str) -> None:
+        for socket in self._sockets:
+            await socket.send_json({"type": "focus", "thread_ids": [thread_id]})
+            self.changes += 1
 
     async def close(self) -> None:
         for reader in self._readers:
@@ -63,6 +74,7 @@ class Crowd:
             raise RuntimeError(f"a connection was refused: {answer.data} {answer.extra}")
         await socket.send_json({"type": "focus", "thread_ids": ["general"]})
         await socket.send_json({"type": "ready"})
+        self._sockets.append(socket)
         self._readers.append(asyncio.create_task(self._read(socket)))
 
     async def _read(self, socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -85,39 +97,63 @@ def measure(connections: int = 5000) -> dict[str, Any]:
         stack.settle()
         crowd = Crowd(url, secret)
 
-        def resident_with(people: list[str]) -> int:
+        pids = {"node": node.pid, "worker": stack.workers[0].pid}
+
+        def resident_with(people: list[str]) -> dict[str, int]:
             stack.call(crowd.connect(people))
             # Until the engine has heard of the last of them, a notification would be skipped.
-            stack.wait_until(lambda: _is_present(stack, people[-1]))
+            stack.wait_until(lambda: _has_focus(stack, people[-1], "general"))
             wanted = crowd.notified + len(people)
             stack.send("notification.requested", user_ids=people, category="benchmark")
             stack.wait_until(lambda: crowd.notified >= wanted)
-            return _resident_bytes(node.pid)
+            return {name: _resident_bytes(pid) for name, pid in pids.items()}
 
+        def cpu_during(work: Callable[[], object]) -> dict[str, tuple[float, float]]:
+            """CPU seconds and wall seconds."""
+            start, before = time.monotonic(), {name: cpu_seconds(p) for name, p in pids.items()}
+            work()
+            wall = time.monotonic() - start
+            return {name: (cpu_seconds(p) - before[name], wall) for name, p in pids.items()}
+
+        def change_focus() -> None:
+            for thread_id in ("random", "general"):
+                stack.call(crowd.focus(thread_id))
+                stack.wait_until(partial(_has_focus, stack, people[-1], thread_id))
+
+        people = [f"person-{number}" for number in range(connections)]
         try:
             before = resident_with([f"early-{number}" for number in range(WARM_UP)])
-            after = resident_with([f"person-{number}" for number in range(connections)])
+            few = cpu_during(partial(time.sleep, QUIET_SECONDS))
+            after = resident_with(people)
+            # Outcomes are recorded, and the first reports are renewed under the node's lease.
+            time.sleep(QUIET_SECONDS / 6)
+            many = cpu_during(partial(time.sleep, QUIET_SECONDS))
+            changing = cpu_during(change_focus)
             still_connected = crowd.connected - WARM_UP
         finally:
             node.kill()
             stack.call(crowd.close())
-    return {
-        "connections": still_connected,
-        "notified": crowd.notified - WARM_UP,
-        "resident_mib_before": round(before / 2**20, 1),
-        "resident_mib_after": round(after / 2**20, 1),
-        "kib_per_connection": round((after - before) / connections / 1024, 1),
-    }
+    figures: dict[str, Any] = {"connections": still_connected, "notified": crowd.notified - WARM_UP}
+    for name in pids:
+        idle_cores, (cpu, wall) = few[name][0] / few[name][1], changing[name]
+        quiet_cores = many[name][0] / many[name][1] - idle_cores
+        figures[name] = {
+            "kib_per_connection": round((after[name] - before[name]) / connections / 1024, 1),
+            "idle_cores": round(idle_cores, 4),
+            "quiet_cpu_us_per_connection_and_second": round(quiet_cores / connections * 1e6, 2),
+            "cpu_us_per_change": round((cpu - idle_cores * wall) / crowd.changes * 1e6),
+        }
+    return figures
 
 
-def _is_present(stack: Stack, person: str) -> bool:
+def _has_focus(stack: Stack, person: str, thread_id: str) -> bool:
     async def ask() -> bool:
         backend = Backend(stack.settings)
         try:
             view = await backend.person("default", person)
         finally:
             await backend.close()
-        return any(device.connected for device in view.devices)
+        return any(thread_id in device.focus for device in view.devices)
 
     return stack.call(ask())
 

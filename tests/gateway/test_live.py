@@ -11,7 +11,8 @@ from aiokafka import TopicPartition
 from tests.gateway.rig import ORIGIN, SECRET, Node, sign
 from tocsin.connectors.kafka.clients import connected, new_consumer, new_producer
 from tocsin.connectors.kafka.reading import read_until
-from tocsin.schemas.time import SECOND, parse_timestamp, to_instant
+from tocsin.schemas.leases import node_of
+from tocsin.schemas.time import SECOND, parse_timestamp, to_instant, wall_clock
 from tocsin.server import gateway
 from tocsin.server.backend import Backend
 
@@ -118,6 +119,26 @@ def test_a_killed_node_s_leases_lapse_and_pushes_resume_while_a_living_one_s_are
     reports = [event["data"] for event in events_on(stack, stack.topics.presence)]
     assert all(report["connected"] for report in reports)
     assert office.device("ann")["connected"]
+
+
+def test_a_quiet_connection_counts_by_its_node_s_lease_even_behind_a_newer_one(
+    stack, office, second
+):
+    def latest():
+        return events_on(stack, stack.topics.presence)[-1]
+
+    office.sit_down().send("focus", thread_ids=["older"])
+    stack.wait_until(lambda: node_of(latest()["source"]) and latest()["data"]["focus"])
+    older, newer = latest(), office.sit_down(url=second)
+    office.wait_for_device(connected=True, focus=[])
+    lapsed = to_instant(parse_timestamp(older["time"])) + stack.settings.notify.presence_ttl
+    stack.wait_until(lambda: wall_clock() > lapsed)
+
+    newer.close()
+
+    office.wait_for_device(connected=True, focus=["older"])
+    reports = events_on(stack, stack.topics.presence)
+    assert [each for each in reports if each["source"] == older["source"]][-1] == older
 
 
 def test_a_notification_goes_once_to_each_connection_of_its_person_on_every_node(

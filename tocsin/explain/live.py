@@ -27,6 +27,7 @@ from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import RunStateChanged
+from tocsin.schemas.leases import REPORT_TTLS
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.refused import possible_events
@@ -225,7 +226,8 @@ class _Reading:
 
     async def _presence_offset(self, at: int) -> int:
         place = TopicPartition(self._records.topics.presence, self._partition)
-        return await self._records.offset_at(place, at - self._settings.notify.presence_ttl - _SKEW)
+        longest_report = REPORT_TTLS * self._settings.notify.presence_ttl
+        return await self._records.offset_at(place, at - longest_report - _SKEW)
 
     async def _look_in_dead_letters(self) -> None:
         """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""

@@ -8,6 +8,7 @@ from tocsin.processors.router import Router
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Acknowledged
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Routed, Tick
+from tocsin.schemas.leases import REPORT_TTLS, node_of
 from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
@@ -74,6 +75,8 @@ class Engine:
             for partition, item in items:
                 if fleeting:
                     item.at = at  # here nothing lags behind
+                    if node := node_of(event.source):
+                        self._vouch_for(node, self.recipients[partition], at)
                 told[partition] = self.recipients[partition]
                 self._deliver(told[partition], item)
             if not self.router.is_slicing:
@@ -105,6 +108,12 @@ class Engine:
 
     def _deliver(self, recipient: Recipient, item: Routed) -> None:
         recipient.apply(item)
+
+    def _vouch_for(self, node: str, recipient: Recipient, at: int) -> None:
+        """The log has no heartbeats of gateway nodes, so each is taken to outlive its reports."""
+        leases = {name: end for name, end in recipient.state.progress.leases.items() if at < end}
+        leases[node] = at + REPORT_TTLS * recipient.settings.notify.presence_ttl
+        recipient.apply(Tick(0, leases))
 
     def _next_due(self) -> int | None:
         earliest = None

@@ -87,3 +87,5 @@ class WorkerReport(Struct, frozen=True):
     standbys: tuple[StandbyReport, ...] = ()
     # Events a second of the few workspaces for which this worker has lately routed the most.
     busiest: dict[str, float] = {}
+    # Whether it honours gateway nodes' leases, which release 0.1.0 does not.
+    knows_leases: bool = False

@@ -56,6 +56,10 @@ class Connection(Struct, frozen=True, array_like=True, gc=False):
     focus: tuple[str, ...]
     acks: bool
     connected_at: int | None = None
+    # The gateway node whose lease prolongs it.
+    node: str | None = None
+    # In a row: the device's earlier connections that are still open, the newest first.
+    older: tuple["Connection", ...] = ()
 
 
 class _Fact(Struct, frozen=True, array_like=True, gc=False, tag=True):

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.schemas.facts import Fact, Origin
+from tocsin.schemas.leases import Leases
 from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import SkipReason
 
@@ -44,6 +45,7 @@ class Tick(_Item):
     """Time has reached `at`, for every workspace of the partition."""
 
     at: int
+    leases: Leases | None = None
 
 
 class Resume(_Item):

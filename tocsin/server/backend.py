@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import aiohttp
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.connectors.kafka.control import Control, open_control
@@ -49,6 +49,15 @@ class Backend:
     async def append(self, rows: Iterable[tuple[str, bytes]], fleeting: bool = False) -> None:
         """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
         await self._lanes[fleeting].append(list(rows))
+
+    async def announce(self, heartbeats: Mapping[str, int | None]) -> bool:
+        """Write gateway nodes' heartbeats. False means that an ACL forbids it."""
+        async with self._writer.use() as writer:
+            try:
+                await _outlasting(writer.announce(heartbeats))
+            except TopicAuthorizationFailedError:
+                return False
+            return True
 
     async def control(self) -> Control:
         async with self._control.use() as control:

@@ -157,6 +157,7 @@ class Worker:
             self._settings.worker.shadow,
             session.standbys(),
             session.traffic.busiest(),
+            knows_leases=True,
         )
         await write_report(context.producer, context.topics, self.id, self.report)
         for other in list(context.control.reports.values()):

@@ -15,6 +15,7 @@ MAX_CURSORS = 100_000
 MAX_CLEARED = 1000
 MAX_DELIVERIES = 10_000
 MAX_CONNECTIONS = 50
+MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
 
 # The stored state of a row that is no delivery yet, but the wait for a live acknowledgement, after

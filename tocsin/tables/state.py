@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.inbox import Versioned, versioned
+from tocsin.schemas.leases import Leases
 from tocsin.settings import Settings
 from tocsin.tables.cache import Cache
 from tocsin.tables.store import Key, MemoryStore, Store, StoredRow, bounds, decode_key, encode_key
@@ -104,6 +105,8 @@ class Progress(Struct, array_like=True):
 
     offsets: dict[str, int] = {}
     clock: int = 0
+    # Of the gateway nodes, as of the last tick that had them.
+    leases: Leases = {}
 
 
 class Commit(NamedTuple):

@@ -1,7 +1,7 @@
 """The control topic: reading and following it, writing to it, and setting a prefix up."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -30,6 +30,8 @@ from tocsin.settings.kafka import KafkaSettings
 
 _GENERATIONS = b"generations"
 _WORKER = b"worker:"
+_GATEWAY = b"gateway:"
+_decode_heartbeat = Versioned[int]("a gateway node's heartbeat", int).decode
 _decode_generations = Versioned[Generations]("the record of generations", Generations).decode
 _decode_report = Versioned[WorkerReport]("a worker's report", WorkerReport).decode
 
@@ -52,6 +54,8 @@ class Control:
         self.reports: dict[str, WorkerReport] = {}
         # The reports of a later release that cannot be read, and when each was written.
         self._newer: dict[str, tuple[int, NewerFormat]] = {}
+        # The latest heartbeat of each gateway node.
+        self.gateways: dict[str, int] = {}
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -113,6 +117,13 @@ class Control:
             except NewerFormat as newer:
                 # A worker needs no other's report, and must outlast the first upgraded one.
                 self._newer[worker] = written_at, newer
+        elif key.startswith(_GATEWAY):
+            node = key.removeprefix(_GATEWAY).decode()
+            if value is None:
+                self.gateways.pop(node, None)
+            else:
+                # A clock that is ahead must not keep a dead node alive.
+                self.gateways[node] = min(_decode_heartbeat(value), wall_clock())
 
 
 @asynccontextmanager
@@ -137,6 +148,15 @@ async def write_generations(kafka: KafkaSettings, generations: Generations) -> N
 
 def add_generations(writes: Writes, topics: Topics, generations: Generations) -> Writes:
     writes.add(topics.control, 0, [(_GENERATIONS, versioned(generations))])
+    return writes
+
+
+def heartbeat_writes(topics: Topics, heartbeats: Mapping[str, int | None]) -> Writes:
+    """The time for each gateway node, or None to forget it."""
+    writes = Writes()
+    for node, time in heartbeats.items():
+        value = None if time is None else versioned(time)
+        writes.add(topics.control, 0, [(_GATEWAY + node.encode(), value)])
     return writes
 
 

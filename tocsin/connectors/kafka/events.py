@@ -1,13 +1,13 @@
 """Appending events straight to Kafka."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaProducer
 
 from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
-from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.control import NotSetUp, heartbeat_writes
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.schemas.packing import pack_events
@@ -35,6 +35,9 @@ class EventWriter:
         """Return once the broker has them all. `fleeting` ones go to the presence topic."""
         topic = self._topics.presence if fleeting else self._topics.events
         await transactions.send(self._producer, event_writes(topic, self._partitions, rows))
+
+    async def announce(self, heartbeats: Mapping[str, int | None]) -> None:
+        await transactions.send(self._producer, heartbeat_writes(self._topics, heartbeats))
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.recipient import delivery as deliveries
+from tocsin.processors.recipient import presence
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.step import Step
@@ -86,12 +87,9 @@ def end_connections(step: Step, user_id: str, device_id: str | None = None) -> N
 def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
     catch_up(step, fact.user_id)
     devices = step.tenant.devices[fact.user_id]
-    kept = {name: link for name, link in devices.connections.items() if step.now < link.until}
-    held, new = kept.pop(fact.device_id, None), fact.connection
-    if held and held.connected_at and new.connected_at and new.connected_at < held.connected_at:
-        return
-    if fact.connected:
-        kept[fact.device_id] = new
+    kept = {n: link for n, link in devices.connections.items() if presence.may_count(step, link)}
+    if connection := presence.reported(step, kept.pop(fact.device_id, None), fact):
+        kept[fact.device_id] = connection
     if len(kept) > MAX_CONNECTIONS:
         del kept[next(iter(kept))]
     _set_devices(step, fact.user_id, Devices(devices.states, kept))

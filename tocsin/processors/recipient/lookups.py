@@ -1,5 +1,6 @@
 """Small questions about a person that several rules ask."""
 
+from tocsin.processors.recipient.presence import counting
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Connection, Notice
 from tocsin.tables.people import Delivery, Registration
@@ -37,6 +38,6 @@ def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
         return {}
     return {
         device_id: connection
-        for device_id, connection in devices.connections.items()
-        if moment.now < connection.until and device_id not in devices.states
+        for device_id, newest in devices.connections.items()
+        if device_id not in devices.states and (connection := counting(moment, newest))
     }

@@ -102,6 +102,8 @@ class Recipient:
                 delivery.take_result(Step(self.settings, tenant, item.at, self.out), pending, item)
                 self._note(tenant)
         elif isinstance(item, Tick):
+            if item.leases is not None:
+                self.state.progress.leases = item.leases
             yield from self._tick(item.at)
         else:
             yield from self._resume()

@@ -5,6 +5,7 @@ from typing import get_args
 
 from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
+from tocsin.schemas.leases import node_of
 from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import Weekday
 
@@ -94,6 +95,7 @@ def presence_updated(routing: Routing, data: events.PresenceUpdated) -> None:
         data.focus,
         data.acks,
         None if data.connected_at is None else to_instant(data.connected_at),
+        node_of(routing.source),
     )
     changed = facts.PresenceChanged(data.user_id, data.device_id, data.connected, connection)
     routing.tell(data.user_id, changed)

@@ -153,7 +153,7 @@ class Router:
         digest = event_digest(event.workspace, event.source, event.id)
         routing.origin = Origin(event.id, digest, event.time, event.traceparent)
         routing.directory, routing.now, routing.facts = directory, now, {}
-        routing.withheld = ()
+        routing.source, routing.withheld = event.source, ()
         return routing
 
     def _items(

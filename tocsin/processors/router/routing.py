@@ -31,6 +31,7 @@ class Routing:
         self.providers = providers
         self.directory: Directory
         self.origin: Origin
+        self.source = ""
         self.now = 0
         self.facts: dict[int, list[Fact]] = {}
         # Why the event alerts no readers, in the form of a `Refusal`'s evidence.

@@ -6,11 +6,10 @@ from uuid import uuid4
 import msgspec
 
 from tocsin.schemas.events import EventData
+from tocsin.schemas.leases import source_of
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import format_instant, wall_clock
 from tocsin.server.gateway.tokens import Identity
-
-SOURCE = "tocsin/gateway"
 
 Row = tuple[str, bytes]
 
@@ -25,11 +24,13 @@ def refusal(view: PersonView, identity: Identity) -> str | None:
     return None
 
 
-def event_row(identity: Identity, kind: type[EventData], data: dict[str, Any]) -> Row:
+def event_row(
+    identity: Identity, kind: type[EventData], data: dict[str, Any], node: str | None = None
+) -> Row:
     """An event about the token's own person, whatever `data` says."""
     event = {
         "id": uuid4().hex,
-        "source": SOURCE,
+        "source": source_of(node),
         "type": kind.type,
         "time": format_instant(wall_clock()),
         "workspace": identity.workspace,

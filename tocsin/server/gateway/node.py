@@ -9,6 +9,7 @@ from tocsin.schemas.frames import CloseCode
 from tocsin.server.backend import Backend, Unavailable
 from tocsin.server.gateway.feed import LiveFeed
 from tocsin.server.gateway.hub import Hub
+from tocsin.server.gateway.lease import Lease
 from tocsin.server.gateway.link import BURST_SECONDS
 from tocsin.server.gateway.presence import PresenceWriter
 from tocsin.server.gateway.tokens import Tokens
@@ -32,7 +33,7 @@ class Node:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, _: web.Application) -> None:
-        jobs = [self.writer.run(), self.feed.run()]
+        jobs = [self.writer.run(), Lease(self.backend, self.writer).run(), self.feed.run()]
         if self.tokens.key_set:
             jobs.append(self.tokens.key_set.keep_fresh())
         self._tasks = [asyncio.create_task(job) for job in jobs]

@@ -7,8 +7,10 @@ from collections import OrderedDict, deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from math import inf
 
 from tocsin.schemas.events import NotificationAcknowledged, PresenceUpdated
+from tocsin.schemas.leases import REPORT_TTLS
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.schemas.vocabulary import Platform
 from tocsin.server.backend import RETRY_SECONDS, Backend, Unavailable
@@ -17,8 +19,8 @@ from tocsin.server.gateway.tokens import Identity
 
 logger = logging.getLogger(__name__)
 
-# Two refreshes in a row may be lost before a lease lapses.
-REFRESHES_PER_LEASE = 3
+# Two refreshes in a row may be lost before a report lapses.
+REFRESHES_PER_REPORT = 3
 MAX_WAITING_ACKS = 100_000
 # Encoding holds the event loop, and acknowledgements must not queue behind a mass reconnect.
 _BATCH = 2000
@@ -37,7 +39,7 @@ class Presence:
     idle: bool = False
     focus: tuple[str, ...] = ()
 
-    def row(self) -> Row:
+    def row(self, node: str | None) -> Row:
         data = {
             "device_id": self.identity.device_id,
             "platform": self.platform,
@@ -46,7 +48,7 @@ class Presence:
         }
         if self.connected:
             data |= {"idle": self.idle, "focus": self.focus, "acks": self.acks}
-        return event_row(self.identity, PresenceUpdated, data)
+        return event_row(self.identity, PresenceUpdated, data, node)
 
 
 class PresenceWriter:
@@ -54,18 +56,40 @@ class PresenceWriter:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._refresh_seconds = backend.settings.notify.presence_ttl / SECOND / REFRESHES_PER_LEASE
+        self.is_failing = False
+        self._ttl_seconds = backend.settings.notify.presence_ttl / SECOND
+        self._refresh_seconds = self._ttl_seconds / REFRESHES_PER_REPORT
+        self._node: str | None = None
         self._changed: OrderedDict[Presence, None] = OrderedDict()
-        # When each lease is to be refreshed, the soonest first.
-        self._leases: OrderedDict[Presence, float] = OrderedDict()
+        # When each connection is to be reported again at the latest, the soonest first.
+        self._refreshes: OrderedDict[Presence, float] = OrderedDict()
+        self._swept_at = 0.0
+        # A write that failed may yet land, after later ones. So its connections are reported again.
+        self._in_doubt: OrderedDict[Presence, float] = OrderedDict()
         self._acks: deque[Row] = deque(maxlen=MAX_WAITING_ACKS)
         self._wake = asyncio.Event()
+
+    @property
+    def has_connections(self) -> bool:
+        return bool(self._refreshes or self._changed)
+
+    def report_under(self, node: str | None) -> None:
+        """Under a node's lease, a report needs a refresh only now and then."""
+        if node == self._node:
+            return
+        self._node, self._swept_at = node, time.monotonic()
+        self._refresh_seconds = self._ttl_seconds / REFRESHES_PER_REPORT
+        if node is None:
+            for presence in list(self._refreshes):
+                self.report(presence)
+        else:
+            self._refresh_seconds *= REPORT_TTLS
 
     def report(self, presence: Presence) -> None:
         """Its state is read when the batch is made, so quick changes cost one event."""
         self._changed[presence] = None
         self._changed.move_to_end(presence)
-        self._leases.pop(presence, None)
+        self._refreshes.pop(presence, None)
         self._wake.set()
 
     def acknowledge(self, identity: Identity, nid: str) -> None:
@@ -76,7 +100,7 @@ class PresenceWriter:
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(1.0, self._refresh_seconds / 4)):
+                async with asyncio.timeout(min(1.0, self._ttl_seconds / 12)):
                     await self._wake.wait()
             await asyncio.sleep(_LINGER_SECONDS)
             self._wake.clear()
@@ -96,8 +120,17 @@ class PresenceWriter:
 
     def _collect_due(self) -> None:
         now = time.monotonic()
-        while self._leases and next(iter(self._leases.values())) <= now:
-            self._changed[self._leases.popitem(last=False)[0]] = None
+        for waiting in (self._refreshes, self._in_doubt):
+            while waiting and next(iter(waiting.values())) <= now:
+                self.report(waiting.popitem(last=False)[0])
+        if self._node is None or not self._refreshes:
+            self._swept_at = now
+            return
+        # At an even pace, or connections that came together would be refreshed together for ever.
+        pace = self._refresh_seconds / len(self._refreshes)
+        while self._refreshes and self._swept_at + pace <= now:
+            self._swept_at += pace
+            self.report(next(iter(self._refreshes)))
 
     async def _write_batch(self) -> None:
         acks = [self._acks.popleft() for _ in range(min(_BATCH, len(self._acks)))]
@@ -106,14 +139,21 @@ class PresenceWriter:
         for presence in batch:
             del self._changed[presence]
             if presence.connected:
-                self._leases[presence] = due
+                self._refreshes[presence] = due
+        rows = [presence.row(self._node) for presence in batch]
         try:
-            await self._backend.append(acks + [each.row() for each in batch], fleeting=True)
+            await self._backend.append(acks + rows, fleeting=True)
         except BaseException:
+            self.is_failing = True
             self._acks.extendleft(reversed(acks))
             for presence in reversed(batch):
-                self._leases.pop(presence, None)
+                self._refreshes.pop(presence, None)
+                self._in_doubt[presence] = inf
                 if presence not in self._changed:
                     self._changed[presence] = None
                     self._changed.move_to_end(presence, last=False)
             raise
+        if self.is_failing:
+            self.is_failing = False
+            later = time.monotonic() + self._ttl_seconds
+            self._in_doubt = OrderedDict.fromkeys(self._in_doubt, later)

@@ -39,6 +39,7 @@ class Sinks:
             tasks.create_task(self.writer.run())
             tasks.create_task(self._ticker.run())
             tasks.create_task(self._ticker.pace_slices())
+            tasks.create_task(self._ticker.pass_on_leases())
 
     async def flush(self) -> None:
         """Finish the requests under way, and append their results. Sending must have stopped."""

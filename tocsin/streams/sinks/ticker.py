@@ -1,4 +1,4 @@
-"""What an owner appends to its own inbox: ticks for timers, and the go-ahead for slices."""
+"""What an owner appends to its own inbox: ticks, leases, and the go-ahead for slices."""
 
 import asyncio
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from tocsin.streams.sinks.inbox_writer import InboxWriter
 
 _ROUTER_POLL_SECONDS = 0.05
 _REST_SECONDS = 0.05
+_LEASE_POLL_SECONDS = 0.5
 # A partition that is far behind does not keep the others from their slices.
 _SLICE_PATIENCE_SECONDS = 0.1
 
@@ -68,6 +69,21 @@ class Ticker:
                     partition.ticked_to = at
                     self._writer.append(partition.number, Tick(at), urgent=True)
             await asyncio.sleep(_REST_SECONDS)
+
+    async def pass_on_leases(self) -> None:
+        """Gateway nodes' heartbeats reach the state as ticks. A dead node's lease just runs out."""
+        context, ttl = self._context, self._context.settings.notify.presence_ttl
+        while True:
+            now, heartbeats = wall_clock(), context.control.gateways
+            leases = {node: heard + ttl for node, heard in heartbeats.items() if now < heard + ttl}
+            for partition in self._running():
+                held = partition.state.progress.leases
+                is_behind = any(end - held.get(n, 0) > ttl // 4 for n, end in leases.items())
+                # A rebuild takes every node to be alive.
+                is_ahead = any(end > now + 2 * ttl for end in held.values())
+                if (is_behind or is_ahead) and not context.draining:
+                    self._writer.append(partition.number, Tick(0, leases), urgent=True)
+            await asyncio.sleep(_LEASE_POLL_SECONDS)
 
     def _running(self) -> list[RecipientPartition]:
         return [partition for partition in self._partitions.values() if partition.running]

@@ -1,0 +1,61 @@
+"""This node's lease, whose heartbeat spares its connections theirs."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.time import MINUTE, SECOND, wall_clock
+from tocsin.server.backend import RETRY_SECONDS, Backend
+from tocsin.server.gateway.presence import PresenceWriter
+
+logger = logging.getLogger(__name__)
+
+HEARTBEATS_PER_TTL = 6
+_ABANDONED_AFTER = 10 * MINUTE
+
+
+class Lease:
+    def __init__(self, backend: Backend, writer: PresenceWriter) -> None:
+        self._backend = backend
+        self._writer = writer
+        self._ttl = backend.settings.notify.presence_ttl
+        self._node = secrets.token_hex(4)
+        self._renewed_at = 0.0
+        self._obstacle: str | None = None
+
+    async def run(self) -> None:
+        ttl = self._ttl / SECOND
+        while True:
+            started, pause = time.monotonic(), min(RETRY_SECONDS, ttl / HEARTBEATS_PER_TTL)
+            # A node that cannot report a close must not vouch for that connection.
+            if self._writer.has_connections and not self._writer.is_failing:
+                with suppress(TocsinError):
+                    await self._renew()
+                    pause = ttl / HEARTBEATS_PER_TTL
+            if time.monotonic() - self._renewed_at > ttl / 2:
+                self._writer.report_under(None)
+            await asyncio.sleep(started + pause - time.monotonic())
+
+    async def _renew(self) -> None:
+        control, started, now = await self._backend.control(), time.monotonic(), wall_clock()
+        if not (workers := control.workers()) and self._obstacle is not None:
+            return
+        abandoned = [
+            node
+            for node, heard in control.gateways.items()
+            if node != self._node and heard < now - self._ttl - _ABANDONED_AFTER
+        ]
+        obstacle = None
+        if not all(worker.knows_leases for worker in workers):
+            obstacle = "a worker of an earlier release is running"
+        elif not await self._backend.announce({self._node: now} | dict.fromkeys(abandoned)):
+            obstacle = "this node may not write to the control topic"
+        else:
+            self._renewed_at = started
+        if obstacle and obstacle != self._obstacle:
+            logger.info("each connection sends heartbeats of its own: %s", obstacle)
+        self._obstacle = obstacle
+        self._writer.report_under(None if obstacle else self._node)
