@@ -23,8 +23,7 @@ _T = TypeVar("_T", Member, Share)
 
 
 class Assignor(PartitionAssignor):
-    """It runs on the consumer's thread. The stage sets `member` before a join, and reads `share`
-    after it."""
+    """The stage sets `member` before a join, and reads `share` after it."""
 
     member = Member()
     share = Share()

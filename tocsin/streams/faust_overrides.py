@@ -7,16 +7,17 @@ Faust keeps the consumer group, the assignment, the agents and the tables. Repla
   where it starts and ends, so its receiver can prove that it missed nothing.
 - Recovery. Faust's hangs on a trailing marker, reloads partitions that it kept, and resumes before
   it seeks. Here the owner of a partition loads it, and says from where it wants records.
+- The consumer's thread. Here it runs on the worker's event loop: threads that take turns at the
+  interpreter lock cost every request to Kafka a millisecond or more.
 - Placement, in `assignor.py`. Faust's gives a worker its share before it has any of the state.
 - Commits and the producer. Offsets are stored with the state, in the owner's transaction.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -26,7 +27,8 @@ from faust.stores.base import Store
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types.tuples import TP, ConsumerMessage
-from mode.threads import WorkerThread
+from mode import Service
+from mode.utils.futures import maybe_async
 
 from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import close, new_consumer
@@ -46,8 +48,6 @@ _FETCH_WAIT_MS = 100
 # A member hears of a rebalance by its heartbeat, and the whole group waits for that.
 _HEARTBEAT_MS = 300
 _REBALANCE_TIMEOUT_MS = 120_000
-
-_T = TypeVar("_T")
 
 
 @dataclass(slots=True)
@@ -77,19 +77,15 @@ class Owner(Protocol):
     def assigned(self, share: Share, group_generation: int) -> None: ...
 
 
-class _Daemon(WorkerThread):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.daemon = True  # a consumer that waits for a dead broker must not keep the process
-
-    def run(self) -> None:
-        with suppress(Exception):  # raised again after the app has been told
-            super().run()
-
-
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    Worker = _Daemon
+    """A plain service, for all its name."""
+
     app: "App"
+    wait_for_shutdown = False
+    start, maybe_start, stop = Service.start, Service.maybe_start, Service.stop
+    crash = Service.crash  # type: ignore[assignment]
+    _stop_children, _stop_futures = Service._stop_children, Service._stop_futures
+    _is_interrupted = False
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = self.app.settings
@@ -106,24 +102,20 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             **BARE_RECORDS,
         )
 
-    def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:
-        """Faust would print a traceback. The app hears of the crash, and the worker reports it."""
-
-    async def on_thread_stop(self) -> None:
+    async def on_stop(self) -> None:
         if self._consumer is not None:
             await close(self._consumer)
         self._consumer = None
-        await super().on_thread_stop()
 
-    async def run_here(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread_loop))
+    async def call_thread(self, fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return await maybe_async(fun(*args, **kwargs))
 
     def interrupt(self) -> None:
         """End the wait for records, because other partitions are wanted now."""
-        if self._consumer is not None:
-            self._consumer._fetcher._interrupted = True
-            for waiter in self._consumer._fetcher._fetch_waiters:
-                self._consumer._fetcher._notify(waiter)
+        self._is_interrupted = True
+        if self._consumer is not None and (fetcher := self._consumer._fetcher) is not None:
+            for waiter in fetcher._fetch_waiters:
+                fetcher._notify(waiter)
 
     def rejoin(self) -> None:
         if self._consumer is not None:
@@ -143,11 +135,12 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
                 await asyncio.sleep(0.05)
                 return []
             _steer(consumer, assignment, wanted)
-            if not fetcher._records and not getattr(fetcher, "_interrupted", False):
+            if not fetcher._records and not self._is_interrupted:
                 waiter = fetcher._create_fetch_waiter()
-                await asyncio.wait([waiter], timeout=_POLL_SECONDS)
-                waiter.cancel()
-            fetcher._interrupted = False
+                timer = self.loop.call_later(_POLL_SECONDS, fetcher._notify, waiter)
+                await waiter
+                timer.cancel()
+            self._is_interrupted = False
             if not assignment.active or subscriptions.reassignment_in_progress:
                 return []
             # `getmany` would wait on after a fetch of markers alone, though the position moved.
@@ -182,11 +175,19 @@ class _Consumer(driver.Consumer):
     _thread: _ConsumerThread
 
     def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return _ConsumerThread(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
+
+    async def threadsafe_partitions_revoked(self, receiver_loop: Any, revoked: set[TP]) -> None:
+        await self.on_partitions_revoked(revoked)
+
+    async def threadsafe_partitions_assigned(
+        self, receiver_loop: Any, assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        await self.on_partitions_assigned(assigned, generation_id)
 
     async def _drain_messages(self, fetcher: Any) -> None:
         while not (self.should_stop or fetcher.should_stop):
-            batches = await self._thread.run_here(self._thread.fetch(self.app.owner.wanted()))
+            batches = await self._thread.fetch(self.app.owner.wanted())
             if not batches:
                 continue
             fetch = Fetch(batches)
@@ -316,24 +317,19 @@ class App(faust.App):
         return self._consumer_thread._consumer is not None
 
     def want_more(self) -> None:
-        self._on_thread(self._consumer_thread.interrupt)
+        self._consumer_thread.interrupt()
 
     def rejoin(self) -> None:
-        self._on_thread(self._consumer_thread.rejoin)
+        self._consumer_thread.rejoin()
 
     async def commit_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Raises unless this worker is still a member of its group."""
-        thread = self._consumer_thread
-        await thread.run_here(thread._ensure_consumer().commit(dict(offsets)))
+        await self._consumer_thread._ensure_consumer().commit(dict(offsets))
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
         """The consumer joins the group once this returns."""
         self.assignor.member = await self.owner.joining()
         await super()._on_partitions_revoked(revoked)
-
-    def _on_thread(self, call: Callable[[], None]) -> None:
-        if not (loop := self._consumer_thread.thread_loop).is_closed():
-            loop.call_soon_threadsafe(call)
 
     def _crash(self, reason: BaseException) -> None:
         """The crash of any of the app's services ends here."""

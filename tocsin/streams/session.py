@@ -96,10 +96,6 @@ class Session:
             if not isinstance(reason, KAFKA_FAULTS):
                 logger.error("a stage failed", exc_info=reason)
                 reason = StageCrashed(f"failed with {type(reason).__name__}")
-            # Faust's consumer crashes on a thread of its own.
-            loop.call_soon_threadsafe(give_up, reason)
-
-        def give_up(reason: BaseException) -> None:
             if not crashed.done():
                 crashed.set_exception(reason)
 

@@ -6,7 +6,6 @@ import logging
 import secrets
 import signal
 import socket
-import sys
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -178,8 +177,6 @@ class Worker:
 async def run_worker(settings: Settings, stages: Collection[StageName]) -> None:
     """Run until SIGTERM or SIGINT, then drain."""
     gc.set_threshold(*GC_THRESHOLDS)
-    # Faust fetches on threads of its own, which would wait 5 ms for the GIL at every step.
-    sys.setswitchinterval(0.001)
     worker = Worker(settings, stages)
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, worker.stop)
