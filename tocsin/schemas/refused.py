@@ -44,11 +44,14 @@ class Refused:
             self._rest_count += 1
 
     def letters(self, at: int, topic: str, partition: int, offset: int) -> list[DeadLetter]:
+        """Those of the events refused since the last call."""
         letters: list[DeadLetter] = []
         for number, (index, raw, fault) in enumerate(self._faults):
             count = self._rest_count if number == MAX_LETTERS else 1
             whole = b"[%b]" % bytes(self._rest[1:]) if count > 1 else raw
             letters += dead_letters(whole, fault, at, (topic, partition, offset, index), count)
+        self._faults, self._rest_count = [], 0
+        self._rest.clear()
         return letters
 
 

@@ -8,6 +8,7 @@ check, and the transaction fails, or it finds the records in the changelog and w
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple, NoReturn, Protocol
 
@@ -20,6 +21,7 @@ _COMMIT_SECONDS = 60
 # The outputs of one shared transaction, beyond those of its last member.
 _SHARED_OUTPUTS = 10_000
 _SLOW_SECONDS = 1.0
+_LINGER_SECONDS = 0.02
 
 
 class Sealed(NamedTuple):
@@ -39,7 +41,10 @@ class Member(Protocol):
 
     def fail(self, fault: Exception) -> None: ...
 
-    def joined(self, transaction: asyncio.Task[None]) -> None: ...
+    def is_behind(self, written: Ends) -> bool:
+        """Whether it has yet to apply input that lies before these offsets."""
+
+    def joined(self, transaction: asyncio.Task[Ends]) -> None: ...
 
 
 class Committer:
@@ -48,15 +53,19 @@ class Committer:
         self.members: dict[Member, None] = {}
         self._waiting: dict[Member, None] = {}
         self._any = asyncio.Event()
+        self._applied = asyncio.Event()
 
     def share(self, member: Member) -> None:
         """Take the member's batch, as it is by then, into the next shared transaction."""
         self._waiting[member] = None
         self._any.set()
 
-    def commit_alone(self, member: Member) -> None:
+    def on_applied(self) -> None:
+        self._applied.set()
+
+    def commit_alone(self, member: Member, sealed: Sealed) -> None:
         self._waiting.pop(member, None)
-        self._start({member: member.seal()})
+        self._start({member: sealed})
 
     async def run(self) -> NoReturn:
         while True:
@@ -66,11 +75,23 @@ class Committer:
             if not (sealed := self._seal_waiting()):
                 continue
             started = monotonic()
-            await asyncio.wait([self._start(sealed)])
+            await asyncio.wait([transaction := self._start(sealed)])
             if monotonic() - started > _SLOW_SECONDS:
                 # Leaders may have moved, which each producer would find out in its own turn.
                 for each in self.members:
                     each.producer.client.force_metadata_update()
+            if not transaction.cancelled() and transaction.exception() is None:
+                await self._linger(transaction.result())
+
+    async def _linger(self, written: Ends) -> None:
+        """What the routers have just committed is about to reach this worker's recipients. Without
+        this wait it would miss the next transaction by a moment, and wait for the one after."""
+        behind = list(self.members)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while behind := [member for member in behind if member.is_behind(written)]:
+                    self._applied.clear()
+                    await self._applied.wait()
 
     def _seal_waiting(self) -> dict[Member, Sealed]:
         sealed: dict[Member, Sealed] = {}
@@ -83,7 +104,7 @@ class Committer:
                 member.fail(fault)
         return sealed
 
-    def _start(self, sealed: dict[Member, Sealed]) -> asyncio.Task[None]:
+    def _start(self, sealed: dict[Member, Sealed]) -> asyncio.Task[Ends]:
         # The one that has rested longest: a producer must wait for its last commit's markers.
         carrier = next(member for member in self.members if member in sealed)
         self.members[carrier] = self.members.pop(carrier)
@@ -96,7 +117,7 @@ class Committer:
 
 async def _commit(
     carrier: AIOKafkaProducer, others: Sequence[AIOKafkaProducer], sealed: list[Sealed]
-) -> None:
+) -> Ends:
     writes = Writes()
     for each in sealed:
         for (topic, partition), (records, headers) in each.writes.by_place.items():
@@ -105,3 +126,4 @@ async def _commit(
         ends = await transactions.commit(carrier, writes, others)
     for each in sealed:
         each.afterwards(ends)
+    return ends

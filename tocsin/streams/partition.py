@@ -15,7 +15,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any, ClassVar
 
@@ -50,6 +50,9 @@ _SHARED_OUTPUTS = 2000
 # An idle partition commits too, which keeps its copies' checkpoints fresh, keeps its transactional
 # ID from expiring, and lets the broker close and compact the changelog's last segment.
 _IDLE_COMMIT_SECONDS = 300
+
+# A step of work may ask for something to be awaited.
+Steps = Iterator[Awaitable[None] | None]
 
 
 class InputLost(TocsinError):
@@ -86,7 +89,7 @@ class Partition(ABC):
         self._may_share = False
         self._missed_sharing = False
         self._dirty_since: float | None = None
-        self._committing: asyncio.Task[None] | None = None
+        self._committing: asyncio.Task[Ends] | None = None
         self._fault: Exception | None = None
         self._wake = asyncio.Event()
 
@@ -95,7 +98,7 @@ class Partition(ABC):
         """The input topics, by the names under which their offsets are stored."""
 
     @abstractmethod
-    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
+    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
         """Apply records, pausing now and then."""
 
     @abstractmethod
@@ -117,6 +120,10 @@ class Partition(ABC):
     @abstractmethod
     async def prepare(self) -> None:
         """Get ready to apply input, now that the state is restored."""
+
+    def offsets(self) -> dict[str, int]:
+        """For the progress row."""
+        return {name: self.applied[place] for place, name in self.inputs.items()}
 
     def on_applied(self) -> None:
         return
@@ -209,12 +216,15 @@ class Partition(ABC):
                 offset = firsts[place]
             self.fetched[place] = self.applied[place] = self.done[place] = offset
 
-    async def _turn(self) -> None:
+    def _collect_commit(self) -> None:
         if self._fault is not None:
             raise self._fault
         if self._committing is not None and self._committing.done():
             finished, self._committing = self._committing, None
             finished.result()
+
+    async def _turn(self) -> None:
+        self._collect_commit()
         for place, queue in self._queues.items():
             for _ in range(len(queue)):
                 if self._has_room() and not self.is_held(place):
@@ -245,7 +255,7 @@ class Partition(ABC):
         if self._may_share and self._is_small() and not self._missed_sharing:
             self.context.committer.share(self)
         else:
-            self.context.committer.commit_alone(self)
+            self.context.committer.commit_alone(self, self.seal())
         return None
 
     def _is_small(self) -> bool:
@@ -286,14 +296,36 @@ class Partition(ABC):
         if was_full and self._buffered < _BUFFERED_BYTES:
             self._want_more()
         self.on_applied()
+        self.context.committer.on_applied()
 
-    async def _in_slices(self, work: Iterator[None]) -> None:
+    async def _in_slices(self, work: Steps) -> None:
         pause_at = monotonic() + _SLICE_SECONDS
-        for _ in work:
+        for awaited in work:
+            if awaited is not None:
+                await awaited
             if monotonic() > pause_at:
                 await asyncio.sleep(0)
                 self.progressed_at = monotonic()
                 pause_at = self.progressed_at + _SLICE_SECONDS
+
+    def is_behind(self, written: Ends) -> bool:
+        is_free = self.running and not self.suspended and self._buffered < _BACKLOG_BYTES
+        return is_free and any(at < written.get(place, 0) for place, at in self.applied.items())
+
+    async def commit_now(self, seal: Callable[[], Sealed]) -> Ends:
+        """In the middle of a record, which a drain then leaves unfinished."""
+        await self.finish_commit()
+        self._collect_commit()
+        while self.suspended or self.closing:
+            self._dirty_since = None
+            await wait_for(self._wake, None)
+        self.context.committer.commit_alone(self, seal())
+        await self.finish_commit()
+        assert self._committing is not None
+        ends = self._committing.result()
+        self._collect_commit()
+        self._mark_dirty()
+        return ends
 
     def can_share(self) -> bool:
         if not self.running or self.suspended or self._fault is not None:
@@ -307,7 +339,7 @@ class Partition(ABC):
         """Encode the batch now, between two records. Applying goes on while it is sent."""
         writes, reached, outputs = Writes(), dict(self.applied), self.count_outputs()
         after_outputs = self.take_outputs(writes)
-        self.state.progress.offsets = {name: reached[place] for place, name in self.inputs.items()}
+        self.state.progress.offsets = self.offsets()
         commit, sealed_at = self.state.seal(), wall_clock()
         writes.add(self.replica.changelog.topic, self.number, commit.rows)
         self._dirty_since, self._uncommitted, self._missed_sharing = None, 0, False
@@ -324,7 +356,7 @@ class Partition(ABC):
 
         return Sealed(writes, outputs, afterwards)
 
-    def joined(self, transaction: asyncio.Task[None]) -> None:
+    def joined(self, transaction: asyncio.Task[Ends]) -> None:
         self._committing = transaction
         transaction.add_done_callback(lambda _: self.wake())
 

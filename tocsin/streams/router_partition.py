@@ -3,7 +3,9 @@
 import logging
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import islice
+from time import monotonic
 
 from aiokafka import ConsumerRecord, TopicPartition
 
@@ -17,14 +19,19 @@ from tocsin.schemas.public import DeadLetter, check_format
 from tocsin.schemas.records import each_event_in, parse_placed
 from tocsin.schemas.refused import Refused
 from tocsin.schemas.time import MILLISECOND
+from tocsin.streams.committer import Sealed
 from tocsin.streams.context import Context
-from tocsin.streams.partition import AT_ONCE, EVENTUALLY, Partition, before
+from tocsin.streams.inbox_pacer import InboxPacer
+from tocsin.streams.partition import AT_ONCE, EVENTUALLY, Partition, Steps, before
 from tocsin.streams.public_writes import write_dead_letters
 from tocsin.streams.replica import Replica
 from tocsin.streams.traffic import Traffic
 from tocsin.tables.directory import RouterState
 
 logger = logging.getLogger(__name__)
+
+# Among the stored offsets: how many events of the next record have been applied already.
+_EVENTS_DONE = "events_done"
 
 # A topic, partition, offset and index in the record.
 EventPlace = tuple[str, int, int, int]
@@ -56,39 +63,83 @@ class RouterPartition(Partition):
         context = self.context
         partitions = context.partition_counts[context.topics.inbox]
         self._router = Router(self.state, partitions, installed_providers())
+        self._events_done = self.state.progress.offsets.get(_EVENTS_DONE, 0)
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
         return before(records, self.context.horizon)
 
-    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
-        router, items = self._router, self._items
-        route = router.route if self.inputs[place] == "events" else router.route_fleeting
+    def offsets(self) -> dict[str, int]:
+        return super().offsets() | ({_EVENTS_DONE: self._events_done} if self._events_done else {})
+
+    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
+        router, is_events = self._router, self.inputs[place] == "events"
+        route = router.route if is_events else router.route_fleeting
         partitions = self.context.partition_counts[place.topic]
         for record in records:
-            at = record.timestamp * MILLISECOND
-            refused = Refused()
-            for index, raw in refused.to_parse(
-                each_event_in(record.key, record.value, record.headers)
-            ):
+            at, refused = record.timestamp * MILLISECOND, Refused()
+            events = refused.to_parse(each_event_in(record.key, record.value, record.headers))
+            if done := self._events_done if is_events else 0:
+                events = islice(events, done, None)
+            for index, raw in events:
                 where = (place.topic, place.partition, record.offset, index)
                 try:
                     if record.headers:
                         _check_header(place.topic, record)
                     if where in self._quarantined:
                         raise InvalidEvent("event", self._quarantined[where])
-                    for partition, item in route(parse_placed(raw, self.number, partitions), at):
-                        items[partition].append(item)
-                        self._routed += 1
+                    self._add(route(parse_placed(raw, self.number, partitions), at))
+                    if router.is_slicing:
+                        self._letters += refused.letters(at, *where[:3])
+                        self._read += index - done
+                        self.applied[place] = record.offset
+                        self._events_done = done = index
+                        yield from self._route_in_slices()
                 except InvalidEvent as fault:
                     refused.add(index, raw, fault)
                 except TocsinError:
                     raise  # the state cannot be read, which is not the event's fault
                 except Exception as error:
                     raise self._quarantine(where, error) from None
-                yield
-            self._read += refused.read
+                yield None
+            if is_events:
+                self._events_done = 0
+            self._read += refused.read - done
             self._traffic.count(record.key, refused.read)
             self._letters += refused.letters(at, place.topic, place.partition, record.offset)
+
+    def _add(self, addressed: Iterable[tuple[int, InboxItem]]) -> None:
+        for partition, item in addressed:
+            self._items[partition].append(item)
+            self._routed += 1
+
+    def _route_in_slices(self) -> Steps:
+        """What came before is committed first. The slices' items then go without the state, since
+        repeating them does no harm, and the last of them commits with it."""
+        pacer = InboxPacer(self.context)
+
+        async def commit(seal: Callable[[], Sealed]) -> None:
+            ends = await self.commit_now(seal)
+            await pacer.after(
+                {p: end for p, end in ends.items() if p[0] == self.context.topics.inbox}
+            )
+            self.progressed_at = monotonic()
+
+        yield commit(self.seal)
+        while True:
+            self._add(self._router.next_slice())
+            if not self._router.is_slicing:
+                return
+            yield commit(self._seal_items) if self._items else None
+
+    def _seal_items(self) -> Sealed:
+        writes, outputs = Writes(), self._routed
+        self._take_items(writes)
+        return Sealed(writes, outputs, lambda _: None)
+
+    def _take_items(self, writes: Writes) -> None:
+        for partition, items in self._items.items():
+            writes.add(self.context.topics.inbox, partition, unkeyed(pack(items)))
+        self._items, self._routed = defaultdict(list), 0
 
     def count_outputs(self) -> int:
         return self.state.changed + self._routed + len(self._letters)
@@ -97,14 +148,13 @@ class RouterPartition(Partition):
         return AT_ONCE if self._items or self._letters else EVENTUALLY
 
     def take_outputs(self, writes: Writes) -> Callable[[], None]:
-        for partition, items in self._items.items():
-            writes.add(self.context.topics.inbox, partition, unkeyed(pack(items)))
+        self._take_items(writes)
         write_dead_letters(self.context, writes, self._letters)
         router = self._router
         dead = sum(letter.count for letter in self._letters if letter.part == 1)
         read, duplicate, unknown = self._read, router.duplicates, router.unknown
-        self._items, self._letters = defaultdict(list), []
-        self._read = self._routed = router.duplicates = router.unknown = 0
+        self._letters = []
+        self._read = router.duplicates = router.unknown = 0
 
         def afterwards() -> None:
             applied = read - duplicate - unknown - dead

@@ -242,7 +242,8 @@ class Stage(Generic[_P]):
             logger.warning("%s partition %d will be loaded again: %s", self.name, number, cause)
 
     async def _publish_once(self) -> None:
-        """The state has the true offsets. These show lag, and committing them renews the lease."""
+        """The state has the true offsets. These show lag, pace timers and slices, and committing
+        them renews the lease."""
         await wait_for(self._poke, _OFFSET_INTERVAL_SECONDS)
         offsets = self._published | {
             place: offset
@@ -251,7 +252,7 @@ class Stage(Generic[_P]):
         }
         started, generation = monotonic(), self._group_generation
         is_fresh = started < self._lease_ends - self._lease_seconds * 2 / 3
-        if not self.joined or (is_fresh and (offsets == self._published or self.name != "router")):
+        if not self.joined or (is_fresh and offsets == self._published):
             return
         if not offsets:
             return

@@ -9,7 +9,8 @@ from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.schemas.inbox import InboxItem, pack
 from tocsin.streams.context import Context, keep_going, wait_for
 
-_GATHER_SECONDS = 0.05
+# Each write brings a fetch, a step and a commit in every partition that it touches.
+_GATHER_SECONDS = 0.2
 
 
 class InboxWriter:
