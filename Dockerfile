@@ -9,6 +9,8 @@ FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tocsin /opt/tocsin
 ENV PATH=/opt/tocsin/bin:$PATH \
     PYTHONUNBUFFERED=1
+# For worker.state_dir. A named volume that is mounted here takes this owner.
+RUN install -d -o 10001 -g 10001 -m 0700 /var/lib/tocsin
 # A number, so that Kubernetes can see that it is not root.
 USER 10001:10001
 ENTRYPOINT ["tocsin"]

@@ -92,6 +92,8 @@ services:
       TOCSIN_WORKER__HOST: 0.0.0.0
       TOCSIN_WORKER__PORT: "8080"
       TOCSIN_WORKER__ADVERTISED_HOST: worker
+      TOCSIN_WORKER__STATE_DIR: /var/lib/tocsin/state
+    volumes: [state:/var/lib/tocsin]
 
   mirror:
     <<: *service
@@ -115,3 +117,4 @@ services:
 volumes:
   kafka:
   postgres:
+  state:

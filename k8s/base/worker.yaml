@@ -1,17 +1,26 @@
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: tocsin-worker
   labels:
     app.kubernetes.io/component: worker
 spec:
   replicas: 2
+  # Kubernetes 1.30 requires a name here. Workers are reached by their IP, so no Service has it.
+  serviceName: tocsin-worker
+  # No worker waits for another to start. A rollout still replaces one at a time.
+  podManagementPolicy: Parallel
   # A new pod is ready before its first partitions arrive. Let that rebalance show.
   minReadySeconds: 15
-  # A rollout waits for each pod's state to load.
-  progressDeadlineSeconds: 1800
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  # A volume is only a copy, and one that no worker has would keep erased people.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 20Gi}
   selector:
     matchLabels:
       app.kubernetes.io/name: tocsin
@@ -30,6 +39,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -47,6 +57,8 @@ spec:
           env:
             - name: TOCSIN_CONFIG
               value: /etc/tocsin/settings/tocsin.toml
+            - name: TOCSIN_WORKER__STATE_DIR
+              value: /var/lib/tocsin/state
             - name: TOCSIN_WORKER__HOST
               value: 0.0.0.0
             - name: TOCSIN_WORKER__PORT
@@ -88,6 +100,7 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
+            - {name: state, mountPath: /var/lib/tocsin}
             - {name: settings, mountPath: /etc/tocsin/settings, readOnly: true}
             - {name: kafka-tls, mountPath: /etc/tocsin/kafka, readOnly: true}
             # A whole folder, so that a replaced key arrives without a restart.
@@ -108,8 +121,9 @@ metadata:
     app.kubernetes.io/component: worker
 spec:
   maxUnavailable: 1
-  # Or an outage of Kafka, in which no pod is ready, would block every drain of a node.
-  unhealthyPodEvictionPolicy: AlwaysAllow
+  # A worker that takes partitions over is unready while it loads them. With AlwaysAllow, parallel
+  # drains could evict it too, and so every worker.
+  unhealthyPodEvictionPolicy: IfHealthyBudget
   selector:
     matchLabels:
       app.kubernetes.io/name: tocsin

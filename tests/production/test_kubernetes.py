@@ -21,6 +21,7 @@ from tocsin.testing.processes import COMMAND, Process, environment_for, wait_unt
 from tocsin.testing.services.base import free_port
 
 CUSTOM_KINDS = {"KafkaTopic", "ScaledObject", "PodMonitor", "PrometheusRule"}
+STATE_DIR = "TOCSIN_WORKER__STATE_DIR"
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def of_kind(resources, *kinds):
 def pods(resources):
     return {
         each["metadata"]["name"]: each["spec"]["template"]["spec"]
-        for each in of_kind(resources, "Deployment", "Job")
+        for each in of_kind(resources, "Deployment", "StatefulSet", "Job")
     }
 
 
@@ -68,6 +69,26 @@ def test_pods_are_confined_and_secrets_come_by_reference(example):
                 assert "secretKeyRef" in variable["valueFrom"]
     grace = pods(example)["tocsin-worker"]["terminationGracePeriodSeconds"]
     assert grace > Settings().worker.drain_timeout / SECOND + 15
+
+
+def test_workers_keep_a_volume_each_and_drains_cannot_evict_them_all(example):
+    [workers], [scaling] = of_kind(example, "StatefulSet"), of_kind(example, "ScaledObject")
+    [claim], worker = workers["spec"]["volumeClaimTemplates"], containers(example)["worker"]
+    [mount] = [each for each in worker["volumeMounts"] if each["name"] == claim["metadata"]["name"]]
+    [folder] = [each["value"] for each in worker["env"] if each["name"] == STATE_DIR]
+    assert Path(folder).is_relative_to(mount["mountPath"]) and not mount.get("readOnly")
+    assert workers["spec"]["podManagementPolicy"] == "Parallel"
+    assert scaling["spec"]["scaleTargetRef"] == {"kind": "StatefulSet", "name": "tocsin-worker"}
+    assert "replicas" not in workers["spec"]
+    [budget] = [
+        each["spec"]
+        for each in of_kind(example, "PodDisruptionBudget")
+        if each["spec"]["selector"] == workers["spec"]["selector"]
+    ]
+    assert (budget["maxUnavailable"], budget["unhealthyPodEvictionPolicy"]) == (
+        1,
+        "IfHealthyBudget",
+    )
 
 
 def test_the_image_is_this_release():
@@ -118,6 +139,10 @@ def test_the_compose_file_has_valid_settings():
     assert ours.keys() == {"worker", "mirror", "serve", "topics", "migrate"}
     for service in ours.values():
         assert load_settings(Path(os.devnull), (), service["environment"]).worker.internal_key
+    [volume] = ours["worker"]["volumes"]
+    mounted = volume.partition(":")[2]
+    assert Path(ours["worker"]["environment"][STATE_DIR]).is_relative_to(mounted)
+    assert mounted in (ROOT / "Dockerfile").read_text()
     published = [port for service in services.values() for port in service.get("ports", ())]
     assert all(port.startswith("127.0.0.1:") for port in published)
 
@@ -135,6 +160,8 @@ class Pod:
             name, value, source = variable["name"], variable.get("value"), variable.get("valueFrom")
             if name == "TOCSIN_CONFIG":
                 value = settings_file
+            elif name == STATE_DIR:
+                value = folder / Path(value).name
             elif value == "0.0.0.0" or source == {"fieldRef": {"fieldPath": "status.podIP"}}:
                 value = "127.0.0.1"
             elif source:

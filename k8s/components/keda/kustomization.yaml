@@ -5,6 +5,6 @@ resources:
   - scaling.yaml
 patches:
   # Or every apply would undo the scaling.
-  - target: {kind: Deployment, name: tocsin-worker}
+  - target: {kind: StatefulSet, name: tocsin-worker}
     patch: |
       - {op: remove, path: /spec/replicas}

@@ -6,6 +6,7 @@ metadata:
     app.kubernetes.io/name: tocsin
 spec:
   scaleTargetRef:
+    kind: StatefulSet
     name: tocsin-worker
   # Never zero: timers fire only while a worker runs.
   minReplicaCount: 2
@@ -13,7 +14,7 @@ spec:
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
-      # Slowly: a partition that moves is loaded again, and its lag grows meanwhile.
+      # Slowly: a new worker copies its share of the state before it takes any load.
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 120

@@ -4,7 +4,7 @@ resources:
   - scraping.yaml
   - alerts.yaml
 patches:
-  - target: {kind: Deployment, labelSelector: app.kubernetes.io/name=tocsin}
+  - target: {kind: Deployment|StatefulSet, labelSelector: app.kubernetes.io/name=tocsin}
     patch: |
       - op: add
         path: /spec/template/spec/containers/0/env/-
