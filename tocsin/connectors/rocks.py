@@ -1,6 +1,7 @@
 """A partition's store on disk: RocksDB."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,17 @@ BLOCK_CACHE_BYTES = 16 * 1024 * 1024
 WRITE_BUFFER_BYTES = 24 * 1024 * 1024
 _MEMTABLE_BYTES = 4 * 1024 * 1024
 _TABLE_FILE_BYTES = 32 * 1024 * 1024
+
+
+def _mark(batch: int) -> bytes:
+    """RocksDB takes a manifest that is cut short for a crash, forgets the files that it no longer
+    names, and applies the newest log on top. So each batch leaves a mark, and removes the last
+    one's but for the first's: with batches missing, the first mark is gone or one too many is left.
+    """
+    return b"\xff" + batch.to_bytes(8, "big")
+
+
+_FIRST_MARK, _AFTER_MARKS = _mark(0), b"\xff\xff"
 
 
 class StoreFault(TocsinError):
@@ -75,6 +87,15 @@ class RocksStore:
             self._db: Any = rocksdict.Rdict(str(path), _options())
         except Exception as error:  # rocksdict raises nothing narrower
             raise StoreFault(path, error) from None
+        try:
+            marks = [key for key, _ in self.range(_FIRST_MARK, _AFTER_MARKS)]
+            if marks and (marks[0] != _FIRST_MARK or len(marks) > 2):
+                raise StoreFault(path, ValueError("writes from before its newest are missing"))
+        except StoreFault:
+            with suppress(StoreFault):
+                self.close()
+            raise
+        self._batches = int.from_bytes(marks[-1][1:], "big") + 1 if marks else 0
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -105,10 +126,14 @@ class RocksStore:
                 del batch[key]
             else:
                 batch[key] = value
+        batch[_mark(self._batches)] = b""
+        if self._batches > 1:
+            del batch[_mark(self._batches - 1)]
         try:
             self._db.write(batch)
         except Exception as error:
             raise StoreFault(self.path, error) from None
+        self._batches += 1
 
     def compact(self) -> None:
         """Rewrite every file, which takes what has been deleted off the disk. It blocks."""

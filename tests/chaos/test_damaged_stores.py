@@ -1,0 +1,26 @@
+import shutil
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from tests.chaos import folders
+from tocsin.connectors.rocks import RocksStore, StoreFault
+
+
+@pytest.mark.parametrize("damage", folders.DAMAGES)
+def test_a_damaged_store_says_so_or_is_as_it_was_after_some_write(damage, tmp_path):
+    with closing(RocksStore(tmp_path / "open")) as store:
+        for number in range(40):
+            store.write([(b"row %02d" % number, b"x" * 100), (b"rows", b"%d" % (number + 1))])
+            if number in (10, 20, 30):
+                store._db.flush()
+        shutil.copytree(tmp_path / "open", tmp_path / "killed")
+    for seed in range(40):
+        folder = shutil.copytree(tmp_path / "killed", tmp_path / str(seed))
+        damage(folder, Random(seed))
+        try:
+            with closing(RocksStore(folder)) as store:
+                assert len(list(store.range(b"row ", b"row!"))) == int(store.get(b"rows") or 0)
+        except StoreFault as fault:
+            assert fault.damaged, fault
