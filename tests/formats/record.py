@@ -54,6 +54,13 @@ ENDING = [
     ),
     ("run.state_changed", {**RUN, "state": "completed"}),
     ("user.erased", {"user_id": "gone"}),
+    ("channel.upserted", {"channel_id": "other"}),
+    ("thread.moved", {"thread_id": "job", "channel_id": "other"}),
+    ("settings.updated", {"user_id": "u1", "paused_until": "2026-01-01T00:00:00Z", "routes": {}}),
+    (
+        "notification.requested",
+        {"user_ids": ["u1"], "category": "c", "not_before": "2026-06-01T00:00:00Z"},
+    ),
     ("todo.created", {"user_id": "u1", "todo_id": "open"}),
     (
         "registration.upserted",
@@ -118,6 +125,7 @@ def record():
     acknowledged = facts.Acknowledged("u1", "u1-ios", "a-nid")
     items += [inbox.Resume(), inbox.Routed("default", 0, item.origin, acknowledged)]
 
+    recipient.state.progress.format = inbox.FORMAT
     rows = [row for row in recipient.state.save() if row[1] is not None]
     report = control.PartitionReport("router", 0, "running")
     fault = InvalidEvent("event", "is not valid UTF-8")
@@ -128,7 +136,9 @@ def record():
     return {
         "router changelog": texts(router.state.save()),
         "recipient changelog": texts(rows),
-        "inbox": [record.decode() for record in inbox.pack(first_of_each_shape(items))],
+        "inbox": [
+            record.decode() for record in inbox.pack(first_of_each_shape(items), inbox.FORMAT)
+        ],
         "deliveries": [record.decode() for record in inbox.pack([command])],
         "generations": inbox.versioned(
             control.Generations(1, 2, (control.Generation(1, 2, 0),), 5, 2, control.Restore(3, 4))

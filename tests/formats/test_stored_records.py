@@ -9,9 +9,8 @@ import pytest
 
 from tests.formats.record import SETTINGS, people_in
 from tocsin.playback.engine import Engine
-from tocsin.processors import identity
 from tocsin.processors.recipient import Recipient, RecipientState
-from tocsin.schemas import control, facts, inbox, public
+from tocsin.schemas import control, facts, identity, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.partitioning import person_partition

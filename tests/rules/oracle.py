@@ -4,12 +4,17 @@ It shares no code with the product, and keeps every message for ever.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime
 from math import inf
 
 
 def instant(text):
     return inf if text is None else datetime.fromisoformat(text).timestamp()
+
+
+class Refused(Exception):
+    pass
 
 
 class Oracle:
@@ -21,11 +26,12 @@ class Oracle:
         self.channels = {}
         self.grants = {}  # (scope, scope ID, "user" or "group", ID) -> end
         self.members = {}  # (group, user) -> end
-        self.reader_since = {}  # (user, channel) -> step
+        self.reader_since = {}  # (user, thread) -> step
         self.threads = {}
         self.positions = defaultdict(int)
         self.preferences = {}
         self.todos = set()
+        self.deleted_early = set()
         self.token_owners = {}
 
     def can_read(self, user_id, channel_id, at):
@@ -51,6 +57,9 @@ class Oracle:
             return level
         return "mute" if at < instant(muted_until) else None if level == "mute" else level
 
+    def mutes(self, user_id, author_id, at):
+        return self.preference(user_id, "author", author_id, at) == "mute"
+
     def level(self, user_id, thread_id, at):
         channel_id = self.threads[thread_id]["channel"]
         channel = self.channels[channel_id]
@@ -59,6 +68,7 @@ class Oracle:
             or self.preference(user_id, "channel", channel_id, at)
             or self.preference(user_id, "space", channel.get("space_id"), at)
             or {"inherit": None}.get(channel.get("default_level"), channel.get("default_level"))
+            or (channel.get("kind") == "dm" and "all")
             or self.users[user_id].get("default_level", "mentions")
         )
 
@@ -68,15 +78,20 @@ class Oracle:
         return [m for m in thread["messages"].values() if m["countable"] and m["seq"] > position]
 
     def badge(self, user_id, at):
+        if not self.users[user_id].get("active", True):
+            return 0
         badge = sum(owner == user_id for owner, _ in self.todos)
         for thread_id, thread in self.threads.items():
             if not self.can_read(user_id, thread["channel"], at):
                 continue
-            since = self.reader_since[user_id, thread["channel"]]
+            since = self.reader_since[user_id, thread_id]
             news = [m for m in self.unread(user_id, thread_id) if m["step"] > since]
-            is_dm = self.channels[thread["channel"]].get("kind") == "dm"
+            channel = self.channels[thread["channel"]]
+            is_pair = channel.get("kind") == "dm" and len(channel["declared"]) <= 2
+            if is_pair and any(self.mutes(user_id, u, at) for u in channel["declared"] - {user_id}):
+                continue
             badge += any(user_id in message["mentioned"] for message in news) or bool(
-                news and (is_dm or self.level(user_id, thread_id, at) == "all")
+                news and (is_pair or self.level(user_id, thread_id, at) == "all")
             )
         return badge
 
@@ -85,19 +100,55 @@ class Oracle:
             return
         self.seen.add(event["id"])
         self.now, self.step = max(self.now, instant(event["time"])), self.step + 1
+        self.people = people
         self._note_readers(people)
         data = {key: value for key, value in event["data"].items() if value is not None}
-        getattr(self, event["type"].replace(".", "_"), lambda **_: None)(**data)
+        with suppress(Refused):
+            getattr(self, event["type"].replace(".", "_"), lambda **_: None)(**data)
         self._note_readers(people)
 
     def _note_readers(self, people):
-        pairs = [(u, c) for u in people for c in self.channels if self.can_read(u, c, self.now)]
-        self.reader_since = {pair: self.reader_since.get(pair, self.step) for pair in pairs}
+        pairs = [
+            (user_id, thread_id)
+            for user_id in people
+            for thread_id, thread in self.threads.items()
+            if self.can_read(user_id, thread["channel"], self.now)
+        ]
+        # A thread's first message is news to all its readers.
+        self.reader_since = {
+            pair: self.reader_since.get(
+                pair, self.step - (self.threads[pair[1]]["step"] == self.step)
+            )
+            for pair in pairs
+        }
 
     def _thread(self, channel_id, thread_id):
-        return self.threads.setdefault(
-            thread_id, {"channel": channel_id, "floor": 0, "messages": {}}
-        )
+        new = {"channel": channel_id, "floor": 0, "messages": {}, "step": self.step, "homes": set()}
+        if (
+            channel_id not in self.channels
+            or self.threads.get(thread_id, new)["channel"] != channel_id
+        ):
+            raise Refused
+        return self.threads.setdefault(thread_id, new)
+
+    def _message(self, message_id, channel_id, thread_id):
+        for name, thread in self.threads.items():
+            is_named = channel_id in {thread["channel"], *thread["homes"]} and thread_id in (
+                None,
+                name,
+            )
+            if is_named and message_id in thread["messages"]:
+                return thread["messages"][message_id]
+        return None
+
+    def _mentioned(self, author_id, mentions=(), mention_groups=(), mention_all=False, **_):
+        found = {
+            u for (g, u), end in self.members.items() if g in mention_groups and end > self.now
+        }
+        found.update(mentions)
+        if mention_all:
+            found.update(u for u in self.people if not self.users[u].get("ignore_mention_all"))
+        return {u for u in found if u != author_id and not self.mutes(u, author_id, self.now)}
 
     def user_upserted(self, user_id, **fields):
         self.users[user_id] |= fields
@@ -121,7 +172,9 @@ class Oracle:
         self.members |= {(group_id, user_id): 0 for user_id in user_ids}
 
     def channel_upserted(self, channel_id, **fields):
-        self.channels.setdefault(channel_id, {}).update(fields)
+        self.channels.setdefault(channel_id, {"declared": set()}).update(fields)
+        if "participants" in fields:
+            self.channels[channel_id]["declared"] = set(fields["participants"])
 
     def channel_deleted(self, channel_id):
         self.grants = {k: end for k, end in self.grants.items() if k[:2] != ("channel", channel_id)}
@@ -144,17 +197,15 @@ class Oracle:
         self.access_granted(**grant, expires_at="2000-01-01T00:00:00Z")
 
     def message_created(self, message_id, channel_id, thread_id, author_id, seq, **fields):
-        groups = fields.get("mention_groups", ())
-        mentioned = {u for (g, u), end in self.members.items() if g in groups and end > self.now}
-        mentioned.update(fields.get("mentions", ()))
-        if fields.get("mention_all"):
-            mentioned.update(user_id for user_id, _ in self.reader_since)
         origin = fields.get("origin", "human")
         self._thread(channel_id, thread_id)["messages"][message_id] = {
             "seq": seq,
             "step": self.step,
-            "countable": origin != "import" and "kind" not in fields,
-            "mentioned": mentioned - {author_id},
+            "countable": origin != "import"
+            and "kind" not in fields
+            and (message_id, channel_id) not in self.deleted_early,
+            "author": author_id,
+            "mentioned": self._mentioned(author_id, **fields),
         }
         if origin == "human":
             self.read_state_updated(author_id, thread_id, False, seq)
@@ -163,9 +214,23 @@ class Oracle:
             ):
                 self.preferences[author_id, "thread", thread_id] = ("all", None)
 
-    def message_deleted(self, message_id, thread_id, **_):
-        if message := self.threads.get(thread_id, {}).get("messages", {}).get(message_id):
+    def message_updated(self, message_id, channel_id, thread_id=None, **fields):
+        message = self._message(message_id, channel_id, thread_id)
+        if message and fields.keys() - {"preview"}:
+            message["mentioned"] = self._mentioned(message["author"], **fields)
+
+    def message_deleted(self, message_id, channel_id, thread_id=None):
+        thread = self.threads.get(thread_id, {"channel": channel_id, "homes": ()})
+        if message := self._message(message_id, channel_id, thread_id):
             message["countable"] = False
+        elif channel_id in thread["homes"] or channel_id == thread["channel"] in self.channels:
+            self.deleted_early.add((message_id, thread["channel"]))
+
+    def thread_moved(self, thread_id, channel_id):
+        if channel_id in self.channels:
+            thread = self.threads.get(thread_id) or self._thread(channel_id, thread_id)
+            thread["homes"].add(thread["channel"])
+            thread["channel"] = channel_id
 
     def thread_updated(self, thread_id, channel_id, unread_floor_seq):
         self._thread(channel_id, thread_id)["floor"] = unread_floor_seq
@@ -176,14 +241,21 @@ class Oracle:
     def read_state_updated(self, user_id, thread_id, mark_unread, last_read_seq=None):
         if last_read_seq is None:
             messages = self.threads.get(thread_id, {}).get("messages", {}).values()
-            last_read_seq = max((message["seq"] for message in messages), default=0)
+            seqs = [m["seq"] for m in messages if m["countable"] or not mark_unread]
+            if not seqs:
+                return
+            last_read_seq = max(seqs) - mark_unread
         if mark_unread or last_read_seq > self.positions[user_id, thread_id]:
             self.positions[user_id, thread_id] = last_read_seq
 
     def notification_pref_updated(
-        self, user_id, scope, scope_id, level=None, muted_until=None, **_
+        self, user_id, scope, scope_id, level=None, muted_until=None, deleted=False, **_
     ):
-        self.preferences[user_id, scope, scope_id] = (level, muted_until)
+        old_level, old_end = self.preferences.get((user_id, scope, scope_id), (None, None))
+        if old_level == "mute" and instant(old_end) <= self.now:
+            old_level = None
+        new = (level or old_level, muted_until or (None if level else old_end))
+        self.preferences[user_id, scope, scope_id] = (None, None) if deleted else new
 
     def todo_created(self, user_id, todo_id):
         self.todos.add((user_id, todo_id))

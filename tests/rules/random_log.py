@@ -17,6 +17,8 @@ class Author:
         self.pick = self.random.choice
         self.now = START
         self.messages = []
+        # The channel that each side thread is in now.
+        self.homes = {f"{channel}-t": channel for channel in CHANNELS}
 
     def chance(self, share):
         return self.random.random() < share
@@ -32,7 +34,32 @@ class Author:
 
     def place(self):
         channel = self.pick(CHANNELS)
-        return {"channel_id": channel, "thread_id": self.pick([channel, channel, f"{channel}-t"])}
+        thread = self.pick([channel, channel, f"{channel}-t"])
+        return {"channel_id": self.homes.get(thread, channel), "thread_id": thread}
+
+    def recent(self):
+        """A message, by the channel that it was written in. Now and then one yet to come."""
+        if not self.messages or self.chance(0.1):
+            return {"message_id": f"m{len(self.messages)}", **self.place()}
+        message = self.pick(self.messages[-8:])
+        return {**message, "thread_id": self.maybe(0.6, message["thread_id"])}
+
+    def edit(self):
+        return {
+            **self.recent(),
+            "mentions": self.maybe(0.6, self.some(USERS)),
+            "mention_groups": self.maybe(0.1, self.some(GROUPS)),
+            "mention_all": self.maybe(0.2, self.chance(0.5)),
+            "preview": self.maybe(0.5, {"body": "edited"}),
+        }
+
+    def move(self):
+        thread = self.pick(list(self.homes))
+        self.homes[thread] = self.pick(CHANNELS)
+        return {"thread_id": thread, "channel_id": self.homes[thread]}
+
+    def routes(self):
+        return {route: self.pick(LEVELS) for route in self.some(["mobile", "desktop"])}
 
     def device(self):
         user = self.pick(USERS)
@@ -73,12 +100,13 @@ class Author:
         }
 
     def preference(self):
-        scope = self.pick(["thread", "channel", "space", "category"])
+        scope = self.pick(["thread", "channel", "space", "category", "author"])
         ids = {
             "thread": self.place()["thread_id"],
             "channel": self.pick(CHANNELS),
             "space": self.pick(SPACES),
             "category": self.pick(["todo", "news"]),
+            "author": self.pick(USERS),
         }
         change = self.pick(
             [
@@ -88,6 +116,8 @@ class Author:
                 {"deleted": True},
             ]
         )
+        if scope == "category" and "deleted" not in change:
+            change["routes"] = self.maybe(0.5, self.routes())
         return {"user_id": self.pick(USERS), "scope": scope, "scope_id": ids[scope], **change}
 
     def quiet_rule(self):
@@ -104,7 +134,13 @@ class Author:
         results = ["accepted"] * 5 + ["retry", "throttled", "disable", "config_error"]
         return {
             "message.created": (40, self.message),
-            "message.deleted": (4, lambda: pick(self.messages[-8:] or [self.message()])),
+            "message.deleted": (5, self.recent),
+            "message.updated": (6, self.edit),
+            "thread.moved": (1.5, self.move),
+            "notification.cancelled": (
+                1,
+                lambda: {"user_ids": self.some(USERS, 6), "collapse_key": "k"},
+            ),
             "read_state.updated": (
                 12,
                 lambda: {
@@ -160,8 +196,17 @@ class Author:
                 },
             ),
             "user.erased": (0.4, user),
-            "notification_pref.updated": (6, self.preference),
-            "settings.updated": (2, lambda: {**user(), "default_level": pick(LEVELS)}),
+            "notification_pref.updated": (8, self.preference),
+            "settings.updated": (
+                3,
+                lambda: {
+                    **user(),
+                    "default_level": self.maybe(0.7, pick(LEVELS)),
+                    "paused_until": self.maybe(0.15, self.soon()),
+                    "ignore_mention_all": self.maybe(0.3, self.chance(0.6)),
+                    "routes": self.maybe(0.2, self.routes()),
+                },
+            ),
             "quiet_hours.updated": (
                 1.5,
                 lambda: {**user(), "rules": [self.quiet_rule() for _ in range(pick([0, 1, 2]))]},
@@ -174,6 +219,9 @@ class Author:
                     "user_ids": self.some(USERS, 6),
                     "category": "news",
                     "collapse_key": self.maybe(0.5, "k"),
+                    "not_before": self.maybe(0.3, self.soon()),
+                    "urgency": self.maybe(0.3, "high"),
+                    "routes": self.maybe(0.2, self.routes()),
                 },
             ),
             "access.expiring": (0.5, lambda: {"user_ids": self.some(USERS), "target_id": "x"}),

@@ -29,7 +29,7 @@ def test_pushes_need_access_and_the_token_and_carry_the_true_badge(seed):
     def check(outputs):
         for sent in (outcome for outcome in outputs.outcomes if outcome.outcome == "sent"):
             at = instant(sent.time)
-            assert oracle.users[sent.user_id].get("active", True)
+            assert oracle.users[sent.user_id].get("active", True) or sent.kind == "sync"
             if sent.thread_id:
                 assert oracle.can_read(sent.user_id, oracle.threads[sent.thread_id]["channel"], at)
             assert sent.badge == oracle.badge(sent.user_id, at), sent
@@ -46,12 +46,7 @@ def test_pushes_need_access_and_the_token_and_carry_the_true_badge(seed):
     (recipient,) = player.engine.recipients
     for number, event in enumerate(random_log(seed)):
         player.engine.advance(parse_event(encoded(event)).time)
-        if (
-            "channel_id" not in event["data"]
-            or event["type"].startswith("channel.")
-            or event["data"]["channel_id"] in oracle.channels
-        ):
-            oracle.apply(event, USERS)
+        oracle.apply(event, USERS)
         with suppress(InvalidEvent):
             player.play(encoded(event))
         for user_id in USERS if number % 5 == 0 else ():
@@ -66,7 +61,7 @@ def test_pushes_need_access_and_the_token_and_carry_the_true_badge(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_at_most_one_message_per_window(seed):
     # Losing access closes a window early, so nobody loses it here.
-    losing = ("access.revoked", "group.", "user.", "channel.deleted")
+    losing = ("access.revoked", "group.", "user.", "channel.deleted", "thread.moved")
     log = [event for event in random_log(seed) if not event["type"].startswith(losing)]
     for event in log:
         event["data"] |= {"expires_at": None, "participants": None, "space_id": None}

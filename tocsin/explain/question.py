@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from tocsin.explain.words import instant_of
-from tocsin.processors.identity import event_digest, notification_id
 from tocsin.schemas import events
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, Event, decode_event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.facts import Origin
 from tocsin.schemas.fields import MAX_ID_BYTES
+from tocsin.schemas.identity import event_digest, notification_id
 from tocsin.schemas.time import MILLISECOND, parse_duration
 
 Subject = Literal["message", "todo", "event", "nid", "since"]

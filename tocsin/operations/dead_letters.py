@@ -13,9 +13,9 @@ from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, 
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.processors.identity import event_digest
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event, split_batch
 from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.schemas.identity import event_digest
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import DeadLetter, check_format
 from tocsin.schemas.refused import possible_events

@@ -67,7 +67,7 @@ _ROUTER: _Views = {
     "tokens": lambda owner: owner.user_id,
 }
 _RECIPIENT: _Views = {
-    **dict.fromkeys(("counters", "slices", "sync", "allowance", "deliveries"), _nothing),
+    **dict.fromkeys(("counters", "slices", "sync", "allowance", "deliveries", "planned"), _nothing),
     "threads": lambda row: (row.channel_id, row.floor, row.spans, row.newest_id),
     "cursors": _cursor,
     "devices": lambda devices: devices.states or None,

@@ -145,8 +145,8 @@ class Engine:
                     recipient.apply(Routed(command.workspace, 0, delivery.notice.origin, fact))
 
     def _send(self, command: Command, cleared: Cleared) -> Attempt:
-        push, provider = cleared.push, (command.workspace, command.route)
+        provider = command.workspace, command.route
         answer = ACCEPTED if cleared.target is None else self._respond(cleared)
         mark = self._accepted.get(provider, 0) + (answer.result == "accepted")
         self._accepted[provider] = mark
-        return Attempt(self.now, answer, push.quiet, push.badge, cleared.fingerprint, mark)
+        return cleared.attempt(self.now, answer, mark)

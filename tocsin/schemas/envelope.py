@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,12 +11,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import CATALOGUE, EventData
-from tocsin.schemas.fields import UNUSUAL, USUAL, Flag, Id, IdOrEmpty, Timestamp
+from tocsin.schemas.events import CATALOGUE, FIRST_READING, LATEST_READING, EventData
+from tocsin.schemas.fields import EXACT, UNUSUAL, USUAL, Flag, Id, IdOrEmpty, Timestamp
 from tocsin.schemas.time import DAY, NEVER, to_instant
 
 MAX_EVENT_BYTES = 512 * 1024
 MAX_DEPTH = 16
+MAX_IGNORED = 16
 DEFAULT_WORKSPACE = "default"
 SPEC_VERSION = "1.0"
 
@@ -71,11 +73,14 @@ class Event(msgspec.Struct, gc=False):
     backfill: bool
     traceparent: str | None
     data: EventData | None
+    reading: int = LATEST_READING
+    # The members of `data` that had no effect: unknown ones, and added ones of an unusable value.
+    ignored: tuple[str, ...] = ()
 
 
-def parse_event(raw: bytes) -> Event:
+def parse_event(raw: bytes, reading: int = LATEST_READING) -> Event:
     """Read one event from its JSON, or raise `InvalidEvent`."""
-    return read_event(decode_event(raw))
+    return read_event(decode_event(raw), reading)
 
 
 def decode_event(raw: bytes) -> dict[str, Any]:
@@ -98,9 +103,9 @@ def decode_event(raw: bytes) -> dict[str, Any]:
     return document
 
 
-def read_event(document: dict[str, Any]) -> Event:
+def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event:
     """Validate a decoded event."""
-    head = validate(Envelope, document, "")
+    head = validate(Envelope, document, "", reading)
     if document.get("specversion") not in (None, SPEC_VERSION):
         raise InvalidEvent("specversion", f'must be "{SPEC_VERSION}"')
     time = to_instant(head.time)
@@ -108,12 +113,60 @@ def read_event(document: dict[str, Any]) -> Event:
         raise InvalidEvent("time", "must lie between the years 1970 and 9998")
     name = head.type.lower()
     model = CATALOGUE.get(name)
-    data = None if model is None else validate(model, document.get("data"), "data")
+    data: EventData | None = None
+    ignored: tuple[str, ...] = ()
+    if model is not None and model.since_reading <= reading:
+        data, ignored = _read_data(model, document.get("data"), reading)
     # W3C Trace Context says to ignore a malformed parent.
     parent = document.get("traceparent")
     if not (isinstance(parent, str) and _TRACEPARENT.fullmatch(parent)):
         parent = None
-    return Event(head.id, name, time, head.workspace, head.source, head.backfill, parent, data)
+    return Event(
+        head.id,
+        name,
+        time,
+        head.workspace,
+        head.source,
+        head.backfill,
+        parent,
+        data,
+        reading,
+        ignored,
+    )
+
+
+def _read_data(
+    model: type[EventData], given: Any, reading: int
+) -> tuple[EventData, tuple[str, ...]]:
+    """A field that a release ignored never makes an event invalid, but for `not_before`."""
+    usable = given
+    if reading == FIRST_READING and model.added_fields and isinstance(given, dict):
+        usable = {name: value for name, value in given.items() if name not in model.added_fields}
+    while True:
+        try:
+            data = validate(model, usable, "data", reading)
+            break
+        except InvalidEvent as fault:
+            name = re.split(r"[.\[]", f"{fault.field}.")[1]
+            if name not in model.added_fields or name == "not_before":
+                raise
+            usable = {other: value for other, value in usable.items() if other != name}
+    known = data.__pydantic_fields_set__
+    if len(known) == len(given) and "preview" not in known and "rules" not in known:
+        return data, ()
+    return data, tuple(islice(_unread(data, given), MAX_IGNORED))
+
+
+def _unread(read: object, given: object, path: str = "") -> Iterator[str]:
+    if isinstance(read, BaseModel) and isinstance(given, dict):
+        for name, value in given.items():
+            if name not in read.__pydantic_fields_set__:
+                yield from () if value is None else (path + name[:64],)
+            elif isinstance(value, dict) or name == "rules":
+                yield from _unread(getattr(read, name), value, f"{path}{name}.")
+    elif isinstance(read, tuple) and isinstance(given, list):
+        for each, value in zip(read, filter(None, given), strict=False):
+            yield from _unread(each, value, path)
 
 
 def split_batch(raw: bytes) -> list[bytes]:
@@ -163,17 +216,18 @@ def too_large(size: int) -> InvalidEvent:
     return InvalidEvent("event", f"is {size:,} bytes long, and the limit is {MAX_EVENT_BYTES:,}")
 
 
-def validate(model: type[_M], value: object, path: str) -> _M:
+def validate(model: type[_M], value: object, path: str, reading: int = LATEST_READING) -> _M:
     """Validate `value`, found at `path`, with `null` meaning absent."""
     if value is None:
         raise InvalidEvent(path, "is required")
     check = model.__pydantic_validator__.validate_python
+    context = EXACT if reading == FIRST_READING else None
     result: _M
     try:
-        result = check(value)
+        result = check(value, context=context)
     except ValidationError:
         try:
-            result = check(_without_nulls(value))
+            result = check(_without_nulls(value), context=context)
         except ValidationError as error:
             raise _first_fault(error.errors(include_input=False), path) from None
     return result
@@ -213,7 +267,7 @@ def _without_nulls(value: object) -> object:
 
 def _first_fault(faults: list[ErrorDetails], path: str) -> InvalidEvent:
     fault = next(fault for fault in faults if USUAL not in fault["loc"])
-    steps = [step for step in fault["loc"] if step != UNUSUAL]
+    steps = [step for step in fault["loc"] if step not in (UNUSUAL, "[key]")]
     context = fault.get("ctx", {})
     raised = context.get("error")
     if isinstance(raised, InvalidEvent):

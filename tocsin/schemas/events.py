@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from tocsin.schemas import vocabulary as words
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.fields import (
     ClockTime,
+    Day,
     Flag,
     Id,
     IdOrEmpty,
@@ -33,6 +34,11 @@ _QuietMode = Literal["passive", "hold"]
 _DefaultLevel = Literal[words.Level, "inherit"]
 _Level = Annotated[words.Level, any_case(words.Level)]
 _Platform = Annotated[words.Platform, any_case(words.Platform)]
+_RouteLevels = dict[Annotated[words.RouteClass, any_case(words.RouteClass)], _Level]
+
+# How a log is read. What the first reading ignored or refused, it must ignore or refuse for ever,
+# so the router records the offsets from which the latest applies.
+FIRST_READING, LATEST_READING = 1, 2
 
 CATALOGUE: dict[str, type["EventData"]] = {}
 
@@ -46,6 +52,9 @@ class EventData(_Model):
     """What one event says. Each subclass is one event type."""
 
     type: ClassVar[str]
+    # The first reading that knows the type, and the fields that later readings added to it.
+    since_reading: ClassVar[int] = FIRST_READING
+    added_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, type: str | None = None, **rest: Any) -> None:
         super().__init_subclass__(**rest)
@@ -68,7 +77,7 @@ class QuietRule(_Model):
 
     start: ClockTime
     end: ClockTime
-    days: tuple[Annotated[words.Weekday, any_case(words.Weekday)], ...] | None = None
+    days: tuple[Day, ...] | None = None
     time_zone: Zone | None = None
     mode: Annotated[_QuietMode, any_case(_QuietMode)] = "passive"
     enabled: Flag = True
@@ -174,6 +183,23 @@ class MessageCreated(EventData, type="message.created"):
     mention_groups: tuple[Id, ...] = ()
     mention_all: Flag = False
     preview: Preview | None = None
+    routing: Routing | None = Field(None, repr=False)
+
+    added_fields = ("routing",)
+
+
+class MessageUpdated(EventData, type="message.updated"):
+    """A message was edited. Any of the three mention fields replaces all of its mentions."""
+
+    message_id: Id
+    channel_id: Id
+    thread_id: Id | None = None
+    mentions: tuple[Id, ...] | None = None
+    mention_groups: tuple[Id, ...] | None = None
+    mention_all: Flag | None = None
+    preview: Preview | None = None
+
+    since_reading = 2
 
 
 class MessageDeleted(EventData, type="message.deleted"):
@@ -183,6 +209,15 @@ class MessageDeleted(EventData, type="message.deleted"):
     channel_id: Id
     thread_id: Id | None = None
     seq: Seq | None = None
+
+
+class ThreadMoved(EventData, type="thread.moved"):
+    """A thread moved to another channel, and takes that one's readers and levels."""
+
+    thread_id: Id
+    channel_id: Id
+
+    since_reading = 2
 
 
 class ThreadUpdated(EventData, type="thread.updated"):
@@ -241,10 +276,23 @@ class NotificationRequested(EventData, type="notification.requested"):
     expires_at: Timestamp | None = None
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
+    not_before: Timestamp | None = None
+    routes: _RouteLevels | None = None
+
+    added_fields = ("not_before", "routes")
+
+
+class NotificationCancelled(EventData, type="notification.cancelled"):
+    """Withdraws the requests of a `collapse_key`, and takes them off the phones."""
+
+    user_ids: tuple[Id, ...]
+    collapse_key: Id
+
+    since_reading = 2
 
 
 class NotificationPrefUpdated(EventData, type="notification_pref.updated"):
-    """Replaces or deletes one preference."""
+    """Changes or deletes a preference. What it leaves out stays, but a level ends a timed mute."""
 
     user_id: Id
     scope: Annotated[words.PreferenceScope, any_case(words.PreferenceScope)]
@@ -252,11 +300,18 @@ class NotificationPrefUpdated(EventData, type="notification_pref.updated"):
     level: _Level | None = None
     muted_until: Timestamp | None = None
     deleted: Flag = False
+    routes: _RouteLevels | None = None
+
+    added_fields = ("routes",)
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
-        if not (self.level or self.muted_until or self.deleted):
-            raise InvalidEvent("level", "is required, unless muted_until or deleted is given")
+    def _says_something(self, info: ValidationInfo) -> Self:
+        if self.scope == "author" and info.context:
+            raise InvalidEvent("scope", "must be one of thread, channel, space, category")
+        has_routes = self.routes is not None and self.scope == "category"
+        if not (self.level or self.muted_until or self.deleted or has_routes):
+            cause = "is required, unless muted_until, deleted or a category's routes is given"
+            raise InvalidEvent("level", cause)
         return self
 
 
@@ -274,6 +329,11 @@ class SettingsUpdated(EventData, type="settings.updated"):
     default_level: _Level | None = None
     admin_enabled: Flag | None = None
     input_needed_breaks_quiet_hours: Flag | None = None
+    paused_until: Timestamp | None = None
+    ignore_mention_all: Flag | None = None
+    routes: _RouteLevels | None = None
+
+    added_fields = ("paused_until", "ignore_mention_all", "routes")
 
 
 class _DeviceEvent(EventData):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
-from tocsin.schemas.vocabulary import DeviceState, Level, Platform, Urgency
+from tocsin.schemas.vocabulary import DeviceState, Level, Platform, RouteLevels, Urgency
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -37,6 +37,12 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     collapse_key: str | None = None
     urgency: Urgency | None = None
     expires_at: int | None = None
+    # The message's author, as `identity.author_mark` gives them. Zero if there is none.
+    author: int = 0
+    # For a window's flush: the first message that it collected.
+    first_seq: int = 0
+    not_before: int = 0
+    routes: RouteLevels | None = None
 
 
 class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
@@ -47,6 +53,7 @@ class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
     days: int
     hold: bool
     time_zone: str | None = None
+    enabled: bool = True
 
 
 class Connection(Struct, frozen=True, array_like=True, gc=False):
@@ -62,6 +69,9 @@ class Connection(Struct, frozen=True, array_like=True, gc=False):
     older: tuple["Connection", ...] = ()
 
 
+GROUP_DM = -1
+
+
 class _Fact(Struct, frozen=True, array_like=True, gc=False, tag=True):
     pass
 
@@ -71,6 +81,8 @@ class ChannelDeclared(_Fact, frozen=True):
     dm: bool
     space_id: str | None
     default_level: Level | None
+    # For a DM of two, the exclusive or of their marks; for a larger one, `GROUP_DM`.
+    pair: int = 0
 
 
 class AccessChanged(_Fact, frozen=True):
@@ -123,10 +135,38 @@ class Posted(_Fact, frozen=True):
     mention_all: bool = False
 
 
+class Edited(_Fact, frozen=True):
+    """A countable message. `mentions` is None if the edit leaves them as they are."""
+
+    channel_id: str
+    thread_id: str
+    message_id: str
+    seq: int
+    epoch: int
+    author: int
+    alerts: bool
+    content: Content | None
+    mentions: tuple[str, ...] | None
+    mention_groups: tuple[str, ...]
+    mention_all: bool
+
+
 class Retracted(_Fact, frozen=True):
     thread_id: str
     seq: int
     newest_id: str | None
+    message_id: str | None = None
+    # The countable message below it.
+    previous_seq: int = 0
+    previous_id: str | None = None
+
+
+class ThreadMoved(_Fact, frozen=True):
+    """The thread's epochs fall by `shift`, which puts them before any of the new channel."""
+
+    thread_id: str
+    channel_id: str
+    shift: int
 
 
 class FloorMoved(_Fact, frozen=True):
@@ -146,6 +186,11 @@ class Announced(_Fact, frozen=True):
     """A notification for named people."""
 
     notice: Notice
+    user_ids: tuple[str, ...]
+
+
+class Cancelled(_Fact, frozen=True):
+    collapse_key: str
     user_ids: tuple[str, ...]
 
 
@@ -186,20 +231,31 @@ class ProfileChanged(_Fact, frozen=True):
     admin_enabled: bool | None = None
     input_breaks_quiet: bool | None = None
     quiet: tuple[QuietSpan, ...] | None = None
+    paused_until: int | None = None
+    ignores_mention_all: bool | None = None
+    routes: RouteLevels | None = None
 
 
 class Erased(_Fact, frozen=True):
     user_id: str
 
 
+class AuthorErased(_Fact, frozen=True):
+    """For every partition, where others may have muted them."""
+
+    user_id: str
+
+
 class PreferenceChanged(_Fact, frozen=True):
-    """With neither a level nor an end, the preference is deleted."""
+    """It replaces the preference, or with `merges` changes it. One that says nothing is deleted."""
 
     user_id: str
     scope: str
     scope_id: str
     level: Level | None
     muted_until: int | None
+    merges: bool = False
+    routes: RouteLevels | None = None
 
 
 class DeviceChanged(_Fact, frozen=True):
@@ -270,4 +326,8 @@ Fact = (
     | PresenceChanged
     | Acknowledged
     | RolloutChanged
+    | Edited
+    | ThreadMoved
+    | Cancelled
+    | AuthorErased
 )

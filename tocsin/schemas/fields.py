@@ -10,20 +10,26 @@ from zoneinfo import available_timezones
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    Field,
     GetPydanticSchema,
     PlainValidator,
+    ValidationInfo,
     WithJsonSchema,
 )
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, core_schema
 
 from tocsin.schemas.time import parse_timestamp
+from tocsin.schemas.vocabulary import Weekday
 
 MAX_ID_BYTES = 256
 MAX_TOKEN_BYTES = 4096
 MAX_SEQ = 2**63 - 1
 # Labels in pydantic's error paths, which the parser removes again.
 USUAL, UNUSUAL = "<usual>", "<unusual>"
+
+_FLAGS = {"0": False, "1": True, "false": False, "true": True, "f": False, "t": True}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# The validation context of an event of the first reading, which took only exact spellings.
+EXACT = {"exact": True}
 
 
 def _usually(usual: core_schema.CoreSchema, otherwise: Callable[[Any], Any]) -> GetPydanticSchema:
@@ -67,12 +73,42 @@ def any_case(*choices: Any) -> GetPydanticSchema:
     )
 
 
-def _timestamp(value: object) -> datetime:
+def _also(usual: core_schema.CoreSchema, mend: Callable[[object], object]) -> GetPydanticSchema:
+    """Take a value that exports spell differently, once `mend` has made it the usual one."""
+    check = SchemaValidator(usual).validate_python
+
+    def read(value: object, info: core_schema.ValidationInfo) -> object:
+        return check(value if info.context else mend(value))
+
+    lenient = core_schema.with_info_plain_validator_function(read)
+    schema = core_schema.union_schema([(usual, USUAL), (lenient, UNUSUAL)], mode="left_to_right")
+    return GetPydanticSchema(lambda _type, _handler: schema, lambda _, handler: handler(usual))
+
+
+def _whole_number(value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d{1,19})(?:\.0+)?", value, re.ASCII)):
+        return int(found[1])
+    return value
+
+
+def _flag(value: object) -> object:
+    return _FLAGS.get(str(value).lower(), value) if isinstance(value, int | str) else value
+
+
+def _weekday(value: object, info: ValidationInfo) -> object:
+    is_long = isinstance(value, str) and value.lower() in _WEEKDAYS and not info.context
+    return str(value)[:3] if is_long else value
+
+
+def _timestamp(value: object, info: ValidationInfo) -> datetime:
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             raise ValueError("has no time zone")
         return value
-    return parse_timestamp(value if isinstance(value, str) else "")
+    is_readable = isinstance(value, str) and not (info.context and value.endswith("UTC"))
+    return parse_timestamp(str(value) if is_readable else "")
 
 
 @cache
@@ -86,7 +122,9 @@ def _zone(name: str) -> str:
     raise ValueError("must be an IANA time zone such as Europe/Berlin")
 
 
-def _clock_time(text: str) -> str:
+def _clock_time(text: str, info: ValidationInfo) -> str:
+    if text[1:2] == ":" and not info.context:
+        text = f"0{text}"
     if found := re.fullmatch(r"((?:[01]\d|2[0-3]):[0-5]\d|24:00)(?::00)?", text, re.ASCII):
         return found[1]
     raise ValueError("must be a time of day as HH:MM")
@@ -117,9 +155,12 @@ IdOrEmpty = Annotated[str, _bounded(MAX_ID_BYTES, empty=True), _ID_JSON]
 Token = Annotated[
     str, _bounded(MAX_TOKEN_BYTES), WithJsonSchema({"type": "string", "maxLength": MAX_TOKEN_BYTES})
 ]
-Flag = Annotated[bool, Field(strict=True)]
-Seq = Annotated[int, Field(strict=True, ge=1, le=MAX_SEQ)]
-Position = Annotated[int, Field(strict=True, ge=0, le=MAX_SEQ)]
+Flag = Annotated[bool, _also(core_schema.bool_schema(strict=True), _flag)]
+Seq = Annotated[int, _also(core_schema.int_schema(strict=True, ge=1, le=MAX_SEQ), _whole_number)]
+Position = Annotated[
+    int, _also(core_schema.int_schema(strict=True, ge=0, le=MAX_SEQ), _whole_number)
+]
+Day = Annotated[Weekday, any_case(Weekday), BeforeValidator(_weekday)]
 Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
 Zone = Annotated[str, AfterValidator(_zone)]
 ClockTime = Annotated[str, AfterValidator(_clock_time)]

@@ -13,14 +13,16 @@ from tocsin.schemas.leases import Leases
 from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import SkipReason
 
-FORMAT = 1
+# Version 2 adds the facts and tables of the second reading of the log. Until that applies, and
+# for all that version 1 can say, records are written as version 1, so that an upgrade can roll.
+FORMAT = 2
 PACK_BYTES = 256 * 1024
 # A record is applied within one transaction, and each of its items may fan out to hundreds.
 PACK_ITEMS = 128
 
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
-_PREFIX = b"[%d," % FORMAT
+_PREFIXES = tuple(b"[%d," % version for version in range(1, FORMAT + 1))
 # How msgspec refuses a well-formed record for a tag, or a member of an enumeration.
 _UNKNOWN_NAME = re.compile(r"Invalid (?:enum )?value ('[\w.-]{1,64}'|\d{1,9})(?: |$)")
 
@@ -84,6 +86,8 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     # Grows whenever the provider accepts any request. It tells a bad token from an outage.
     provider_mark: int = 0
     shadow: bool = False
+    # What the push pointed at. By the time of its result, the delivery may point at another.
+    message_id: str | None = None
 
 
 class Result(_Item):
@@ -99,14 +103,14 @@ InboxItem = Routed | Tick | Resume | Result
 
 
 class Versioned(Generic[_T]):
-    """Reads `[FORMAT, value]`, the form of every internal record."""
+    """Reads `[VERSION, value]`, the form of every internal record."""
 
     def __init__(self, what: str, value_type: object) -> None:
         self._what = what
         self._decode = msgspec.json.Decoder(tuple[int, value_type]).decode  # type: ignore[valid-type]
 
     def decode(self, stored: bytes) -> _T:
-        if not stored.startswith(_PREFIX):
+        if not stored.startswith(_PREFIXES):
             version = stored[1:12].partition(b",")[0]
             if stored.startswith(b"[") and version.isdigit():
                 raise NewerFormat(self._what, int(version), FORMAT)
@@ -120,8 +124,13 @@ class Versioned(Generic[_T]):
         return value
 
 
-def versioned(value: object) -> bytes:
-    return _encode((FORMAT, value))
+def versioned(value: object, version: int = 1) -> bytes:
+    return _encode((version, value))
+
+
+def version_of(stored: bytes) -> int:
+    """Of a record that has been decoded."""
+    return int(stored[1:2])
 
 
 def json_arrays(items: Sequence[object], most: int = 1024) -> Iterator[bytes]:
@@ -136,8 +145,8 @@ def json_arrays(items: Sequence[object], most: int = 1024) -> Iterator[bytes]:
             yield from json_arrays(part[len(part) // 2 :])
 
 
-def pack(items: Sequence[InboxItem] | Sequence[Command]) -> list[bytes]:
-    return [b"%b%b]" % (_PREFIX, array) for array in json_arrays(items, PACK_ITEMS)]
+def pack(items: Sequence[InboxItem] | Sequence[Command], version: int = 1) -> list[bytes]:
+    return [b"[%d,%b]" % (version, array) for array in json_arrays(items, PACK_ITEMS)]
 
 
 unpack_inbox = Versioned[list[InboxItem]]("an inbox record", list[InboxItem]).decode

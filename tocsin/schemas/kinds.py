@@ -38,11 +38,13 @@ class Traits(Struct, frozen=True):
     chat: bool = False
     # An open window collects it, and any newer notification of its thread supersedes it.
     coalesces: bool = False
+    # Of several in a thread within a window, only the first makes a sound.
+    bursts: bool = False
     # It shows nothing, so quiet hours do not concern it.
     silent: bool = False
-    # Quiet hours make it quiet, but never hold it.
-    never_held: bool = False
-    # It passes quiet hours for those who allow that, and is time-sensitive on an iPhone.
+    # No pause or route's level stops it. Quiet hours make it quiet, but never hold it.
+    essential: bool = False
+    # It passes quiet hours and a pause for those who allow that, and is time-sensitive on iOS.
     interrupts: bool = False
     # It needs the person's `admin_enabled`.
     admin: bool = False
@@ -60,8 +62,12 @@ KINDS: dict[Kind, Traits] = {
         chat=True,
         coalesces=True,
     ),
-    "mention": Traits(2, "You were mentioned", "{author} mentioned {mentioned}", chat=True),
-    "dm": Traits(3, "New direct message", "{who} is a participant of the DM {thread}", chat=True),
+    "mention": Traits(
+        2, "You were mentioned", "{author} mentioned {mentioned}", chat=True, bursts=True
+    ),
+    "dm": Traits(
+        3, "New direct message", "{who} is a participant of the DM {thread}", chat=True, bursts=True
+    ),
     "run_done": Traits(4, "A run has finished", "{who} started the run {target}, which completed"),
     "run_failed": Traits(5, "A run has failed", "{who} started the run {target}, which failed"),
     "input_needed": Traits(
@@ -75,7 +81,7 @@ KINDS: dict[Kind, Traits] = {
         7,
         "A new device is waiting for approval",
         "The device {target} awaits approval",
-        never_held=True,
+        essential=True,
     ),
     "admin": Traits(
         8,

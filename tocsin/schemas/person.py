@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.vocabulary import DeviceState, Level, Platform, Weekday
+from tocsin.schemas.vocabulary import DeviceState, Level, Platform, RouteLevels, Weekday
 
 
 class _View(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -30,6 +30,7 @@ class PreferenceView(_View, frozen=True, kw_only=True):
     scope_id: str
     level: Level | None = None
     muted_until: str | None = None
+    routes: RouteLevels | None = None
 
 
 class QuietRuleView(_View, frozen=True, kw_only=True):
@@ -38,6 +39,7 @@ class QuietRuleView(_View, frozen=True, kw_only=True):
     days: list[Weekday]
     mode: str
     time_zone: str | None = None
+    enabled: bool = True
 
 
 class RegistrationView(_View, frozen=True, kw_only=True):
@@ -71,6 +73,13 @@ class DeliveryView(_View, frozen=True, kw_only=True):
     thread_id: str | None = None
 
 
+class PlannedView(_View, frozen=True, kw_only=True):
+    event_id: str
+    not_before: str
+    category: str | None = None
+    collapse_key: str | None = None
+
+
 class PersonView(_View, frozen=True, kw_only=True):
     workspace: str
     user_id: str
@@ -89,3 +98,9 @@ class PersonView(_View, frozen=True, kw_only=True):
     channels: list[ChannelView]
     devices: list[DeviceView]
     deliveries: list[DeliveryView]
+    # Set while the pause lasts.
+    paused_until: str | None = None
+    ignore_mention_all: bool = False
+    routes: RouteLevels | None = None
+    # Requests that wait for their `not_before`.
+    planned: list[PlannedView] = []

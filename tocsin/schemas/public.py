@@ -45,6 +45,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     detail: str | None = None
     shadow: bool = False
     user_ids: list[str] | None = None
+    cleared_messages: tuple[str, ...] | None = None
+    cleared_keys: tuple[str, ...] | None = None
 
     def per_person(self) -> list["Outcome"]:
         if self.user_ids is None:

@@ -1,6 +1,7 @@
 """What a provider is given, and what it answers."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import (
@@ -21,6 +22,10 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     body: str | None = None
     url: str | None = None
     routing: dict[str, str | int | float | bool] | None = None
+
+    def with_routing_of(self, old: "Content | None") -> "Content":
+        """An edit replaces the preview alone."""
+        return replace(self, routing=old.routing) if old else self
 
     def __repr__(self) -> str:
         return "Content(...)"
@@ -65,6 +70,9 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # Only for a sync, and then whole or None.
     cleared: tuple[str, ...] | None = None
     cleared_todos: tuple[str, ...] | None = None
+    # For a sync too, unless empty: the messages and requests whose notifications are taken back.
+    cleared_messages: tuple[str, ...] | None = None
+    cleared_keys: tuple[str, ...] | None = None
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, gc=False):

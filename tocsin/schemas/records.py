@@ -12,6 +12,7 @@ import msgspec
 
 from tocsin.schemas.envelope import Event, decode_event, each_in_batch, parse_event
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.partitioning import workspace_partition
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -61,9 +62,11 @@ def binary_event(attributes: Mapping[str, str], data: bytes) -> bytes:
     return _encode(_with_flags(event))
 
 
-def parse_placed(raw: bytes, partition: int, partitions: int) -> Event:
+def parse_placed(
+    raw: bytes, partition: int, partitions: int, reading: int = LATEST_READING
+) -> Event:
     """Read an event, and refuse it on another workspace's partition, where it has no order."""
-    event = parse_event(raw)
+    event = parse_event(raw, reading)
     if (own := workspace_partition(event.workspace, partitions)) != partition:
         raise InvalidEvent(
             "workspace",

@@ -17,7 +17,8 @@ _LAST = datetime(9999, 12, 31, tzinfo=UTC)
 NEVER = (_LAST - _EPOCH) // _TICK
 
 _TIMESTAMP = re.compile(
-    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):(\d\d)(\.\d+)? ?([Zz]|[+-]\d\d(?::?\d\d){0,2})?", re.ASCII
+    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):(\d\d)(\.\d+)? ?([Zz]|UTC|[+-]\d\d(?::?\d\d){0,2})?",
+    re.ASCII,
 )
 _IN_UTC = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?Z", re.ASCII)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
@@ -37,7 +38,7 @@ def to_datetime(instant: int) -> datetime:
 
 
 def parse_timestamp(text: str) -> datetime:
-    """Read RFC 3339, or Postgres's spelling of a `timestamptz`."""
+    """Read RFC 3339, Postgres's spelling of a `timestamptz`, or a time that ends in UTC."""
     if _IN_UTC.fullmatch(text):
         try:
             return datetime.fromisoformat(text)
@@ -51,6 +52,7 @@ def parse_timestamp(text: str) -> datetime:
     day, minute, second, fraction, offset = found.groups("")
     if not offset:
         raise ValueError("has no UTC offset: end it with Z or one such as +02:00")
+    offset = offset.replace("UTC", "Z")
     second = "59" if second == "60" else second  # a leap second
     try:
         return datetime.fromisoformat(f"{day}T{minute}:{second}{fraction[:7]}{offset.upper()}")

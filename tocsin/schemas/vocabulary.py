@@ -5,7 +5,7 @@ from typing import Literal
 Level = Literal["all", "mentions", "mute"]
 Urgency = Literal["very-low", "low", "normal", "high"]
 ChannelKind = Literal["channel", "private", "dm"]
-PreferenceScope = Literal["thread", "channel", "space", "category"]
+PreferenceScope = Literal["thread", "channel", "space", "category", "author"]
 RunState = Literal["queued", "running", "waiting_input", "completed", "failed", "cancelled"]
 DeviceState = Literal["active", "pending", "revoked"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -14,6 +14,10 @@ PayloadMode = Literal["id_only", "full"]
 
 Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
 MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
+
+# What a person can give a level of its own.
+RouteClass = Literal["mobile", "desktop", "email"]
+RouteLevels = dict[RouteClass, Level]
 
 BUILT_IN_PROVIDERS = frozenset({"apns", "fcm", "webpush"})
 LIVE = "live"
@@ -35,4 +39,6 @@ SkipReason = Literal[
     "resolved",
     "superseded",
     "no_provider",
+    "paused",
+    "withdrawn",
 ]

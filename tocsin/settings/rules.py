@@ -20,6 +20,7 @@ class NotifySettings(Section):
     default_admin_enabled: bool = True
     default_input_needed_breaks_quiet_hours: bool = False
     run_timeout: Duration = 24 * HOUR
+    quiet_bursts: bool = True
 
 
 class RateLimitSettings(Section):

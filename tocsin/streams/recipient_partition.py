@@ -9,7 +9,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.connectors.telemetry.instruments import count_outcomes
 from tocsin.processors.recipient import Recipient, RecipientState
-from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox
+from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox, version_of
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
@@ -67,6 +67,8 @@ class RecipientPartition(Partition):
                 yield
                 if isinstance(item, Resume):
                     self.resuming = False
+            progress = self.state.progress
+            progress.format = max(progress.format, version_of(record.value or b""))
             self._listed += sum([len(each.user_ids or ()) for each in outcomes[counted:]])
 
     def count_outputs(self) -> int:

@@ -138,7 +138,11 @@ class RouterPartition(Partition):
 
     def _take_items(self, writes: Writes) -> None:
         for partition, items in self._items.items():
-            writes.add(self.context.topics.inbox, partition, unkeyed(pack(items)))
+            writes.add(
+                self.context.topics.inbox,
+                partition,
+                unkeyed(pack(items, self.state.progress.format)),
+            )
         self._items, self._routed = defaultdict(list), 0
 
     def count_outputs(self) -> int:

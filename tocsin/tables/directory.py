@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
@@ -15,7 +16,10 @@ from tocsin.tables.views import Cell, Groups, Marks, Pairs, Rows
 SEEN_EVENTS = 100_000
 RECENT_MESSAGES = 100
 RECENT_RUNS = 100
+KNOWN_MESSAGES = 100_000
+FORMER_CHANNELS = 16
 _SEEN_BUCKET = 64
+_MESSAGE_BUCKET = 16
 
 # A scope is what a grant is on: the workspace, "space:ID", "channel:ID" or "dm:ID".
 WORKSPACE_SCOPE = "workspace"
@@ -29,6 +33,8 @@ class Counters(Struct, frozen=True, array_like=True, gc=False):
     events: int = 0
     # Tokens registered up to this instant are being dropped as stale.
     stale_up_to: int = 0
+    # The entries that `messages` has had.
+    messages: int = 0
 
 
 class User(Struct, frozen=True, array_like=True, gc=False):
@@ -49,6 +55,8 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     epoch: int = 0
     # A bit for each inbox partition that has been told of the channel.
     reach: int = 0
+    # As in `ChannelDeclared`.
+    pair: int = 0
 
 
 class Thread(Struct, frozen=True, array_like=True, gc=False):
@@ -63,6 +71,17 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     newest_id: str | None = None
     # A bit for each inbox partition that has the history.
     reach: int = 0
+    # For the last of the newest messages: the author's mark, negative if it notifies nobody.
+    recent_authors: tuple[int, ...] = ()
+    former_channel_ids: tuple[str, ...] = ()
+
+
+class Known(Struct, frozen=True, array_like=True, gc=False):
+    """A message's thread, or with `deleted` the channel of a deletion that came before it."""
+
+    message_id: str
+    place: str
+    deleted: bool = False
 
 
 class RunMessage(Struct, frozen=True, array_like=True, gc=False):
@@ -90,12 +109,14 @@ class Directory(Workspace):
     counters = Table(Cell[Counters], default=Counters())
     # The digests of the newest events, in numbered buckets.
     seen = Table(Rows[int, tuple[int, ...]], default=(), weight=44 * _SEEN_BUCKET)
+    # In buckets too: replies, the messages that have left a channel's newest, and early deletions.
+    messages = Table(Rows[int, tuple[Known, ...]], default=(), weight=200 * _MESSAGE_BUCKET)
     users = Table(Rows[str, User], default=User(), weight=100)
     channels = Table(Rows[str, Channel], alike=True, weight=60)
     threads = Table(
         Rows[str, Thread],
         weight=270,
-        weigh=lambda row: 90 * len(row.recent_ids) + 16 * len(row.spans),
+        weigh=lambda row: 130 * len(row.recent_ids) + 16 * len(row.spans),
     )
     # By thread and agent. The last is the agent's run in that thread.
     runs = Table(Pairs[tuple[Run, ...]], weight=400, weigh=lambda row: 130 * len(row))
@@ -106,6 +127,9 @@ class Directory(Workspace):
 
     # The number of the event that had a digest.
     digests = Table(Marks[int, int], index=True)
+    # By message: the threads that have one of its ID. By message and channel: a deletion's bucket.
+    threads_with = Table(Groups[str, str], index=True)
+    early_deletions = Table(Pairs[int], index=True)
     # The workspace's owners, under its scope.
     owners = Table(Groups[str, bool], index=True)
     # By scope: the channels that it opens. By channel: its threads, but for the main one.
@@ -132,7 +156,15 @@ class Directory(Workspace):
         number, place = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
         if number >= 0 and place == _SEEN_BUCKET - 1:
             self.seen[number] = None
-        self.counters.set(Counters(at, counters.events + 1, counters.stale_up_to))
+        self.counters.set(replace(counters, clock=at, events=counters.events + 1))
+
+    def know(self, entry: Known) -> None:
+        counters = self.counters.row
+        number, place = divmod(counters.messages, _MESSAGE_BUCKET)
+        self.messages[number] += (entry,)
+        if not place and (oldest := number - 1 - KNOWN_MESSAGES // _MESSAGE_BUCKET) >= 0:
+            self.messages[oldest] = None
+        self.counters.set(replace(counters, messages=counters.messages + 1))
 
     def links(self, table: LinkTable) -> Pairs[int] | Groups[str, int]:
         found: Pairs[int] | Groups[str, int] = getattr(self, table)
@@ -149,6 +181,16 @@ class Directory(Workspace):
             # It may have come again since it left the window.
             if (self.digests.get(digest) or 0) < first + _SEEN_BUCKET:
                 self.digests[digest] = None
+
+    @messages.indexed_by
+    def _messages(self, bucket: int, *rows: tuple[Known, ...] | None) -> None:
+        old, new = rows
+        for entry in (old or ()) if new is None else new[len(old or ()) :]:
+            key = entry.message_id, entry.place
+            if not entry.deleted:
+                self.threads_with[key[0], f"{bucket}:{key[1]}"] = None if new is None else key[1]
+            elif new is not None or self.early_deletions.get(key) == bucket:
+                self.early_deletions[key] = None if new is None else bucket
 
     @users.indexed_by
     def _user(self, user_id: str, _: User | None, new: User | None) -> None:

@@ -6,14 +6,19 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from tocsin.schemas.facts import Connection, Notice, Origin, QuietSpan
+from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Target
-from tocsin.schemas.vocabulary import DeviceState, Level, SkipReason
+from tocsin.schemas.vocabulary import DeviceState, Level, RouteLevels, SkipReason
 
 MAX_MENTIONS = 100
 # Past this many, no position is kept for a thread in which the person can have no messages yet.
 MAX_CURSORS = 100_000
 MAX_CLEARED = 1000
 MAX_DELIVERIES = 10_000
+MAX_PLANNED = 10_000
+# The superseded messages that a delivery stands for, and the requests that can be taken back.
+MAX_STOOD_FOR = 100
+MAX_SHOWN_KEYS = 100
 MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
@@ -32,6 +37,9 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     admin_enabled: bool | None = None
     input_breaks_quiet: bool | None = None
     quiet: tuple[QuietSpan, ...] = ()
+    paused_until: int = 0
+    ignores_mention_all: bool = False
+    routes: RouteLevels = {}
 
 
 class Membership(Struct, frozen=True, array_like=True, gc=False):
@@ -44,6 +52,16 @@ class Membership(Struct, frozen=True, array_like=True, gc=False):
 class Preference(Struct, frozen=True, array_like=True, gc=False):
     level: Level | None
     muted_until: int | None = None
+    routes: RouteLevels | None = None
+
+
+class Sound(Struct, frozen=True, array_like=True, gc=False):
+    """A notification that made a sound. Live connections have registration zero."""
+
+    registration: int
+    kind: Kind
+    at: int
+    seq: int
 
 
 class Cursor(Struct, frozen=True, array_like=True, gc=False):
@@ -56,6 +74,16 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     mentions: tuple[int, ...] = ()
     collected_seq: int = 0
     collected_by: Origin | None = None
+    # The message of the last push that a provider accepted, and the sounds of the last window.
+    shown_seq: int = 0
+    sounds: tuple[Sound, ...] = ()
+    # In a thread that has moved: since which of its epochs they could read it.
+    since: int | None = None
+
+    @property
+    def is_involved(self) -> bool:
+        """Whether it holds more than a read position."""
+        return bool(self.window_end or self.mentions) or self.since is not None
 
 
 class Registration(Struct, frozen=True, array_like=True, gc=False):
@@ -78,11 +106,28 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
     # None once there are too many to list.
     threads: tuple[str, ...] | None = ()
     todos: tuple[str, ...] | None = ()
+    messages: tuple[str, ...] | None = ()
+    keys: tuple[str, ...] | None = ()
+    # The collapse keys of the requests that a provider has accepted, oldest first.
+    shown_keys: tuple[str, ...] = ()
 
 
 class Allowance(Struct, frozen=True, array_like=True, gc=False):
     window_end: int
     used: int = 0
+    # Requests of urgency `high` are counted apart.
+    urgent_window_end: int = 0
+    urgent_used: int = 0
+
+
+class Superseded(Struct, frozen=True, array_like=True, gc=False):
+    """What a delivery needs of an older notification, to take its place."""
+
+    kind: Kind
+    message_id: str | None
+    seq: int
+    first_seq: int
+    author: int
 
 
 class Delivery(Struct, frozen=True, array_like=True, gc=False):
@@ -103,7 +148,7 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     attempts: int = 0
     retries: int = 0
     # Happened while it waited, and told by its next check.
-    obsolete: Literal["deleted", "resolved"] | None = None
+    obsolete: Literal["deleted", "resolved", "withdrawn"] | None = None
     # Would have ended it, had a sink not been holding it.
     dropped: SkipReason | None = None
     overtaken: bool = False
@@ -111,6 +156,11 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     cleared_todos: tuple[str, ...] | None = None
     # For a live delivery: the connections that promised to acknowledge it.
     ack_devices: tuple[str, ...] = ()
+    cleared_messages: tuple[str, ...] | None = ()
+    cleared_keys: tuple[str, ...] | None = ()
+    # This attempt is quiet, because another has just made a sound.
+    in_burst: bool = False
+    stands_for: tuple[Superseded, ...] = ()
 
 
 class Devices(Struct, frozen=True, array_like=True, gc=False):

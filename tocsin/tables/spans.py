@@ -44,6 +44,22 @@ def removed(spans: Spans, seq: int) -> Spans:
     return (*spans[:start], *below, *above, *spans[start + 3 :])[-3 * MAX_RUNS :]
 
 
+def shifted(spans: Spans, shift: int) -> Spans:
+    return tuple(value - shift * (place % 3 == 2) for place, value in enumerate(spans))
+
+
+def epoch_of(spans: Spans, seq: int) -> int | None:
+    start = _run_of(spans, seq)
+    return None if start is None else spans[start + 2]
+
+
+def highest_below(spans: Spans, seq: int) -> int:
+    for start in range(len(spans) - 3, -1, -3):
+        if spans[start] < seq:
+            return min(spans[start + 1], seq - 1)
+    return 0
+
+
 def count_above(spans: Spans, position: int) -> int:
     count = 0
     for start in range(len(spans) - 3, -1, -3):

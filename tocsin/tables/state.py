@@ -24,7 +24,7 @@ from tocsin.tables.store import Key, MemoryStore, Store, StoredRow, bounds, deco
 from tocsin.tables.views import View
 
 # Raise it whenever an index is added or changes its meaning: stores then build theirs again.
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 PROGRESS_KEY = encode_key(("progress",))
 _CHECKPOINT_KEY, _INDEXED_KEY = b"checkpoint", b"indexed"
 # An index's name starts with a tilde, which sorts after the tables.
@@ -107,6 +107,8 @@ class Progress(Struct, array_like=True):
     clock: int = 0
     # Of the gateway nodes, as of the last tick that had them.
     leases: Leases = {}
+    # The newest format of anything applied. The row has that version, so older releases refuse it.
+    format: int = 1
 
 
 class Commit(NamedTuple):
@@ -183,7 +185,7 @@ class PartitionState(Generic[_W]):
         commit = Commit([], [], list(self.dirty))
         for view in commit.views:
             (commit.index_rows if view.table.is_index else commit.rows).extend(view.seal())
-        commit.rows.append((PROGRESS_KEY, versioned(self.progress)))
+        commit.rows.append((PROGRESS_KEY, versioned(self.progress, self.progress.format)))
         self.dirty, self.changed = {}, 0
         return commit
 

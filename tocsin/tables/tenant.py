@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tocsin.schemas.facts import Notice
+from tocsin.schemas.identity import author_mark
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import Level
@@ -43,6 +44,8 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     dm: bool
     space_id: str | None
     default_level: Level | None
+    # As in `ChannelDeclared`.
+    pair: int = 0
 
 
 class Thread(Struct, frozen=True, array_like=True, gc=False):
@@ -53,6 +56,7 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     # The newest message's preview is kept only while some window here has collected.
     collecting: int = 0
     newest_content: Content | None = None
+    newest_author: int = 0
 
 
 class FanOut(Struct, frozen=True, array_like=True, gc=False):
@@ -80,7 +84,8 @@ class Phase(IntEnum):
     REGISTRATION = 3
     WINDOW = 4
     SYNC = 5
-    DELIVERY = 6
+    PLANNED = 6
+    DELIVERY = 7
 
 
 # Due, phase, rank within the phase, person, and the second ID of the row if it is a name.
@@ -91,7 +96,7 @@ Pair = tuple[str, str]
 class Tenant(Workspace):
     counters = Table(Cell[Counters], default=Counters())
     rollout = Table(Cell[Rollout | None])
-    channels = Table(Rows[str, Channel], alike=True, weight=40)
+    channels = Table(Rows[str, Channel], alike=True, weight=90)
     threads = Table(Rows[str, Thread], weight=200, weigh=lambda row: 16 * len(row.spans))
     slices = Table(Rows[int, Slice], weight=500, weigh=lambda row: 70 * len(row.user_ids))
 
@@ -107,19 +112,27 @@ class Tenant(Workspace):
     # By person, and then by channel, "scope:ID", thread, group, to-do or number.
     memberships = Table(Pairs[Membership], alike=True, weight=30)
     preferences = Table(Pairs[Preference], weight=50)
-    cursors = Table(Pairs[Cursor], default=Cursor(), weight=100)
+    cursors = Table(
+        Pairs[Cursor], default=Cursor(), weight=130, weigh=lambda row: 130 * len(row.sounds)
+    )
     groups = Table(Groups[str, int])
     todos = Table(Groups[str, bool])
     deliveries = Table(Groups[int, Delivery], weight=900)
+    planned = Table(Groups[int, Notice], weight=700)
 
     # Indexes of single rows. By channel:
     readers = Table(Groups[str, bool], index=True)
     threads_of = Table(Groups[str, bool], index=True)
     group_members = Table(Groups[str, bool], index=True)
-    # By thread: who has a preference for it, and who a cursor, with whether it has notified them.
+    # By thread: who has a preference for it, and who a cursor, with whether it is involved.
     thread_preferences = Table(Groups[str, bool], index=True)
     cursor_holders = Table(Groups[str, bool], index=True)
     cursor_counts = Table(Rows[str, int], index=True, default=0)
+    # By an author's mark: who has a preference for them. By person: those preferences' keys.
+    author_preferences = Table(Groups[str, bool], index=True)
+    authors_of = Table(Groups[int, str], index=True)
+    # Under the workspace: those who ignore `mention_all`.
+    ignoring_all = Table(Groups[str, bool], index=True)
     timers = Table(Schedule[Timer], index=True)
     # Apart, since everybody has one, and each delivery would climb past them all.
     expiries = Table(Schedule[Timer], index=True)
@@ -168,6 +181,23 @@ class Tenant(Workspace):
         for table in self.preferences, self.cursors, self.groups, self.todos:
             for name in table.of(user_id):
                 table[user_id, name] = None
+        for number in self.planned.of(user_id):
+            self.planned[user_id, number] = None
+
+    def since(self, user_id: str, thread_id: str, membership: Membership) -> int:
+        """The first epoch whose messages in the thread are news to the person."""
+        carried = self.cursors[user_id, thread_id].since
+        return membership.since if carried is None else carried
+
+    @profiles.indexed_by
+    def _profile(self, user_id: str, _: Profile | None, new: Profile | None) -> None:
+        self.ignoring_all[self.id, user_id] = True if new and new.ignores_mention_all else None
+
+    @planned.indexed_by
+    def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
+        self.timers.move(
+            *((row.not_before, Phase.PLANNED, key[1], key[0], "") if row else None for row in rows)
+        )
 
     @threads.indexed_by
     def _thread(self, thread_id: str, old: Thread | None, new: Thread | None) -> None:
@@ -210,9 +240,13 @@ class Tenant(Workspace):
 
     @preferences.indexed_by
     def _preference(self, key: Pair, old: Preference | None, new: Preference | None) -> None:
-        scope, _, thread_id = key[1].partition(":")
+        scope, _, scope_id = key[1].partition(":")
         if scope == "thread":
-            self.thread_preferences[thread_id, key[0]] = None if new is None else True
+            self.thread_preferences[scope_id, key[0]] = None if new is None else True
+        elif scope == "author":
+            mark = author_mark(self.id, scope_id)
+            self.author_preferences[str(mark), key[0]] = None if new is None else True
+            self.authors_of[key[0], mark] = None if new is None else key[1]
         self._expire(
             Phase.PREFERENCE, key, *(row.muted_until if row else None for row in (old, new))
         )
@@ -222,8 +256,8 @@ class Tenant(Workspace):
         user_id, thread_id = key
         if old is None or new is None:
             self.cursor_counts[user_id] += 1 if old is None else -1
-        was = None if old is None else bool(old.window_end or old.mentions)
-        now = None if new is None else bool(new.window_end or new.mentions)
+        was = None if old is None else old.is_involved
+        now = None if new is None else new.is_involved
         if was is not now:
             self.cursor_holders[thread_id, user_id] = now
         if (old and old.collected_by) or (new and new.collected_by):

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from tocsin.processors.recipient import gates
-from tocsin.processors.recipient.lookups import registration_of
+from tocsin.processors.recipient.lookups import registration_of, shown_content
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
-from tocsin.schemas.inbox import Refusal
+from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.push import Push, Target
+from tocsin.schemas.push import Answer, Push, Target
 from tocsin.tables.people import Delivery
 
 
@@ -20,6 +20,12 @@ class Cleared(NamedTuple):
     fingerprint: str
     push: Push
     delivery: Delivery
+
+    def attempt(self, started: int, answer: Answer, mark: int, *, shadow: bool = False) -> Attempt:
+        push = self.push
+        return Attempt(
+            started, answer, push.quiet, push.badge, self.fingerprint, mark, shadow, push.message_id
+        )
 
 
 def slot_of(notice: Notice) -> str | None:
@@ -38,7 +44,7 @@ def check(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | bool:
     if refusal := gates.first_refusal(gates.ATTEMPT, moment, case):
         return refusal
     passive, held_until = quiet_for(moment, user_id, delivery.notice.kind)
-    return delivery.quiet or passive or held_until is not None
+    return delivery.quiet or delivery.in_burst or passive or held_until is not None
 
 
 def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: int) -> Cleared:
@@ -59,9 +65,11 @@ def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: 
         collapse_key=notice.collapse_key,
         urgency=notice.urgency,
         expires_at=notice.expires_at,
-        content=notice.content if shows_content else None,
+        content=shown_content(moment, user_id, notice) if shows_content else None,
         cleared=delivery.cleared,
         cleared_todos=delivery.cleared_todos,
+        cleared_messages=delivery.cleared_messages or None,
+        cleared_keys=delivery.cleared_keys or None,
     )
     if registration is None:
         return Cleared(None, "", push, delivery)

@@ -1,7 +1,5 @@
 """Facts about channels, access and groups."""
 
-from msgspec.structs import replace
-
 from tocsin.processors.recipient import badge, windows
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.fanout import before_recount, catch_up
@@ -9,13 +7,16 @@ from tocsin.processors.recipient.levels import forget_subscribers, update_subscr
 from tocsin.processors.recipient.preferences import relevel, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.tables.people import Membership
+from tocsin.tables.people import Cursor, Membership
 from tocsin.tables.tenant import Channel
 
 
 def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:
     tenant, channel_id = step.tenant, fact.channel_id
-    old, new = tenant.channels.get(channel_id), Channel(fact.dm, fact.space_id, fact.default_level)
+    old, new = (
+        tenant.channels.get(channel_id),
+        Channel(fact.dm, fact.space_id, fact.default_level, fact.pair),
+    )
     readers = sorted(tenant.readers[channel_id]) if old and old != new else ()
     for user_id in readers:
         before_recount(step, user_id)
@@ -55,12 +56,17 @@ def lose_access(step: Step, user_id: str, channel_id: str) -> None:
     update_subscription(step, user_id, channel_id)
     thread_ids = badge.threads_touching(step, user_id, channel_id)
     for thread_id in thread_ids:
-        windows.close(step, user_id, thread_id)
-        if (cursor := tenant.cursors[user_id, thread_id]).mentions:
-            tenant.cursors[user_id, thread_id] = replace(cursor, mentions=())
+        leave_thread(step, user_id, thread_id)
     badge.recount(step, user_id, thread_ids)
     badge.forget_if_alone(step, user_id)
     deliveries.drop_all(step, user_id, "no_access", lambda d: d.notice.channel_id == channel_id)
+
+
+def leave_thread(step: Step, user_id: str, thread_id: str) -> None:
+    """Only the read position stays."""
+    windows.close(step, user_id, thread_id)
+    if (cursor := step.tenant.cursors[user_id, thread_id]).is_involved:
+        step.tenant.cursors[user_id, thread_id] = Cursor(cursor.position)
 
 
 def channel_gone(step: Step, fact: facts.ChannelGone) -> None:

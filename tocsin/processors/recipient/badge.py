@@ -2,12 +2,18 @@
 
 from collections.abc import Collection, Iterable
 
-from msgspec.structs import replace
-
-from tocsin.processors.recipient.levels import is_at_all, is_subscribed, subscribers_of
+from tocsin.processors.recipient import syncs
+from tocsin.processors.recipient.levels import (
+    by_rows,
+    is_at_all,
+    is_subscribed,
+    muting,
+    subscribers_of,
+)
 from tocsin.processors.recipient.step import Moment, Step
+from tocsin.schemas.facts import GROUP_DM
+from tocsin.schemas.identity import author_mark
 from tocsin.tables import spans
-from tocsin.tables.people import MAX_CLEARED, Sync
 
 # With no more threads than this, looking at each is cheaper than listing a person's rows.
 _FEW_THREADS = 8
@@ -19,15 +25,21 @@ def counts(moment: Moment, user_id: str, thread_id: str) -> bool:
     membership = None if thread is None else tenant.memberships.get((user_id, thread.channel_id))
     if thread is None or membership is None:
         return False
-    cursor = tenant.cursors[user_id, thread_id]
+    cursor, channel = tenant.cursors[user_id, thread_id], tenant.channels.get(thread.channel_id)
     position = max(cursor.position, thread.floor)
+    # A restore may be between a channel's deletion and that of its rows.
+    if channel is None or position >= max(spans.highest(thread.spans), *cursor.mentions[-1:], 0):
+        return False
+    is_pair = channel.dm and channel.pair != GROUP_DM
+    if is_pair and tenant.authors_of[user_id]:
+        other = channel.pair ^ author_mark(tenant.id, user_id)
+        if muting(by_rows(moment), user_id, other):
+            return False
     if cursor.mentions and cursor.mentions[-1] > position:
         return True
-    # A restore may be between a channel's deletion and that of its rows.
-    channel = tenant.channels.get(thread.channel_id)
-    if channel is None or not spans.any_above(thread.spans, position, membership.since):
+    if not spans.any_above(thread.spans, position, tenant.since(user_id, thread_id, membership)):
         return False
-    return channel.dm or is_at_all(moment, user_id, thread.channel_id, thread_id)
+    return is_pair or is_at_all(moment, user_id, thread.channel_id, thread_id)
 
 
 def count_threads(moment: Moment, user_id: str) -> int:
@@ -50,7 +62,12 @@ def count_threads(moment: Moment, user_id: str) -> int:
 
 
 def badge_of(moment: Moment, user_id: str) -> int:
-    return count_threads(moment, user_id) + len(moment.tenant.todos[user_id])
+    return count_threads(moment, user_id) + len(counting_todos(moment, user_id))
+
+
+def counting_todos(moment: Moment, user_id: str) -> Collection[str]:
+    todos = moment.tenant.todos[user_id]
+    return todos if not todos or moment.tenant.profiles[user_id].reachable else ()
 
 
 def is_counting(moment: Moment, user_id: str, thread_id: str) -> bool:
@@ -80,8 +97,8 @@ def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
         if is_in != ((user_id, thread_id) in tenant.counting):
             tenant.counting[user_id, thread_id] = is_in or None
             count += 1 if is_in else -1
-            if not is_in and (sync := _waiting_sync(step, user_id)):
-                tenant.syncs[user_id] = replace(sync, threads=_listed(sync.threads, thread_id))
+            if not is_in:
+                syncs.clear(step, user_id, "threads", thread_id)
     tenant.badges[user_id] = count
 
 
@@ -123,11 +140,6 @@ def people_touched(moment: Moment, channel_id: str, thread_id: str) -> list[str]
     return sorted(found.union(subscribers_of(moment, channel_id)))
 
 
-def uncount_todo(step: Step, user_id: str, todo_id: str) -> None:
-    if sync := _waiting_sync(step, user_id):
-        step.tenant.syncs[user_id] = replace(sync, todos=_listed(sync.todos, todo_id))
-
-
 def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
     """Have the thread's next plain message decided in full for this person."""
     if settled := moment.tenant.settled.get(thread_id):
@@ -147,22 +159,5 @@ def _own_threads(moment: Moment, user_id: str, most: int | None) -> list[str] | 
     keys = moment.tenant.preferences.at_most(user_id, most)
     if cursors is None or keys is None:
         return None
-    notified = [name for name, cursor in cursors.items() if cursor.mentions or cursor.window_end]
+    notified = [name for name, cursor in cursors.items() if cursor.is_involved]
     return notified + [key.removeprefix("thread:") for key in keys if key.startswith("thread:")]
-
-
-def _waiting_sync(step: Step, user_id: str) -> Sync | None:
-    """The sync that will tell of this change. An expiry has none, and a backfill starts none."""
-    if step.origin is None:
-        return None
-    sync = step.tenant.syncs.get(user_id)
-    if sync is not None and sync.origin is not None:
-        return sync
-    earliest = 0 if sync is None else sync.due + step.settings.notify.badge_sync_min_interval
-    return None if step.backfill else Sync(max(step.now, earliest), step.origin)
-
-
-def _listed(names: tuple[str, ...] | None, name: str) -> tuple[str, ...] | None:
-    if names is None or name in names:
-        return names
-    return tuple(sorted([*names, name])) if len(names) < MAX_CLEARED else None

@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import badge
+from tocsin.processors.recipient import badge, syncs
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
-from tocsin.processors.recipient.levels import level_in, subscribers_of
+from tocsin.processors.recipient.levels import level_in, muting, subscribers_of
 from tocsin.processors.recipient.preferences import set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
+from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.tables import spans
 from tocsin.tables.people import MAX_CURSORS, Delivery, Preference
@@ -27,13 +28,15 @@ def posted(step: Step, fact: facts.Posted) -> None:
     tenant, thread_id = step.tenant, fact.thread_id
     thread, dm = tenant.threads[thread_id], tenant.channels[fact.channel_id].dm
     is_newest = fact.seq >= spans.highest(thread.spans)
-    newest_id, content = thread.newest_id, thread.newest_content
-    if is_newest:
-        newest_id, content = fact.message_id, fact.content if thread.collecting else None
-    grown = spans.added(thread.spans, fact.seq, fact.epoch)
-    tenant.threads[thread_id] = replace(
-        thread, spans=grown, newest_id=newest_id, newest_content=content
+    author, grown = (
+        author_mark(tenant.id, fact.author_id),
+        spans.added(thread.spans, fact.seq, fact.epoch),
     )
+    if is_newest and thread.collecting:
+        mark = author if fact.content else 0
+        thread = replace(thread, newest_content=fact.content, newest_author=mark)
+    newest_id = fact.message_id if is_newest else thread.newest_id
+    tenant.threads[thread_id] = replace(thread, spans=grown, newest_id=newest_id)
     badge.count_new_message(step, fact.author_id, thread_id)
 
     if dm and tenant.readers[fact.channel_id].keys() <= {fact.author_id}:
@@ -41,10 +44,17 @@ def posted(step: Step, fact: facts.Posted) -> None:
 
     kind: Kind = "dm" if dm else "message"
     notice = facts.Notice(
-        kind, step.event, fact.channel_id, thread_id, fact.message_id, fact.seq, fact.content
+        kind,
+        step.event,
+        fact.channel_id,
+        thread_id,
+        fact.message_id,
+        fact.seq,
+        fact.content,
+        author=author,
     )
     names_anybody = fact.mentions or fact.mention_groups or fact.mention_all
-    mentioned = _mentioned(step, fact) if names_anybody else set()
+    mentioned = mentioned_by(step, fact, author) - {fact.author_id} if names_anybody else set()
     if mentioned:
         alerts = fact.alerts != "nobody" and not step.backfill
         mention = notice if dm else replace(notice, kind="mention")
@@ -58,6 +68,8 @@ def posted(step: Step, fact: facts.Posted) -> None:
     settled = tenant.settled.get(thread_id, _NOBODY)
     if settled and is_newest and step.now - step.event.time <= step.settings.push.max_age:
         settled = settled - passed_over
+        if muters := tenant.author_preferences[str(author)]:
+            settled = settled.difference(muters)
         if tenant.backlog:
             settled = settled.difference(tenant.backlog)
         passed_over |= settled
@@ -68,15 +80,17 @@ def posted(step: Step, fact: facts.Posted) -> None:
         fan_out(step, FanOut(notice, raises_badge=True), listeners, settled)
 
 
-def _mentioned(step: Step, fact: facts.Posted) -> set[str]:
+def mentioned_by(step: Step, fact: facts.Posted | facts.Edited, author: int) -> set[str]:
+    """The readers whom a message mentions, its author perhaps among them."""
     tenant = step.tenant
-    if fact.mention_all:
-        return tenant.readers[fact.channel_id].keys() - {fact.author_id}
-    named = set(fact.mentions)
+    named = set(fact.mentions or ())
     for group_id in fact.mention_groups:
         named.update(tenant.group_members[group_id])
-    named.discard(fact.author_id)
-    return {user_id for user_id in named if (user_id, fact.channel_id) in tenant.memberships}
+    found = {user_id for user_id in named if (user_id, fact.channel_id) in tenant.memberships}
+    if fact.mention_all:
+        found |= tenant.readers[fact.channel_id].keys() - tenant.ignoring_all[tenant.id].keys()
+    with_preference = found.intersection(tenant.author_preferences[str(author)])
+    return found.difference(u for u in with_preference if muting(step, u, author))
 
 
 def _listeners(step: Step, notice: facts.Notice, passed_over: set[str]) -> set[str]:
@@ -96,10 +110,14 @@ def _listeners(step: Step, notice: facts.Notice, passed_over: set[str]) -> set[s
 def run_ended(step: Step, fact: facts.RunEnded) -> None:
     if step.backfill:
         return
-    memberships, channel_id = step.tenant.memberships, fact.notice.channel_id
-    assert channel_id is not None
+    tenant, channel_id, thread_id = step.tenant, fact.notice.channel_id, fact.notice.thread_id
+    assert channel_id is not None and thread_id is not None
     listeners = _listeners(step, fact.notice, set(fact.except_ids))
-    in_time = (u for u in listeners if memberships[u, channel_id].since <= fact.epoch)
+    in_time = (
+        u
+        for u in listeners
+        if tenant.since(u, thread_id, tenant.memberships[u, channel_id]) <= fact.epoch
+    )
     fan_out(step, FanOut(fact.notice), in_time)
 
 
@@ -112,34 +130,14 @@ def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
     deliveries.amend(step, fact.user_id, asks, obsolete="resolved")
 
 
-def retracted(step: Step, fact: facts.Retracted) -> None:
-    def points_at_it(delivery: Delivery) -> bool:
-        notice = delivery.notice
-        return KINDS[notice.kind].chat and (notice.seq, notice.thread_id) == (fact.seq, thread_id)
-
-    tenant, thread_id = step.tenant, fact.thread_id
-    touched = _touched(step, thread_id)
-    thread = tenant.threads[thread_id]
-    if fact.newest_id != thread.newest_id:
-        thread = replace(thread, newest_id=fact.newest_id, newest_content=None)
-    tenant.threads[thread_id] = replace(thread, spans=spans.removed(thread.spans, fact.seq))
-    for user_id in touched:
-        cursor = tenant.cursors[user_id, thread_id]
-        if fact.seq in cursor.mentions:
-            others = tuple(seq for seq in cursor.mentions if seq != fact.seq)
-            tenant.cursors[user_id, thread_id] = replace(cursor, mentions=others)
-        deliveries.amend(step, user_id, points_at_it, obsolete="deleted")
-        badge.recount(step, user_id, [thread_id])
-
-
 def floor_moved(step: Step, fact: facts.FloorMoved) -> None:
-    threads, touched = step.tenant.threads, _touched(step, fact.thread_id)
+    threads, touched = step.tenant.threads, touched_by(step, fact.thread_id)
     threads[fact.thread_id] = replace(threads[fact.thread_id], floor=fact.floor)
     for user_id in touched:
         badge.recount(step, user_id, [fact.thread_id])
 
 
-def _touched(step: Step, thread_id: str) -> list[str]:
+def touched_by(step: Step, thread_id: str) -> list[str]:
     user_ids = badge.people_touched(step, step.tenant.threads[thread_id].channel_id, thread_id)
     for user_id in user_ids:
         before_recount(step, user_id)
@@ -158,7 +156,10 @@ def read(step: Step, fact: facts.Read) -> None:
     cursor = tenant.cursors[user_id, thread_id]
     if fact.position > cursor.position or (fact.may_lower and fact.position < cursor.position):
         tenant.cursors[user_id, thread_id] = replace(cursor, position=fact.position)
+        counted = badge.is_counting(step, user_id, thread_id)
         badge.recount(step, user_id, [thread_id])
+        if not counted and badge.is_counting(step, user_id, thread_id):
+            syncs.require(step, user_id)
     if fact.follows and (user_id, f"thread:{thread_id}") not in tenant.preferences:
         set_preference(step, user_id, f"thread:{thread_id}", Preference("all"))
         data = {"user_id": user_id, "scope": "thread", "scope_id": thread_id, "level": "all"}

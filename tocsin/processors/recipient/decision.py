@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.identity import notification_id
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import gates, lookups, windows
-from tocsin.processors.recipient.badge import is_counting
+from tocsin.processors.recipient.badge import counting_todos, is_counting
 from tocsin.processors.recipient.levels import subscribers_of
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.routes import ROUTES
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas.facts import Notice
+from tocsin.schemas.identity import notification_id
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.tables import spans
@@ -38,13 +38,15 @@ def decide(
         refusal = gates.first_refusal(gates.DISPATCH, step, case)
         is_counted = refusal is None or refusal.reason == "rate_limited"
         if is_counted and gates.is_rate_limited(step, notice):
-            is_first_over_limit = _count(step, user_id) == step.settings.rate_limit.max + 1
+            is_first_over_limit = _count(step, user_id, notice) == step.settings.rate_limit.max + 1
     if refusal is not None:
-        _skip(step, user_id, notice, nid, refusal)
+        skip(step, user_id, notice, nid, refusal)
         if is_first_over_limit:
             decide(step, user_id, Notice("summary", notice.origin), age_from, bulk, "summary")
         return False
     for delivery in case.deliveries:
+        if len(case.deliveries) > 1 and gates.route_refusal(step, user_id, delivery):
+            continue
         deliveries.start(step, user_id, delivery)
         if delivery.due > step.now:
             deliveries.report_deferral(step, user_id, delivery, "mobile_delay")
@@ -68,6 +70,8 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
         newest,
         thread.newest_content,
         count=spans.count_above(thread.spans, position),
+        author=thread.newest_author,
+        first_seq=cursor.collected_seq,
     )
     windows.close(step, user_id, thread_id)
     if has_news:
@@ -75,39 +79,41 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
         decide(step, user_id, notice, step.now, bulk, "window")
     else:
         nid = notification_id(notice.origin, user_id, "window")
-        _skip(step, user_id, notice, nid, Refusal("read"))
+        skip(step, user_id, notice, nid, Refusal("read"))
 
 
 def send_sync(step: Step, user_id: str) -> None:
     tenant = step.tenant
     sync = tenant.syncs[user_id]
     assert sync.origin is not None
-    tenant.syncs[user_id] = Sync(step.now)
-    if not tenant.profiles[user_id].reachable:
-        return
+    tenant.syncs[user_id] = Sync(step.now, shown_keys=sync.shown_keys)
     notice, threads, todos = Notice("sync", sync.origin), sync.threads, sync.todos
     threads = threads and tuple(t for t in threads if not is_counting(step, user_id, t))
-    todos = todos and tuple(t for t in todos if t not in tenant.todos[user_id])
+    todos = todos and tuple(t for t in todos if t not in counting_todos(step, user_id))
     nid = notification_id(sync.origin, user_id, "sync")
-    draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now, bulk=True)
-    draft = replace(draft, cleared=threads, cleared_todos=todos)
+    draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now)
+    draft = replace(draft, cleared=threads, cleared_todos=todos, cleared_messages=sync.messages)
+    # A cancelled call must stop ringing, so it does not queue behind a broadcast.
+    draft = replace(draft, cleared_keys=sync.keys, bulk=sync.keys == ())
     for route in ROUTES:
         for delivery in route.plan_sync(step, user_id, draft):
             deliveries.start(step, user_id, delivery)
 
 
-def _skip(step: Step, user_id: str, notice: Notice, nid: str, refusal: Refusal) -> None:
+def skip(step: Step, user_id: str, notice: Notice, nid: str, refusal: Refusal) -> None:
     outcome = step.record(user_id, "skipped", notice)
     outcome.nid, outcome.reason, outcome.detail = nid, refusal.reason, refusal.detail
 
 
-def _count(step: Step, user_id: str) -> int:
+def _count(step: Step, user_id: str, notice: Notice) -> int:
     """Count a notification against the rate limit."""
-    old = step.tenant.allowances.get(user_id)
-    if old is None or step.now >= old.window_end:
-        old = Allowance(step.now + step.settings.rate_limit.window)
-    step.tenant.allowances[user_id] = Allowance(old.window_end, old.used + 1)
-    return old.used + 1
+    end, used = gates.allowance_of(step, user_id, notice)
+    held = step.tenant.allowances.get(user_id) or Allowance(0)
+    if notice.urgency == "high":
+        step.tenant.allowances[user_id] = replace(held, urgent_window_end=end, urgent_used=used + 1)
+    else:
+        step.tenant.allowances[user_id] = replace(held, window_end=end, used=used + 1)
+    return used + 1
 
 
 def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:

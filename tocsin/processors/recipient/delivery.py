@@ -1,22 +1,25 @@
 """A delivery's life: it waits, is issued to a sink, is answered, and ends in one outcome."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.identity import stable_fraction
+from tocsin.processors.recipient import shown, syncs
 from tocsin.processors.recipient.attempt import check, slot_of
 from tocsin.processors.recipient.routes import PUSH, route_of
 from tocsin.processors.recipient.step import Step
+from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.schemas.vocabulary import OutcomeName, SkipReason
-from tocsin.tables.people import AWAITING_ACK, MAX_CLEARED, MAX_DELIVERIES, Delivery
+from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
 
 Which = Callable[[Delivery], bool]
+_LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
 
 
 def start(step: Step, user_id: str, delivery: Delivery) -> None:
@@ -33,6 +36,14 @@ def start(step: Step, user_id: str, delivery: Delivery) -> None:
 def amend(step: Step, user_id: str, which: Which, **changes: Any) -> None:
     for number, delivery in _chosen(step, user_id, which):
         step.tenant.deliveries[user_id, number] = replace(delivery, **changes)
+
+
+def rewrite(
+    step: Step, user_id: str, thread_id: str, change: Callable[[Delivery], Delivery]
+) -> None:
+    """Change the person's deliveries in a thread."""
+    for number, delivery in _chosen(step, user_id, lambda d: d.notice.thread_id == thread_id):
+        step.tenant.deliveries[user_id, number] = change(delivery)
 
 
 def drop_all(step: Step, user_id: str, reason: SkipReason, which: Which) -> None:
@@ -60,7 +71,11 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
     if not isinstance(verdict, Refusal):
         if len(rows[user_id]) > 1 and route_of(delivery).supersedes:
             delivery = _supersede(step, user_id, number, delivery)
-        delivery = replace(delivery, state="issued", quiet=verdict, attempts=delivery.attempts + 1)
+        in_burst = not verdict and shown.is_in_burst(step, user_id, delivery)
+        attempts = delivery.attempts + 1
+        delivery = replace(
+            delivery, state="issued", quiet=verdict, in_burst=in_burst, attempts=attempts
+        )
         rows[user_id, number] = delivery
         step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
     elif verdict.held_until is None:
@@ -79,7 +94,9 @@ def take_result(step: Step, delivery: Delivery, result: Result) -> None:
         _skip(step, user_id, number, refusal)
     elif not _ended_meanwhile(step, user_id, number, delivery):
         # The quiet hours may have changed again, so they are looked at here once more.
-        step.tenant.deliveries[user_id, number] = replace(delivery, state="waiting", due=step.now)
+        step.tenant.deliveries[user_id, number] = replace(
+            delivery, state="waiting", due=step.now, in_burst=False
+        )
 
 
 def report_deferral(step: Step, user_id: str, delivery: Delivery, cause: str) -> None:
@@ -108,7 +125,12 @@ def _end(step: Step, user_id: str, number: int, name: OutcomeName) -> Outcome:
 
 
 def _skip(step: Step, user_id: str, number: int, refusal: Refusal) -> None:
+    old = step.tenant.deliveries[user_id][number]
     outcome = _end(step, user_id, number, "skipped")
+    if refusal.reason == "superseded" and old.state == "issued":
+        for newer, delivery in _chosen(step, user_id, lambda each: _replaces(each, old))[-1:]:
+            if newer > number:
+                step.tenant.deliveries[user_id, newer] = _standing_for(delivery, old)
     outcome.reason, outcome.detail = refusal.reason, refusal.detail
 
 
@@ -124,23 +146,12 @@ def _drop(step: Step, user_id: str, number: int, reason: SkipReason) -> None:
 
 
 def _supersede(step: Step, user_id: str, number: int, delivery: Delivery) -> Delivery:
-    slot, kind = slot_of(delivery.notice), delivery.notice.kind
-
-    def is_replaced(old: Delivery) -> bool:
-        return (
-            old.registration == delivery.registration
-            and old.state != AWAITING_ACK
-            and (old.notice.kind == kind or KINDS[old.notice.kind].coalesces)
-            and slot_of(old.notice) == slot
-        )
-
-    for old_number, old in _chosen(step, user_id, is_replaced) if slot else ():
+    for old_number, old in _chosen(step, user_id, partial(_replaces, delivery)):
         if old_number >= number:
             continue
-        if KINDS[kind].silent:
-            threads = _joined(delivery.cleared, old.cleared)
-            todos = _joined(delivery.cleared_todos, old.cleared_todos)
-            delivery = replace(delivery, cleared=threads, cleared_todos=todos)
+        # One that a sink holds will mostly be sent, and then needs nobody to stand for it.
+        if old.state != "issued" or KINDS[old.notice.kind].silent:
+            delivery = _standing_for(delivery, old)
         if old.state == "issued":
             step.tenant.deliveries[user_id, old_number] = replace(old, overtaken=True)
         else:
@@ -148,11 +159,31 @@ def _supersede(step: Step, user_id: str, number: int, delivery: Delivery) -> Del
     return delivery
 
 
-def _joined(one: tuple[str, ...] | None, other: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    if one is None or other is None:
-        return None
-    names = {*one, *other}
-    return tuple(sorted(names)) if len(names) <= MAX_CLEARED else None
+def _replaces(delivery: Delivery, old: Delivery) -> bool:
+    return (
+        old.registration == delivery.registration
+        and old.state != AWAITING_ACK
+        and (old.notice.kind == delivery.notice.kind or KINDS[old.notice.kind].coalesces)
+        and slot_of(old.notice) == slot_of(delivery.notice) is not None
+    )
+
+
+def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
+    """The delivery with all that it takes over from one that it supersedes."""
+    notice = old.notice
+    if KINDS[notice.kind].silent:
+        lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}
+        return replace(delivery, **lists)
+    if not KINDS[delivery.notice.kind].chat:
+        return delivery
+    own = Superseded(notice.kind, notice.message_id, notice.seq, notice.first_seq, notice.author)
+    parts = {*delivery.stands_for, *old.stands_for, *(() if old.obsolete else (own,))}
+    return replace(
+        delivery,
+        stands_for=tuple(sorted(parts, key=lambda p: (p.seq, p.kind, p.first_seq)))[
+            -MAX_STOOD_FOR:
+        ],
+    )
 
 
 def _ended_meanwhile(step: Step, user_id: str, number: int, delivery: Delivery) -> bool:
@@ -170,8 +201,11 @@ def _answered(step: Step, user_id: str, number: int, delivery: Delivery, attempt
         outcome.badge, outcome.shadow = attempt.badge, attempt.shadow
         if KINDS[delivery.notice.kind].silent:
             outcome.cleared, outcome.cleared_todos = delivery.cleared, delivery.cleared_todos
+            outcome.cleared_messages = delivery.cleared_messages or None
+            outcome.cleared_keys = delivery.cleared_keys or None
         else:
             outcome.quiet, outcome.count = attempt.quiet, delivery.notice.count
+            shown.note_sent(step, user_id, delivery, attempt)
         for sequel in route.sent(step, user_id, delivery, attempt):
             start(step, user_id, sequel)
     elif result not in ("retry", "throttled"):
@@ -191,7 +225,10 @@ def _retry(step: Step, user_id: str, number: int, delivery: Delivery, attempt: A
     if due - delivery.age_from > push.max_age:
         _skip(step, user_id, number, Refusal("expired", attempt.answer.detail))
         return
-    delivery = replace(delivery, state="waiting", due=due, quiet=attempt.quiet, retries=retries + 1)
+    quiet = attempt.quiet and not delivery.in_burst
+    delivery = replace(
+        delivery, state="waiting", due=due, quiet=quiet, in_burst=False, retries=retries + 1
+    )
     step.tenant.deliveries[user_id, number] = delivery
     outcome = _report(step, user_id, delivery, "retrying")
     outcome.until, outcome.detail = format_instant(due), attempt.answer.detail

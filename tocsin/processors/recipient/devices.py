@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import presence
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.time import format_instant
 from tocsin.tables.people import MAX_CONNECTIONS, MAX_INACTIVE_DEVICES, Devices, Registration

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import windows
+from tocsin.processors.recipient import requests, windows
 from tocsin.processors.recipient.badge import count_new_message, count_threads
 from tocsin.processors.recipient.decision import BULK_FROM, decide
 from tocsin.processors.recipient.step import Step
@@ -85,7 +85,11 @@ def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
             tenant.cursors[user_id, thread_id] = replace(cursor, mentions=mentions)
         if job.raises_badge:
             count_new_message(step, user_id, thread_id)
-    if not job.alerts or not decide(step, user_id, notice, min(notice.origin.time, step.now), bulk):
+    if notice.not_before > step.now:
+        requests.plan(step, user_id, notice)
+        return False
+    age_from = min(max(notice.origin.time, notice.not_before), step.now)
+    if not job.alerts or not decide(step, user_id, notice, age_from, bulk):
         return False
     if job.raises_badge and thread_id is not None:
         tenant.settled.setdefault(thread_id, set()).add(user_id)

@@ -8,17 +8,24 @@ from enum import Flag, auto
 
 from msgspec import Struct
 
-from tocsin.processors.identity import stable_fraction
 from tocsin.processors.recipient import lookups
-from tocsin.processors.recipient.levels import admin_enabled, allows, level_in, standing_level
-from tocsin.processors.recipient.quiet import quiet_for
+from tocsin.processors.recipient.levels import (
+    admin_enabled,
+    allows,
+    level_in,
+    muting,
+    route_level,
+    standing_level,
+)
+from tocsin.processors.recipient.quiet import input_breaks_quiet, quiet_for
 from tocsin.processors.recipient.routes import route_of
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
+from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
-from tocsin.tables.people import Delivery
+from tocsin.tables.people import Allowance, Delivery
 
 
 class Case(Struct, gc=False):
@@ -75,7 +82,8 @@ def access(moment: Moment, case: Case) -> Refusal | None:
         membership = tenant.memberships.get((case.user_id, channel_id))
         if membership is not None and moment.now < membership.until:
             return None
-    if not tenant.profiles[case.user_id].reachable:
+    # A sync goes to a deactivated person too, to clear their phone.
+    if not tenant.profiles[case.user_id].reachable and not KINDS[case.notice.kind].silent:
         return Refusal("no_access", evidence=("reachable",))
     return None if channel_id is None else Refusal("no_access", evidence=("membership", channel_id))
 
@@ -84,6 +92,8 @@ def still_stands(moment: Moment, case: Case) -> Refusal | None:
     notice, obsolete = case.notice, case.deliveries[0].obsolete
     if obsolete == "deleted":
         return Refusal(obsolete, evidence=("message", notice.message_id or ""))
+    if obsolete == "withdrawn":
+        return Refusal(obsolete, evidence=("edit", notice.message_id or ""))
     if obsolete == "resolved":
         return Refusal(obsolete, evidence=("run", notice.target_id or ""))
     if KINDS[notice.kind].todo and notice.target_id not in moment.tenant.todos[case.user_id]:
@@ -95,7 +105,7 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
     user_id, notice = case.user_id, case.notice
     if notice.channel_id is not None:
         level, rung = level_in(moment, user_id, notice.channel_id, notice.thread_id)
-        if not allows(level, notice.kind):
+        if not allows(moment, user_id, level, notice):
             return Refusal("preference", rung, evidence=("level", rung, level))
     elif notice.category is not None:
         key = f"category:{notice.category}"
@@ -104,6 +114,23 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
     elif KINDS[notice.kind].admin and not admin_enabled(moment, user_id):
         return Refusal("preference", "admin_enabled", evidence=("admin_enabled",))
     return None
+
+
+def author(moment: Moment, case: Case) -> Refusal | None:
+    """A flush passes, since it stands for other people's messages too."""
+    key = None if case.notice.first_seq else muting(moment, case.user_id, case.notice.author)
+    return Refusal("preference", key, evidence=("level", key, "mute")) if key else None
+
+
+def pause(moment: Moment, case: Case) -> Refusal | None:
+    if moment.now >= moment.tenant.profiles[case.user_id].paused_until:
+        return None
+    traits = KINDS[case.notice.kind]
+    if traits.essential or traits.silent:
+        return None
+    if traits.interrupts and input_breaks_quiet(moment, case.user_id):
+        return None
+    return Refusal("paused", evidence=("pause",))
 
 
 def unread(moment: Moment, case: Case) -> Refusal | None:
@@ -126,12 +153,32 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
     return None if case.deliveries else Refusal("no_registration", evidence=("registrations",))
 
 
+def route_levels(moment: Moment, case: Case) -> Refusal | None:
+    """It refuses if no route's level allows the notification."""
+    refusal = None
+    for delivery in case.deliveries:
+        if (refusal := route_refusal(moment, case.user_id, delivery)) is None:
+            break
+    return refusal
+
+
+def route_refusal(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
+    notice = delivery.notice
+    if not (notice.category or moment.tenant.profiles[user_id].routes):
+        return None
+    route, traits = route_of(delivery).class_of(moment, user_id, delivery), KINDS[notice.kind]
+    if route is None or traits.essential or traits.silent:
+        return None
+    level, source = route_level(moment, user_id, notice, route)
+    if allows(moment, user_id, level, notice):
+        return None
+    return Refusal("preference", f"route:{route}", evidence=("route", source, route, level))
+
+
 def rate_limit(moment: Moment, case: Case) -> Refusal | None:
     if not is_rate_limited(moment, case.notice):
         return None
-    allowance = moment.tenant.allowances.get(case.user_id)
-    used = allowance.used if allowance is not None and moment.now < allowance.window_end else 0
-    if used < moment.settings.rate_limit.max:
+    if allowance_of(moment, case.user_id, case.notice)[1] < moment.settings.rate_limit.max:
         return None
     return Refusal("rate_limited", evidence=("allowance",))
 
@@ -140,7 +187,7 @@ def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
     """A hold is a refusal for now: it has an end, and no reason."""
     kind = case.notice.kind
     until = quiet_for(moment, case.user_id, kind).held_until
-    if until is None or KINDS[kind].never_held or not route_of(case.deliveries[0]).can_be_held:
+    if until is None or KINDS[kind].essential or not route_of(case.deliveries[0]).can_be_held:
         return None
     if until == NEVER:
         return Refusal("expired", "quiet_hours", evidence=("quiet_hours",))
@@ -157,9 +204,12 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (age, When.DECISION),
     (still_stands, When.ATTEMPT),
     (preference, When.DECISION | When.ATTEMPT),
+    (author, When.DECISION | When.ATTEMPT),
+    (pause, When.DECISION | When.ATTEMPT),
     (unread, When.DECISION | When.ATTEMPT),
     (focus, When.DECISION),
     (any_route, When.DISPATCH),
+    (route_levels, When.DISPATCH | When.ATTEMPT),
     (rate_limit, When.DISPATCH),
     (quiet_hours, When.ATTEMPT),
 )
@@ -176,3 +226,12 @@ def first_refusal(gates: Sequence[Gate], moment: Moment, case: Case) -> Refusal 
 def is_rate_limited(moment: Moment, notice: Notice) -> bool:
     """The limit's own summary never is."""
     return notice.kind in moment.settings.rate_limit.kinds and notice.kind != "summary"
+
+
+def allowance_of(moment: Moment, user_id: str, notice: Notice) -> tuple[int, int]:
+    """The end of the rate limit's window, and what it has counted. A lapsed one begins anew."""
+    held = moment.tenant.allowances.get(user_id) or Allowance(0)
+    end, used = held.window_end, held.used
+    if notice.urgency == "high":
+        end, used = held.urgent_window_end, held.urgent_used
+    return (end, used) if moment.now < end else (moment.now + moment.settings.rate_limit.window, 0)

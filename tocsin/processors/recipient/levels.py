@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from tocsin.processors.recipient.step import Moment
-from tocsin.schemas.kinds import KINDS, Kind
-from tocsin.schemas.vocabulary import Level
+from tocsin.schemas.facts import GROUP_DM, Notice
+from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.vocabulary import Level, RouteClass
 from tocsin.tables.people import Preference
 
 _STRICTNESS = {"all": 0, "mentions": 1, "mute": 2}
@@ -42,8 +43,33 @@ def level_in(
     return moment.settings.notify.default_level, "default"
 
 
-def allows(level: Level, kind: Kind) -> bool:
-    return _STRICTNESS[level] <= _STRICTNESS[KINDS[kind].level]
+def allows(moment: Moment, user_id: str, level: Level, notice: Notice) -> bool:
+    traits, tenant = KINDS[notice.kind], moment.tenant
+    if level == "mentions" and traits.chat and notice.channel_id and notice.thread_id:
+        channel = tenant.channels[notice.channel_id]
+        if channel.dm and channel.pair == GROUP_DM:
+            return notice.seq in tenant.cursors[user_id, notice.thread_id].mentions
+    return _STRICTNESS[level] <= _STRICTNESS[traits.level]
+
+
+def route_level(
+    moment: Moment, user_id: str, notice: Notice, route: RouteClass
+) -> tuple[Level, str]:
+    """A route's own level, and what gave it."""
+    tenant, key = moment.tenant, f"category:{notice.category}"
+    preference = tenant.preferences.get((user_id, key)) if notice.category else None
+    if preference is not None and preference.routes and route in preference.routes:
+        return preference.routes[route], key
+    own = tenant.profiles[user_id].routes.get(route, "all")
+    asked = notice.routes.get(route, "all") if notice.routes else "all"
+    return (asked, "request") if _STRICTNESS[asked] > _STRICTNESS[own] else (own, "routes")
+
+
+def muting(moment: Moment, user_id: str, author: int) -> str | None:
+    """The key of the preference by which the person has muted this author's mark, if they have."""
+    key = moment.tenant.authors_of[user_id].get(author) if author else None
+    preference = key and moment.tenant.preferences.get((user_id, key))
+    return key if preference and standing_level(preference, moment.now) == "mute" else None
 
 
 def admin_enabled(moment: Moment, user_id: str) -> bool:
@@ -51,10 +77,13 @@ def admin_enabled(moment: Moment, user_id: str) -> bool:
     return moment.settings.notify.default_admin_enabled if own is None else own
 
 
-def is_at_all(moment: Moment, user_id: str, channel_id: str, thread_id: str | None) -> bool:
+def by_rows(moment: Moment) -> Moment:
     """For the indexes, which follow from the rows alone: a mute stands until its timer ends it."""
-    before_any_end = Moment(moment.settings, moment.tenant, 0)
-    return level_in(before_any_end, user_id, channel_id, thread_id)[0] == "all"
+    return Moment(moment.settings, moment.tenant, 0)
+
+
+def is_at_all(moment: Moment, user_id: str, channel_id: str, thread_id: str | None) -> bool:
+    return level_in(by_rows(moment), user_id, channel_id, thread_id)[0] == "all"
 
 
 def is_subscribed(moment: Moment, user_id: str, channel_id: str) -> bool:

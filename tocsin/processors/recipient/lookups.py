@@ -1,8 +1,11 @@
 """Small questions about a person that several rules ask."""
 
+from tocsin.processors.recipient.levels import muting
 from tocsin.processors.recipient.presence import counting
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Connection, Notice
+from tocsin.schemas.push import Content
+from tocsin.schemas.vocabulary import MOBILE_PLATFORMS
 from tocsin.tables.people import Delivery, Registration
 
 
@@ -39,5 +42,13 @@ def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
     return {
         device_id: connection
         for device_id, newest in devices.connections.items()
-        if device_id not in devices.states and (connection := counting(moment, newest))
+        if device_id not in devices.states
+        and (connection := counting(moment, newest))
+        # A phone in a pocket may keep its socket open, and would show nothing.
+        and (connection.acks or not connection.idle or connection.platform not in MOBILE_PLATFORMS)
     }
+
+
+def shown_content(moment: Moment, user_id: str, notice: Notice) -> Content | None:
+    """A flush never carries the preview of an author whom the person has muted."""
+    return None if notice.first_seq and muting(moment, user_id, notice.author) else notice.content

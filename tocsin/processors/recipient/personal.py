@@ -2,13 +2,14 @@
 
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import audience, badge
+from tocsin.processors.recipient import audience, badge, requests, syncs
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.devices import end_connections
 from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
 from tocsin.processors.recipient.preferences import follow_default_level, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.schemas.identity import author_mark
 from tocsin.tables.people import Preference
 from tocsin.tables.tenant import FanOut, Rollout
 
@@ -22,6 +23,11 @@ def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:
     new = profiles[user_id] = replace(old, **given)
     if old.reachable and not new.reachable:
         end_connections(step, user_id)
+        for todo_id in sorted(step.tenant.todos[user_id]):
+            syncs.clear(step, user_id, "todos", todo_id)
+    if new.paused_until > step.now:
+        for thread_id in list(step.tenant.settled):
+            badge.unsettle(step, user_id, thread_id)
     if new.default_level != old.default_level:
         follow_default_level(step, user_id)
     deliveries.amend(step, user_id, lambda delivery: delivery.state == "held", due=step.now)
@@ -29,9 +35,22 @@ def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:
 
 def preference_changed(step: Step, fact: facts.PreferenceChanged) -> None:
     before_recount(step, fact.user_id)
-    deleted = fact.level is None and fact.muted_until is None
-    preference = None if deleted else Preference(fact.level, fact.muted_until)
-    set_preference(step, fact.user_id, f"{fact.scope}:{fact.scope_id}", preference)
+    key, new = (
+        f"{fact.scope}:{fact.scope_id}",
+        Preference(fact.level, fact.muted_until, fact.routes),
+    )
+    if fact.merges and (old := step.tenant.preferences.get((fact.user_id, key))):
+        until = old.muted_until if new.muted_until is None and not new.level else new.muted_until
+        new = Preference(
+            new.level or old.level, until, old.routes if new.routes is None else new.routes
+        )
+    set_preference(step, fact.user_id, key, new)
+
+
+def cancelled(step: Step, fact: facts.Cancelled) -> None:
+    for user_id in fact.user_ids:
+        catch_up(step, user_id)
+        requests.cancel(step, user_id, fact.collapse_key)
 
 
 def announced(step: Step, fact: facts.Announced) -> None:
@@ -54,7 +73,8 @@ def todo_closed(step: Step, fact: facts.TodoClosed) -> None:
     catch_up(step, fact.user_id)
     if fact.todo_id in step.tenant.todos[fact.user_id]:
         step.tenant.todos[fact.user_id, fact.todo_id] = None
-        badge.uncount_todo(step, fact.user_id, fact.todo_id)
+        if step.tenant.profiles[fact.user_id].reachable:
+            syncs.clear(step, fact.user_id, "todos", fact.todo_id)
 
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:
@@ -74,3 +94,10 @@ def erased(step: Step, fact: facts.Erased) -> None:
         others = {other: True for other in rollout.user_ids if other != user_id}
         tenant.rollout.set(Rollout(rollout.percent, others))
     tenant.forget(user_id)
+
+
+def author_erased(step: Step, fact: facts.AuthorErased) -> None:
+    tenant = step.tenant
+    for user_id in tenant.author_preferences.of(str(author_mark(tenant.id, fact.user_id))):
+        before_recount(step, user_id)
+        set_preference(step, user_id, f"author:{fact.user_id}", None)

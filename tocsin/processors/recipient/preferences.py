@@ -3,14 +3,16 @@
 from tocsin.processors.recipient.badge import recount, threads_to_count
 from tocsin.processors.recipient.levels import standing_level, update_subscription
 from tocsin.processors.recipient.step import Step
+from tocsin.schemas.identity import author_mark
 from tocsin.tables.people import Preference
 
 
 def set_preference(step: Step, user_id: str, key: str, preference: Preference | None) -> None:
     """`key` is "scope:ID"."""
     if preference and preference.muted_until is not None and preference.muted_until <= step.now:
-        level = standing_level(preference, step.now)
-        preference = None if level is None else Preference(level)
+        preference = Preference(standing_level(preference, step.now), None, preference.routes)
+    if preference in (Preference(None), Preference(None, None, {})):
+        preference = None
     if preference != step.tenant.preferences.get((user_id, key)):
         step.tenant.preferences[user_id, key] = preference
         follow_preference(step, user_id, key)
@@ -22,6 +24,11 @@ def follow_preference(step: Step, user_id: str, key: str) -> None:
         recount(step, user_id, [scope_id])
     elif scope == "channel" and (user_id, scope_id) in tenant.memberships:
         relevel(step, user_id, scope_id)
+    elif scope == "author":
+        pair = author_mark(tenant.id, user_id) ^ author_mark(tenant.id, scope_id)
+        for channel_id in tenant.memberships.of(user_id):
+            if (channel := tenant.channels.get(channel_id)) is not None and channel.pair == pair:
+                relevel(step, user_id, channel_id)
     elif scope == "space":
         for channel_id in tenant.memberships.of(user_id):
             channel = tenant.channels.get(channel_id)

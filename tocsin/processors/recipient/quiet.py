@@ -38,8 +38,10 @@ def input_breaks_quiet(moment: Moment, user_id: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def _quiet_at(rules: tuple[QuietSpan, ...], own_zone: str, minute: int) -> Quiet:
-    passive = any(_minutes_left(rule, own_zone, minute) for rule in rules if not rule.hold)
-    holds = [rule for rule in rules if rule.hold]
+    passive = any(
+        _minutes_left(rule, own_zone, minute) for rule in rules if rule.enabled and not rule.hold
+    )
+    holds = [rule for rule in rules if rule.enabled and rule.hold]
     end = minute
     while step := max((_sure_minutes(rule, own_zone, end) for rule in holds), default=0):
         end += step

@@ -6,11 +6,13 @@ from typing import Any
 
 from tocsin.processors.recipient import (
     audience,
+    changes,
     conversation,
     delivery,
     devices,
     fanout,
     personal,
+    shown,
     timers,
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
@@ -36,7 +38,9 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.GroupChanged: audience.group_changed,
     facts.ThreadHistory: conversation.thread_history,
     facts.Posted: conversation.posted,
-    facts.Retracted: conversation.retracted,
+    facts.Retracted: changes.retracted,
+    facts.Edited: changes.edited,
+    facts.ThreadMoved: changes.thread_moved,
     facts.FloorMoved: conversation.floor_moved,
     facts.Read: conversation.read,
     facts.RunEnded: conversation.run_ended,
@@ -46,6 +50,8 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.TodoClosed: personal.todo_closed,
     facts.ProfileChanged: personal.profile_changed,
     facts.Erased: personal.erased,
+    facts.AuthorErased: personal.author_erased,
+    facts.Cancelled: personal.cancelled,
     facts.PreferenceChanged: personal.preference_changed,
     facts.RolloutChanged: personal.rollout_changed,
     facts.DeviceChanged: devices.device_changed,
@@ -137,7 +143,9 @@ class Recipient:
         verdict = check(Moment(self.settings, tenant, max(now, applied.now)), user_id, pending)
         if isinstance(verdict, Refusal):
             return verdict
-        if pending.overtaken and (pending.bulk or now - pending.due > OVERTAKEN_AFTER):
+        is_late = pending.overtaken and (pending.bulk or now - pending.due > OVERTAKEN_AFTER)
+        # Those that overtook the one with the sound are quiet, so that one goes in any case.
+        if is_late and (verdict or not shown.makes_bursts(applied, pending.notice)):
             return Refusal("superseded")
         return clear(applied, user_id, pending, verdict, badge_of(applied, user_id))
 

@@ -11,7 +11,7 @@ from tocsin.schemas.facts import Connection
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.public import LivePreview, NotificationCreated
 from tocsin.schemas.time import format_instant
-from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, ResultClass
+from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, ResultClass, RouteClass
 from tocsin.tables.people import AWAITING_ACK, Delivery, Registration
 
 _SYNCED_PROVIDERS = ("apns", "fcm")
@@ -24,6 +24,8 @@ class Route(ABC):
     supersedes = True
     # A sink's attempt reaches the device. Otherwise `sent` does, and a drop can still prevent it.
     leaves_at_attempt = True
+    # What it delivers stays on the device, until a sync takes it back.
+    stays_shown = False
 
     @abstractmethod
     def plan(
@@ -33,6 +35,13 @@ class Route(ABC):
 
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return []
+
+    def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
+        """The name under which a person gives this delivery's route a level, if they can."""
+        return None
+
+    def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
+        return True
 
     def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
         """Why the delivery can no longer take this route."""
@@ -83,7 +92,7 @@ class Live(Route):
             notice.message_id,
             notice.target_id,
         )
-        if content := notice.content:
+        if content := lookups.shown_content(step, user_id, notice):
             preview = LivePreview(content.title, content.subtitle, content.body, content.url)
             record.preview = None if preview == LivePreview() else preview
             record.routing = content.routing
@@ -96,11 +105,14 @@ class Live(Route):
 class Push(Route):
     """A delivery for each registration of the devices that are not connected."""
 
+    stays_shown = True
+
     def plan(
         self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         delayed = draft
-        if connected and (delay := moment.settings.notify.mobile_delay) and at_desk(connected):
+        delay = moment.settings.notify.mobile_delay
+        if connected and delay and draft.notice.urgency != "high" and at_desk(connected):
             delayed = replace(draft, due=moment.now + delay, age_from=moment.now + delay)
         return [
             _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
@@ -117,11 +129,25 @@ class Push(Route):
             and lookups.is_usable(moment, user_id, each)
         ]
 
+    def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
+        held = lookups.registration_of(moment, user_id, delivery)
+        return "mobile" if held and held.target.platform in MOBILE_PLATFORMS else "desktop"
+
+    def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
+        held = lookups.registration_of(moment, user_id, delivery)
+        return held is not None and held.target.payload_mode == "full"
+
     def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
         """The pushes for a device that did not acknowledge a live delivery."""
         now = moment.now
         draft = replace(
-            unacked, state="waiting", due=now, age_from=now, bulk=False, overtaken=False
+            unacked,
+            state="waiting",
+            due=now,
+            age_from=now,
+            bulk=False,
+            overtaken=False,
+            in_burst=False,
         )
         planned = self.plan(moment, user_id, draft, {})
         return [each for each in planned if each.device_id == unacked.device_id]

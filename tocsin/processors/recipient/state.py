@@ -74,7 +74,7 @@ def _cursor(
     step: Step, old: Cursor | None, new: Cursor | None, user_id: str, thread_id: str
 ) -> None:
     old, new = old or Cursor(), new or Cursor()
-    if (old.position, old.mentions) != (new.position, new.mentions):
+    if (old.position, old.mentions, old.since) != (new.position, new.mentions, new.since):
         badge.recount(step, user_id, [thread_id])
 
 

@@ -48,6 +48,20 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
             )
             for each in tenant.deliveries[user_id].values()
         ],
+        paused_until=_time(
+            profile.paused_until if profile.paused_until > max(now, applied.now) else None
+        ),
+        ignore_mention_all=profile.ignores_mention_all,
+        routes=profile.routes or None,
+        planned=[
+            views.PlannedView(
+                event_id=each.origin.event_id,
+                not_before=format_instant(each.not_before),
+                category=each.category,
+                collapse_key=each.collapse_key,
+            )
+            for each in tenant.planned[user_id].values()
+        ],
     )
 
 
@@ -81,7 +95,11 @@ def _preference(key: str, preference: Preference) -> views.PreferenceView:
     scope, _, scope_id = key.partition(":")
     until = _time(preference.muted_until)
     return views.PreferenceView(
-        scope=scope, scope_id=scope_id, level=preference.level, muted_until=until
+        scope=scope,
+        scope_id=scope_id,
+        level=preference.level,
+        muted_until=until,
+        routes=preference.routes,
     )
 
 
@@ -93,6 +111,7 @@ def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
         days=[day for number, day in enumerate(get_args(Weekday)) if span.days >> number & 1],
         mode="hold" if span.hold else "passive",
         time_zone=span.time_zone,
+        enabled=span.enabled,
     )
 
 

@@ -35,9 +35,10 @@ def collect(step: Step, user_id: str, thread_id: str, notice: Notice) -> None:
     if cursor.collected_by is None:
         tenant.cursors[key] = replace(cursor, collected_seq=notice.seq, collected_by=notice.origin)
         thread = tenant.threads[thread_id]
-        content = notice.content if notice.message_id == thread.newest_id else thread.newest_content
-        thread = replace(thread, collecting=thread.collecting + 1, newest_content=content)
-        tenant.threads[thread_id] = thread
+        if notice.message_id == thread.newest_id:
+            author = notice.author if notice.content else 0
+            thread = replace(thread, newest_content=notice.content, newest_author=author)
+        tenant.threads[thread_id] = replace(thread, collecting=thread.collecting + 1)
 
 
 def close(step: Step, user_id: str, thread_id: str) -> None:
@@ -45,9 +46,9 @@ def close(step: Step, user_id: str, thread_id: str) -> None:
     cursor = tenant.cursors[key]
     if cursor.collected_by is not None:
         thread = tenant.threads[thread_id]
-        content = thread.newest_content if thread.collecting > 1 else None
-        thread = replace(thread, collecting=thread.collecting - 1, newest_content=content)
-        tenant.threads[thread_id] = thread
+        if thread.collecting == 1:
+            thread = replace(thread, newest_content=None, newest_author=0)
+        tenant.threads[thread_id] = replace(thread, collecting=thread.collecting - 1)
         unsettle(step, user_id, thread_id)
     if cursor.window_end:
         tenant.cursors[key] = replace(cursor, window_end=_ENDED, collected_seq=0, collected_by=None)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import partial, reduce
+from operator import xor
 
 from msgspec.structs import replace
 
@@ -43,6 +44,8 @@ def user_erased(routing: Routing, data: events.UserErased) -> None:
         directory.tokens[fingerprint] = None
     runs.forget_person(directory, user_id)
     routing.tell(user_id, facts.Erased(user_id))
+    if not routing.is_first_reading:
+        routing.send_to_all(facts.AuthorErased(user_id))
 
 
 def members_added(routing: Routing, data: events.GroupMembersAdded) -> Iterator[None]:
@@ -75,6 +78,9 @@ def channel_upserted(routing: Routing, data: events.ChannelUpserted) -> Iterator
     if (level := data.default_level) is not None:
         new = replace(new, default_level=None if level == "inherit" else level)
 
+    if not routing.is_first_reading and (data.participants is not None or not new.pair):
+        new = replace(new, pair=pair_of(routing, channel_id, new, data.participants))
+
     def change() -> None:
         directory.channels[channel_id] = new
         if data.participants is not None:
@@ -96,6 +102,18 @@ def channel_upserted(routing: Routing, data: events.ChannelUpserted) -> Iterator
         routing.send_to_each(old.reach, declaration(channel_id, new))
 
 
+def pair_of(
+    routing: Routing, channel_id: str, channel: Channel, participants: Iterable[str] | None = None
+) -> int:
+    if participants is None and channel.kind != "dm":
+        return 0
+    if participants is None:
+        participants = routing.directory.user_grants.of(f"dm:{channel_id}")
+    marks = set(map(routing.mark, participants))
+    # Anything but zero says that it has been worked out.
+    return facts.GROUP_DM if len(marks) > 2 else reduce(xor, marks, 0) or 1
+
+
 def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:
     directory, channel_id = routing.directory, data.channel_id
     for scope in (f"channel:{channel_id}", f"dm:{channel_id}"):
@@ -113,7 +131,7 @@ def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:
     routing.send_to_each(channel.reach, facts.ChannelGone(channel_id))
     # Anybody may hold a read position, and it would swallow the messages of a reused ID.
     for part in in_parts(thread_ids):
-        routing.send_to_each((1 << routing.partitions) - 1, facts.ThreadsGone(part))
+        routing.send_to_all(facts.ThreadsGone(part))
 
 
 def _end(expires_at: datetime | None) -> int:

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from tocsin.processors.router import runs, threads
-from tocsin.processors.router.routing import Routing, content_of, partitions_in
+from tocsin.processors.router.membership import pair_of
+from tocsin.processors.router.routing import Routing, content_of, declaration, partitions_in
 from tocsin.schemas import events, facts
-from tocsin.schemas.errors import InvalidEvent
 from tocsin.tables import spans
-from tocsin.tables.directory import RECENT_MESSAGES, Channel, RunMessage, Thread
+from tocsin.tables.directory import RECENT_MESSAGES, Channel, Known, RunMessage, Thread
 
 
 def message_created(routing: Routing, data: events.MessageCreated) -> None:
@@ -24,8 +24,22 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
 
     seq = data.seq or thread.highest + 1
     countable = data.kind == "text" and data.origin not in ("import", "system")
+    born_deleted = (data.message_id, channel_id) in directory.early_deletions
+    countable, authors = countable and not born_deleted, thread.recent_authors
+    if not routing.is_first_reading:
+        mark = routing.mark(data.author_id)
+        authors = (*authors[1 - RECENT_MESSAGES :], -mark if data.silent else mark)
+        if thread_id != channel_id:
+            directory.know(Known(data.message_id, thread_id))
+        elif len(thread.recent_ids) == RECENT_MESSAGES:
+            directory.know(Known(thread.recent_ids[0], thread_id))
+        if channel.kind == "dm" and not channel.pair:
+            channel = replace(channel, pair=pair_of(routing, channel_id, channel))
+            directory.channels[channel_id] = channel
+            routing.send_to_each(channel.reach, declaration(channel_id, channel))
     thread = replace(
         thread,
+        recent_authors=authors,
         highest=max(thread.highest, seq),
         recent_ids=(*thread.recent_ids[1 - RECENT_MESSAGES :], data.message_id),
         recent_seqs=(*thread.recent_seqs[1 - RECENT_MESSAGES :], seq if countable else 0),
@@ -39,6 +53,8 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
         grown = spans.added(thread.spans, seq, channel.epoch)
         thread = replace(thread, spans=grown, newest_id=newest_id)
         _post(routing, data, channel, thread_id, seq)
+    elif born_deleted:
+        routing.withheld = ("message", data.message_id)
     else:
         routing.withheld = ("uncounted", data.kind, data.origin)
     directory.threads[thread_id] = thread
@@ -47,7 +63,7 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
 def _post(
     routing: Routing, data: events.MessageCreated, channel: Channel, thread_id: str, seq: int
 ) -> None:
-    content = content_of(data.preview)
+    content = content_of(data.preview, data.routing)
     alerts: Literal["readers", "mentioned", "nobody"] = "nobody" if data.silent else "readers"
     if data.silent:
         routing.withheld = ("silent",)
@@ -74,42 +90,6 @@ def _post(
         routing.send(partition, replace(posted, mentions=tuple(here)) if here else posted)
 
 
-def message_deleted(routing: Routing, data: events.MessageDeleted) -> None:
-    thread_id = data.thread_id or data.channel_id
-    _, thread = threads.locate(routing.directory, data.channel_id, thread_id)
-    if thread is None:
-        return
-    if data.message_id in thread.recent_ids:
-        place = thread.recent_ids.index(data.message_id)
-        seqs = thread.recent_seqs
-        seq, thread = (
-            seqs[place],
-            replace(thread, recent_seqs=(*seqs[:place], 0, *seqs[place + 1 :])),
-        )
-    elif len(thread.recent_ids) < RECENT_MESSAGES:
-        return  # every message of the thread is known, and this is none of them
-    elif data.seq is None:
-        cause = f"is required: the message is not among the thread's newest {RECENT_MESSAGES}"
-        raise InvalidEvent("data.seq", cause)
-    else:
-        seq = data.seq
-    if not seq:
-        return
-
-    was_newest = seq == spans.highest(thread.spans)
-    thread = replace(thread, spans=spans.removed(thread.spans, seq))
-    if was_newest:
-        thread = replace(thread, newest_id=_recent_id(thread, spans.highest(thread.spans)))
-    routing.directory.threads[thread_id] = thread
-    runs.forget_message(routing.directory, thread_id, data.message_id)
-    routing.send_to_each(thread.reach, facts.Retracted(thread_id, seq, thread.newest_id))
-
-
-def _recent_id(thread: Thread, seq: int) -> str | None:
-    recent = dict(zip(thread.recent_seqs, thread.recent_ids, strict=True))
-    return recent.get(seq) if seq else None
-
-
 def thread_updated(routing: Routing, data: events.ThreadUpdated) -> None:
     directory = routing.directory
     _, thread = threads.locate(directory, data.channel_id, data.thread_id)
@@ -119,8 +99,11 @@ def thread_updated(routing: Routing, data: events.ThreadUpdated) -> None:
 
 
 def read_state_updated(routing: Routing, data: events.ReadStateUpdated) -> None:
-    position = data.last_read_seq
+    position, may_lower = data.last_read_seq, data.mark_unread
     if position is None:
-        thread = routing.directory.threads.get(data.thread_id)
-        position = thread.highest if thread else 0
-    routing.tell(data.user_id, facts.Read(data.user_id, data.thread_id, position, data.mark_unread))
+        thread = routing.directory.threads.get(data.thread_id) or Thread("")
+        position = thread.highest
+        if may_lower and not routing.is_first_reading:
+            newest = spans.highest(thread.spans)
+            position, may_lower = max(newest - 1, 0), newest > 0
+    routing.tell(data.user_id, facts.Read(data.user_id, data.thread_id, position, may_lower))

@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from typing import get_args
 
+from msgspec.structs import replace
+
 from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
+from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.leases import node_of
-from tocsin.schemas.time import to_instant
+from tocsin.schemas.time import DAY, to_instant
 from tocsin.schemas.vocabulary import Weekday
 
+MAX_PLANNED_AHEAD = 366 * DAY
 _WEEKDAYS = get_args(Weekday)
 
 
@@ -18,6 +22,9 @@ def access_expiring(routing: Routing, data: events.AccessExpiring) -> None:
 
 
 def notification_requested(routing: Routing, data: events.NotificationRequested) -> None:
+    not_before = 0 if data.not_before is None else to_instant(data.not_before)
+    if not_before > routing.now + MAX_PLANNED_AHEAD:
+        raise InvalidEvent("data.not_before", f"is more than {MAX_PLANNED_AHEAD // DAY} days ahead")
     notice = facts.Notice(
         "custom",
         routing.origin,
@@ -26,8 +33,15 @@ def notification_requested(routing: Routing, data: events.NotificationRequested)
         collapse_key=data.collapse_key,
         urgency=data.urgency,
         expires_at=None if data.expires_at is None else to_instant(data.expires_at),
+        not_before=not_before,
+        routes=data.routes,
     )
     _announce(routing, notice, data.user_ids)
+
+
+def notification_cancelled(routing: Routing, data: events.NotificationCancelled) -> None:
+    for partition, here in routing.by_partition(data.user_ids).items():
+        routing.send(partition, facts.Cancelled(data.collapse_key, tuple(here)))
 
 
 def _announce(routing: Routing, notice: facts.Notice, user_ids: Iterable[str]) -> None:
@@ -45,14 +59,22 @@ def todo_resolved(routing: Routing, data: events.TodoResolved) -> None:
 
 
 def preference_updated(routing: Routing, data: events.NotificationPrefUpdated) -> None:
-    level = None if data.deleted else data.level
-    until = None if data.deleted or data.muted_until is None else to_instant(data.muted_until)
-    changed = facts.PreferenceChanged(data.user_id, data.scope, data.scope_id, level, until)
+    changed = facts.PreferenceChanged(data.user_id, data.scope, data.scope_id, None, None)
+    if not data.deleted:
+        changed = replace(
+            changed,
+            level=data.level,
+            muted_until=None if data.muted_until is None else to_instant(data.muted_until),
+            merges=not routing.is_first_reading,
+            routes=data.routes if data.scope == "category" else None,
+        )
     routing.tell(data.user_id, changed)
 
 
 def quiet_hours_updated(routing: Routing, data: events.QuietHoursUpdated) -> None:
-    quiet = tuple(_span(rule) for rule in data.rules if rule.enabled)
+    quiet = tuple(
+        _span(rule) for rule in data.rules if rule.enabled or not routing.is_first_reading
+    )
     routing.tell(data.user_id, facts.ProfileChanged(data.user_id, quiet=quiet))
 
 
@@ -60,7 +82,7 @@ def _span(rule: events.QuietRule) -> facts.QuietSpan:
     start, end = (int(text[:2]) % 24 * 60 + int(text[3:]) for text in (rule.start, rule.end))
     days = _WEEKDAYS if rule.days is None else rule.days
     bits = sum(1 << number for number, day in enumerate(_WEEKDAYS) if day in days)
-    return facts.QuietSpan(start, end, bits, rule.mode == "hold", rule.time_zone)
+    return facts.QuietSpan(start, end, bits, rule.mode == "hold", rule.time_zone, rule.enabled)
 
 
 def settings_updated(routing: Routing, data: events.SettingsUpdated) -> None:
@@ -69,6 +91,9 @@ def settings_updated(routing: Routing, data: events.SettingsUpdated) -> None:
         default_level=data.default_level,
         admin_enabled=data.admin_enabled,
         input_breaks_quiet=data.input_needed_breaks_quiet_hours,
+        paused_until=None if data.paused_until is None else to_instant(data.paused_until),
+        ignores_mention_all=data.ignore_mention_all,
+        routes=data.routes,
     )
     routing.tell(data.user_id, changed)
 

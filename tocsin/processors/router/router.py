@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.identity import event_digest
-from tocsin.processors.router import access, membership, messages, personal, runs, tokens
+from tocsin.processors.router import access, changes, membership, messages, personal, runs, tokens
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.facts import AccessChanged, Origin
+from tocsin.schemas.identity import event_digest
 from tocsin.schemas.inbox import Routed
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.tables.directory import Directory, RouterState
@@ -29,13 +29,16 @@ HANDLERS: dict[type[events.EventData], Callable[[Routing, Any], Iterator[None] |
     events.AccessRevoked: membership.access_revoked,
     events.AccessExpiring: personal.access_expiring,
     events.MessageCreated: messages.message_created,
-    events.MessageDeleted: messages.message_deleted,
+    events.MessageDeleted: changes.message_deleted,
+    events.MessageUpdated: changes.message_updated,
+    events.ThreadMoved: changes.thread_moved,
     events.ThreadUpdated: messages.thread_updated,
     events.ReadStateUpdated: messages.read_state_updated,
     events.RunStateChanged: runs.run_state_changed,
     events.TodoCreated: personal.todo_created,
     events.TodoResolved: personal.todo_resolved,
     events.NotificationRequested: personal.notification_requested,
+    events.NotificationCancelled: personal.notification_cancelled,
     events.NotificationPrefUpdated: personal.preference_updated,
     events.QuietHoursUpdated: personal.quiet_hours_updated,
     events.SettingsUpdated: personal.settings_updated,
@@ -88,6 +91,8 @@ class Router:
         if event.data is None:
             self.unknown += 1
             return []
+        if event.reading > self.state.progress.format:
+            self.state.progress.format = event.reading
         directory = self.state.workspace(event.workspace)
         routing = self._begin(event, directory, max(directory.counters.row.clock, at))
         if directory.has_seen(routing.origin.digest):
@@ -154,6 +159,7 @@ class Router:
         routing.origin = Origin(event.id, digest, event.time, event.traceparent)
         routing.directory, routing.now, routing.facts = directory, now, {}
         routing.source, routing.withheld = event.source, ()
+        routing.is_first_reading = event.reading == events.FIRST_READING
         return routing
 
     def _items(

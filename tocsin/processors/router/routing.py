@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tocsin.schemas.events import Preview
 from tocsin.schemas.facts import ChannelDeclared, Fact, Origin
 from tocsin.schemas.fields import RoutingValue
+from tocsin.schemas.identity import author_mark
 from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.push import Content
 from tocsin.settings import Settings
@@ -33,6 +34,8 @@ class Routing:
         self.origin: Origin
         self.source = ""
         self.now = 0
+        # The event is of the first reading, and keeps the meaning that it had then.
+        self.is_first_reading = False
         self.facts: dict[int, list[Fact]] = {}
         # Why the event alerts no readers, in the form of a `Refusal`'s evidence.
         self.withheld: tuple[str, ...] = ()
@@ -46,6 +49,9 @@ class Routing:
             grouped.setdefault(self.partition_of(user_id), []).append(user_id)
         return grouped
 
+    def mark(self, user_id: str) -> int:
+        return author_mark(self.directory.id, user_id)
+
     def send(self, partition: int, fact: Fact) -> None:
         self.facts.setdefault(partition, []).append(fact)
 
@@ -55,6 +61,9 @@ class Routing:
     def send_to_each(self, reach: int, fact: Fact) -> None:
         for partition in partitions_in(reach):
             self.send(partition, fact)
+
+    def send_to_all(self, fact: Fact) -> None:
+        self.send_to_each((1 << self.partitions) - 1, fact)
 
     def introduce(self, channel_id: str, partition: int) -> Channel:
         """Make sure that a partition knows the channel, and hears of it from now on."""
@@ -68,7 +77,7 @@ class Routing:
 
 def declaration(channel_id: str, channel: Channel) -> ChannelDeclared:
     return ChannelDeclared(
-        channel_id, channel.kind == "dm", channel.space_id, channel.default_level
+        channel_id, channel.kind == "dm", channel.space_id, channel.default_level, channel.pair
     )
 
 

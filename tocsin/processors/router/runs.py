@@ -1,11 +1,14 @@
 """Agents' runs: holding their messages back, and telling people how they went."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from tocsin.processors.router import threads
 from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
 from tocsin.schemas.kinds import Kind
+from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import RunState
 from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage, Thread
 
@@ -65,7 +68,9 @@ def _notify(
         own = replace(notice, kind=kind, target_id=run.run_id, content=own_content)
         routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
     if message and run.state in ENDED:
-        notice = replace(notice, content=message.content or own_content)
+        notice = replace(
+            notice, content=message.content or own_content, author=routing.mark(data.agent_id)
+        )
         routing.send_to_each(
             channel.reach, facts.RunEnded(notice, message.epoch, tuple(not_readers))
         )
@@ -86,14 +91,30 @@ def take_message(routing: Routing, thread_id: str, author_id: str, message: RunM
     return True
 
 
-def forget_message(directory: Directory, thread_id: str, message_id: str) -> None:
+def change_message(
+    directory: Directory, thread_id: str, message_id: str, content: Content | None
+) -> None:
+    """Give the message that a run holds a new preview, or with None forget it."""
+
+    def change(message: RunMessage) -> RunMessage | None:
+        if message.message_id != message_id:
+            return message
+        new = content and content.with_routing_of(message.content)
+        return None if new is None else replace(message, content=new)
+
+    _change_messages(directory, thread_id, change)
+
+
+def shift_epochs(directory: Directory, thread_id: str, shift: int) -> None:
+    _change_messages(directory, thread_id, lambda old: replace(old, epoch=old.epoch - shift))
+
+
+def _change_messages(
+    directory: Directory, thread_id: str, change: Callable[[RunMessage], RunMessage | None]
+) -> None:
     for agent_id, known in directory.runs.of(thread_id).items():
-        directory.runs[thread_id, agent_id] = tuple(
-            replace(run, message=None)
-            if run.message and run.message.message_id == message_id
-            else run
-            for run in known
-        )
+        changed = (replace(run, message=run.message and change(run.message)) for run in known)
+        directory.runs[thread_id, agent_id] = tuple(changed)
 
 
 def forget_person(directory: Directory, user_id: str) -> None:

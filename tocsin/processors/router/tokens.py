@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.identity import token_fingerprint
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.push import Target
 from tocsin.schemas.time import DAY, to_instant
 from tocsin.tables.directory import TokenOwner

@@ -45,17 +45,14 @@ class Sender:
         self._alerts = Alerts()
 
     async def attempt(self, command: Command, cleared: Cleared, started: int) -> Result:
-        target, push = cleared.target, cleared.push
+        target = cleared.target
         if target is None or self._shadow:
             answer = _ACCEPTED
         elif self._providers.serves(target):
             answer = await self._send(target, cleared)
         else:
             return Result(command, started, refusal=Refusal("no_provider"))
-        mark = self._last_accepted
-        attempt = Attempt(
-            started, answer, push.quiet, push.badge, cleared.fingerprint, mark, self._shadow
-        )
+        attempt = cleared.attempt(started, answer, self._last_accepted, shadow=self._shadow)
         return Result(command, wall_clock(), attempt=attempt)
 
     def failure(self, command: Command, error: BaseException, started: int) -> Result:

@@ -1,5 +1,6 @@
 """Stable names and numbers derived from the log. Changing one changes what users have stored."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 from tocsin.schemas.facts import Origin
@@ -20,6 +21,12 @@ def event_digest(workspace: str, source: str, event_id: str) -> int:
 def token_fingerprint(provider: str, token: str) -> str:
     """Names a token wherever the token itself is not needed."""
     return blake2b(f"{provider}:{token}".encode(), digest_size=12).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def author_mark(workspace: str, user_id: str) -> int:
+    """Stands for an author in rows that outlive them. It is never zero."""
+    return _hash(f"{len(workspace)}:{workspace}{user_id}", 6) or 1
 
 
 def notification_id(origin: Origin, user_id: str, purpose: str = "") -> str:

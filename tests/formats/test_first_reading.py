@@ -1,0 +1,48 @@
+"""A log that the first release read must give the state that it gave then.
+
+The fixture is that release's own state after a log with events which it ignored or refused.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from tocsin.operations.state_facts import recipient_facts, router_facts
+from tocsin.playback.engine import Engine
+from tocsin.processors.recipient import RecipientState
+from tocsin.schemas.envelope import parse_event
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import FIRST_READING, LATEST_READING
+from tocsin.settings import settings_from
+from tocsin.tables.directory import RouterState
+
+STORED = json.loads((Path(__file__).parent / "readings" / "first.json").read_text())
+SETTINGS = settings_from({})
+
+
+def facts_of(engine):
+    engine.router.state.save()
+    return [*router_facts(engine.router.state), *recipient_facts(engine.recipients[0])]
+
+
+def as_stored(stored):
+    states = {"router": RouterState(None, SETTINGS), "recipient": RecipientState(None, SETTINGS)}
+    for stage, state in states.items():
+        state.restore((key.encode(), value.encode()) for key, value in stored[f"{stage} changelog"])
+    router, recipient = states.values()
+    return Engine(SETTINGS, lambda _: None, router_state=router, recipient_states=[recipient])
+
+
+def as_read(stored, reading):
+    engine = Engine(SETTINGS, lambda _: None)
+    for document in stored["log"]:
+        with suppress(InvalidEvent):
+            event = parse_event(json.dumps(document).encode(), reading)
+            engine.apply(event, event.time)
+    return engine
+
+
+def test_the_first_reading_gives_the_state_of_the_first_release():
+    expected = facts_of(as_stored(STORED))
+    assert facts_of(as_read(STORED, FIRST_READING)) == expected
+    assert facts_of(as_read(STORED, LATEST_READING)) != expected
