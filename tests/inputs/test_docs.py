@@ -13,9 +13,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 SURFACE = (ROOT / "docs/public-surface.md").read_text()
 
-# The examples of the page on testing are tests, and are collected from here.
-for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S):
-    exec(example)
+# The examples of these pages are tests, and are collected from here.
+for name in ("testing.md", "recipes.md"):
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
+        exec(example)
 
 
 def anchors(page):
