@@ -340,6 +340,109 @@ def collected_then_revoked(s):
 
 
 @case
+def paused(s):
+    pause = s.bob("settings.updated", paused_until=s.time(1))
+    s.mention()
+    return skipped("paused", "bob has paused all notifications until", pause)
+
+
+@case
+def muted_author(s):
+    muted = s.prefer("author", "ann", level="mute")
+    s.mention()
+    return skipped("preference", "The author ann is muted", muted)
+
+
+@case
+def ignoring_mention_all(s):
+    ignores = s.bob("settings.updated", ignore_mention_all=True)
+    s.post(mention_all=True)
+    return skipped("preference", "bob ignores mentions of everybody", ignores)
+
+
+@case
+def level_that_outlasts_a_timed_mute(s):
+    level = s.prefer("channel", "general", level="all")
+    s.prefer("channel", "general", muted_until=s.time(-1))
+    s.post()
+    return Expect("sent", None, "The channel general is set to all", level)
+
+
+@case
+def muted_route(s):
+    muted = s.bob("settings.updated", routes={"mobile": "mute"})
+    s.mention()
+    return skipped("preference", "For bob, the route mobile is muted", muted)
+
+
+@case
+def route_muted_for_a_category_while_held(s):
+    s.hold()
+    s.bob("todo.created", todo_id="t1")
+    muted = s.prefer("category", "todo", routes={"mobile": "mute"})
+    s.release()
+    return skipped("preference", "category todo, the route mobile", muted, about=("todo", "t1"))
+
+
+@case
+def group_dm_at_mentions(s):
+    s.send("channel.upserted", channel_id="trio", kind="dm", participants=["ann", "bob", "cy"])
+    level = s.prefer("channel", "trio", level="mentions")
+    s.post(channel_id="trio")
+    return skipped("preference", "The channel trio is set to mentions", level)
+
+
+@case
+def mentioned_by_an_edit(s):
+    s.post(thread_id="t")
+    s.send("message.updated", message_id="m", channel_id="general", mentions=["bob"])
+    return Expect("sent", None, "Notified: mention. An edit mentioned bob.")
+
+
+@case
+def mention_edited_out_while_held(s):
+    s.hold()
+    s.mention()
+    edit = s.send("message.updated", message_id="m", channel_id="general", mentions=[])
+    s.release()
+    return skipped("withdrawn", "An edit took the mention of bob out", edit)
+
+
+@case
+def deleted_before_it_came(s):
+    deleted = s.send("message.deleted", message_id="m", channel_id="general")
+    s.mention(thread_id="t")
+    return skipped("deleted", "The message was deleted", deleted)
+
+
+@case
+def moved_while_held(s):
+    s.add_channel("secret", "ann", kind="private")
+    s.hold()
+    s.mention(thread_id="t")
+    moved = s.send("thread.moved", thread_id="t", channel_id="secret")
+    return skipped("no_access", "The thread t moved to secret", moved)
+
+
+@case
+def collected_then_moved(s):
+    s.add_channel("secret", "ann", kind="private")
+    s.prefer("channel", "general", level="all")
+    s.post("opens", thread_id="t")
+    s.post(thread_id="t")
+    moved = s.send("thread.moved", thread_id="t", channel_id="secret")
+    return skipped("no_access", "Its thread moved to secret", moved)
+
+
+@case
+def planned_then_cancelled(s):
+    request = {"user_ids": ["bob"], "collapse_key": "k"}
+    asked = s.send("notification.requested", category="x", not_before=s.time(1), **request)
+    cancelled = s.send("notification.cancelled", **request)
+    return skipped("withdrawn", "It was cancelled", cancelled, about=("event", asked))
+
+
+@case
 def own_message(s):
     s.mention("earlier")
     s.post(author_id="bob")

@@ -88,7 +88,7 @@ def test_explain_and_the_outcomes_agree(seed, monkeypatch):
                 assert not story.steps and not story.deliveries, story
             else:
                 assert story.outcome == "skipped", story
-                assert story.reason in ("no_access", "preference", "disabled"), story
+                assert story.reason in ("no_access", "preference", "disabled", "deleted"), story
                 if (user, event_id) in readable:
                     assert readable[user, event_id] == (story.reason != "no_access"), story
 

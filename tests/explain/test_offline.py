@@ -108,6 +108,24 @@ def test_what_ends_by_itself_names_the_event_that_set_the_end(s):
     assert "went stale after 90d" in stale.summary and stale.cause.event.id == "e3"
 
 
+def test_a_burst_is_named_as_the_cause_of_quiet(s):
+    first = s.mention("first")
+    s.now += SECOND
+    s.mention()
+    step = explain(s.events, "message", "m").stories[0].deliveries[0].steps[0]
+    assert "notify.quiet_bursts" in step.text and step.cause.event.id == first
+
+
+def test_a_push_that_took_a_superseded_message_answers_for_both(s):
+    s.send("sandbox.answer", provider="apns", result="retry", retry_after=30)
+    s.mention()
+    s.mention("newer")
+    s.send("message.deleted", message_id="newer", channel_id="general")
+    s.send("sandbox.answer", provider="apns", result="accepted")
+    assert explain(s.events, "message", "m").outcome == "sent"
+    assert "so it showed m instead" in explain(s.events, "message", "newer").summary
+
+
 def test_a_nid_leads_to_its_own_notification(s):
     s.prefer("channel", "general", level="all")
     for name in ("opens", "first", "second"):

@@ -13,6 +13,7 @@ from tocsin.cli.outcome_table import printable
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.playback.replay import Comparison, Pair
 from tocsin.schemas.person import DeviceView, PersonView
+from tocsin.schemas.vocabulary import RouteLevels
 
 if TYPE_CHECKING:
     from tocsin.operations.dead_letters import Summary
@@ -146,6 +147,12 @@ def print_person(person: PersonView) -> None:
         f"admin notices {_on(person.admin_enabled)}, "
         f"input_needed in quiet hours {_on(person.input_needed_breaks_quiet_hours)}"
     )
+    if person.paused_until:
+        print(f"paused until {person.paused_until}")
+    if person.ignore_mention_all:
+        print("ignores mention_all")
+    if person.routes:
+        print(f"routes {_routes(person.routes)}")
     section(
         ("unread thread", "channel", "count", "mentioned"),
         [(u.thread_id, u.channel_id, u.count, "yes" if u.mentioned else "") for u in person.unread],
@@ -156,12 +163,18 @@ def print_person(person: PersonView) -> None:
         [(c.channel_id, c.level, c.level_from, c.access_until) for c in person.channels],
     )
     section(
-        ("preference", "level", "muted until"),
-        [(f"{p.scope} {p.scope_id}", p.level, p.muted_until) for p in person.preferences],
+        ("preference", "level", "muted until", "routes"),
+        [
+            (f"{p.scope} {p.scope_id}", p.level, p.muted_until, _routes(p.routes))
+            for p in person.preferences
+        ],
     )
     section(
-        ("quiet hours", "days", "mode", "zone"),
-        [(f"{q.start}-{q.end}", " ".join(q.days), q.mode, q.time_zone) for q in person.quiet_hours],
+        ("quiet hours", "days", "mode", "zone", "state"),
+        [
+            (f"{q.start}-{q.end}", " ".join(q.days), q.mode, q.time_zone, _on(q.enabled))
+            for q in person.quiet_hours
+        ],
     )
     section(
         ("device", "state", "connected", "registrations"),
@@ -174,6 +187,14 @@ def print_person(person: PersonView) -> None:
             for d in person.deliveries
         ],
     )
+    section(
+        ("planned request", "category", "collapse key", "not before"),
+        [(p.event_id, p.category, p.collapse_key, p.not_before) for p in person.planned],
+    )
+
+
+def _routes(routes: RouteLevels | None) -> str | None:
+    return ", ".join(f"{route}: {level}" for route, level in (routes or {}).items()) or None
 
 
 def _on(switch: bool) -> str:

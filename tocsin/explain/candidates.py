@@ -7,16 +7,22 @@ from tocsin.explain.sentences import Context, word
 from tocsin.explain.words import by
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS
 
 # The kinds that an event starts without a notice from the router.
 _PLAIN = next(kind for kind, traits in KINDS.items() if traits.level == "all")
 _TODO = next(kind for kind, traits in KINDS.items() if traits.todo)
+_OF_EDITS = (
+    "An edit notifies only those whom it newly mentions, if they could read the message when it "
+    "was written, and it is neither silent nor in a DM."
+)
 _WITHHELD = {
     "unknown_type": "unknown_type",
     "repeated_event": "duplicate",
     "repeated_message": "duplicate",
     "repeated_run": "duplicate",
+    "message": "deleted",
     "silent": "silent",
     "uncounted": "silent",
     "active_run": "held_by_run",
@@ -43,8 +49,12 @@ class Applied(NamedTuple):
                     return fact.notice
                 case facts.RunEnded():
                     return fact.notice
-                case facts.Posted(channel_id, thread_id, message_id, seq):
-                    return facts.Notice(_PLAIN, origin, channel_id, thread_id, message_id, seq)
+                case facts.Posted() | facts.Edited():
+                    author = getattr(fact, "author", 0)
+                    if isinstance(fact, facts.Posted):
+                        author = author_mark(self.event.workspace, fact.author_id)
+                    place = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
+                    return facts.Notice(_PLAIN, origin, *place, author=author)
                 case facts.TodoOpened():
                     return facts.Notice(_TODO, origin, target_id=fact.todo_id, category=_TODO)
         return facts.Notice(_PLAIN, origin, getattr(self.event.data, "channel_id", None))
@@ -63,6 +73,8 @@ def addressees(event: Event) -> tuple[str, ...] | None:
     match data := event.data:
         case events.MessageCreated():
             return tuple(each for each in data.mentions if each != data.author_id)
+        case events.MessageUpdated():
+            return data.mentions or ()
         case events.NotificationRequested() | events.AccessExpiring():
             return data.user_ids
         case events.TodoCreated() | events.DevicePending():
@@ -81,9 +93,11 @@ def why_no_outcome(c: Context, applied: Applied) -> NoOutcome:
         return NoOutcome("backfill", Cause("The event is a backfill, which notifies nobody."))
     if withheld and withheld.reason == "silent":
         return withheld
-    if isinstance(data, events.MessageCreated | events.RunStateChanged):
+    if isinstance(data, events.MessageCreated | events.MessageUpdated | events.RunStateChanged):
         if refusal := c.state.refusal_of_access(c.notice):
             return NoOutcome("no_access", word(c, refusal.evidence), "skipped")
+        if withheld and withheld.reason == "deleted":
+            return withheld._replace(outcome="skipped")
         return withheld or _of_a_reader(c, applied)
     if isinstance(data, events.TodoCreated) and data.user_id == who:
         fact = f"The to-do {data.todo_id} was already open"
@@ -97,6 +111,10 @@ def why_no_outcome(c: Context, applied: Applied) -> NoOutcome:
 
 def _of_a_reader(c: Context, applied: Applied) -> NoOutcome:
     who, channel_id, data = c.who, c.notice.channel_id or "", applied.event.data
+    if isinstance(data, events.MessageUpdated):
+        if who in (data.mentions or ()) and (muted := c.state.muted_author(c.notice)):
+            return NoOutcome("preference", word(c, ("level", muted, "mute")), "skipped")
+        return NoOutcome("no_notification", Cause(_OF_EDITS))
     if isinstance(data, events.RunStateChanged):
         ended = next((fact for fact in applied.made if isinstance(fact, facts.RunEnded)), None)
         if ended is None and data.state == "waiting_input":
@@ -107,7 +125,7 @@ def _of_a_reader(c: Context, applied: Applied) -> NoOutcome:
             return NoOutcome("no_notification", Cause(fact))
         if who in ended.except_ids:
             return NoOutcome("author", Cause(f"{who} is the agent of the run {data.run_id}."))
-        if (held := c.state.membership(channel_id)) and held.since > ended.epoch:
+        if c.state.joined_after(c.notice, ended.epoch):
             fact = f"{who} gained access to {channel_id} only after the run's last message"
             cause = by(fact, c.provenance.access[channel_id].gained_by, c.state.now)
             return NoOutcome("no_access", cause, "skipped")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tocsin.explain.candidates import Applied, NoOutcome, addressees, why_no_outcome
 from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
 from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
-from tocsin.explain.provenance import Provenance, keep
+from tocsin.explain.provenance import Key, Provenance, keep
 from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
 from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
 from tocsin.explain.state import PersonState
@@ -45,6 +45,7 @@ class Explainer:
         self._is_cut = False
         self._windows = {False: Windows(), True: Windows()}
         self._origins: OrderedDict[str | None, tuple[Event, Notice]] = OrderedDict()
+        self._notices: OrderedDict[Key, Notice] = OrderedDict()
 
     def take_event(self, applied: Applied, caused: Outputs) -> None:
         event, who, now = applied.event, self.question.user_id, self._state.now
@@ -53,18 +54,22 @@ class Explainer:
             change = self.provenance.note(event, applied.made, caused.changes)
         if change:
             self._note_late_access(event)
+        if isinstance(event.data, events.ThreadMoved) and not applied.withheld:
+            self._follow_move(event, event.data)
         self.knows_person = self.knows_person or _names(event, who)
         is_addressed = who in (addressees(event) or ())
         has_outcomes = bool(own) or event.id in self.expected
         if has_outcomes and applied.reason != "duplicate":
-            keep(self._origins, event.id, (event, applied.notice_for(who)))
+            notice = applied.notice_for(who)
+            keep(self._origins, event.id, (event, notice))
+            keep(self._notices, (notice.thread_id, notice.message_id), notice)
         if self._is_timeline:
             if (has_outcomes or is_addressed or change) and now >= self._since:
                 draft = self._open(applied, own)
                 if change and not is_addressed:
                     draft.title = change.removesuffix(".")
                     draft.no_outcome = NoOutcome("change", Cause(change))
-        elif self.question.means(event) or self._ends_hold(applied, own):
+        elif self.question.means(event) or self._leads_to(applied, own):
             draft = self._open(applied, own)
             if change and (found := draft.no_outcome) and found.reason == "no_notification":
                 draft.no_outcome = found._replace(cause=joined(found.cause, Cause(change)))
@@ -82,6 +87,9 @@ class Explainer:
             if each.outcome in ("sent", "retrying", "failed") and (c := self._context(each)).event:
                 key = ("pushed", each.route, each.device_id, slot_of(c.notice))
                 keep(self.provenance.recent, key, c.event)
+                if each.outcome == "sent" and not each.quiet:
+                    key = ("sounded", each.route, each.device_id, each.thread_id)
+                    keep(self.provenance.recent, key, c.event)
         for each in own:
             self.take_outcome(each, recorded=False)
 
@@ -90,11 +98,17 @@ class Explainer:
         self.provenance.note_outcome(outcome)
         names = set(self._windows[recorded].events_of(outcome))
         drafts = [d for d in self.drafts if d.ref.id in names and self._answers(outcome, d)]
+        if not drafts and self.question.subject == "message":
+            drafts = [
+                draft
+                for draft in self.drafts
+                if draft.is_shown_by(outcome, (each.outcome for each in draft.steps(recorded)))
+            ]
         if not drafts and self._is_timeline and instant_of(outcome.time) >= self._since:
             drafts = [self._open_late(outcome)]
         for draft in drafts:
             context = self._context(outcome, draft)
-            steps = draft.recorded if recorded else draft.replayed
+            steps = draft.steps(recorded)
             if len(steps) >= MAX_STEPS:
                 del steps[MAX_STEPS // 2]
             ground = None if steps else ground_of(context)
@@ -145,6 +159,12 @@ class Explainer:
         if notice is None or notice.thread_id != outcome.thread_id or is_silent(outcome):
             origin = Origin("", 0, event.time if event else 0)
             notice = Notice(outcome.kind, origin, thread_id=outcome.thread_id)
+        if outcome.thread_id is not None:
+            # The push may show another message by now, and its thread may have moved.
+            shown = self._notices.get((outcome.thread_id, outcome.message_id), notice)
+            named = getattr(event and event.data, "channel_id", None)
+            channel_id = self._state.channel_of(outcome.thread_id) or notice.channel_id or named
+            notice = replace(notice, channel_id=channel_id, seq=shown.seq, author=shown.author)
         notice = replace(notice, kind=outcome.kind, message_id=outcome.message_id)
         return Context(self._state, self.provenance, notice, event, outcome)
 
@@ -152,7 +172,19 @@ class Explainer:
         """The end of access drops a window, and leaves no outcome."""
         if (access := draft.access) and (access.lost_by or access.until <= self._state.now):
             return ended_access(self.question.user_id, draft.channel_id, access, draft.at)
-        return None
+        return draft.moved_away
+
+    def _follow_move(self, event: Event, data: events.ThreadMoved) -> None:
+        for draft in self.drafts:
+            is_concerned = draft.access and draft.thread_id == data.thread_id
+            if not is_concerned or not draft.notice or self._lost(draft):
+                continue
+            draft.notice = replace(draft.notice, channel_id=data.channel_id)
+            draft.access = self.provenance.access.get(data.channel_id)
+            if self._state.membership(data.channel_id) is None:
+                who = self.question.user_id
+                fact = f"Its thread moved to {data.channel_id}, which {who} cannot read"
+                draft.access, draft.moved_away = None, by(fact, event, draft.at)
 
     def _belongs(self, draft: Draft, story: Story) -> bool:
         """A partial replay has badge syncs of its own, which say nothing of the real ones."""
@@ -182,7 +214,7 @@ class Explainer:
             return True
         # Two sources may use one ID.
         if outcome.nid is None:
-            return outcome.thread_id == thread_of(draft.event)
+            return outcome.thread_id == draft.thread_id
         return outcome.nid in nids_of(draft.event, self.question.user_id)
 
     def _open(self, applied: Applied, own: list[Outcome]) -> Draft:
@@ -211,8 +243,12 @@ class Explainer:
             self.drafts.popleft()
         return draft
 
-    def _ends_hold(self, applied: Applied, own: list[Outcome]) -> bool:
-        data = applied.event.data
+    def _leads_to(self, applied: Applied, own: list[Outcome]) -> bool:
+        """A message leads on to an edit that mentions the person, and to the end of its run."""
+        data, question = applied.event.data, self.question
+        if isinstance(data, events.MessageUpdated):
+            concerns = question.user_id in (data.mentions or ()) or not all(map(is_silent, own))
+            return concerns and (question.subject, question.value) == ("message", data.message_id)
         if not isinstance(data, events.RunStateChanged) or applied.withheld:
             return False
         run = (thread_of(applied.event), data.agent_id)

@@ -26,7 +26,7 @@ from tocsin.operations.records import Records, open_records
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import RunStateChanged
+from tocsin.schemas.events import MessageUpdated, RunStateChanged
 from tocsin.schemas.leases import REPORT_TTLS
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import Outcome
@@ -34,6 +34,7 @@ from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 
+_REST_ON_MESSAGES = (RunStateChanged.type, MessageUpdated.type)
 _ENTRIES_PER_PAUSE = 200
 # A worker's clock dates an attempt, and the broker's dates the event.
 _SKEW = 5 * SECOND
@@ -89,7 +90,7 @@ class _Reading:
             draft
             for draft in self._explainer.drafts
             if not draft.recorded
-            and (draft.no_outcome is None or draft.ref.type == RunStateChanged.type)
+            and (draft.no_outcome is None or draft.ref.type in _REST_ON_MESSAGES)
         ]
 
     def widen(self, drafts: list[Draft]) -> None:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TypeVar
 
 from tocsin.explain.state import PersonState
@@ -10,6 +11,7 @@ from tocsin.explain.words import clock, listed, provider_name
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome
+from tocsin.schemas.time import to_instant
 
 # Facts that come with every message matter only while a delivery waits.
 MAX_RECENT = 20_000
@@ -67,7 +69,7 @@ class Provenance:
         for change in changes:
             if change.data["user_id"] == who and (scope := change.data.get("scope")):
                 self._lasting["level", f"{scope}:{change.data['scope_id']}"] = event, None
-        for key in _passing(event, own):
+        for key in _passing(event, own, who):
             keep(self.recent, key, event)
         told = [self._note_setting(event), *self._note_access(event, own)]
         if any(isinstance(fact, _ABOUT_TOKENS) for fact in own):
@@ -91,19 +93,12 @@ class Provenance:
             return None
         match data:
             case events.NotificationPrefUpdated():
-                what, until = f"the {data.scope} {data.scope_id}", data.muted_until
-                self._lasting["level", f"{data.scope}:{data.scope_id}"] = event, None
-                if data.deleted:
-                    return f"{who} removed their preference for {what}."
-                if until is not None:
-                    return f"{who} muted {what} until {clock(until, self._state.now)}."
-                muted = data.level == "mute"
-                return f"{who} muted {what}." if muted else f"{who} set {what} to {data.level}."
+                return self._note_preference(event, data)
             case events.SettingsUpdated() | events.UserUpserted():
                 given = data.model_dump(exclude={"user_id"}, exclude_none=True)
                 for name, value in given.items():
                     self._set((name,), event, value)
-                values = (f"{name} is {str(value).lower()}" for name, value in given.items())
+                values = (f"{name} is {self._shown(value)}" for name, value in given.items())
                 return f"For {who}, {listed(values)}." if given else None
             case events.UserErased():
                 kept = {k: v for k, v in self._lasting.items() if k[0] in _OF_THE_WORKSPACE}
@@ -126,6 +121,30 @@ class Provenance:
                 if last is None or last.type != event.type:
                     keep(self.recent, ("todo", data.todo_id), event)
         return None
+
+    def _note_preference(self, event: Event, data: events.NotificationPrefUpdated) -> str:
+        """Its level, timed mute and routes may each come from another event."""
+        who, rung = self._state.user_id, f"{data.scope}:{data.scope_id}"
+        what, told = f"the {data.scope} {data.scope_id}", []
+        if data.deleted or data.level:
+            self._lasting.pop(("timed_mute", rung), None)
+        if data.deleted:
+            return f"{who} removed their preference for {what}."
+        if data.level:
+            self._lasting["level", rung] = event, None
+            told = [f"muted {what}" if data.level == "mute" else f"set {what} to {data.level}"]
+        if data.muted_until is not None:
+            self._lasting["timed_mute", rung] = event, to_instant(data.muted_until)
+            told = [f"muted {what} until {clock(data.muted_until, self._state.now)}"]
+        if data.routes is not None:
+            self._lasting["routes", rung] = event, None
+            told.append(f"set the routes of {what} to {self._shown(data.routes)}")
+        return f"{who} {listed(told)}."
+
+    def _shown(self, value: object) -> str:
+        if isinstance(value, dict):
+            return listed(f"{name}: {level}" for name, level in value.items()) or "none"
+        return clock(value, self._state.now) if isinstance(value, datetime) else str(value).lower()
 
     def _note_access(self, event: Event, own: list[facts.Fact]) -> Iterable[str]:
         names = {
@@ -179,19 +198,27 @@ _ABOUT_TOKENS = (
 )
 
 
-def _passing(event: Event, own: list[facts.Fact]) -> Iterator[Key]:
+def _passing(event: Event, own: list[facts.Fact], user_id: str) -> Iterator[Key]:
     """The short-lived facts that an event sets."""
     match data := event.data:
         case events.MessageDeleted():
             yield "message", data.thread_id or data.channel_id, data.message_id
         case events.ThreadUpdated():
             yield "floor", data.thread_id
+        case events.ThreadMoved():
+            yield "moved", data.thread_id, data.channel_id
+        case events.NotificationCancelled() if user_id in data.user_ids:
+            yield "cancelled", data.collapse_key
         case events.RunStateChanged():
             yield "active_run", data.run_id
     for fact in own:
         match fact:
             case facts.Read():
                 yield "position", fact.thread_id
+            case facts.Retracted():
+                yield "message", fact.thread_id, fact.message_id
+            case facts.Edited() if fact.mentions is not None and user_id not in fact.mentions:
+                yield "edit", fact.message_id
             case facts.QuestionClosed():
                 yield "run", fact.run_id
             case facts.PresenceChanged() if fact.connected:

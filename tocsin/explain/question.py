@@ -136,7 +136,7 @@ class Question:
         data, value = seen.data, self.value
         match self.subject:
             case "message" if data and is_id(data.message_id, value):
-                return seen.type_name == events.MessageCreated.type
+                return seen.type_name in (events.MessageCreated.type, events.MessageUpdated.type)
             case "todo" if data and is_id(data.todo_id, value):
                 return seen.type_name == events.TodoCreated.type
             case "event":

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 
 from tocsin.explain.outcomes import MAX_STEPS, Windows, coalesces, own_outcomes, still_waits
 from tocsin.explain.stories import Draft
-from tocsin.explain.words import instant_of, thread_of
+from tocsin.explain.words import instant_of
 from tocsin.operations.records import Records, outcomes_in
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import person_partition
@@ -66,7 +66,7 @@ class PersonOutcomes:
         return _in_order([await self._around(place, draft) for place in self._places])
 
     async def _around(self, place: TopicPartition, draft: Draft) -> deque[Outcome]:
-        thread_id = thread_of(draft.event)
+        thread_id = draft.thread_id
         kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
         own: deque[Outcome] = deque(maxlen=MAX_STEPS)
         windows, is_decided = Windows(), False
@@ -78,7 +78,9 @@ class PersonOutcomes:
                 if until is not None and at > until:
                     break
                 for outcome in outcomes:
-                    if draft.ref.id in windows.events_of(outcome):
+                    if draft.ref.id in windows.events_of(outcome) or draft.is_shown_by(
+                        outcome, own
+                    ):
                         kept.append(outcome)
                         own.append(outcome)
                         is_decided |= outcome.nid is not None

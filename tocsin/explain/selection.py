@@ -9,8 +9,20 @@ from tocsin.processors.router.runs import ENDED
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 
-_ALWAYS = {events.ChannelUpserted.type, events.ChannelDeleted.type, events.RolloutUpdated.type}
-_ABOUT_A_THREAD = {events.MessageDeleted.type, events.ThreadUpdated.type}
+_ALWAYS = {
+    each.type
+    for each in (
+        events.ChannelUpserted,
+        events.ChannelDeleted,
+        events.ThreadMoved,
+        events.RolloutUpdated,
+    )
+}
+_ABOUT_A_THREAD = {
+    events.MessageDeleted.type,
+    events.MessageUpdated.type,
+    events.ThreadUpdated.type,
+}
 
 
 class Selection:
@@ -74,6 +86,8 @@ class Selection:
         update: dict[str, object] = {}
         for name in ("user_ids", "participants", "mentions"):
             if people := data.__dict__.get(name):
-                update[name] = (who,) if who in people else ()
+                # The rules tell a DM of two from a larger one.
+                own = people if name == "participants" else (who,)
+                update[name] = own if who in people else ()
         update |= {name: None for name in ("preview", "routing") if data.__dict__.get(name)}
         return replace(event, data=data.model_copy(update=update)) if update else event

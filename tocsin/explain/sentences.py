@@ -5,18 +5,19 @@ A gate's evidence is a fact's name and its arguments. `SENTENCES` has a row for 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 from tocsin.explain.model import Cause
 from tocsin.explain.provenance import Access, Provenance
 from tocsin.explain.state import PersonState
-from tocsin.explain.words import by, clock, joined, listed, provider_name, span
+from tocsin.explain.words import by, clock, joined, listed, provider_name, span, thread_of
 from tocsin.processors.recipient.attempt import slot_of
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
-from tocsin.tables.people import MAX_DELIVERIES
+from tocsin.tables.people import MAX_DELIVERIES, MAX_PLANNED
 
 _MOST_TOKENS_TOLD = 3
 _TOKEN_FAULTS = {
@@ -71,7 +72,10 @@ def cause_of(c: Context) -> Cause | None:
         return word(c, evidence or (outcome.reason or "", outcome.detail or ""))
     if outcome.outcome == "deferred":
         return word(c, (outcome.detail or "",))
-    return word(c, ("quiet_hours",)) if outcome.quiet else None
+    if not outcome.quiet:
+        return None
+    by_hours = any(c.state.is_quiet(c.notice, at) for at in (c.notice.origin.time, c.state.now))
+    return word(c, ("burst" if KINDS[c.notice.kind].bursts and not by_hours else "quiet_hours",))
 
 
 def ground_of(c: Context) -> Cause:
@@ -80,9 +84,10 @@ def ground_of(c: Context) -> Cause:
     if traits.level == "all" and (found := c.state.level(c.notice)) and found[0] == "all":
         return _level(c, found[1], "all")
     author, mentioned = "The message", c.who
-    if isinstance(data, events.MessageCreated):
-        author, groups = data.author_id, list(filter(c.state.is_in_group, data.mention_groups))
-        if c.who not in data.mentions:
+    if isinstance(data, events.MessageCreated | events.MessageUpdated):
+        author = getattr(data, "author_id", "An edit")
+        groups = list(filter(c.state.is_in_group, data.mention_groups or ()))
+        if c.who not in (data.mentions or ()):
             mentioned = f"{listed(groups)}, which {c.who} is in" if groups else "everybody"
     names = {"who": c.who, "thread": c.outcome.thread_id, "target": c.outcome.target_id}
     return Cause(f"{traits.why}.".format(author=author, mentioned=mentioned, **names))
@@ -124,6 +129,14 @@ def _reachable(c: Context) -> Cause:
 
 
 def _membership(c: Context, channel_id: str) -> Cause:
+    thread_id, cause = c.notice.thread_id, _no_grant(c, channel_id)
+    moved = c.provenance.event("moved", thread_id, channel_id)
+    if moved is None or getattr(c.event and c.event.data, "channel_id", None) == channel_id:
+        return cause
+    return joined(by(f"The thread {thread_id} moved to {channel_id}", moved, c.state.now), cause)
+
+
+def _no_grant(c: Context, channel_id: str) -> Cause:
     if known := c.provenance.access.get(channel_id):
         return ended_access(c.who, channel_id, known, c.state.now)
     channel = c.state.channel(channel_id)
@@ -136,14 +149,17 @@ def _membership(c: Context, channel_id: str) -> Cause:
 
 
 def _level(c: Context, rung: str, level: str) -> Cause:
+    if level == "mentions" and (muted := c.state.muted_author(c.notice)):
+        rung, level = muted, "mute"
     scope, _, name = rung.partition(":")
     event, channel_id = c.provenance.event("level", rung), c.notice.channel_id
-    if event is not None and isinstance(event.data, events.MessageCreated):
+    if isinstance(until := c.provenance.value("timed_mute", rung), int) and c.state.now < until:
+        ends = clock(until, c.state.now)
+        fact = c.by(f"The {scope} {name} is muted until {ends}", "timed_mute", rung)
+    elif event is not None and isinstance(event.data, events.MessageCreated):
         fact = c.by(f"{c.who} follows the thread since writing in it", "level", rung)
     elif name:
         words = "is muted" if level == "mute" else f"is set to {level}"
-        if level == "mute" and event and (until := getattr(event.data, "muted_until", None)):
-            words += f" until {clock(until, c.state.now)}"
         fact = c.by(f"The {scope} {name} {words}", "level", rung)
     elif rung == "channel_default":
         fact = c.by(f"The default level of {channel_id} is {level}", rung, channel_id)
@@ -151,9 +167,40 @@ def _level(c: Context, rung: str, level: str) -> Cause:
         fact = c.by(f"{c.who}'s default level is {level}", "default_level")
     else:
         fact = Cause(f"{c.who} is at the default level, {level} (notify.default_level).")
-    if level == "mentions":
-        return joined(fact, Cause(f"The message does not mention {c.who}."))
-    return fact
+    if level != "mentions":
+        return fact
+    to_all = getattr(c.event and c.event.data, "mention_all", False)
+    if to_all and c.provenance.value("ignore_mention_all"):
+        return joined(c.by(f"{c.who} ignores mentions of everybody", "ignore_mention_all"), fact)
+    return joined(fact, Cause(f"The message does not mention {c.who}."))
+
+
+def _route(c: Context, source: str, route: str, level: str) -> Cause:
+    words = f"the route {route} {'is muted' if level == 'mute' else f'is set to {level}'}"
+    if source == "request":
+        return by(f"For this request, {words}", c.event, c.state.now)
+    if source == "routes":
+        return c.by(f"For {c.who}, {words}", "routes")
+    return c.by(f"For the {source.replace(':', ' ', 1)}, {words}", "routes", source)
+
+
+def _pause(c: Context) -> Cause:
+    until = c.provenance.value("paused_until")
+    ends = f" until {clock(until, c.state.now)}" if isinstance(until, datetime) else ""
+    return c.by(f"{c.who} has paused all notifications{ends}", "paused_until")
+
+
+def _message(c: Context, message_id: str) -> Cause:
+    # A deletion that comes before its message may name only the channel.
+    places = (c.notice.thread_id, thread_of(c.event), c.notice.channel_id)
+    found = (c.provenance.event("message", place, message_id) for place in places)
+    return by("The message was deleted", next(filter(None, found), None), c.state.now)
+
+
+def _burst(c: Context) -> Cause:
+    kind, thread_id = c.notice.kind, c.notice.thread_id
+    fact = f"It is quiet (notify.quiet_bursts): another {kind} in {thread_id} had just sounded"
+    return c.by(fact, "sounded", c.outcome.route, c.outcome.device_id, thread_id)
 
 
 def _admin_enabled(c: Context) -> Cause:
@@ -191,6 +238,8 @@ def _floor(c: Context, thread_id: str) -> Cause:
 
 
 def _registrations(c: Context) -> Cause:
+    if c.outcome.route is not None:
+        return _registration(c, c.outcome.device_id, c.outcome.route)
     newest = list(reversed(c.provenance.tokens))[:_MOST_TOKENS_TOLD]
     if not newest:
         return Cause(f"{c.who} has registered no device, and none is connected.")
@@ -235,7 +284,9 @@ def _registration(c: Context, device_id: str | None, provider: str | None) -> Ca
 
 
 def _allowance(c: Context, *_: str) -> Cause:
-    limit, ends, now = c.state.settings.rate_limit, c.state.rate_limit_ends(), c.state.now
+    limit, ends, now = c.state.settings.rate_limit, c.state.rate_limit_ends(c.notice), c.state.now
+    if c.outcome.detail == "planned":
+        return Cause(f"{MAX_PLANNED:,} requests were already planned for {c.who}.")
     if c.outcome.route is not None:
         return Cause(f"More than {MAX_DELIVERIES:,} deliveries were waiting for {c.who}.")
     fact = f"{c.who} had reached the limit of {limit.max} in {span(limit.window)}"
@@ -284,7 +335,10 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "registrations": _registrations,
     "expires_at": _expires_at,
     "max_age": _max_age,
-    "message": lambda c, name: c.by("The message was deleted", "message", c.notice.thread_id, name),
+    "message": _message,
+    "edit": "An edit took the mention of {who} out of the message",
+    "pause": _pause,
+    "route": _route,
     "run": "The run {0} no longer waited for input",
     "todo": "The to-do {0} was resolved",
     "level": _level,
@@ -301,9 +355,14 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "repeated_run": "The run {0} was already {1}",
     "silent": "The message is silent: it counts as unread, and notifies nobody",
     "uncounted": "A message of kind {0} and origin {1} notifies nobody",
+    "not_recent": "The message {0} is deleted, uncounted, or not among its thread's newest",
     "active_run": _active_run,
     # An outcome's own reason and detail, where no gate gives it, or none does any longer.
     "mobile_delay": _mobile_delay,
+    "not_before": lambda c: by("It was planned for then", c.event, c.state.now),
+    "burst": _burst,
+    "withdrawn": lambda c, _: c.by("It was cancelled", "cancelled", c.notice.collapse_key),
+    "no_registration": lambda c, _: _registrations(c),
     "superseded": _superseded,
     "no_provider": _no_provider,
     "rate_limited": _allowance,

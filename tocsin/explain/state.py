@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import gates, lookups
-from tocsin.processors.recipient.levels import level_in
-from tocsin.processors.recipient.routes import at_desk
+from tocsin.processors.recipient.levels import level_in, muting
+from tocsin.processors.recipient.quiet import quiet_for
+from tocsin.processors.recipient.routes import ROUTES, at_desk
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
@@ -30,30 +31,38 @@ class PersonState:
         return self._engine.now
 
     def refusal_of_access(self, notice: Notice) -> Refusal | None:
-        return gates.access(self._moment, self._case(notice, self.now))
+        return gates.access(self._moment, gates.Case(self.user_id, notice, self.now))
 
     def refusal(self, notice: Notice) -> Refusal | None:
         """What the decision would say, had the person been a candidate."""
-        return gates.first_refusal(gates.DECISION, self._moment, self._case(notice, self.now))
+        return gates.first_refusal(
+            gates.DECISION, self._moment, gates.Case(self.user_id, notice, self.now)
+        )
 
     def evidence(self, notice: Notice, outcome: Outcome) -> tuple[str, ...]:
         """Run the gates again, for the one that gives the outcome's reason.
 
         The delivery has ended, so it is made anew, with the marks that let each gate speak.
         """
-        case, listed = self._case(notice, 0), gates.DECISION + gates.DISPATCH
-        if outcome.route is not None:
-            delivery = Delivery("", notice, outcome.route, outcome.device_id, 0, "issued", 0, 0)
-            delivery = replace(delivery, ends_when_read=True)
-            if notice.thread_id is not None:
-                is_deleted = outcome.reason == "deleted"
-                delivery = replace(delivery, obsolete="deleted" if is_deleted else "resolved")
-            case.deliveries, listed = (delivery,), gates.ATTEMPT
-        found = []
+        moment, who, reason = self._moment, self.user_id, outcome.reason
+        delivery = Delivery("", notice, outcome.route or "", outcome.device_id, 0, "issued", 0, 0)
+        if outcome.route is None:
+            connected, listed = lookups.connections(moment, who), gates.DECISION + gates.DISPATCH
+            planned = [each for r in ROUTES for each in r.plan(moment, who, delivery, connected)]
+        else:
+            held = {(r.device_id, r.target.provider): r.number for r in self.registrations()}
+            number = held.get((delivery.device_id or "", delivery.route), 0)
+            obsolete = reason if notice.thread_id is not None else None
+            planned, listed = (
+                [replace(delivery, registration=number, obsolete=obsolete)],
+                gates.ATTEMPT,
+            )
+        deliveries = [replace(each, ends_when_read=True) for each in planned]
+        case, found = gates.Case(who, notice, 0, deliveries), []
         for gate in listed:
             # A gate may take for granted a row that an earlier one has found missing.
             with suppress(LookupError):
-                if (refusal := gate(self._moment, case)) and refusal.reason == outcome.reason:
+                if (refusal := gate(moment, case)) and refusal.reason == reason:
                     found.append(refusal)
         found.sort(key=lambda refusal: refusal.detail != outcome.detail)
         return found[0].evidence if found else ()
@@ -75,15 +84,26 @@ class PersonState:
     def is_in_group(self, group_id: str) -> bool:
         return group_id in self._tenant.groups[self.user_id]
 
-    def rate_limit_ends(self) -> int:
-        allowance = self._tenant.allowances.get(self.user_id)
-        return allowance.window_end if allowance else 0
+    def rate_limit_ends(self, notice: Notice) -> int:
+        end, used = gates.allowance_of(self._moment, self.user_id, notice)
+        return end if used else 0
+
+    def muted_author(self, notice: Notice) -> str | None:
+        return muting(self._moment, self.user_id, notice.author)
+
+    def is_quiet(self, notice: Notice, at: int) -> bool:
+        return any(quiet_for(Moment(self.settings, self._tenant, at), self.user_id, notice.kind))
+
+    def joined_after(self, notice: Notice, epoch: int) -> bool:
+        held = self.membership(notice.channel_id or "")
+        return bool(held and self._tenant.since(self.user_id, notice.thread_id or "", held) > epoch)
+
+    def channel_of(self, thread_id: str) -> str | None:
+        thread = self._engine.router.state.workspace(self.workspace).threads.get(thread_id)
+        return thread.channel_id if thread else None
 
     def channel(self, channel_id: str) -> Channel | None:
         return self._engine.router.state.workspace(self.workspace).channels.get(channel_id)
-
-    def _case(self, notice: Notice, age_from: int) -> gates.Case:
-        return gates.Case(self.user_id, notice, age_from)
 
     @property
     def _moment(self) -> Moment:

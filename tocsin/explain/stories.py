@@ -1,5 +1,6 @@
 """From an event's outcomes to its story."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,10 +57,26 @@ class Draft:
     # The person's access to its channel at the time, and access that came too late.
     access: Access | None = None
     sequel: Cause | None = None
+    # Its thread went to a channel that the person cannot read.
+    moved_away: Cause | None = None
 
     @property
     def channel_id(self) -> str:
         return (self.notice and self.notice.channel_id) or ""
+
+    @property
+    def thread_id(self) -> str | None:
+        return (self.notice and self.notice.thread_id) or thread_of(self.event)
+
+    def steps(self, recorded: bool) -> list[Explained]:
+        return self.recorded if recorded else self.replayed
+
+    def is_shown_by(self, outcome: Outcome, earlier: Iterable[Outcome]) -> bool:
+        """A push whose message goes takes that of a push which it had superseded."""
+        own = (self.thread_id, (self.notice and self.notice.message_id) or "")
+        return (outcome.thread_id, outcome.message_id) == own and any(
+            (each.reason, each.device_id) == ("superseded", outcome.device_id) for each in earlier
+        )
 
     def refuse(self, fault: InvalidEvent, place: str) -> None:
         cause = Cause(f"The event at {place} is invalid. {fault}.", self.ref)
@@ -67,7 +84,7 @@ class Draft:
 
 
 def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
-    entries = draft.recorded if basis == "recorded" else draft.replayed
+    entries = draft.steps(basis == "recorded")
     data = draft.event.data if draft.event else None
     story = Story(
         time=format_instant(draft.at),
@@ -79,7 +96,7 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
         event=draft.ref,
         steps=[],
         deliveries=[],
-        thread_id=thread_of(draft.event),
+        thread_id=draft.thread_id,
         message_id=getattr(data, "message_id", None),
         target_id=getattr(data, "todo_id", None),
     )
@@ -104,7 +121,12 @@ def _tell_outcomes(
             routes.setdefault((outcome.nid, outcome.route, outcome.device_id), []).append(entry)
     story.deliveries = [_delivery(each, story.basis) for each in routes.values()]
 
-    ends = [each[-1] for each in routes.values()] + [e for e in entries if not e.outcome.route]
+    ends = [each[-1] for each in routes.values()] + [
+        # A planned request's wait is over once anything follows it.
+        e
+        for e in entries
+        if not e.outcome.route and (not e.outcome.until or e is entries[-1])
+    ]
     # A rate limit's summary, and a badge sync, are not the notification that was asked about.
     first = min(entries, key=lambda entry: is_silent(entry.outcome))
     ends = [e for e in ends if e.outcome.kind == first.outcome.kind and not _has_moved(e, ends)]
@@ -122,6 +144,9 @@ def _tell_outcomes(
         quietly = " quietly" if outcome.quiet else ""
         shadow = " In shadow mode nothing leaves Tocsin." if outcome.shadow else ""
         sent = Cause(f"{how}{quietly} {_arrivals(ends, at)}.{shadow}")
+        if not was_collected and outcome.message_id not in (story.message_id, None):
+            other = f"Its message was gone by then, so it showed {outcome.message_id} instead."
+            sent = joined(sent, Cause(other))
         story.cause = joined(*filter(None, [entries[0].ground, sent]))
     elif outcome.outcome == "collected" and lost_access is not None:
         story.outcome, story.reason = "skipped", "no_access"
@@ -217,6 +242,7 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
     # A replay leaves out the person's other threads, so its badge would be wrong.
     if basis != "replayed":
         parts.append(f"badge {outcome.badge}")
-    if cleared := [*(outcome.cleared or ()), *(outcome.cleared_todos or ())]:
+    lists = outcome.cleared, outcome.cleared_todos, outcome.cleared_messages, outcome.cleared_keys
+    if cleared := [name for names in lists for name in names or ()]:
         parts.append(f"clears {listed(cleared)}")
     return ", ".join(parts) + (", quiet." if outcome.quiet else ".")

@@ -48,6 +48,8 @@ def title_of(event: Event) -> str:
     match data := event.data:
         case events.MessageCreated():
             return f"Message {data.message_id} from {data.author_id} in {thread_of(event)}"
+        case events.MessageUpdated():
+            return f"Edit of message {data.message_id} in {thread_of(event)}"
         case events.RunStateChanged():
             return f"Run {data.run_id} of {data.agent_id} in {thread_of(event)}: {data.state}"
         case events.TodoCreated():

@@ -125,10 +125,13 @@ export function person(view) {
   const rule = (each) => [
     `${each.start} to ${each.end} ${each.time_zone ?? view.time_zone}`,
     each.days.length < 7 && h("small", each.days.join(" ")), pill(each.mode),
+    each.enabled === false && pill("off", "skip"),
   ];
   return [
     h("h3", view.user_id, pill(`badge ${view.badge}`, "accent"), !view.reachable && pill("not notified at all", "bad")),
     h("p.muted", `Default level ${view.default_level}, time zone ${view.time_zone}`),
+    view.paused_until && h("p", pill(`paused until ${clock(view.paused_until)}`, "skip")),
+    view.ignore_mention_all && h("p.muted", "Ignores mentions of everybody."),
     group("Devices", view.devices.map(device)) ?? h("p.muted", "No devices."),
     group("In the badge", [
       ...view.unread.map((each) => [each.thread_id, each.mentioned && pill("mention", "accent"), `${number(each.count)} unread`]),
@@ -136,11 +139,15 @@ export function person(view) {
     ]),
     group("Levels", [...view.channels].sort((a, b) => isDefault(a) - isDefault(b)).map((each) =>
       [each.channel_id, h("small", each.level_from), level(each.level)])),
+    group("Routes", Object.entries(view.routes ?? {}).map(([route, name]) => [route, level(name)])),
     group("Preferences", view.preferences.map((each) => [
       `${each.scope} ${each.scope_id}`, each.level && level(each.level),
       each.muted_until && pill(`muted until ${clock(each.muted_until)}`, "skip"),
+      Object.entries(each.routes ?? {}).map(([route, name]) => pill(`${route}: ${name}`)),
     ])),
     group("Quiet hours", view.quiet_hours.map(rule)),
+    group("Planned", (view.planned ?? []).map((each) =>
+      [each.category ?? each.event_id, h("small", each.collapse_key ?? ""), pill(clock(each.not_before), "wait")])),
     group("Waiting", view.deliveries.map((each) =>
       [`${each.kind} to ${each.device_id ?? "live"}`, h("small", clock(each.due)), pill(each.state, "wait")])),
   ];
