@@ -10,8 +10,11 @@ from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.operations.reading_switches import find_switches
+from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
+from tocsin.schemas.events import FIRST_READING, LATEST_READING
 from tocsin.schemas.public import check_format
 from tocsin.schemas.records import each_event_in, parse_placed
 from tocsin.schemas.refused import possible_events
@@ -42,6 +45,7 @@ class Entry(NamedTuple):
     position: int
     # Why the router refuses the whole record, if it does.
     refusal: str | None = None
+    reading: int = LATEST_READING
 
 
 class Stretch(NamedTuple):
@@ -53,9 +57,19 @@ class Stretch(NamedTuple):
 
 class EventLog:
     def __init__(
-        self, kafka: KafkaSettings, partitions: int, asker: AIOKafkaConsumer, has_presence: bool
+        self,
+        kafka: KafkaSettings,
+        partitions: int,
+        asker: AIOKafkaConsumer,
+        has_presence: bool,
+        switches: dict[int, ReadingSwitch] | None,
     ) -> None:
         self.partitions = partitions
+        # With no record left, the log is taken to be no older than the latest reading.
+        self.are_switches_lost = switches is None
+        self.switches = (
+            dict.fromkeys(range(partitions), ReadingSwitch()) if switches is None else switches
+        )
         self._kafka = kafka
         self._asker = asker
         names = Topics(kafka.prefix)
@@ -65,7 +79,7 @@ class EventLog:
         """Raises `InvalidEvent` for what the router sends to the dead letters unread."""
         if entry.refusal is not None:
             raise InvalidEvent("event", entry.refusal)
-        return parse_placed(entry.raw, partition, self.partitions)
+        return parse_placed(entry.raw, partition, self.partitions, entry.reading)
 
     async def starts(self, partition: int) -> dict[str, int]:
         """The oldest offsets that are kept."""
@@ -166,13 +180,21 @@ class EventLog:
                 check_format(record.topic, record.headers)
             except NewerFormat as newer:
                 refusal = str(newer)
+        reading = self._reading(at, record, fleeting=fleeting)
         return [
-            Entry(at, raw, fleeting, offset, position, refusal)
+            Entry(at, raw, fleeting, offset, position, refusal, reading)
             for position, raw in possible_events(
                 each_event_in(record.key, record.value, record.headers)
             )
             if keep is None or keep(raw)
         ]
+
+    def _reading(self, at: int, record: ConsumerRecord, *, fleeting: bool) -> int:
+        if (switch := self.switches.get(record.partition)) is None:
+            return FIRST_READING
+        by_time = fleeting or any(name == RESTORED_HEADER for name, _ in record.headers)
+        is_latest = at >= switch.at if by_time else record.offset >= switch.offset
+        return LATEST_READING if is_latest else FIRST_READING
 
     def _places(self, partition: int) -> dict[str, TopicPartition]:
         return {name: TopicPartition(topic, partition) for name, topic in self._topics.items()}
@@ -186,9 +208,10 @@ async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
         counts = await partition_counts(admin, kafka.prefix)
     if names.events not in counts:
         raise NotSetUp(names.events)
+    switches = await find_switches(kafka, counts)
     async with connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker:
         partitions = counts[names.events]
-        yield EventLog(kafka, partitions, asker, counts.get(names.presence) == partitions)
+        yield EventLog(kafka, partitions, asker, counts.get(names.presence) == partitions, switches)
 
 
 def time_of(record: ConsumerRecord) -> int:

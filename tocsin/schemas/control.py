@@ -49,6 +49,16 @@ class Generations(Struct, frozen=True):
         return next(each.partitions for each in self.known if each.number == self.active)
 
 
+class ReadingSwitch(Struct, frozen=True, array_like=True):
+    """From where a partition of the log is read the latest way, and no longer as by release 0.1.0.
+
+    The instant serves for what has no such offset: presence, and records restored from Postgres.
+    """
+
+    offset: int = 0
+    at: int = 0
+
+
 class PartitionReport(Struct, frozen=True, omit_defaults=True):
     stage: StageName
     partition: int
@@ -89,3 +99,5 @@ class WorkerReport(Struct, frozen=True):
     busiest: dict[str, float] = {}
     # Whether it honours gateway nodes' leases, which release 0.1.0 does not.
     knows_leases: bool = False
+    # The newest reading of events, and so of internal records, that it knows.
+    reading: int = 1

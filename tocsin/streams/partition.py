@@ -125,6 +125,10 @@ class Partition(ABC):
         """For the progress row."""
         return {name: self.applied[place] for place, name in self.inputs.items()}
 
+    def between_records(self) -> None:
+        """Called before the first input, and then at least once a second."""
+        return
+
     def on_applied(self) -> None:
         return
 
@@ -160,7 +164,7 @@ class Partition(ABC):
     def wake(self) -> None:
         self._wake.set()
 
-    def _mark_dirty(self) -> None:
+    def mark_dirty(self) -> None:
         if self._dirty_since is None:
             self._dirty_since = monotonic()
 
@@ -181,7 +185,7 @@ class Partition(ABC):
                 self.running, self.progressed_at = True, monotonic()
                 self._want_more()
                 # The first commit proves that nobody has fenced this owner while it loaded.
-                self._mark_dirty()
+                self.mark_dirty()
                 while True:
                     await self._turn()
             except Exception:
@@ -225,12 +229,13 @@ class Partition(ABC):
 
     async def _turn(self) -> None:
         self._collect_commit()
+        self.between_records()
         for place, queue in self._queues.items():
             for _ in range(len(queue)):
                 if self._has_room() and not self.is_held(place):
                     await self._apply_next(place, queue)
         if monotonic() - self._sealed_at > _IDLE_COMMIT_SECONDS:
-            self._mark_dirty()
+            self.mark_dirty()
 
         wait = self._commit_if_due()
         if self._has_room() and self._has_work():
@@ -281,7 +286,7 @@ class Partition(ABC):
                 if not self._has_room():
                     return
 
-        self._mark_dirty()
+        self.mark_dirty()
         self._is_applying = True
         await self._in_slices(self.apply(place, while_there_is_room()))
         self._is_applying = False
@@ -324,7 +329,7 @@ class Partition(ABC):
         assert self._committing is not None
         ends = self._committing.result()
         self._collect_commit()
-        self._mark_dirty()
+        self.mark_dirty()
         return ends
 
     def can_share(self) -> bool:

@@ -8,17 +8,21 @@ from itertools import islice
 from time import monotonic
 
 from aiokafka import ConsumerRecord, TopicPartition
+from msgspec.structs import replace
 
+from tocsin.connectors.kafka.control import add_switches
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.connectors.providers import installed_providers
 from tocsin.connectors.telemetry.instruments import count_events
 from tocsin.processors.router import Router
+from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
+from tocsin.schemas.events import FIRST_READING, LATEST_READING
 from tocsin.schemas.inbox import InboxItem, pack
 from tocsin.schemas.public import DeadLetter, check_format
 from tocsin.schemas.records import each_event_in, parse_placed
 from tocsin.schemas.refused import Refused
-from tocsin.schemas.time import MILLISECOND
+from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.streams.committer import Sealed
 from tocsin.streams.context import Context
 from tocsin.streams.inbox_pacer import InboxPacer
@@ -63,7 +67,17 @@ class RouterPartition(Partition):
         context = self.context
         partitions = context.partition_counts[context.topics.inbox]
         self._router = Router(self.state, partitions, installed_providers())
+        self._published_switch = context.control.switches.get(self.number)
         self._events_done = self.state.progress.offsets.get(_EVENTS_DONE, 0)
+
+    def between_records(self) -> None:
+        """Switch to the latest reading, once every worker can take what follows from it."""
+        progress = self.state.progress
+        if progress.switch is None and not self._events_done and not self.context.has_older_workers:
+            offset = self.offsets()["events"]
+            progress.switch = ReadingSwitch(offset, wall_clock() if offset else 0)
+            progress.format = LATEST_READING
+            self.mark_dirty()
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
         return before(records, self.context.horizon)
@@ -75,8 +89,12 @@ class RouterPartition(Partition):
         router, is_events = self._router, self.inputs[place] == "events"
         route = router.route if is_events else router.route_fleeting
         partitions = self.context.partition_counts[place.topic]
+        progress = self.state.progress
+        reading = FIRST_READING if progress.switch is None else LATEST_READING
         for record in records:
             at, refused = record.timestamp * MILLISECOND, Refused()
+            if is_events and progress.switch is not None and at < progress.switch.at:
+                progress.switch = replace(progress.switch, at=at)  # it switched behind a backlog
             events = refused.to_parse(each_event_in(record.key, record.value, record.headers))
             if done := self._events_done if is_events else 0:
                 events = islice(events, done, None)
@@ -87,7 +105,7 @@ class RouterPartition(Partition):
                         _check_header(place.topic, record)
                     if where in self._quarantined:
                         raise InvalidEvent("event", self._quarantined[where])
-                    self._add(route(parse_placed(raw, self.number, partitions), at))
+                    self._add(route(parse_placed(raw, self.number, partitions, reading), at))
                     if router.is_slicing:
                         self._letters += refused.letters(at, *where[:3])
                         self._read += index - done
@@ -154,6 +172,9 @@ class RouterPartition(Partition):
     def take_outputs(self, writes: Writes) -> Callable[[], None]:
         self._take_items(writes)
         write_dead_letters(self.context, writes, self._letters)
+        if (switch := self.state.progress.switch) and switch != self._published_switch:
+            add_switches(writes, self.context.topics, {self.number: switch})
+            self._published_switch = switch
         router = self._router
         dead = sum(letter.count for letter in self._letters if letter.part == 1)
         read, duplicate, unknown = self._read, router.duplicates, router.unknown

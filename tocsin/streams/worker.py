@@ -22,6 +22,7 @@ from tocsin.schemas.control import (
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
+from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import MINUTE, SECOND, wall_clock
@@ -157,6 +158,7 @@ class Worker:
             session.standbys(),
             session.traffic.busiest(),
             knows_leases=True,
+            reading=LATEST_READING,
         )
         await write_report(context.producer, context.topics, self.id, self.report)
         for other in list(context.control.reports.values()):

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Struct
 
+from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.inbox import Versioned, versioned
 from tocsin.schemas.leases import Leases
@@ -109,6 +110,8 @@ class Progress(Struct, array_like=True):
     leases: Leases = {}
     # The newest format of anything applied. The row has that version, so older releases refuse it.
     format: int = 1
+    # A router's, once it has switched.
+    switch: ReadingSwitch | None = None
 
 
 class Commit(NamedTuple):

@@ -15,12 +15,13 @@ from tocsin.connectors.kafka.topics import (
     partition_counts,
     shared_topics,
 )
-from tocsin.connectors.kafka.transactions import Writes
+from tocsin.connectors.kafka.transactions import Writes, send
 from tocsin.schemas.control import (
     NO_GENERATION,
     REPORT_LIFETIME,
     Generation,
     Generations,
+    ReadingSwitch,
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, TocsinError
@@ -31,6 +32,8 @@ from tocsin.settings.kafka import KafkaSettings
 _GENERATIONS = b"generations"
 _WORKER = b"worker:"
 _GATEWAY = b"gateway:"
+_READING = b"reading:"
+_decode_switch = Versioned[ReadingSwitch]("a switch of reading", ReadingSwitch).decode
 _decode_heartbeat = Versioned[int]("a gateway node's heartbeat", int).decode
 _decode_generations = Versioned[Generations]("the record of generations", Generations).decode
 _decode_report = Versioned[WorkerReport]("a worker's report", WorkerReport).decode
@@ -56,6 +59,8 @@ class Control:
         self._newer: dict[str, tuple[int, NewerFormat]] = {}
         # The latest heartbeat of each gateway node.
         self.gateways: dict[str, int] = {}
+        # By partition of the log.
+        self.switches: dict[int, ReadingSwitch] = {}
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -117,6 +122,8 @@ class Control:
             except NewerFormat as newer:
                 # A worker needs no other's report, and must outlast the first upgraded one.
                 self._newer[worker] = written_at, newer
+        elif key.startswith(_READING) and value is not None:
+            self.switches[int(key.removeprefix(_READING))] = _decode_switch(value)
         elif key.startswith(_GATEWAY):
             node = key.removeprefix(_GATEWAY).decode()
             if value is None:
@@ -140,14 +147,25 @@ async def open_control(kafka: KafkaSettings) -> AsyncIterator[Control]:
         yield control
 
 
-async def write_generations(kafka: KafkaSettings, generations: Generations) -> None:
+async def write_generations(
+    kafka: KafkaSettings,
+    generations: Generations,
+    switches: Mapping[int, ReadingSwitch] | None = None,
+) -> None:
+    topics = Topics(kafka.prefix)
+    writes = add_generations(add_switches(Writes(), topics, switches or {}), topics, generations)
     async with connected(new_producer(kafka), kafka) as producer:
-        topic = Topics(kafka.prefix).control
-        await producer.send_and_wait(topic, versioned(generations), _GENERATIONS, 0)
+        await send(producer, writes)
 
 
 def add_generations(writes: Writes, topics: Topics, generations: Generations) -> Writes:
     writes.add(topics.control, 0, [(_GENERATIONS, versioned(generations))])
+    return writes
+
+
+def add_switches(writes: Writes, topics: Topics, switches: Mapping[int, ReadingSwitch]) -> Writes:
+    records = [(b"%b%d" % (_READING, n), versioned(switch)) for n, switch in switches.items()]
+    writes.add(topics.control, 0, records)
     return writes
 
 
@@ -186,7 +204,8 @@ async def set_up_topics(kafka: KafkaSettings) -> list[str]:
         first = Generation(1, existing.get(names.inbox, kafka.partitions), wall_clock())
         specs = generation_topics(kafka, 1, event_partitions, first.partitions)
         created += await create_missing(admin, kafka, specs)
-    await write_generations(kafka, Generations(1, event_partitions, (first,)))
+    switches = dict.fromkeys(range(event_partitions), ReadingSwitch())
+    await write_generations(kafka, Generations(1, event_partitions, (first,)), switches)
     return created
 
 

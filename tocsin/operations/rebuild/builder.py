@@ -23,6 +23,7 @@ from tocsin.playback.engine import MAX_CHANGED, Engine
 from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation
 from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
@@ -90,6 +91,8 @@ class Builder:
         while True:
             try:
                 ends = [await self._log.ends(number) for number in range(self._log.partitions)]
+                await self._ledger.control.refresh()
+                self._log.switches |= self._ledger.control.switches
                 for partition in range(len(ends)):
                     await self._apply(partition, ends, until)
             except EventFault as fault:
@@ -106,6 +109,13 @@ class Builder:
                 f"{self._topics.events} is shorter than when this rebuild began: "
                 "run tocsin rebuild --abort"
             )
+        if switch := self._log.switches.get(partition):
+            if progress.switch is None and switch.offset < self.offset(partition):
+                raise TocsinError(
+                    "the workers finished their upgrade during this rebuild, and read some events "
+                    "otherwise than it has: run tocsin rebuild --abort, and start again"
+                )
+            progress.switch, progress.format = switch, LATEST_READING
         if progress.offsets.get(PRESENCE, 0) > end.get(PRESENCE, 0):
             del progress.offsets[PRESENCE]  # the topic was deleted and made again
         if until is None and all(progress.offsets.get(name, 0) == end[name] for name in end):

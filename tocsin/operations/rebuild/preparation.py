@@ -4,7 +4,9 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import for_code
 
 from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import add_switches
 from tocsin.connectors.kafka.topics import Topics, create_missing, generation_topics, shared_topics
+from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.event_log import EVENTS, EventLog
 from tocsin.operations.rebuild.generations import (
     Ledger,
@@ -15,7 +17,7 @@ from tocsin.operations.rebuild.generations import (
     unused_number,
 )
 from tocsin.operations.rebuild.progress import Progress
-from tocsin.schemas.control import NO_GENERATION, Generation, Generations
+from tocsin.schemas.control import NO_GENERATION, Generation, Generations, ReadingSwitch
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import wall_clock
 from tocsin.settings.kafka import KafkaSettings
@@ -54,6 +56,16 @@ async def replace_lost_record(kafka: KafkaSettings, ledger: Ledger, log: EventLo
                     raise TocsinError(f"cannot configure topic {name}: {cause}")
     nothing = Generation(NO_GENERATION, kafka.partitions, wall_clock())
     ledger.generations = Generations(NO_GENERATION, log.partitions, (nothing,))
+    await ledger.commit(add_switches(Writes(), names, log.switches))
+
+
+async def move_switches_to_start(kafka: KafkaSettings, ledger: Ledger, log: EventLog) -> None:
+    """For an events topic that is to be refilled. Its restored records go by their instants."""
+    instants = {number: switch.at for number, switch in log.switches.items()}
+    if instants and ledger.generations.event_partitions != log.partitions:
+        instants = dict.fromkeys(range(log.partitions), min(instants.values()))
+    log.switches = {number: ReadingSwitch(0, at) for number, at in instants.items()}
+    await ledger.commit(add_switches(Writes(), Topics(kafka.prefix), log.switches))
 
 
 async def retire(ledger: Ledger, log: EventLog, **changes: object) -> None:

@@ -68,6 +68,11 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
         ledger = await stack.enter_async_context(open_ledger(kafka))
         if not ledger.control.is_set_up:
             await preparation.replace_lost_record(kafka, ledger, log)
+        if log.are_switches_lost:
+            progress.note(
+                "no record is left of an upgrade from release 0.1.0: "
+                "if there was one, the events before it are now read the new way"
+            )
         instant = await _past_cut_over(settings, plan, ledger)
         if database is not None:
             await _restore(settings, database, log, ledger, instant, progress)
@@ -117,6 +122,7 @@ async def _restore(
     progress: Progress,
 ) -> None:
     if await preparation.is_empty(log):
+        await preparation.move_switches_to_start(settings.kafka, ledger, log)
         await preparation.retire(ledger, log, restore=restore.plan_restore(database, instant))
         if instant is not None:
             await ledger.update(ends_at=instant)
