@@ -23,8 +23,8 @@ decode_report = Versioned("a report", PartitionReport).decode
 @pytest.mark.parametrize(
     ("decode", "record", "named"),
     [
-        (unpack_inbox, b"[2,[]]", "version 2"),
-        (unpack_commands, b"[2,[]]", "version 2"),
+        (unpack_inbox, b"[99,[]]", "version 99"),
+        (unpack_commands, b"[99,[]]", "version 99"),
         (unpack_inbox, b'[1,[["Snooze",1]]]', "Snooze"),
         (unpack_inbox, b'[1,[["Routed","w",1,["e1",0,0],["Waved"]]]]', "Waved"),
         (unpack_inbox, b'[1,[["Result",["w","u",1,1,"apns",true],1,["bored"]]]]', "bored"),
@@ -66,8 +66,8 @@ async def test_a_newer_workers_report_stops_no_worker_and_is_named_to_a_reader(k
     with Stack(kafka_service, None, {"kafka.partitions": 1}, workers=0) as stack:
         kafka = stack.settings.kafka
         async with connected(new_producer(kafka), kafka) as producer:
-            await producer.send_and_wait(stack.topics.control, b"[2,{}]", b"worker:newer", 0)
-        with pytest.raises(NewerFormat, match="report has format version 2"):
+            await producer.send_and_wait(stack.topics.control, b"[99,{}]", b"worker:newer", 0)
+        with pytest.raises(NewerFormat, match="report has format version 99"):
             stack.reports()
         open_todos(stack, [1])
         async with running(stack, settle=False):

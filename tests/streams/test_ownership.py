@@ -172,7 +172,7 @@ def test_a_partition_that_cannot_go_on_fails_the_health_check_and_says_why(start
 
     async def write_a_newer_record():
         async with connected(new_producer(stack.settings.kafka), stack.settings.kafka) as producer:
-            await producer.send_and_wait(stack.topics.inbox, b"[2,[]]", partition=1)
+            await producer.send_and_wait(stack.topics.inbox, b"[99,[]]", partition=1)
 
     stack.call(write_a_newer_record())
     (stalled,) = stack.wait_until(lambda: probe(report.address, "/healthz")[1]["stalled"])

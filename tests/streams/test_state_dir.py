@@ -9,7 +9,7 @@ import pytest
 import rocksdict
 from msgspec.structs import replace
 
-from tests.streams.helpers import decided, open_todos, running, until
+from tests.streams.helpers import decided, open_todos, owned, running, until
 from tocsin.connectors import rocks
 from tocsin.connectors.rocks import RocksStore, StoreFault
 from tocsin.schemas.errors import SettingsError
@@ -103,6 +103,23 @@ async def test_a_full_disk_makes_the_worker_unready_and_loses_nothing(stack, mon
         await asyncio.to_thread(stack.settle)
         assert worker.is_ready()
     assert decided(stack) == list(range(14)) and len(stack.sandbox.received) == 2
+
+
+async def test_a_worker_whose_disk_fails_hands_over_once_and_stays_unready(stack, monkeypatch):
+    def full(store, _):
+        raise StoreFault(store.path, Exception("IO error: No space left on device"))
+
+    async with running(stack, {"worker.standbys": 0}) as worker:
+        other = stack.start_worker(settings={"worker.state_dir": None})
+        await until(stack, lambda: len(owned(stack, "recipient")) == 2)
+        monkeypatch.setattr(RocksStore, "write", full)
+        open_todos(stack, range(28))
+        await until(stack, lambda: "recipient owns partitions [0, 1, 2, 3]" in other.log)
+        rebalances = other.log.count("recipient owns")
+        open_todos(stack, range(28, 35))
+        await asyncio.to_thread(stack.settle)
+        assert other.log.count("recipient owns") == rebalances and not worker.is_ready()
+    assert decided(stack) == list(range(35))
 
 
 async def test_an_erased_person_and_unused_stores_leave_the_disk(stack, tmp_path, monkeypatch):

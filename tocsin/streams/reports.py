@@ -23,7 +23,7 @@ def report_partition(
     caught_up = partition.running and partition.is_quiet and all(map(partition.is_held, behind))
     if caught_up:
         partition.progressed_at = now
-    progressed_at = (partition if partition.running else partition.replica).progressed_at
+    progressed_at = max(partition.progressed_at, partition.replica.progressed_at)
 
     failing_since, fault = stage.faults.get(partition.number, (now, None))
     # A restart, which a stall brings about, would not mend a disk.

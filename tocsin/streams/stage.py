@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from aiokafka import TopicPartition
 
@@ -33,14 +34,11 @@ _LONGEST_LEASE_SECONDS = 3.0
 _LONGEST_RETRY_SECONDS = 5.0
 # How long a rebalance waits for the requests and the commits that are under way.
 _SUSPEND_SECONDS = 2.0
+# How long a worker declines a partition that it has given up for its disk. Each try is a rebalance.
+_DISK_RETRY_SECONDS = 60
 
 _P = TypeVar("_P", bound=Partition)
 _Role = Literal["active", "standby"] | None
-
-
-class _Task(NamedTuple):
-    role: _Role
-    running: asyncio.Task[None]
 
 
 class Stage(Generic[_P]):
@@ -57,15 +55,17 @@ class Stage(Generic[_P]):
         self.replicas: dict[int, Replica] = {}
         # By partition: since when it has been failing, and why.
         self.faults: dict[int, tuple[float, str]] = {}
-        # The partitions with a record that is too new, and those whose store cannot be written.
+        # The partitions with a record that is too new, and when a store last failed.
         self.unreadable: set[int] = set()
-        self.disk_faults: set[int] = set()
+        self.disk_faults: dict[int, float] = {}
         self.joined = False
         self.on_lease: Callable[[], None] = lambda: None
         self.before_rebalance: Callable[[], Awaitable[None]] | None = None
         self._context = context
         self._new_partition = new_partition
-        self._tasks: dict[int, _Task] = {}
+        self._roles: dict[int, _Role] = {}
+        # By partition: the task of its present role, and those of former ones that have yet to end.
+        self._tasks: defaultdict[int, set[asyncio.Task[None]]] = defaultdict(set)
         self._member = Member()
         self._group_generation = -1
         self._lease_seconds = min(
@@ -120,9 +120,9 @@ class Stage(Generic[_P]):
         has_missed = group_generation - self._group_generation not in (0, 1)
         roles: dict[int, _Role] = dict.fromkeys(share.standbys - self.unreadable, "standby")
         roles |= dict.fromkeys(share.actives, "active")
-        for number in sorted(roles.keys() | self._tasks.keys()):
-            role, former = roles.get(number), self._tasks.get(number)
-            if former is None or former.role != role or (role == "active" and has_missed):
+        for number in sorted(roles.keys() | self._roles.keys()):
+            role = roles.get(number)
+            if role != self._roles.get(number) or (role == "active" and has_missed):
                 self._change_role(number, role)
         self.share, self._group_generation, self.joined = share, group_generation, True
         self._lease_ends, self._published = 0.0, {}
@@ -134,15 +134,18 @@ class Stage(Generic[_P]):
         logger.info("%s owns partitions %s, and has standbys of %s", self.name, actives, standbys)
 
     def standbys(self) -> dict[int, Replica]:
-        return {n: self.replicas[n] for n, task in self._tasks.items() if task.role == "standby"}
+        return {n: self.replicas[n] for n, role in self._roles.items() if role == "standby"}
 
     def review(self) -> None:
         """Call this now and then. It asks for a rebalance if the group should hear of a change."""
-        for number in list(self.faults):
+        for number in (self.faults.keys() | self.disk_faults.keys()) & self.replicas.keys():
             partition = self.partitions.get(number)
             if self.replicas[number].has_caught_up and (not partition or partition.has_committed):
-                del self.faults[number]
-                self.disk_faults.discard(number)
+                self.faults.pop(number, None)
+                self.disk_faults.pop(number, None)
+        for number, at in list(self.disk_faults.items()):
+            if number not in self._roles and monotonic() - at > _DISK_RETRY_SECONDS:
+                del self.disk_faults[number]
         now, warm_ups = self._describe_member(), self.share.warm_ups
         is_warm = bool(warm_ups) and warm_ups <= now.caught_up | now.declined
         if self.joined and (
@@ -155,12 +158,15 @@ class Stage(Generic[_P]):
 
     async def release_all(self) -> None:
         self.joined = False
-        for number in list(self._tasks):
+        for number in list(self._roles):
             self._change_role(number, None)
-        await asyncio.gather(*(t.running for t in self._tasks.values()), return_exceptions=True)
+        await asyncio.gather(*set().union(*self._tasks.values()), return_exceptions=True)
 
     def _describe_member(self) -> Member:
-        context, declined = self._context, frozenset(self.unreadable | self.disk_faults)
+        context = self._context
+        # A disk that fails one store would fail the next.
+        everything = range(context.partition_counts[context.topics.changelog(self.name)])
+        declined = frozenset(everything if self.disk_faults else self.unreadable)
         copies, standbys = set(self.replicas), 0
         if context.state_dir is not None:
             copies |= context.state_dir.partitions(context.topics.generation, self.name)
@@ -183,8 +189,10 @@ class Stage(Generic[_P]):
         fetch.taken.set()
 
     def _change_role(self, number: int, role: _Role) -> None:
-        if (former := self._tasks.get(number)) is not None and former.role is not None:
-            former.running.cancel()
+        former = set(self._tasks[number])
+        for task in former:
+            if not task.cancelling():
+                task.cancel()
         if partition := self.partitions.pop(number, None):
             partition.running = False
         if role is None or number not in self.disk_faults:
@@ -194,20 +202,19 @@ class Stage(Generic[_P]):
         replica = self.replicas[number]
         if role == "active":
             self.partitions[number] = self._new_partition(replica, self.app.want_more)
-        self._tasks[number] = _Task(role, asyncio.create_task(self._hold(number, role, former)))
+        self._roles[number] = role
+        task = asyncio.create_task(self._hold(number, role, former))
+        self._tasks[number].add(task)
+        task.add_done_callback(self._tasks[number].discard)
 
-    async def _hold(self, number: int, role: _Role, former: _Task | None) -> None:
+    async def _hold(self, number: int, role: _Role, former: set[asyncio.Task[None]]) -> None:
         replica, pause = self.replicas[number], 0.1
-        # Even if cancelled meanwhile: the next task must not find the store still in use.
-        while former is not None and not former.running.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([former.running])
-        del former
+        if former:
+            await asyncio.wait(former)
+            former.clear()
         if role is None:
             await replica.close()
-            if self._tasks[number].running is asyncio.current_task():
-                del self._tasks[number], self.replicas[number]
-                self.disk_faults.discard(number)
+            del self._roles[number], self.replicas[number]
             return
         while not is_cancelling():
             started = monotonic()
@@ -233,7 +240,7 @@ class Stage(Generic[_P]):
         if isinstance(error, NewerFormat):
             self.unreadable.add(number)
         elif isinstance(error, StoreFault):
-            self.disk_faults.add(number)
+            self.disk_faults[number] = monotonic()
         is_closed = isinstance(error, asyncio.CancelledError)
         cause = "its Kafka client was closed" if is_closed else describe(error)
         since, known = self.faults.get(number, (monotonic(), None))

@@ -88,7 +88,7 @@ class Worker:
             self.session is not None
             and self._fault is None
             and not self._stopping
-            and all(stage.joined for stage in self.session.stages)
+            and all(stage.joined and not stage.disk_faults for stage in self.session.stages)
             and all(report.state == "running" for report in self.partitions())
             and all(report.ready for report in self.standbys())
         )
