@@ -11,6 +11,7 @@ asks that same broker where the leaders have gone, and opens no other connection
 """
 
 import asyncio
+import logging
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -33,6 +34,9 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
+
+# Tocsin's processes silence it with the rest of aiokafka's lines, and report a fault once.
+logger = logging.getLogger("aiokafka")
 
 Address = tuple[str, int]
 
@@ -198,6 +202,8 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         await asyncio.wait([opening])
         if opening.cancelled():
             raise KafkaConnectionError("the connection was given up")
+        if error := opening.exception():
+            logger.error("Unable connect to %s:%s: %r", *address, error)
         return opening.result()
 
     async def _connect(self, route: _Route, address: Address) -> AIOKafkaConnection:
