@@ -12,8 +12,8 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.tables.store import StoredRow
 
 # For all stores of a process together, beside the cache of decoded rows.
-BLOCK_CACHE_BYTES = 16 * 1024 * 1024
-WRITE_BUFFER_BYTES = 24 * 1024 * 1024
+BLOCK_CACHE_BYTES = 12 * 1024 * 1024
+WRITE_BUFFER_BYTES = 20 * 1024 * 1024
 _MEMTABLE_BYTES = 4 * 1024 * 1024
 _TABLE_FILE_BYTES = 32 * 1024 * 1024
 

@@ -1,5 +1,6 @@
 """All that explain reads of the rules' state."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -31,13 +32,11 @@ class PersonState:
         return self._engine.now
 
     def refusal_of_access(self, notice: Notice) -> Refusal | None:
-        return gates.access(self._moment, gates.Case(self.user_id, notice, self.now))
+        return gates.access(self._moment, self._case(notice, self.now))
 
     def refusal(self, notice: Notice) -> Refusal | None:
         """What the decision would say, had the person been a candidate."""
-        return gates.first_refusal(
-            gates.DECISION, self._moment, gates.Case(self.user_id, notice, self.now)
-        )
+        return gates.first_refusal(gates.DECISION, self._moment, self._case(notice, self.now))
 
     def evidence(self, notice: Notice, outcome: Outcome) -> tuple[str, ...]:
         """Run the gates again, for the one that gives the outcome's reason.
@@ -58,7 +57,7 @@ class PersonState:
                 gates.ATTEMPT,
             )
         deliveries = [replace(each, ends_when_read=True) for each in planned]
-        case, found = gates.Case(who, notice, 0, deliveries), []
+        case, found = self._case(notice, 0, deliveries), []
         for gate in listed:
             # A gate may take for granted a row that an earlier one has found missing.
             with suppress(LookupError):
@@ -104,6 +103,12 @@ class PersonState:
 
     def channel(self, channel_id: str) -> Channel | None:
         return self._engine.router.state.workspace(self.workspace).channels.get(channel_id)
+
+    def _case(
+        self, notice: Notice, age_from: int, deliveries: Sequence[Delivery] = ()
+    ) -> gates.Case:
+        profile = self._tenant.profiles[self.user_id]
+        return gates.Case(self.user_id, profile, notice, age_from, deliveries)
 
     @property
     def _moment(self) -> Moment:

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-DEFAULT_SIZE = 96 * 1024 * 1024
+DEFAULT_SIZE = 128 * 1024 * 1024
 # The share of its rows that each table gives up when the cache is full.
 EVICTED_PART = 16
 

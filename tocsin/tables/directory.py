@@ -108,9 +108,11 @@ class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
 class Directory(Workspace):
     counters = Table(Cell[Counters], default=Counters())
     # The digests of the newest events, in numbered buckets.
-    seen = Table(Rows[int, tuple[int, ...]], default=(), weight=44 * _SEEN_BUCKET)
+    seen = Table(Rows[int, tuple[int, ...]], default=(), seldom_read=True, weight=44 * _SEEN_BUCKET)
     # In buckets too: replies, the messages that have left a channel's newest, and early deletions.
-    messages = Table(Rows[int, tuple[Known, ...]], default=(), weight=200 * _MESSAGE_BUCKET)
+    messages = Table(
+        Rows[int, tuple[Known, ...]], default=(), seldom_read=True, weight=200 * _MESSAGE_BUCKET
+    )
     users = Table(Rows[str, User], default=User(), weight=100)
     channels = Table(Rows[str, Channel], alike=True, weight=60)
     threads = Table(
@@ -120,10 +122,10 @@ class Directory(Workspace):
     )
     # By thread and agent. The last is the agent's run in that thread.
     runs = Table(Pairs[tuple[Run, ...]], weight=400, weigh=lambda row: 130 * len(row))
-    tokens = Table(Rows[str, TokenOwner], weight=200)
-    user_grants = Table(Pairs[int])
+    tokens = Table(Rows[str, TokenOwner], seldom_read=True, weight=200)
+    user_grants = Table(Pairs[int], seldom_read=True)
     group_grants = Table(Groups[str, int])
-    members = Table(Pairs[int])
+    members = Table(Pairs[int], seldom_read=True)
 
     # The number of the event that had a digest.
     digests = Table(Marks[int, int], index=True)

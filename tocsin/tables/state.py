@@ -41,7 +41,8 @@ class Table(Generic[_V]):
     """Declares a table on a `Workspace`, or with `index` an index. It gives that workspace's view.
 
     `weight` is a row's size in the cache, in bytes, and `weigh` adds to it where rows differ much.
-    Rows that are mostly `alike` are decoded once, and shared.
+    Rows that are mostly `alike` are decoded once, and shared. Those that are `seldom_read` are
+    the first to leave the cache.
     """
 
     def __init__(
@@ -52,10 +53,12 @@ class Table(Generic[_V]):
         index: bool = False,
         default: Any = None,
         alike: bool = False,
+        seldom_read: bool = False,
         weight: int = 0,
         weigh: Callable[[Any], int] | None = None,
     ) -> None:
         self.is_index, self.default = index, default
+        self.seldom_read = seldom_read
         self.weight, self.weigh, self._alike = weight, weigh, alike
         self.reindex: Callable[[Any, Any, Any, Any], None] | None = None
         self._view: Any = get_origin(view)

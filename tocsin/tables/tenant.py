@@ -127,7 +127,7 @@ class Tenant(Workspace):
     # By thread: who has a preference for it, and who a cursor, with whether it is involved.
     thread_preferences = Table(Groups[str, bool], index=True)
     cursor_holders = Table(Groups[str, bool], index=True)
-    cursor_counts = Table(Rows[str, int], index=True, default=0)
+    cursor_counts = Table(Rows[str, int], index=True, default=0, seldom_read=True)
     # By an author's mark: who has a preference for them. By person: those preferences' keys.
     author_preferences = Table(Groups[str, bool], index=True)
     authors_of = Table(Groups[int, str], index=True)
@@ -256,10 +256,10 @@ class Tenant(Workspace):
         user_id, thread_id = key
         if old is None or new is None:
             self.cursor_counts[user_id] += 1 if old is None else -1
-        was = None if old is None else old.is_involved
-        now = None if new is None else new.is_involved
-        if was is not now:
-            self.cursor_holders[thread_id, user_id] = now
+        if not (old and new and old.window_end and new.window_end):
+            is_involved = None if new is None else new.is_involved
+            if is_involved is not (None if old is None else old.is_involved):
+                self.cursor_holders[thread_id, user_id] = is_involved
         if (old and old.collected_by) or (new and new.collected_by):
             self.timers.move(_window(key, old), _window(key, new))
 
@@ -271,6 +271,8 @@ class Tenant(Workspace):
     @deliveries.indexed_by
     def _delivery(self, key: tuple[str, int], old: Delivery | None, new: Delivery | None) -> None:
         self.state.pending_deliveries += (old is None) - (new is None)
+        if (old is None or old.state == "issued") and (new is None or new.state == "issued"):
+            return
         # Newest first.
         rest = Phase.DELIVERY, -key[1], key[0], ""
         self.timers.move(

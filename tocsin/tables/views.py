@@ -51,7 +51,7 @@ class View:
 
     def evict(self, part: int) -> None:
         cached = self._cached
-        oldest = list(islice(cached, len(cached) // part + 1))
+        oldest = list(cached if self.table.seldom_read else islice(cached, len(cached) // part + 1))
         self._cache.used -= sum([self._weigh(cached.pop(key)) for key in oldest])
         if not cached:
             self._cached = {}
@@ -161,9 +161,9 @@ class Rows(View, Generic[K, R]):
         return (self.get(key) if row is _UNKNOWN else row) is not None
 
     def __setitem__(self, key: K, row: R | None) -> None:
-        if row == self.table.default:
+        if row is None or row == self.table.default:
             row = None
-        if row is not None:
+        else:
             self.is_unused = False
         old, changed = self.get(key), self._changed
         if row != old:

@@ -1,5 +1,6 @@
 """The check before every attempt. It only reads, so a sink repeats it right before the request."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tocsin.processors.recipient import gates
@@ -38,13 +39,17 @@ def slot_of(notice: Notice) -> str | None:
     return "sync" if KINDS[notice.kind].silent else None
 
 
-def check(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | bool:
+def check(
+    moment: Moment, user_id: str, delivery: Delivery, listed: Sequence[gates.Gate] = gates.ATTEMPT
+) -> Refusal | bool:
     """Why the attempt cannot be made now, or else whether it is quiet."""
-    case = gates.Case(user_id, delivery.notice, delivery.age_from, (delivery,))
-    if refusal := gates.first_refusal(gates.ATTEMPT, moment, case):
+    profile, notice = moment.tenant.profiles[user_id], delivery.notice
+    case = gates.Case(user_id, profile, notice, delivery.age_from, (delivery,))
+    if refusal := gates.first_refusal(listed, moment, case):
         return refusal
-    passive, held_until = quiet_for(moment, user_id, delivery.notice.kind)
-    return delivery.quiet or delivery.in_burst or passive or held_until is not None
+    if delivery.quiet or delivery.in_burst:
+        return True
+    return bool(profile.quiet) and any(quiet_for(moment, user_id, notice.kind))
 
 
 def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: int) -> Cleared:

@@ -24,7 +24,8 @@ def decide(
     step: Step, user_id: str, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
 ) -> bool:
     """Take the steps in order. True means collected, which the caller records for all at once."""
-    case, thread_id = gates.Case(user_id, notice, age_from), notice.thread_id
+    case = gates.Case(user_id, step.tenant.profiles[user_id], notice, age_from)
+    thread_id = notice.thread_id
     refusal = gates.first_refusal(gates.DECISION, step, case)
     if refusal is None and KINDS[notice.kind].coalesces:
         assert thread_id is not None
@@ -118,7 +119,7 @@ def _count(step: Step, user_id: str, notice: Notice) -> int:
 
 def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:
     user_id, notice = case.user_id, case.notice
-    quiet = quiet_for(step, user_id, notice.kind).passive
+    quiet = bool(case.profile.quiet) and quiet_for(step, user_id, notice.kind).passive
     ends_when_read = KINDS[notice.kind].chat or lookups.is_unread(step, user_id, notice)
     draft = Delivery(
         nid, notice, "", None, 0, "waiting", step.now, case.age_from, quiet, ends_when_read, bulk

@@ -1,12 +1,12 @@
 """A delivery's life: it waits, is issued to a sink, is answered, and ends in one outcome."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import shown, syncs
+from tocsin.processors.recipient import gates, shown, syncs
 from tocsin.processors.recipient.attempt import check, slot_of
 from tocsin.processors.recipient.routes import PUSH, route_of
 from tocsin.processors.recipient.step import Step
@@ -24,6 +24,9 @@ _LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
 
 def start(step: Step, user_id: str, delivery: Delivery) -> None:
     pending = step.tenant.deliveries[user_id]
+    if step.is_fanning_out and not pending and delivery.due <= step.now:
+        step.fresh.append((user_id, step.tenant.next_serial(), delivery))
+        return
     if len(pending) >= MAX_DELIVERIES:
         oldest = min((n for n, old in pending.items() if old.dropped is None), default=None)
         if oldest is not None:
@@ -31,6 +34,18 @@ def start(step: Step, user_id: str, delivery: Delivery) -> None:
     key = user_id, step.tenant.next_serial()
     step.tenant.deliveries[key] = delivery
     step.started.append(key)
+
+
+def place_fresh(step: Step, *, may_issue: bool) -> None:
+    """Issue a fan-out's deliveries, newest first, unless a timer or a later fact comes first."""
+    fresh, step.fresh = step.fresh, []
+    if may_issue and step.tenant.first_due > step.now:
+        for user_id, number, delivery in reversed(fresh):
+            _attempt(step, user_id, number, delivery, gates.FIRST_ATTEMPT)
+        return
+    for user_id, number, delivery in fresh:
+        step.tenant.deliveries[user_id, number] = delivery
+        step.started.append((user_id, number))
 
 
 def amend(step: Step, user_id: str, which: Which, **changes: Any) -> None:
@@ -67,7 +82,13 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
         return
     if delivery.state == "held":
         delivery = replace(delivery, age_from=step.now)
-    verdict = check(step, user_id, delivery)
+    _attempt(step, user_id, number, delivery, gates.ATTEMPT)
+
+
+def _attempt(
+    step: Step, user_id: str, number: int, delivery: Delivery, listed: Sequence[gates.Gate]
+) -> None:
+    rows, verdict = step.tenant.deliveries, check(step, user_id, delivery, listed)
     if not isinstance(verdict, Refusal):
         if len(rows[user_id]) > 1 and route_of(delivery).supersedes:
             delivery = _supersede(step, user_id, number, delivery)
@@ -79,6 +100,7 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
         rows[user_id, number] = delivery
         step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
     elif verdict.held_until is None:
+        rows[user_id, number] = delivery
         _skip(step, user_id, number, verdict)
     else:
         delivery = rows[user_id, number] = replace(delivery, state="held", due=verdict.held_until)

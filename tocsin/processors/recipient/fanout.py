@@ -43,7 +43,10 @@ def before_recount(step: Step, user_id: str) -> None:
 def fan_out(
     step: Step, job: FanOut, user_ids: Iterable[str], settled: Collection[str] = ()
 ) -> None:
-    """Run the job for each person. Those in `settled` are known to collect it unchanged."""
+    """Run the job for each person. Those in `settled` are known to collect it unchanged.
+
+    Nothing later in the step may look at these people's deliveries: see `Step.fresh`.
+    """
     tenant, thread_id = step.tenant, job.notice.thread_id
     now, backlog, bulk = sorted(user_ids), tenant.backlog, False
     if len(now) > BULK_FROM:
@@ -62,9 +65,12 @@ def fan_out(
     collected = list(settled)
     for user_id in now:
         if user_id in backlog:
+            step.is_fanning_out = False
             catch_up(step, user_id)
+        step.is_fanning_out = True
         if _run(step, user_id, job, bulk):
             collected.append(user_id)
+    step.is_fanning_out = False
     _record_collected(step, job, collected)
 
 
@@ -72,7 +78,9 @@ def resume(step: Step) -> None:
     """Work off the oldest slice. Its people have nothing older in their backlog."""
     number = min(step.tenant.unfinished)
     oldest, step.tenant.slices[number] = step.tenant.slices[number], None
+    step.is_fanning_out = True
     collected = [user_id for user_id in oldest.user_ids if _run(step, user_id, oldest.job, True)]
+    step.is_fanning_out = False
     _record_collected(step, oldest.job, collected)
 
 

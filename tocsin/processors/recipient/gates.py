@@ -25,13 +25,14 @@ from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
-from tocsin.tables.people import Allowance, Delivery
+from tocsin.tables.people import Allowance, Delivery, Profile
 
 
 class Case(Struct, gc=False):
     """A notification for one person. An attempt has one delivery, and a dispatch all of them."""
 
     user_id: str
+    profile: Profile
     notice: Notice
     age_from: int
     deliveries: Sequence[Delivery] = ()
@@ -83,7 +84,7 @@ def access(moment: Moment, case: Case) -> Refusal | None:
         if membership is not None and moment.now < membership.until:
             return None
     # A sync goes to a deactivated person too, to clear their phone.
-    if not tenant.profiles[case.user_id].reachable and not KINDS[case.notice.kind].silent:
+    if not case.profile.reachable and not KINDS[case.notice.kind].silent:
         return Refusal("no_access", evidence=("reachable",))
     return None if channel_id is None else Refusal("no_access", evidence=("membership", channel_id))
 
@@ -118,12 +119,14 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
 
 def author(moment: Moment, case: Case) -> Refusal | None:
     """A flush passes, since it stands for other people's messages too."""
-    key = None if case.notice.first_seq else muting(moment, case.user_id, case.notice.author)
+    if case.notice.first_seq or moment.tenant.authors_of.is_unused:
+        return None
+    key = muting(moment, case.user_id, case.notice.author)
     return Refusal("preference", key, evidence=("level", key, "mute")) if key else None
 
 
 def pause(moment: Moment, case: Case) -> Refusal | None:
-    if moment.now >= moment.tenant.profiles[case.user_id].paused_until:
+    if moment.now >= case.profile.paused_until:
         return None
     traits = KINDS[case.notice.kind]
     if traits.essential or traits.silent:
@@ -136,9 +139,11 @@ def pause(moment: Moment, case: Case) -> Refusal | None:
 def unread(moment: Moment, case: Case) -> Refusal | None:
     notice, thread_id = case.notice, case.notice.thread_id
     applies = case.deliveries[0].ends_when_read if case.deliveries else KINDS[notice.kind].chat
-    if not applies or thread_id is None or lookups.is_unread(moment, case.user_id, notice):
+    if not applies or thread_id is None:
         return None
     is_own = moment.tenant.cursors[case.user_id, thread_id].position >= notice.seq
+    if not is_own and moment.tenant.threads[thread_id].floor < notice.seq:
+        return None
     return Refusal("read", evidence=("position" if is_own else "floor", thread_id))
 
 
@@ -156,7 +161,7 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
 def route_levels(moment: Moment, case: Case) -> Refusal | None:
     """It refuses if no route's level allows the notification."""
     refusal = None
-    for delivery in case.deliveries:
+    for delivery in case.deliveries if case.notice.category or case.profile.routes else ():
         if (refusal := route_refusal(moment, case.user_id, delivery)) is None:
             break
     return refusal
@@ -164,8 +169,6 @@ def route_levels(moment: Moment, case: Case) -> Refusal | None:
 
 def route_refusal(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
     notice = delivery.notice
-    if not (notice.category or moment.tenant.profiles[user_id].routes):
-        return None
     route, traits = route_of(delivery).class_of(moment, user_id, delivery), KINDS[notice.kind]
     if route is None or traits.essential or traits.silent:
         return None
@@ -185,6 +188,8 @@ def rate_limit(moment: Moment, case: Case) -> Refusal | None:
 
 def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
     """A hold is a refusal for now: it has an end, and no reason."""
+    if not case.profile.quiet:
+        return None
     kind = case.notice.kind
     until = quiet_for(moment, case.user_id, kind).held_until
     if until is None or KINDS[kind].essential or not route_of(case.deliveries[0]).can_be_held:
@@ -214,6 +219,8 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (quiet_hours, When.ATTEMPT),
 )
 DECISION, DISPATCH, ATTEMPT = (tuple(g for g, when in GATES if each in when) for each in When)
+# What is left to ask of an attempt that follows its decision at once.
+FIRST_ATTEMPT = tuple(gate for gate in ATTEMPT if gate not in DECISION + DISPATCH)
 
 
 def first_refusal(gates: Sequence[Gate], moment: Moment, case: Case) -> Refusal | None:

@@ -11,7 +11,8 @@ from tocsin.tables.people import Delivery, Registration
 
 def read_up_to(moment: Moment, user_id: str, thread_id: str) -> int:
     tenant = moment.tenant
-    return max(tenant.cursors[user_id, thread_id].position, tenant.threads[thread_id].floor)
+    position, floor = tenant.cursors[user_id, thread_id].position, tenant.threads[thread_id].floor
+    return position if position > floor else floor
 
 
 def is_unread(moment: Moment, user_id: str, notice: Notice) -> bool:

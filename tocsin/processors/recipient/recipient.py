@@ -88,13 +88,15 @@ class Recipient:
             tenant = self.state.workspace(item.workspace)
             counters = tenant.counters.row
             before = max(counters.clock, self.state.progress.clock)
-            now = max(before, item.at)
+            now = item.at if item.at > before else before
             if item.first and before < tenant.first_due <= now:
                 yield from timers.fire(Step(self.settings, tenant, before, self.out), now)
             if item.at > counters.clock:
                 tenant.counters.set(Counters(item.at, tenant.counters.row.serial))
             step = Step(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
             _HANDLERS[type(item.fact)](step, item.fact)
+            if step.fresh:
+                delivery.place_fresh(step, may_issue=item.last)
             step.origin, due = None, tenant.first_due
             if due < now:
                 yield from timers.issue_started(step)
@@ -188,6 +190,7 @@ class Recipient:
             step = Step(self.settings, tenant, self._clock(tenant), self.out)
             if tenant.unfinished and tenant.first_due > step.now:
                 fanout.resume(step)
+                delivery.place_fresh(step, may_issue=True)
             yield from timers.fire(step, step.now)
             self._note(tenant)
 

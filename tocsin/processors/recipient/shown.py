@@ -28,7 +28,7 @@ def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
         if is_loud and other.notice.thread_id == thread_id:
             sounds.append(Sound(other.registration, other.notice.kind, other.due, other.notice.seq))
     since = moment.now - moment.settings.notify.coalesce_window
-    return any(
+    return bool(sounds) and any(
         sound.at > since
         and (sound.registration, sound.kind) == (delivery.registration, notice.kind)
         and sound.seq > read_up_to(moment, user_id, thread_id)

@@ -11,6 +11,7 @@ from tocsin.schemas.public import SOURCE, Change, LiveRecord, Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName
 from tocsin.settings import Settings
+from tocsin.tables.people import Delivery
 from tocsin.tables.tenant import Tenant
 
 
@@ -37,6 +38,9 @@ class Step(Moment, gc=False):
     backfill: bool = False
     # The deliveries that were started, by person and number.
     started: list[tuple[str, int]] = []
+    # Those of a fan-out that have no row yet, since most are issued before the step ends.
+    fresh: list[tuple[str, int, Delivery]] = []
+    is_fanning_out: bool = False
 
     @property
     def event(self) -> Origin:

@@ -134,7 +134,8 @@ class Router:
         routing, directory = self._routing, self._routing.directory
         before = directory.counters.row.clock
         directory.remember(routing.origin.digest, routing.now)
-        access.forget_expired(directory, routing.now)
+        if directory.expiries.first_due <= routing.now:
+            access.forget_expired(directory, routing.now)
         tokens.forget_stale(routing, before)
         return self._items(event, routing.now, begun)
 
