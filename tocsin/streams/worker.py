@@ -166,7 +166,8 @@ class Worker:
                 await write_report(context.producer, context.topics, other.worker, None)
 
     def _note_fault(self, error: Exception) -> None:
-        if isinstance(error, TimeoutError):
+        is_cut_off = self.session is not None and self.session.context.control.is_cut_off
+        if isinstance(error, TimeoutError) and not is_cut_off:
             known = "Kafka is slow to answer, as it is while a broker fails over"
         else:
             is_ours = isinstance(error, TocsinError)

@@ -69,6 +69,11 @@ class Control:
         reader.assign([self._place])
 
     @property
+    def is_cut_off(self) -> bool:
+        """No broker answers, as against one that is failing over."""
+        return bool(self._reader._client.is_cut_off)
+
+    @property
     def is_set_up(self) -> bool:
         return self._generations is not None
 

@@ -84,6 +84,8 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         self._slow: set[Address] = set()
         self._last_answered: Address | None = None
         self._is_closed = False
+        # Whether no broker at all answered the last question.
+        self.is_cut_off = False
 
     async def bootstrap(self) -> None:
         self.cluster.update_metadata(await self.ask_any(MetadataRequest([])))
@@ -117,9 +119,10 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
                     address = asked.pop(task)
                     if not isinstance(error := task.exception(), _FAULTS):
                         self._slow = (self._slow | {*asked.values(), *causes}) - {address}
-                        self._last_answered = address
+                        self._last_answered, self.is_cut_off = address, False
                         return task.result()
                     causes[address] = error
+            self.is_cut_off = True
             raise NoBrokerAnswers(causes)
         finally:
             for task in asked:
