@@ -110,11 +110,14 @@ def check_owed(evidence, ledger, verdict):
     """What the log owes ends once on each device: sent, or skipped for a reason in the log."""
     found = []
     for outcome in evidence.outcomes:
-        if outcome.kind not in OWED_KINDS or outcome.outcome not in _ENDINGS:
-            continue
         key = outcome.workspace, outcome.event_id, outcome.user_id
-        found.append((*key, outcome.kind, outcome.device_id))
-        if (owed := ledger.backlog.get(key)) is None or outcome.outcome == "sent":
+        owed = ledger.backlog.get(key)
+        # A push whose mention is gone may go on for the plain message that it had superseded.
+        kind = owed.kind if owed and outcome.kind == "message" else outcome.kind
+        if kind not in OWED_KINDS or outcome.outcome not in _ENDINGS:
+            continue
+        found.append((*key, kind, outcome.device_id))
+        if owed is None or outcome.outcome == "sent":
             continue
         if outcome.device_id is None:
             has_cause = outcome.reason == owed.reason
@@ -146,7 +149,8 @@ def check_endings(evidence, ledger, verdict):
     """Of every kind, windows and syncs too: outcomes and requests tell the same story."""
     requests, ended, begun = _requests_by_delivery(evidence, ledger), set(), set()
     for outcome in evidence.outcomes:
-        if outcome.nid is None:
+        # A planned request has no delivery yet. `check_owed` sees to its end.
+        if outcome.nid is None or (outcome.outcome, outcome.route) == ("deferred", None):
             continue
         delivery = _delivery_of(outcome)
         if delivery in ended:
@@ -208,8 +212,11 @@ def check_copies(evidence, ledger, verdict):
 def check_repeats(evidence, ledger, verdict):
     """A request is made again only after a recorded retry, or if a fault caught it in flight."""
     nids = defaultdict(set)
+    superseded = {o.nid for o in evidence.outcomes if o.reason == "superseded"}
     for request in evidence.requests:
-        if request.about is not None:
+        # A refused request showed nothing, and the push that superseded it may take its message.
+        gave_way = request.nid in superseded and request.status not in (200, None)
+        if request.about is not None and not gave_way:
             nids[request.token, request.kind, request.about].add(request.nid)
     # A sync's request names nothing. One under a nid that never ends is `check_endings`' finding.
     for o in evidence.outcomes:

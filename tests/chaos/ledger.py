@@ -7,13 +7,13 @@ workspace.
 from collections import defaultdict
 from typing import NamedTuple
 
-OWED_KINDS = ("dm", "mention", "todo", "admin")
+OWED_KINDS = ("dm", "mention", "todo", "admin", "custom")
 
 
 class Owed(NamedTuple):
     position: int
     kind: str
-    # The thread or the to-do.
+    # The thread, the to-do or the collapse key.
     subject: str
     # Empty if the notification is to be skipped as a whole, for `reason`.
     devices: frozenset
@@ -31,7 +31,7 @@ class Ledger:
         self.written_at = {}
         # By token: its workspace, person and device.
         self.holders = {}
-        # By workspace, person, and channel or device: [from, until] positions.
+        # By workspace, person, and channel, thread or device: [from, until] positions.
         self.spells = defaultdict(list)
         # By workspace, person, skip reason and subject: the last position that gave the reason.
         self._reasons = {}
@@ -39,6 +39,10 @@ class Ledger:
         self._readers = defaultdict(set)
         self._devices = defaultdict(set)
         self._muted = set()
+        # By workspace: and thread, its channel; and channel, its other threads; and author, the
+        # channels that they have written in; and message, its author; and key, a request for later.
+        self._homes, self._threads = {}, defaultdict(set)
+        self._written_in, self._authors, self._postponed = defaultdict(set), {}, {}
         for self._position, event in enumerate(log, 1):
             self._workspace, self._event_id = event["workspace"], event["id"]
             self.positions[self._workspace, self._event_id] = self._position
@@ -57,9 +61,16 @@ class Ledger:
     def _note(self, user_id, reason, subject):
         self._reasons[self._workspace, user_id, reason, subject] = self._position
 
-    def _owe(self, user_id, kind, subject):
+    def _has_muted(self, user_id, name):
+        return (self._workspace, user_id, name) in self._muted
+
+    def _places(self, channel_id):
+        return channel_id, *self._threads[self._workspace, channel_id]
+
+    def _owe(self, user_id, kind, subject, author_id=None):
         devices, reason = frozenset(self._devices[self._workspace, user_id]), "no_registration"
-        if (self._workspace, user_id, subject) in self._muted:
+        channel_id = self._homes.get((self._workspace, subject), subject)
+        if self._has_muted(user_id, channel_id) or self._has_muted(user_id, author_id):
             devices, reason = frozenset(), "preference"
         owed = Owed(self._position, kind, subject, devices, None if devices else reason)
         self.backlog[self._workspace, self._event_id, user_id] = owed
@@ -88,33 +99,91 @@ class Ledger:
         self._kinds[self._workspace, channel_id] = kind
         self._access_granted("channel", channel_id, participants)
 
-    def _access_granted(self, scope, scope_id, user_ids):
+    def _admit(self, user_ids, place):
         for user_id in user_ids:
-            self._begin(self._readers[self._workspace, scope_id], user_id, scope_id, user_id)
+            self._begin(self._readers[self._workspace, place], user_id, place, user_id)
+
+    def _expel(self, user_ids, place):
+        for user_id in user_ids:
+            self._end(self._readers[self._workspace, place], user_id, place, user_id, "no_access")
+
+    def _access_granted(self, scope, scope_id, user_ids):
+        for place in self._places(scope_id):
+            self._admit(user_ids, place)
 
     def _access_revoked(self, scope, scope_id, user_ids):
-        for user_id in user_ids:
-            readers = self._readers[self._workspace, scope_id]
-            self._end(readers, user_id, scope_id, user_id, "no_access")
+        for place in self._places(scope_id):
+            self._expel(user_ids, place)
 
-    def _message_created(self, message_id, channel_id, author_id, mentions=(), mention_all=False):
-        channel = self._workspace, channel_id
+    def _thread_moved(self, thread_id, channel_id):
+        thread, readers = (self._workspace, thread_id), self._readers[self._workspace, channel_id]
+        self._threads[self._workspace, self._homes.get(thread)].discard(thread_id)
+        self._threads[self._workspace, channel_id].add(thread_id)
+        self._homes[thread] = channel_id
+        self._expel(self._readers[thread] - readers, thread_id)
+        self._admit(readers, thread_id)
+        for user_id in readers:
+            if self._has_muted(user_id, channel_id):
+                self._note(user_id, "preference", thread_id)
+
+    def _message_created(
+        self, message_id, channel_id, author_id, thread_id=None, mentions=(), mention_all=False, **_
+    ):
+        channel, place = (self._workspace, channel_id), thread_id or channel_id
         if channel not in self._kinds:
             self.invalid.add((self._workspace, self._event_id))
             return
+        if thread_id and (self._workspace, thread_id) not in self._homes:
+            # Its readers' access begins before the message.
+            self._position -= 0.5
+            self._thread_moved(thread_id, channel_id)
+            self._position += 0.5
         self.written_at[self._workspace, message_id] = self._position
-        self._note(author_id, "read", channel_id)
-        is_dm, others = self._kinds[channel] == "dm", self._readers[channel] - {author_id}
-        for user_id in others if is_dm or mention_all else others.intersection(mentions):
-            self._owe(user_id, "dm" if is_dm else "mention", channel_id)
+        self._authors[self._workspace, message_id] = author_id
+        self._written_in[self._workspace, author_id].add(channel_id)
+        self._note(author_id, "read", place)
+        if self._kinds[channel] == "dm":
+            for user_id in self._readers[channel] - {author_id}:
+                self._owe(user_id, "dm", place, author_id)
+        else:
+            self._mention(self._readers[channel] if mention_all else mentions, place, author_id)
+
+    def _mention(self, user_ids, place, author_id):
+        for user_id in self._readers[self._workspace, place].intersection(user_ids) - {author_id}:
+            if not self._has_muted(user_id, author_id):
+                self._owe(user_id, "mention", place)
+
+    def _message_updated(self, message_id, channel_id, mentions):
+        """It follows its message at once, and adds the first mention or removes the only one."""
+        self._mention(mentions, channel_id, self._authors[self._workspace, message_id])
+        for user_id in () if mentions else self._readers[self._workspace, channel_id]:
+            self._note(user_id, "withdrawn", channel_id)
+
+    def _message_deleted(self, message_id, channel_id):
+        for user_id in self._readers[self._workspace, channel_id]:
+            self._note(user_id, "deleted", channel_id)
+
+    def _notification_requested(self, user_ids, category, collapse_key, not_before):
+        if category == "tomorrow":
+            self._postponed[self._workspace, collapse_key] = self._event_id
+        else:
+            self._owe(*user_ids, "custom", collapse_key)
+
+    def _notification_cancelled(self, user_ids, collapse_key):
+        self._note(*user_ids, "withdrawn", collapse_key)
+        if event_id := self._postponed.get((self._workspace, collapse_key)):
+            owed = Owed(self._position, "custom", collapse_key, frozenset(), "withdrawn")
+            self.backlog[self._workspace, event_id, *user_ids] = owed
 
     def _read_state_updated(self, user_id, thread_id, last_read_seq):
         self._note(user_id, "read", thread_id)
 
-    def _notification_pref_updated(self, user_id, scope, scope_id, level):
+    def _notification_pref_updated(self, user_id, scope, scope_id, level=None, deleted=False):
         if level == "mute":
             self._muted.add((self._workspace, user_id, scope_id))
-            self._note(user_id, "preference", scope_id)
+            written_in = self._written_in[self._workspace, scope_id]
+            for place in written_in if scope == "author" else self._places(scope_id):
+                self._note(user_id, "preference", place)
         else:
             self._muted.discard((self._workspace, user_id, scope_id))
 

@@ -160,7 +160,9 @@ class Run:
         people = max(16, min(100, self._events // 2000))
         names = (f"w{number}-{each}" for each in range(_WORKSPACES_EACH))
         subscribe = self.stack.sandbox.subscription
-        events = interleaved([Workspace(name, self._seed, people, subscribe) for name in names])
+        events = interleaved(
+            [Workspace(name, self._seed, people, subscribe, time.time) for name in names]
+        )
         seconds = _FAULT_SECONDS * max(map(len, self._tracks.values()))
         size = ceil(self._events / seconds * _APPEND_SECONDS / _APPENDERS)
         connection, due = None, time.monotonic()

@@ -32,7 +32,7 @@ def test_a_short_run_loses_nothing(servers):
     )
     assert len(run.faults) == 13
     sent = {outcome.kind for outcome in run.stack.outcomes(outcome="sent")}
-    assert sent == {"message", "mention", "dm", "todo", "admin", "sync"}
+    assert sent == {"message", "mention", "dm", "todo", "admin", "custom", "sync"}
 
 
 def test_a_commit_that_is_torn_in_two_is_noticed(servers):

@@ -1,29 +1,34 @@
 """A seeded stream of events whose owed notifications follow from the log alone.
 
-Nothing in it depends on a clock, and messages carry no `seq`: Tocsin numbers them, so one that is
-lost or applied twice shifts its thread's unread counts for good.
+Only the moment of a reminder depends on a clock. Messages carry no `seq`: Tocsin numbers them, so
+one that is lost or applied twice shifts its thread's unread counts for good.
 """
 
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import count
 from random import Random
 
 CHANNEL_SIZE = 8
+# Gets the reminders. Their device stays, so that it makes no difference when one falls due.
+PLANNER = "planner"
 
 
 class Workspace:
-    def __init__(self, name, seed, people, subscribe):
-        """`subscribe` makes a Web Push subscription."""
+    def __init__(self, name, seed, people, subscribe, clock=lambda: 0):
+        """`subscribe` makes a Web Push subscription. `clock` dates the reminders."""
         self.name = name
         self._random = Random(f"{seed}/{name}")
         self._people = [f"u{number}" for number in range(people)]
         self._subscribe = subscribe
+        self._clock = clock
         self._numbers = count(1)
         self._regulars = {}
         self._channels = []
         self._dms = []
         self._revoked = []
+        self._muted_authors = []
         self._posted = Counter()
         self._todos = []
         self._devices = defaultdict(list)
@@ -41,6 +46,13 @@ class Workspace:
             self._revoke: 15,
             self._grant_again: 15,
             self._set_level: 20,
+            self._delete: 12,
+            self._edit_mention_in: 8,
+            self._edit_mention_out: 8,
+            self._move_thread: 5,
+            self._mute_author: 6,
+            self._remind: 6,
+            self._cancel: 6,
             self._replace_device: 4,
             self._invalid: 1,
         }
@@ -55,6 +67,7 @@ class Workspace:
 
     def _set_up(self):
         random = self._random
+        yield self._register(PLANNER)
         for user_id in self._people:
             for _ in range(random.choice((1, 1, 1, 2))):
                 yield self._register(user_id)
@@ -161,6 +174,77 @@ class Workspace:
             scope_id=channel_id,
             level=self._random.choice(("mentions",) * 16 + ("all", "mute", "mute")),
         )
+
+    def _change(self, event_type, message, **data):
+        names = {name: message["data"][name] for name in ("message_id", "channel_id")}
+        return self._event(event_type, **names, **data)
+
+    def _delete(self):
+        """The newer of two, whose push may have to go on for the older."""
+        channel_id, user_id = self._seat(self._random.choice((self._channels, self._dms)))
+        yield self._message(channel_id, [user_id])
+        yield (newer := self._message(channel_id, [user_id]))
+        yield self._change("message.deleted", newer)
+
+    def _edit_mention_in(self):
+        channel_id, user_id = self._seat(self._channels)
+        yield (message := self._message(channel_id))
+        yield self._change("message.updated", message, mentions=[user_id])
+
+    def _edit_mention_out(self):
+        channel_id, user_id = self._seat(self._channels)
+        yield (message := self._message(channel_id, [user_id]))
+        yield self._change("message.updated", message, mentions=[])
+
+    def _move_thread(self):
+        """Between two mentions of the person, who can seldom read the other channel."""
+        (channel_id, user_id), other = (
+            self._seat(self._channels),
+            self._random.choice(self._channels),
+        )
+        thread_id = f"t{next(self._numbers)}"
+        # An app's message makes its author follow nothing.
+        fields = {
+            "thread_id": thread_id,
+            "author_id": "app",
+            "origin": "app",
+            "mentions": [user_id],
+        }
+        yield self._event(
+            "message.created", message_id=f"{thread_id}-1", channel_id=channel_id, **fields
+        )
+        yield self._event("thread.moved", thread_id=thread_id, channel_id=other)
+        yield self._event(
+            "message.created", message_id=f"{thread_id}-2", channel_id=other, **fields
+        )
+
+    def _mute_author(self):
+        """Or unmute the one who has been muted longest."""
+        if len(self._muted_authors) > len(self._people) // 4:
+            pair, change = self._muted_authors.pop(0), {"deleted": True}
+        else:
+            pair, change = self._regulars[self._random.choice(self._dms)], {"level": "mute"}
+            self._muted_authors.append(pair)
+        who = {"user_id": pair[0], "scope": "author", "scope_id": pair[1]}
+        yield self._event("notification_pref.updated", **who, **change)
+
+    def _request(self, category, seconds):
+        return self._event(
+            "notification.requested",
+            user_ids=[PLANNER],
+            category=category,
+            collapse_key=f"k{next(self._numbers)}",
+            not_before=datetime.fromtimestamp(self._clock() + seconds, UTC).isoformat(),
+        )
+
+    def _remind(self):
+        yield self._request("soon", 1.5)
+
+    def _cancel(self):
+        """One that may be on its way already, or one that must never go."""
+        yield (request := self._request(*self._random.choice((("now", -30), ("tomorrow", 86_400)))))
+        key = request["data"]["collapse_key"]
+        yield self._event("notification.cancelled", user_ids=[PLANNER], collapse_key=key)
 
     def _replace_device(self):
         user_id = self._random.choice(self._people)

@@ -1,4 +1,4 @@
-"""A rebuild that is interrupted, raced or given a bad log. No worker runs here."""
+"""A rebuild that is interrupted, raced or given a bad log. Hardly a worker runs here."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -143,6 +143,27 @@ def test_one_partitions_time_moves_no_others_timers(stack, monkeypatch):
     assert [(each.thread_id, each.count) for each in person(stack, "bob").unread] == [
         ("general", 2)
     ]
+
+
+def test_a_planned_request_outlives_a_rebuild_and_goes_once(stack):
+    now, stack.workspace = wall_clock(), workspace_on(0)
+    start, bob = now - HOUR, {"user_ids": ["bob"]}
+    phone = {"device_id": "phone", "platform": "ios", "provider": "apns", "token": "ab" * 32}
+    send_at(stack, start, "registration.upserted", user_id="bob", **phone)
+    for key, due in {"past": now - 1, "due": now, "cancelled": now, "later": now + HOUR}.items():
+        request = {"category": "c", "collapse_key": key, "not_before": format_instant(due)}
+        send_at(stack, start, "notification.requested", id=key, **bob, **request)
+    send_at(stack, start, "notification.cancelled", collapse_key="cancelled", **bob)
+    build(stack, cut_over_at=now)
+    assert [each.event_id for each in person(stack, "bob").planned] == ["due", "later"]
+
+    stack.start_worker()
+    stack.wait_for_outcome(outcome="sent")
+    stack.settle()
+    assert [each.event_id for each in stack.outcomes(outcome="sent")] == ["due"]
+    assert (
+        "later" in stack.run("state", "show", "--user=bob", f"--workspace={stack.workspace}").stdout
+    )
 
 
 def test_the_cut_over_waits_for_an_open_transaction_and_takes_nothing_later(stack):
