@@ -52,7 +52,11 @@ class Schedule(View, Generic[E]):
         if old is not None:
             self._note(old, False)
             self._head.discard(old)
-        self._advance()
+        heap = self._heap
+        if heap and heap[0] in self._head:
+            self.first_due = heap[0][0]
+        else:
+            self._advance()
 
     def _note(self, entry: E, is_there: bool) -> None:
         self.state.dirty[self] = None

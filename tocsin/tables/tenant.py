@@ -112,9 +112,7 @@ class Tenant(Workspace):
     # By person, and then by channel, "scope:ID", thread, group, to-do or number.
     memberships = Table(Pairs[Membership], alike=True, weight=30)
     preferences = Table(Pairs[Preference], weight=50)
-    cursors = Table(
-        Pairs[Cursor], default=Cursor(), weight=130, weigh=lambda row: 130 * len(row.sounds)
-    )
+    cursors = Table(Pairs[Cursor], default=Cursor(), weight=200)
     groups = Table(Groups[str, int])
     todos = Table(Groups[str, bool])
     deliveries = Table(Groups[int, Delivery], weight=900)

@@ -165,11 +165,13 @@ class Rows(View, Generic[K, R]):
             row = None
         else:
             self.is_unused = False
-        old, changed = self.get(key), self._changed
+        if (old := self._cached.get(key, _UNKNOWN)) is _UNKNOWN:
+            old = self.get(key)
         if row != old:
-            self.state.dirty[self] = None
-            self.state.changed += key not in changed
-            changed[key] = row
+            if key not in self._changed:
+                self.state.dirty[self] = None
+                self.state.changed += 1
+            self._changed[key] = row
             self._replaced(key, old, row)
 
     def all(self) -> dict[K, R]:
@@ -222,7 +224,8 @@ class _ByTwoIds(View, Generic[K, R]):
         if changed is None:
             self.state.dirty[self] = None
             changed = self._changed[first] = {}
-        self.state.changed += second not in changed
+        if second not in changed:
+            self.state.changed += 1
         changed[second] = row
 
     def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
@@ -268,9 +271,10 @@ class Pairs(_ByTwoIds[str, R]):
     def __setitem__(self, key: tuple[str, str], row: R | None) -> None:
         if row is not None:
             self.is_unused = False
-        old = self.get(key)
+        if (old := self._cached.get(key, _UNKNOWN)) is _UNKNOWN:
+            old = self.get(key)
         if row != old:
-            self._note(*key, row)
+            self._note(key[0], key[1], row)
             self._replaced(key, old, row)
 
     def add(self, key: tuple[str, str], row: R) -> None:

@@ -29,8 +29,7 @@ def decide(
     refusal = gates.first_refusal(gates.DECISION, step, case)
     if refusal is None and KINDS[notice.kind].coalesces:
         assert thread_id is not None
-        if windows.is_open(step, user_id, thread_id):
-            windows.collect(step, user_id, thread_id, notice)
+        if windows.collect_if_open(step, user_id, thread_id, notice):
             return True
 
     nid, is_first_over_limit = notification_id(notice.origin, user_id, purpose), False
@@ -125,4 +124,7 @@ def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:
         nid, notice, "", None, 0, "waiting", step.now, case.age_from, quiet, ends_when_read, bulk
     )
     connected = lookups.connections(step, user_id)
-    return [each for route in ROUTES for each in route.plan(step, user_id, draft, connected)]
+    planned = []
+    for route in ROUTES:
+        planned += route.plan(step, user_id, draft, connected)
+    return planned

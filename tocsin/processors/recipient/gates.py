@@ -106,7 +106,7 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
     user_id, notice = case.user_id, case.notice
     if notice.channel_id is not None:
         level, rung = level_in(moment, user_id, notice.channel_id, notice.thread_id)
-        if not allows(moment, user_id, level, notice):
+        if level != "all" and not allows(moment, user_id, level, notice):
             return Refusal("preference", rung, evidence=("level", rung, level))
     elif notice.category is not None:
         key = f"category:{notice.category}"
@@ -148,6 +148,8 @@ def unread(moment: Moment, case: Case) -> Refusal | None:
 
 
 def focus(moment: Moment, case: Case) -> Refusal | None:
+    if moment.tenant.devices.is_unused:
+        return None
     for device_id, connection in lookups.connections(moment, case.user_id).items():
         if not connection.idle and case.notice.thread_id in connection.focus:
             return Refusal("active_in_thread", device_id, evidence=("focus", device_id))

@@ -28,12 +28,16 @@ def level_in(
     """The level, and the rung that gave it. Without a thread, that of the channel as a whole."""
     tenant = moment.tenant
     channel = tenant.channels[channel_id]
-    rungs = ("thread:", thread_id), ("channel:", channel_id), ("space:", channel.space_id)
-    for scope, scope_id in () if tenant.preferences.is_unused else rungs:
-        if scope_id is not None:
-            preference = tenant.preferences.get((user_id, scope + scope_id))
+    if not tenant.preferences.is_unused:
+        keys = [f"channel:{channel_id}"]
+        if thread_id is not None and user_id in tenant.thread_preferences[thread_id]:
+            keys.insert(0, f"thread:{thread_id}")
+        if channel.space_id is not None:
+            keys.append(f"space:{channel.space_id}")
+        for key in keys:
+            preference = tenant.preferences.get((user_id, key))
             if preference is not None and (level := standing_level(preference, moment.now)):
-                return level, scope + scope_id
+                return level, key
     if channel.default_level:
         return channel.default_level, "channel_default"
     if channel.dm:

@@ -24,8 +24,12 @@ def fire(step: Step, until: int) -> Iterator[None]:
         if tenant.first_due > until:
             return
         timer = tenant.first_timer
-        step.now = max(step.now, timer[0])
+        if timer[0] > step.now:
+            step.now = timer[0]
         _ring(step, timer)
+        # Windows that end together are a fan-out.
+        if step.fresh and (count == TIMERS_A_STEP or not _window_is_due(step, timer[0])):
+            delivery.place_fresh(step, may_issue=True)
         if not count % _TIMERS_A_PAUSE:
             yield
     yield from issue_started(step)
@@ -41,13 +45,22 @@ def issue_started(step: Step) -> Iterator[None]:
             yield
 
 
+def _window_is_due(step: Step, due: int) -> bool:
+    timers = step.tenant.timers
+    return (
+        timers.first_due == due < step.tenant.expiries.first_due and timers.first[1] is Phase.WINDOW
+    )
+
+
 def _ring(step: Step, timer: Timer) -> None:
     tenant, (_, phase, rank, user_id, name) = step.tenant, timer
     if phase is Phase.DELIVERY:
         delivery.fall_due(step, user_id, -rank)
     elif phase is Phase.WINDOW:
         catch_up(step, user_id)
+        step.is_fanning_out = True
         decision.flush_window(step, user_id, name)
+        step.is_fanning_out = False
     elif phase is Phase.SYNC:
         catch_up(step, user_id)
         decision.send_sync(step, user_id)

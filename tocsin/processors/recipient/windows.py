@@ -10,11 +10,6 @@ from tocsin.schemas.facts import Notice
 _ENDED = 1
 
 
-def is_open(step: Step, user_id: str, thread_id: str) -> bool:
-    cursor = step.tenant.cursors[user_id, thread_id]
-    return step.now < cursor.window_end or cursor.collected_by is not None
-
-
 def has_collected(moment: Moment, user_id: str, thread_id: str) -> bool:
     return moment.tenant.cursors[user_id, thread_id].collected_by is not None
 
@@ -28,17 +23,21 @@ def open_if_closed(step: Step, user_id: str, thread_id: str) -> None:
         )
 
 
-def collect(step: Step, user_id: str, thread_id: str, notice: Notice) -> None:
+def collect_if_open(step: Step, user_id: str, thread_id: str, notice: Notice) -> bool:
     """Only the first message is noted, and only then does the window have a timer."""
     tenant, key = step.tenant, (user_id, thread_id)
     cursor = tenant.cursors[key]
-    if cursor.collected_by is None:
-        tenant.cursors[key] = replace(cursor, collected_seq=notice.seq, collected_by=notice.origin)
-        thread = tenant.threads[thread_id]
-        if notice.message_id == thread.newest_id:
-            author = notice.author if notice.content else 0
-            thread = replace(thread, newest_content=notice.content, newest_author=author)
-        tenant.threads[thread_id] = replace(thread, collecting=thread.collecting + 1)
+    if cursor.collected_by is not None:
+        return True
+    if step.now >= cursor.window_end:
+        return False
+    tenant.cursors[key] = replace(cursor, collected_seq=notice.seq, collected_by=notice.origin)
+    thread = tenant.threads[thread_id]
+    if notice.message_id == thread.newest_id and notice.content is not thread.newest_content:
+        author = notice.author if notice.content else 0
+        thread = replace(thread, newest_content=notice.content, newest_author=author)
+    tenant.threads[thread_id] = replace(thread, collecting=thread.collecting + 1)
+    return True
 
 
 def close(step: Step, user_id: str, thread_id: str) -> None:
