@@ -85,7 +85,7 @@ async def test_a_backlog_that_fans_out_is_committed_in_transactions_of_bounded_s
         return await commit(producer, writes, others)
 
     monkeypatch.setattr(transactions, "commit", measured)
-    monkeypatch.setattr(partition, "_UNCOMMITTED_OUTPUTS", limit)
+    monkeypatch.setattr(partition, "_UNCOMMITTED_OUTPUTS", limit * partition._FEWEST_SHARES)
     monkeypatch.setattr(inbox, "PACK_ITEMS", 1)
     for user_id in readers:
         stack.add_phone(user_id)

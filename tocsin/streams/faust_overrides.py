@@ -45,6 +45,8 @@ logging.getLogger(__name__).setLevel(logging.CRITICAL)
 _POLL_SECONDS = 1.0
 # Also the longest that a partition waits to be fetched again after it was full or loading.
 _FETCH_WAIT_MS = 100
+# For each partition. Compressed records take several times as much once they are read.
+_FETCH_BYTES = 128 * 1024
 # A member hears of a rebalance by its heartbeat, and the whole group waits for that.
 _HEARTBEAT_MS = 300
 _REBALANCE_TIMEOUT_MS = 120_000
@@ -99,6 +101,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
             request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
+            max_partition_fetch_bytes=_FETCH_BYTES,
             **BARE_RECORDS,
         )
 

@@ -39,10 +39,12 @@ AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
 # With this much input waiting, pushes are late anyway, and larger batches catch up sooner.
 _BACKLOG_BYTES = 128 * 1024
 _BACKLOG_PATIENCE_SECONDS = 0.75
-_BUFFERED_BYTES = 4 * 1024 * 1024
-_UNCOMMITTED_BYTES = 4 * 1024 * 1024
-# A little input can make much output, and the broker ends a transaction that takes too long.
-_UNCOMMITTED_OUTPUTS = 40_000
+# These three are for a worker, whose partitions have equal shares, between a quarter and a 32nd.
+_BUFFERED_BYTES = 8 * 1024 * 1024
+_UNCOMMITTED_BYTES = 16 * 1024 * 1024
+# A little input can make much output, which takes memory until it is committed.
+_UNCOMMITTED_OUTPUTS = 48_000
+_FEWEST_SHARES, _MOST_SHARES = 4, 32
 _RECORDS_A_STEP = 2000
 _SLICE_SECONDS = 0.004
 # A larger batch has a transaction of its own, so that it holds up no other partition.
@@ -82,6 +84,7 @@ class Partition(ABC):
         self.done: dict[TopicPartition, int] = {}
         self._want_more = want_more
         self._queues: dict[TopicPartition, deque[Batch]] = {p: deque() for p in self.inputs}
+        self._shares = _MOST_SHARES
         self._buffered = 0
         self._uncommitted = 0
         self._sealed_at = monotonic()
@@ -144,7 +147,7 @@ class Partition(ABC):
         return self.closing or (bool(first) and not self.admissible(first))
 
     def wanted(self) -> dict[TopicPartition, int]:
-        return self.fetched if self.running and self._buffered < _BUFFERED_BYTES else {}
+        return self.fetched if self.running and not self._is_full() else {}
 
     def offer(self, batch: Batch) -> None:
         if not self.running or batch.wanted != self.fetched[batch.place]:
@@ -229,6 +232,7 @@ class Partition(ABC):
 
     async def _turn(self) -> None:
         self._collect_commit()
+        self._shares = min(max(len(self.context.committer.members), _FEWEST_SHARES), _MOST_SHARES)
         self.between_records()
         for place, queue in self._queues.items():
             for _ in range(len(queue)):
@@ -266,9 +270,13 @@ class Partition(ABC):
     def _is_small(self) -> bool:
         return self.count_outputs() < _SHARED_OUTPUTS and self._uncommitted < _BACKLOG_BYTES
 
+    def _is_full(self) -> bool:
+        return self._buffered * self._shares >= _BUFFERED_BYTES
+
     def _has_room(self) -> bool:
         return (
-            self._uncommitted < _UNCOMMITTED_BYTES and self.count_outputs() < _UNCOMMITTED_OUTPUTS
+            self._uncommitted * self._shares < _UNCOMMITTED_BYTES
+            and self.count_outputs() * self._shares < _UNCOMMITTED_OUTPUTS
         )
 
     def _has_work(self) -> bool:
@@ -295,10 +303,10 @@ class Partition(ABC):
             queue.popleft()
         self.applied[place] = batch.records[0].offset if batch.records else batch.end
 
-        size, was_full = _size(records), self._buffered >= _BUFFERED_BYTES
+        size, was_full = _size(records), self._is_full()
         self._buffered -= size
         self._uncommitted += size
-        if was_full and self._buffered < _BUFFERED_BYTES:
+        if was_full and not self._is_full():
             self._want_more()
         self.on_applied()
         self.context.committer.on_applied()
