@@ -443,6 +443,12 @@ def planned_then_cancelled(s):
 
 
 @case
+def planned_then_erased(s):
+    asked = s.send("notification.requested", user_ids=["bob"], category="x", not_before=s.time(1))
+    return skipped("no_access", "bob was erased", s.bob("user.erased"), about=("event", asked))
+
+
+@case
 def own_message(s):
     s.mention("earlier")
     s.post(author_id="bob")

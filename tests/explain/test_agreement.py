@@ -66,7 +66,7 @@ def fates_of(event_id, outcomes):
     return [(each.outcome, each.reason) for each in own if each.outcome in FATES]
 
 
-@pytest.mark.parametrize("seed", [*range(7), 30])
+@pytest.mark.parametrize("seed", [*range(7), 24])
 def test_explain_and_the_outcomes_agree(seed, monkeypatch):
     monkeypatch.setattr(explainer, "MAX_STORIES", 1000)
     log = random_log(seed)

@@ -89,6 +89,7 @@ def erased(step: Step, fact: facts.Erased) -> None:
     for channel_id in tenant.memberships.of(user_id):
         audience.lose_access(step, user_id, channel_id)
     deliveries.drop_all(step, user_id, "no_access", lambda _: True)
+    requests.drop_planned(step, user_id, "no_access")
     end_connections(step, user_id)
     if (rollout := tenant.rollout.row) and user_id in rollout.user_ids:
         others = {other: True for other in rollout.user_ids if other != user_id}

@@ -7,6 +7,7 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import notification_id
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import SkipReason
 from tocsin.tables.people import MAX_PLANNED
 
 
@@ -29,11 +30,17 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
     decision.decide(step, user_id, notice, notice.not_before, False)
 
 
-def cancel(step: Step, user_id: str, collapse_key: str) -> None:
+def drop_planned(
+    step: Step, user_id: str, reason: SkipReason, collapse_key: str | None = None
+) -> None:
     for number, notice in list(step.tenant.planned[user_id].items()):
-        if notice.collapse_key == collapse_key:
+        if collapse_key in (None, notice.collapse_key):
             step.tenant.planned[user_id, number] = None
             nid = notification_id(notice.origin, user_id)
-            decision.skip(step, user_id, notice, nid, Refusal("withdrawn"))
+            decision.skip(step, user_id, notice, nid, Refusal(reason))
+
+
+def cancel(step: Step, user_id: str, collapse_key: str) -> None:
+    drop_planned(step, user_id, "withdrawn", collapse_key)
     deliveries.drop_all(step, user_id, "withdrawn", lambda d: d.notice.collapse_key == collapse_key)
     shown.take_back_request(step, user_id, collapse_key)
