@@ -20,7 +20,7 @@ class WorkerSettings(Section):
     internal_key: SecretStr | None = Field(None, min_length=16)
     # Without it the state is held in memory, and there are no standbys.
     state_dir: Path | None = None
-    cache_size: Size = 128 * 1024 * 1024
+    cache_size: Size = 160 * 1024 * 1024
     standbys: int = Field(1, ge=0, le=8)
     session_timeout: PositiveDuration = 10 * SECOND
     tick_grace: Duration = 5 * SECOND

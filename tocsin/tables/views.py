@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from tocsin.tables.cache import SAMPLED
 from tocsin.tables.store import Key, StoredRow, bounds, decode_key, encode_key
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class View:
         cached = self._cached
         oldest = list(cached if self.table.seldom_read else islice(cached, len(cached) // part + 1))
         self._cache.used -= sum([self._weigh(cached.pop(key)) for key in oldest])
+        if not self.table.seldom_read:
+            self._cache.note_evicted(hash((self, k)) for k in oldest if not hash(k) % SAMPLED)
         if not cached:
             self._cached = {}
             self._cache.used -= _VIEW_WEIGHT
@@ -73,6 +76,8 @@ class View:
 
     def _keep(self, key: object, cached: object) -> None:
         cache = self._cache
+        if not hash(key) % SAMPLED:
+            cache.note_loaded(hash((self, key)))
         if cache.used > cache.size:
             cache.trim()
         if not self._cached:
