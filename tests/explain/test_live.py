@@ -55,14 +55,14 @@ def told(stack):
     return stories
 
 
-def append(stack, script, fleeting=False):
+def append(stack, script, ephemeral=False):
     # The standard encoder escapes what is not ASCII.
     rows = [(script.workspace, json.dumps(event).encode()) for event in script.events]
     script.events = []
 
     async def write():
         async with open_event_writer(stack.settings.kafka) as writer:
-            await writer.append(rows, fleeting=fleeting)
+            await writer.append(rows, ephemeral=ephemeral)
 
     stack.call(write())
 
@@ -138,7 +138,7 @@ def test_the_providers_answer_is_told_and_so_is_the_token_that_it_disabled(stack
 def test_focus_that_came_by_the_presence_topic_is_traced(stack, s):
     append(stack, s)
     looking = s.bob("presence.updated", device_id="laptop", platform="macos", focus=["general"])
-    append(stack, s, fleeting=True)
+    append(stack, s, ephemeral=True)
     stack.settle()
     s.mention()
     append(stack, s)

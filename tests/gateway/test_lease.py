@@ -34,7 +34,7 @@ class Recorder:
         self.heartbeats.append(heartbeats)
         return self.may_announce
 
-    async def append(self, rows, fleeting):
+    async def append(self, rows, ephemeral):
         if not self.takes_presence:
             self.failures += 1
             raise Unavailable("away")

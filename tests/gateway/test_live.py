@@ -185,8 +185,8 @@ def test_presence_counts_from_ready_to_close_and_stays_out_of_the_lasting_log(st
     desk.close()
     office.wait_for_device(connected=False)
 
-    fleeting = [event["data"] for event in events_on(stack, stack.topics.presence)]
-    assert [data["connected"] for data in fleeting if data["user_id"] == "bob"][-1] is False
+    ephemeral = [event["data"] for event in events_on(stack, stack.topics.presence)]
+    assert [data["connected"] for data in ephemeral if data["user_id"] == "bob"][-1] is False
     lasting = [e for e in events_on(stack, stack.topics.events) if "source" in e]
     assert [(event["type"], event["data"]) for event in lasting] == [
         ("read_state.updated", {"user_id": "bob", "thread_id": "general", "last_read_seq": 3})

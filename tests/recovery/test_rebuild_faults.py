@@ -19,11 +19,11 @@ from tocsin.connectors.postgres.log import append_raw, log_status, prune
 from tocsin.operations.event_log import RESTORED_HEADER, LogStartLost
 from tocsin.operations.rebuild import builder, restore, steps
 from tocsin.operations.rebuild.generations import (
-    Ledger,
+    GenerationWriter,
     TakenOver,
     abort_rebuild,
     list_generations,
-    open_ledger,
+    open_generation_writer,
 )
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.rebuild.steps import Plan, rebuild
@@ -83,7 +83,7 @@ def rows_of(stack, number, partitions):
 
 def crash_at_commit(monkeypatch, fatal):
     """Fail once the broker has the records of that transaction, before it is committed."""
-    numbers, real = count(1), Ledger.transaction
+    numbers, real = count(1), GenerationWriter.transaction
 
     @asynccontextmanager
     async def transaction(self, **changes):
@@ -92,7 +92,7 @@ def crash_at_commit(monkeypatch, fatal):
             if fatal(next(numbers), changes):
                 raise Crash
 
-    monkeypatch.setattr(Ledger, "transaction", transaction)
+    monkeypatch.setattr(GenerationWriter, "transaction", transaction)
 
 
 def generations(stack):
@@ -208,10 +208,10 @@ def test_an_abort_fences_the_rebuild_and_lets_the_old_generation_go_on(stack, mo
     assert generations(stack).ends_at is not None
 
     async def race():
-        async with open_ledger(kafka) as ledger:
+        async with open_generation_writer(kafka) as writer:
             assert await abort_rebuild(kafka) == 2
             with pytest.raises(TakenOver):
-                await ledger.update(active=2)
+                await writer.update(active=2)
 
     stack.call(race())
     after = generations(stack)

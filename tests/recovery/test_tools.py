@@ -146,7 +146,7 @@ def test_the_log_merges_presence_by_time_and_resumes_from_its_offsets(stack):
         return [entry for part in parts for entry in part.entries], parts[-1].offsets
 
     whole, _ = stack.call(read())
-    assert [(e.raw, e.fleeting) for e in whole] == [(r, n % 2 == 1) for n, r in enumerate(sent)]
+    assert [(e.raw, e.ephemeral) for e in whole] == [(r, n % 2 == 1) for n, r in enumerate(sent)]
     first, offsets = stack.call(read(before=whole[2].at))
     assert (first, stack.call(read(start=offsets))[0]) == (whole[:2], whole[2:])
     assert stack.call(read(end=offsets))[0] == whole[:2]

@@ -40,7 +40,7 @@ def test_the_newest_open_connection_of_a_living_node_counts(seed):
     connections, alive, leases = {}, {"a", "b", "c"}, {}
 
     def tell(since, node, connected=True):
-        for _, item in engine.router.route_fleeting(report(now, node, since, connected), now):
+        for _, item in engine.router.route_ephemeral(report(now, node, since, connected), now):
             recipient.apply(item)
         connections[since] = (node, now)
         if not connected:
@@ -80,7 +80,7 @@ def test_a_report_without_a_node_gains_nothing_from_leases_and_outlives_a_dead_n
 
 def test_a_replay_takes_a_node_to_outlive_its_reports():
     engine = Engine(Settings(), lambda _: None)
-    engine.apply(report(START, "a", START), START, fleeting=True)
+    engine.apply(report(START, "a", START), START, ephemeral=True)
     assert counted(engine, START + REPORT_TTLS * TTL - 1) == START
     assert counted(engine, START + REPORT_TTLS * TTL) is None
 

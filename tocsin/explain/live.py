@@ -142,12 +142,12 @@ class _Reading:
         waiting, explainer = self._waiting, self._explainer
         while waiting and self._is_before(waiting[0], entry.at):
             await self._take_next()
-        topic = self._records.topics.presence if entry.fleeting else self._records.topics.events
+        topic = self._records.topics.presence if entry.ephemeral else self._records.topics.events
         place = (topic, self._partition, entry.offset, str(seen.id))
         last = explainer.drafts[-1] if explainer.drafts else None
         try:
             event = self._selection.narrow(self._log.parse(entry, self._partition))
-            self._replay.apply(event, entry.at, fleeting=entry.fleeting)
+            self._replay.apply(event, entry.at, ephemeral=entry.ephemeral)
         except InvalidEvent as fault:
             if self._is_meant(seen):
                 self._places[place] = explainer.take_invalid(seen, fault, entry.at, _named(place))
@@ -223,7 +223,7 @@ class _Reading:
             ):
                 with suppress(InvalidEvent):
                     event = self._log.parse(entry, self._partition)
-                    self._replay.apply(event, entry.at, fleeting=True)
+                    self._replay.apply(event, entry.at, ephemeral=True)
 
     async def _presence_offset(self, at: int) -> int:
         place = TopicPartition(self._records.topics.presence, self._partition)

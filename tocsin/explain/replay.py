@@ -39,11 +39,11 @@ class Replay(Engine):
             self.explainers[workspace] = Explainer(self._question, state, self._since)
         return self.explainers[workspace]
 
-    def apply(self, event: Event, at: int, *, fleeting: bool = False) -> None:
+    def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
         caused = self._caused = Outputs()
         self._made = []
         try:
-            super().apply(event, at, fleeting=fleeting)
+            super().apply(event, at, ephemeral=ephemeral)
         finally:
             self._caused = None
         if self._question.workspace in (None, event.workspace):

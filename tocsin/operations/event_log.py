@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
     at: int
     raw: bytes
-    fleeting: bool
+    ephemeral: bool
     offset: int
     position: int
     # Why the router refuses the whole record, if it does.
@@ -174,25 +174,25 @@ class EventLog:
     ) -> list[Entry]:
         if keep is not None and not keep(record.value or b""):
             return []
-        refusal, fleeting, offset = None, name == PRESENCE, record.offset
+        refusal, ephemeral, offset = None, name == PRESENCE, record.offset
         if record.headers:
             try:
                 check_format(record.topic, record.headers)
             except NewerFormat as newer:
                 refusal = str(newer)
-        reading = self._reading(at, record, fleeting=fleeting)
+        reading = self._reading(at, record, ephemeral=ephemeral)
         return [
-            Entry(at, raw, fleeting, offset, position, refusal, reading)
+            Entry(at, raw, ephemeral, offset, position, refusal, reading)
             for position, raw in possible_events(
                 each_event_in(record.key, record.value, record.headers)
             )
             if keep is None or keep(raw)
         ]
 
-    def _reading(self, at: int, record: ConsumerRecord, *, fleeting: bool) -> int:
+    def _reading(self, at: int, record: ConsumerRecord, *, ephemeral: bool) -> int:
         if (switch := self.switches.get(record.partition)) is None:
             return FIRST_READING
-        by_time = fleeting or any(name == RESTORED_HEADER for name, _ in record.headers)
+        by_time = ephemeral or any(name == RESTORED_HEADER for name, _ in record.headers)
         is_latest = at >= switch.at if by_time else record.offset >= switch.offset
         return LATEST_READING if is_latest else FIRST_READING
 

@@ -71,7 +71,7 @@ def apply_entries(
             event = log.parse(entry, partition)
             for engine in engines:
                 try:  # noqa: SIM105 - suppress() would cost every event
-                    engine.apply(event, entry.at, fleeting=entry.fleeting)
+                    engine.apply(event, entry.at, ephemeral=entry.ephemeral)
                 except InvalidEvent:
                     pass
         except InvalidEvent:
@@ -82,4 +82,4 @@ def apply_entries(
 
 
 def _place(partition: int, entry: Entry) -> Place:
-    return partition, entry.fleeting, entry.offset, entry.position
+    return partition, entry.ephemeral, entry.offset, entry.position

@@ -62,18 +62,18 @@ class Engine:
         self._respond = respond
         self._accepted: dict[tuple[str, str], int] = {}
 
-    def apply(self, event: Event, at: int, *, fleeting: bool = False) -> None:
+    def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
         """Apply an event appended at `at`. On `InvalidEvent` nothing changes, not even the clock.
 
-        `fleeting` is for the events of the presence topic.
+        `ephemeral` is for the events of the presence topic.
         """
         at = max(at, self.now)
-        items = (self.router.route_fleeting if fleeting else self.router.route)(event, at)
+        items = (self.router.route_ephemeral if ephemeral else self.router.route)(event, at)
         self.advance(at)
         told = {}
         while True:
             for partition, item in items:
-                if fleeting:
+                if ephemeral:
                     item.at = at  # here nothing lags behind
                     if node := node_of(event.source):
                         self._vouch_for(node, self.recipients[partition], at)

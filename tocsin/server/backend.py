@@ -43,12 +43,12 @@ class Backend:
         self.fault: str | None = "not connected to Kafka yet"
         self._writer = _Link(open_event_writer, settings.kafka)
         self._control = _Link(open_control, settings.kafka)
-        self._lanes = {fleeting: _Lane(self._writer, fleeting) for fleeting in (False, True)}
+        self._lanes = {ephemeral: _Lane(self._writer, ephemeral) for ephemeral in (False, True)}
         self._session: aiohttp.ClientSession | None = None
 
-    async def append(self, rows: Iterable[tuple[str, bytes]], fleeting: bool = False) -> None:
+    async def append(self, rows: Iterable[tuple[str, bytes]], ephemeral: bool = False) -> None:
         """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
-        await self._lanes[fleeting].append(list(rows))
+        await self._lanes[ephemeral].append(list(rows))
 
     async def announce(self, heartbeats: Mapping[str, int | None]) -> bool:
         """Write gateway nodes' heartbeats. False means that an ACL forbids it."""
@@ -174,9 +174,9 @@ class _Link(Generic[_T]):
 class _Lane:
     """Appends to one topic in the order of the calls. Those that wait share the next write."""
 
-    def __init__(self, writer: _Link[EventWriter], fleeting: bool) -> None:
+    def __init__(self, writer: _Link[EventWriter], ephemeral: bool) -> None:
         self._writer = writer
-        self._fleeting = fleeting
+        self._ephemeral = ephemeral
         self._waiting: dict[asyncio.Future[Exception | None], _Rows] = {}
         self._writing: asyncio.Task[None] | None = None
         self._refusal: type | None = None
@@ -208,7 +208,7 @@ class _Lane:
             try:
                 async with self._writer.use() as writer:
                     rows = chain.from_iterable(taken.values())
-                    await _outlasting(writer.append(rows, fleeting=self._fleeting))
+                    await _outlasting(writer.append(rows, ephemeral=self._ephemeral))
             except Exception as error:
                 fault = error
                 cause = error.__cause__

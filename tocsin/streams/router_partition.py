@@ -87,7 +87,7 @@ class RouterPartition(Partition):
 
     def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
         router, is_events = self._router, self.inputs[place] == "events"
-        route = router.route if is_events else router.route_fleeting
+        route = router.route if is_events else router.route_ephemeral
         partitions = self.context.partition_counts[place.topic]
         progress = self.state.progress
         reading = FIRST_READING if progress.switch is None else LATEST_READING

@@ -31,9 +31,9 @@ class EventWriter:
         self._topics = topics
         self._partitions = partitions
 
-    async def append(self, rows: Iterable[tuple[str, bytes]], *, fleeting: bool = False) -> None:
-        """Return once the broker has them all. `fleeting` ones go to the presence topic."""
-        topic = self._topics.presence if fleeting else self._topics.events
+    async def append(self, rows: Iterable[tuple[str, bytes]], *, ephemeral: bool = False) -> None:
+        """Return once the broker has them all. `ephemeral` ones go to the presence topic."""
+        topic = self._topics.presence if ephemeral else self._topics.events
         await transactions.send(self._producer, event_writes(topic, self._partitions, rows))
 
     async def announce(self, heartbeats: Mapping[str, int | None]) -> None:

@@ -37,14 +37,14 @@ class UndeclaredProducer(TocsinError):
 class Receipt:
     """What an append did. A producer with `owner = "caller"` emits it after the commit."""
 
-    __slots__ = ("_owed", "appended", "ids")
+    __slots__ = ("_unannounced", "appended", "ids")
 
     def __init__(self, events: Sequence[Encoded], rows: Sequence[tuple[int | None]]) -> None:
         #: The ID of each event, in order.
         self.ids = tuple(event.id for event in events)
         #: How many were new to the log.
         self.appended = sum(row is not None for (row,) in rows)
-        self._owed = next((row for (row,) in rows if row), None)
+        self._unannounced = next((row for (row,) in rows if row), None)
 
     def __repr__(self) -> str:
         return f"<Receipt: {self.appended} of {len(self.ids)} events appended>"
@@ -55,15 +55,15 @@ class Receipt:
         The events are safe already, so a lost connection is logged and not raised.
         """
         _require(conn, psycopg.Connection)
-        owed, self._owed = self._owed, None
-        if owed is None:
+        unannounced, self._unannounced = self._unannounced, None
+        if unannounced is None:
             return False
         try:
             with (
                 conn.transaction() if _would_begin(conn) else nullcontext(),
                 psycopg.Cursor(conn, row_factory=tuple_row) as cursor,
             ):
-                return cursor.execute(_EMIT, [owed]).fetchone() == (True,)
+                return cursor.execute(_EMIT, [unannounced]).fetchone() == (True,)
         except psycopg.OperationalError as error:
             logger.warning(_MISSED, str(error).partition("\n")[0])
             return False
@@ -71,15 +71,15 @@ class Receipt:
     async def emit_async(self, conn: psycopg.AsyncConnection[Any]) -> bool:
         """`emit`, on an asynchronous connection."""
         _require(conn, psycopg.AsyncConnection)
-        owed, self._owed = self._owed, None
-        if owed is None:
+        unannounced, self._unannounced = self._unannounced, None
+        if unannounced is None:
             return False
         try:
             async with (
                 conn.transaction() if _would_begin(conn) else nullcontext(),
                 psycopg.AsyncCursor(conn, row_factory=tuple_row) as cursor,
             ):
-                await cursor.execute(_EMIT, [owed])
+                await cursor.execute(_EMIT, [unannounced])
                 return await cursor.fetchone() == (True,)
         except psycopg.OperationalError as error:
             logger.warning(_MISSED, str(error).partition("\n")[0])

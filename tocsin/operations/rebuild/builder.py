@@ -15,7 +15,7 @@ from tocsin.connectors.kafka.reading import changelog_rows
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.event_log import EVENTS, PRESENCE, EventLog
-from tocsin.operations.rebuild.generations import Ledger
+from tocsin.operations.rebuild.generations import GenerationWriter
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
 from tocsin.operations.scratch import Scratch, index
@@ -42,7 +42,7 @@ class Builder:
         generation: Generation,
         scratch: Scratch,
         log: EventLog,
-        ledger: Ledger,
+        writer: GenerationWriter,
         progress: Progress,
     ) -> None:
         self.events = 0
@@ -51,7 +51,7 @@ class Builder:
         self._topics = Topics(settings.kafka.prefix, generation.number)
         self._scratch = scratch
         self._log = log
-        self._ledger = ledger
+        self._writer = writer
         self._progress = progress
         self._engines: list[Engine] = []
         self._set_aside: set[Place] = set()
@@ -91,8 +91,8 @@ class Builder:
         while True:
             try:
                 ends = [await self._log.ends(number) for number in range(self._log.partitions)]
-                await self._ledger.control.refresh()
-                self._log.switches |= self._ledger.control.switches
+                await self._writer.control.refresh()
+                self._log.switches |= self._writer.control.switches
                 for partition in range(len(ends)):
                     await self._apply(partition, ends, until)
             except EventFault as fault:
@@ -149,7 +149,7 @@ class Builder:
         for number, recipient in enumerate(engine.recipients):
             rows = (row for row in recipient.state.save() if row[0] != PROGRESS_KEY)
             writes.add(self._topics.changelog("recipient"), number, rows)
-        await self._ledger.commit(writes)
+        await self._writer.commit(writes)
 
     async def _shares(self, number: int) -> list[RecipientState]:
         """A recipient partition's rows, by the partition of the log that they came from."""

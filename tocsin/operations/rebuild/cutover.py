@@ -12,7 +12,7 @@ from tocsin.connectors.kafka.reading import read_until
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.activity import all_idle
 from tocsin.operations.event_log import EVENTS, EventLog
-from tocsin.operations.rebuild.generations import Ledger, topic_counts
+from tocsin.operations.rebuild.generations import GenerationWriter, topic_counts
 from tocsin.operations.scratch import Scratch
 from tocsin.schemas.control import CUTOVER_NOTICE, Generations
 from tocsin.schemas.errors import TocsinError
@@ -32,19 +32,19 @@ _TAIL_OFFSETS = 64
 
 
 class Leftovers(NamedTuple):
-    """What the old generation owed before the cut-over, and nobody will send."""
+    """What the old generation had to send before the cut-over, and nobody will send."""
 
     deliveries: int
     events: int
 
 
-async def announce(ledger: Ledger, reached: int) -> int:
+async def announce(writer: GenerationWriter, reached: int) -> int:
     """End the active generation, at an instant that every worker hears of in time."""
     margin = _MARGIN
     while True:
         instant = max(wall_clock(), reached) + CUTOVER_NOTICE + margin
         instant -= instant % MILLISECOND  # as append times are
-        await ledger.update(ends_at=instant)
+        await writer.update(ends_at=instant)
         if wall_clock() + CUTOVER_NOTICE + _MARGIN // 2 < instant:
             return instant
         margin *= 2

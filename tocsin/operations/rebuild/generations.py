@@ -41,7 +41,7 @@ class GenerationView(Struct, frozen=True):
     ends_at: str | None
 
 
-class Ledger:
+class GenerationWriter:
     """The one writer of a prefix's generations and checkpoints. Opening it fences the last."""
 
     def __init__(self, kafka: KafkaSettings, producer: AIOKafkaProducer, control: Control) -> None:
@@ -80,7 +80,7 @@ class Ledger:
 
 
 @asynccontextmanager
-async def open_ledger(kafka: KafkaSettings) -> AsyncIterator[Ledger]:
+async def open_generation_writer(kafka: KafkaSettings) -> AsyncIterator[GenerationWriter]:
     producer = new_producer(
         kafka, f"{kafka.prefix}.rebuild", transaction_timeout_ms=_COMMIT_SECONDS * 1000
     )
@@ -88,7 +88,7 @@ async def open_ledger(kafka: KafkaSettings) -> AsyncIterator[Ledger]:
     async with connected(producer, kafka):
         await _await_settled(kafka)
         async with open_control(kafka) as control:
-            yield Ledger(kafka, producer, control)
+            yield GenerationWriter(kafka, producer, control)
 
 
 async def _await_settled(kafka: KafkaSettings) -> None:
@@ -127,14 +127,14 @@ def is_whole(
     return all(counts.get(spec.name) == spec.partitions for spec in specs)
 
 
-async def unused_number(kafka: KafkaSettings, ledger: Ledger) -> int:
+async def unused_number(kafka: KafkaSettings, writer: GenerationWriter) -> int:
     """A number that no topic has, and no worker that has outlived its topics still serves."""
     async with connected(new_admin(kafka), kafka) as admin:
         names = [*await partition_counts(admin, kafka.prefix)]
         names += [group[0] for group in await admin.list_consumer_groups()]
     taken = numbers_in(kafka.prefix, names)
-    taken.update(each.number for each in ledger.generations.known)
-    taken.update(report.generation for report in ledger.control.reports.values())
+    taken.update(each.number for each in writer.generations.known)
+    taken.update(report.generation for report in writer.control.reports.values())
     return max(1, *taken) + 1
 
 
@@ -195,10 +195,10 @@ async def delete_generation(kafka: KafkaSettings, number: int) -> bool:
 
 async def abort_rebuild(kafka: KafkaSettings) -> int | None:
     """Let the active generation go on, and drop the unfinished one. Returns its number."""
-    async with open_ledger(kafka) as ledger:
-        generations = ledger.control.generations
+    async with open_generation_writer(kafka) as writer:
+        generations = writer.control.generations
         if generations.building is not None or generations.ends_at is not None:
-            await ledger.update(building=None, ends_at=None)
+            await writer.update(building=None, ends_at=None)
     if generations.building is not None:
         await delete_generation(kafka, generations.building)
     return generations.building

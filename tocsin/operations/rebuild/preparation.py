@@ -9,7 +9,7 @@ from tocsin.connectors.kafka.topics import Topics, create_missing, generation_to
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.event_log import EVENTS, EventLog
 from tocsin.operations.rebuild.generations import (
-    Ledger,
+    GenerationWriter,
     delete_generation,
     is_whole,
     numbers_in,
@@ -39,7 +39,9 @@ async def is_empty(log: EventLog) -> bool:
     return not any([(await log.ends(number))[EVENTS] for number in range(log.partitions)])
 
 
-async def replace_lost_record(kafka: KafkaSettings, ledger: Ledger, log: EventLog) -> None:
+async def replace_lost_record(
+    kafka: KafkaSettings, writer: GenerationWriter, log: EventLog
+) -> None:
     """Without the record nobody knows which generation was active, so none is."""
     names = Topics(kafka.prefix)
     # A broker that creates topics on demand has made these again, with its own defaults.
@@ -55,25 +57,27 @@ async def replace_lost_record(kafka: KafkaSettings, ledger: Ledger, log: EventLo
                     cause = message or for_code(code).__name__
                     raise TocsinError(f"cannot configure topic {name}: {cause}")
     nothing = Generation(NO_GENERATION, kafka.partitions, wall_clock())
-    ledger.generations = Generations(NO_GENERATION, log.partitions, (nothing,))
-    await ledger.commit(add_switches(Writes(), names, log.switches))
+    writer.generations = Generations(NO_GENERATION, log.partitions, (nothing,))
+    await writer.commit(add_switches(Writes(), names, log.switches))
 
 
-async def move_switches_to_start(kafka: KafkaSettings, ledger: Ledger, log: EventLog) -> None:
+async def move_switches_to_start(
+    kafka: KafkaSettings, writer: GenerationWriter, log: EventLog
+) -> None:
     """For an events topic that is to be refilled. Its restored records go by their instants."""
     instants = {number: switch.at for number, switch in log.switches.items()}
-    if instants and ledger.generations.event_partitions != log.partitions:
+    if instants and writer.generations.event_partitions != log.partitions:
         instants = dict.fromkeys(range(log.partitions), min(instants.values()))
     log.switches = {number: ReadingSwitch(0, at) for number, at in instants.items()}
-    await ledger.commit(add_switches(Writes(), Topics(kafka.prefix), log.switches))
+    await writer.commit(add_switches(Writes(), Topics(kafka.prefix), log.switches))
 
 
-async def retire(ledger: Ledger, log: EventLog, **changes: object) -> None:
+async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> None:
     """Have every worker leave the active generation, for good."""
-    generations = ledger.generations
+    generations = writer.generations
     nothing = Generation(NO_GENERATION, generations.partitions, wall_clock())
     others = (each for each in generations.known if each.number != NO_GENERATION)
-    await ledger.update(
+    await writer.update(
         active=NO_GENERATION,
         event_partitions=log.partitions,
         known=(nothing, *others),
@@ -84,10 +88,10 @@ async def retire(ledger: Ledger, log: EventLog, **changes: object) -> None:
 
 
 async def generation_to_build(
-    kafka: KafkaSettings, ledger: Ledger, partitions: int | None, progress: Progress
+    kafka: KafkaSettings, writer: GenerationWriter, partitions: int | None, progress: Progress
 ) -> Generation:
     """The unfinished generation, or a new one."""
-    generations, counts = ledger.generations, await topic_counts(kafka)
+    generations, counts = writer.generations, await topic_counts(kafka)
     begun = next((each for each in generations.known if each.number == generations.building), None)
     if begun is not None and is_whole(kafka, generations, begun.number, counts):
         if partitions not in (None, begun.partitions):
@@ -99,7 +103,7 @@ async def generation_to_build(
         return begun
 
     new = Generation(
-        await unused_number(kafka, ledger),
+        await unused_number(kafka, writer),
         partitions or (begun or generations).partitions,
         wall_clock(),
     )
@@ -111,6 +115,6 @@ async def generation_to_build(
         await create_missing(admin, kafka, specs)
     remaining = numbers_in(kafka.prefix, counts) | {generations.active}
     known = (*(each for each in generations.known if each.number in remaining), new)
-    await ledger.update(known=known, building=new.number)
+    await writer.update(known=known, building=new.number)
     progress.note(f"building generation {new.number} with {new.partitions} partitions")
     return new

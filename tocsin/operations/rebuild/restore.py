@@ -27,7 +27,7 @@ from tocsin.connectors.postgres.log import (
 )
 from tocsin.connectors.postgres.schema import LEADER_LOCK
 from tocsin.operations.event_log import EVENTS, RESTORED_HEADER, EventLog
-from tocsin.operations.rebuild.generations import Ledger
+from tocsin.operations.rebuild.generations import GenerationWriter
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.schemas.control import Restore
 from tocsin.schemas.errors import TocsinError
@@ -65,15 +65,19 @@ def plan_restore(connection: Connection, before: int | None) -> Restore:
 
 
 async def refill(
-    kafka: KafkaSettings, connection: Connection, log: EventLog, ledger: Ledger, progress: Progress
+    kafka: KafkaSettings,
+    connection: Connection,
+    log: EventLog,
+    writer: GenerationWriter,
+    progress: Progress,
 ) -> None:
     """Copy the rows that the planned restore still lacks, each batch with its position."""
-    restore, topic = ledger.generations.restore, Topics(kafka.prefix).events
+    restore, topic = writer.generations.restore, Topics(kafka.prefix).events
     assert restore is not None
     while restore.position < restore.through:
         rows = _rows_after(connection, restore.position, restore.through)
         restore = replace(restore, position=rows[-1].position)
-        async with ledger.transaction(restore=restore):
+        async with writer.transaction(restore=restore):
             sent = []
             for committed_at, together in groupby(rows, lambda row: row.committed_at):
                 headers = [(RESTORED_HEADER, b"%d" % committed_at)]
@@ -81,14 +85,14 @@ async def refill(
                     partition = workspace_partition(workspace, log.partitions)
                     key = workspace.encode()
                     sent.append(
-                        await ledger.producer.send(topic, value, key, partition, headers=headers)
+                        await writer.producer.send(topic, value, key, partition, headers=headers)
                     )
             await asyncio.gather(*sent)
         progress.advance("copying from Postgres", restore.position, restore.through)
     for partition in range(log.partitions):
         await _require_history_first(kafka, log, partition)
     start_epoch(connection, restore.through)
-    await ledger.update(restore=replace(restore, finished=True))
+    await writer.update(restore=replace(restore, finished=True))
 
 
 async def replace_lost_cursor(settings: Settings, log: EventLog, progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """A rebuild from start to end. After a crash at any point, running it again goes on:
 
-1. Take the ledger, which fences any other rebuild.
+1. Take the writer, which fences any other rebuild.
 2. From Postgres only: retire the active generation, and refill the events topic.
 3. Record the new generation, and apply the log to it, with checkpoints, until little is left.
 4. Record the cut-over. The old generation applies no event and fires no timer from then on.
@@ -20,7 +20,12 @@ from tocsin.connectors.postgres.connection import Connection
 from tocsin.operations.event_log import EventLog, open_event_log
 from tocsin.operations.rebuild import cutover, preparation, restore
 from tocsin.operations.rebuild.builder import Builder
-from tocsin.operations.rebuild.generations import Ledger, is_whole, open_ledger, topic_counts
+from tocsin.operations.rebuild.generations import (
+    GenerationWriter,
+    is_whole,
+    open_generation_writer,
+    topic_counts,
+)
 from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.scratch import Scratch, open_scratch
 from tocsin.schemas.control import CUTOVER_NOTICE, NO_GENERATION
@@ -65,20 +70,20 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
             await _check_kafka_copy(settings, counts, progress)
         await preparation.create_shared_topics(kafka, counts)
         log = await stack.enter_async_context(open_event_log(kafka))
-        ledger = await stack.enter_async_context(open_ledger(kafka))
-        if not ledger.control.is_set_up:
-            await preparation.replace_lost_record(kafka, ledger, log)
+        writer = await stack.enter_async_context(open_generation_writer(kafka))
+        if not writer.control.is_set_up:
+            await preparation.replace_lost_record(kafka, writer, log)
         if log.are_switches_lost:
             progress.note(
                 "no record is left of an upgrade from release 0.1.0: "
                 "if there was one, the events before it are now read the new way"
             )
-        instant = await _past_cut_over(settings, plan, ledger)
+        instant = await _past_cut_over(settings, plan, writer)
         if database is not None:
-            await _restore(settings, database, log, ledger, instant, progress)
-        _require_sound_log(ledger, log)
+            await _restore(settings, database, log, writer, instant, progress)
+        _require_sound_log(writer, log)
         scratch = stack.enter_context(open_scratch(settings))
-        return await _build(settings, plan, scratch, log, ledger, instant, progress)
+        return await _build(settings, plan, scratch, log, writer, instant, progress)
 
 
 async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress: Progress) -> None:
@@ -96,13 +101,13 @@ async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress
             await restore.replace_lost_cursor(settings, log, progress)
 
 
-async def _past_cut_over(settings: Settings, plan: Plan, ledger: Ledger) -> int | None:
+async def _past_cut_over(settings: Settings, plan: Plan, writer: GenerationWriter) -> int | None:
     """The cut-over, if it is settled before the log is read."""
-    recorded = ledger.generations.ends_at
+    recorded = writer.generations.ends_at
     if plan.cut_over_at is None or (plan.cut_over_at == "stopped" and recorded is not None):
         return recorded
-    if plan.cut_over_at != recorded and ledger.control.is_set_up:
-        reports = (each for worker in ledger.control.workers() for each in worker.partitions)
+    if plan.cut_over_at != recorded and writer.control.is_set_up:
+        reports = (each for worker in writer.control.workers() for each in worker.partitions)
         if any(report.state == "running" for report in reports):
             raise TocsinError(
                 "workers are serving, so a cut-over in the past would repeat their pushes: "
@@ -117,16 +122,16 @@ async def _restore(
     settings: Settings,
     database: Connection,
     log: EventLog,
-    ledger: Ledger,
+    writer: GenerationWriter,
     instant: int | None,
     progress: Progress,
 ) -> None:
     if await preparation.is_empty(log):
-        await preparation.move_switches_to_start(settings.kafka, ledger, log)
-        await preparation.retire(ledger, log, restore=restore.plan_restore(database, instant))
+        await preparation.move_switches_to_start(settings.kafka, writer, log)
+        await preparation.retire(writer, log, restore=restore.plan_restore(database, instant))
         if instant is not None:
-            await ledger.update(ends_at=instant)
-    planned = ledger.generations.restore
+            await writer.update(ends_at=instant)
+    planned = writer.generations.restore
     if planned is None:
         raise TocsinError(
             f"{Topics(settings.kafka.prefix).events} is not empty, and history cannot go in front "
@@ -139,11 +144,11 @@ async def _restore(
         )
         # No worker of the retired generation may take a restored record for news.
         await asyncio.sleep(CUTOVER_NOTICE / SECOND + 1)
-        await restore.refill(settings.kafka, database, log, ledger, progress)
+        await restore.refill(settings.kafka, database, log, writer, progress)
 
 
-def _require_sound_log(ledger: Ledger, log: EventLog) -> None:
-    generations = ledger.generations
+def _require_sound_log(writer: GenerationWriter, log: EventLog) -> None:
+    generations = writer.generations
     if generations.restore is not None and not generations.restore.finished:
         raise TocsinError(
             "the events topic is only partly restored: run tocsin rebuild --from postgres"
@@ -161,35 +166,35 @@ async def _build(
     plan: Plan,
     scratch: Scratch,
     log: EventLog,
-    ledger: Ledger,
+    writer: GenerationWriter,
     instant: int | None,
     progress: Progress,
 ) -> Rebuilt:
     kafka = settings.kafka
-    generation = await preparation.generation_to_build(kafka, ledger, plan.partitions, progress)
-    builder = Builder(settings, generation, scratch, log, ledger, progress)
+    generation = await preparation.generation_to_build(kafka, writer, plan.partitions, progress)
+    builder = Builder(settings, generation, scratch, log, writer, progress)
     await builder.load()
     if instant is None:
         while await builder.catch_up() > _NEARLY_CAUGHT_UP:
             pass
-        instant = await cutover.announce(ledger, builder.clock)
+        instant = await cutover.announce(writer, builder.clock)
     elif builder.clock >= instant:
         raise TocsinError(
             f"generation {generation.number} is already built past {format_instant(instant)}: "
             "run tocsin rebuild --abort, and start again"
         )
-    elif instant != ledger.generations.ends_at:
-        await ledger.update(ends_at=instant)
+    elif instant != writer.generations.ends_at:
+        await writer.update(ends_at=instant)
     progress.note(f"the cut-over is at {format_instant(instant)}")
     await cutover.await_log_time(kafka, log.partitions, instant)
     await builder.catch_up(instant)
 
-    old, left = ledger.generations, None
+    old, left = writer.generations, None
     if is_whole(kafka, old, old.active, await topic_counts(kafka)):
-        if not await cutover.await_idle(ledger.control, instant, plan.patience):
+        if not await cutover.await_idle(writer.control, instant, plan.patience):
             progress.note("the old workers have not finished in time: going on without them")
         left = await cutover.count_leftovers(kafka, scratch, old, log, instant)
-    await ledger.update(active=generation.number, ends_at=None, building=None, restore=None)
+    await writer.update(active=generation.number, ends_at=None, building=None, restore=None)
     return Rebuilt(
         generation.number,
         generation.partitions,

@@ -52,7 +52,7 @@ HANDLERS: dict[type[events.EventData], Callable[[Routing, Any], Iterator[None] |
     events.NotificationAcknowledged: personal.notification_acknowledged,
     events.RolloutUpdated: personal.rollout_updated,
 }
-_FLEETING = (events.PresenceUpdated, events.NotificationAcknowledged)
+_EPHEMERAL = (events.PresenceUpdated, events.NotificationAcknowledged)
 
 Addressed = list[tuple[int, Routed]]
 
@@ -139,7 +139,7 @@ class Router:
         tokens.forget_stale(routing, before)
         return self._items(event, routing.now, begun)
 
-    def route_fleeting(self, event: Event, at: int) -> Addressed:
+    def route_ephemeral(self, event: Event, at: int) -> Addressed:
         """Pass on an event of the `presence` topic.
 
         It leaves no trace here and moves no clock: `events` may be read further behind.
@@ -147,8 +147,8 @@ class Router:
         if event.data is None:
             self.unknown += 1
             return []
-        if not isinstance(event.data, _FLEETING):
-            names = " and ".join(kind.type for kind in _FLEETING)
+        if not isinstance(event.data, _EPHEMERAL):
+            names = " and ".join(kind.type for kind in _EPHEMERAL)
             raise InvalidEvent("type", f"belongs on the events topic: presence takes {names}")
         directory = self.state.workspace(event.workspace)
         HANDLERS[type(event.data)](self._begin(event, directory, at), event.data)

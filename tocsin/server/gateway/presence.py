@@ -142,7 +142,7 @@ class PresenceWriter:
                 self._refreshes[presence] = due
         rows = [presence.row(self._node) for presence in batch]
         try:
-            await self._backend.append(acks + rows, fleeting=True)
+            await self._backend.append(acks + rows, ephemeral=True)
         except BaseException:
             self.is_failing = True
             self._acks.extendleft(reversed(acks))

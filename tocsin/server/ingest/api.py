@@ -56,7 +56,7 @@ class _Ingest:
             caller.charge(max(by_size, len(events)))
             batch = await check(events, caller)
             # Presence first: it decides how a message beside it is delivered.
-            await self._backend.append(batch.fleeting, fleeting=True)
+            await self._backend.append(batch.ephemeral, ephemeral=True)
             await self._backend.append(batch.lasting)
         finally:
             self._held_bytes -= len(body)

@@ -19,7 +19,7 @@ from tocsin.server.problems import Problem
 MAX_BATCH_EVENTS = 10_000
 MAX_LISTED_FAULTS = 20
 
-_FLEETING = (PresenceUpdated, NotificationAcknowledged)
+_EPHEMERAL = (PresenceUpdated, NotificationAcknowledged)
 _EVENTS_PER_TURN = 200
 _STRUCTURED = [("content-type", b"application/cloudevents+json")]
 
@@ -35,7 +35,7 @@ class Fault(msgspec.Struct):
 @dataclass
 class Batch:
     lasting: list[tuple[str, bytes]] = field(default_factory=list)
-    fleeting: list[tuple[str, bytes]] = field(default_factory=list)
+    ephemeral: list[tuple[str, bytes]] = field(default_factory=list)
     unknown: list[Fault] = field(default_factory=list)
 
 
@@ -77,7 +77,7 @@ async def check(events: list[bytes], caller: Caller) -> Batch:
             nearest = get_close_matches(event.type, CATALOGUE, n=1, cutoff=0)[0]
             cause = f"is not an event type: did you mean {nearest}?"
             batch.unknown.append(Fault(index, "type", cause))
-        rows = batch.fleeting if isinstance(event.data, _FLEETING) else batch.lasting
+        rows = batch.ephemeral if isinstance(event.data, _EPHEMERAL) else batch.lasting
         rows.append((event.workspace, raw))
     if refusals:
         status, first = refusals[0]
