@@ -45,8 +45,12 @@ channels:
         $ref: '#/components/messages/access.expiring'
       message.created:
         $ref: '#/components/messages/message.created'
+      message.updated:
+        $ref: '#/components/messages/message.updated'
       message.deleted:
         $ref: '#/components/messages/message.deleted'
+      thread.moved:
+        $ref: '#/components/messages/thread.moved'
       thread.updated:
         $ref: '#/components/messages/thread.updated'
       run.state_changed:
@@ -59,6 +63,8 @@ channels:
         $ref: '#/components/messages/todo.resolved'
       notification.requested:
         $ref: '#/components/messages/notification.requested'
+      notification.cancelled:
+        $ref: '#/components/messages/notification.cancelled'
       notification_pref.updated:
         $ref: '#/components/messages/notification_pref.updated'
       quiet_hours.updated:
@@ -424,13 +430,16 @@ operations:
     - $ref: '#/channels/events/messages/access.revoked'
     - $ref: '#/channels/events/messages/access.expiring'
     - $ref: '#/channels/events/messages/message.created'
+    - $ref: '#/channels/events/messages/message.updated'
     - $ref: '#/channels/events/messages/message.deleted'
+    - $ref: '#/channels/events/messages/thread.moved'
     - $ref: '#/channels/events/messages/thread.updated'
     - $ref: '#/channels/events/messages/run.state_changed'
     - $ref: '#/channels/events/messages/read_state.updated'
     - $ref: '#/channels/events/messages/todo.created'
     - $ref: '#/channels/events/messages/todo.resolved'
     - $ref: '#/channels/events/messages/notification.requested'
+    - $ref: '#/channels/events/messages/notification.cancelled'
     - $ref: '#/channels/events/messages/notification_pref.updated'
     - $ref: '#/channels/events/messages/quiet_hours.updated'
     - $ref: '#/channels/events/messages/settings.updated'
@@ -719,6 +728,29 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    message.updated:
+      name: message.updated
+      summary: A message was edited. Any of the three mention fields replaces all of its mentions.
+      payload:
+        $ref: '#/components/schemas/MessageUpdatedEvent'
+      examples:
+      - payload:
+          id: e11
+          type: message.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            message_id: m1
+            channel_id: general
+            mentions:
+            - bob
+            - cy
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     message.deleted:
       name: message.deleted
       summary: A message was deleted. `seq` is needed once it is not among the thread's newest 100.
@@ -726,13 +758,33 @@ components:
         $ref: '#/components/schemas/MessageDeletedEvent'
       examples:
       - payload:
-          id: e11
+          id: e12
           type: message.deleted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
           data:
             message_id: m1
             channel_id: general
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    thread.moved:
+      name: thread.moved
+      summary: A thread moved to another channel, and takes that one's readers and levels.
+      payload:
+        $ref: '#/components/schemas/ThreadMovedEvent'
+      examples:
+      - payload:
+          id: e13
+          type: thread.moved
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            thread_id: launch
+            channel_id: marketing
       bindings:
         kafka:
           key:
@@ -746,7 +798,7 @@ components:
         $ref: '#/components/schemas/ThreadUpdatedEvent'
       examples:
       - payload:
-          id: e12
+          id: e14
           type: thread.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -767,7 +819,7 @@ components:
         $ref: '#/components/schemas/RunStateChangedEvent'
       examples:
       - payload:
-          id: e13
+          id: e15
           type: run.state_changed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -790,7 +842,7 @@ components:
         $ref: '#/components/schemas/ReadStateUpdatedEvent'
       examples:
       - payload:
-          id: e14
+          id: e16
           type: read_state.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -811,7 +863,7 @@ components:
         $ref: '#/components/schemas/TodoCreatedEvent'
       examples:
       - payload:
-          id: e15
+          id: e17
           type: todo.created
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -833,7 +885,7 @@ components:
         $ref: '#/components/schemas/TodoResolvedEvent'
       examples:
       - payload:
-          id: e16
+          id: e18
           type: todo.resolved
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -853,7 +905,7 @@ components:
         $ref: '#/components/schemas/NotificationRequestedEvent'
       examples:
       - payload:
-          id: e17
+          id: e19
           type: notification.requested
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -861,6 +913,10 @@ components:
             user_ids:
             - bob
             category: billing
+            collapse_key: invoice:1042
+            not_before: '2026-03-09T09:00:00Z'
+            routes:
+              desktop: mute
             urgency: low
             routing:
               invoice: 1042
@@ -870,14 +926,35 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    notification.cancelled:
+      name: notification.cancelled
+      summary: Withdraws the requests of a `collapse_key`, and takes them off the phones.
+      payload:
+        $ref: '#/components/schemas/NotificationCancelledEvent'
+      examples:
+      - payload:
+          id: e20
+          type: notification.cancelled
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_ids:
+            - bob
+            collapse_key: invoice:1042
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     notification_pref.updated:
       name: notification_pref.updated
-      summary: Replaces or deletes one preference.
+      summary: Changes or deletes a preference. What it leaves out stays, but a level ends a timed mute.
       payload:
         $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       examples:
       - payload:
-          id: e18
+          id: e21
           type: notification_pref.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -899,7 +976,7 @@ components:
         $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       examples:
       - payload:
-          id: e19
+          id: e22
           type: quiet_hours.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -925,7 +1002,7 @@ components:
         $ref: '#/components/schemas/SettingsUpdatedEvent'
       examples:
       - payload:
-          id: e20
+          id: e23
           type: settings.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -945,7 +1022,7 @@ components:
         $ref: '#/components/schemas/DevicePendingEvent'
       examples:
       - payload:
-          id: e21
+          id: e24
           type: device.pending
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -966,7 +1043,7 @@ components:
         $ref: '#/components/schemas/DeviceActivatedEvent'
       examples:
       - payload:
-          id: e22
+          id: e25
           type: device.activated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -987,7 +1064,7 @@ components:
         $ref: '#/components/schemas/DeviceRevokedEvent'
       examples:
       - payload:
-          id: e23
+          id: e26
           type: device.revoked
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1008,7 +1085,7 @@ components:
         $ref: '#/components/schemas/RegistrationUpsertedEvent'
       examples:
       - payload:
-          id: e24
+          id: e27
           type: registration.upserted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1031,7 +1108,7 @@ components:
         $ref: '#/components/schemas/RegistrationRemovedEvent'
       examples:
       - payload:
-          id: e25
+          id: e28
           type: registration.removed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1052,7 +1129,7 @@ components:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
       - payload:
-          id: e26
+          id: e29
           type: registration.disabled
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1075,7 +1152,7 @@ components:
         $ref: '#/components/schemas/PresenceUpdatedEvent'
       examples:
       - payload:
-          id: e27
+          id: e30
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1098,7 +1175,7 @@ components:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-          id: e28
+          id: e31
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1119,7 +1196,7 @@ components:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
       - payload:
-          id: e29
+          id: e32
           type: rollout.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1182,13 +1259,16 @@ components:
         - $ref: '#/components/schemas/AccessRevoked'
         - $ref: '#/components/schemas/AccessExpiring'
         - $ref: '#/components/schemas/MessageCreated'
+        - $ref: '#/components/schemas/MessageUpdated'
         - $ref: '#/components/schemas/MessageDeleted'
+        - $ref: '#/components/schemas/ThreadMoved'
         - $ref: '#/components/schemas/ThreadUpdated'
         - $ref: '#/components/schemas/RunStateChanged'
         - $ref: '#/components/schemas/ReadStateUpdated'
         - $ref: '#/components/schemas/TodoCreated'
         - $ref: '#/components/schemas/TodoResolved'
         - $ref: '#/components/schemas/NotificationRequested'
+        - $ref: '#/components/schemas/NotificationCancelled'
         - $ref: '#/components/schemas/NotificationPrefUpdated'
         - $ref: '#/components/schemas/QuietHoursUpdated'
         - $ref: '#/components/schemas/SettingsUpdated'
@@ -1281,7 +1361,7 @@ components:
           - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-        - id: e27
+        - id: e30
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1291,7 +1371,7 @@ components:
             platform: ios
             focus:
             - general
-        - id: e28
+        - id: e31
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -2045,6 +2125,17 @@ components:
           - $ref: '#/components/schemas/Preview'
           - type: 'null'
           default: null
+        routing:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+            type: object
+          - type: 'null'
+          default: null
       required:
       - message_id
       - channel_id
@@ -2084,6 +2175,62 @@ components:
       - channel_id
       title: MessageDeleted
       type: object
+    MessageUpdated:
+      description: A message was edited. Any of the three mention fields replaces all of its mentions.
+      properties:
+        message_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        thread_id:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        mentions:
+          anyOf:
+          - items:
+              maxLength: 256
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
+        mention_groups:
+          anyOf:
+          - items:
+              maxLength: 256
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
+        mention_all:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/Preview'
+          - type: 'null'
+          default: null
+      required:
+      - message_id
+      - channel_id
+      title: MessageUpdated
+      type: object
     NotificationAcknowledged:
       description: A connection that declared `acks` received a live notification.
       properties:
@@ -2108,8 +2255,29 @@ components:
       - nid
       title: NotificationAcknowledged
       type: object
+    NotificationCancelled:
+      description: Withdraws the requests of a `collapse_key`, and takes them off the phones.
+      properties:
+        user_ids:
+          items:
+            maxLength: 256
+            type:
+            - string
+            - integer
+          type: array
+        collapse_key:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - user_ids
+      - collapse_key
+      title: NotificationCancelled
+      type: object
     NotificationPrefUpdated:
-      description: Replaces or deletes one preference.
+      description: Changes or deletes a preference. What it leaves out stays, but a level ends a timed
+        mute.
       properties:
         user_id:
           maxLength: 256
@@ -2122,6 +2290,7 @@ components:
           - channel
           - space
           - category
+          - author
           type: string
         scope_id:
           maxLength: 256
@@ -2146,6 +2315,22 @@ components:
         deleted:
           default: false
           type: boolean
+        routes:
+          anyOf:
+          - additionalProperties:
+              enum:
+              - all
+              - mentions
+              - mute
+              type: string
+            propertyNames:
+              enum:
+              - mobile
+              - desktop
+              - email
+            type: object
+          - type: 'null'
+          default: null
       required:
       - user_id
       - scope
@@ -2204,6 +2389,28 @@ components:
               - type: integer
               - type: number
               - type: boolean
+            type: object
+          - type: 'null'
+          default: null
+        not_before:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+        routes:
+          anyOf:
+          - additionalProperties:
+              enum:
+              - all
+              - mentions
+              - mute
+              type: string
+            propertyNames:
+              enum:
+              - mobile
+              - desktop
+              - email
             type: object
           - type: 'null'
           default: null
@@ -2604,9 +2811,54 @@ components:
           - type: boolean
           - type: 'null'
           default: null
+        paused_until:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+        ignore_mention_all:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        routes:
+          anyOf:
+          - additionalProperties:
+              enum:
+              - all
+              - mentions
+              - mute
+              type: string
+            propertyNames:
+              enum:
+              - mobile
+              - desktop
+              - email
+            type: object
+          - type: 'null'
+          default: null
       required:
       - user_id
       title: SettingsUpdated
+      type: object
+    ThreadMoved:
+      description: A thread moved to another channel, and takes that one's readers and levels.
+      properties:
+        thread_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+        channel_id:
+          maxLength: 256
+          type:
+          - string
+          - integer
+      required:
+      - thread_id
+      - channel_id
+      title: ThreadMoved
       type: object
     ThreadUpdated:
       description: Sets the position at or below which nothing is unread for anybody.
@@ -2879,6 +3131,19 @@ components:
       required:
       - type
       - data
+    MessageUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: message.updated
+        data:
+          $ref: '#/components/schemas/MessageUpdated'
+      required:
+      - type
+      - data
     MessageDeletedEvent:
       type: object
       allOf:
@@ -2889,6 +3154,19 @@ components:
           const: message.deleted
         data:
           $ref: '#/components/schemas/MessageDeleted'
+      required:
+      - type
+      - data
+    ThreadMovedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: thread.moved
+        data:
+          $ref: '#/components/schemas/ThreadMoved'
       required:
       - type
       - data
@@ -2967,6 +3245,19 @@ components:
           const: notification.requested
         data:
           $ref: '#/components/schemas/NotificationRequested'
+      required:
+      - type
+      - data
+    NotificationCancelledEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: notification.cancelled
+        data:
+          $ref: '#/components/schemas/NotificationCancelled'
       required:
       - type
       - data
@@ -3138,13 +3429,16 @@ components:
       - $ref: '#/components/schemas/AccessRevokedEvent'
       - $ref: '#/components/schemas/AccessExpiringEvent'
       - $ref: '#/components/schemas/MessageCreatedEvent'
+      - $ref: '#/components/schemas/MessageUpdatedEvent'
       - $ref: '#/components/schemas/MessageDeletedEvent'
+      - $ref: '#/components/schemas/ThreadMovedEvent'
       - $ref: '#/components/schemas/ThreadUpdatedEvent'
       - $ref: '#/components/schemas/RunStateChangedEvent'
       - $ref: '#/components/schemas/ReadStateUpdatedEvent'
       - $ref: '#/components/schemas/TodoCreatedEvent'
       - $ref: '#/components/schemas/TodoResolvedEvent'
       - $ref: '#/components/schemas/NotificationRequestedEvent'
+      - $ref: '#/components/schemas/NotificationCancelledEvent'
       - $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       - $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       - $ref: '#/components/schemas/SettingsUpdatedEvent'
@@ -3282,6 +3576,20 @@ components:
           type: boolean
           default: false
         user_ids:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+        cleared_messages:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+        cleared_keys:
           anyOf:
           - type: array
             items:

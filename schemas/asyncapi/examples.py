@@ -38,7 +38,9 @@ EVENT_DATA: dict[str, dict[str, Any]] = {
         "mentions": ["bob"],
         "preview": {"title": "Ann in #general", "body": "Lunch?"},
     },
+    "message.updated": {"message_id": "m1", "channel_id": "general", "mentions": ["bob", "cy"]},
     "message.deleted": {"message_id": "m1", "channel_id": "general"},
+    "thread.moved": {"thread_id": "launch", "channel_id": "marketing"},
     "thread.updated": {"thread_id": "general", "channel_id": "general", "unread_floor_seq": 120},
     "run.state_changed": {
         "run_id": "r1",
@@ -53,9 +55,13 @@ EVENT_DATA: dict[str, dict[str, Any]] = {
     "notification.requested": {
         "user_ids": ["bob"],
         "category": "billing",
+        "collapse_key": "invoice:1042",
+        "not_before": LATER,
+        "routes": {"desktop": "mute"},
         "urgency": "low",
         "routing": {"invoice": 1042},
     },
+    "notification.cancelled": {"user_ids": ["bob"], "collapse_key": "invoice:1042"},
     "notification_pref.updated": {
         "user_id": "bob",
         "scope": "thread",

@@ -13,6 +13,7 @@ from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READINGS, WRITI
 from tocsin.testing.services.base import free_port
 
 IPHONE = {"platform": "ios", "provider": "apns", "token": "ab" * 32}
+PAST, FUTURE = "2000-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
 BODIES = {
     "register": IPHONE,
     "removeRegistration": {"provider": "apns", "token": IPHONE["token"]},
@@ -127,7 +128,64 @@ def test_quiet_hours_and_switches_read_back_as_they_were_set(office):
         "admin_enabled": False,
         "input_needed_breaks_quiet_hours": False,
         "time_zone": "UTC",
+        "ignore_mention_all": False,
+        "routes": {},
     }
+
+
+def test_a_disabled_quiet_rule_is_given_back_and_can_be_put_again(office):
+    rule = {"start": "00:00", "end": "24:00", "mode": "hold", "enabled": False}
+    write(office, "PUT", "/v1/me/quiet-hours", {"rules": [rule]})
+    answer = read(office, "/v1/me/quiet-hours")
+    assert [each["enabled"] for each in answer["rules"]] == [False]
+    write(office, "PUT", "/v1/me/quiet-hours", answer)
+    assert read(office, "/v1/me/quiet-hours") == answer
+
+
+def test_a_muted_author_a_pause_and_a_route_each_stop_the_push_until_undone(office):
+    write(office, "POST", "/v1/me/registrations", IPHONE)
+    author = {"scope": "author", "scope_id": "carl"}
+    for method, path, choice, undoing in [
+        ("POST", "preferences", author | {"level": "mute"}, author | {"deleted": True}),
+        ("PATCH", "settings", {"paused_until": FUTURE}, {"paused_until": PAST}),
+        ("PATCH", "settings", {"routes": {"mobile": "mute"}}, {"routes": {}}),
+    ]:
+        write(office, method, f"/v1/me/{path}", choice)
+        answer = read(office, f"/v1/me/{path}")
+        assert choice.items() <= answer.get("preferences", [answer])[0].items()
+        assert office.outcome(message_id=office.mention()).outcome == "skipped"
+        write(office, method, f"/v1/me/{path}", undoing)
+    assert office.outcome(message_id=office.mention()).outcome == "sent"
+
+    write(office, "PATCH", "/v1/me/settings", {"ignore_mention_all": True})
+    answer = read(office, "/v1/me/settings")
+    assert answer["ignore_mention_all"] and not answer["routes"] and "paused_until" not in answer
+
+
+def test_a_preference_keeps_what_a_write_leaves_out(office):
+    billing = {"scope": "category", "scope_id": "billing"}
+    kept = {"level": "all", "routes": {"mobile": "mute"}}
+    for change, held in [
+        ({"routes": {"mobile": "mute"}}, {"routes": {"mobile": "mute"}}),
+        ({"level": "all"}, kept),
+        ({"muted_until": FUTURE}, kept | {"muted_until": FUTURE}),
+        ({"muted_until": PAST}, kept),
+        ({"routes": {}}, {"level": "all"}),
+    ]:
+        write(office, "POST", "/v1/me/preferences", billing | change)
+        (preference,) = read(office, "/v1/me/preferences")["preferences"]
+        assert {name: value for name, value in preference.items() if value} == billing | held
+
+
+def test_a_choice_that_would_be_ignored_is_refused(office):
+    channel = BODIES["setPreference"]
+    for method, path, body, field in [
+        ("POST", "preferences", channel | {"routes": {"mobile": "all"}}, "routes"),
+        ("PATCH", "settings", {"routes": {"phone": "mute"}}, "routes.phone"),
+        ("PATCH", "settings", {"paused_until": "tomorrow"}, "paused_until"),
+    ]:
+        status, _, problem = office.call(method, f"/v1/me/{path}", body)
+        assert (status, problem["field"]) == (400, field)
 
 
 @pytest.mark.parametrize(

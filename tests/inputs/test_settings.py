@@ -63,3 +63,11 @@ def test_every_setting_is_in_the_docs():
     # The entries of a table of apps have the same keys as their provider.
     missing = [key for key in known_keys() if ".apps." not in key and f"`{key}" not in docs]
     assert missing == []
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("utf-32", 1), ("cp1252", 2)])
+def test_a_file_that_is_not_utf8_is_told_so(tmp_path, encoding, line):
+    path = tmp_path / "tocsin.toml"
+    path.write_text("[kafka]\n# café\n", encoding)
+    with pytest.raises(SettingsError, match=rf"tocsin.toml: is not UTF-8 \(line {line}\)"):
+        load_settings(path, [], {})

@@ -11,11 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.providers.support import a_push, a_target
+from tocsin.cli.outcome_table import describe
 from tocsin.connectors.apns.request import build_request
 from tocsin.connectors.providers import fit_payload
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
 from tocsin.schemas.time import DAY, MINUTE, wall_clock
+from tocsin.testing import Kit
 
 ID_ONLY_FIELDS = {"v", "nid", "kind", "workspace", "thread_id", "message_id", "target_id"}
 ID_ONLY_FIELDS |= {"count", "quiet", "badge", "loc_key", "text"}
@@ -127,6 +129,46 @@ async def test_cleared_lists_are_whole_or_absent(deliver, provider, threads, who
     if whole:
         expected |= {"cleared": list(cleared), "cleared_todos": []}
     assert (await deliver(provider, push)).payload == expected
+
+
+MANY = tuple(f"name-{number}" for number in range(500))
+
+
+@pytest.mark.parametrize(
+    ("long", "kept"),
+    [
+        ((), ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")),
+        (("cleared",), ("cleared_messages", "cleared_keys")),
+        (("cleared_messages",), ("cleared_keys",)),
+        (("cleared_keys",), ("cleared_messages",)),
+        (("cleared_messages", "cleared_keys"), ()),
+    ],
+)
+async def test_a_sync_takes_back_as_much_as_fits(deliver, provider, long, kept):
+    lists = dict.fromkeys(("cleared", "cleared_todos", "cleared_messages", "cleared_keys"), ("7",))
+    push = a_push(kind="sync", slot="sync", **lists | dict.fromkeys(long, MANY))
+    payload = (await deliver(provider, push)).payload
+    assert {name: payload[name] for name in lists if name in payload} == {n: ["7"] for n in kept}
+
+
+async def test_an_app_can_match_what_is_taken_back_to_what_it_showed(deliver, provider):
+    kit = Kit()
+    kit.add_phone("bob", payload_mode="full")
+    kit.add_channel("dm", "ann", "bob", kind="dm")
+    message = {"message_id": "m1", "channel_id": "dm"}
+    kit.send("message.created", **message, author_id="ann", routing={"tab": 2})
+    kit.send("notification.requested", user_ids=["bob"], category="call", collapse_key="call:é")
+    kit.send("message.deleted", **message)
+    kit.send("notification.cancelled", user_ids=["bob"], collapse_key="call:é")
+    kit.run_out()
+    pushes = kit.received("bob-phone")
+    dm, call, *syncs = [(await deliver(provider, p, payload_mode="full")).payload for p in pushes]
+    assert dm["routing"] == {"tab": 2}
+    assert [m for sync in syncs for m in sync.get("cleared_messages", ())] == [dm["message_id"]]
+    assert [key for sync in syncs for key in sync.get("cleared_keys", ())] == [call["collapse_key"]]
+    assert (await deliver(provider, pushes[1])).payload["collapse_key"] == "call:é"
+    table = " ".join(map(describe, kit.outcomes(kind="sync")))
+    assert re.search("takes back m1.* call:é", table)
 
 
 async def test_apns_headers(deliver):

@@ -48,6 +48,8 @@ def describe(outcome: Outcome) -> str:
             parts.append("quiet")
         if cleared := [*(outcome.cleared or ()), *(outcome.cleared_todos or ())]:
             parts.append(f"clears {' '.join(cleared)}")
+        if taken := [*(outcome.cleared_messages or ()), *(outcome.cleared_keys or ())]:
+            parts.append(f"takes back {' '.join(taken)}")
         return ", ".join(parts)
     if outcome.until:
         same_day = outcome.until[:10] == outcome.time[:10]

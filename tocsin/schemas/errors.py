@@ -31,3 +31,9 @@ class NewerFormat(TocsinError):
         else:
             fault = f"has format version {found}, and this release reads up to {supported}"
         super().__init__(f"{what} {fault}: upgrade Tocsin")
+
+
+def not_utf8(error: UnicodeDecodeError) -> str:
+    """What to say of a file, without quoting it."""
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return f"is not UTF-8 (line {line}): save it as UTF-8"

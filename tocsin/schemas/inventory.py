@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.errors import TocsinError, not_utf8
 from tocsin.schemas.events import CATALOGUE
 
 DEFAULT_FILE = Path("producers.toml")
@@ -73,7 +73,9 @@ def load_inventory(path: Path) -> Inventory:
         return Inventory.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise TocsinError(f"{path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
+        raise TocsinError(f"{path}: {not_utf8(error)}") from None
+    except tomllib.TOMLDecodeError as error:
         raise TocsinError(f"{path}: {error}") from None
     except ValidationError as error:
         # A misspelt key also leaves one missing, and the misspelling is the better news.

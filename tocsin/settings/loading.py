@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from tocsin.schemas.errors import SettingsError
+from tocsin.schemas.errors import SettingsError, not_utf8
 from tocsin.schemas.fields import UNUSUAL, USUAL
 from tocsin.settings.model import Settings
 
@@ -72,7 +72,9 @@ def _read_file(path: Path) -> _Tree:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path}: {not_utf8(error)}") from None
+    except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path}: {error}") from None
 
 

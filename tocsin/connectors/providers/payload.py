@@ -29,12 +29,15 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     thread_id: str | None = None
     message_id: str | None = None
     target_id: str | None = None
+    collapse_key: str | None = None
     count: int | None = None
     quiet: bool | None = None
     loc_key: str | None = None
     text: str | None = None
     cleared: tuple[str, ...] | None = None
     cleared_todos: tuple[str, ...] | None = None
+    cleared_messages: tuple[str, ...] | None = None
+    cleared_keys: tuple[str, ...] | None = None
     title: str | None = None
     subtitle: str | None = None
     body: str | None = None
@@ -81,6 +84,8 @@ def _whole(target: Target, push: Push) -> Payload:
             badge=push.badge,
             cleared=push.cleared,
             cleared_todos=push.cleared_todos,
+            cleared_messages=push.cleared_messages,
+            cleared_keys=push.cleared_keys,
         )
     payload = Payload(
         v=PAYLOAD_VERSION,
@@ -91,6 +96,7 @@ def _whole(target: Target, push: Push) -> Payload:
         thread_id=push.thread_id,
         message_id=push.message_id,
         target_id=push.target_id,
+        collapse_key=push.collapse_key,
         count=push.count,
         quiet=push.quiet,
         loc_key=_LOC_KEYS[kind],
@@ -110,7 +116,10 @@ def _whole(target: Target, push: Push) -> Payload:
 
 def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
     if KINDS[payload.kind].silent:
-        return replace(payload, cleared=None, cleared_todos=None)
+        # The absence of `cleared` tells the app to ask. Keys go last, as they end calls.
+        short = replace(payload, cleared=None, cleared_todos=None)
+        lists = (short, replace(short, cleared_messages=None), replace(short, cleared_keys=None))
+        return next(filter(fits, lists), replace(short, cleared_messages=None, cleared_keys=None))
     # Half a URL or half the routing keys would send the app to the wrong place.
     textless = replace(payload, title=None, subtitle=None, body=None)
     if not fits(textless):

@@ -14,7 +14,7 @@ from tocsin.schemas import events
 from tocsin.schemas import person as views
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.vocabulary import Level
+from tocsin.schemas.vocabulary import Level, RouteLevels
 from tocsin.settings import Settings
 
 # These rows are the only ones that an end user can add at will and that never expire.
@@ -45,18 +45,22 @@ class DevicePreferences(Struct):
 
 
 class DeviceQuietHours(Struct):
-    """The enabled rules."""
+    """The rules. A disabled one has `enabled: false`."""
 
     rules: list[views.QuietRuleView]
 
 
-class DeviceSwitches(Struct):
+class DeviceSwitches(Struct, omit_defaults=True):
     """The person's switches. `time_zone` is the host application's to set."""
 
     default_level: Level
     admin_enabled: bool
     input_needed_breaks_quiet_hours: bool
     time_zone: str
+    ignore_mention_all: bool
+    routes: RouteLevels
+    # Set while the pause lasts.
+    paused_until: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,13 @@ def _registrations(view: PersonView, device_id: str) -> DeviceRegistrations:
 
 def _switches(view: PersonView, _: str) -> DeviceSwitches:
     return DeviceSwitches(
-        view.default_level, view.admin_enabled, view.input_needed_breaks_quiet_hours, view.time_zone
+        view.default_level,
+        view.admin_enabled,
+        view.input_needed_breaks_quiet_hours,
+        view.time_zone,
+        view.ignore_mention_all,
+        view.routes or {},
+        view.paused_until,
     )
 
 
@@ -112,6 +122,8 @@ def _check_registration(
 
 
 def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _: Settings) -> None:
+    if data.routes is not None and data.scope != "category":
+        raise InvalidEvent("routes", "is only for the scope category")
     if data.deleted or len(view.preferences) < MAX_PREFERENCES:
         return
     if not any((p.scope, p.scope_id) == (data.scope, data.scope_id) for p in view.preferences):
@@ -173,7 +185,7 @@ WRITINGS = (
         "POST",
         "/v1/me/preferences",
         "setPreference",
-        "Replace or delete one level or mute",
+        "Change or delete one preference; what is left out stays, but a level ends a timed mute",
         events.NotificationPrefUpdated,
         check=_check_preference,
     ),

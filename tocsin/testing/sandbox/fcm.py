@@ -19,7 +19,8 @@ _PATH = re.compile(r"/v1/projects/([^/]+)/messages:send")
 _TOKEN = re.compile(r"[\w:.-]{1,4096}", re.ASCII)
 _TTL = re.compile(r"(\d{1,7})(\.\d{1,9})?s")
 _RESERVED = re.compile(r"from$|message_type$|google|gcm")
-_NOT_TEXT = ("v", "badge", "count", "quiet", "cleared", "cleared_todos", "routing")
+_LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
+_NOT_TEXT = ("v", "badge", "count", "quiet", "routing", *_LISTS)
 _FCM_CODES = frozenset(
     {"UNREGISTERED", "SENDER_ID_MISMATCH", "INVALID_ARGUMENT", "THIRD_PARTY_AUTH_ERROR"}
     | {"QUOTA_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNSPECIFIED_ERROR"}
