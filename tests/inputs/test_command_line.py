@@ -64,3 +64,19 @@ def test_a_fault_is_one_line(arguments, status, message):
 def test_importing_tocsin_loads_no_faust():
     code = "import sys, tocsin; tocsin.append; print({'faust', 'aiokafka'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("type_", "data", "warning"),
+    [
+        ("user.upsert", {}, "the type user.upsert is unknown: the nearest is user.upserted"),
+        ("user.upserted", {"timeZone": "UTC"}, "timeZone of user.upserted is unknown"),
+        ("todo.created", {"todo_id": "t", "preview": {"titel": "x"}}, "nearest is preview.title"),
+        ("settings.updated", {"paused_until": "soon"}, "its value is unusable"),
+    ],
+)
+def test_simulate_names_what_it_ignored_and_still_succeeds(type_, data, warning):
+    event = {"type": type_, "time": "2026-03-02T09:00:00Z", "data": {"user_id": "bob", **data}}
+    done = tocsin("simulate", "-", stdin="\n".join(json.dumps(event | {"id": n}) for n in "ab"))
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 0 and "in 2 of the events" in line and warning in line

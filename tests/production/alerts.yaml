@@ -15,6 +15,7 @@ tests:
       - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
       - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+1x30}
       - {series: 'tocsin_events_total{result="dead"}', values: 3x30}
+      - {series: tocsin_ignored_fields_total, values: 3x30}
       - {series: 'tocsin_mirror_state{state="leading"}', values: 1x30}
       - {series: tocsin_mirror_oldest_seconds, values: 1x30}
     promql_expr_test:
@@ -34,9 +35,10 @@ tests:
       - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
       - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+100x30}
       - {series: 'tocsin_events_total{result="dead"}', values: 0+1x30}
+      - {series: tocsin_ignored_fields_total, values: 0+1x30}
       - {series: 'tocsin_mirror_state{state="leading"}', values: 0x30}
       - {series: tocsin_mirror_oldest_seconds, values: 0+60x30}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 12}]

@@ -4,7 +4,11 @@ import pytest
 
 from tests.streams.helpers import outcome
 from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.schemas.envelope import Event
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import DAY
+from tocsin.schemas.unknown import MAX_UNKNOWN_NAMES, UnknownName
+from tocsin.streams.traffic import Traffic
 from tocsin.testing import Stack
 from tocsin.testing.services.base import free_port
 
@@ -75,6 +79,31 @@ def test_a_misplaced_or_newer_record_says_what_to_change(stack, how, advice):
     before = len(stack.dead_letters)
     produce(stack, todo(stack), **how)
     assert advice in stack.wait_until(lambda: stack.dead_letters[before:])[0].cause
+
+
+def test_status_and_doctor_list_a_mistyped_type_and_field(stack):
+    produce(stack, todo(stack).replace(b"todo.created", b"todo.create"))
+    produce(stack, todo(stack).replace(b'"todo_id"', b'"threadId": "x", "todo_id"'))
+
+    def listed():
+        unknown = json.loads(stack.run("status", "--format", "json").stdout)["unknown"]
+        return len(unknown) == 2 and [(u["type"], u["field"], u["nearest"]) for u in unknown]
+
+    assert stack.wait_until(listed) == [
+        ("todo.create", None, "todo.created"),
+        ("todo.created", "threadId", "thread_id"),
+    ]
+    assert (
+        "the type todo.create is unknown: the nearest is todo.created" in stack.run("doctor").stdout
+    )
+
+
+def test_the_list_of_unknown_names_is_bounded_and_forgets():
+    traffic, old = Traffic(), UnknownName("old")
+    for number in range(2 * MAX_UNKNOWN_NAMES):
+        traffic.note_unknown(Event("e", f"t{number}", 0, "w", "", False, None, None), 2 * DAY)
+    news = traffic.unknown_news({old: 0}, 2 * DAY)
+    assert news.pop(old) is None and len(news) == MAX_UNKNOWN_NAMES - 1
 
 
 def test_an_unreachable_broker_gets_one_line_and_retries(stack):

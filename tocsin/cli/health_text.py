@@ -47,6 +47,9 @@ def print_status(status: Status) -> None:
     busiest = [(b.workspace, str(b.partition), f"{b.events_per_second:,}") for b in status.busiest]
     if busiest:
         _table(("BUSIEST WORKSPACES", "ROUTER", "EVENTS/S"), busiest)
+    unknown = [(u.type, u.field or "-", u.nearest, u.last_seen or "-") for u in status.unknown]
+    if unknown:
+        _table(("IGNORED TYPE", "FIELD", "NEAREST KNOWN", "LAST SEEN"), unknown)
     providers = [
         (
             each.name,

@@ -1,15 +1,18 @@
 """`tocsin simulate`."""
 
 import sys
+from collections import Counter
 
 import msgspec
 
 from tocsin.cli.outcome_table import OutcomeTable, printable
 from tocsin.connectors.providers import installed_providers
+from tocsin.playback.answers import ANSWER_TYPE
 from tocsin.playback.files import open_events, read_entries
 from tocsin.playback.player import Player
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.unknown import MAX_UNKNOWN_NAMES, UnknownName, unknown_names
 from tocsin.settings import Settings
 
 
@@ -32,14 +35,19 @@ def simulate_file(path: str, settings: Settings, *, as_table: bool) -> int:
 
     player = Player(settings, show, providers=installed_providers())
     events = invalid = 0
+    unknown = Counter[UnknownName]()
     with open_events(path) as stream:
         for entry in read_entries(stream):
             events += 1
             try:
-                player.play(entry.content())
+                event = player.play(entry.content())
             except InvalidEvent as fault:
                 invalid += 1
                 report_invalid(entry.line, fault)
+            else:
+                for name in unknown_names(event) if event.type != ANSWER_TYPE else ():
+                    if name in unknown or len(unknown) < MAX_UNKNOWN_NAMES:
+                        unknown[name] += 1
     player.engine.run_out()
     if table is not None:
         router = player.engine.router
@@ -49,4 +57,6 @@ def simulate_file(path: str, settings: Settings, *, as_table: bool) -> int:
             f"{router.unknown:,} of unknown types, {invalid:,} invalid"
         )
     sys.stdout.flush()
+    for name, count in unknown.most_common():
+        print(printable(f"warning: in {count:,} of the events, {name}"), file=sys.stderr)
     return invalid

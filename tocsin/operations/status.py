@@ -63,6 +63,13 @@ class BusyWorkspace(Struct):
     events_per_second: float
 
 
+class UnknownStatus(Struct):
+    type: str
+    field: str | None
+    nearest: str
+    last_seen: str | None
+
+
 class ProviderStatus(Struct):
     provider: str
     app_id: str | None
@@ -86,6 +93,7 @@ class Status(Struct):
     workers: list[WorkerStatus]
     providers: list[ProviderStatus]
     busiest: list[BusyWorkspace]
+    unknown: list[UnknownStatus]
 
 
 async def read_status(settings: Settings) -> Status:
@@ -101,6 +109,10 @@ async def read_status(settings: Settings) -> Status:
         [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
         providers_of(workers),
         _busiest(generations, workers),
+        [
+            UnknownStatus(name.type, name.field or None, name.nearest, _instant(at))
+            for name, at in control.unknown_names().items()
+        ],
     )
 
 

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from tocsin.schemas.errors import TocsinError, not_utf8
 from tocsin.schemas.events import CATALOGUE
+from tocsin.schemas.unknown import nearest_type
 
 DEFAULT_FILE = Path("producers.toml")
 # `notify = false` can quiet a message, but these have no quiet form.
@@ -24,8 +24,7 @@ _ALWAYS_NOTIFY = (
 
 def _event_type(name: str) -> str:
     if name.lower() not in CATALOGUE:
-        nearest = get_close_matches(name, CATALOGUE, n=1, cutoff=0)[0]
-        raise ValueError(f"{name} is not an event type: did you mean {nearest}?")
+        raise ValueError(f"{name} is not an event type: did you mean {nearest_type(name)}?")
     return name.lower()
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tocsin.connectors.kafka.control import add_switches
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.connectors.providers import installed_providers
-from tocsin.connectors.telemetry.instruments import count_events
+from tocsin.connectors.telemetry.instruments import count_events, count_ignored_fields
 from tocsin.processors.router import Router
 from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
@@ -58,7 +58,7 @@ class RouterPartition(Partition):
         self._traffic = traffic
         self._items: defaultdict[int, list[InboxItem]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
-        self._read = self._routed = 0
+        self._read = self._routed = self._with_ignored = 0
 
     def topics(self) -> dict[str, str]:
         return {"presence": self.context.topics.presence, "events": self.context.topics.events}
@@ -105,7 +105,11 @@ class RouterPartition(Partition):
                         _check_header(place.topic, record)
                     if where in self._quarantined:
                         raise InvalidEvent("event", self._quarantined[where])
-                    self._add(route(parse_placed(raw, self.number, partitions, reading), at))
+                    event = parse_placed(raw, self.number, partitions, reading)
+                    if event.ignored or event.data is None:
+                        self._traffic.note_unknown(event, at)
+                        self._with_ignored += bool(event.ignored)
+                    self._add(route(event, at))
                     if router.is_slicing:
                         self._letters += refused.letters(at, *where[:3])
                         self._read += index - done
@@ -178,12 +182,13 @@ class RouterPartition(Partition):
         router = self._router
         dead = sum(letter.count for letter in self._letters if letter.part == 1)
         read, duplicate, unknown = self._read, router.duplicates, router.unknown
-        self._letters = []
-        self._read = router.duplicates = router.unknown = 0
+        self._letters, with_ignored = [], self._with_ignored
+        self._with_ignored = self._read = router.duplicates = router.unknown = 0
 
         def afterwards() -> None:
             applied = read - duplicate - unknown - dead
             count_events(applied=applied, duplicate=duplicate, unknown=unknown, dead=dead)
+            count_ignored_fields(with_ignored)
             if dead:
                 logger.warning("%d invalid events went to the dead letters", dead)
 

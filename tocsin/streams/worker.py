@@ -10,7 +10,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
-from tocsin.connectors.kafka.control import write_report
+from tocsin.connectors.kafka.control import unknown_name_writes, write_report
+from tocsin.connectors.kafka.transactions import send
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import observe_worker
 from tocsin.processors.recipient.view import view_person
@@ -161,6 +162,8 @@ class Worker:
             reading=LATEST_READING,
         )
         await write_report(context.producer, context.topics, self.id, self.report)
+        if news := session.traffic.unknown_news(context.control.unknown_names(), now):
+            await send(context.producer, unknown_name_writes(context.topics, news))
         for other in list(context.control.reports.values()):
             if other.time < now - _ABANDONED_AFTER:
                 await write_report(context.producer, context.topics, other.worker, None)

@@ -70,6 +70,13 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Invalid events went to the dead letters.
+        - alert: TocsinUnknownNames
+          expr: |
+            sum by (namespace) (increase(tocsin_events_total{result="unknown"}[15m])) > 0
+            or sum by (namespace) (increase(tocsin_ignored_fields_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Events have a type or a field that Tocsin ignores.
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -27,12 +27,17 @@ from tocsin.schemas.control import (
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.schemas.inbox import Versioned, versioned
 from tocsin.schemas.time import MILLISECOND, wall_clock
+from tocsin.schemas.unknown import UnknownName
 from tocsin.settings.kafka import KafkaSettings
 
 _GENERATIONS = b"generations"
 _WORKER = b"worker:"
 _GATEWAY = b"gateway:"
 _READING = b"reading:"
+_UNKNOWN = b"unknown:"
+_decode_unknown = Versioned[tuple[UnknownName, int]](
+    "an unknown name", tuple[UnknownName, int]
+).decode
 _decode_switch = Versioned[ReadingSwitch]("a switch of reading", ReadingSwitch).decode
 _decode_heartbeat = Versioned[int]("a gateway node's heartbeat", int).decode
 _decode_generations = Versioned[Generations]("the record of generations", Generations).decode
@@ -61,6 +66,8 @@ class Control:
         self.gateways: dict[str, int] = {}
         # By partition of the log.
         self.switches: dict[int, ReadingSwitch] = {}
+        # By key: a name that the routers did not know, and when it was last appended.
+        self._unknown: dict[bytes, tuple[UnknownName, int]] = {}
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -91,6 +98,9 @@ class Control:
                 raise newer.with_traceback(None)
         alive = (r for r in self.reports.values() if r.time > oldest and r.generation == active)
         return sorted(alive, key=lambda report: -report.time)
+
+    def unknown_names(self) -> dict[UnknownName, int]:
+        return dict(sorted(self._unknown.values()))
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -129,6 +139,10 @@ class Control:
                 self._newer[worker] = written_at, newer
         elif key.startswith(_READING) and value is not None:
             self.switches[int(key.removeprefix(_READING))] = _decode_switch(value)
+        elif key.startswith(_UNKNOWN):
+            self._unknown.pop(key, None)
+            if value is not None:
+                self._unknown[key] = _decode_unknown(value)
         elif key.startswith(_GATEWAY):
             node = key.removeprefix(_GATEWAY).decode()
             if value is None:
@@ -180,6 +194,15 @@ def heartbeat_writes(topics: Topics, heartbeats: Mapping[str, int | None]) -> Wr
     for node, time in heartbeats.items():
         value = None if time is None else versioned(time)
         writes.add(topics.control, 0, [(_GATEWAY + node.encode(), value)])
+    return writes
+
+
+def unknown_name_writes(topics: Topics, names: Mapping[UnknownName, int | None]) -> Writes:
+    """When each name was last appended, or None to forget it."""
+    writes = Writes()
+    for name, at in names.items():
+        value = None if at is None else versioned((name, at))
+        writes.add(topics.control, 0, [(_UNKNOWN + f"{name.type} {name.field}".encode(), value)])
     return writes
 
 

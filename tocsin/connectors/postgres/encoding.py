@@ -1,7 +1,6 @@
 """Turning an application's event into the validated JSON that the log keeps."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -11,8 +10,9 @@ from pydantic import BaseModel
 
 from tocsin.schemas.envelope import MAX_DEPTH, parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import CATALOGUE, EventData
+from tocsin.schemas.events import EventData
 from tocsin.schemas.time import to_datetime, wall_clock
+from tocsin.schemas.unknown import nearest_type
 
 AnyEvent = EventData | Mapping[str, Any]
 
@@ -59,7 +59,7 @@ def encode_event(event: AnyEvent, envelope: Mapping[str, object]) -> Encoded:
     parsed = parse_event(raw)
     if parsed.data is None:
         # The engine would ignore it, and nobody would be told.
-        nearest = get_close_matches(parsed.type, CATALOGUE, n=1, cutoff=0)[0]
+        nearest = nearest_type(parsed.type)
         raise InvalidEvent("type", f"is not an event type: did you mean {nearest}?")
     for name in ("id", "workspace", "source"):
         if "\0" in getattr(parsed, name):

@@ -32,6 +32,9 @@ _tallied = attrgetter("outcome", "route", "kind", "reason", "shadow")
 meter = metrics.get_meter("tocsin")
 _tracer = trace.get_tracer("tocsin")
 _events = meter.create_counter("tocsin.events", "{event}", "Events read, by what became of them")
+_ignored_fields = meter.create_counter(
+    "tocsin.ignored_fields", "{event}", "Events with a field that had no effect"
+)
 _deliveries = meter.create_counter(
     "tocsin.deliveries", "{outcome}", "Deliveries sent, failed, retrying or deferred"
 )
@@ -95,6 +98,11 @@ def count_events(*, applied: int, duplicate: int, unknown: int, dead: int) -> No
         for result, count in zip(_EVENT_RESULTS, (applied, duplicate, unknown, dead), strict=True):
             if count:
                 _events.add(count, {"result": result})
+
+
+def count_ignored_fields(events: int) -> None:
+    if _on.metrics and events:
+        _ignored_fields.add(events)
 
 
 def time_acceptance(provider: str, *, since_due: int, since_event: int) -> None:

@@ -12,7 +12,7 @@ from tocsin.operations.doctor.database import check_database
 from tocsin.operations.doctor.findings import Finding, fault, fault_from
 from tocsin.operations.doctor.local import check_credentials, check_settings
 from tocsin.operations.doctor.topics import check_topics
-from tocsin.operations.doctor.workers import check_providers, check_workers
+from tocsin.operations.doctor.workers import check_names, check_providers, check_workers
 from tocsin.schemas.control import NO_GENERATION
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings import Settings
@@ -49,6 +49,7 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
                 if generations.active == NO_GENERATION:
                     raise NoGeneration
                 found = list(check_workers(generations, workers))
+                found += check_names(control.unknown_names())
         except NotSetUp:
             yield fault(
                 "topics",

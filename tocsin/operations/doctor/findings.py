@@ -6,7 +6,15 @@ from typing import Literal
 from msgspec import Struct
 
 Check = Literal[
-    "settings", "credentials", "broker", "topics", "clock", "workers", "providers", "database"
+    "settings",
+    "credentials",
+    "broker",
+    "topics",
+    "clock",
+    "workers",
+    "events",
+    "providers",
+    "database",
 ]
 
 

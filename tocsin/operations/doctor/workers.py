@@ -1,11 +1,12 @@
-"""What the workers' reports say: owners, stalls, lag, cut-overs and paused providers."""
+"""What the workers report: owners, stalls, lag, cut-overs, unknown names, paused providers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
 from tocsin.operations.status import StageStatus, providers_of, stages_of
 from tocsin.schemas.control import NO_GENERATION, Generations, WorkerReport
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
+from tocsin.schemas.unknown import UnknownName
 
 HIGH_LAG = 10_000
 MAX_CLOCK_SKEW = SECOND
@@ -78,6 +79,12 @@ def _troubles(stage: StageStatus) -> Iterator[Finding]:
             f"{name} is {stage.lag:,} offsets behind",
             f"if that does not fall, add workers, up to {stage.partitions}",
         )
+
+
+def check_names(unknown: Iterable[UnknownName]) -> Iterator[Finding]:
+    for name in unknown:
+        remedy = "mend the producer, if that is a mistake; this goes a day after its last use"
+        yield warning("events", str(name), remedy)
 
 
 def check_providers(workers: list[WorkerReport]) -> Iterator[Finding]:

@@ -4,15 +4,15 @@ import asyncio
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from urllib.parse import unquote_to_bytes
 
 import msgspec
 
 from tocsin.schemas.envelope import MAX_DEPTH, MAX_EVENT_BYTES, parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import CATALOGUE, NotificationAcknowledged, PresenceUpdated
+from tocsin.schemas.events import NotificationAcknowledged, PresenceUpdated
 from tocsin.schemas.records import binary_event, events_in
+from tocsin.schemas.unknown import nearest_type
 from tocsin.server.ingest.keys import Caller
 from tocsin.server.problems import Problem
 
@@ -74,8 +74,7 @@ async def check(events: list[bytes], caller: Caller) -> Batch:
             refusals.append((403, Fault(index, "workspace", cause)))
             continue
         if event.data is None and len(batch.unknown) < MAX_LISTED_FAULTS:
-            nearest = get_close_matches(event.type, CATALOGUE, n=1, cutoff=0)[0]
-            cause = f"is not an event type: did you mean {nearest}?"
+            cause = f"is not an event type: did you mean {nearest_type(event.type)}?"
             batch.unknown.append(Fault(index, "type", cause))
         rows = batch.ephemeral if isinstance(event.data, _EPHEMERAL) else batch.lasting
         rows.append((event.workspace, raw))
