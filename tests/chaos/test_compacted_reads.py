@@ -3,10 +3,9 @@
 import asyncio
 import secrets
 
-from aiokafka.consumer.fetcher import PartitionRecords
-
 from tests.chaos import compaction
 from tocsin.connectors.kafka import transactions
+from tocsin.connectors.kafka.aiokafka_overrides import _Records
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
 from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import TopicSpec, create_missing
@@ -19,14 +18,14 @@ async def test_a_changelog_loads_after_compaction_has_emptied_a_marker(servers, 
     async with connected(new_admin(kafka), kafka) as admin:
         await create_missing(admin, kafka, [TopicSpec(topic, 1, {"cleanup.policy": "compact"})])
     await compaction.hasten(kafka, [topic], segment_seconds=0.1, tombstone_seconds=0.1)
-    is_abort = PartitionRecords._contains_abort_marker
+    is_abort = _Records._contains_abort_marker
 
     def noting_empty_markers(self, batch):
         records = list(batch)
         emptied.append(not records)
         return is_abort(self, iter(records))
 
-    monkeypatch.setattr(PartitionRecords, "_contains_abort_marker", noting_empty_markers)
+    monkeypatch.setattr(_Records, "_contains_abort_marker", noting_empty_markers)
 
     def row(key, value):
         writes = transactions.Writes()

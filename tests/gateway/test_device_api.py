@@ -144,6 +144,8 @@ def test_a_disabled_quiet_rule_is_given_back_and_can_be_put_again(office):
 
 def test_a_muted_author_a_pause_and_a_route_each_stop_the_push_until_undone(office):
     write(office, "POST", "/v1/me/registrations", IPHONE)
+    # Else a muted author's mention would be a plain message, which leaves no outcome.
+    write(office, "PATCH", "/v1/me/settings", {"default_level": "all"})
     author = {"scope": "author", "scope_id": "carl"}
     for method, path, choice, undoing in [
         ("POST", "preferences", author | {"level": "mute"}, author | {"deleted": True}),

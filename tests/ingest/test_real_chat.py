@@ -20,7 +20,7 @@ REPLY = {"message_id": "m1", "thread_id": "launch"}
 STORY = [
     events.ChannelUpserted(channel_id="old"),
     events.ChannelUpserted(channel_id="new"),
-    events.AccessGranted(scope="channel", scope_id="new", user_ids=["bob", "cy", "dee", "eve"]),
+    events.AccessGranted(scope="workspace", user_ids=["bob", "cy", "dee", "eve"]),
     events.NotificationPrefUpdated(user_id="cy", scope="author", scope_id="ann", level="mute"),
     events.SettingsUpdated(user_id="dee", paused_until=LATER, ignore_mention_all=True),
     events.SettingsUpdated(user_id="eve", routes={"mobile": "mute"}),
@@ -81,7 +81,8 @@ def results(scenario):
 
 EXPECTED = {
     ("bob", "mention", "sent"),
-    *((name, "mention", "skipped") for name in ("cy", "dee", "eve")),
+    # A muted author does not mention cy at all.
+    *((name, "mention", "skipped") for name in ("dee", "eve")),
     ("bob", "custom", "deferred"),
     ("bob", "custom", "skipped"),
 }

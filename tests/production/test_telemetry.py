@@ -146,7 +146,7 @@ def test_no_person_or_secret_reaches_a_log_span_or_metric(stack, ports, otlp):
 def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports):
     push_to(stack, "alerted")
     stack.add_channel("muted", "ann", "nobody", kind="dm")
-    stack.send("message.created", message_id="gone", channel_id="muted", author_id="ann")
+    stack.send("message.created", message_id="gone", channel_id="muted", author_id="ann", typo=1)
     stack.settle()
     labels = {}
     for sample in (sample for port in ports.values() for sample in scrape(port)):
@@ -155,9 +155,10 @@ def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports
     queries = [rule["expr"] for group in alert_groups() for rule in group["rules"]]
     queries += re.findall("query: (.*)", (ROOT / "k8s/components/keda/scaling.yaml").read_text())
     for query in queries:
-        [name] = set(re.findall(r"tocsin_\w+", query))
+        assert (names := set(re.findall(r"tocsin_\w+", query)))
+        known = set.union(*(labels[name] for name in names))
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
-        assert {*grouped, *re.findall(r'(\w+)(?:=~?|!=)"', query)} <= labels[name], query
+        assert {*grouped, *re.findall(r'(\w+)(?:=~?|!=)"', query)} <= known, query
 
     exported = {re.sub("_(bucket|count|sum)$", "", n) for n in labels if n.startswith("tocsin_")}
     assert (

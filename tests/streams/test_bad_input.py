@@ -83,7 +83,7 @@ def test_a_misplaced_or_newer_record_says_what_to_change(stack, how, advice):
 
 def test_status_and_doctor_list_a_mistyped_type_and_field(stack):
     produce(stack, todo(stack).replace(b"todo.created", b"todo.create"))
-    produce(stack, todo(stack).replace(b'"todo_id"', b'"threadId": "x", "todo_id"'))
+    produce(stack, todo(stack).replace(b'"todo_id"', b'"todoId": "x", "todo_id"'))
 
     def listed():
         unknown = json.loads(stack.run("status", "--format", "json").stdout)["unknown"]
@@ -91,7 +91,7 @@ def test_status_and_doctor_list_a_mistyped_type_and_field(stack):
 
     assert stack.wait_until(listed) == [
         ("todo.create", None, "todo.created"),
-        ("todo.created", "threadId", "thread_id"),
+        ("todo.created", "todoId", "todo_id"),
     ]
     assert (
         "the type todo.create is unknown: the nearest is todo.created" in stack.run("doctor").stdout
