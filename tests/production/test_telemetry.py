@@ -148,15 +148,19 @@ def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports
     stack.add_channel("muted", "ann", "nobody", kind="dm")
     stack.send("message.created", message_id="gone", channel_id="muted", author_id="ann", typo=1)
     stack.settle()
-    labels = {}
-    for sample in (sample for port in ports.values() for sample in scrape(port)):
+    labels, samples = {}, [sample for port in ports.values() for sample in scrape(port)]
+    port = free_port()
+    second = stack.start("worker", settings={"telemetry.prometheus_port": port})
+    stack.wait_until(lambda: "has standbys of [0" in second.log)
+    samples += stack.wait_until(lambda: [s for s in scrape(port) if "standby" in s.name])
+    second.stop()
+    for sample in samples:
         labels.setdefault(sample.name, {"namespace"}).update(sample.labels)
 
     queries = [rule["expr"] for group in alert_groups() for rule in group["rules"]]
     queries += re.findall("query: (.*)", (ROOT / "k8s/components/keda/scaling.yaml").read_text())
     for query in queries:
-        assert (names := set(re.findall(r"tocsin_\w+", query)))
-        known = set.union(*(labels[name] for name in names))
+        known = set.union(*(labels[name] for name in re.findall(r"tocsin_\w+", query)))
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
         assert {*grouped, *re.findall(r'(\w+)(?:=~?|!=)"', query)} <= known, query
 
