@@ -3596,6 +3596,11 @@ components:
               type: string
           - type: 'null'
           default: null
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required:
       - time
       - workspace
@@ -3737,6 +3742,11 @@ components:
               - type: integer
               - type: number
               - type: boolean
+          - type: 'null'
+          default: null
+        total_badge:
+          anyOf:
+          - type: integer
           - type: 'null'
           default: null
       required:
@@ -3938,6 +3948,11 @@ components:
           type: integer
         badge:
           type: integer
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required:
       - type
       - expires_in
@@ -4014,6 +4029,11 @@ components:
               - type: integer
               - type: number
               - type: boolean
+          - type: 'null'
+          default: null
+        total_badge:
+          anyOf:
+          - type: integer
           - type: 'null'
           default: null
       required:

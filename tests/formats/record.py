@@ -17,6 +17,7 @@ from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import settings_from
+from tocsin.testing import Kit
 
 SETTINGS = settings_from()
 RUN = {"run_id": "r", "channel_id": "all", "thread_id": "job", "agent_id": "bot"}
@@ -100,6 +101,21 @@ def first_of_each_shape(records):
     return list({shape(record): record for record in reversed(records)}.values())
 
 
+def shared_accounts():
+    """The items and both changelogs of a log in which a token changes hands."""
+    kit, items = Kit({"notify.shared_accounts": True}), []
+    (recipient,) = kit._engine.recipients
+    step = recipient.step
+    recipient.step = lambda item: items.append(item) or step(item)
+    for user_id, kit.workspace in ("ann", "a"), ("bob", "b"):
+        kit.add_phone(user_id, token="k")
+        kit.advance("1s")
+    kit.send("user.erased", user_id="ann", workspace="a")
+    kit.add_channel("dm", "ann", "bob", kind="dm")
+    kit.send("message.created", message_id="m", channel_id="dm", author_id="ann")
+    return items, *(texts(state.save()) for state in kit._engine.states)
+
+
 def record():
     items, outputs = [], []
     player = Player(SETTINGS, outputs.append)
@@ -125,6 +141,8 @@ def record():
     acknowledged = facts.Acknowledged("u1", "u1-ios", "a-nid")
     items += [inbox.Resume(), inbox.Routed("default", 0, item.origin, acknowledged)]
 
+    shared_items, shared_router, shared_recipient = shared_accounts()
+    items += shared_items
     recipient.state.progress.format = inbox.FORMAT
     rows = [row for row in recipient.state.save() if row[1] is not None]
     report = control.PartitionReport("router", 0, "running")
@@ -136,6 +154,8 @@ def record():
     return {
         "router changelog": texts(router.state.save()),
         "recipient changelog": texts(rows),
+        "shared router changelog": shared_router,
+        "shared recipient changelog": shared_recipient,
         "inbox": [
             record.decode() for record in inbox.pack(first_of_each_shape(items), inbox.FORMAT)
         ],

@@ -10,6 +10,7 @@ import pytest
 from tests.formats.record import SETTINGS, people_in
 from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Recipient, RecipientState
+from tocsin.processors.recipient.view import view_person
 from tocsin.schemas import control, facts, identity, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import NewerFormat
@@ -89,9 +90,17 @@ def test_every_other_record_opens_whole(stored):
         assert records and holds(stored[name], json.loads(msgspec.json.encode(records)))
 
 
+def test_the_changelog_of_shared_accounts_gives_the_same_person():
+    state = RecipientState(None, SETTINGS.sharing(True))
+    state.restore(rows(CURRENT, "shared recipient"))
+    bob = view_person(Recipient(state), "a", "bob", 0)
+    assert (bob.workspaces, bob.badge, bob.total_badge, len(bob.devices)) == (["b"], 0, 1, 1)
+
+
 def test_the_current_fixture_has_every_table_and_item():
     def tables(stage):
-        return {json.loads(key)[0] for key, _ in rows(CURRENT, stage)} - {"progress"}
+        both = rows(CURRENT, stage) + rows(CURRENT, f"shared {stage}")
+        return {json.loads(key)[0] for key, _ in both} - {"progress"}
 
     items = [item for text in CURRENT["inbox"] for item in inbox.unpack_inbox(text.encode())]
     assert tables("router") == set(Directory.TABLES)

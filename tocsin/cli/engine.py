@@ -93,5 +93,6 @@ def create(config: Config = None, assignments: Assignments = None) -> None:
     """Create the topics that are missing. It is safe to run again."""
     from tocsin.connectors.kafka.control import set_up_topics
 
-    created = run(set_up_topics(settings_of(config, assignments).kafka))
+    settings = settings_of(config, assignments)
+    created = run(set_up_topics(settings.kafka, shared_accounts=settings.notify.shared_accounts))
     print("\n".join(f"created {name}" for name in created) or "every topic exists")

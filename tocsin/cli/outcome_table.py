@@ -42,6 +42,8 @@ def describe(outcome: Outcome) -> str:
         device += f" ({outcome.route})"
     if outcome.outcome == "sent":
         parts = [device or "", f"badge {outcome.badge}"]
+        if outcome.total_badge is not None:
+            parts.append(f"{outcome.total_badge} in all")
         if outcome.count and outcome.count > 1:
             parts.append(f"{outcome.count} unread")
         if outcome.quiet:

@@ -143,6 +143,9 @@ def print_person(person: PersonView) -> None:
     standing = "an active human" if person.reachable else "not notified: inactive, or no human"
     print(printable(f"{person.user_id} in {person.workspace}: {standing}"))
     print(f"badge {person.badge}, default level {person.default_level}, zone {person.time_zone}")
+    if person.workspaces is not None:
+        names = ", ".join(person.workspaces) or "none"
+        print(printable(f"total badge {person.total_badge}, workspaces {names}"))
     print(
         f"admin notices {_on(person.admin_enabled)}, "
         f"input_needed in quiet hours {_on(person.input_needed_breaks_quiet_hours)}"

@@ -9,7 +9,6 @@ from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.control import Control
 from tocsin.schemas.errors import SettingsError, TocsinError
-from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
 from tocsin.settings import Settings
 
@@ -43,7 +42,7 @@ class Workers:
         raise OwnerUnavailable("no worker serves this person right now")
 
     async def _ask(self, workspace: str, user_id: str) -> PersonView | None:
-        partition = person_partition(workspace, user_id, self._control.generations.partitions)
+        partition = self._control.generations.serving.partition_of(workspace, user_id)
         query = {"workspace": workspace, "user": user_id}
         for worker in self._control.workers():
             if not any(

@@ -13,7 +13,6 @@ from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of
 from tocsin.operations.records import Records, outcomes_in
 from tocsin.schemas.control import Generations
-from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import MILLISECOND, MINUTE
 from tocsin.settings import Settings
@@ -37,7 +36,7 @@ class PersonOutcomes:
         self._records, self._settings, self._generations = records, settings, generations
         self._workspace, self._user_id = workspace, user_id
         numbers = {
-            person_partition(workspace, user_id, each.partitions) % records.outcome_partitions
+            each.partition_of(workspace, user_id) % records.outcome_partitions
             for each in generations.known
         }
         self._places = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]

@@ -6,7 +6,6 @@ from tocsin.operations.scratch import open_scratch
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import Generations
-from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
@@ -28,14 +27,15 @@ async def serving_generations(kafka: KafkaSettings) -> Generations:
 async def stored_person(settings: Settings, workspace: str, user_id: str) -> PersonView:
     generations = await serving_generations(settings.kafka)
     topic = Topics(settings.kafka.prefix, generations.active).changelog("recipient")
-    partition = person_partition(workspace, user_id, generations.partitions)
+    partition = generations.serving.partition_of(workspace, user_id)
+    shared = generations.serving.shared_accounts
 
     def concerns(stored_key: bytes) -> bool:
         key = decode_key(stored_key)
-        return key[1:2] in ((), (workspace,)) and (
+        return (shared or key[1:2] in ((), (workspace,))) and (
             key[2:3] in ((), (user_id,)) or key[0] in _OF_EVERYBODY
         )
 
-    with open_scratch(settings) as scratch:
+    with open_scratch(settings.sharing(shared)) as scratch:
         state = await scratch.load(RecipientState, topic, partition, concerns)
         return view_person(Recipient(state), workspace, user_id, wall_clock())

@@ -9,6 +9,7 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Acknowledged
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Routed, Tick
 from tocsin.schemas.leases import REPORT_TTLS, node_of
+from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import Answer
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
@@ -84,6 +85,8 @@ class Engine:
             items = self.router.next_slice()
         for recipient in told.values():
             self._settle(recipient)
+        if self.router.last.shares:
+            self.advance(at)  # for what the event made due in other workspaces
 
     def advance(self, to: int) -> None:
         """Fire every timer that is due at or before `to`."""
@@ -129,8 +132,12 @@ class Engine:
         out = recipient.out
         for command in out.commands:
             self._attempt(recipient, command)
-        if out.outcomes or out.changes or out.live or out.commands:
+        if out.outcomes or out.changes or out.live or out.commands or out.forwards:
             self._emit(recipient.take_outputs())
+        for key, item in out.forwards:
+            other = self.recipients[person_partition(EVERY_WORKSPACE, key, len(self.recipients))]
+            self._deliver(other, item)
+            self._settle(other)
 
     def _attempt(self, recipient: Recipient, command: Command) -> None:
         cleared = recipient.clearance(command, self.now)
@@ -145,7 +152,7 @@ class Engine:
                     recipient.apply(Routed(command.workspace, 0, delivery.notice.origin, fact))
 
     def _send(self, command: Command, cleared: Cleared) -> Attempt:
-        provider = command.workspace, command.route
+        provider = EVERY_WORKSPACE if self.router.last.shares else command.workspace, command.route
         answer = ACCEPTED if cleared.target is None else self._respond(cleared)
         mark = self._accepted.get(provider, 0) + (answer.result == "accepted")
         self._accepted[provider] = mark

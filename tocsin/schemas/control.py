@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import ProviderState
 from tocsin.schemas.time import SECOND
 
@@ -20,10 +21,25 @@ BUSIEST = 5
 NO_GENERATION = 0
 
 
-class Generation(Struct, frozen=True):
+class Generation(Struct, frozen=True, omit_defaults=True):
     number: int
     partitions: int
     created_at: int
+    shared_accounts: bool = False
+
+    def partition_of(self, workspace: str, user_id: str) -> int:
+        scope = EVERY_WORKSPACE if self.shared_accounts else workspace
+        return person_partition(scope, user_id, self.partitions)
+
+    def mode_fault(self, shared_accounts: bool) -> str | None:
+        """Why a worker with this setting cannot start on the generation."""
+        if shared_accounts == self.shared_accounts:
+            return None
+        wanted, built = (str(each).lower() for each in (shared_accounts, self.shared_accounts))
+        return (
+            f"setting notify.shared_accounts: is {wanted}, but generation {self.number} was built "
+            f"with {built}. Set that, or run tocsin rebuild --set notify.shared_accounts={wanted}"
+        )
 
 
 class Restore(Struct, frozen=True):
@@ -45,8 +61,12 @@ class Generations(Struct, frozen=True):
     restore: Restore | None = None
 
     @property
+    def serving(self) -> Generation:
+        return next(each for each in self.known if each.number == self.active)
+
+    @property
     def partitions(self) -> int:
-        return next(each.partitions for each in self.known if each.number == self.active)
+        return self.serving.partitions
 
 
 class ReadingSwitch(Struct, frozen=True, array_like=True):

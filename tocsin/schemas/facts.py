@@ -273,6 +273,37 @@ class Registered(_Fact, frozen=True):
 class Unregistered(_Fact, frozen=True):
     user_id: str
     fingerprint: str
+    # If given, only this device's registration goes.
+    device_id: str | None = None
+
+
+class Joined(_Fact, frozen=True):
+    """With shared accounts: the workspace names these people for the first time."""
+
+    user_ids: tuple[str, ...]
+
+
+class TokenClaimed(_Fact, frozen=True):
+    """With shared accounts: a registration, as the token's own partition hears of it."""
+
+    user_id: str
+    fingerprint: str
+
+
+class TokenLost(_Fact, frozen=True):
+    """From the token's partition: a registration of this instant or before no longer stands."""
+
+    user_id: str
+    fingerprint: str
+    up_to: int
+
+
+class TokenReleased(_Fact, frozen=True):
+    """To the token's partition: the person is erased, with their claims up to this instant."""
+
+    user_id: str
+    fingerprint: str
+    up_to: int
 
 
 class TokenDisabled(_Fact, frozen=True):
@@ -330,4 +361,8 @@ Fact = (
     | ThreadMoved
     | Cancelled
     | AuthorErased
+    | Joined
+    | TokenClaimed
+    | TokenLost
+    | TokenReleased
 )

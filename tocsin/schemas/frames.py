@@ -85,6 +85,7 @@ class Authenticated(_Frame, frozen=True, tag="authenticated"):
 
     expires_in: int
     badge: int
+    total_badge: int | None = None
 
 
 class Renewed(_Frame, frozen=True, tag="renewed"):
@@ -106,6 +107,7 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
     target_id: str | None = None
     preview: LivePreview | None = None
     routing: dict[str, str | int | float | bool] | None = None
+    total_badge: int | None = None
 
 
 class Pong(_Frame, frozen=True, tag="pong"):

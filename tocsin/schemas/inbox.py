@@ -88,6 +88,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     shadow: bool = False
     # What the push pointed at. By the time of its result, the delivery may point at another.
     message_id: str | None = None
+    total_badge: int | None = None
 
 
 class Result(_Item):

@@ -3,6 +3,9 @@
 from functools import lru_cache
 from zlib import crc32
 
+# No event has this workspace. With shared accounts it places people, and holds what they share.
+EVERY_WORKSPACE = ""
+
 _MASK = 0xFFFFFFFF
 _M = 0x5BD1E995
 
@@ -28,7 +31,7 @@ def workspace_partition(workspace: str, partitions: int) -> int:
 
 
 def person_partition(workspace: str, user_id: str, partitions: int) -> int:
-    """The inbox partition that owns a person."""
+    """The inbox partition that owns a person, or under `EVERY_WORKSPACE` a token too."""
     # The multiplication spreads IDs that differ in a few bits, which a CRC alone does not.
     mixed = crc32(user_id.encode(), _murmur2(workspace)) * 0x9E3779B1 & _MASK
     return mixed * partitions >> 32

@@ -104,3 +104,6 @@ class PersonView(_View, frozen=True, kw_only=True):
     routes: RouteLevels | None = None
     # Requests that wait for their `not_before`.
     planned: list[PlannedView] = []
+    # With shared accounts: all of the person's workspaces, and the sum of their badges.
+    workspaces: list[str] | None = None
+    total_badge: int | None = None

@@ -47,6 +47,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     user_ids: list[str] | None = None
     cleared_messages: tuple[str, ...] | None = None
     cleared_keys: tuple[str, ...] | None = None
+    # With shared accounts: the sum of the person's badges in all workspaces.
+    total_badge: int | None = None
 
     def per_person(self) -> list["Outcome"]:
         if self.user_ids is None:
@@ -89,6 +91,7 @@ class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"
     target_id: str | None = None
     preview: LivePreview | None = None
     routing: dict[str, str | int | float | bool] | None = None
+    total_badge: int | None = None
 
 
 class AccessEnded(Struct, omit_defaults=True, tag="access.ended"):

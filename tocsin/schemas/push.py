@@ -54,6 +54,8 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     kind: Kind
     workspace: str
     badge: int
+    # With shared accounts: the sum of the person's badges in all workspaces.
+    total_badge: int | None = None
     # Pushes of one workspace and slot replace each other: "thread:ID", "todo:ID",
     # "collapse:KEY" or "sync". None for a notification that stands alone.
     slot: str | None = None

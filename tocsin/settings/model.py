@@ -1,6 +1,6 @@
 """The sections, side by side."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -43,3 +43,8 @@ class Settings(Section):
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     log: LogSettings = Field(default_factory=LogSettings)
+
+    def sharing(self, shared_accounts: bool) -> Self:
+        """With the mode of a generation, which goes before the setting."""
+        notify = self.notify.model_copy(update={"shared_accounts": shared_accounts})
+        return self.model_copy(update={"notify": notify})

@@ -21,6 +21,11 @@ class NotifySettings(Section):
     default_input_needed_breaks_quiet_hours: bool = False
     run_timeout: Duration = 24 * HOUR
     quiet_bursts: bool = True
+    shared_accounts: bool = False
+
+    def sharing_after(self, before: bool) -> bool:
+        """For a rebuild, which changes the mode only if the setting is given."""
+        return self.shared_accounts if "shared_accounts" in self.model_fields_set else before
 
 
 class RateLimitSettings(Section):

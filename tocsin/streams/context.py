@@ -53,7 +53,9 @@ class Context:
 
     def __post_init__(self) -> None:
         known = self.control.generations.known
-        self.created_at = next(g.created_at for g in known if g.number == self.topics.generation)
+        self.generation = next(each for each in known if each.number == self.topics.generation)
+        self.created_at = self.generation.created_at
+        self.settings = self.settings.sharing(self.generation.shared_accounts)
 
     @property
     def ends_at(self) -> int:

@@ -1,6 +1,6 @@
 """One partition of the recipient stage."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
@@ -8,8 +8,9 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.connectors.telemetry.instruments import count_outcomes
-from tocsin.processors.recipient import Recipient, RecipientState
-from tocsin.schemas.inbox import Command, Resume, pack, unpack_inbox, version_of
+from tocsin.processors.recipient import Outputs, Recipient, RecipientState
+from tocsin.schemas.inbox import FORMAT, Command, InboxItem, Resume, pack, unpack_inbox, version_of
+from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
@@ -81,7 +82,7 @@ class RecipientPartition(Partition):
 
     def patience(self) -> float:
         out = self.recipient.out
-        if out.commands or out.live:
+        if out.commands or out.live or out.forwards:
             return AT_ONCE
         return SOON if out.outcomes or out.changes else EVENTUALLY
 
@@ -90,6 +91,7 @@ class RecipientPartition(Partition):
         self.sending += len(outputs.commands)
         writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
         write_outputs(self.context, writes, self.number, outputs)
+        self._forward(writes, outputs)
 
         def afterwards() -> None:
             if outputs.commands:
@@ -97,3 +99,10 @@ class RecipientPartition(Partition):
             count_outcomes(outputs.outcomes)
 
         return afterwards
+
+    def _forward(self, writes: Writes, outputs: Outputs) -> None:
+        items: defaultdict[int, list[InboxItem]] = defaultdict(list)
+        for key, item in outputs.forwards:
+            items[self.context.generation.partition_of(EVERY_WORKSPACE, key)].append(item)
+        for partition, own in items.items():
+            writes.add(self.inbox.topic, partition, unkeyed(pack(own, FORMAT)))

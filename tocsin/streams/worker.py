@@ -17,6 +17,7 @@ from tocsin.connectors.telemetry.instruments import observe_worker
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import (
     REPORT_INTERVAL,
+    Generation,
     PartitionReport,
     StageName,
     StandbyReport,
@@ -24,7 +25,6 @@ from tocsin.schemas.control import (
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.events import LATEST_READING
-from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import MINUTE, SECOND, wall_clock
 from tocsin.settings import Settings
@@ -54,6 +54,7 @@ class Worker:
         self._stages = stages
         self._providers = Providers(settings)
         self._stopping = False
+        self._has_served = False
         self._leave = asyncio.Event()
         self._fault: str | None = None
 
@@ -98,8 +99,7 @@ class Worker:
         if self.session is None or self.session.sinks is None:
             return None
         context, stage = self.session.context, self.session.sinks.stage
-        count = context.partition_counts[context.topics.inbox]
-        partition = stage.partitions.get(person_partition(workspace, user_id, count))
+        partition = stage.partitions.get(context.generation.partition_of(workspace, user_id))
         if partition is None or not partition.running or not stage.has_lease:
             return None
         try:
@@ -110,6 +110,7 @@ class Worker:
 
     async def _serve_generation(self, state_dir: StateDir | None) -> None:
         async with open_context(self._settings, state_dir) as context:
+            self._check_mode(context.generation)
             logger.info("serving generation %d", context.topics.generation)
             session = self.session = Session(context, self._stages, self._providers)
             watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(session)))
@@ -126,6 +127,14 @@ class Worker:
                         await write_report(context.producer, context.topics, self.id, None)
                 if session.has_leftovers and not self._stopping:
                     raise StageCrashed("would not stop")
+
+    def _check_mode(self, generation: Generation) -> None:
+        """A running worker follows a rebuild that changes the mode. One that starts refuses."""
+        has_served, self._has_served = self._has_served, True
+        if fault := generation.mode_fault(self._settings.notify.shared_accounts):
+            if not has_served:
+                raise SettingsError(fault)
+            logger.warning("change the setting before this worker's next start: %s", fault)
 
     async def _keep_in_touch(self, session: Session) -> None:
         context = session.context

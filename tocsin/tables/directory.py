@@ -126,6 +126,8 @@ class Directory(Workspace):
     user_grants = Table(Pairs[int], seldom_read=True)
     group_grants = Table(Groups[str, int])
     members = Table(Pairs[int], seldom_read=True)
+    # With shared accounts: the people whose partitions know that they are in this workspace.
+    joined = Table(Rows[str, bool])
 
     # The number of the event that had a digest.
     digests = Table(Marks[int, int], index=True)

@@ -22,6 +22,9 @@ MAX_SHOWN_KEYS = 100
 MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
+MAX_STAMPS = 1000
+# With shared accounts, each workspace's profile has a copy of these.
+SHARED_PROFILE = ("time_zone", "quiet", "paused_until")
 
 # The stored state of a row that is no delivery yet, but the wait for a live acknowledgement, after
 # which the device's registrations get the push.
@@ -168,3 +171,25 @@ class Devices(Struct, frozen=True, array_like=True, gc=False):
 
     states: Mapping[str, DeviceState] = {}
     connections: Mapping[str, Connection] = {}
+
+
+class Stay(Struct, frozen=True, array_like=True, gc=False):
+    """From when a workspace first named a person, to their erasure there."""
+
+    joined: int
+    left: int
+
+
+class Account(Struct, frozen=True, array_like=True, gc=False):
+    # When each shared fact was last set or ended, by its name.
+    stamps: Mapping[str, int] = {}
+    # Each stays until a timer has looked whether it was the person's last.
+    ended_stays: tuple[Stay, ...] = ()
+
+
+class Claim(Struct, frozen=True, array_like=True, gc=False):
+    """The newest registration of a token in any workspace. An erased owner leaves None."""
+
+    user_id: str | None
+    at: int
+    workspace: str

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import author_mark
+from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import Level
 from tocsin.tables.people import (
+    Account,
     Allowance,
+    Claim,
     Cursor,
     Delivery,
     Devices,
@@ -76,7 +80,7 @@ class Slice(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Phase(IntEnum):
-    """The order of timers that are due at one instant. The first four are expiries."""
+    """The order of timers that are due at one instant. The first four and `CLAIM` are expiries."""
 
     MEMBERSHIP = 0
     GROUP = 1
@@ -86,6 +90,8 @@ class Phase(IntEnum):
     SYNC = 5
     PLANNED = 6
     DELIVERY = 7
+    CLAIM = 8
+    STAY = 9
 
 
 # Due, phase, rank within the phase, person, and the second ID of the row if it is a name.
@@ -118,6 +124,13 @@ class Tenant(Workspace):
     deliveries = Table(Groups[int, Delivery], weight=900)
     planned = Table(Groups[int, Notice], weight=700)
 
+    # With shared accounts, in `EVERY_WORKSPACE`, which then also has the registrations, the
+    # devices' states and the profiles' shared part. By person; `workspaces` says since when.
+    accounts = Table(Rows[str, Account], default=Account(), seldom_read=True, weight=900)
+    workspaces = Table(Groups[str, int])
+    # By a token's fingerprint, in the partition that it chooses.
+    claims = Table(Rows[str, Claim], seldom_read=True, weight=250)
+
     # Indexes of single rows. By channel:
     readers = Table(Groups[str, bool], index=True)
     threads_of = Table(Groups[str, bool], index=True)
@@ -142,11 +155,19 @@ class Tenant(Workspace):
     # The threads in a person's badge, if their number is in `badges`.
     badges = Table(Rows[str, int], index=True)
     counting = Table(Pairs[bool], index=True)
+    # The sum of a person's badges. It is here only while none of them is uncounted.
+    totals = Table(Rows[str, int], index=True)
 
     state: "TenantState"
 
     def __init__(self, name: str, state: "TenantState") -> None:
         super().__init__(name, state)
+        self.shares = state.settings.notify.shared_accounts
+        # The workspace that has its people's registrations and the states of their devices.
+        self.account: Tenant = self
+        if self.shares and name != EVERY_WORKSPACE:
+            self.account = state.workspace(EVERY_WORKSPACE)
+            self.registrations = self.account.registrations
         # By thread: people for whom one more plain message is collected and changes nothing.
         # It only saves work, and may be forgotten.
         self.settled: dict[str, set[str]] = {}
@@ -173,14 +194,20 @@ class Tenant(Workspace):
         return counters.serial + 1
 
     def forget(self, user_id: str) -> None:
-        """Delete the person's rows, but for their memberships and deliveries."""
-        for rows in self.profiles, self.registrations, self.devices, self.syncs, self.allowances:
+        """Delete the person's rows, but for their memberships, deliveries and shared account."""
+        for rows in self.profiles, self.devices, self.syncs, self.allowances:
             rows[user_id] = None
+        if not self.shares:
+            self.registrations[user_id] = None
         for table in self.preferences, self.cursors, self.groups, self.todos:
             for name in table.of(user_id):
                 table[user_id, name] = None
         for number in self.planned.of(user_id):
             self.planned[user_id, number] = None
+
+    def workspaces_of(self, user_id: str) -> Mapping[str, int]:
+        """Empty without shared accounts."""
+        return self.account.workspaces[user_id]
 
     def since(self, user_id: str, thread_id: str, membership: Membership) -> int:
         """The first epoch whose messages in the thread are news to the person."""
@@ -188,8 +215,40 @@ class Tenant(Workspace):
         return membership.since if carried is None else carried
 
     @profiles.indexed_by
-    def _profile(self, user_id: str, _: Profile | None, new: Profile | None) -> None:
+    def _profile(self, user_id: str, old: Profile | None, new: Profile | None) -> None:
         self.ignoring_all[self.id, user_id] = True if new and new.ignores_mention_all else None
+        if self.shares and (not old or old.reachable) != (not new or new.reachable):
+            self.account.totals[user_id] = None
+
+    @badges.indexed_by
+    def _badge(self, user_id: str, old: int | None, new: int | None) -> None:
+        if self.shares:
+            self._add_to_total(user_id, (new or 0) - (old or 0))
+
+    @todos.indexed_by
+    def _todo(self, key: Pair, old: bool | None, new: bool | None) -> None:
+        if self.shares and self.profiles[key[0]].reachable:
+            self._add_to_total(key[0], bool(new) - bool(old))
+
+    def _add_to_total(self, user_id: str, change: int) -> None:
+        if change and (total := self.account.totals.get(user_id)) is not None:
+            self.account.totals[user_id] = total + change
+
+    @workspaces.indexed_by
+    def _workspace(self, key: Pair, *_: int | None) -> None:
+        self.totals[key[0]] = None
+
+    @accounts.indexed_by
+    def _account(self, user_id: str, *rows: Account | None) -> None:
+        ends = ([stay.left for stay in row.ended_stays] if row else () for row in rows)
+        self.timers.move(*((min(e), Phase.STAY, 0, user_id, "") if e else None for e in ends))
+
+    @claims.indexed_by
+    def _claim(self, fingerprint: str, *rows: Claim | None) -> None:
+        lifetime = self.state.settings.push.stale_after
+        self._expire(
+            Phase.CLAIM, ("", fingerprint), *(r.at + lifetime if r else None for r in rows)
+        )
 
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
@@ -233,6 +292,8 @@ class Tenant(Workspace):
     def _membership(self, key: Pair, old: Membership | None, new: Membership | None) -> None:
         if old is None or new is None:
             self.readers[key[1], key[0]] = None if new is None else True
+            if self.shares and key[0] not in self.badges:
+                self.account.totals[key[0]] = None
         if old is not None or (new is not None and new.until < NEVER):
             self._expire(Phase.MEMBERSHIP, key, *(row.until if row else None for row in (old, new)))
 
@@ -294,6 +355,11 @@ class TenantState(PartitionState[Tenant]):
     WORKSPACE = Tenant
     # A new owner counts them.
     pending_deliveries = 0
+
+    @cached_property
+    def reached(self) -> list[Tenant]:
+        """The workspaces whose timers the current step may have changed, besides its own."""
+        return []
 
     def indexed_settings(self) -> tuple[Any, ...]:
         return self.settings.notify.default_level, self.settings.push.stale_after

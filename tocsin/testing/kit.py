@@ -10,7 +10,6 @@ from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import Cleared, Outputs
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.envelope import parse_event, validate
-from tocsin.schemas.partitioning import person_partition
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.public import Change, NotificationCreated, Outcome
 from tocsin.schemas.push import Answer, Push
@@ -77,9 +76,7 @@ class Kit(Scenario):
 
     def person(self, user_id: str) -> PersonView:
         """The person's badge, unread threads, preferences and devices."""
-        recipients = self._engine.recipients
-        recipient = recipients[person_partition(self.workspace, user_id, len(recipients))]
-        return view_person(recipient, self.workspace, user_id, self._engine.now)
+        return view_person(self._engine.recipients[0], self.workspace, user_id, self._engine.now)
 
     def _clock(self) -> int:
         return self._engine.now

@@ -223,7 +223,7 @@ class Stack(Scenario):
     async def _connect(self, clients: AsyncExitStack) -> None:
         kafka, enter = self.settings.kafka, clients.enter_async_context
         clients.push_async_callback(self._delete_topics)
-        await set_up_topics(kafka)
+        await set_up_topics(kafka, shared_accounts=self.settings.notify.shared_accounts)
         async with connected(new_admin(kafka), kafka) as admin:
             counts = await partition_counts(admin, kafka.prefix)
         self._control = await enter(open_control(kafka))

@@ -70,15 +70,16 @@ def _collapse_id(workspace: str, slot: str) -> str:
 
 
 def _aps(payload: Payload, group: str | None, time_sensitive: bool) -> dict[str, Any]:
+    badge = payload.badge if payload.total_badge is None else payload.total_badge
     if KINDS[payload.kind].silent:
-        return {"badge": payload.badge}
+        return {"badge": badge}
     alert: dict[str, str | None]
     alert = {"body": payload.body} if payload.body else {"loc-key": payload.loc_key}
     if payload.title:
         alert["title"] = payload.title
     if payload.subtitle:
         alert["subtitle"] = payload.subtitle
-    aps: dict[str, Any] = {"alert": alert, "badge": payload.badge, "mutable-content": 1}
+    aps: dict[str, Any] = {"alert": alert, "badge": badge, "mutable-content": 1}
     if group is not None:
         aps["thread-id"] = group
     if payload.quiet:

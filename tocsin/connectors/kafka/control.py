@@ -25,7 +25,7 @@ from tocsin.schemas.control import (
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, TocsinError
-from tocsin.schemas.inbox import Versioned, versioned
+from tocsin.schemas.inbox import FORMAT, Versioned, versioned
 from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.schemas.unknown import UnknownName
 from tocsin.settings.kafka import KafkaSettings
@@ -178,7 +178,9 @@ async def write_generations(
 
 
 def add_generations(writes: Writes, topics: Topics, generations: Generations) -> Writes:
-    writes.add(topics.control, 0, [(_GENERATIONS, versioned(generations))])
+    # Release 0.1.0 would overlook the mode, and must refuse the record.
+    version = FORMAT if any(each.shared_accounts for each in generations.known) else 1
+    writes.add(topics.control, 0, [(_GENERATIONS, versioned(generations, version))])
     return writes
 
 
@@ -214,7 +216,7 @@ async def write_report(
     await producer.send_and_wait(topics.control, value, _WORKER + worker.encode(), 0)
 
 
-async def set_up_topics(kafka: KafkaSettings) -> list[str]:
+async def set_up_topics(kafka: KafkaSettings, *, shared_accounts: bool = False) -> list[str]:
     """Create what is missing, and return the names. It is safe to run again."""
     names = Topics(kafka.prefix)
     async with connected(new_admin(kafka), kafka) as admin:
@@ -229,7 +231,8 @@ async def set_up_topics(kafka: KafkaSettings) -> list[str]:
         # A first generation would read the whole log as news, and notify people again.
         if await _has_been_written(kafka, names.outcomes, existing.get(names.outcomes, 0)):
             raise NoGeneration
-        first = Generation(1, existing.get(names.inbox, kafka.partitions), wall_clock())
+        partitions = existing.get(names.inbox, kafka.partitions)
+        first = Generation(1, partitions, wall_clock(), shared_accounts)
         specs = generation_topics(kafka, 1, event_partitions, first.partitions)
         created += await create_missing(admin, kafka, specs)
     switches = dict.fromkeys(range(event_partitions), ReadingSwitch())

@@ -26,6 +26,7 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     kind: Kind
     workspace: str
     badge: int
+    total_badge: int | None = None
     thread_id: str | None = None
     message_id: str | None = None
     target_id: str | None = None
@@ -82,6 +83,7 @@ def _whole(target: Target, push: Push) -> Payload:
             kind=kind,
             workspace=push.workspace,
             badge=push.badge,
+            total_badge=push.total_badge,
             cleared=push.cleared,
             cleared_todos=push.cleared_todos,
             cleared_messages=push.cleared_messages,
@@ -93,6 +95,7 @@ def _whole(target: Target, push: Push) -> Payload:
         kind=kind,
         workspace=push.workspace,
         badge=push.badge,
+        total_badge=push.total_badge,
         thread_id=push.thread_id,
         message_id=push.message_id,
         target_id=push.target_id,

@@ -25,7 +25,15 @@ class Cleared(NamedTuple):
     def attempt(self, started: int, answer: Answer, mark: int, *, shadow: bool = False) -> Attempt:
         push = self.push
         return Attempt(
-            started, answer, push.quiet, push.badge, self.fingerprint, mark, shadow, push.message_id
+            started,
+            answer,
+            push.quiet,
+            push.badge,
+            self.fingerprint,
+            mark,
+            shadow,
+            push.message_id,
+            push.total_badge,
         )
 
 
@@ -52,7 +60,14 @@ def check(
     return bool(profile.quiet) and any(quiet_for(moment, user_id, notice.kind))
 
 
-def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: int) -> Cleared:
+def clear(
+    moment: Moment,
+    user_id: str,
+    delivery: Delivery,
+    quiet: bool,
+    badge: int,
+    total_badge: int | None,
+) -> Cleared:
     """Put together what is sent, for a delivery that has passed the check."""
     notice, registration = delivery.notice, registration_of(moment, user_id, delivery)
     shows_content = registration is None or registration.target.payload_mode == "full"
@@ -61,6 +76,7 @@ def clear(moment: Moment, user_id: str, delivery: Delivery, quiet: bool, badge: 
         kind=notice.kind,
         workspace=moment.tenant.id,
         badge=badge,
+        total_badge=total_badge,
         slot=slot_of(notice),
         thread_id=notice.thread_id,
         message_id=notice.message_id,

@@ -65,6 +65,19 @@ def badge_of(moment: Moment, user_id: str) -> int:
     return count_threads(moment, user_id) + len(counting_todos(moment, user_id))
 
 
+def total_badge_of(moment: Moment, user_id: str) -> int | None:
+    """None without shared accounts. Once worked out, the tables keep it up to date."""
+    if not moment.tenant.shares:
+        return None
+    account = moment.tenant.account
+    total = account.totals.get(user_id)
+    if total is None:
+        tenants = [account.state.workspace(name) for name in account.workspaces[user_id]]
+        total = sum([badge_of(Moment(moment.settings, t, moment.now), user_id) for t in tenants])
+        account.totals[user_id] = total if tenants else None
+    return total
+
+
 def counting_todos(moment: Moment, user_id: str) -> Collection[str]:
     todos = moment.tenant.todos[user_id]
     return todos if not todos or moment.tenant.profiles[user_id].reachable else ()

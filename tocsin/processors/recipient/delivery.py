@@ -221,6 +221,7 @@ def _answered(step: Step, user_id: str, number: int, delivery: Delivery, attempt
     if result == "accepted":
         outcome = _end(step, user_id, number, "sent")
         outcome.badge, outcome.shadow = attempt.badge, attempt.shadow
+        outcome.total_badge = attempt.total_badge
         if KINDS[delivery.notice.kind].silent:
             outcome.cleared, outcome.cleared_todos = delivery.cleared, delivery.cleared_todos
             outcome.cleared_messages = delivery.cleared_messages or None

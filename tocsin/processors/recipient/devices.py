@@ -1,6 +1,7 @@
 """Facts about devices: their state, registrations and connections."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -8,53 +9,92 @@ from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import presence
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.fanout import catch_up
+from tocsin.processors.recipient.sharing import everywhere, stamp, stamps_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
-from tocsin.schemas.time import format_instant
+from tocsin.schemas.time import NEVER, format_instant
 from tocsin.tables.people import MAX_CONNECTIONS, MAX_INACTIVE_DEVICES, Devices, Registration
+
+_AGE = attrgetter("registered_at")
 
 
 def registered(step: Step, fact: facts.Registered) -> None:
-    tenant, user_id, target = step.tenant, fact.user_id, fact.target
-    catch_up(step, user_id)
-    fingerprint, held = (
-        token_fingerprint(target.provider, target.token),
-        tenant.registrations[user_id],
-    )
+    account, user_id, target, at = step.tenant.account, fact.user_id, fact.target, step.appended_at
+    steps, held = everywhere(step, user_id), account.registrations[user_id]
+    fingerprint = token_fingerprint(target.provider, target.token)
     place = (fact.device_id, target.provider, target.app_id)
     replaced = {
         old.number
         for old in held
-        if old.fingerprint == fingerprint
-        or (old.device_id, old.target.provider, old.target.app_id) == place
+        if (old.registered_at <= at or not account.shares)
+        and (
+            old.fingerprint == fingerprint
+            or (old.device_id, old.target.provider, old.target.app_id) == place
+        )
     }
-    number = min(replaced) if replaced else tenant.next_serial()
-    if replaced:
-        moved = {"registration": number, "device_id": fact.device_id}
-        deliveries.amend(step, user_id, lambda d: d.registration in replaced, **moved)
+    if account.shares and _is_outdated(step, fact, fingerprint):
+        remove_registrations(step, user_id, lambda each: each.number in replaced)
+        return
+    number = min(replaced) if replaced else account.next_serial()
+    moved = {"registration": number, "device_id": fact.device_id}
+    for each in steps if replaced else ():
+        deliveries.amend(each, user_id, lambda d: d.registration in replaced, **moved)
 
-    new = Registration(number, fact.device_id, target, fingerprint, step.appended_at)
-    held = tenant.registrations[user_id] = (*(r for r in held if r.number not in replaced), new)
-    if surplus := held[: -step.settings.push.max_registrations]:
+    disabled = _disabled_since(step, user_id, fingerprint)
+    new = Registration(number, fact.device_id, target, fingerprint, at, disabled)
+    kept = sorted([*(r for r in held if r.number not in replaced), new], key=_AGE)
+    account.registrations[user_id] = tuple(kept)
+    if surplus := kept[: -step.settings.push.max_registrations]:
         remove_registrations(step, user_id, surplus.__contains__)
 
 
+def _is_outdated(step: Step, fact: facts.Registered, fingerprint: str) -> bool:
+    """Stamp a registration, and say whether a newer event has replaced or ended it."""
+    user_id, device_id, target = fact.user_id, fact.device_id, fact.target
+    place = f"place:{len(device_id)}:{device_id}:{target.provider}:{target.app_id or ''}"
+    is_newest = [stamp(step, user_id, name) for name in (f"token:{fingerprint}", place)]
+    stamps = stamps_of(step, user_id)
+    ends = (f"removed:{fingerprint}:", f"removed:{fingerprint}:{device_id}", f"revoked:{device_id}")
+    return not all(is_newest) or any(stamps.get(name, 0) > step.appended_at for name in ends)
+
+
+def _disabled_since(step: Step, user_id: str, fingerprint: str) -> str | None:
+    """The reason, if the provider's verdict on this registration has overtaken it."""
+    start = f"disabled:{fingerprint}:"
+    for name, since in stamps_of(step, user_id).items():
+        if name.startswith(start) and since > step.appended_at:
+            return name.removeprefix(start)
+    return None
+
+
 def unregistered(step: Step, fact: facts.Unregistered) -> None:
-    remove_registrations(step, fact.user_id, lambda r: r.fingerprint == fact.fingerprint)
+    stamp(step, fact.user_id, f"removed:{fact.fingerprint}:{fact.device_id or ''}")
+    _end_registrations(
+        step,
+        fact.user_id,
+        lambda r: r.fingerprint == fact.fingerprint and fact.device_id in (None, r.device_id),
+    )
+
+
+def _end_registrations(step: Step, user_id: str, which: Callable[[Registration], bool]) -> None:
+    """Those that are not newer than the event."""
+    up_to = step.appended_at if step.tenant.shares else NEVER
+    remove_registrations(step, user_id, lambda each: each.registered_at <= up_to and which(each))
 
 
 def remove_registrations(step: Step, user_id: str, which: Callable[[Registration], bool]) -> None:
-    catch_up(step, user_id)
-    held = step.tenant.registrations[user_id]
+    steps, held = everywhere(step, user_id), step.tenant.registrations[user_id]
     if gone := {registration.number for registration in filter(which, held)}:
         step.tenant.registrations[user_id] = tuple(r for r in held if r.number not in gone)
-        deliveries.drop_all(step, user_id, "no_registration", lambda d: d.registration in gone)
+        for each in steps:
+            deliveries.drop_all(each, user_id, "no_registration", lambda d: d.registration in gone)
 
 
 def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
-    catch_up(step, fact.user_id)
+    everywhere(step, fact.user_id)
+    stamp(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
     step.tenant.registrations[fact.user_id] = tuple(
         replace(each, disabled=fact.reason)
         if each.fingerprint == fact.fingerprint and each.registered_at <= fact.since
@@ -64,20 +104,27 @@ def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
 
 
 def device_changed(step: Step, fact: facts.DeviceChanged) -> None:
-    user_id, device_id = fact.user_id, fact.device_id
-    catch_up(step, user_id)
-    devices = step.tenant.devices[user_id]
-    states, connections = dict(devices.states), dict(devices.connections)
-    states.pop(device_id, None)
+    user_id, device_id, rows = fact.user_id, fact.device_id, step.tenant.account.devices
+    steps = everywhere(step, user_id)
+    if fact.state == "revoked":
+        stamp(step, user_id, f"revoked:{device_id}")
+        _end_registrations(step, user_id, lambda r: r.device_id == device_id)
+    if not stamp(step, user_id, f"device:{device_id}"):
+        return
+    states = {name: state for name, state in rows[user_id].states.items() if name != device_id}
     if fact.state != "active":
         states[device_id] = fact.state
-        end_connections(step, user_id, device_id)
-    if fact.state == "revoked":
-        connections.pop(device_id, None)
-        remove_registrations(step, user_id, lambda r: r.device_id == device_id)
     if len(states) > MAX_INACTIVE_DEVICES:
         del states[next(iter(states))]
-    _set_devices(step, user_id, Devices(states, connections))
+    rows[user_id] = replace(rows[user_id], states=states)
+    for each in steps:
+        devices = each.tenant.devices[user_id]
+        if fact.state != "active":
+            end_connections(each, user_id, device_id)
+        if fact.state == "revoked":
+            others = {n: link for n, link in devices.connections.items() if n != device_id}
+            devices = replace(devices, connections=others)
+        _set_devices(each, user_id, devices)
 
 
 def end_connections(step: Step, user_id: str, device_id: str | None = None) -> None:

@@ -25,7 +25,7 @@ def is_usable(moment: Moment, user_id: str, registration: Registration) -> bool:
     return (
         registration.disabled is None
         and moment.now < registration.registered_at + moment.settings.push.stale_after
-        and registration.device_id not in moment.tenant.devices[user_id].states
+        and registration.device_id not in moment.tenant.account.devices[user_id].states
     )
 
 
@@ -40,10 +40,11 @@ def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
     devices = moment.tenant.devices[user_id]
     if not devices.connections:
         return {}
+    inactive = moment.tenant.account.devices[user_id].states
     return {
         device_id: connection
         for device_id, newest in devices.connections.items()
-        if device_id not in devices.states
+        if device_id not in inactive
         and (connection := counting(moment, newest))
         # A phone in a pocket may keep its socket open, and would show nothing.
         and (connection.acks or not connection.idle or connection.platform not in MOBILE_PLATFORMS)

@@ -1,8 +1,10 @@
 """Facts about a person: profile, preferences, to-dos, notices for them, and erasure."""
 
+from typing import Any
+
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import audience, badge, requests, syncs
+from tocsin.processors.recipient import audience, badge, requests, sharing, syncs
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.devices import end_connections
 from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
@@ -10,15 +12,28 @@ from tocsin.processors.recipient.preferences import follow_default_level, set_pr
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.identity import author_mark
-from tocsin.tables.people import Preference
+from tocsin.tables.people import SHARED_PROFILE, Preference
 from tocsin.tables.tenant import FanOut, Rollout
 
 
 def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:
-    profiles, user_id = step.tenant.profiles, fact.user_id
-    (before_recount if fact.default_level else catch_up)(step, user_id)
     given = {name: value for name, value in asdict(fact).items() if value is not None}
-    del given["user_id"]
+    user_id = given.pop("user_id")
+    if step.tenant.shares:
+        for name in SHARED_PROFILE:
+            if name in given and not sharing.stamp(step, user_id, name):
+                del given[name]
+        if shared := {name: given[name] for name in SHARED_PROFILE if name in given}:
+            profiles = step.tenant.account.profiles
+            profiles[user_id] = replace(profiles[user_id], **shared)
+            for other in sharing.elsewhere(step, user_id):
+                change_profile(other, user_id, shared)
+    change_profile(step, user_id, given)
+
+
+def change_profile(step: Step, user_id: str, given: dict[str, Any]) -> None:
+    profiles = step.tenant.profiles
+    (before_recount if "default_level" in given else catch_up)(step, user_id)
     old = profiles[user_id]
     new = profiles[user_id] = replace(old, **given)
     if old.reachable and not new.reachable:
@@ -95,6 +110,7 @@ def erased(step: Step, fact: facts.Erased) -> None:
         others = {other: True for other in rollout.user_ids if other != user_id}
         tenant.rollout.set(Rollout(rollout.percent, others))
     tenant.forget(user_id)
+    sharing.end_stay(step, user_id)
 
 
 def author_erased(step: Step, fact: facts.AuthorErased) -> None:

@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from tocsin.processors.recipient import (
+    accounts,
     audience,
     changes,
     conversation,
@@ -16,7 +17,7 @@ from tocsin.processors.recipient import (
     timers,
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
-from tocsin.processors.recipient.badge import badge_of
+from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.state import RecipientState
 from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
@@ -60,6 +61,10 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.TokenDisabled: devices.token_disabled,
     facts.PresenceChanged: devices.presence_changed,
     facts.Acknowledged: devices.acknowledged,
+    facts.Joined: accounts.joined,
+    facts.TokenClaimed: accounts.token_claimed,
+    facts.TokenLost: accounts.token_lost,
+    facts.TokenReleased: accounts.token_released,
 }
 
 
@@ -115,6 +120,8 @@ class Recipient:
             yield from self._tick(item.at)
         else:
             yield from self._resume()
+        while self.state.reached:
+            self._note(self.state.reached.pop())
 
     def apply(self, item: InboxItem) -> None:
         for _ in self.step(item):
@@ -149,7 +156,8 @@ class Recipient:
         # Those that overtook the one with the sound are quiet, so that one goes in any case.
         if is_late and (verdict or not shown.makes_bursts(applied, pending.notice)):
             return Refusal("superseded")
-        return clear(applied, user_id, pending, verdict, badge_of(applied, user_id))
+        badges = badge_of(applied, user_id), total_badge_of(applied, user_id)
+        return clear(applied, user_id, pending, verdict, *badges)
 
     def pending_commands(self) -> list[Command]:
         """What a new owner must issue again, as the store has it."""

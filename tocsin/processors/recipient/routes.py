@@ -91,6 +91,7 @@ class Live(Route):
             notice.thread_id,
             notice.message_id,
             notice.target_id,
+            total_badge=attempt.total_badge,
         )
         if content := lookups.shown_content(step, user_id, notice):
             preview = LivePreview(content.title, content.subtitle, content.body, content.url)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tocsin.schemas.envelope import SPEC_VERSION
 from tocsin.schemas.facts import Notice, Origin
-from tocsin.schemas.inbox import Command
+from tocsin.schemas.inbox import Command, Routed
 from tocsin.schemas.public import SOURCE, Change, LiveRecord, Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName
@@ -20,6 +20,8 @@ class Outputs(Struct):
     commands: list[Command] = []
     changes: list[Change] = []
     live: list[LiveRecord] = []
+    # For the inbox, each with the person or token that chooses its partition.
+    forwards: list[tuple[str, Routed]] = []
 
 
 class Moment(Struct, gc=False):

@@ -5,7 +5,7 @@ A timer is an index of its row, so firing it changes the row.
 
 from collections.abc import Iterator
 
-from tocsin.processors.recipient import audience, decision, delivery, requests
+from tocsin.processors.recipient import accounts, audience, decision, delivery, requests
 from tocsin.processors.recipient.devices import remove_registrations
 from tocsin.processors.recipient.fanout import before_recount, catch_up
 from tocsin.processors.recipient.preferences import set_preference
@@ -74,6 +74,10 @@ def _ring(step: Step, timer: Timer) -> None:
     elif phase is Phase.PREFERENCE:
         before_recount(step, user_id)
         set_preference(step, user_id, name, tenant.preferences[user_id, name])
+    elif phase is Phase.STAY:
+        accounts.review_stay(step, user_id)
+    elif phase is Phase.CLAIM:
+        accounts.forget_claim(step, name)
     else:
         oldest = step.now - step.settings.push.stale_after
         remove_registrations(step, user_id, lambda each: each.registered_at <= oldest)

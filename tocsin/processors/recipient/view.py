@@ -3,7 +3,7 @@
 from typing import get_args
 
 from tocsin.processors.recipient import lookups
-from tocsin.processors.recipient.badge import badge_of, counting_threads
+from tocsin.processors.recipient.badge import badge_of, counting_threads, total_badge_of
 from tocsin.processors.recipient.levels import admin_enabled, level_in
 from tocsin.processors.recipient.quiet import input_breaks_quiet
 from tocsin.processors.recipient.recipient import Recipient
@@ -20,6 +20,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
     """Somebody who has never been named is an active human with nothing."""
     tenant = recipient.state.workspace(workspace)
     profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
+    shared = tenant.account.profiles[user_id]
     return views.PersonView(
         workspace=workspace,
         user_id=user_id,
@@ -27,12 +28,12 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         badge=badge_of(applied, user_id),
         unread=[_unread(applied, user_id, t) for t in counting_threads(applied, user_id)],
         todos=sorted(tenant.todos[user_id]),
-        time_zone=profile.time_zone,
+        time_zone=shared.time_zone,
         default_level=profile.default_level or applied.settings.notify.default_level,
         admin_enabled=admin_enabled(applied, user_id),
         input_needed_breaks_quiet_hours=input_breaks_quiet(applied, user_id),
         preferences=[_preference(*entry) for entry in tenant.preferences.of(user_id).items()],
-        quiet_hours=[_quiet_rule(span) for span in profile.quiet],
+        quiet_hours=[_quiet_rule(span) for span in shared.quiet],
         channels=[_channel(applied, user_id, name) for name in tenant.memberships.of(user_id)],
         devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), user_id),
         deliveries=[
@@ -49,7 +50,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
             for each in tenant.deliveries[user_id].values()
         ],
         paused_until=_time(
-            profile.paused_until if profile.paused_until > max(now, applied.now) else None
+            shared.paused_until if shared.paused_until > max(now, applied.now) else None
         ),
         ignore_mention_all=profile.ignores_mention_all,
         routes=profile.routes or None,
@@ -62,6 +63,8 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
             )
             for each in tenant.planned[user_id].values()
         ],
+        workspaces=sorted(tenant.workspaces_of(user_id)) if tenant.shares else None,
+        total_badge=total_badge_of(applied, user_id),
     )
 
 
@@ -116,7 +119,8 @@ def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
 
 
 def _devices(moment: Moment, user_id: str) -> list[views.DeviceView]:
-    states, held = moment.tenant.devices[user_id].states, moment.tenant.registrations[user_id]
+    account = moment.tenant.account
+    states, held = account.devices[user_id].states, account.registrations[user_id]
     connected = lookups.connections(moment, user_id)
     names = {*states, *connected, *(each.device_id for each in held)}
     return [

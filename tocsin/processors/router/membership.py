@@ -35,7 +35,7 @@ def user_upserted(routing: Routing, data: events.UserUpserted) -> Iterator[None]
 
 def user_erased(routing: Routing, data: events.UserErased) -> None:
     directory, user_id = routing.directory, data.user_id
-    directory.users[user_id] = None
+    directory.users[user_id] = directory.joined[user_id] = None
     for scope in directory.scopes_of_user.of(user_id):
         directory.user_grants[scope, user_id] = None
     for group_id in directory.groups_of.of(user_id):

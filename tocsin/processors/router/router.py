@@ -5,7 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.router import access, changes, membership, messages, personal, runs, tokens
+from tocsin.processors.router import (
+    access,
+    accounts,
+    changes,
+    membership,
+    messages,
+    personal,
+    runs,
+    tokens,
+)
 from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
@@ -132,6 +141,8 @@ class Router:
 
     def _finish(self, event: Event, begun: Container[int] = ()) -> Addressed:
         routing, directory = self._routing, self._routing.directory
+        if routing.shares:
+            accounts.admit_named(routing, event.data)
         before = directory.counters.row.clock
         directory.remember(routing.origin.digest, routing.now)
         if directory.expiries.first_due <= routing.now:

@@ -10,7 +10,7 @@ from tocsin.schemas.events import Preview
 from tocsin.schemas.facts import ChannelDeclared, Fact, Origin
 from tocsin.schemas.fields import RoutingValue
 from tocsin.schemas.identity import author_mark
-from tocsin.schemas.partitioning import person_partition
+from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import Content
 from tocsin.settings import Settings
 from tocsin.tables.directory import Channel, Directory
@@ -30,6 +30,7 @@ class Routing:
         self.settings = settings
         self.partitions = partitions
         self.providers = providers
+        self.shares = settings.notify.shared_accounts
         self.directory: Directory
         self.origin: Origin
         self.source = ""
@@ -41,7 +42,8 @@ class Routing:
         self.withheld: tuple[str, ...] = ()
 
     def partition_of(self, user_id: str) -> int:
-        return person_partition(self.directory.id, user_id, self.partitions)
+        scope = EVERY_WORKSPACE if self.shares else self.directory.id
+        return person_partition(scope, user_id, self.partitions)
 
     def by_partition(self, user_ids: Iterable[str]) -> dict[int, list[str]]:
         grouped: dict[int, list[str]] = {}

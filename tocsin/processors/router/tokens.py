@@ -1,4 +1,8 @@
-"""Registrations. The router knows each token's one owner, who may be in any partition."""
+"""Registrations. The router knows each token's one owner, who may be in any partition.
+
+With shared accounts it knows only what its own workspace has said. The rest is decided where the
+person is, and in the partition that the token chooses.
+"""
 
 from msgspec.structs import replace
 
@@ -33,6 +37,8 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
         data.keys.auth if data.keys else None,
     )
     routing.tell(data.user_id, facts.Registered(data.user_id, data.device_id, target))
+    if routing.shares:
+        routing.tell(fingerprint, facts.TokenClaimed(data.user_id, fingerprint))
 
 
 def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> None:
@@ -40,7 +46,10 @@ def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> 
     owner = directory.tokens.get(fingerprint)
     if owner and owner.user_id == data.user_id and data.device_id in (None, owner.device_id):
         directory.tokens[fingerprint] = None
-        routing.tell(data.user_id, facts.Unregistered(data.user_id, fingerprint))
+    elif not routing.shares:
+        return
+    device_id = data.device_id if routing.shares else None
+    routing.tell(data.user_id, facts.Unregistered(data.user_id, fingerprint, device_id))
 
 
 def registration_disabled(routing: Routing, data: events.RegistrationDisabled) -> None:
@@ -63,4 +72,5 @@ def forget_stale(routing: Routing, before: int) -> None:
             return
         _, fingerprint = directory.tokens_by_age.first
         user_id, directory.tokens[fingerprint] = directory.tokens[fingerprint].user_id, None
-        routing.tell(user_id, facts.Unregistered(user_id, fingerprint))
+        if not routing.shares:  # else it may have been registered again elsewhere
+            routing.tell(user_id, facts.Unregistered(user_id, fingerprint))

@@ -23,12 +23,13 @@ MAX_PREFERENCES = 10_000
 FROM_THE_TOKEN = ("workspace", "user_id", "device_id")
 
 
-class DeviceBadge(Struct):
+class DeviceBadge(Struct, omit_defaults=True):
     """The badge, and the threads and to-dos that count in it."""
 
     badge: int
     unread: list[views.UnreadThread]
     todos: list[str]
+    total_badge: int | None = None
 
 
 class DeviceRegistrations(Struct):
@@ -138,7 +139,7 @@ READINGS = (
         "getBadge",
         "Read the badge and the unread threads",
         DeviceBadge,
-        lambda view, _: DeviceBadge(view.badge, view.unread, view.todos),
+        lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge),
     ),
     Reading(
         "/v1/me/registrations",

@@ -118,7 +118,9 @@ class _Conversation:
         self._node.hub.join(member)
         view = await self._look_up(grant.identity)
         self._node.hub.admit(member)
-        await self._link.send(frames.Authenticated(_whole_seconds(grant), view.badge))
+        await self._link.send(
+            frames.Authenticated(_whole_seconds(grant), view.badge, view.total_badge)
+        )
         return member
 
     async def _look_up(self, identity: Identity) -> PersonView:

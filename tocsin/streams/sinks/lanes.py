@@ -101,7 +101,9 @@ class Lane:
             self._report(job, Result(command, started, refusal=cleared))
         else:
             slot = cleared.push.slot or command.delivery
-            key = (command.workspace, command.user_id, cleared.delivery.registration, slot)
+            # With shared accounts, the syncs of all workspaces set one badge.
+            scope = command.workspace if cleared.push.total_badge is None else None
+            key = (scope, command.user_id, cleared.delivery.registration, slot)
             if key in self._busy:
                 self._busy[key].append(job)
                 return

@@ -20,7 +20,7 @@ _TOKEN = re.compile(r"[\w:.-]{1,4096}", re.ASCII)
 _TTL = re.compile(r"(\d{1,7})(\.\d{1,9})?s")
 _RESERVED = re.compile(r"from$|message_type$|google|gcm")
 _LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
-_NOT_TEXT = ("v", "badge", "count", "quiet", "routing", *_LISTS)
+_NOT_TEXT = ("v", "badge", "total_badge", "count", "quiet", "routing", *_LISTS)
 _FCM_CODES = frozenset(
     {"UNREGISTERED", "SENDER_ID_MISMATCH", "INVALID_ARGUMENT", "THIRD_PARTY_AUTH_ERROR"}
     | {"QUOTA_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNSPECIFIED_ERROR"}

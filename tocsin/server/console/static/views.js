@@ -128,7 +128,8 @@ export function person(view) {
     each.enabled === false && pill("off", "skip"),
   ];
   return [
-    h("h3", view.user_id, pill(`badge ${view.badge}`, "accent"), !view.reachable && pill("not notified at all", "bad")),
+    h("h3", view.user_id, pill(`badge ${view.badge}`, "accent"),
+      view.workspaces && pill(`${view.total_badge} in ${view.workspaces.join(", ") || "no workspace"}`), !view.reachable && pill("not notified at all", "bad")),
     h("p.muted", `Default level ${view.default_level}, time zone ${view.time_zone}`),
     view.paused_until && h("p", pill(`paused until ${clock(view.paused_until)}`, "skip")),
     view.ignore_mention_all && h("p.muted", "Ignores mentions of everybody."),
