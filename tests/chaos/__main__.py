@@ -27,6 +27,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--events", type=positive, default=200_000, help="at least this many")
     parser.add_argument("--faults", type=positive, default=50, help="at least this many")
+    parser.add_argument("--shared-accounts", action="store_true")
     options, story, started = parser.parse_args(), [], time.monotonic()
 
     def say(line):
@@ -39,7 +40,9 @@ def main():
     say(f"seed {options.seed}")
     with own_servers() as servers:
         tracks = plan(options.seed, options.faults)
-        run = Run(*servers, options.seed, options.events, tracks, say=say)
+        run = Run(
+            *servers, options.seed, options.events, tracks, say=say, shared=options.shared_accounts
+        )
         verdict = run.carry_out()
 
     findings = verdict.lost + verdict.wrong

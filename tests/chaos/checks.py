@@ -24,6 +24,7 @@ class Request(NamedTuple):
     # The message, to-do or target. A sync has none.
     about: str | None
     status: int | None
+    workspace: str | None = None
 
 
 class Fault(NamedTuple):
@@ -140,8 +141,7 @@ def _delivery_of(outcome):
 def _requests_by_delivery(evidence, ledger):
     grouped = defaultdict(list)
     for request in evidence.requests:
-        holder = ledger.holders.get(request.token, (None, None, None))
-        grouped[(*holder, request.nid)].append(request)
+        grouped[(*ledger.holder_of(request), request.nid)].append(request)
     return grouped
 
 
@@ -167,11 +167,11 @@ def check_revocations(evidence, ledger, verdict):
         if request.token not in ledger.holders:
             verdict.wrong.append(("sent to a token that nobody registered", request))
         elif request.about is not None:
-            workspace, user_id, device_id = ledger.holders[request.token]
+            workspace, user_id, _ = ledger.holder_of(request)
             position = ledger.written_at.get((workspace, request.about), 0)
             # A window's push points at a message that may be older than the device.
             places = [request.thread_id] if request.thread_id else []
-            revoked_at = ledger.spells[workspace, user_id, device_id][-1][1]
+            revoked_at = ledger.spells[ledger.holders[request.token]][-1][1]
             if position > revoked_at or not all(
                 ledger.spell_at(workspace, user_id, place, position) for place in places
             ):
@@ -217,7 +217,7 @@ def check_repeats(evidence, ledger, verdict):
         # A refused request showed nothing, and the push that superseded it may take its message.
         gave_way = request.nid in superseded and request.status not in (200, None)
         if request.about is not None and not gave_way:
-            nids[request.token, request.kind, request.about].add(request.nid)
+            nids[(request.token, request.workspace), request.kind, request.about].add(request.nid)
     # A sync's request names nothing. One under a nid that never ends is `check_endings`' finding.
     for o in evidence.outcomes:
         if o.kind == "sync" and o.outcome == "sent":

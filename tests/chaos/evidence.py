@@ -53,13 +53,15 @@ def summarise(recipients):
         for (table, workspace, *ids), row in recipient.state.rows():
             if table == "threads":
                 found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
+            elif table == "claims":
+                found[workspace, f"owner of {ids[0]}"] = row.user_id
             elif table in _OF_A_PERSON:
                 people.add((workspace, ids[0]))
         for workspace, user_id in people:
             view = view_person(recipient, workspace, user_id, 0)
             cursors = recipient.state.workspace(workspace).cursors.of(user_id)
             facts = {
-                "badge": view.badge,
+                "badge": (view.badge, view.total_badge),
                 "unread": {each.thread_id: each.count for each in view.unread},
                 "read": {name: each.position for name, each in cursors.items() if each.position},
                 "to-dos": view.todos,
@@ -98,7 +100,14 @@ def _request(received):
     about = payload.get("message_id") or payload.get("target_id")
     thread_id = payload.get("thread_id")
     return Request(
-        received.time, received.token, received.nid, received.kind, thread_id, about, status
+        received.time,
+        received.token,
+        received.nid,
+        received.kind,
+        thread_id,
+        about,
+        status,
+        payload.get("workspace"),
     )
 
 

@@ -7,6 +7,8 @@ workspace.
 from collections import defaultdict
 from typing import NamedTuple
 
+from tests.chaos.workload import HOME
+
 OWED_KINDS = ("dm", "mention", "todo", "admin", "custom")
 
 
@@ -53,6 +55,11 @@ class Ledger:
         subject = device_id if reason == "no_registration" else owed.subject
         return self._reasons.get((workspace, user_id, reason, subject), 0) > owed.position
 
+    def holder_of(self, request):
+        """Its workspace, person and device."""
+        workspace, *who = self.holders.get(request.token, (None, None, None))
+        return (request.workspace if workspace == HOME else workspace), *who
+
     def spell_at(self, workspace, user_id, place, position):
         """The stretch of access to a channel, or of a device's life, that holds the position."""
         spells = self.spells.get((workspace, user_id, place), ())
@@ -68,7 +75,8 @@ class Ledger:
         return channel_id, *self._threads[self._workspace, channel_id]
 
     def _owe(self, user_id, kind, subject, author_id=None):
-        devices, reason = frozenset(self._devices[self._workspace, user_id]), "no_registration"
+        devices = frozenset(self._devices[self._workspace, user_id] | self._devices[HOME, user_id])
+        reason = "no_registration"
         channel_id = self._homes.get((self._workspace, subject), subject)
         if self._has_muted(user_id, channel_id) or self._has_muted(user_id, author_id):
             devices, reason = frozenset(), "preference"

@@ -17,7 +17,7 @@ from tests.chaos.checks import Fault, Verdict, judge
 from tests.chaos.evidence import gather
 from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
-from tests.chaos.workload import Town, Workspace, interleaved
+from tests.chaos.workload import HOME, Home, Town, Workspace, interleaved
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.schema import migrate
 from tocsin.processors.recipient.fanout import PUT_ASIDE_FROM
@@ -45,10 +45,16 @@ def own_servers():
         yield kafka, postgres
 
 
+def _workspaces_of(appender):
+    return [f"w{appender}-{each}" for each in range(_WORKSPACES_EACH)]
+
+
 class Run:
     request_limit = 32
 
-    def __init__(self, kafka, postgres, seed, events, tracks, *, say=lambda _: None, tear=False):
+    def __init__(
+        self, kafka, postgres, seed, events, tracks, *, say=lambda _: None, tear=False, shared=False
+    ):
         """`tracks` has lists of faults. Events go on past `events` while the faults last."""
         self.kafka, self.postgres = kafka, postgres
         self.longest_timer = 5 if events > 50_000 else 2
@@ -56,7 +62,8 @@ class Run:
         self.appended = []
         self.logs = {}
         self._seed, self._events, self._tracks, self._tear = seed, events, tracks, tear
-        self._say = say
+        self._say, self._shared = say, shared
+        self._people = max(16, min(100, events // 2000))
         self._mended = dict.fromkeys(tracks, 0)
 
     def carry_out(self):
@@ -97,6 +104,7 @@ class Run:
             "mirror.lease": "3s",
             "notify.coalesce_window": f"{self.longest_timer}s",
             "notify.badge_sync_min_interval": f"{self.longest_timer}s",
+            "notify.shared_accounts": self._shared,
             "push.retry_base": "500ms",
             "push.retry_cap": "2s",
             "push.max_concurrent_requests": self.request_limit,
@@ -112,13 +120,20 @@ class Run:
         compacted = [topics.changelog("router"), topics.changelog("recipient")]
         compacted += [topics.mirror, topics.control]
         stack.call(compaction.hasten(stack.settings.kafka, compacted))
-        self._town = Town("town", self._seed, _TOWN_SIZE, stack.sandbox.subscription)
+        self._town = Town(
+            "town", self._seed, _TOWN_SIZE, stack.sandbox.subscription, shared=self._shared
+        )
         self.fleet = Fleet(stack, folder)
         for role in ("worker", "worker", "mirror", "mirror"):
             self.fleet.start(role)
 
     def _strike(self):
         self.fleet.wait_until_served()
+        if self._shared:
+            home = Home(HOME, self._seed, _TOWN_SIZE // 2, self.stack.sandbox.subscription)
+            names = [name for number in range(_APPENDERS) for name in _workspaces_of(number)]
+            self._commit(None, list(home.phones(names))).close()
+            self.stack.settle()
         with ThreadPoolExecutor(_APPENDERS + len(self._tracks)) as threads:
             work = [threads.submit(self._append, number) for number in range(_APPENDERS)]
             work += [threads.submit(self._follow, track) for track in self._tracks]
@@ -157,12 +172,8 @@ class Run:
         return {"worker": per_worker, "broker": _MOST_WORKERS * per_worker}.get(track, 0)
 
     def _append(self, number):
-        people = max(16, min(100, self._events // 2000))
-        names = (f"w{number}-{each}" for each in range(_WORKSPACES_EACH))
-        subscribe = self.stack.sandbox.subscription
-        events = interleaved(
-            [Workspace(name, self._seed, people, subscribe, time.time) for name in names]
-        )
+        alike = self._seed, self._people, self.stack.sandbox.subscription, time.time, self._shared
+        events = interleaved([Workspace(name, *alike) for name in _workspaces_of(number)])
         seconds = _FAULT_SECONDS * max(map(len, self._tracks.values()))
         size = ceil(self._events / seconds * _APPEND_SECONDS / _APPENDERS)
         connection, due = None, time.monotonic()

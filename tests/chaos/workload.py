@@ -13,14 +13,27 @@ from random import Random
 CHANNEL_SIZE = 8
 # Gets the reminders. Their device stays, so that it makes no difference when one falls due.
 PLANNER = "planner"
+# With shared accounts: the workspace in which phones are registered before the run begins.
+HOME = "home"
+_SPARE_PHONES = 20
 
 
 class Workspace:
-    def __init__(self, name, seed, people, subscribe, clock=lambda: 0):
-        """`subscribe` makes a Web Push subscription. `clock` dates the reminders."""
+    def __init__(self, name, seed, people, subscribe, clock=lambda: 0, shared=False):
+        """`subscribe` makes a Web Push subscription. `clock` dates the reminders.
+
+        With `shared`, half of the people are in every workspace. Workspaces have no order among
+        them, so those people's devices are set up beforehand, and stay.
+        """
         self.name = name
         self._random = Random(f"{seed}/{name}")
         self._people = [f"u{number}" for number in range(people)]
+        self._locals, self._spares = self._people, []
+        if shared:
+            self._locals = [f"{name}-{each}" for each in self._people[people // 2 :]]
+            self._people[people // 2 :] = self._locals
+            self._spares = spare_tokens(name)
+        self._shared = shared
         self._subscribe = subscribe
         self._clock = clock
         self._numbers = count(1)
@@ -67,8 +80,9 @@ class Workspace:
 
     def _set_up(self):
         random = self._random
-        yield self._register(PLANNER)
-        for user_id in self._people:
+        if not self._shared:
+            yield self._register(PLANNER)
+        for user_id in self._locals:
             for _ in range(random.choice((1, 1, 1, 2))):
                 yield self._register(user_id)
         for number in range(len(self._people) // 2):
@@ -85,12 +99,14 @@ class Workspace:
                 "channel.upserted", channel_id=channel_id, kind="dm", participants=pair
             )
 
-    def _register(self, user_id):
+    def _register(self, user_id, spare=None):
         device_id = f"device{next(self._numbers)}"
         self._devices[user_id].append(device_id)
         provider = self._random.choice(("apns",) * 5 + ("fcm",) * 4 + ("webpush",))
         fields = {"token": sha256(f"{self.name}/{device_id}".encode()).hexdigest()}
-        if provider == "webpush":
+        if spare is not None:
+            provider, fields = "apns", {"token": spare}
+        elif provider == "webpush":
             endpoint, p256dh, auth = self._subscribe()
             fields = {"token": endpoint, "keys": {"p256dh": p256dh, "auth": auth}}
         return self._event(
@@ -247,10 +263,11 @@ class Workspace:
         yield self._event("notification.cancelled", user_ids=[PLANNER], collapse_key=key)
 
     def _replace_device(self):
-        user_id = self._random.choice(self._people)
+        """With shared accounts, by a phone that somebody had in another workspace."""
+        user_id = self._random.choice(self._locals)
         device_id = self._devices[user_id].pop(0)
         yield self._event("device.revoked", user_id=user_id, device_id=device_id)
-        yield self._register(user_id)
+        yield self._register(user_id, self._spares.pop() if self._spares else None)
 
     def _invalid(self):
         yield self._event("message.created", message_id="m", channel_id="unknown", author_id="u0")
@@ -263,7 +280,7 @@ class Town(Workspace):
         """Two messages to everybody. Some lose access between them, and some read the first."""
         if not self._regulars:
             self._regulars["square"] = self._people
-            yield from map(self._register, self._people)
+            yield from map(self._register, self._locals)
             yield self._event("channel.upserted", channel_id="square", kind="private")
         yield self._access("access.granted", "square", self._people)
         yield self._message("square", mention_all=True)
@@ -274,6 +291,18 @@ class Town(Workspace):
                 "read_state.updated", user_id=user_id, thread_id="square", last_read_seq=position
             )
         yield self._message("square", mention_all=True)
+
+
+class Home(Workspace):
+    def phones(self, workspaces):
+        """Those of the people who are everywhere, and those that will change hands."""
+        yield from map(self._register, [PLANNER, *self._people])
+        for token in (token for name in workspaces for token in spare_tokens(name)):
+            yield self._register(f"former-{token[:8]}", token)
+
+
+def spare_tokens(workspace):
+    return [sha256(f"{workspace}/spare{n}".encode()).hexdigest() for n in range(_SPARE_PHONES)]
 
 
 def interleaved(workspaces):

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 import sys
 from typing import get_args
@@ -244,3 +245,33 @@ def test_the_command_prints_the_answer_first_and_keeps_the_terminal_safe(s):
 def test_the_command_fails_on_an_unknown_id_and_on_two_subjects(s):
     assert command(s.events, "--user=bob", "--message=m").returncode == 1
     assert command(s.events, "--user=bob", "--message=m", "--todo=t").returncode == 2
+
+
+PHONE = {"device_id": "phone", "platform": "ios", "provider": "apns", "token": "t"}
+
+
+@pytest.mark.parametrize("workspace", ["acme", None])
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("settings.updated", {"paused_until": "2026-03-03T00:00:00Z"}, "paused"),
+        ("quiet_hours.updated", {"rules": [{"start": "08:00", "end": "10:00"}]}, "quiet hours"),
+        ("device.revoked", {"device_id": "phone"}, "was revoked"),
+        ("registration.upserted", {**PHONE, "user_id": "cy"}, "now belongs to cy"),
+    ],
+)
+def test_a_shared_fact_names_the_workspace_of_its_event(name, data, words, workspace):
+    def event(place, event_id, event_type, **fields):
+        head = {"id": event_id, "type": event_type, "time": "2026-03-02T09:00:00Z"}
+        return {**head, "workspace": place, "data": {"user_id": "bob", **fields}}
+
+    events = [
+        event("home", "e1", "registration.upserted", **PHONE),
+        event("globex", "e2", name, **data),
+        event("acme", "e2", "todo.created", todo_id="t"),
+    ]
+    sharing = {"notify.shared_accounts": True}
+    answer = explain(events, "todo", "t", workspace=workspace, settings=sharing)
+    assert re.search(f'{words}[^"]*by event e2 of workspace globex', repr(answer))
+    timeline = explain(events, "since", "1h", workspace="acme", settings=sharing)
+    assert [story.event.workspace for story in timeline.stories] == ["home", "globex", None]

@@ -22,6 +22,12 @@ class Destination(StrEnum):
     KAFKA = "kafka"
 
 
+To = Annotated[
+    Destination | None,
+    typer.Option(help="Where to write. Postgres by default, if postgres.url is set."),
+]
+
+
 class OutcomeFormat(StrEnum):
     TABLE = "table"
     JSONL = "jsonl"
@@ -66,10 +72,7 @@ def worker(
 @commands.command()
 def publish(
     file: EventFile,
-    to: Annotated[
-        Destination | None,
-        typer.Option(help="Where to write. Postgres by default, if postgres.url is set."),
-    ] = None,
+    to: To = None,
     speed: Annotated[
         float | None,
         typer.Option(
@@ -86,6 +89,26 @@ def publish(
     to_postgres = settings.postgres.url is not None if to is None else to is Destination.POSTGRES
     if run(publish_file(file, settings, to_postgres=to_postgres, speed=speed)):
         raise typer.Exit(1)
+
+
+@commands.command()
+def erase(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The person's ID.")],
+    to: To = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """With shared accounts: erase a person in every workspace."""
+    from tocsin.cli.outcome_table import printable
+    from tocsin.operations.erasure import erase_everywhere
+
+    settings = settings_of(config, assignments)
+    to_postgres = settings.postgres.url is not None if to is None else to is Destination.POSTGRES
+    workspaces = run(erase_everywhere(settings, user, to_postgres=to_postgres))
+    for name in workspaces:
+        print(printable(f"appended user.erased in {name}"))
+    if not workspaces:
+        print(printable(f"no workspace holds anything of {user}"))
 
 
 @topics.command()

@@ -39,7 +39,8 @@ def print_explanation(answer: Explanation, stream: TextIO) -> None:
             day = story.time[:10]
             say()
             say((f"{day} (UTC), {answer.user_id} in workspace {answer.workspace}", "dim"))
-        source = f"event {story.event.id}" + (", replayed" if story.basis == "replayed" else "")
+        source = " of workspace ".join(filter(None, [story.event.id, story.event.workspace]))
+        source = f"event {source}" + (", replayed" if story.basis == "replayed" else "")
         if not story.verdict:
             say((f"{story.time[11:19]}  ", "dim"), story.cause.text, (f"  ({source})", "dim"))
             continue

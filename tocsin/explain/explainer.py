@@ -75,6 +75,14 @@ class Explainer:
                 draft.no_outcome = found._replace(cause=joined(found.cause, Cause(change)))
         self.take_replayed(own)
 
+    def take_foreign(self, applied: Applied, caused: Outputs) -> None:
+        """With shared accounts: an event of another workspace."""
+        event, change = self.provenance.note_foreign(applied.event, applied.made)
+        if change and self._is_timeline and self._state.now >= self._since:
+            draft = self._keep(Draft(self._state.now, reference(event), change.removesuffix(".")))
+            draft.no_outcome = NoOutcome("change", Cause(change))
+        self.take_replayed(caused.outcomes)
+
     def take_invalid(self, seen: Peek, fault: InvalidEvent, at: int, place: str) -> Draft:
         ref = EventRef(str(seen.id)[:256], seen.type_name[:256] or None)
         draft = self._keep(Draft(at, ref, ref.type or "An event"))
@@ -205,6 +213,8 @@ class Explainer:
 
     def _answers(self, outcome: Outcome, draft: Draft) -> bool:
         if draft.no_outcome and draft.no_outcome.reason in ("duplicate", "dead_letter"):
+            return False
+        if draft.ref.workspace is not None:
             return False
         if self.question.subject == "nid":
             return outcome.nid in (self.question.value, None)

@@ -12,6 +12,8 @@ class EventRef(Struct, frozen=True, omit_defaults=True):
     id: str
     type: str | None = None
     time: str | None = None
+    # If it is another than the explanation's, as it can be with shared accounts.
+    workspace: str | None = None
 
 
 class Cause(Struct, frozen=True, omit_defaults=True):

@@ -2,12 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
+from msgspec.structs import astuple
+
 from tocsin.explain.state import PersonState
-from tocsin.explain.words import clock, listed, provider_name
+from tocsin.explain.words import Foreign, clock, listed, provider_name
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome
@@ -76,6 +79,25 @@ class Provenance:
             told += self._note_tokens(event, own)
         return " ".join(filter(None, told))
 
+    def note_foreign(self, event: Event, made: list[facts.Fact]) -> tuple[Event, str]:
+        """The same for another workspace's event, of which only the shared facts count."""
+        event, data, told = Foreign(*astuple(event)), event.data, None
+        if isinstance(data, events.SettingsUpdated | events.UserUpserted):
+            unshared = data.model_fields_set - {"user_id", *_SHARED}
+            event.data = data.model_copy(update=dict.fromkeys(unshared))
+        if isinstance(data, _SETTING_SHARED):
+            told = self._note_setting(event)
+        who = self._state.user_id
+        own: list[facts.Fact] = [
+            f for f in made if isinstance(f, _ABOUT_TOKENS) and f.user_id == who
+        ]
+        tokens = self._note_tokens(event, own) if own else ()
+        return event, " ".join(filter(None, [told, *tokens]))
+
+    def inherit(self, shared: "Provenance") -> None:
+        self._lasting |= shared._lasting
+        self.tokens.update((key, copy(token)) for key, token in shared.tokens.items())
+
     def note_outcome(self, outcome: Outcome) -> None:
         if token := self.tokens.get((outcome.device_id, outcome.route)):
             if outcome.outcome == "failed" and not (outcome.reason or "").endswith("_error"):
@@ -101,7 +123,8 @@ class Provenance:
                 values = (f"{name} is {self._shown(value)}" for name, value in given.items())
                 return f"For {who}, {listed(values)}." if given else None
             case events.UserErased():
-                kept = {k: v for k, v in self._lasting.items() if k[0] in _OF_THE_WORKSPACE}
+                staying = _OF_THE_WORKSPACE + (_SHARED if self._state.has_account else ())
+                kept = {k: v for k, v in self._lasting.items() if k[0] in staying}
                 self._lasting = kept | {("erased",): (event, None)}
                 return f"{who} was erased."
             case events.QuietHoursUpdated():
@@ -194,7 +217,21 @@ class Provenance:
 
 _OF_THE_WORKSPACE = ("rollout", "channel_default")
 _ABOUT_TOKENS = (
-    facts.Registered | facts.Unregistered | facts.TokenDisabled | facts.DeviceChanged | facts.Erased
+    facts.Registered
+    | facts.Unregistered
+    | facts.TokenDisabled
+    | facts.DeviceChanged
+    | facts.Erased
+    | facts.TokenLost
+)
+_SHARED = ("time_zone", "locale", "paused_until", "quiet_hours", "device")
+_SETTING_SHARED = (
+    events.SettingsUpdated
+    | events.UserUpserted
+    | events.QuietHoursUpdated
+    | events.DevicePending
+    | events.DeviceActivated
+    | events.DeviceRevoked
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tocsin.explain.candidates import Applied
 from tocsin.explain.explainer import Explainer
+from tocsin.explain.provenance import Provenance
 from tocsin.explain.question import Question
 from tocsin.explain.state import PersonState
 from tocsin.playback.engine import ACCEPTED, Engine
@@ -11,6 +12,7 @@ from tocsin.processors.recipient import Cleared, Outputs, Recipient
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Fact
 from tocsin.schemas.inbox import Routed
+from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.push import Answer
 from tocsin.settings import Settings
 
@@ -32,11 +34,14 @@ class Replay(Engine):
         # What the event at hand has caused. Timers' outputs are passed on at once.
         self._caused: Outputs | None = None
         self._made: list[Fact] = []
+        # The shared facts so far, for the explainer of a workspace that comes later.
+        self._shared = Provenance(PersonState(self, settings, EVERY_WORKSPACE, question.user_id))
 
     def explainer(self, workspace: str) -> Explainer:
         if workspace not in self.explainers:
             state = PersonState(self, self._settings, workspace, self._question.user_id)
             self.explainers[workspace] = Explainer(self._question, state, self._since)
+            self.explainers[workspace].provenance.inherit(self._shared)
         return self.explainers[workspace]
 
     def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
@@ -46,11 +51,17 @@ class Replay(Engine):
             super().apply(event, at, ephemeral=ephemeral)
         finally:
             self._caused = None
+        unknown = ("unknown_type", event.type)
+        withheld = unknown if event.data is None else self.router.last.withheld
+        applied = Applied(event, self._made, withheld)
         if self._question.workspace in (None, event.workspace):
-            unknown = ("unknown_type", event.type)
-            withheld = unknown if event.data is None else self.router.last.withheld
-            applied = Applied(event, self._made, withheld)
             self.explainer(event.workspace).take_event(applied, caused)
+        if self._settings.notify.shared_accounts and not withheld:
+            if self._question.workspace is not None:
+                self.explainer(self._question.workspace)
+            self._shared.note_foreign(event, self._made)
+            for name in self.explainers.keys() - {event.workspace}:
+                self.explainers[name].take_foreign(applied, caused)
 
     def advance(self, to: int) -> None:
         caused, self._caused = self._caused, None

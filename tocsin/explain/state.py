@@ -31,6 +31,11 @@ class PersonState:
     def now(self) -> int:
         return self._engine.now
 
+    @property
+    def has_account(self) -> bool:
+        """Whether accounts are shared, and some workspace still has the person."""
+        return bool(self._tenant.workspaces_of(self.user_id))
+
     def refusal_of_access(self, notice: Notice) -> Refusal | None:
         return gates.access(self._moment, self._case(notice, self.now))
 

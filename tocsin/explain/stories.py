@@ -242,6 +242,8 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
     # A replay leaves out the person's other threads, so its badge would be wrong.
     if basis != "replayed":
         parts.append(f"badge {outcome.badge}")
+        if outcome.total_badge is not None:
+            parts.append(f"{outcome.total_badge} in all")
     lists = outcome.cleared, outcome.cleared_todos, outcome.cleared_messages, outcome.cleared_keys
     if cleared := [name for names in lists for name in names or ()]:
         parts.append(f"clears {listed(cleared)}")

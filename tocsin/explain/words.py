@@ -19,6 +19,10 @@ _MOST_LISTED = 5
 _PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push"}
 
 
+class Foreign(Event):
+    """Another workspace's event, which set a fact of the person's shared account."""
+
+
 def instant_of(time: str) -> int:
     return to_instant(parse_timestamp(time))
 
@@ -36,7 +40,8 @@ def span(duration: int) -> str:
 
 
 def reference(event: Event) -> EventRef:
-    return EventRef(event.id, event.type, format_instant(event.time))
+    workspace = event.workspace if isinstance(event, Foreign) else None
+    return EventRef(event.id, event.type, format_instant(event.time), workspace)
 
 
 def thread_of(event: Event | None) -> str | None:
@@ -63,7 +68,8 @@ def by(fact: str, event: Event | None, now: int, *, comma: bool = True) -> Cause
     """The fact as a sentence that names the event which set it, if that is known."""
     if event is None:
         return Cause(f"{fact}.")
-    source = f"by event {event.id} at {clock(event.time, now)}"
+    where = f" of workspace {event.workspace}" if isinstance(event, Foreign) else ""
+    source = f"by event {event.id}{where} at {clock(event.time, now)}"
     return Cause(f"{fact}{',' * comma} {source}.", reference(event))
 
 

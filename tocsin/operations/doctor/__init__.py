@@ -49,6 +49,8 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
                 if generations.active == NO_GENERATION:
                     raise NoGeneration
                 found = list(check_workers(generations, workers))
+                if cause := generations.serving.mode_fault(settings.notify.shared_accounts):
+                    found.append(fault("settings", *cause.split(". ", 1)))
                 found += check_names(control.unknown_names())
         except NotSetUp:
             yield fault(
