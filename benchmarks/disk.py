@@ -9,7 +9,7 @@ from benchmarks.figures import Result, rounded
 from benchmarks.rig import Bench
 from benchmarks.workloads import Event, Script, user
 from tocsin.connectors.rocks import RocksStore
-from tocsin.operations.replay_partition import silent_engine
+from tocsin.playback.engine import Engine
 from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.envelope import parse_event
 from tocsin.settings import Settings
@@ -65,7 +65,10 @@ class _Stores:
             held.callback(store.close)
         settings, cache, (first, *others) = Settings(), Cache(), self._stores
         recipients = [RecipientState(store, settings, cache) for store in others]
-        self._engine = silent_engine(settings, RouterState(first, settings, cache), recipients)
+        router = RouterState(first, settings, cache)
+        self._engine = Engine(
+            settings, lambda _: None, router_state=router, recipient_states=recipients
+        )
 
     def size_after(self, events: Iterable[Event]) -> int:
         for event in events:

@@ -145,6 +145,9 @@ def record():
     items += shared_items
     recipient.state.progress.format = inbox.FORMAT
     rows = [row for row in recipient.state.save() if row[1] is not None]
+    key, held = next(row for row in rows if row[0].startswith(b'["deliveries"'))
+    carried = facts.Carried(json.loads(key)[2], msgspec.Raw(held))
+    items.append(inbox.Routed("default", 0, item.origin, carried))
     report = control.PartitionReport("router", 0, "running")
     fault = InvalidEvent("event", "is not valid UTF-8")
     made = {

@@ -64,12 +64,12 @@ def pushes(stack, token):
 
 
 @contextmanager
-def traffic(step):
+def traffic(step, pause=0.03):
     """Call `step` with a rising number until the block ends. Yields the numbers so far."""
     stop, numbers = threading.Event(), []
 
     def go():
-        while not stop.wait(0.03):
+        while not stop.wait(pause):
             step(len(numbers))
             numbers.append(len(numbers))
 

@@ -18,8 +18,8 @@ from tests.recovery.support import (
 from tocsin.connectors.kafka.control import NoGeneration, set_up_topics
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import append_raw
+from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild.generations import drop_generation, list_generations
-from tocsin.operations.rebuild.progress import Progress
 from tocsin.operations.rebuild.steps import Plan, rebuild
 from tocsin.operations.state_verify import verify_state
 from tocsin.schemas.errors import TocsinError
@@ -103,7 +103,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
         assert_verifies(stack)
 
 
-def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafka_service):
+def test_a_rebuild_under_traffic_sends_everything_once_and_carries_the_retry_over(kafka_service):
     settings = {"notify.coalesce_window": "1s", "push.retry_base": "5m"}
     with Stack(kafka_service, None, settings) as stack:
         workspaces, tokens = [workspace_on(0), workspace_on(1)], {}
@@ -113,6 +113,7 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
         stack.add_phone("fay", "fcm")
         stack.send("todo.created", todo_id="stuck", user_id="fay")
         stack.wait_for_outcome(outcome="retrying")
+        retrying = stack.wait_until(lambda: person(stack, "fay").deliveries)
 
         def step(number):
             post(stack, f"m{number}", mentions=["dan"], workspace=workspaces[number % 2])
@@ -123,7 +124,9 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
             stack.wait_for_outcome(user_id="dan", message_id=f"m{switched + 5}")
             assert_verifies(stack)
         assert (result["replaced"], result["generation"]) == (1, 2)
-        assert (result["dropped_deliveries"], result["unnotified_events"]) == (1, 0)
+        left = ("carried_deliveries", "dropped_deliveries", "unnotified_events")
+        assert [result[name] for name in left] == [1, 0, 0]
+        stack.wait_until(lambda: person(stack, "fay").deliveries == retrying)
 
         for last in numbers[-2:]:
             stack.wait_for_outcome(outcome="sent", user_id="bob", message_id=f"m{last}")
@@ -148,6 +151,50 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_counts_the_retry(kafk
             stack.call(rebuild(stack.settings, Plan(cut_over_at="stopped"), Progress()))
         stack.call(drop_generation(kafka, 1))
         assert [each.number for each in stack.call(list_generations(kafka))] == [2]
+
+
+def test_notifications_outlast_the_death_of_either_process_of_a_rebuild(kafka_service):
+    settings = {"push.retry_base": "2s", "push.retry_cap": "2s"}
+    with Stack(kafka_service, None, settings) as stack:
+        workspaces = [workspace_on(0), workspace_on(1)]
+        for stack.workspace in workspaces:
+            populate(stack)
+        stack.sandbox.answer("fcm", "retry")
+        stack.add_phone("fay", "fcm")
+        stack.send("todo.created", todo_id="stuck", user_id="fay")
+        stack.wait_for_outcome(outcome="retrying")
+
+        def step(number):
+            post(stack, f"m{number}", mentions=["dan"], workspace=workspaces[number % 2])
+
+        def announced_by(leader):
+            stack.wait_until(lambda: "the cut-over is at" in leader.log)
+            assert all(report.is_warm for report in stack.reports())
+
+        with traffic(step, pause=0.2) as numbers:
+            helper, leader = stack.start("rebuild", "--join"), stack.start("rebuild")
+            announced_by(leader)
+            leader.kill()
+            stack.wait_until(lambda: "called off" in stack.workers[0].log)
+            stack.wait_for_outcome(user_id="dan", message_id=f"m{len(numbers) + 10}")
+            assert stack.topics.generation == 1
+
+            leader = stack.start("rebuild", "--format", "json")
+            announced_by(leader)
+            assert helper.status is None
+            helper.kill()
+            stack.wait_until(lambda: leader.status is not None)
+        assert leader.status == 0, leader.log
+        assert "resuming generation 2" in leader.log and '"carried_deliveries":1' in leader.log
+
+        stack.sandbox.answer("fcm", "accepted")
+        stack.wait_for_outcome(outcome="sent", target_id="stuck")
+        stack.settle()
+        assert stack.topics.generation == 2
+        ended = stack.outcomes(user_id="dan", thread_id="general")
+        assert sorted(each.message_id for each in ended) == sorted(f"m{n}" for n in numbers)
+        assert_no_repeats(stack)
+        assert_verifies(stack)
 
 
 def test_workers_that_outlive_their_topics_follow_the_rebuild(kafka_service):

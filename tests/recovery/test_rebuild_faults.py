@@ -10,22 +10,22 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from tests.recovery.support import PUBLIC, delete_topics, person, produce, workspace_on
+from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
 from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.generation_writer import (
+    GenerationWriter,
+    TakenOver,
+    open_generation_writer,
+)
 from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import append_raw, log_status, prune
 from tocsin.operations.event_log import RESTORED_HEADER, LogStartLost
+from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild import builder, restore, steps
-from tocsin.operations.rebuild.generations import (
-    GenerationWriter,
-    TakenOver,
-    abort_rebuild,
-    list_generations,
-    open_generation_writer,
-)
-from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.rebuild.generations import abort_rebuild, list_generations
 from tocsin.operations.rebuild.steps import Plan, rebuild
 from tocsin.operations.state_verify import verify_state
 from tocsin.processors.router import router
@@ -95,6 +95,19 @@ def crash_at_commit(monkeypatch, fatal):
     monkeypatch.setattr(GenerationWriter, "transaction", transaction)
 
 
+def crash_at_checkpoint(monkeypatch, fatal):
+    numbers, real = count(1), transactions.commit
+
+    async def commit(producer, writes):
+        if next(numbers) == fatal:
+            await producer.begin_transaction()
+            await transactions.send(producer, writes)
+            raise Crash
+        return await real(producer, writes)
+
+    monkeypatch.setattr(transactions, "commit", commit)
+
+
 def generations(stack):
     async def read():
         async with open_control(stack.settings.kafka) as control:
@@ -110,11 +123,10 @@ def test_a_rebuild_that_crashes_at_every_step_builds_the_same_rows(stack, monkey
     unbroken = rows_of(stack, build(stack, cut_over_at=now, partitions=3).generation, 3)
 
     monkeypatch.setattr(builder, "CHECKPOINT_ROWS", 0)
-    for fatal in (3, 2, None):
+    for fatal in (2, 1, None):
         with monkeypatch.context() as patch, pytest.raises(Crash):
-            crash_at_commit(
-                patch, lambda n, changes, fatal=fatal: n == fatal or "active" in changes
-            )
+            crash_at_checkpoint(patch, fatal)
+            crash_at_commit(patch, lambda _, changes: "active" in changes)
             build(stack, cut_over_at=now)
         assert (generations(stack).active, generations(stack).building) == (2, 3)
     with pytest.raises(TocsinError, match="begun with 3 partitions"):

@@ -66,6 +66,9 @@ def rebuild(
     wait: Annotated[
         str, typer.Option(metavar="DURATION", help="For the old workers to send what was due.")
     ] = "60s",
+    join: Annotated[
+        bool, typer.Option("--join", help="Share the work of a rebuild that runs elsewhere.")
+    ] = False,
     abort: Annotated[bool, typer.Option("--abort", help="Give up an unfinished rebuild.")] = False,
     listing: Annotated[bool, typer.Option("--list", help="List the generations.")] = False,
     drop: Annotated[
@@ -81,14 +84,20 @@ def rebuild(
 
     settings, as_json = settings_of(config, assignments), style is Style.JSON
     builds = source is Source.POSTGRES or partitions is not None or cut_over_at is not None
-    if builds + abort + listing + (drop is not None) > 1:
-        raise SettingsError("--abort, --list and --drop each go alone")
+    if builds + join + abort + listing + (drop is not None) > 1:
+        raise SettingsError("--join, --abort, --list and --drop each go alone")
     if listing:
         found = run(generations.list_generations(settings.kafka))
         (output.print_json if as_json else output.print_generations)(found)
     elif drop is not None:
         run(generations.drop_generation(settings.kafka, drop))
         print(f"dropped generation {drop}")
+    elif join:
+        joined, events = run(steps.join_rebuild(settings, output.ProgressLines()))
+        if as_json:
+            output.print_json({"generation": joined, "events": events})
+        else:
+            print(f"generation {joined} is active; {events:,} events were read here")
     elif abort:
         number = run(generations.abort_rebuild(settings.kafka))
         print("no rebuild is unfinished" if number is None else f"dropped generation {number}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tocsin.cli.outcome_table import printable
-from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.progress import Progress
 from tocsin.playback.replay import Comparison, Pair
 from tocsin.schemas.person import DeviceView, PersonView
 from tocsin.schemas.vocabulary import RouteLevels
@@ -61,7 +61,9 @@ def print_rebuilt(result: Rebuilt) -> None:
     if result.dropped_deliveries is None:
         print("the old state is gone, so the deliveries that it left unsent cannot be counted")
         return
-    print(f"{result.dropped_deliveries:,} deliveries were in retry or unsent, and are dropped")
+    print(f"{result.carried_deliveries:,} deliveries were in retry or unsent, and are carried over")
+    if result.dropped_deliveries:
+        print(f"{result.dropped_deliveries:,} could not be, and are dropped")
     if result.unnotified_events:
         print(
             f"{result.unnotified_events:,} events from before the cut-over had not been applied "

@@ -46,6 +46,7 @@ class Entry(NamedTuple):
     # Why the router refuses the whole record, if it does.
     refusal: str | None = None
     reading: int = LATEST_READING
+    partition: int = 0
 
 
 class Stretch(NamedTuple):
@@ -99,9 +100,9 @@ class EventLog:
         end: int = (await self._asker.end_offsets([place]))[place]
         return end
 
-    async def require_start(self, partition: int) -> None:
-        """Refuse a partition from which no state can be derived."""
-        if first := (await self.starts(partition))[EVENTS]:
+    async def require_start(self, partition: int, needed: int = 0) -> None:
+        """Refuse a partition that no longer has the offset from which state is to be derived."""
+        if (first := (await self.starts(partition))[EVENTS]) > needed:
             raise LogStartLost(
                 f"partition {partition} of {self._topics[EVENTS]} starts at offset {first}: the "
                 "events before it were deleted, and state derived from the rest would be wrong. "
@@ -142,30 +143,48 @@ class EventLog:
         `since` and `before` bound the times. Each input stops at its first record that is not
         before `before`. `keep` sees a record's bytes, and then each of its events'.
         """
-        firsts, ends = await self.starts(partition), await self.ends(partition)
-        async with connected(new_reader(self._kafka), self._kafka) as reader:
-            places = self._places(partition)
-            reader.assign(list(places.values()))
-            inputs = []
-            for name, place in places.items():
-                first = max(firsts[name], (start or {}).get(name, 0))
-                last = ends[name] if end is None else min(ends[name], end.get(name, 0))
-                reader.seek(place, min(first, ends[name]))
-                inputs.append(_Input(name, first, last, read_until(reader, place, last), before))
+        ends = None if end is None else {partition: end}
+        stretches = self.read_together(
+            {partition: start or {}}, ends, since=since, before=before, keep=keep
+        )
+        async with aclosing(stretches):
+            async for entries, offsets in stretches:
+                yield Stretch(entries, offsets[partition])
 
+    async def read_together(
+        self,
+        starts: Mapping[int, Offsets],
+        ends: Mapping[int, Offsets] | None = None,
+        *,
+        since: int | None = None,
+        before: int | None = None,
+        keep: Callable[[bytes], object] | None = None,
+    ) -> AsyncGenerator[tuple[list[Entry], dict[int, dict[str, int]]], None]:
+        """Like `read`, for several partitions. At a tie in time the lower one goes first."""
+        bounds = {n: (await self.starts(n), await self.ends(n)) for n in sorted(starts)}
+        async with connected(new_reader(self._kafka), self._kafka) as reader:
+            reader.assign([place for number in starts for place in self._places(number).values()])
+            inputs: dict[int, list[_Input]] = {number: [] for number in bounds}
+            for number, (firsts, lasts) in bounds.items():
+                for name, place in self._places(number).items():
+                    first, last = max(firsts[name], starts[number].get(name, 0)), lasts[name]
+                    reader.seek(place, min(first, last))
+                    last = last if ends is None else min(last, ends[number].get(name, 0))
+                    fetches = read_until(reader, place, last)
+                    inputs[number].append(_Input(name, first, last, fetches, before))
+
+            every = [each for own in inputs.values() for each in own]
             while True:
-                for each in inputs:
+                for each in every:
                     await each.fill()
-                records = _merge([each for each in inputs if each.waiting])
-                yield Stretch(
-                    [
-                        entry
-                        for at, name, record in records
-                        if since is None or at >= since
-                        for entry in self._unpack(at, name, record, keep)
-                    ],
-                    {each.name: each.offset for each in inputs},
-                )
+                records = _merge([each for each in every if each.waiting])
+                entries = [
+                    entry
+                    for at, name, record in records
+                    if since is None or at >= since
+                    for entry in self._unpack(at, name, record, keep)
+                ]
+                yield entries, {n: {i.name: i.offset for i in own} for n, own in inputs.items()}
                 if not records:
                     return
 
@@ -182,7 +201,7 @@ class EventLog:
                 refusal = str(newer)
         reading = self._reading(at, record, ephemeral=ephemeral)
         return [
-            Entry(at, raw, ephemeral, offset, position, refusal, reading)
+            Entry(at, raw, ephemeral, offset, position, refusal, reading, record.partition)
             for position, raw in possible_events(
                 each_event_in(record.key, record.value, record.headers)
             )
@@ -261,8 +280,7 @@ def _merge(inputs: list[_Input]) -> list[tuple[int, str, ConsumerRecord]]:
     """Take records by time until an input needs another fetch. At a tie, `events` goes first."""
     taken, size = [], 0
     while inputs and size < _STRETCH_BYTES:
-        first, last = inputs[0], inputs[-1]
-        earliest = last if last.waiting[-1][0] < first.waiting[-1][0] else first
+        earliest = inputs[0] if len(inputs) == 1 else min(inputs, key=lambda i: i.waiting[-1][0])
         taken.append(earliest.waiting.pop())
         size += len(taken[-1][2].value or b"")
         earliest.offset = taken[-1][2].offset + 1

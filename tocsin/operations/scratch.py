@@ -51,8 +51,10 @@ class Scratch:
         self._cache, self._numbers = Cache(settings.worker.cache_size), count()
 
     def new(self, kind: type[_State], settings: Settings | None = None) -> _State:
-        section = _Section(self._store, next(self._numbers).to_bytes(4, "big"))
-        return kind(section, settings or self._settings, self._cache)
+        return kind(self.new_store(), settings or self._settings, self._cache)
+
+    def new_store(self) -> Store:
+        return _Section(self._store, next(self._numbers).to_bytes(4, "big"))
 
     async def load(
         self,

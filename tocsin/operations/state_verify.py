@@ -7,7 +7,7 @@ sides lie on disk, and are compared in the order of their keys.
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 from heapq import merge
 from operator import attrgetter
@@ -19,12 +19,12 @@ from msgspec import Struct
 from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics
-from tocsin.operations.event_log import EVENTS, EventLog, open_event_log
-from tocsin.operations.replay_partition import EventFault, Place, apply_entries, new_engine
+from tocsin.operations.event_log import EVENTS, EventLog, Offsets, open_event_log
+from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
 from tocsin.operations.scratch import Scratch, open_scratch
 from tocsin.operations.state import serving_generations
 from tocsin.operations.state_facts import Fact, recipient_facts, router_facts
-from tocsin.playback.engine import Engine, save_if_many
+from tocsin.playback.engine import save_if_many
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
@@ -58,6 +58,7 @@ class Verdict(Struct):
 
 async def verify_state(settings: Settings) -> Verdict:
     generations = await serving_generations(settings.kafka)
+    settings = settings.sharing(generations.serving.shared_accounts)
     topics = Topics(settings.kafka.prefix, generations.active)
     async with open_event_log(settings.kafka) as log:
         for partition in range(log.partitions):
@@ -91,15 +92,16 @@ async def _verify(
         _work_off(recipient)
 
     verdict, engines = Verdict(topics.generation), []
-    for partition, router in enumerate(routers):
-        end = router.progress.offsets.get(EVENTS, 0)
-        engine, events = await _replayed(settings, scratch, log, partition, end, partitions)
-        engine.advance(now)
-        for state in engine.states:
+    for group in task_partitions(settings, log.partitions):
+        ends = {n: {EVENTS: routers[n].progress.offsets.get(EVENTS, 0)} for n in group}
+        task, events = await _replayed(settings, scratch, log, ends, partitions)
+        task.engine.advance(now)
+        for state in task.states:
             state.save()
         verdict.events += events
-        engines.append(engine)
-        await _compare(verdict, "router", router_facts(router), router_facts(engine.router.state))
+        engines.append(task.engine)
+        for number, state in task.routers.items():
+            await _compare(verdict, "router", router_facts(routers[number]), router_facts(state))
     for number, recipient in enumerate(recipients):
         shares = (recipient_facts(engine.recipients[number]) for engine in engines)
         replayed = merge(*shares, key=attrgetter("place"))
@@ -144,20 +146,24 @@ def _was_routed(item: Routed, routers: list[RouterState]) -> bool:
 
 
 async def _replayed(
-    settings: Settings, scratch: Scratch, log: EventLog, partition: int, end: int, partitions: int
-) -> tuple[Engine, int]:
+    settings: Settings,
+    scratch: Scratch,
+    log: EventLog,
+    ends: Mapping[int, Offsets],
+    partitions: int,
+) -> tuple[Task, int]:
     set_aside: set[Place] = set()
     while True:
-        engine, events = new_engine(scratch, settings, partitions), 0
+        task, events = Task(scratch, settings, ends, partitions), 0
+        await task.start()
         try:
-            async with aclosing(log.read(partition, end={EVENTS: end})) as stretches:
-                async for entries, _ in stretches:
-                    apply_entries(log, partition, entries, [engine], set_aside)
-                    engine.save()
+            async with aclosing(catch_up(log, [task], set_aside, ends=ends)) as stretches:
+                async for entries in stretches:
+                    task.save()
                     events += len(entries)
         except EventFault:
             continue
-        return engine, events
+        return task, events
 
 
 async def _compare(

@@ -15,6 +15,8 @@ StageName = Literal["router", "recipient"]
 CUTOVER_NOTICE = 5 * SECOND
 REPORT_INTERVAL = SECOND
 REPORT_LIFETIME = 10 * SECOND
+# A cut-over whose rebuild has not reported for this long is called off by the workers.
+REBUILD_SILENCE = 5 * SECOND
 # How many workspaces a report names.
 BUSIEST = 5
 # The active generation while none may serve, until a rebuild finishes. It has no topics.
@@ -65,8 +67,20 @@ class Generations(Struct, frozen=True):
         return next(each for each in self.known if each.number == self.active)
 
     @property
+    def unfinished(self) -> Generation | None:
+        return next((each for each in self.known if each.number == self.building), None)
+
+    @property
     def partitions(self) -> int:
         return self.serving.partitions
+
+
+class RebuildReport(Struct, frozen=True):
+    """A running rebuild's sign of life."""
+
+    time: int = 0
+    # The generation that is built far enough for the workers to load it.
+    warm_up: int | None = None
 
 
 class ReadingSwitch(Struct, frozen=True, array_like=True):
@@ -121,3 +135,6 @@ class WorkerReport(Struct, frozen=True):
     knows_leases: bool = False
     # The newest reading of events, and so of internal records, that it knows.
     reading: int = 1
+    # The generation that it loads ahead of a cut-over, and whether it could take that over now.
+    warming: int | None = None
+    is_warm: bool = False

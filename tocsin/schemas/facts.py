@@ -5,7 +5,7 @@ These are stored in the inbox as arrays: add fields at the end only, with a defa
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
@@ -331,6 +331,13 @@ class RolloutChanged(_Fact, frozen=True):
     user_ids: tuple[str, ...]
 
 
+class Carried(_Fact, frozen=True):
+    """From a rebuild: the row of a delivery that the former generation left unfinished."""
+
+    user_id: str
+    row: Raw
+
+
 Fact = (
     ChannelDeclared
     | AccessChanged
@@ -365,4 +372,5 @@ Fact = (
     | TokenClaimed
     | TokenLost
     | TokenReleased
+    | Carried
 )

@@ -49,9 +49,12 @@ class Context:
     restoring: int = 0
     restore_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     draining: bool = False
+    # The generation is not active yet: its partitions are only followed, as standbys are.
+    warming: bool = field(init=False)
     _ends_at: int = NEVER
 
     def __post_init__(self) -> None:
+        self.warming = self.control.generations.active != self.topics.generation
         known = self.control.generations.known
         self.generation = next(each for each in known if each.number == self.topics.generation)
         self.created_at = self.generation.created_at

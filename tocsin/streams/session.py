@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
 from tocsin.connectors.kafka.control import check_topics, open_control
@@ -43,12 +44,15 @@ class StageCrashed(TocsinError):
 
 
 @asynccontextmanager
-async def open_context(settings: Settings, state_dir: StateDir | None) -> AsyncIterator[Context]:
+async def open_context(
+    settings: Settings, state_dir: StateDir | None, cache: Cache, generation: int | None = None
+) -> AsyncIterator[Context]:
+    """By default for the active generation."""
     kafka = settings.kafka
     async with AsyncExitStack() as stack:
         control = await stack.enter_async_context(open_control(kafka))
-        topics = Topics(kafka.prefix, control.generations.active)
-        counts = await check_topics(kafka, control.generations)
+        topics = Topics(kafka.prefix, generation or control.generations.active)
+        counts = await check_topics(kafka, replace(control.generations, active=topics.generation))
         # Only this generation's: the others' may be dropped at any time.
         own = topics.inbox.removesuffix("inbox")
         counts = {
@@ -64,7 +68,6 @@ async def open_context(settings: Settings, state_dir: StateDir | None) -> AsyncI
         )
         for client in clients:
             await stack.enter_async_context(connected(client, kafka))
-        cache = Cache(settings.worker.cache_size)
         yield Context(settings, topics, counts, control, state_dir, cache, *clients)
 
 
@@ -116,6 +119,20 @@ class Session:
             await asyncio.gather(serving, *tasks, return_exceptions=True)
             await asyncio.gather(*(self._stop(stage) for stage in self.stages))
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether it could take its partitions over now."""
+        return all(
+            stage.joined and all(stage.replicas[n].has_caught_up for n in stage.share.actives)
+            for stage in self.stages
+        )
+
+    def take_over(self) -> None:
+        if self.context.warming:
+            self.context.warming = False
+            for stage in self.stages:
+                stage.take_over()
+
     async def look_at_inputs(self) -> None:
         places = [p for s in self.stages for each in s.partitions.values() for p in each.inputs]
         self.ends = await self.context.end_offsets(places) if places else {}
@@ -163,8 +180,10 @@ class Session:
         while True:
             await asyncio.sleep(_TEND_SECONDS)
             replicas = [replica for stage in self.stages for replica in stage.replicas.values()]
-            if self.context.state_dir is not None and all(stage.joined for stage in self.stages):
-                self.context.state_dir.remove_unused({replica.folder for replica in replicas})
+            context = self.context
+            if context.state_dir and not context.warming and all(s.joined for s in self.stages):
+                used = {replica.folder for replica in replicas}
+                context.state_dir.remove_unused(used, context.control.generations.building)
             for replica in replicas:
                 try:
                     await replica.compact_if_due()

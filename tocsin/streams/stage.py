@@ -119,7 +119,7 @@ class Stage(Generic[_P]):
         # After a missed generation, somebody else may have owned a partition in between.
         has_missed = group_generation - self._group_generation not in (0, 1)
         roles: dict[int, _Role] = dict.fromkeys(share.standbys - self.unreadable, "standby")
-        roles |= dict.fromkeys(share.actives, "active")
+        roles |= dict.fromkeys(share.actives, "standby" if self._context.warming else "active")
         for number in sorted(roles.keys() | self._roles.keys()):
             role = roles.get(number)
             if role != self._roles.get(number) or (role == "active" and has_missed):
@@ -132,6 +132,11 @@ class Stage(Generic[_P]):
             partition.wake()
         actives, standbys = sorted(share.actives), sorted(share.standbys)
         logger.info("%s owns partitions %s, and has standbys of %s", self.name, actives, standbys)
+
+    def take_over(self) -> None:
+        """Its generation has become the active one. Amid a rebalance, `assigned` sees to it."""
+        for number in sorted(self.share.actives) if self.joined else ():
+            self._change_role(number, "active")
 
     def standbys(self) -> dict[int, Replica]:
         return {n: self.replicas[n] for n, role in self._roles.items() if role == "standby"}

@@ -30,10 +30,13 @@ class StateDir:
         found = self._stores().values()
         return {int(name[3]) for name in found if (int(name[1]), name[2]) == (generation, stage)}
 
-    def remove_unused(self, used: Collection[Path | None]) -> None:
+    def remove_unused(self, used: Collection[Path | None], spared: int | None = None) -> None:
+        """The folders of the generation `spared` stay in any case."""
         now = monotonic()
         self._unused_since = {
-            path: self._unused_since.get(path, now) for path in self._stores() if path not in used
+            path: self._unused_since.get(path, now)
+            for path, name in self._stores().items()
+            if path not in used and int(name[1]) != spared
         }
         for path, since in self._unused_since.items():
             if now - since >= KEEP_SECONDS:

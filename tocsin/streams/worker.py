@@ -26,12 +26,15 @@ from tocsin.schemas.control import (
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.time import MINUTE, SECOND, wall_clock
+from tocsin.schemas.time import MINUTE, NEVER, SECOND, wall_clock
 from tocsin.settings import Settings
-from tocsin.streams.context import KAFKA_FAULTS, keep_going, wait_for
+from tocsin.streams.context import KAFKA_FAULTS, Context, keep_going, wait_for
+from tocsin.streams.rebuild_follower import RebuildFollower
 from tocsin.streams.session import Session, StageCrashed, open_context
+from tocsin.streams.session_task import SessionTask
 from tocsin.streams.state_dir import StateDir, locked
 from tocsin.streams.worker_api import worker_api
+from tocsin.tables.cache import Cache
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +44,8 @@ GC_THRESHOLDS = (100_000, 4, 250)
 
 _RETRY_SECONDS = 1.0
 _ANSWER_SECONDS = 5
+# Between reports, while notifications pause for a cut-over.
+_CUT_OVER_SECONDS = 0.2
 _ABANDONED_AFTER = 10 * MINUTE
 
 
@@ -55,29 +60,39 @@ class Worker:
         self._providers = Providers(settings)
         self._stopping = False
         self._has_served = False
-        self._leave = asyncio.Event()
+        self._stopped = asyncio.Event()
+        self._cache = Cache(settings.worker.cache_size)
+        self._state_dir: StateDir | None = None
+        self._serving: SessionTask | None = None
+        self._rebuilds = RebuildFollower(settings.kafka, self.id, self._start_session)
         self._fault: str | None = None
 
     async def run(self) -> None:
         """Work until `stop`. Raises only what waiting cannot mend."""
         observe_worker(lambda: self.report)
         settings = self._settings.worker
-        with locked(settings.state_dir) as state_dir:
+        with locked(settings.state_dir) as self._state_dir:
             async with self._providers, worker_api(settings, self) as self.address:
                 logger.info("worker %s has its health checks at %s", self.id, self.address)
                 while not self._stopping:
-                    self._leave.clear()
                     try:
-                        await self._serve_generation(state_dir)
-                    except (NewerFormat, SettingsError, StageCrashed):
+                        await self._serve_generation()
+                    except StageCrashed:
+                        if not self._stopping:
+                            raise
+                    except (NewerFormat, SettingsError):
                         raise
                     except (TocsinError, *KAFKA_FAULTS) as error:
                         self._note_fault(error)
-                        await wait_for(self._leave, _RETRY_SECONDS)
+                        await wait_for(self._stopped, _RETRY_SECONDS)
+                with suppress(StageCrashed):
+                    await self._rebuilds.end_warm_up()
 
     def stop(self) -> None:
         self._stopping = True
-        self._leave.set()
+        self._stopped.set()
+        if self._serving is not None:
+            self._serving.leave.set()
 
     def partitions(self) -> tuple[PartitionReport, ...]:
         return self.session.reports() if self.session else ()
@@ -108,26 +123,6 @@ class Worker:
             partition.fail(unreadable)
             return None
 
-    async def _serve_generation(self, state_dir: StateDir | None) -> None:
-        async with open_context(self._settings, state_dir) as context:
-            self._check_mode(context.generation)
-            logger.info("serving generation %d", context.topics.generation)
-            session = self.session = Session(context, self._stages, self._providers)
-            watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(session)))
-            watching.add_done_callback(lambda _: self._leave.set())
-            try:
-                await session.run(self._leave)
-                if watching.done():
-                    watching.result()
-            finally:
-                watching.cancel()
-                self.session = self.report = None
-                with suppress(*KAFKA_FAULTS):
-                    async with asyncio.timeout(1):
-                        await write_report(context.producer, context.topics, self.id, None)
-                if session.has_leftovers and not self._stopping:
-                    raise StageCrashed("would not stop")
-
     def _check_mode(self, generation: Generation) -> None:
         """A running worker follows a rebuild that changes the mode. One that starts refuses."""
         has_served, self._has_served = self._has_served, True
@@ -136,14 +131,50 @@ class Worker:
                 raise SettingsError(fault)
             logger.warning("change the setting before this worker's next start: %s", fault)
 
-    async def _keep_in_touch(self, session: Session) -> None:
-        context = session.context
+    def _start_session(self, generation: int | None = None) -> SessionTask:
+        opening = open_context(self._settings, self._state_dir, self._cache, generation)
+        return SessionTask(opening, self._new_session)
+
+    def _new_session(self, context: Context) -> Session:
+        self._check_mode(context.generation)
+        return Session(context, self._stages, self._providers)
+
+    async def _serve_generation(self) -> None:
+        serving = self._serving = self._rebuilds.take_warm() or self._start_session()
+        try:
+            if (session := await serving.opened()) is not None:
+                await self._watch_over(serving, session)
+        finally:
+            await serving.close()
+
+    async def _watch_over(self, serving: SessionTask, session: Session) -> None:
+        context, self.session = session.context, session
+        logger.info("serving generation %d", context.topics.generation)
+        watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(serving, session)))
+        watching.add_done_callback(lambda _: serving.leave.set())
+        try:
+            await serving.ended()
+            if watching.done():
+                watching.result()
+        finally:
+            watching.cancel()
+            self.session = self.report = None
+            with suppress(*KAFKA_FAULTS):
+                async with asyncio.timeout(1):
+                    await write_report(context.producer, context.topics, self.id, None)
+            if self._rebuilds.warming != context.control.generations.active:
+                await self._rebuilds.end_warm_up()
+
+    async def _keep_in_touch(self, serving: SessionTask, session: Session) -> None:
+        context, control = session.context, session.context.control
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                await context.control.refresh()
+                await control.refresh()
                 session.wake()
-                if context.control.generations.active != context.topics.generation:
-                    self._leave.set()
+                if control.generations.active == context.topics.generation:
+                    session.take_over()
+                else:
+                    serving.leave.set()
                 await self._publish_report(session)
         except KAFKA_FAULTS as error:
             self._note_fault(error)
@@ -151,7 +182,10 @@ class Worker:
         if self._fault is not None:
             logger.info("Kafka is ready")
             self._fault = None
-        await asyncio.sleep(REPORT_INTERVAL / SECOND)
+        if not serving.leave.is_set():
+            self._rebuilds.follow(control)
+        is_cutting_over = (control.generations.ends_at or NEVER) < wall_clock() + REPORT_INTERVAL
+        await asyncio.sleep(_CUT_OVER_SECONDS if is_cutting_over else REPORT_INTERVAL / SECOND)
 
     async def _publish_report(self, session: Session) -> None:
         context, now = session.context, wall_clock()
@@ -169,6 +203,8 @@ class Worker:
             session.traffic.busiest(),
             knows_leases=True,
             reading=LATEST_READING,
+            warming=self._rebuilds.warming,
+            is_warm=self._rebuilds.is_warm,
         )
         await write_report(context.producer, context.topics, self.id, self.report)
         if news := session.traffic.unknown_news(context.control.unknown_names(), now):

@@ -18,10 +18,12 @@ from tocsin.connectors.kafka.topics import (
 from tocsin.connectors.kafka.transactions import Writes, send
 from tocsin.schemas.control import (
     NO_GENERATION,
+    REBUILD_SILENCE,
     REPORT_LIFETIME,
     Generation,
     Generations,
     ReadingSwitch,
+    RebuildReport,
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, TocsinError
@@ -34,6 +36,8 @@ _GENERATIONS = b"generations"
 _WORKER = b"worker:"
 _GATEWAY = b"gateway:"
 _READING = b"reading:"
+_REBUILD = b"rebuild"
+_decode_rebuild = Versioned[RebuildReport]("a rebuild's report", RebuildReport).decode
 _UNKNOWN = b"unknown:"
 _decode_unknown = Versioned[tuple[UnknownName, int]](
     "an unknown name", tuple[UnknownName, int]
@@ -68,6 +72,7 @@ class Control:
         self.switches: dict[int, ReadingSwitch] = {}
         # By key: a name that the routers did not know, and when it was last appended.
         self._unknown: dict[bytes, tuple[UnknownName, int]] = {}
+        self.rebuild = RebuildReport()
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -89,6 +94,11 @@ class Control:
         if self._generations is None:
             raise NotSetUp(self._place.topic)
         return self._generations
+
+    @property
+    def is_cut_over_abandoned(self) -> bool:
+        is_silent = self.rebuild.time < self.refreshed_at - REBUILD_SILENCE
+        return is_silent and self.generations.ends_at is not None
 
     def workers(self) -> list[WorkerReport]:
         """The workers of the active generation that have reported lately, newest report first."""
@@ -137,6 +147,8 @@ class Control:
             except NewerFormat as newer:
                 # A worker needs no other's report, and must outlast the first upgraded one.
                 self._newer[worker] = written_at, newer
+        elif key == _REBUILD and value is not None:
+            self.rebuild = _decode_rebuild(value)
         elif key.startswith(_READING) and value is not None:
             self.switches[int(key.removeprefix(_READING))] = _decode_switch(value)
         elif key.startswith(_UNKNOWN):
@@ -214,6 +226,12 @@ async def write_report(
     """None withdraws the worker's report."""
     value = None if report is None else versioned(report)
     await producer.send_and_wait(topics.control, value, _WORKER + worker.encode(), 0)
+
+
+async def write_rebuild_report(
+    producer: AIOKafkaProducer, topics: Topics, report: RebuildReport
+) -> None:
+    await producer.send_and_wait(topics.control, versioned(report), _REBUILD, 0)
 
 
 async def set_up_topics(kafka: KafkaSettings, *, shared_accounts: bool = False) -> list[str]:

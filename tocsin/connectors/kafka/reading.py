@@ -11,6 +11,7 @@ from tocsin.settings.kafka import KafkaSettings
 
 _FETCH_BYTES = 4 * 1024 * 1024
 _ROWS_AT_A_TIME = 5000
+_FIRST_WINDOW = 16
 # Longer than a dead producer's transaction can hold a reader up.
 _PATIENCE_SECONDS = 90
 
@@ -42,13 +43,42 @@ async def read_until(
             yield records
 
 
+async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
+    """Wait for the marker of a fenced producer's transaction, which may trail the fence."""
+    async with (
+        connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as everything,
+        connected(new_consumer(kafka), kafka) as settled,
+        asyncio.timeout(_PATIENCE_SECONDS),
+    ):
+        end = (await everything.end_offsets([place]))[place]
+        while (await settled.end_offsets([place]))[place] < end:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
+async def newest_value(kafka: KafkaSettings, place: TopicPartition, key: bytes) -> bytes | None:
+    """Of a key that is written often. It reads from the end, in growing steps."""
+    async with connected(new_reader(kafka), kafka) as reader:
+        reader.assign([place])
+        first = (await reader.beginning_offsets([place]))[place]
+        end, window, found = (await reader.end_offsets([place]))[place], _FIRST_WINDOW, None
+        while end > first and found is None:
+            start = max(first, end - window)
+            reader.seek(place, start)
+            async for records in read_until(reader, place, end):
+                found = next((r.value for r in reversed(records) if r.key == key), found)
+            end, window = start, window * 4
+    return found
+
+
 async def changelog_rows(
-    kafka: KafkaSettings, topic: str, partition: int, end: int | None = None
+    kafka: KafkaSettings, topic: str, partition: int, end: int | None = None, start: int = 0
 ) -> AsyncIterator[list[tuple[bytes, bytes | None]]]:
     """Its keys and values in order, a few thousand at a time."""
     place = TopicPartition(topic, partition)
     async with connected(new_reader(kafka, **BARE_RECORDS), kafka) as reader:
         reader.assign([place])
+        if start:
+            reader.seek(place, start)
         if end is None:
             end = (await reader.end_offsets([place]))[place]
         async for records in read_until(reader, place, end, _ROWS_AT_A_TIME):

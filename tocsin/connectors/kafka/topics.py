@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
-from tocsin.connectors.kafka.clients import MAX_RECORD_BYTES
+from tocsin.connectors.kafka.clients import MAX_RECORD_BYTES, connected, new_admin
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import DAY, HOUR, MILLISECOND
 from tocsin.settings.kafka import KafkaSettings
@@ -144,6 +144,11 @@ async def partition_counts(admin: AIOKafkaAdminClient, prefix: str) -> dict[str,
         for topic in await admin.describe_topics()
         if topic["topic"].startswith(f"{prefix}.") and topic["partitions"]
     }
+
+
+async def topic_counts(kafka: KafkaSettings) -> dict[str, int]:
+    async with connected(new_admin(kafka), kafka) as admin:
+        return await partition_counts(admin, kafka.prefix)
 
 
 async def create_missing(

@@ -13,6 +13,7 @@ from tocsin.connectors.kafka.fencing import confirm
 # By topic and partition, the offset after the last record that was written.
 Ends = dict[tuple[str, int], int]
 
+_FENCED = ("ProducerFenced", "InvalidProducerEpoch", "InvalidTxnState")
 _SPACING = 4
 _LONGEST_SPACING_SECONDS = 0.2
 
@@ -36,6 +37,11 @@ def next_start(started: float, ended: float) -> float:
     Back to back, transactions fill the event loop and the broker, and all of them get slower.
     """
     return started + min(_LONGEST_SPACING_SECONDS, _SPACING * (ended - started))
+
+
+def is_fenced(error: BaseException) -> bool:
+    """Whether a later holder of the transactional ID caused the error."""
+    return any(type(each).__name__ in _FENCED for each in (error, error.__cause__))
 
 
 def unkeyed(values: Iterable[bytes]) -> Iterator[Record]:

@@ -48,7 +48,8 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
                 generations, workers = control.generations, control.workers()
                 if generations.active == NO_GENERATION:
                     raise NoGeneration
-                found = list(check_workers(generations, workers))
+                is_abandoned = control.is_cut_over_abandoned
+                found = list(check_workers(generations, workers, is_abandoned=is_abandoned))
                 if cause := generations.serving.mode_fault(settings.notify.shared_accounts):
                     found.append(fault("settings", *cause.split(". ", 1)))
                 found += check_names(control.unknown_names())

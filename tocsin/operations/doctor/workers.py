@@ -13,15 +13,18 @@ MAX_CLOCK_SKEW = SECOND
 _LONGEST_CUT_OVER = 2 * MINUTE
 
 
-def check_workers(generations: Generations, workers: list[WorkerReport]) -> Iterator[Finding]:
+def check_workers(
+    generations: Generations, workers: list[WorkerReport], *, is_abandoned: bool = False
+) -> Iterator[Finding]:
+    """`is_abandoned` says that the rebuild behind a cut-over has fallen silent."""
     now = wall_clock()
     if (ends_at := generations.ends_at) is not None:
         subject = f"the cut-over of {format_instant(ends_at - ends_at % SECOND)}"
-        if now - ends_at > _LONGEST_CUT_OVER:
+        if now - ends_at > (0 if is_abandoned else _LONGEST_CUT_OVER):
             yield fault(
                 "workers",
                 f"{subject} is unfinished, and no event has been applied since",
-                "run tocsin rebuild again to finish it, as docs/recovery.md describes",
+                "run tocsin rebuild again to finish it, or start a worker, which calls it off",
             )
         else:
             yield warning("workers", f"{subject} is under way", "let tocsin rebuild finish")

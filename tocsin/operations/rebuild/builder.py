@@ -1,38 +1,55 @@
-"""Filling a generation's changelogs from the log, a checkpoint at a time.
+"""Filling a generation's changelogs from the log: one process's tasks, a checkpoint at a time.
 
-A checkpoint is one transaction with the rows that one partition of the log has changed, and its
-router's progress row. The recipients get no progress row: their inbox starts empty, and a clock
-of theirs would apply to the workspaces of every partition of the log.
+A checkpoint is one transaction with the rows that a task has changed, and its routers' progress
+rows. It has the transactional ID of the task's first router, so the task's next owner fences this
+one, and in the end a worker does. The recipients get no progress row: their inbox starts empty,
+and a clock of theirs would apply to the workspaces of every task.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import dataclass
 from time import monotonic
 
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from tocsin.connectors.kafka import transactions
+from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.connectors.kafka.control import Control
 from tocsin.connectors.kafka.reading import changelog_rows
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes
-from tocsin.operations.event_log import EVENTS, PRESENCE, EventLog
-from tocsin.operations.rebuild.generations import GenerationWriter
-from tocsin.operations.rebuild.progress import Progress
-from tocsin.operations.replay_partition import EventFault, Place, apply_entries, silent_engine
-from tocsin.operations.scratch import Scratch, index
-from tocsin.playback.engine import MAX_CHANGED, Engine
-from tocsin.processors.recipient import RecipientState
+from tocsin.operations.event_log import EVENTS, EventLog, Offsets
+from tocsin.operations.progress import Progress
+from tocsin.operations.rebuild.group import Membership, TaskReport, join_group
+from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.operations.scratch import Scratch
+from tocsin.playback.engine import MAX_CHANGED
 from tocsin.schemas.control import Generation
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import NEVER, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
-from tocsin.tables.directory import RouterState
 from tocsin.tables.state import PROGRESS_KEY
 from tocsin.tables.store import StoredRow, decode_key
 
 CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_ROWS = 2 * MAX_CHANGED
-_EVENTS_A_SLICE = 2000
+_REST_SECONDS, _SHORTEST_REST_SECONDS = 0.5, 0.05
+
+
+@dataclass
+class _Owned:
+    task: Task
+    producer: AIOKafkaProducer
+    clients: AsyncExitStack
+    # The offsets and the clock of its last checkpoint.
+    saved: tuple[dict[int, Offsets], int] | None = None
+    complete_for: int | None = None
 
 
 class Builder:
@@ -42,129 +59,172 @@ class Builder:
         generation: Generation,
         scratch: Scratch,
         log: EventLog,
-        writer: GenerationWriter,
+        control: Control,
         progress: Progress,
     ) -> None:
         self.events = 0
-        self._settings = settings
-        self._partitions = generation.partitions
+        self._settings = settings = settings.sharing(generation.shared_accounts)
+        self._generation = generation
         self._topics = Topics(settings.kafka.prefix, generation.number)
         self._scratch = scratch
         self._log = log
-        self._writer = writer
+        self._control = control
         self._progress = progress
-        self._engines: list[Engine] = []
+        # A task goes by its first partition.
+        self._groups = {group[0]: group for group in task_partitions(settings, log.partitions)}
+        self._owned: dict[int, _Owned] = {}
         self._set_aside: set[Place] = set()
+        self._membership: Membership
 
-    @property
-    def clock(self) -> int:
-        """The latest instant that any partition has reached."""
-        return max(engine.now for engine in self._engines)
-
-    def offset(self, partition: int) -> int:
-        return self._engines[partition].router.state.progress.offsets.get(EVENTS, 0)
-
-    async def load(self) -> None:
-        """Go back to the last checkpoint."""
-        for engine in self._engines:
-            for state in engine.states:
-                state.close()
-        self._engines = []
-        shares = [await self._shares(number) for number in range(self._partitions)]
-        for partition in range(self._log.partitions):
-            router = self._scratch.new(RouterState)
-            async for rows in self._stored("router", partition):
-                router.restore(rows)
-            recipients = [each[partition] for each in shares]
-            await index(router)
-            for share in recipients:
-                await index(share)
-            self._engines.append(silent_engine(self._settings, router, recipients))
-            self._engines[-1].now = router.progress.clock
-
-    async def catch_up(self, until: int | None = None) -> int:
-        """Apply the log as far as it goes now, and return the number of events that took.
-
-        With `until`, apply the events before that instant, and fire the timers before it.
-        """
-        before = self.events
-        while True:
+    async def run(self) -> None:
+        """Build what the group assigns, until the generation is cut over to or given up."""
+        async with join_group(self._settings, self._topics) as self._membership:
             try:
-                ends = [await self._log.ends(number) for number in range(self._log.partitions)]
-                await self._writer.control.refresh()
-                self._log.switches |= self._writer.control.switches
-                for partition in range(len(ends)):
-                    await self._apply(partition, ends, until)
+                while await self._pass():
+                    ahead = ((self._control.generations.ends_at or NEVER) - wall_clock()) / SECOND
+                    await self._membership.rest(
+                        min(_REST_SECONDS, max(ahead, _SHORTEST_REST_SECONDS))
+                    )
+            finally:
+                for first in list(self._owned):
+                    await self._release(first)
+
+    async def _pass(self) -> bool:
+        assigned = await self._membership.settled() & self._groups.keys()
+        for first in self._owned.keys() - assigned:
+            await self._release(first)
+        if not await self._is_wanted():
+            return False
+        await self._load(assigned - self._owned.keys())
+        # In this order. An event below these ends lies before any cut-over that is not known yet.
+        began = wall_clock()
+        ends = {n: await self._log.ends(n) for first in assigned for n in self._groups[first]}
+        if not await self._is_wanted():
+            return False
+        until = self._control.generations.ends_at
+        self._log.switches |= self._control.switches
+        for first, owned in sorted(self._owned.items()):
+            try:
+                if until is None or owned.complete_for != until:
+                    await self._apply(owned, ends, until)
             except EventFault as fault:
                 self._progress.note(f"an event is left out after {fault}")
-                await self.load()
+                await self._release(first)
+            except KafkaError as error:
+                if not transactions.is_fenced(error):
+                    raise
+                await self._release(first)
             else:
-                return self.events - before
+                self._report(owned, TaskReport(began, owned.complete_for))
+        return True
 
-    async def _apply(self, partition: int, ends: list[dict[str, int]], until: int | None) -> None:
-        engine, end = self._engines[partition], ends[partition]
-        progress = engine.router.state.progress
-        if self.offset(partition) > end[EVENTS]:
+    async def _is_wanted(self) -> bool:
+        await self._control.refresh()
+        return self._control.generations.building == self._generation.number
+
+    async def _apply(
+        self, owned: _Owned, ends: dict[int, dict[str, int]], until: int | None
+    ) -> None:
+        task, first, owned.complete_for = owned.task, min(owned.task.routers), None
+        self._note_switches(task)
+        if until is not None and task.engine.now >= until:
             raise TocsinError(
-                f"{self._topics.events} is shorter than when this rebuild began: "
-                "run tocsin rebuild --abort"
+                f"generation {self._generation.number} is already built past "
+                f"{format_instant(until)}: run tocsin rebuild --abort, and start again"
             )
-        if switch := self._log.switches.get(partition):
-            if progress.switch is None and switch.offset < self.offset(partition):
-                raise TocsinError(
-                    "the workers finished their upgrade during this rebuild, and read some events "
-                    "otherwise than it has: run tocsin rebuild --abort, and start again"
-                )
-            progress.switch, progress.format = switch, LATEST_READING
-        if progress.offsets.get(PRESENCE, 0) > end.get(PRESENCE, 0):
-            del progress.offsets[PRESENCE]  # the topic was deleted and made again
-        if until is None and all(progress.offsets.get(name, 0) == end[name] for name in end):
+        if any(offsets != ends[number] for number, offsets in task.offsets.items()):
+            due = monotonic() + CHECKPOINT_SECONDS
+            work = catch_up(self._log, [task], self._set_aside, ends=ends, before=until)
+            async with aclosing(work):
+                async for entries in work:
+                    self.events += len(entries)
+                    if not self._membership.holds(first):
+                        await self._release(first)
+                        return
+                    if monotonic() > due or sum(s.changed for s in task.states) > CHECKPOINT_ROWS:
+                        await self._checkpoint(owned)
+                        self._report(owned, TaskReport())
+                        due = monotonic() + CHECKPOINT_SECONDS
+        # Only a record from after the instant stops a partition short of its end.
+        is_complete = all(at.get(EVENTS, 0) < ends[n][EVENTS] for n, at in task.offsets.items())
+        if until is not None and is_complete:
+            task.engine.advance(until - 1)
+        await self._checkpoint(owned)
+        owned.complete_for = until if is_complete else None
+
+    def _note_switches(self, task: Task) -> None:
+        for number, state in task.routers.items():
+            if switch := self._log.switches.get(number):
+                progress = state.progress
+                if progress.switch is None and switch.offset < progress.offsets.get(EVENTS, 0):
+                    raise TocsinError(
+                        "the workers finished their upgrade during this rebuild, and read some "
+                        "events otherwise than it has: run tocsin rebuild --abort, and start again"
+                    )
+                progress.switch, progress.format = switch, LATEST_READING
+
+    def _report(self, owned: _Owned, report: TaskReport) -> None:
+        if min(owned.task.routers) in self._owned:
+            for number, offsets in owned.task.offsets.items():
+                self._membership.report(number, offsets.get(EVENTS, 0), report)
+
+    async def _checkpoint(self, owned: _Owned) -> None:
+        """Never without news: once a task is complete, the workers may begin at any moment."""
+        task, writes = owned.task, Writes()
+        if owned.saved == (task.offsets, task.engine.now):
             return
-        await self._log.require_start(partition)
-        total, due = sum(each[EVENTS] for each in ends), monotonic() + CHECKPOINT_SECONDS
-        stretches = self._log.read(partition, start=progress.offsets, end=end, before=until)
-        async with aclosing(stretches):
-            async for entries, offsets in stretches:
-                for start in range(0, len(entries), _EVENTS_A_SLICE):
-                    part = entries[start : start + _EVENTS_A_SLICE]
-                    apply_entries(self._log, partition, part, [engine], self._set_aside)
-                    await asyncio.sleep(0)
-                self.events += len(entries)
-                progress.offsets = offsets
-                if monotonic() > due or sum(s.changed for s in engine.states) > CHECKPOINT_ROWS:
-                    await self._checkpoint(partition)
-                    due = monotonic() + CHECKPOINT_SECONDS
-                done = sum(map(self.offset, range(len(ends))))
-                self._progress.advance("applying the log", done, total)
-        # Again: a reader passes over what is deleted ahead of it, and says nothing.
-        await self._log.require_start(partition)
-        if until is not None:
-            engine.advance(until - 1)
-        await self._checkpoint(partition)
-
-    async def _checkpoint(self, partition: int) -> None:
-        engine, writes = self._engines[partition], Writes()
-        engine.router.state.progress.clock = engine.now
-        writes.add(self._topics.changelog("router"), partition, engine.router.state.save())
-        for number, recipient in enumerate(engine.recipients):
-            rows = (row for row in recipient.state.save() if row[0] != PROGRESS_KEY)
+        for number, router in task.routers.items():
+            router.progress.clock = task.engine.now
+            writes.add(self._topics.changelog("router"), number, router.save())
+        for number, recipient in enumerate(task.recipients):
+            rows = (row for row in recipient.save() if row[0] != PROGRESS_KEY)
             writes.add(self._topics.changelog("recipient"), number, rows)
-        await self._writer.commit(writes)
+        await transactions.commit(owned.producer, writes)
+        owned.saved = task.offsets, task.engine.now
 
-    async def _shares(self, number: int) -> list[RecipientState]:
-        """A recipient partition's rows, by the partition of the log that they came from."""
-        count = self._log.partitions
-        shares = [self._scratch.new(RecipientState) for _ in range(count)]
-        async for rows in self._stored("recipient", number):
-            by_source = defaultdict(list)
-            for row in rows:
-                by_source[workspace_partition(str(decode_key(row[0])[1]), count)].append(row)
-            for source, own in by_source.items():
-                shares[source].restore(own)
-        return shares
+    async def _release(self, first: int) -> None:
+        owned = self._owned.pop(first)
+        owned.task.close()
+        with suppress(KafkaError):
+            await owned.clients.aclose()
+
+    async def _load(self, firsts: Collection[int]) -> None:
+        """Fence the tasks' former owners, and go back to their last checkpoints."""
+        kafka, begun = self._settings.kafka, dict[int, Task]()
+        for first in firsts:
+            task = Task(
+                self._scratch, self._settings, self._groups[first], self._generation.partitions
+            )
+            producer = new_producer(kafka, self._topics.transactional_id("router", first))
+            owned = self._owned[first] = _Owned(task, producer, AsyncExitStack())
+            await owned.clients.enter_async_context(connected(producer, kafka))
+            for number, router in task.routers.items():
+                async for rows in self._stored("router", number):
+                    router.restore(rows)
+                    begun[number] = task
+        for number in range(self._generation.partitions) if begun else ():
+            async for rows in self._stored("recipient", number):
+                for task, own in self._by_task(rows, begun).items():
+                    task.recipients[number].restore(own)
+        for first in firsts:
+            owned = self._owned[first]
+            await owned.task.start()
+            if first in begun:
+                owned.saved = owned.task.offsets, owned.task.engine.now
+
+    def _by_task(
+        self, rows: list[StoredRow], tasks: dict[int, Task]
+    ) -> dict[Task, list[StoredRow]]:
+        found = defaultdict(list)
+        for row in rows:
+            source = workspace_partition(str(decode_key(row[0])[1]), self._log.partitions)
+            if source in tasks:
+                found[tasks[source]].append(row)
+        return found
 
     async def _stored(self, stage: str, partition: int) -> AsyncIterator[list[StoredRow]]:
         topic = self._topics.changelog(stage)
         if end := await self._log.end_of(topic, partition):
             async for rows in changelog_rows(self._settings.kafka, topic, partition, end):
                 yield rows
+                await asyncio.sleep(0)

@@ -1,48 +1,33 @@
-"""The instant at which one generation ends and the next begins, and what the old one leaves."""
+"""The instant at which one generation ends and the next begins."""
 
 import asyncio
 from contextlib import suppress
-from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.clients import connected, new_consumer, new_producer
 from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.kafka.generation_writer import GenerationWriter
 from tocsin.connectors.kafka.reading import read_until
-from tocsin.connectors.kafka.topics import Topics
+from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.operations.activity import all_idle
-from tocsin.operations.event_log import EVENTS, EventLog
-from tocsin.operations.rebuild.generations import GenerationWriter, topic_counts
-from tocsin.operations.scratch import Scratch
-from tocsin.schemas.control import CUTOVER_NOTICE, Generations
+from tocsin.schemas.control import CUTOVER_NOTICE
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.tables.directory import RouterState
-from tocsin.tables.people import AWAITING_ACK
-from tocsin.tables.state import PROGRESS_KEY
-from tocsin.tables.store import bounds
-from tocsin.tables.tenant import Tenant, TenantState
 
 # For the announcement's own commit, and for clocks that differ a little.
 _MARGIN = SECOND
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.05
 # Transaction markers take offsets too, so the newest record is not at the very end.
 _TAIL_OFFSETS = 64
 
 
-class Leftovers(NamedTuple):
-    """What the old generation had to send before the cut-over, and nobody will send."""
-
-    deliveries: int
-    events: int
-
-
-async def announce(writer: GenerationWriter, reached: int) -> int:
+async def announce(writer: GenerationWriter) -> int:
     """End the active generation, at an instant that every worker hears of in time."""
     margin = _MARGIN
     while True:
-        instant = max(wall_clock(), reached) + CUTOVER_NOTICE + margin
+        instant = wall_clock() + CUTOVER_NOTICE + margin
         instant -= instant % MILLISECOND  # as append times are
         await writer.update(ends_at=instant)
         if wall_clock() + CUTOVER_NOTICE + _MARGIN // 2 < instant:
@@ -84,32 +69,6 @@ async def await_idle(control: Control, instant: int, patience: int) -> bool:
                     await asyncio.sleep(_POLL_SECONDS)
             return True
     return False
-
-
-async def count_leftovers(
-    kafka: KafkaSettings, scratch: Scratch, generations: Generations, log: EventLog, instant: int
-) -> Leftovers:
-    topics, deliveries, events = Topics(kafka.prefix, generations.active), 0, 0
-    table = Tenant.deliveries.name
-    first, last = bounds(table)
-    for partition in range(generations.partitions):
-        state = await scratch.load(
-            TenantState, topics.changelog("recipient"), partition, lambda key: first <= key < last
-        )
-        deliveries += sum(
-            # A retry counts, whenever it is due. The wait for an acknowledgement is no delivery.
-            each.state != AWAITING_ACK and (each.attempts > 0 or each.due < instant)
-            for _, each in state.rows(table)
-        )
-    for partition in range(generations.event_partitions):
-        router = await scratch.load(
-            RouterState, topics.changelog("router"), partition, PROGRESS_KEY.__eq__
-        )
-        start = {EVENTS: router.progress.offsets.get(EVENTS, 0)}
-        end = {EVENTS: (await log.ends(partition))[EVENTS]}
-        async for stretch in log.read(partition, start=start, end=end, before=instant):
-            events += len(stretch.entries)
-    return Leftovers(deliveries, events)
 
 
 async def moment_of_stopping(kafka: KafkaSettings) -> int:

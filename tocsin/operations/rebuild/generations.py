@@ -1,34 +1,24 @@
-"""Which generations exist, who may change that, and dropping one."""
+"""Which generations exist, and dropping one."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
 
-from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.errors import KafkaError, for_code
+from aiokafka.errors import for_code
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tocsin.connectors.kafka import transactions
-from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
-from tocsin.connectors.kafka.control import Control, NotSetUp, add_generations, open_control
-from tocsin.connectors.kafka.topics import Topics, generation_topics, partition_counts
-from tocsin.connectors.kafka.transactions import Writes
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import Control, NotSetUp, open_control
+from tocsin.connectors.kafka.generation_writer import GenerationWriter, open_generation_writer
+from tocsin.connectors.kafka.topics import Topics, generation_topics, partition_counts, topic_counts
 from tocsin.schemas.control import NO_GENERATION, REPORT_LIFETIME, Generations
 from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.time import format_instant, wall_clock
+from tocsin.schemas.time import SECOND, format_instant, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
-_COMMIT_SECONDS = 60
 _DELETE_SECONDS = 60
-_FENCED = ("ProducerFenced", "InvalidProducerEpoch", "InvalidTxnState")
-
-
-class TakenOver(TocsinError):
-    def __init__(self) -> None:
-        super().__init__("another tocsin rebuild has taken over, or aborted this one")
 
 
 class GenerationView(Struct, frozen=True):
@@ -39,76 +29,6 @@ class GenerationView(Struct, frozen=True):
     # Whether all of its topics exist.
     whole: bool
     ends_at: str | None
-
-
-class GenerationWriter:
-    """The one writer of a prefix's generations and checkpoints. Opening it fences the last."""
-
-    def __init__(self, kafka: KafkaSettings, producer: AIOKafkaProducer, control: Control) -> None:
-        self.control = control
-        self.producer = producer
-        self.generations: Generations
-        self._topics = Topics(kafka.prefix)
-        if control.is_set_up:
-            self.generations = control.generations
-
-    async def commit(self, writes: Writes) -> None:
-        async with self.transaction():
-            await transactions.send(self.producer, writes)
-
-    async def update(self, **changes: Any) -> None:
-        async with self.transaction(**changes):
-            pass
-
-    @asynccontextmanager
-    async def transaction(self, **changes: Any) -> AsyncIterator[None]:
-        """What the block has sent is committed together with these changes."""
-        changed = replace(self.generations, **changes)
-        try:
-            async with asyncio.timeout(_COMMIT_SECONDS):
-                await self.producer.begin_transaction()
-                yield
-                if changes:
-                    writes = add_generations(Writes(), self._topics, changed)
-                    await transactions.send(self.producer, writes)
-                await self.producer.commit_transaction()
-        except KafkaError as error:
-            if any(type(each).__name__ in _FENCED for each in (error, error.__cause__)):
-                raise TakenOver from None
-            raise
-        self.generations = changed
-
-
-@asynccontextmanager
-async def open_generation_writer(kafka: KafkaSettings) -> AsyncIterator[GenerationWriter]:
-    producer = new_producer(
-        kafka, f"{kafka.prefix}.rebuild", transaction_timeout_ms=_COMMIT_SECONDS * 1000
-    )
-    # In this order: what is read after the fence is final.
-    async with connected(producer, kafka):
-        await _await_settled(kafka)
-        async with open_control(kafka) as control:
-            yield GenerationWriter(kafka, producer, control)
-
-
-async def _await_settled(kafka: KafkaSettings) -> None:
-    """Wait for the marker of the last holder's transaction, which may trail the fence."""
-    place = TopicPartition(Topics(kafka.prefix).control, 0)
-    if place.topic not in await topic_counts(kafka):
-        raise NotSetUp(place.topic)
-    async with (
-        connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as everything,
-        connected(new_consumer(kafka), kafka) as settled,
-        asyncio.timeout(_COMMIT_SECONDS),
-    ):
-        end = (await everything.end_offsets([place]))[place]
-        while (await settled.end_offsets([place]))[place] < end:  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-
-
-async def topic_counts(kafka: KafkaSettings) -> dict[str, int]:
-    async with connected(new_admin(kafka), kafka) as admin:
-        return await partition_counts(admin, kafka.prefix)
 
 
 def numbers_in(prefix: str, names: Iterable[str]) -> set[int]:
@@ -199,9 +119,19 @@ async def abort_rebuild(kafka: KafkaSettings) -> int | None:
         generations = writer.control.generations
         if generations.building is not None or generations.ends_at is not None:
             await writer.update(building=None, ends_at=None)
+        await _await_left(writer.control)
     if generations.building is not None:
         await delete_generation(kafka, generations.building)
     return generations.building
+
+
+async def _await_left(control: Control) -> None:
+    """A worker that still asks for a deleted topic could make the broker create it again."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(REPORT_LIFETIME / SECOND):
+            while any(worker.warming for worker in control.workers()):
+                await asyncio.sleep(0.2)
+                await control.refresh()
 
 
 def _topics_of(kafka: KafkaSettings, number: int) -> list[str]:

@@ -2,24 +2,31 @@
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import for_code
+from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import add_switches
-from tocsin.connectors.kafka.topics import Topics, create_missing, generation_topics, shared_topics
+from tocsin.connectors.kafka.generation_writer import GenerationWriter
+from tocsin.connectors.kafka.topics import (
+    Topics,
+    create_missing,
+    generation_topics,
+    shared_topics,
+    topic_counts,
+)
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.event_log import EVENTS, EventLog
+from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild.generations import (
-    GenerationWriter,
     delete_generation,
     is_whole,
     numbers_in,
-    topic_counts,
     unused_number,
 )
-from tocsin.operations.rebuild.progress import Progress
 from tocsin.schemas.control import NO_GENERATION, Generation, Generations, ReadingSwitch
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import wall_clock
+from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
 
@@ -75,7 +82,7 @@ async def move_switches_to_start(
 async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> None:
     """Have every worker leave the active generation, for good."""
     generations = writer.generations
-    nothing = Generation(NO_GENERATION, generations.partitions, wall_clock())
+    nothing = replace(generations.serving, number=NO_GENERATION, created_at=wall_clock())
     others = (each for each in generations.known if each.number != NO_GENERATION)
     await writer.update(
         active=NO_GENERATION,
@@ -88,16 +95,23 @@ async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> 
 
 
 async def generation_to_build(
-    kafka: KafkaSettings, writer: GenerationWriter, partitions: int | None, progress: Progress
+    settings: Settings, writer: GenerationWriter, partitions: int | None, progress: Progress
 ) -> Generation:
     """The unfinished generation, or a new one."""
+    kafka = settings.kafka
     generations, counts = writer.generations, await topic_counts(kafka)
-    begun = next((each for each in generations.known if each.number == generations.building), None)
+    begun = generations.unfinished
+    shares = settings.notify.sharing_after((begun or generations.serving).shared_accounts)
     if begun is not None and is_whole(kafka, generations, begun.number, counts):
         if partitions not in (None, begun.partitions):
             raise TocsinError(
                 f"generation {begun.number} was begun with {begun.partitions} partitions: "
                 "leave --partitions out to resume it, or run tocsin rebuild --abort"
+            )
+        if shares != begun.shared_accounts:
+            raise TocsinError(
+                f"generation {begun.number} was begun with another notify.shared_accounts: "
+                "set that to resume it, or run tocsin rebuild --abort"
             )
         progress.note(f"resuming generation {begun.number}")
         return begun
@@ -106,6 +120,7 @@ async def generation_to_build(
         await unused_number(kafka, writer),
         partitions or (begun or generations).partitions,
         wall_clock(),
+        shares,
     )
     if begun is not None:
         await delete_generation(kafka, begun.number)

@@ -14,6 +14,7 @@ from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import connected
+from tocsin.connectors.kafka.generation_writer import GenerationWriter
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import Connection, connect, only_row
@@ -27,8 +28,7 @@ from tocsin.connectors.postgres.log import (
 )
 from tocsin.connectors.postgres.schema import LEADER_LOCK
 from tocsin.operations.event_log import EVENTS, RESTORED_HEADER, EventLog
-from tocsin.operations.rebuild.generations import GenerationWriter
-from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.progress import Progress
 from tocsin.schemas.control import Restore
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.packing import pack_events

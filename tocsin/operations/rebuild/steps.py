@@ -2,39 +2,43 @@
 
 1. Take the writer, which fences any other rebuild.
 2. From Postgres only: retire the active generation, and refill the events topic.
-3. Record the new generation, and apply the log to it, with checkpoints, until little is left.
-4. Record the cut-over. The old generation applies no event and fires no timer from then on.
-5. Apply exactly the events and timers before the cut-over.
-6. Let the old workers finish what was due, and count what they leave.
-7. Record the new generation as active. The workers follow by themselves.
+3. Record the new generation. The processes of its group apply the log to it, until little is left.
+4. Let the workers load it beside the one that they serve.
+5. Record the cut-over. The old generation applies no event and fires no timer from then on, unless
+   this process falls silent. The group applies exactly the events and timers before the cut-over.
+6. Let the old workers finish what was due.
+7. In one transaction, carry over the deliveries that they leave, and record the new generation as
+   active. The workers follow by themselves.
 """
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from tocsin.connectors.kafka.topics import Topics
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.generation_writer import GenerationWriter, open_generation_writer
+from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.connectors.postgres.connection import Connection
 from tocsin.operations.event_log import EventLog, open_event_log
+from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild import cutover, preparation, restore
 from tocsin.operations.rebuild.builder import Builder
-from tocsin.operations.rebuild.generations import (
-    GenerationWriter,
-    is_whole,
-    open_generation_writer,
-    topic_counts,
-)
-from tocsin.operations.rebuild.progress import Progress
+from tocsin.operations.rebuild.coordinator import Coordinator, Heartbeat, keep_reporting
+from tocsin.operations.rebuild.generations import is_whole
+from tocsin.operations.rebuild.leftovers import Leftovers
 from tocsin.operations.scratch import Scratch, open_scratch
 from tocsin.schemas.control import CUTOVER_NOTICE, NO_GENERATION
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 
-# What is left after so short a pass adds little to the pause at the cut-over.
-_NEARLY_CAUGHT_UP = 20_000
+_JOIN_PATIENCE = MINUTE
+
+_T = TypeVar("_T")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -56,6 +60,7 @@ class Rebuilt(Struct, frozen=True):
     # None when the old generation's state is gone.
     dropped_deliveries: int | None
     unnotified_events: int | None
+    carried_deliveries: int | None
 
 
 async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt:
@@ -70,6 +75,7 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
             await _check_kafka_copy(settings, counts, progress)
         await preparation.create_shared_topics(kafka, counts)
         log = await stack.enter_async_context(open_event_log(kafka))
+        heartbeat = await stack.enter_async_context(keep_reporting(kafka))
         writer = await stack.enter_async_context(open_generation_writer(kafka))
         if not writer.control.is_set_up:
             await preparation.replace_lost_record(kafka, writer, log)
@@ -82,8 +88,50 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
         if database is not None:
             await _restore(settings, database, log, writer, instant, progress)
         _require_sound_log(writer, log)
+        # Before the generation, so that no process builds past it.
+        if instant != writer.generations.ends_at:
+            await writer.update(ends_at=instant)
         scratch = stack.enter_context(open_scratch(settings))
-        return await _build(settings, plan, scratch, log, writer, instant, progress)
+        return await _build(settings, plan, scratch, log, writer, heartbeat, progress)
+
+
+async def join_rebuild(settings: Settings, progress: Progress) -> tuple[int, int]:
+    """Work for a rebuild that another process leads. Returns its generation and the events read."""
+    kafka, began = settings.kafka, wall_clock()
+    async with open_control(kafka) as control, open_event_log(kafka) as log:
+
+        async def while_led() -> None:
+            while max(began, control.rebuild.time) > wall_clock() - _JOIN_PATIENCE:
+                await asyncio.sleep(0.2)
+                await control.refresh()
+            raise TocsinError("no tocsin rebuild has been running for a minute: start one")
+
+        async def work() -> tuple[int, int]:
+            while not control.is_set_up or (generation := control.generations.unfinished) is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            progress.note(f"joining the rebuild of generation {generation.number}")
+            with open_scratch(settings) as scratch:
+                builder = Builder(settings, generation, scratch, log, control, progress)
+                await builder.run()
+            if control.generations.active != generation.number:
+                raise TocsinError(f"the rebuild of generation {generation.number} was aborted")
+            return generation.number, builder.events
+
+        return await _beside(while_led(), work())
+
+
+async def _beside(helping: Coroutine[Any, Any, None], main: Coroutine[Any, Any, _T]) -> _T:
+    """The result of `main`, or the first error of either."""
+    helper, result = asyncio.create_task(helping), asyncio.create_task(main)
+    try:
+        await asyncio.wait([helper, result], return_when="FIRST_COMPLETED")
+        if not result.done():
+            helper.result()
+        return await result
+    finally:
+        helper.cancel()
+        result.cancel()
+        await asyncio.gather(helper, result, return_exceptions=True)
 
 
 async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress: Progress) -> None:
@@ -103,16 +151,19 @@ async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress
 
 async def _past_cut_over(settings: Settings, plan: Plan, writer: GenerationWriter) -> int | None:
     """The cut-over, if it is settled before the log is read."""
-    recorded = writer.generations.ends_at
-    if plan.cut_over_at is None or (plan.cut_over_at == "stopped" and recorded is not None):
+    recorded, control = writer.generations.ends_at, writer.control
+    workers = control.workers() if control.is_set_up else []
+    are_serving = any(each.state == "running" for w in workers for each in w.partitions)
+    if plan.cut_over_at is None:
+        # One that a crash left would hold these workers up until all is loaded again.
+        return None if are_serving else recorded
+    if plan.cut_over_at == "stopped" and recorded is not None:
         return recorded
-    if plan.cut_over_at != recorded and writer.control.is_set_up:
-        reports = (each for worker in writer.control.workers() for each in worker.partitions)
-        if any(report.state == "running" for report in reports):
-            raise TocsinError(
-                "workers are serving, so a cut-over in the past would repeat their pushes: "
-                "leave --cut-over-at out, or stop them and wait ten seconds"
-            )
+    if plan.cut_over_at != recorded and are_serving:
+        raise TocsinError(
+            "workers are serving, so a cut-over in the past would repeat their pushes: "
+            "leave --cut-over-at out, or stop them and wait ten seconds"
+        )
     if plan.cut_over_at == "stopped":
         return await cutover.moment_of_stopping(settings.kafka)
     return plan.cut_over_at
@@ -167,40 +218,25 @@ async def _build(
     scratch: Scratch,
     log: EventLog,
     writer: GenerationWriter,
-    instant: int | None,
+    heartbeat: Heartbeat,
     progress: Progress,
 ) -> Rebuilt:
     kafka = settings.kafka
-    generation = await preparation.generation_to_build(kafka, writer, plan.partitions, progress)
-    builder = Builder(settings, generation, scratch, log, writer, progress)
-    await builder.load()
-    if instant is None:
-        while await builder.catch_up() > _NEARLY_CAUGHT_UP:
-            pass
-        instant = await cutover.announce(writer, builder.clock)
-    elif builder.clock >= instant:
-        raise TocsinError(
-            f"generation {generation.number} is already built past {format_instant(instant)}: "
-            "run tocsin rebuild --abort, and start again"
-        )
-    elif instant != writer.generations.ends_at:
-        await writer.update(ends_at=instant)
-    progress.note(f"the cut-over is at {format_instant(instant)}")
-    await cutover.await_log_time(kafka, log.partitions, instant)
-    await builder.catch_up(instant)
-
+    generation = await preparation.generation_to_build(settings, writer, plan.partitions, progress)
     old, left = writer.generations, None
     if is_whole(kafka, old, old.active, await topic_counts(kafka)):
-        if not await cutover.await_idle(writer.control, instant, plan.patience):
-            progress.note("the old workers have not finished in time: going on without them")
-        left = await cutover.count_leftovers(kafka, scratch, old, log, instant)
-    await writer.update(active=generation.number, ends_at=None, building=None, restore=None)
+        left = Leftovers(kafka, scratch, old, log)
+    builder = Builder(settings, generation, scratch, log, writer.control, progress)
+    async with connected(new_admin(kafka), kafka) as admin:
+        coordinator = Coordinator(kafka, generation, log, writer, admin, left, progress)
+        instant = await _beside(builder.run(), coordinator.cut_over(heartbeat, plan.patience))
     return Rebuilt(
         generation.number,
         generation.partitions,
         builder.events,
         format_instant(instant),
         None if old.active == NO_GENERATION else old.active,
-        None if left is None else left.deliveries,
-        None if left is None else left.events,
+        None if left is None else left.dropped,
+        None if left is None else await left.count_unapplied(instant),
+        None if left is None else left.carried,
     )

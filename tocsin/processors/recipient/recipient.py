@@ -18,6 +18,7 @@ from tocsin.processors.recipient import (
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
+from tocsin.processors.recipient.carrying import carry_over
 from tocsin.processors.recipient.state import RecipientState
 from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
@@ -65,6 +66,7 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.TokenClaimed: accounts.token_claimed,
     facts.TokenLost: accounts.token_lost,
     facts.TokenReleased: accounts.token_released,
+    facts.Carried: carry_over,
 }
 
 

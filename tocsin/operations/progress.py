@@ -1,4 +1,4 @@
-"""What a rebuild tells whoever runs it."""
+"""What a long command tells whoever runs it."""
 
 
 class Progress:

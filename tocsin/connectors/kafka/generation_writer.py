@@ -1,0 +1,96 @@
+"""Changing the record of generations. One transactional ID is the lock on it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+from msgspec.structs import replace
+
+from tocsin.connectors.kafka import transactions
+from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.connectors.kafka.control import Control, NotSetUp, add_generations, open_control
+from tocsin.connectors.kafka.reading import await_settled
+from tocsin.connectors.kafka.topics import Topics, topic_counts
+from tocsin.connectors.kafka.transactions import Writes
+from tocsin.schemas.control import Generations
+from tocsin.schemas.errors import TocsinError
+from tocsin.settings.kafka import KafkaSettings
+
+_COMMIT_SECONDS = 60
+
+
+class TakenOver(TocsinError):
+    def __init__(self) -> None:
+        super().__init__(
+            "another tocsin rebuild has taken over or aborted this one, or the workers have "
+            "called its cut-over off: see tocsin rebuild --list"
+        )
+
+
+class GenerationWriter:
+    """The one writer of a prefix's generations. Opening it fences the last."""
+
+    def __init__(self, kafka: KafkaSettings, producer: AIOKafkaProducer, control: Control) -> None:
+        self.control = control
+        self.producer = producer
+        self.generations: Generations
+        self._kafka, self._topics = kafka, Topics(kafka.prefix)
+        if control.is_set_up:
+            self.generations = control.generations
+
+    async def commit(self, writes: Writes) -> None:
+        async with self.transaction():
+            await transactions.send(self.producer, writes)
+
+    async def update(self, **changes: Any) -> None:
+        async with self.transaction(**changes):
+            pass
+
+    @asynccontextmanager
+    async def transaction(self, **changes: Any) -> AsyncIterator[None]:
+        """What the block has sent is committed together with these changes."""
+        changed = replace(self.generations, **changes)
+        try:
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await self.producer.begin_transaction()
+                yield
+                if changes:
+                    writes = add_generations(Writes(), self._topics, changed)
+                    await transactions.send(self.producer, writes)
+                await self.producer.commit_transaction()
+        except KafkaError as error:
+            if transactions.is_fenced(error):
+                raise TakenOver from None
+            raise
+        self.generations = changed
+        if changes:
+            # A commit returns before its marker is written, and so before anybody can read it.
+            await await_settled(self._kafka, TopicPartition(self._topics.control, 0))
+
+
+@asynccontextmanager
+async def open_generation_writer(kafka: KafkaSettings) -> AsyncIterator[GenerationWriter]:
+    producer = new_producer(
+        kafka, f"{kafka.prefix}.rebuild", transaction_timeout_ms=_COMMIT_SECONDS * 1000
+    )
+    # In this order: what is read after the fence is final.
+    async with connected(producer, kafka):
+        if (topic := Topics(kafka.prefix).control) not in await topic_counts(kafka):
+            raise NotSetUp(topic)
+        await await_settled(kafka, TopicPartition(topic, 0))
+        async with open_control(kafka) as control:
+            yield GenerationWriter(kafka, producer, control)
+
+
+async def call_off_cut_over(kafka: KafkaSettings) -> bool:
+    """Let the active generation go on, if the rebuild that was to end it has fallen silent.
+
+    The fence comes first, so either the rebuild has cut over by then or it never will.
+    """
+    async with open_generation_writer(kafka) as writer:
+        if is_abandoned := writer.control.is_cut_over_abandoned:
+            await writer.update(ends_at=None)
+    return is_abandoned

@@ -1,0 +1,161 @@
+"""The rules, run over the log with nothing sent.
+
+A task is the partitions of the log that must be replayed together. Each task has recipient states
+of its own, so that its time moves no other's timers. The rows of all tasks together are a
+generation's rows.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from tocsin.connectors.providers import installed_providers
+from tocsin.operations.event_log import EVENTS, PRESENCE, Entry, EventLog, Offsets
+from tocsin.operations.scratch import Scratch, index
+from tocsin.playback.engine import Engine, save_if_many
+from tocsin.processors.recipient import Outputs, RecipientState
+from tocsin.processors.router import Router
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.settings import Settings
+from tocsin.tables.directory import RouterState
+from tocsin.tables.state import PartitionState
+
+# A partition, whether it is of `presence`, an offset, and a place in the record.
+Place = tuple[int, bool, int, int]
+
+_EVENTS_A_SLICE = 200
+
+
+class EventFault(TocsinError):
+    """The rules failed on an event, which may have left the state half changed."""
+
+    def __init__(self, place: Place, error: Exception) -> None:
+        # The error's own text may quote the event.
+        super().__init__(
+            f"a fault in Tocsin, {type(error).__name__}, at offset {place[2]} of partition "
+            f"{place[0]} of {'presence' if place[1] else 'events'}"
+        )
+
+
+def task_partitions(settings: Settings, partitions: int) -> list[tuple[int, ...]]:
+    """Each partition alone, unless workspaces share their people's accounts."""
+    if settings.notify.shared_accounts:
+        return [tuple(range(partitions))]
+    return [(number,) for number in range(partitions)]
+
+
+class Task:
+    """Restore rows into its states, and then `start` it."""
+
+    engine: Engine
+
+    def __init__(
+        self, scratch: Scratch, settings: Settings, partitions: Iterable[int], recipients: int
+    ) -> None:
+        self.settings = settings
+        self.routers = {number: scratch.new(RouterState, settings) for number in partitions}
+        self.recipients = [scratch.new(RecipientState, settings) for _ in range(recipients)]
+        self.states: list[PartitionState[Any]] = [*self.routers.values(), *self.recipients]
+
+    @property
+    def offsets(self) -> dict[int, Offsets]:
+        return {number: state.progress.offsets for number, state in self.routers.items()}
+
+    async def start(self, emit: Callable[[Outputs], None] = lambda _: None) -> None:
+        for state in self.states:
+            await index(state)
+        providers, count = installed_providers(), len(self.recipients)
+        self._steps = {n: Router(state, count, providers) for n, state in self.routers.items()}
+        self.engine = Engine(
+            self.settings,
+            emit,
+            providers=providers,
+            router_state=next(iter(self.routers.values())),
+            recipient_states=self.recipients,
+        )
+        self.engine.now = max(state.progress.clock for state in self.routers.values())
+
+    def apply(self, entry: Entry, event: Event) -> None:
+        self.engine.router = self._steps[entry.partition]
+        try:  # noqa: SIM105 - suppress() would cost every event
+            self.engine.apply(event, entry.at, ephemeral=entry.ephemeral)
+        except InvalidEvent:
+            pass
+
+    def save(self) -> None:
+        """For a run without a changelog: call it often, and changed rows will not pile up."""
+        save_if_many(self.states)
+
+    def close(self) -> None:
+        for state in self.states:
+            state.close()
+
+
+async def catch_up(
+    log: EventLog,
+    tasks: Sequence[Task],
+    set_aside: set[Place],
+    *,
+    ends: Mapping[int, Offsets] | None = None,
+    before: int | None = None,
+    wanted: Callable[[Entry, Event], bool] | None = None,
+) -> AsyncGenerator[list[Entry], None]:
+    """Apply the log to tasks that stand at the same offsets. Yields after each stretch.
+
+    It leaves out what the router leaves out. After an `EventFault` the tasks are spent. The event
+    joins `set_aside` then, as it does in a worker, so that the next try passes it.
+    """
+    starts = {number: await _start_of(log, number, at) for number, at in tasks[0].offsets.items()}
+    async with aclosing(log.read_together(starts, ends, before=before)) as stretches:
+        async for entries, offsets in stretches:
+            for count, entry in enumerate(entries, 1):
+                if not (set_aside and _place(entry) in set_aside):
+                    _apply(log, entry, tasks, set_aside, wanted)
+                if not count % _EVENTS_A_SLICE:
+                    await asyncio.sleep(0)
+            for task in tasks:
+                for number, state in task.routers.items():
+                    state.progress.offsets = offsets[number]
+            yield entries
+    # Again: a reader passes over what is deleted ahead of it, and says nothing.
+    for number, offsets_then in starts.items():
+        await log.require_start(number, offsets_then.get(EVENTS, 0))
+
+
+async def _start_of(log: EventLog, partition: int, offsets: Offsets) -> Offsets:
+    needed, ends = offsets.get(EVENTS, 0), await log.ends(partition)
+    await log.require_start(partition, needed)
+    if needed > ends[EVENTS]:
+        raise TocsinError(
+            f"partition {partition} of the events topic ends at offset {ends[EVENTS]}, though it "
+            f"has been read up to {needed}: if it was lost, run tocsin rebuild --from postgres"
+        )
+    # The presence topic may have been deleted and made again.
+    return {EVENTS: needed} if offsets.get(PRESENCE, 0) > ends.get(PRESENCE, 0) else offsets
+
+
+def _apply(
+    log: EventLog,
+    entry: Entry,
+    tasks: Sequence[Task],
+    set_aside: set[Place],
+    wanted: Callable[[Entry, Event], bool] | None,
+) -> None:
+    try:
+        event = log.parse(entry, entry.partition)
+        if wanted is None or wanted(entry, event):
+            for task in tasks:
+                task.apply(entry, event)
+    except InvalidEvent:
+        pass
+    except TocsinError:
+        raise  # the store has failed, which is not the event's fault
+    except Exception as error:
+        set_aside.add(_place(entry))
+        raise EventFault(_place(entry), error) from None
+
+
+def _place(entry: Entry) -> Place:
+    return entry.partition, entry.ephemeral, entry.offset, entry.position

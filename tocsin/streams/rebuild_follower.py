@@ -1,0 +1,83 @@
+"""A worker's part in a rebuild: loading the next generation early, and outliving a dead one."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.kafka.generation_writer import call_off_cut_over
+from tocsin.schemas.control import REBUILD_SILENCE
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.events import LATEST_READING
+from tocsin.schemas.time import MINUTE
+from tocsin.settings.kafka import KafkaSettings
+from tocsin.streams.context import KAFKA_FAULTS, describe
+from tocsin.streams.session import StageCrashed
+from tocsin.streams.session_task import SessionTask
+
+logger = logging.getLogger(__name__)
+
+# After the rebuild's last report. One that is run again soon finds the workers still warm.
+_WARM_FOR = MINUTE
+
+
+class RebuildFollower:
+    def __init__(
+        self, kafka: KafkaSettings, worker: str, start_session: Callable[[int], SessionTask]
+    ) -> None:
+        # The generation that is being loaded.
+        self.warming: int | None = None
+        self._kafka, self._worker, self._start_session = kafka, worker, start_session
+        self._next: SessionTask | None = None
+        self._step: asyncio.Task[None] | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._next and self._next.session and self._next.session.is_warm)
+
+    def follow(self, control: Control) -> None:
+        """Call it after each refresh. What may take long goes into a task, and delays none."""
+        if self._step is not None:
+            if not self._step.done():
+                return
+            finished, self._step = self._step, None
+            finished.result()
+        rebuild, building = control.rebuild, control.generations.building
+        is_recent = rebuild.time > control.refreshed_at - _WARM_FOR
+        wanted = building if is_recent and rebuild.warm_up == building else None
+        if control.is_cut_over_abandoned and self._is_first(control):
+            self._step = asyncio.create_task(self._call_off())
+        elif self._next is not None and (self.warming != wanted or self._next.has_ended):
+            self._step = asyncio.create_task(self.end_warm_up())
+        elif self._next is None and wanted is not None:
+            logger.info("loading generation %d ahead of its cut-over", wanted)
+            self.warming, self._next = wanted, self._start_session(wanted)
+
+    def take_warm(self) -> SessionTask | None:
+        taken, self._next, self.warming = self._next, None, None
+        return taken
+
+    async def end_warm_up(self) -> None:
+        if (taken := self._next) is None:
+            return
+        self._next = None
+        try:
+            await taken.close()
+        except StageCrashed:
+            raise
+        except (TocsinError, *KAFKA_FAULTS) as error:
+            logger.warning("the next generation could not be loaded: %s", describe(error))
+        finally:
+            self.warming = None
+
+    def _is_first(self, control: Control) -> bool:
+        """Among the workers that are alive. Several at once would only fence each other."""
+        oldest = control.refreshed_at - REBUILD_SILENCE
+        able = (each for each in control.reports.values() if each.reading >= LATEST_READING)
+        return all(self._worker <= each.worker for each in able if each.time > oldest)
+
+    async def _call_off(self) -> None:
+        with suppress(TocsinError, *KAFKA_FAULTS):
+            if await call_off_cut_over(self._kafka):
+                logger.warning("the rebuild has fallen silent, so its cut-over is called off")
