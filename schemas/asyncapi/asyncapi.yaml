@@ -158,7 +158,7 @@ channels:
         bindingVersion: 0.5.0
   changes:
     address: tocsin.changes
-    description: Events that Tocsin itself causes, for the application to store.
+    description: Events that Tocsin itself causes, and devices' receipts, for the application.
     servers:
     - $ref: '#/servers/kafka'
     messages:
@@ -166,6 +166,8 @@ channels:
         $ref: '#/components/messages/change.notification_pref.updated'
       change.registration.disabled:
         $ref: '#/components/messages/change.registration.disabled'
+      change.notification.acknowledged:
+        $ref: '#/components/messages/change.notification.acknowledged'
     tags:
     - name: public
     bindings:
@@ -404,6 +406,10 @@ channels:
         $ref: '#/components/messages/frame.renewed'
       frame.notification.created:
         $ref: '#/components/messages/frame.notification.created'
+      frame.badge.updated:
+        $ref: '#/components/messages/frame.badge.updated'
+      frame.preferences.updated:
+        $ref: '#/components/messages/frame.preferences.updated'
       frame.pong:
         $ref: '#/components/messages/frame.pong'
       frame.error:
@@ -476,6 +482,7 @@ operations:
     messages:
     - $ref: '#/channels/changes/messages/change.notification_pref.updated'
     - $ref: '#/channels/changes/messages/change.registration.disabled'
+    - $ref: '#/channels/changes/messages/change.notification.acknowledged'
   sendLive:
     action: send
     channel:
@@ -509,6 +516,8 @@ operations:
     - $ref: '#/channels/socket/messages/frame.authenticated'
     - $ref: '#/channels/socket/messages/frame.renewed'
     - $ref: '#/channels/socket/messages/frame.notification.created'
+    - $ref: '#/channels/socket/messages/frame.badge.updated'
+    - $ref: '#/channels/socket/messages/frame.preferences.updated'
     - $ref: '#/channels/socket/messages/frame.pong'
     - $ref: '#/channels/socket/messages/frame.error'
 components:
@@ -1170,7 +1179,7 @@ components:
           bindingVersion: 0.5.0
     notification.acknowledged:
       name: notification.acknowledged
-      summary: A connection that declared `acks` received a live notification.
+      summary: A device received a push or a live notification, or the person opened it there.
       payload:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
@@ -1433,6 +1442,8 @@ components:
           oneOf:
           - $ref: '#/components/schemas/NotificationCreated'
           - $ref: '#/components/schemas/AccessEnded'
+          - $ref: '#/components/schemas/BadgeUpdated'
+          - $ref: '#/components/schemas/PreferencesUpdated'
       examples:
       - payload:
         - type: notification.created
@@ -1454,6 +1465,17 @@ components:
           workspace: acme
           user_id: bob
           device_id: bob-laptop
+        - type: badge.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          as_of: 1772442000000000
+          badge: 0
+        - type: preferences.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          changed: settings
         headers:
           tocsin-format: '1'
       headers:
@@ -1548,6 +1570,41 @@ components:
             token: 5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f5f
             reason: token_invalid
             since: '2026-03-02T09:00:00Z'
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    change.notification.acknowledged:
+      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Change'
+        - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
+      examples:
+      - payload:
+          specversion: '1.0'
+          id: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          source: tocsin
+          type: notification.acknowledged
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            device_id: bob-phone
+            nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
         headers:
           tocsin-format: '1'
       headers:
@@ -1676,6 +1733,25 @@ components:
           preview:
             title: 'Ann in #general'
             body: Lunch?
+    frame.badge.updated:
+      name: badge.updated
+      summary: The badge has changed. `as_of` is on the scale of the pushes'.
+      payload:
+        $ref: '#/components/schemas/Badge'
+      examples:
+      - payload:
+          type: badge.updated
+          badge: 0
+          as_of: 1772442000000000
+    frame.preferences.updated:
+      name: preferences.updated
+      summary: What `/v1/me/` has under the name in `changed` is no longer the same.
+      payload:
+        $ref: '#/components/schemas/Preferences'
+      examples:
+      - payload:
+          type: preferences.updated
+          changed: settings
     frame.pong:
       name: pong
       summary: The answer to a `ping`, once every earlier `read` and `renew` has been handled.
@@ -2232,7 +2308,7 @@ components:
       title: MessageUpdated
       type: object
     NotificationAcknowledged:
-      description: A connection that declared `acks` received a live notification.
+      description: A device received a push or a live notification, or the person opened it there.
       properties:
         user_id:
           maxLength: 256
@@ -2249,6 +2325,12 @@ components:
           type:
           - string
           - integer
+        state:
+          default: received
+          enum:
+          - received
+          - opened
+          type: string
       required:
       - user_id
       - device_id
@@ -2472,7 +2554,8 @@ components:
       title: PresenceUpdated
       type: object
     Preview:
-      description: Text to show. It reaches live connections, and registrations in `full` mode.
+      description: Text to show. It reaches live connections, and registrations in `full` or `sealed`
+        mode.
       properties:
         title:
           anyOf:
@@ -2492,6 +2575,25 @@ components:
         url:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        template:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        args:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+            type: object
           - type: 'null'
           default: null
       title: Preview
@@ -2685,6 +2787,7 @@ components:
           enum:
           - id_only
           - full
+          - sealed
           type: string
         keys:
           anyOf:
@@ -2979,26 +3082,40 @@ components:
           - type: string
           - type: 'null'
           default: null
+        locale:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - user_id
       title: UserUpserted
       type: object
     WebPushKeys:
-      description: The keys of a browser's push subscription.
+      description: 'A registration''s keys: those of a browser''s subscription, and the one for sealed
+        previews.'
       properties:
         p256dh:
-          maxLength: 256
-          type:
-          - string
-          - integer
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
         auth:
-          maxLength: 256
-          type:
-          - string
-          - integer
-      required:
-      - p256dh
-      - auth
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        seal:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       title: WebPushKeys
       type: object
     UserUpsertedEvent:
@@ -3749,6 +3866,11 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        as_of:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required:
       - type
       - time
@@ -3808,6 +3930,61 @@ components:
       - time
       - workspace
       - user_id
+    BadgeUpdated:
+      title: BadgeUpdated
+      description: Show this badge on every live connection of the person.
+      type: object
+      properties:
+        type:
+          enum:
+          - badge.updated
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          type: string
+        as_of:
+          type: integer
+        badge:
+          type: integer
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - time
+      - workspace
+      - user_id
+      - as_of
+      - badge
+    PreferencesUpdated:
+      title: PreferencesUpdated
+      description: Tell every live connection of the person that these choices of theirs have changed.
+      type: object
+      properties:
+        type:
+          enum:
+          - preferences.updated
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          type: string
+        changed:
+          enum:
+          - preferences
+          - quiet-hours
+          - settings
+      required:
+      - type
+      - time
+      - workspace
+      - user_id
+      - changed
     Authenticate:
       title: Authenticate
       description: The first frame. With `acks`, a notification that is not acknowledged is pushed instead.
@@ -4036,6 +4213,11 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        as_of:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required:
       - type
       - nid
@@ -4043,6 +4225,43 @@ components:
       - quiet
       - count
       - badge
+    Badge:
+      title: Badge
+      description: The badge has changed. `as_of` is on the scale of the pushes'.
+      type: object
+      properties:
+        type:
+          enum:
+          - badge.updated
+        badge:
+          type: integer
+        as_of:
+          type: integer
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required:
+      - type
+      - badge
+      - as_of
+    Preferences:
+      title: Preferences
+      description: What `/v1/me/` has under the name in `changed` is no longer the same.
+      type: object
+      properties:
+        type:
+          enum:
+          - preferences.updated
+        changed:
+          enum:
+          - preferences
+          - quiet-hours
+          - settings
+      required:
+      - type
+      - changed
     Pong:
       title: Pong
       description: The answer to a `ping`, once every earlier `read` and `renew` has been handled.

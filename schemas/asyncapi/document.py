@@ -17,7 +17,11 @@ Json = dict[str, Any]
 _BINDING = {"bindingVersion": "0.5.0"}
 _KAFKA = KafkaSettings()
 _FLEETING = (events.PresenceUpdated.type, events.NotificationAcknowledged.type)
-_CHANGES = (events.NotificationPrefUpdated.type, events.RegistrationDisabled.type)
+_CHANGES = (
+    events.NotificationPrefUpdated.type,
+    events.RegistrationDisabled.type,
+    events.NotificationAcknowledged.type,
+)
 _CLIENT_FRAMES, _SERVER_FRAMES = get_args(frames.ClientFrame), get_args(frames.ServerFrame)
 _STRING = {"type": "string"}
 _KEYED = {
@@ -38,7 +42,7 @@ _PUBLIC = {
     "events": "The log. A workspace's events apply in the order of its partition.",
     "presence": "A short-lived second input, for the frequent events about connections.",
     "outcomes": "What became of each notification.",
-    "changes": "Events that Tocsin itself causes, for the application to store.",
+    "changes": "Events that Tocsin itself causes, and devices' receipts, for the application.",
     "live": "Notifications for connected devices, which a gateway delivers.",
     "dead-letters": "Events that could not be applied, with the field and the cause.",
 }

@@ -19,6 +19,7 @@ _MENTION: dict[str, Any] = {
     "thread_id": "general",
     "message_id": "m1",
 }
+_AS_OF = 1_772_442_000_000_000
 _PREVIEW = public.LivePreview(title="Ann in #general", body="Lunch?")
 
 EVENT_DATA: dict[str, dict[str, Any]] = {
@@ -104,6 +105,8 @@ OUTCOMES = [
 LIVE = [
     public.NotificationCreated(TIME, "acme", "bob", preview=_PREVIEW, **_MENTION),
     public.AccessEnded(TIME, "acme", "bob", "bob-laptop"),
+    public.BadgeUpdated(TIME, "acme", "bob", _AS_OF, 0),
+    public.PreferencesUpdated(TIME, "acme", "bob", "settings"),
 ]
 DEAD_LETTER = public.DeadLetter(
     TIME,
@@ -127,6 +130,8 @@ FRAMES = [
     frames.Authenticated(expires_in=900, badge=0),
     frames.Renewed(expires_in=900),
     frames.Notification(preview=_PREVIEW, **_MENTION),
+    frames.Badge(0, _AS_OF),
+    frames.Preferences("settings"),
     frames.Pong(),
     frames.Error("invalid_frame", "thread_id: is required", "read"),
 ]

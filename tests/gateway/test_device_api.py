@@ -15,6 +15,7 @@ from tocsin.testing.services.base import free_port
 IPHONE = {"platform": "ios", "provider": "apns", "token": "ab" * 32}
 PAST, FUTURE = "2000-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
 BODIES = {
+    "reportReceipt": {"nid": "n"},
     "register": IPHONE,
     "removeRegistration": {"provider": "apns", "token": IPHONE["token"]},
     "setPreference": {"scope": "channel", "scope_id": "general", "level": "mute"},

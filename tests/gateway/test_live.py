@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from unittest.mock import ANY
 
 import aiohttp
 import pytest
@@ -82,6 +83,35 @@ def test_read_at_the_desk_the_phone_stays_still_and_unread_it_buzzes_after_the_d
     assert push.time >= due
     assert push.nid == absent.expect()["nid"]
     assert office.alerts(phones["bob"]) == []
+
+
+def test_a_second_tab_hears_of_the_badge_and_of_changed_choices(stack, office, second):
+    first, other = office.sit_down(), office.sit_down(url=second)
+    office.mention()
+    assert other.expect("badge.updated")["badge"] == 1
+    first.send("read", thread_id="general")
+    fallen = other.expect("badge.updated", 2)
+    assert (fallen["badge"], fallen["as_of"] > other.expect()["as_of"]) == (0, True)
+
+    office.call("POST", "/v1/me/preferences", {"scope": "channel", "scope_id": "c", "level": "all"})
+    office.call("PUT", "/v1/me/quiet-hours", {"rules": [{"start": "01:00", "end": "02:00"}]})
+    office.call("PATCH", "/v1/me/settings", {"ignore_mention_all": True})
+    changed = [other.expect("preferences.updated", number)["changed"] for number in (1, 2, 3)]
+    assert changed == ["preferences", "quiet-hours", "settings"]
+
+
+def test_a_device_s_receipt_is_published_and_a_socket_s_ack_is_not(stack, office):
+    desk = office.sit_down(acks=True)
+    office.mention()
+    desk.send("ack", nid=(nid := desk.expect()["nid"]))
+    assert office.call("POST", "/v1/me/receipts", {"nid": nid, "state": "eaten"})[0] == 400
+    assert office.call("POST", "/v1/me/receipts", {"nid": nid, "state": "opened"})[0] == 202
+
+    def published():
+        return [change.data for change in stack.changes if change.workspace == office.workspace]
+
+    own = {"user_id": "bob", "device_id": "bob-desk", "nid": nid, "state": "opened"}
+    assert stack.wait_until(published) == [own]
 
 
 def test_the_thread_in_focus_gets_nothing_until_the_person_is_idle(stack, office):
@@ -166,7 +196,8 @@ def test_a_notification_goes_once_to_each_connection_of_its_person_on_every_node
         | {"nid": todo.nid, "kind": "todo", "badge": 2, "target_id": "t1", "routing": {"tab": 2}},
     ]
     for client in own:
-        assert sorted(client.received(), key=lambda frame: frame["kind"]) == expected
+        frames = sorted(client.received(), key=lambda frame: frame["kind"])
+        assert frames == [each | {"as_of": ANY} for each in expected]
     assert [client.received() for client in others] == [[], []]
     assert office.connect().expect("authenticated")["badge"] == 2
 

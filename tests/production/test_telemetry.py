@@ -147,7 +147,9 @@ def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports
     push_to(stack, "alerted")
     stack.add_channel("muted", "ann", "nobody", kind="dm")
     stack.send("message.created", message_id="gone", channel_id="muted", author_id="ann", typo=1)
+    stack.send("notification.acknowledged", user_id="bob", device_id="d", nid="n", state="opened")
     stack.settle()
+    assert total(ports["worker"], "tocsin_receipts_total", state="opened") == 1
     labels, samples = {}, [sample for port in ports.values() for sample in scrape(port)]
     port = free_port()
     second = stack.start("worker", settings={"telemetry.prometheus_port": port})

@@ -20,9 +20,9 @@ from tocsin.schemas.time import DAY, MINUTE, wall_clock
 from tocsin.testing import Kit
 
 ID_ONLY_FIELDS = {"v", "nid", "kind", "workspace", "thread_id", "message_id", "target_id"}
-ID_ONLY_FIELDS |= {"count", "quiet", "badge", "loc_key", "text"}
+ID_ONLY_FIELDS |= {"count", "quiet", "badge", "loc_key", "text", "as_of"}
 SECRET = Content("SECRET t", "SECRET s", "SECRET b", "https://SECRET", {"SECRET": 1, "on": True})
-LIMITS = {"apns": 4096, "fcm": 4096, "webpush": 4028 - 103}
+LIMITS = {"apns": 4096, "fcm": 4096, "webpush": 2744 - 103}
 
 
 @pytest.fixture(params=["apns", "fcm", "webpush"])
@@ -45,6 +45,7 @@ async def test_id_only_holds_nothing_outside_the_allow_list(sandbox, connect, pr
     providers, target = await connect(provider), a_target(sandbox, provider)
     for kind in set(get_args(Kind)) - {"sync"}:
         push = a_push(kind=kind, target_id="r1", content=SECRET, cleared=("SECRET",))
+        push = msgspec.structs.replace(push, channel_id="SECRET", author_id="SECRET")
         await providers.send(target, push)
         record = sandbox.received[-1]
         assert set(record.payload) == ID_ONLY_FIELDS
@@ -53,14 +54,15 @@ async def test_id_only_holds_nothing_outside_the_allow_list(sandbox, connect, pr
         sent = json.loads(record.body)
         if provider == "apns":
             assert set(sent) == {"aps", "tocsin"}
-            assert set(sent["aps"]) == {"alert", "badge", "sound", "thread-id", "mutable-content"}
+            shown = {"alert", "badge", "sound", "thread-id", "mutable-content", "category"}
+            assert set(sent["aps"]) == shown
             assert set(sent["aps"]["alert"]) == {"loc-key"}
         elif provider == "fcm":
             assert set(sent["message"]) == {"token", "data", "android"}
 
 
 async def test_full_is_the_same_for_every_provider(deliver, provider):
-    push = a_push(content=SECRET, count=4, thread_id="42")
+    push = a_push(content=SECRET, count=4, thread_id="42", as_of=7, channel_id="c", author_id="a")
     assert (await deliver(provider, push, payload_mode="full")).payload == {
         "v": 1,
         "nid": push.nid,
@@ -73,7 +75,10 @@ async def test_full_is_the_same_for_every_provider(deliver, provider):
         "quiet": False,
         "loc_key": "TOCSIN_DM",
         "text": "New direct message",
-        **msgspec.structs.asdict(SECRET),
+        "as_of": 7,
+        "channel_id": "c",
+        "author_id": "a",
+        **msgspec.to_builtins(SECRET),
     }
 
 
@@ -126,6 +131,7 @@ async def test_cleared_lists_are_whole_or_absent(deliver, provider, threads, who
     cleared = tuple(f"thread-{number}" for number in range(threads))
     push = a_push(kind="sync", slot="sync", badge=0, cleared=cleared, cleared_todos=())
     expected = {"v": 1, "nid": push.nid, "kind": "sync", "workspace": "acme", "badge": 0}
+    expected["as_of"] = 0
     if whole:
         expected |= {"cleared": list(cleared), "cleared_todos": []}
     assert (await deliver(provider, push)).payload == expected
@@ -239,6 +245,8 @@ def test_apns_collapse_ids_are_short_safe_and_distinct():
 async def test_fcm_priority_and_ttl(deliver, push, priority):
     record = await deliver("fcm", a_push(**push), {"push.ttl": "60d"})
     android = json.loads(record.body)["message"]["android"]
+    assert ("collapse_key" in android) == (push == {"kind": "sync"})
+    android.pop("collapse_key", None)
     assert android == {"priority": priority, "ttl": "2419200s"}
 
 

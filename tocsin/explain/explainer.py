@@ -10,6 +10,7 @@ from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
 from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
 from tocsin.explain.provenance import Key, Provenance, keep
 from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
+from tocsin.explain.receipts import Receipts
 from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
 from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, tell
@@ -35,6 +36,7 @@ class Explainer:
         self.question, self.workspace = question, state.workspace
         self.provenance = Provenance(state)
         self.drafts: deque[Draft] = deque()
+        self.receipts = Receipts(question.user_id)
         self.knows_person = False
         # The IDs of events whose outcomes are recorded: a timeline shows them in any case.
         self.expected: set[str | None] = set()
@@ -52,6 +54,7 @@ class Explainer:
         own, change = own_outcomes(caused.outcomes, self.workspace, who), ""
         if applied.reason != "duplicate":
             change = self.provenance.note(event, applied.made, caused.changes)
+        self.receipts.note(event)
         if change:
             self._note_late_access(event)
         if isinstance(event.data, events.ThreadMoved) and not applied.withheld:
@@ -133,6 +136,7 @@ class Explainer:
         question, who = self.question, self.question.user_id
         told = ((draft, tell(draft, basis_of(draft), self._lost(draft))) for draft in self.drafts)
         stories = [s for draft, s in told if not self._is_timeline or self._belongs(draft, s)]
+        stories = [self.receipts.add_to(story) for story in stories]
         stories.sort(key=lambda story: instant_of(story.time))
         if self._is_cut:
             notes.append(f"Only the newest {MAX_STORIES} events are shown.")

@@ -24,7 +24,7 @@ class Cause(Struct, frozen=True, omit_defaults=True):
 
 
 class Step(Struct, omit_defaults=True, kw_only=True):
-    """One outcome."""
+    """One outcome, or a device's receipt: `received` or `opened`."""
 
     time: str
     outcome: str

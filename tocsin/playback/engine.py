@@ -50,6 +50,7 @@ class Engine:
         recipient_states: Iterable[RecipientState] | None = None,
         new_state: NewState | None = None,
     ) -> None:
+        settings.text.loaded  # noqa: B018 (a faulty catalogue stops the start, not a step)
         cache = Cache()
         new_state = new_state or (lambda kind, settings: kind(None, settings, cache))
         fresh = (new_state(RecipientState, settings) for _ in range(partitions))
@@ -61,7 +62,7 @@ class Engine:
         self.acknowledges_live = True
         self._emit = emit
         self._respond = respond
-        self._accepted: dict[tuple[str, str], int] = {}
+        self._accepted: dict[object, int] = {}
 
     def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
         """Apply an event appended at `at`. On `InvalidEvent` nothing changes, not even the clock.
@@ -152,8 +153,9 @@ class Engine:
                     recipient.apply(Routed(command.workspace, 0, delivery.notice.origin, fact))
 
     def _send(self, command: Command, cleared: Cleared) -> Attempt:
-        provider = EVERY_WORKSPACE if self.router.last.shares else command.workspace, command.route
+        workspace = EVERY_WORKSPACE if self.router.last.shares else command.workspace
+        service = workspace, cleared.target and cleared.target.service
         answer = ACCEPTED if cleared.target is None else self._respond(cleared)
-        mark = self._accepted.get(provider, 0) + (answer.result == "accepted")
-        self._accepted[provider] = mark
+        mark = self._accepted.get(service, 0) + (answer.result == "accepted")
+        self._accepted[service] = mark
         return cleared.attempt(self.now, answer, mark)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -139,22 +140,32 @@ def _read_data(
     model: type[EventData], given: Any, reading: int
 ) -> tuple[EventData, tuple[str, ...]]:
     """A field that a release ignored never makes an event invalid, but for `not_before`."""
-    usable = given
-    if reading == FIRST_READING and model.added_fields and isinstance(given, dict):
-        usable = {name: value for name, value in given.items() if name not in model.added_fields}
+    usable = reduce(_without, model.added_fields, given) if reading == FIRST_READING else given
+    dropped: dict[str, InvalidEvent] = {}
     while True:
         try:
             data = validate(model, usable, "data", reading)
             break
         except InvalidEvent as fault:
-            name = re.split(r"[.\[]", f"{fault.field}.")[1]
-            if name not in model.added_fields or name == "not_before":
-                raise
-            usable = {other: value for other, value in usable.items() if other != name}
+            place = f"{fault.field.partition('[')[0]}."
+            name = next((n for n in model.added_fields if place.startswith(f"data.{n}.")), None)
+            if name is None or name == "not_before" or name in dropped:
+                # If the event cannot do without the field, its own fault says more.
+                raise dropped.get(name or "", fault) from None
+            dropped[name], usable = fault, _without(usable, name)
     known = data.__pydantic_fields_set__
-    if len(known) == len(given) and "preview" not in known and "rules" not in known:
+    if len(known) == len(given) and "preview" not in known and "rules" not in known and not dropped:
         return data, ()
     return data, tuple(islice(_unread(data, given), MAX_IGNORED))
+
+
+def _without(given: Any, path: str) -> Any:
+    name, _, rest = path.partition(".")
+    if not isinstance(given, dict) or name not in given:
+        return given
+    if rest:
+        return given | {name: _without(given[name], rest)}
+    return {other: value for other, value in given.items() if other != name}
 
 
 def _unread(read: object, given: object, path: str = "") -> Iterator[str]:

@@ -12,15 +12,19 @@ from tocsin.schemas.fields import (
     Flag,
     Id,
     IdOrEmpty,
+    LocaleOrEmpty,
     Position,
     ProviderName,
     Routing,
+    SealKey,
     Seq,
     Timestamp,
     Token,
     Zone,
     any_case,
 )
+from tocsin.schemas.leases import GATEWAY_SOURCE
+from tocsin.schemas.public import SOURCE
 
 MAX_QUIET_RULES = 50
 MAX_FOCUS_THREADS = 100
@@ -39,6 +43,7 @@ _RouteLevels = dict[Annotated[words.RouteClass, any_case(words.RouteClass)], _Le
 # How a log is read. What the first reading ignored or refused, it must ignore or refuse for ever,
 # so the router records the offsets from which the latest applies.
 FIRST_READING, LATEST_READING = 1, 2
+_TEMPLATE_FIELDS = ("preview.template", "preview.args")
 
 CATALOGUE: dict[str, type["EventData"]] = {}
 
@@ -64,12 +69,14 @@ class EventData(_Model):
 
 
 class Preview(_Model):
-    """Text to show. It reaches live connections, and registrations in `full` mode."""
+    """Text to show. It reaches live connections, and registrations in `full` or `sealed` mode."""
 
     title: str | None = Field(None, repr=False)
     subtitle: str | None = Field(None, repr=False)
     body: str | None = Field(None, repr=False)
     url: str | None = Field(None, repr=False)
+    template: Id | None = None
+    args: Routing | None = Field(None, repr=False)
 
 
 class QuietRule(_Model):
@@ -84,10 +91,11 @@ class QuietRule(_Model):
 
 
 class WebPushKeys(_Model):
-    """The keys of a browser's push subscription."""
+    """A registration's keys: those of a browser's subscription, and the one for sealed previews."""
 
-    p256dh: Id = Field(repr=False)
-    auth: Id = Field(repr=False)
+    p256dh: Id | None = Field(None, repr=False)
+    auth: Id | None = Field(None, repr=False)
+    seal: SealKey | None = Field(None, repr=False)
 
 
 class UserUpserted(EventData, type="user.upserted"):
@@ -98,6 +106,9 @@ class UserUpserted(EventData, type="user.upserted"):
     active: Flag | None = None
     workspace_owner: Flag | None = None
     time_zone: Zone | None = None
+    locale: LocaleOrEmpty | None = None
+
+    added_fields = ("locale",)
 
 
 class UserErased(EventData, type="user.erased"):
@@ -185,7 +196,7 @@ class MessageCreated(EventData, type="message.created"):
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
 
-    added_fields = ("routing",)
+    added_fields = ("routing", *_TEMPLATE_FIELDS)
 
 
 class MessageUpdated(EventData, type="message.updated"):
@@ -200,6 +211,7 @@ class MessageUpdated(EventData, type="message.updated"):
     preview: Preview | None = None
 
     since_reading = 2
+    added_fields = _TEMPLATE_FIELDS
 
 
 class MessageDeleted(EventData, type="message.deleted"):
@@ -240,6 +252,8 @@ class RunStateChanged(EventData, type="run.state_changed"):
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
 
+    added_fields = _TEMPLATE_FIELDS
+
 
 class ReadStateUpdated(EventData, type="read_state.updated"):
     """A person read a thread, or marked it unread."""
@@ -257,6 +271,8 @@ class TodoCreated(EventData, type="todo.created"):
     user_id: Id
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
+
+    added_fields = _TEMPLATE_FIELDS
 
 
 class TodoResolved(EventData, type="todo.resolved"):
@@ -279,7 +295,7 @@ class NotificationRequested(EventData, type="notification.requested"):
     not_before: Timestamp | None = None
     routes: _RouteLevels | None = None
 
-    added_fields = ("not_before", "routes")
+    added_fields = ("not_before", "routes", *_TEMPLATE_FIELDS)
 
 
 class NotificationCancelled(EventData, type="notification.cancelled"):
@@ -367,10 +383,21 @@ class RegistrationUpserted(EventData, type="registration.upserted"):
     payload_mode: Annotated[words.PayloadMode, any_case(words.PayloadMode)] = "id_only"
     keys: WebPushKeys | None = None
 
+    added_fields = ("keys.seal",)
+
     @model_validator(mode="after")
-    def _can_be_encrypted_for(self) -> Self:
-        if self.provider == "webpush" and self.keys is None:
+    def _can_be_encrypted_for(self, info: ValidationInfo) -> Self:
+        keys = self.keys
+        if self.provider == "webpush" and keys is None:
             raise InvalidEvent("keys", "is required for webpush")
+        if keys and (self.provider == "webpush" or info.context):
+            for name in ("p256dh", "auth"):
+                if getattr(keys, name) is None:
+                    raise InvalidEvent(f"keys.{name}", "is required")
+        if self.payload_mode == "sealed" and info.context:
+            raise InvalidEvent("payload_mode", "must be one of id_only, full")
+        if self.payload_mode == "sealed" and not (keys and keys.seal):
+            raise InvalidEvent("keys.seal", "is required for payload_mode sealed")
         return self
 
 
@@ -407,11 +434,19 @@ class PresenceUpdated(EventData, type="presence.updated"):
 
 
 class NotificationAcknowledged(EventData, type="notification.acknowledged"):
-    """A connection that declared `acks` received a live notification."""
+    """A device received a push or a live notification, or the person opened it there."""
 
     user_id: Id
     device_id: Id
     nid: Id
+    state: Annotated[words.ReceiptState, any_case(words.ReceiptState)] = "received"
+
+    added_fields = ("state",)
+
+    def receipt(self, source: str) -> words.ReceiptState | None:
+        """A socket's `ack` is no receipt, and neither is one that Tocsin itself has published."""
+        is_ack = source.startswith(GATEWAY_SOURCE) and "state" not in self.model_fields_set
+        return None if is_ack or source == SOURCE else self.state
 
 
 class RolloutUpdated(EventData, type="rollout.updated"):

@@ -9,7 +9,14 @@ from msgspec import Raw, Struct
 
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Content, Target
-from tocsin.schemas.vocabulary import DeviceState, Level, Platform, RouteLevels, Urgency
+from tocsin.schemas.vocabulary import (
+    DeviceState,
+    Level,
+    Platform,
+    ReceiptState,
+    RouteLevels,
+    Urgency,
+)
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +50,8 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     first_seq: int = 0
     not_before: int = 0
     routes: RouteLevels | None = None
+    # Kept only as long as the preview is.
+    author_id: str | None = None
 
 
 class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
@@ -234,6 +243,7 @@ class ProfileChanged(_Fact, frozen=True):
     paused_until: int | None = None
     ignores_mention_all: bool | None = None
     routes: RouteLevels | None = None
+    locale: str | None = None
 
 
 class Erased(_Fact, frozen=True):
@@ -324,6 +334,8 @@ class Acknowledged(_Fact, frozen=True):
     user_id: str
     device_id: str
     nid: str
+    # None for a socket's `ack`, which only ends the wait for it.
+    receipt: ReceiptState | None = None
 
 
 class RolloutChanged(_Fact, frozen=True):

@@ -130,6 +130,19 @@ def _clock_time(text: str, info: ValidationInfo) -> str:
     raise ValueError("must be a time of day as HH:MM")
 
 
+def locale_tag(text: str) -> str:
+    """Also reads the underscores that iOS, Android and Java write."""
+    if len(text) <= 64 and re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8})*", text):
+        return text.replace("_", "-")
+    raise ValueError("must be a BCP 47 language tag such as pl or pt-BR")
+
+
+def _seal_key(text: str) -> str:
+    if re.fullmatch(r"[\w+/-]{43}=?", text, re.ASCII):
+        return text
+    raise ValueError("must be the 32 bytes of an X25519 public key, in base64url")
+
+
 def _provider(value: object) -> str:
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,63}", value):
         return value.lower()
@@ -139,7 +152,7 @@ def _provider(value: object) -> str:
 def _routing_value(value: object) -> str | int | float | bool:
     if isinstance(value, str | int | float):
         return value
-    raise ValueError("must be a string, number or boolean: routing is a flat map")
+    raise ValueError("must be a string, number or boolean: the map is flat")
 
 
 def _without_nulls(value: object) -> object:
@@ -163,6 +176,8 @@ Position = Annotated[
 Day = Annotated[Weekday, any_case(Weekday), BeforeValidator(_weekday)]
 Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
 Zone = Annotated[str, AfterValidator(_zone)]
+LocaleOrEmpty = Annotated[str, AfterValidator(lambda text: text and locale_tag(text))]
+SealKey = Annotated[str, AfterValidator(_seal_key)]
 ClockTime = Annotated[str, AfterValidator(_clock_time)]
 ProviderName = Annotated[str, PlainValidator(_provider, json_schema_input_type=str)]
 RoutingValue = str | int | float | bool

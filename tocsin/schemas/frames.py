@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.public import LivePreview
+from tocsin.schemas.public import Choices, LivePreview
 from tocsin.schemas.vocabulary import Platform
 
 ErrorCode = Literal["invalid_frame", "unavailable"]
@@ -108,6 +108,21 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
     preview: LivePreview | None = None
     routing: dict[str, str | int | float | bool] | None = None
     total_badge: int | None = None
+    as_of: int | None = None
+
+
+class Badge(_Frame, frozen=True, tag="badge.updated"):
+    """The badge has changed. `as_of` is on the scale of the pushes'."""
+
+    badge: int
+    as_of: int
+    total_badge: int | None = None
+
+
+class Preferences(_Frame, frozen=True, tag="preferences.updated"):
+    """What `/v1/me/` has under the name in `changed` is no longer the same."""
+
+    changed: Choices
 
 
 class Pong(_Frame, frozen=True, tag="pong"):
@@ -124,4 +139,4 @@ class Error(_Frame, frozen=True, tag="error"):
 
 
 ClientFrame = Authenticate | Renew | Ready | Focus | Idle | Read | Ack | Ping
-ServerFrame = Authenticated | Renewed | Notification | Pong | Error
+ServerFrame = Authenticated | Renewed | Notification | Badge | Preferences | Pong | Error

@@ -83,7 +83,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     quiet: bool
     badge: int
     fingerprint: str
-    # Grows whenever the provider accepts any request. It tells a bad token from an outage.
+    # Grows whenever the target's service accepts any request. It tells a bad token from an outage.
     provider_mark: int = 0
     shadow: bool = False
     # What the push pointed at. By the time of its result, the delivery may point at another.

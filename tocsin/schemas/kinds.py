@@ -25,7 +25,7 @@ Kind = Literal[
 class Traits(Struct, frozen=True):
     # Apps store it, so it is never given to another kind.
     code: int
-    # What a device shows when there is no preview.
+    # What a device shows when there is no preview. A sync's stands in for what it takes back.
     text: str
     # Why somebody is told, for explain. It may name `who`, `thread`, `target` and,
     # for a message, its `author` and whom it `mentioned`.
@@ -90,10 +90,15 @@ KINDS: dict[Kind, Traits] = {
         urgency="normal",
         admin=True,
     ),
-    "sync": Traits(9, "", "The badge changed", urgency="normal", silent=True),
+    "sync": Traits(
+        9, "This notification was withdrawn", "The badge changed", urgency="normal", silent=True
+    ),
     "todo": Traits(10, "You have a new to-do", "The to-do {target} is {who}'s", todo=True),
     "custom": Traits(11, "New notification", "The event names {who}", urgency="normal"),
     "summary": Traits(
         12, "You have more notifications", "{who} reached the rate limit", urgency="normal"
     ),
 }
+
+# The name of each kind's text, in an app's strings and in a catalogue.
+LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in KINDS}

@@ -107,3 +107,4 @@ class PersonView(_View, frozen=True, kw_only=True):
     # With shared accounts: all of the person's workspaces, and the sum of their badges.
     workspaces: list[str] | None = None
     total_badge: int | None = None
+    locale: str | None = None

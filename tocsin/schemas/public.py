@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,9 @@ PUBLIC_FORMAT = 1
 FORMAT_HEADER = "tocsin-format"
 SOURCE = "tocsin"
 _DEAD_LETTER_PART_BYTES = 1024 * 1024
+
+# Named as under /v1/me/.
+Choices = Literal["preferences", "quiet-hours", "settings"]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
@@ -92,6 +95,27 @@ class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"
     preview: LivePreview | None = None
     routing: dict[str, str | int | float | bool] | None = None
     total_badge: int | None = None
+    as_of: int | None = None
+
+
+class BadgeUpdated(Struct, omit_defaults=True, tag="badge.updated"):
+    """Show this badge on every live connection of the person."""
+
+    time: str
+    workspace: str
+    user_id: str
+    as_of: int
+    badge: int
+    total_badge: int | None = None
+
+
+class PreferencesUpdated(Struct, omit_defaults=True, tag="preferences.updated"):
+    """Tell every live connection of the person that these choices of theirs have changed."""
+
+    time: str
+    workspace: str
+    user_id: str
+    changed: Choices
 
 
 class AccessEnded(Struct, omit_defaults=True, tag="access.ended"):
@@ -103,7 +127,7 @@ class AccessEnded(Struct, omit_defaults=True, tag="access.ended"):
     device_id: str | None = None
 
 
-LiveRecord = NotificationCreated | AccessEnded
+LiveRecord = NotificationCreated | AccessEnded | BadgeUpdated | PreferencesUpdated
 
 
 class DeadLetter(Struct, omit_defaults=True):

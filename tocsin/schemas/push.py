@@ -1,5 +1,7 @@
 """What a provider is given, and what it answers."""
 
+import re
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +15,11 @@ from tocsin.schemas.vocabulary import (
     Urgency,
 )
 
+# No provider carries more than 4 KB, and previews are copied into rows.
+MAX_PREVIEW_CHARACTERS = 4096
+
+_HOST = re.compile(r"(?:\w+://)?([^/?]*)")
+
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """An event's preview and routing keys."""
@@ -22,6 +29,9 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     body: str | None = None
     url: str | None = None
     routing: dict[str, str | int | float | bool] | None = None
+    # A push has neither: its texts are in the person's language already.
+    template: str | None = None
+    args: dict[str, str | int | float | bool] | None = None
 
     def with_routing_of(self, old: "Content | None") -> "Content":
         """An edit replaces the preview alone."""
@@ -42,6 +52,14 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
     payload_mode: PayloadMode = "id_only"
     p256dh: str | None = None
     auth: str | None = None
+    seal: str | None = None
+
+    @property
+    def service(self) -> tuple[str | None, ...]:
+        """What fails apart from the rest: an app's environment, or a browser vendor's host."""
+        if self.provider == "webpush":
+            return self.provider, _HOST.match(self.token)[1].lower()  # type: ignore[index]
+        return self.provider, self.app_id, self.environment
 
     def __repr__(self) -> str:
         return f"Target({self.provider!r}, app_id={self.app_id!r})"
@@ -67,7 +85,7 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     collapse_key: str | None = None
     urgency: Urgency | None = None
     expires_at: int | None = None
-    # Only for registrations in `full` mode.
+    # Only for registrations in `full` or `sealed` mode, as are `channel_id` and `author_id`.
     content: Content | None = None
     # Only for a sync, and then whole or None.
     cleared: tuple[str, ...] | None = None
@@ -75,6 +93,21 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # For a sync too, unless empty: the messages and requests whose notifications are taken back.
     cleared_messages: tuple[str, ...] | None = None
     cleared_keys: tuple[str, ...] | None = None
+    # It grows with each change of the person's state.
+    as_of: int = 0
+    # The kind's generic text, if a catalogue has it in the person's language.
+    text: str | None = None
+    # A request's own.
+    category: str | None = None
+    channel_id: str | None = None
+    author_id: str | None = None
+    # For a sync to an iPhone: the slots whose notifications it takes back, by replacing them,
+    replaces: tuple[str, ...] = ()
+    # and whether nothing that is still unread was pushed after those.
+    replaces_newest: bool = False
+    # For a sync to Android, unless they are too many: all that still counts in the badge.
+    unread: tuple[str, ...] | None = None
+    open_todos: tuple[str, ...] | None = None
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -10,10 +10,12 @@ RunState = Literal["queued", "running", "waiting_input", "completed", "failed", 
 DeviceState = Literal["active", "pending", "revoked"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 Environment = Literal["production", "sandbox"]
-PayloadMode = Literal["id_only", "full"]
+PayloadMode = Literal["id_only", "full", "sealed"]
+ReceiptState = Literal["received", "opened"]
 
 Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
 MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
+APPLE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "macos"})
 
 # What a person can give a level of its own.
 RouteClass = Literal["mobile", "desktop", "email"]

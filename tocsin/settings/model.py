@@ -19,6 +19,7 @@ from tocsin.settings.rules import (
 from tocsin.settings.section import Section
 from tocsin.settings.server import ServeSettings
 from tocsin.settings.telemetry import LogSettings, TelemetrySettings
+from tocsin.settings.text import TextSettings
 from tocsin.settings.worker import WorkerSettings
 
 
@@ -28,6 +29,7 @@ class Settings(Section):
     push: PushSettings = Field(default_factory=PushSettings)
     live: LiveSettings = Field(default_factory=LiveSettings)
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
+    text: TextSettings = Field(default_factory=TextSettings)
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     postgres: PostgresSettings = Field(default_factory=PostgresSettings)

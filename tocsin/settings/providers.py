@@ -6,13 +6,14 @@ takes what it leaves out from the section.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
 from tocsin.schemas.fields import any_case
 from tocsin.schemas.time import MINUTE, SECOND
+from tocsin.schemas.vocabulary import Environment
 from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
 
 KNOWN_PUSH_SERVICES = (
@@ -74,20 +75,39 @@ def _check_distinct(apps: Mapping[str, _App]) -> None:
             raise ValueError(f"apps.{name} has the same app_id as apps.{other}")
 
 
-class ApnsApp(_App):
+class ApnsKey(NamedTuple):
+    # What the names of its three settings start with.
+    prefix: str
+    file: Path | None
+    id: str | None
+    id_file: Path | None
+
+
+class _ApnsCredentials(Section):
     topic: _Name | None = None
     team_id: _Name | None = None
     key_file: Path | None = None
     key_id: _Name | None = None
     key_id_file: Path | None = None
+    # Apple can limit a key to one environment.
+    sandbox_key_file: Path | None = None
+    sandbox_key_id: _Name | None = None
+    sandbox_key_id_file: Path | None = None
+
+    def keys_for(self, environment: Environment, prefix: str) -> list[ApnsKey]:
+        """Those of which anything is given, the most fitting first."""
+        keys = [ApnsKey(prefix, self.key_file, self.key_id, self.key_id_file)]
+        if environment == "sandbox":
+            own = self.sandbox_key_file, self.sandbox_key_id, self.sandbox_key_id_file
+            keys.insert(0, ApnsKey(f"{prefix}sandbox_", *own))
+        return [key for key in keys if any(key[1:])]
 
 
-class ApnsSettings(Transport):
-    topic: _Name | None = None
-    team_id: _Name | None = None
-    key_file: Path | None = None
-    key_id: _Name | None = None
-    key_id_file: Path | None = None
+class ApnsApp(_App, _ApnsCredentials):
+    pass
+
+
+class ApnsSettings(Transport, _ApnsCredentials):
     apps: dict[str, ApnsApp] = Field(default_factory=dict)
     # Accepted for the sake of older settings. There is one client.
     client: Annotated[_ApnsClient, any_case(_ApnsClient)] = "aioapns"
@@ -96,22 +116,26 @@ class ApnsSettings(Transport):
     production_url: _Origin = "https://api.push.apple.com"
     sandbox_url: _Origin = "https://api.sandbox.push.apple.com"
 
+    def key_of(self, name: str | None, environment: Environment) -> ApnsKey:
+        """The key of an entry of `apps`, or without a name of the section's own app."""
+        prefix = "" if name is None else f"apps.{name}."
+        own = [] if name is None else self.apps[name].keys_for(environment, prefix)
+        return [*own, *self.keys_for(environment, ""), ApnsKey(prefix, None, None, None)][0]
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not self.apps and not self.topic and (self.key_file or self.key_id or self.team_id):
+        if not self.apps and not self.topic and (self.team_id or self.keys_for("sandbox", "")):
             raise ValueError("topic is missing: it is the app's bundle ID")
         _check_distinct(self.apps)
-        entries = {f"apps.{name}.": app for name, app in self.apps.items()}
-        for prefix, app in (entries | ({"": ApnsApp()} if self.topic else {})).items():
-            key = app if app.key_file else self
-            if app.key_file is None and (app.key_id or app.key_id_file):
-                raise ValueError(f"{prefix}key_file is missing")
-            if not (app.team_id or self.team_id):
-                raise ValueError(f"{prefix}team_id is missing")
-            if key.key_file is None:
-                raise ValueError(f"{prefix}key_file is missing")
-            if (key.key_id is None) == (key.key_id_file is None):
-                raise ValueError(f"set one of {prefix}key_id and {prefix}key_id_file")
+        for name in [*self.apps, *([None] if self.topic else [])]:
+            if not (self.team_id or (name is not None and self.apps[name].team_id)):
+                raise ValueError(f"{'' if name is None else f'apps.{name}.'}team_id is missing")
+            for environment in get_args(Environment):
+                key = self.key_of(name, environment)
+                if key.file is None:
+                    raise ValueError(f"{key.prefix}key_file is missing")
+                if (key.id is None) == (key.id_file is None):
+                    raise ValueError(f"set one of {key.prefix}key_id and {key.prefix}key_id_file")
         return self
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from aiokafka import ConsumerRecord, TopicPartition
 
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
-from tocsin.connectors.telemetry.instruments import count_outcomes
+from tocsin.connectors.telemetry.instruments import count_outcomes, count_receipts
 from tocsin.processors.recipient import Outputs, Recipient, RecipientState
 from tocsin.schemas.inbox import FORMAT, Command, InboxItem, Resume, pack, unpack_inbox, version_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
@@ -97,6 +97,8 @@ class RecipientPartition(Partition):
             if outputs.commands:
                 self._listener.on_committed(self, outputs.commands)
             count_outcomes(outputs.outcomes)
+            if outputs.changes:
+                count_receipts(outputs.changes)
 
         return afterwards
 

@@ -58,6 +58,8 @@ class Worker:
         self._settings = settings
         self._stages = stages
         self._providers = Providers(settings)
+        if "recipient" in stages:
+            settings.text.loaded  # noqa: B018 (a faulty catalogue stops the start, not a partition)
         self._stopping = False
         self._has_served = False
         self._stopped = asyncio.Event()

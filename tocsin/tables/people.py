@@ -19,12 +19,14 @@ MAX_PLANNED = 10_000
 # The superseded messages that a delivery stands for, and the requests that can be taken back.
 MAX_STOOD_FOR = 100
 MAX_SHOWN_KEYS = 100
+# The notifications that one sync replaces on an iPhone, each with a request of its own.
+MAX_REPLACED = 10
 MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
 MAX_STAMPS = 1000
 # With shared accounts, each workspace's profile has a copy of these.
-SHARED_PROFILE = ("time_zone", "quiet", "paused_until")
+SHARED_PROFILE = ("time_zone", "quiet", "paused_until", "locale")
 
 # The stored state of a row that is no delivery yet, but the wait for a live acknowledgement, after
 # which the device's registrations get the push.
@@ -43,6 +45,7 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     paused_until: int = 0
     ignores_mention_all: bool = False
     routes: RouteLevels = {}
+    locale: str = ""
 
 
 class Membership(Struct, frozen=True, array_like=True, gc=False):
@@ -67,6 +70,14 @@ class Sound(Struct, frozen=True, array_like=True, gc=False):
     seq: int
 
 
+class Shown(Struct, frozen=True, array_like=True, gc=False):
+    """A push on a device's screen. `number` is its delivery's, and so tells which came later."""
+
+    slot: str
+    registration: int
+    number: int
+
+
 class Cursor(Struct, frozen=True, array_like=True, gc=False):
     """A person's place in a thread, and their window there."""
 
@@ -82,6 +93,11 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     sounds: tuple[Sound, ...] = ()
     # In a thread that has moved: since which of its epochs they could read it.
     since: int | None = None
+    # The registrations that still show that message, and the number of its last delivery.
+    shown_on: tuple[int, ...] = ()
+    shown_number: int = 0
+    # Whether a push of this thread has ever been taken back.
+    taken_back: bool = False
 
     @property
     def is_involved(self) -> bool:
@@ -113,6 +129,12 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
     keys: tuple[str, ...] | None = ()
     # The collapse keys of the requests that a provider has accepted, oldest first.
     shown_keys: tuple[str, ...] = ()
+    # Where those are shown; and the pushes that `messages` and `keys` take back.
+    shown_requests: tuple[Shown, ...] = ()
+    replaces: tuple[Shown, ...] = ()
+
+    def anew(self, due: int, origin: Origin | None = None) -> "Sync":
+        return Sync(due, origin, shown_keys=self.shown_keys, shown_requests=self.shown_requests)
 
 
 class Allowance(Struct, frozen=True, array_like=True, gc=False):
@@ -164,6 +186,8 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     # This attempt is quiet, because another has just made a sound.
     in_burst: bool = False
     stands_for: tuple[Superseded, ...] = ()
+    # For a sync to an iPhone, which can remove nothing: what it takes back there.
+    replaces: tuple[Shown, ...] = ()
 
 
 class Devices(Struct, frozen=True, array_like=True, gc=False):
@@ -171,6 +195,8 @@ class Devices(Struct, frozen=True, array_like=True, gc=False):
 
     states: Mapping[str, DeviceState] = {}
     connections: Mapping[str, Connection] = {}
+    # The badge and the total of which the connections last heard.
+    badges: tuple[int, int | None] | None = None
 
 
 class Stay(Struct, frozen=True, array_like=True, gc=False):

@@ -115,6 +115,8 @@ class Progress(Struct, array_like=True):
     format: int = 1
     # A router's, once it has switched.
     switch: ReadingSwitch | None = None
+    # A recipient's: the time of its last change, but always later than that of the one before.
+    as_of: int = 0
 
 
 class Commit(NamedTuple):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import author_mark
@@ -61,6 +62,10 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     collecting: int = 0
     newest_content: Content | None = None
     newest_author: int = 0
+    newest_author_id: str | None = None
+
+    def without_preview(self) -> "Thread":
+        return replace(self, newest_content=None, newest_author=0, newest_author_id=None)
 
 
 class FanOut(Struct, frozen=True, array_like=True, gc=False):
@@ -157,6 +162,8 @@ class Tenant(Workspace):
     counting = Table(Pairs[bool], index=True)
     # The sum of a person's badges. It is here only while none of them is uncounted.
     totals = Table(Rows[str, int], index=True)
+    # Beside it: the workspaces in which a person has connections, which hear of that sum.
+    connected_in = Table(Groups[str, bool], index=True)
 
     state: "TenantState"
 
@@ -176,6 +183,10 @@ class Tenant(Workspace):
         self.backlog: dict[str, tuple[int, ...]] = {}
         for number, waiting in self.slices.all().items():
             self._slice(number, None, waiting)
+
+    @property
+    def clock(self) -> int:
+        return max(self.counters.row.clock, self.state.progress.clock)
 
     @property
     def first_due(self) -> int:
@@ -219,6 +230,11 @@ class Tenant(Workspace):
         self.ignoring_all[self.id, user_id] = True if new and new.ignores_mention_all else None
         if self.shares and (not old or old.reachable) != (not new or new.reachable):
             self.account.totals[user_id] = None
+
+    @devices.indexed_by
+    def _devices(self, user_id: str, _: Devices | None, new: Devices | None) -> None:
+        if self.shares:
+            self.account.connected_in[user_id, self.id] = True if new and new.connections else None
 
     @badges.indexed_by
     def _badge(self, user_id: str, old: int | None, new: int | None) -> None:

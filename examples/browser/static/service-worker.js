@@ -7,14 +7,16 @@ self.addEventListener("notificationclick", (event) => {
   event.waitUntil(open(event.notification.data.thread_id));
 });
 
-async function show(push) {
-  const shown = await self.registration.getNotifications();
-  // Browsers insist that every push is shown, so a repeat replaces the first without a sound.
-  const isRepeat = shown.some((notification) => notification.data?.nid === push.nid);
-  const silent = push.quiet || isRepeat;
+async function show(arrived) {
+  const tag = `${arrived.workspace}/${arrived.thread_id ?? arrived.collapse_key ?? arrived.nid}`;
+  const held = (await self.registration.getNotifications({ tag }))[0]?.data;
+  // Browsers insist that every push is shown, so a repeat or a late one shows the newest again.
+  const isStale = held && (held.nid === arrived.nid || held.as_of > arrived.as_of);
+  const push = isStale ? held : arrived;
+  const silent = isStale || push.quiet;
   await self.registration.showNotification(push.title ?? push.text, {
     body: push.count > 1 ? `${push.count} new messages` : push.body,
-    tag: `${push.workspace}/${push.thread_id ?? push.nid}`,
+    tag,
     renotify: !silent,
     silent,
     data: push,

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from typing import get_args
 
 from aioapns.connection import JWTAuthorizationHeaderProvider
 
@@ -15,8 +15,8 @@ from tocsin.connectors.providers.keys import KeyFiles, p256_key, read_authoritie
 from tocsin.connectors.providers.port import ACCEPTED, body_of
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
+from tocsin.schemas.vocabulary import Environment
 from tocsin.settings import Settings
-from tocsin.settings.providers import ApnsApp, ApnsSettings
 
 # However many answers ask for a new connection or token, they get one in this time.
 RENEWAL_SECONDS = 60.0
@@ -46,8 +46,9 @@ class _Link:
 
 
 class _App:
-    def __init__(self, topic: str, keys: KeyFiles[_Signer]) -> None:
+    def __init__(self, topic: str, keys: dict[str, KeyFiles[_Signer]]) -> None:
         self.topic = topic
+        # Both by environment.
         self.keys = keys
         self.links: dict[str, _Link] = {}
 
@@ -60,9 +61,9 @@ class Apns:
         self._concurrency = settings.push.max_concurrent_requests
         self._authorities = read_authorities("apns", apns.ca_file)
         self._keys: dict[tuple[object, ...], KeyFiles[_Signer]] = {}
-        self._default = _App(apns.topic, self._keys_of("", ApnsApp())) if apns.topic else None
+        self._default = self._load(None, apns.topic) if apns.topic else None
         self._apps: dict[str | None, _App] = {
-            app.app_id or name: _App(app.topic or app.app_id or name, self._keys_of(name, app))
+            app.app_id or name: self._load(name, app.topic or app.app_id or name, app.team_id)
             for name, app in apns.apps.items()
         }
 
@@ -73,11 +74,11 @@ class Apns:
         return target.environment
 
     def credentials(self, target: Target) -> object:
-        return self._app(target).keys.current()
+        return self._app(target).keys[target.environment].current()
 
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         app = self._app(target)
-        signer = app.keys.current()
+        signer = app.keys[target.environment].current()
         link = app.links.get(target.environment) or self._link(app, target.environment)
         if link.signer is not signer:
             link.signer = signer
@@ -113,19 +114,21 @@ class Apns:
         apns = self._settings
         origin = apns.sandbox_url if environment == "sandbox" else apns.production_url
         client = Pool(origin, apns, self._authorities, self._concurrency)
-        link = app.links[environment] = _Link(client, app.keys.current())
+        link = app.links[environment] = _Link(client, app.keys[environment].current())
         return link
 
-    def _keys_of(self, name: str, app: ApnsApp) -> KeyFiles[_Signer]:
-        owner: ApnsApp | ApnsSettings = app if app.key_file else self._settings
-        prefix = f"apns.apps.{name}" if app.key_file else "apns"
-        team_id = app.team_id or self._settings.team_id or ""
-        identity = (team_id, owner.key_file, owner.key_id, owner.key_id_file)
-        if identity not in self._keys:
-            paths = {"key_file": owner.key_file, "key_id_file": owner.key_id_file}
-            files: dict[str, Path] = {f"{prefix}.{k}": path for k, path in paths.items() if path}
-            self._keys[identity] = KeyFiles(files, partial(_Signer, team_id, owner.key_id))
-        return self._keys[identity]
+    def _load(self, name: str | None, topic: str, team_id: str | None = None) -> _App:
+        team_id = team_id or self._settings.team_id or ""
+        keys = {}
+        for environment in get_args(Environment):
+            key = self._settings.key_of(name, environment)
+            identity = (team_id, *key[1:])
+            if identity not in self._keys:
+                paths = {"key_file": key.file, "key_id_file": key.id_file}
+                files = {f"apns.{key.prefix}{k}": path for k, path in paths.items() if path}
+                self._keys[identity] = KeyFiles(files, partial(_Signer, team_id, key.id))
+            keys[environment] = self._keys[identity]
+        return _App(topic, keys)
 
 
 def _renew(link: _Link, reason: str, refused_header: str) -> None:

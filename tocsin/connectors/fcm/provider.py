@@ -20,6 +20,8 @@ from tocsin.settings.providers import FcmApp
 class _App(NamedTuple):
     keys: KeyFiles[ServiceAccount]
     project_id: str | None
+    # Its own, so that a project that hangs takes no streams from another.
+    client: HttpClient
 
 
 class Fcm:
@@ -27,8 +29,10 @@ class Fcm:
         fcm = self._settings = settings.fcm
         self.timeout_seconds = fcm.timeout / SECOND
         self._ttl = settings.push.ttl
-        self._client = HttpClient(
-            fcm, read_authorities("fcm", fcm.ca_file), settings.push.max_concurrent_requests
+        self._time_sensitive = settings.apns.time_sensitive
+        authorities = read_authorities("fcm", fcm.ca_file)
+        self._new_client = partial(
+            HttpClient, fcm, authorities, settings.push.max_concurrent_requests
         )
         self._accounts: dict[Path, KeyFiles[ServiceAccount]] = {}
         self._default = self._load("", FcmApp()) if fcm.credentials_file else None
@@ -58,10 +62,10 @@ class Fcm:
             # Asks for errors with structured details.
             "x-goog-api-format-version": "2",
         }
-        reply = await self._client.post(
+        reply = await app.client.post(
             f"{self._settings.url}/v1/projects/{project_id}/messages:send",
             headers,
-            build_message(target, push, self._ttl),
+            build_message(target, push, self._ttl, time_sensitive=self._time_sensitive),
             deadline,
         )
         if reply.status != 401:
@@ -74,7 +78,8 @@ class Fcm:
         return answer
 
     async def close(self) -> None:
-        await self._client.close()
+        for app in filter(None, [self._default, *self._apps.values()]):
+            await app.client.close()
 
     def _app(self, target: Target) -> _App:
         app = self._apps.get(target.app_id, self._default)
@@ -93,4 +98,4 @@ class Fcm:
         project_id = app.project_id or (None if app.credentials_file else fcm.project_id)
         if not (project_id or keys.current().project_id):
             raise SettingsError(f"setting {prefix}.project_id: is missing, and not in {path}")
-        return _App(keys, project_id)
+        return _App(keys, project_id, self._new_client())

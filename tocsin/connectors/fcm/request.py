@@ -1,30 +1,67 @@
-"""A push as an FCM data message."""
+"""A push as an FCM data message, with an `apns` block for Apple's devices."""
 
 import msgspec
 
+from tocsin.connectors.providers.apple import MAX_PAYLOAD_BYTES, aps_of, handling_of
 from tocsin.connectors.providers.payload import Payload, fit_payload, seconds_to_live, slot_digest
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push, Target
+from tocsin.schemas.vocabulary import APPLE_PLATFORMS
 
 # FCM counts keys and values. Counting their JSON instead errs on the safe side.
 MAX_DATA_BYTES = 4096
 MAX_TTL_SECONDS = 28 * 24 * 3600
+# FCM hands APNs the data beside `aps`, with members of its own, whose size it does not document.
+_ROOM_FOR_FCM = 256
 
 _encode = msgspec.json.Encoder().encode
 
 
-def build_message(target: Target, push: Push, ttl: int) -> bytes:
-    android = {
+def build_message(target: Target, push: Push, ttl: int, *, time_sensitive: bool = False) -> bytes:
+    message: dict[str, object] = {"token": target.token}
+    if target.platform in APPLE_PLATFORMS:
+        message["data"], message["apns"] = _for_apple(target, push, ttl, time_sensitive)
+    else:
+        data = fit_payload(target, push, lambda each: _encode(_as_strings(each)), MAX_DATA_BYTES)
+        message["data"] = msgspec.Raw(data)
+    android = message["android"] = {
         "priority": "normal" if push.quiet or KINDS[push.kind].silent else "high",
         "ttl": f"{min(seconds_to_live(push, ttl), MAX_TTL_SECONDS)}s",
     }
-    # FCM keeps four collapse keys for a device, so one for each thread would lose pushes.
+    if key := _collapse_key(push):
+        android["collapse_key"] = key
+    return _encode({"message": message})
+
+
+def _collapse_key(push: Push) -> str | None:
+    """FCM keeps four collapse keys for a device, so one for each thread would lose pushes."""
     if push.collapse_key is not None:
-        android["collapse_key"] = slot_digest(push.workspace, f"collapse:{push.collapse_key}")
-    data = msgspec.Raw(fit_payload(target, push, _as_strings, MAX_DATA_BYTES))
-    return _encode({"message": {"token": target.token, "data": data, "android": android}})
+        return slot_digest(push.workspace, f"collapse:{push.collapse_key}")
+    # A hundred messages without one make FCM discard all that an offline phone has waiting. No
+    # later sync would repeat what this one takes back, so such a one must not be replaced.
+    if KINDS[push.kind].silent and not (push.cleared_messages or push.cleared_keys):
+        return slot_digest(push.workspace, "sync")
+    return None
 
 
-def _as_strings(payload: Payload) -> bytes:
+def _for_apple(target: Target, push: Push, ttl: int, time_sensitive: bool) -> tuple[object, object]:
+    priority, expiration, group = handling_of(push, ttl)
+    headers = {
+        "apns-push-type": "alert",
+        "apns-priority": str(priority),
+        "apns-expiration": str(expiration),
+    }
+    if group is not None:
+        headers["apns-collapse-id"] = group
+
+    def as_apns_gets_it(payload: Payload) -> bytes:
+        return _encode({"aps": aps_of(push, payload, group, time_sensitive)} | _as_strings(payload))
+
+    fitted = fit_payload(target, push, as_apns_gets_it, MAX_PAYLOAD_BYTES - _ROOM_FOR_FCM)
+    data = msgspec.json.decode(fitted)
+    return data, {"headers": headers, "payload": {"aps": data.pop("aps")}}
+
+
+def _as_strings(payload: Payload) -> dict[str, str]:
     fields = msgspec.to_builtins(payload).items()
-    return _encode({k: v if isinstance(v, str) else _encode(v).decode() for k, v in fields})
+    return {k: v if isinstance(v, str) else _encode(v).decode() for k, v in fields}

@@ -4,16 +4,20 @@ from bisect import bisect_left
 from collections.abc import Callable
 from hashlib import sha256
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tocsin.connectors.providers.port import NotSent
-from tocsin.schemas.kinds import KINDS, Kind
-from tocsin.schemas.push import Answer, Push, Target
+from tocsin.connectors.providers.sealing import seal, sealed_length
+from tocsin.schemas.kinds import KINDS, LOC_KEYS, Kind
+from tocsin.schemas.push import Answer, Content, Push, Target
 from tocsin.schemas.time import SECOND, wall_clock
+from tocsin.text import cut
 
 PAYLOAD_VERSION = 1
-_LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in KINDS}
+# What `full` adds to `id_only`, and `sealed` encrypts.
+_PRIVATE = ("title", "subtitle", "body", "url", "routing", "channel_id", "author_id")
 # More than a lock screen shows of a title. A longer one gives way before the body does.
 _HEADING_CHARACTERS = 120
 
@@ -44,6 +48,12 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     body: str | None = None
     url: str | None = None
     routing: dict[str, str | int | float | bool] | None = None
+    channel_id: str | None = None
+    author_id: str | None = None
+    sealed: str | None = None
+    unread: tuple[str, ...] | None = None
+    open_todos: tuple[str, ...] | None = None
+    as_of: int | None = None
 
     def __repr__(self) -> str:
         return f"Payload(nid={self.nid!r})"
@@ -54,11 +64,12 @@ def fit_payload(
 ) -> bytes:
     """Encode as much of the push as the target's mode allows and `limit` bytes can hold."""
     payload = _whole(target, push)
-    encoded = encode(payload)
+    if target.payload_mode == "sealed":
+        encoded = encode(_sealed(payload, target, lambda each: len(encode(each)) <= limit))
+    elif len(encoded := encode(payload)) > limit:
+        encoded = encode(_shortened(payload, lambda each: len(encode(each)) <= limit))
     if len(encoded) > limit:
-        encoded = encode(_shortened(payload, lambda shorter: len(encode(shorter)) <= limit))
-        if len(encoded) > limit:
-            raise NotSent(Answer("program_error", detail="the IDs alone exceed the payload limit"))
+        raise NotSent(Answer("program_error", detail="the IDs alone exceed the payload limit"))
     return encoded
 
 
@@ -88,6 +99,10 @@ def _whole(target: Target, push: Push) -> Payload:
             cleared_todos=push.cleared_todos,
             cleared_messages=push.cleared_messages,
             cleared_keys=push.cleared_keys,
+            unread=push.unread,
+            open_todos=push.open_todos,
+            text=(push.text or KINDS[kind].text) if push.replaces else None,
+            as_of=push.as_of,
         )
     payload = Payload(
         v=PAYLOAD_VERSION,
@@ -102,11 +117,13 @@ def _whole(target: Target, push: Push) -> Payload:
         collapse_key=push.collapse_key,
         count=push.count,
         quiet=push.quiet,
-        loc_key=_LOC_KEYS[kind],
-        text=KINDS[kind].text,
+        loc_key=LOC_KEYS[kind],
+        text=push.text or KINDS[kind].text,
+        as_of=push.as_of,
     )
-    if target.payload_mode != "full" or (content := push.content) is None:
+    if target.payload_mode == "id_only":
         return payload
+    content = push.content or Content()
     return replace(
         payload,
         title=content.title or None,
@@ -114,15 +131,35 @@ def _whole(target: Target, push: Push) -> Payload:
         body=content.body or None,
         url=content.url or None,
         routing=content.routing or None,
+        channel_id=push.channel_id,
+        author_id=push.author_id,
     )
+
+
+def _sealed(payload: Payload, target: Target, fits: Callable[[Payload], bool]) -> Payload:
+    def fits_sealed(each: Payload) -> bool:
+        return fits(_concealed(each, lambda plaintext: "A" * sealed_length(plaintext)))
+
+    if not fits_sealed(payload):
+        payload = _shortened(payload, fits_sealed)
+    return _concealed(payload, lambda plaintext: seal(plaintext, target.seal or "", payload.nid))
+
+
+def _concealed(payload: Payload, conceal: Callable[[bytes], str | None]) -> Payload:
+    private = {name: value for name in _PRIVATE if (value := getattr(payload, name)) is not None}
+    if not private:
+        return payload
+    return replace(payload, sealed=conceal(msgspec.json.encode(private)), **dict.fromkeys(private))
 
 
 def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
     if KINDS[payload.kind].silent:
         # The absence of `cleared` tells the app to ask. Keys go last, as they end calls.
+        payload = replace(payload, unread=None, open_todos=None)
         short = replace(payload, cleared=None, cleared_todos=None)
-        lists = (short, replace(short, cleared_messages=None), replace(short, cleared_keys=None))
-        return next(filter(fits, lists), replace(short, cleared_messages=None, cleared_keys=None))
+        lists = (replace(short, cleared_messages=None), replace(short, cleared_keys=None))
+        bare = replace(short, cleared_messages=None, cleared_keys=None)
+        return next(filter(fits, (payload, short, *lists)), bare)
     # Half a URL or half the routing keys would send the app to the wrong place.
     textless = replace(payload, title=None, subtitle=None, body=None)
     if not fits(textless):
@@ -140,7 +177,11 @@ def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
         if fits(payload):
             break
         payload = _with_longest(payload, field, fits)
-    return payload
+    if fits(payload):
+        return payload
+    # A translation is no ID either.
+    payload = replace(payload, channel_id=None, author_id=None)
+    return payload if fits(payload) else _with_longest(payload, "text", fits)
 
 
 def _with_longest(payload: Payload, field: str, fits: Callable[[Payload], bool]) -> Payload:
@@ -156,4 +197,4 @@ def _with_longest(payload: Payload, field: str, fits: Callable[[Payload], bool])
 def _cut(text: str | None, characters: int) -> str | None:
     if not text or characters <= 0:
         return None
-    return text if len(text) <= characters else text[:characters] + "…"
+    return text if len(text) <= characters else cut(text, characters) + "…"

@@ -17,7 +17,8 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Observation
 
 from tocsin.schemas.control import REPORT_LIFETIME, WorkerReport
-from tocsin.schemas.public import Outcome
+from tocsin.schemas.events import NotificationAcknowledged
+from tocsin.schemas.public import Change, Outcome
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.settings.telemetry import TelemetrySettings
 
@@ -25,6 +26,7 @@ from tocsin.settings.telemetry import TelemetrySettings
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600, 86400)
 _STATES = ("loading", "running", "stalled", "failed")
 _EVENT_RESULTS = ("applied", "duplicate", "unknown", "dead")
+_RECEIPT = NotificationAcknowledged.type
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _NO_CONTEXT = Context()
 _tallied = attrgetter("outcome", "route", "kind", "reason", "shadow")
@@ -39,6 +41,9 @@ _deliveries = meter.create_counter(
     "tocsin.deliveries", "{outcome}", "Deliveries sent, failed, retrying or deferred"
 )
 _skipped = meter.create_counter("tocsin.skipped", "{outcome}", "Notifications skipped, by reason")
+_receipts = meter.create_counter(
+    "tocsin.receipts", "{receipt}", "Pushes that devices reported as received or opened"
+)
 _since_due = meter.create_histogram(
     "tocsin.push.since_due",
     "s",
@@ -90,6 +95,14 @@ def count_outcomes(outcomes: Iterable[Outcome]) -> None:
         elif name != "collected":
             outcome = "shadow" if shadow and name == "sent" else name
             _deliveries.add(count, {"provider": route or "none", "kind": kind, "outcome": outcome})
+
+
+def count_receipts(changes: Iterable[Change]) -> None:
+    """Call this after the commit."""
+    if _on.metrics:
+        states = (each.data["state"] for each in changes if each.type == _RECEIPT)
+        for state, count in Counter(states).items():
+            _receipts.add(count, {"state": state})
 
 
 def count_events(*, applied: int, duplicate: int, unknown: int, dead: int) -> None:

@@ -2,26 +2,17 @@
 
 import hmac
 import os
-from base64 import b64decode, urlsafe_b64encode
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from tocsin.connectors.providers.base64url import from_base64url
+
 RECORD_SIZE = 4096
 # Salt 16, record size 4, key length 1, key 65; then the delimiter 1 and the tag 16.
 OVERHEAD_BYTES = 103
 CURVE = ec.SECP256R1()
-
-
-def to_base64url(data: bytes) -> str:
-    return urlsafe_b64encode(data).rstrip(b"=").decode()
-
-
-def from_base64url(text: str) -> bytes:
-    """Also reads plain base64, which is what `btoa` gives a web app."""
-    text = text.rstrip("=").replace("-", "+").replace("_", "/")
-    return b64decode(text + "=" * (-len(text) % 4), validate=True)
 
 
 def public_bytes(key: ec.EllipticCurvePublicKey) -> bytes:

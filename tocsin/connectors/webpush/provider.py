@@ -18,8 +18,8 @@ from tocsin.schemas.time import SECOND
 from tocsin.schemas.vocabulary import Urgency
 from tocsin.settings import Settings
 
-# RFC 8030 promises 4,096 bytes, but Mozilla's documents also give 4,028.
-MAX_BODY_BYTES = 4028
+# RFC 8030 promises 4,096 bytes, but the bridge to Firefox for Android takes no more than this.
+MAX_BODY_BYTES = 2744
 MAX_TTL_SECONDS = 28 * 24 * 3600
 
 _encode = msgspec.json.Encoder().encode

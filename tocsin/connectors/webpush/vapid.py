@@ -6,8 +6,9 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from tocsin.connectors.providers.base64url import from_base64url, to_base64url
 from tocsin.connectors.providers.keys import p256_key
-from tocsin.connectors.webpush.encryption import CURVE, from_base64url, public_bytes, to_base64url
+from tocsin.connectors.webpush.encryption import CURVE, public_bytes
 
 # The RFC allows 24 hours, and Apple wants no renewal within an hour.
 TOKEN_SECONDS = 12 * 3600

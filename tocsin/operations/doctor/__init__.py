@@ -10,7 +10,7 @@ from tocsin.connectors.kafka.control import NoGeneration, NotSetUp, open_control
 from tocsin.operations.doctor.broker import check_broker, check_clock
 from tocsin.operations.doctor.database import check_database
 from tocsin.operations.doctor.findings import Finding, fault, fault_from
-from tocsin.operations.doctor.local import check_credentials, check_settings
+from tocsin.operations.doctor.local import check_catalogues, check_credentials, check_settings
 from tocsin.operations.doctor.topics import check_topics
 from tocsin.operations.doctor.workers import check_names, check_providers, check_workers
 from tocsin.schemas.control import NO_GENERATION
@@ -24,7 +24,8 @@ _ACLS = "the ACLs in docs/runbook.md"
 
 
 async def examine(settings: Settings) -> list[Finding]:
-    findings = [*check_settings(settings), *await check_credentials(settings)]
+    findings = [*check_settings(settings), *check_catalogues(settings)]
+    findings += await check_credentials(settings)
     try:
         async with asyncio.timeout(_KAFKA_SECONDS):
             async for finding in _check_kafka(settings):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 Check = Literal[
     "settings",
+    "catalogues",
     "credentials",
     "broker",
     "topics",

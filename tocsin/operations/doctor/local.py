@@ -44,6 +44,23 @@ def _doubts(settings: Settings) -> Iterator[Finding]:
         )
 
 
+def check_catalogues(settings: Settings) -> Iterator[Finding]:
+    if settings.text.catalogues is None:
+        return
+    try:
+        catalogues = settings.text.loaded
+    except TocsinError as error:
+        yield fault_from("catalogues", error, "correct the file, as docs/payloads.md describes")
+        return
+    yield ok("catalogues", f"valid: {', '.join(catalogues.by_locale)}")
+    if lacking := catalogues.without_default():
+        yield warning(
+            "catalogues",
+            f"text.default_locale lacks {', '.join(lacking[:10])}",
+            "add them, or people with other languages get each preview's own text",
+        )
+
+
 async def check_credentials(settings: Settings) -> list[Finding]:
     """Each provider alone, so that one bad file does not hide the next."""
     blank = Settings()

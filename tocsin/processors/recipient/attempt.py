@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tocsin.processors.recipient import gates
-from tocsin.processors.recipient.lookups import registration_of, shown_content
+from msgspec.structs import replace
+
+from tocsin.processors.recipient import gates, lookups
+from tocsin.processors.recipient.badge import counting_threads, counting_todos, is_counting
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Answer, Push, Target
-from tocsin.tables.people import Delivery
+from tocsin.schemas.vocabulary import APPLE_PLATFORMS
+from tocsin.tables.people import MAX_REPLACED, Delivery, Shown, Sync
+
+# A sync looks at each thread of a badge only up to this size.
+MAX_LISTED_BADGE = 50
 
 
 class Cleared(NamedTuple):
@@ -69,8 +75,7 @@ def clear(
     total_badge: int | None,
 ) -> Cleared:
     """Put together what is sent, for a delivery that has passed the check."""
-    notice, registration = delivery.notice, registration_of(moment, user_id, delivery)
-    shows_content = registration is None or registration.target.payload_mode == "full"
+    notice, registration = delivery.notice, lookups.registration_of(moment, user_id, delivery)
     push = Push(
         nid=delivery.nid,
         kind=notice.kind,
@@ -86,12 +91,64 @@ def clear(
         collapse_key=notice.collapse_key,
         urgency=notice.urgency,
         expires_at=notice.expires_at,
-        content=shown_content(moment, user_id, notice) if shows_content else None,
-        cleared=delivery.cleared,
-        cleared_todos=delivery.cleared_todos,
-        cleared_messages=delivery.cleared_messages or None,
-        cleared_keys=delivery.cleared_keys or None,
+        as_of=moment.as_of,
+        category=notice.category if notice.kind == "custom" else None,
     )
+    if moment.settings.text.catalogues is not None:
+        push = replace(push, text=lookups.translated_text(moment, user_id, notice))
+    if registration is None or registration.target.payload_mode != "id_only":
+        push = replace(
+            push,
+            content=lookups.shown_content(moment, user_id, notice),
+            channel_id=notice.channel_id,
+            author_id=None if lookups.hides_author(moment, user_id, notice) else notice.author_id,
+        )
     if registration is None:
         return Cleared(None, "", push, delivery)
+    if KINDS[notice.kind].silent:
+        push = _as_sync(moment, user_id, delivery, push)
+        if registration.target.platform not in APPLE_PLATFORMS and badge <= MAX_LISTED_BADGE:
+            # FCM keeps only the newest sync for an offline phone, so each one says it all.
+            threads, todos = counting_threads(moment, user_id), counting_todos(moment, user_id)
+            push = replace(push, unread=tuple(sorted(threads)), open_todos=tuple(sorted(todos)))
     return Cleared(registration.target, registration.fingerprint, push, delivery)
+
+
+def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
+    """It carries this moment's `as_of`, so it must not remove what has come since it fell due."""
+    tenant, todos = moment.tenant, counting_todos(moment, user_id)
+    push = replace(
+        push,
+        cleared=sync.cleared
+        and tuple(t for t in sync.cleared if not is_counting(moment, user_id, t)),
+        cleared_todos=sync.cleared_todos and tuple(t for t in sync.cleared_todos if t not in todos),
+        cleared_messages=sync.cleared_messages or None,
+    )
+    if not (sync.cleared_keys or sync.replaces):
+        return push
+    on_the_way = {
+        slot_of(other.notice)
+        for other in tenant.deliveries[user_id].values()
+        if (other.state, other.registration) == ("issued", sync.registration)
+        and not (other.dropped or other.obsolete)
+    }
+    row = tenant.syncs.get(user_id) or Sync(0)
+    renewed = on_the_way | {
+        p.slot for p in row.shown_requests if p.registration == sync.registration
+    }
+    keys = tuple(key for key in sync.cleared_keys or () if f"collapse:{key}" not in renewed)
+    gone = [each for each in sync.replaces if each.slot not in on_the_way][-MAX_REPLACED:]
+    return replace(
+        push,
+        cleared_keys=keys or None,
+        replaces=tuple(each.slot for each in gone),
+        replaces_newest=bool(gone) and not todos and _is_newest(moment, user_id, gone[-1], push),
+    )
+
+
+def _is_newest(moment: Moment, user_id: str, shown: Shown, sync: Push) -> bool:
+    """Whether it was pushed after all the unread threads were. In doubt, no."""
+    if sync.badge > MAX_LISTED_BADGE or sync.total_badge not in (None, sync.badge):
+        return False
+    cursors = (moment.tenant.cursors[user_id, t] for t in counting_threads(moment, user_id))
+    return all(cursor.shown_number <= shown.number for cursor in cursors)

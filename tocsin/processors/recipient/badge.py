@@ -91,17 +91,21 @@ def counting_threads(moment: Moment, user_id: str) -> list[str]:
     return list(moment.tenant.counting.of(user_id)) if count_threads(moment, user_id) else []
 
 
-def count_new_message(moment: Moment, user_id: str, thread_id: str) -> None:
-    tenant, key = moment.tenant, (user_id, thread_id)
-    if user_id in tenant.badges and key not in tenant.counting and counts(moment, *key):
+def count_new_message(step: Step, user_id: str, thread_id: str) -> None:
+    tenant, key = step.tenant, (user_id, thread_id)
+    if user_id not in tenant.badges:
+        step.watch_badge(user_id)
+    elif key not in tenant.counting and counts(step, *key):
         tenant.counting[key] = True
         tenant.badges[user_id] += 1
+        step.watch_badge(user_id)
 
 
 def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
     """Follow a change that may have made threads start or stop counting."""
     tenant = step.tenant
     count = count_threads(step, user_id)
+    step.watch_badge(user_id)
     if user_id not in tenant.badges:
         return
     for thread_id in list(thread_ids):

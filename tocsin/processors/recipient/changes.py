@@ -28,7 +28,7 @@ def retracted(step: Step, fact: facts.Retracted) -> None:
     touched = touched_by(step, thread_id)
     thread = tenant.threads[thread_id]
     if fact.newest_id != thread.newest_id:
-        thread = replace(thread, newest_id=fact.newest_id, newest_content=None, newest_author=0)
+        thread = replace(thread.without_preview(), newest_id=fact.newest_id)
     tenant.threads[thread_id] = replace(thread, spans=spans.removed(thread.spans, fact.seq))
     for user_id in touched:
         _unmention(step, user_id, thread_id, fact.seq)
@@ -146,7 +146,11 @@ def _without(
     *older, newest = parts
     unread = spans.count_above(step.tenant.threads[gone.thread_id].spans, position)
     notice = replace(
-        notice, **asdict(newest), content=None, count=unread if newest.first_seq else 1
+        notice,
+        **asdict(newest),
+        content=None,
+        author_id=None,
+        count=unread if newest.first_seq else 1,
     )
     return replace(delivery, notice=notice, stands_for=tuple(older))
 

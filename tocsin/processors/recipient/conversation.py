@@ -33,8 +33,12 @@ def posted(step: Step, fact: facts.Posted) -> None:
         spans.added(thread.spans, fact.seq, fact.epoch),
     )
     if is_newest and thread.collecting:
-        mark = author if fact.content else 0
-        thread = replace(thread, newest_content=fact.content, newest_author=mark)
+        thread = replace(
+            thread,
+            newest_content=fact.content,
+            newest_author=author,
+            newest_author_id=fact.author_id,
+        )
     newest_id = fact.message_id if is_newest else thread.newest_id
     tenant.threads[thread_id] = replace(thread, spans=grown, newest_id=newest_id)
     badge.count_new_message(step, fact.author_id, thread_id)
@@ -52,6 +56,7 @@ def posted(step: Step, fact: facts.Posted) -> None:
         fact.seq,
         fact.content,
         author=author,
+        author_id=fact.author_id,
     )
     names_anybody = fact.mentions or fact.mention_groups or fact.mention_all
     mentioned = mentioned_by(step, fact, author) - {fact.author_id} if names_anybody else set()

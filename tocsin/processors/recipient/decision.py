@@ -14,7 +14,7 @@ from tocsin.schemas.identity import notification_id
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.tables import spans
-from tocsin.tables.people import Allowance, Delivery, Sync
+from tocsin.tables.people import Allowance, Delivery
 
 # A fan-out to more people of one partition than this is sent after the other deliveries.
 BULK_FROM = 64
@@ -72,6 +72,7 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
         count=spans.count_above(thread.spans, position),
         author=thread.newest_author,
         first_seq=cursor.collected_seq,
+        author_id=thread.newest_author_id,
     )
     windows.close(step, user_id, thread_id)
     if has_news:
@@ -86,7 +87,7 @@ def send_sync(step: Step, user_id: str) -> None:
     tenant = step.tenant
     sync = tenant.syncs[user_id]
     assert sync.origin is not None
-    tenant.syncs[user_id] = Sync(step.now, shown_keys=sync.shown_keys)
+    tenant.syncs[user_id] = sync.anew(step.now)
     notice, threads, todos = Notice("sync", sync.origin), sync.threads, sync.todos
     threads = threads and tuple(t for t in threads if not is_counting(step, user_id, t))
     todos = todos and tuple(t for t in todos if t not in counting_todos(step, user_id))
@@ -94,7 +95,7 @@ def send_sync(step: Step, user_id: str) -> None:
     draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now)
     draft = replace(draft, cleared=threads, cleared_todos=todos, cleared_messages=sync.messages)
     # A cancelled call must stop ringing, so it does not queue behind a broadcast.
-    draft = replace(draft, cleared_keys=sync.keys, bulk=sync.keys == ())
+    draft = replace(draft, cleared_keys=sync.keys, bulk=sync.keys == (), replaces=sync.replaces)
     for route in ROUTES:
         for delivery in route.plan_sync(step, user_id, draft):
             deliveries.start(step, user_id, delivery)

@@ -15,7 +15,7 @@ from tocsin.schemas.inbox import Attempt, Command, Refusal, Result
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
-from tocsin.schemas.vocabulary import OutcomeName, SkipReason
+from tocsin.schemas.vocabulary import LIVE, OutcomeName, SkipReason
 from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
 
 Which = Callable[[Delivery], bool]
@@ -110,6 +110,8 @@ def _attempt(
 def take_result(step: Step, delivery: Delivery, result: Result) -> None:
     user_id, number = result.command.user_id, result.command.delivery
     attempt, refusal = result.attempt, result.refusal
+    if delivery.route == LIVE:
+        step.watch_badge(user_id)
     if attempt is not None and (delivery.dropped is None or route_of(delivery).leaves_at_attempt):
         _answered(step, user_id, number, delivery, attempt)
     elif refusal is not None and refusal.reason is not None:
@@ -195,7 +197,8 @@ def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
     notice = old.notice
     if KINDS[notice.kind].silent:
         lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}
-        return replace(delivery, **lists)
+        replaces = syncs.newest_places(*old.replaces, *delivery.replaces)
+        return replace(delivery, replaces=replaces, **lists)
     if not KINDS[delivery.notice.kind].chat:
         return delivery
     own = Superseded(notice.kind, notice.message_id, notice.seq, notice.first_seq, notice.author)
@@ -228,7 +231,7 @@ def _answered(step: Step, user_id: str, number: int, delivery: Delivery, attempt
             outcome.cleared_keys = delivery.cleared_keys or None
         else:
             outcome.quiet, outcome.count = attempt.quiet, delivery.notice.count
-            shown.note_sent(step, user_id, delivery, attempt)
+            shown.note_sent(step, user_id, number, delivery, attempt)
         for sequel in route.sent(step, user_id, delivery, attempt):
             start(step, user_id, sequel)
     elif result not in ("retry", "throttled"):

@@ -12,6 +12,7 @@ from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.sharing import everywhere, stamp, stamps_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.schemas.events import NotificationAcknowledged
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.time import NEVER, format_instant
@@ -135,11 +136,17 @@ def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
     catch_up(step, fact.user_id)
     devices = step.tenant.devices[fact.user_id]
     kept = {n: link for n, link in devices.connections.items() if presence.may_count(step, link)}
-    if connection := presence.reported(step, kept.pop(fact.device_id, None), fact):
+    held = kept.pop(fact.device_id, None)
+    is_known = held is not None and presence.goes_on(step, held, fact.connection)
+    if connection := presence.reported(step, held, fact):
         kept[fact.device_id] = connection
     if len(kept) > MAX_CONNECTIONS:
         del kept[next(iter(kept))]
-    _set_devices(step, fact.user_id, Devices(devices.states, kept))
+    # A new connection is told the badge, which may have changed since it asked.
+    badges = devices.badges if is_known and kept else None
+    _set_devices(step, fact.user_id, Devices(devices.states, kept, badges))
+    if badges is None:
+        step.watch_badge(fact.user_id)
 
 
 def _set_devices(step: Step, user_id: str, devices: Devices) -> None:
@@ -151,3 +158,12 @@ def _set_devices(step: Step, user_id: str, devices: Devices) -> None:
 
 def acknowledged(step: Step, fact: facts.Acknowledged) -> None:
     deliveries.acknowledge(step, fact.user_id, fact.nid, fact.device_id)
+    if fact.receipt is not None and not step.backfill:
+        data = {"user_id": fact.user_id, "device_id": fact.device_id, "nid": fact.nid}
+        change_id = f"receipt-{step.event.digest:016x}"
+        step.publish(
+            change_id,
+            NotificationAcknowledged.type,
+            data | {"state": fact.receipt},
+            step.event.time,
+        )

@@ -4,6 +4,7 @@ from tocsin.processors.recipient.levels import muting
 from tocsin.processors.recipient.presence import counting
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Connection, Notice
+from tocsin.schemas.kinds import LOC_KEYS
 from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import MOBILE_PLATFORMS
 from tocsin.tables.people import Delivery, Registration
@@ -51,6 +52,21 @@ def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
     }
 
 
+def hides_author(moment: Moment, user_id: str, notice: Notice) -> bool:
+    """A flush carries nothing of an author whom the person has muted."""
+    return bool(notice.first_seq and muting(moment, user_id, notice.author))
+
+
 def shown_content(moment: Moment, user_id: str, notice: Notice) -> Content | None:
-    """A flush never carries the preview of an author whom the person has muted."""
-    return None if notice.first_seq and muting(moment, user_id, notice.author) else notice.content
+    """The preview, in the person's language."""
+    content = None if hides_author(moment, user_id, notice) else notice.content
+    if content is None or content.template is None:
+        return content
+    profile = moment.tenant.profiles[user_id]
+    return moment.settings.text.loaded.render(content, profile.locale, profile.time_zone)
+
+
+def translated_text(moment: Moment, user_id: str, notice: Notice) -> str | None:
+    """The kind's generic text, if a catalogue has it for the person."""
+    locale = moment.tenant.profiles[user_id].locale
+    return moment.settings.text.loaded.own_text(LOC_KEYS[notice.kind], locale, count=notice.count)

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import audience, badge, requests, sharing, syncs
+from tocsin.processors.recipient import audience, badge, requests, sharing, syncs, updates
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.devices import end_connections
 from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
@@ -36,6 +36,12 @@ def change_profile(step: Step, user_id: str, given: dict[str, Any]) -> None:
     (before_recount if "default_level" in given else catch_up)(step, user_id)
     old = profiles[user_id]
     new = profiles[user_id] = replace(old, **given)
+    if old.quiet != new.quiet:
+        updates.tell_choices(step, user_id, "quiet-hours")
+    if replace(old, quiet=new.quiet, reachable=new.reachable, locale=new.locale) != new:
+        updates.tell_choices(step, user_id, "settings")
+    if old.reachable != new.reachable:
+        step.watch_badge(user_id)
     if old.reachable and not new.reachable:
         end_connections(step, user_id)
         for todo_id in sorted(step.tenant.todos[user_id]):
@@ -78,6 +84,7 @@ def todo_opened(step: Step, fact: facts.TodoOpened) -> None:
     if fact.todo_id in step.tenant.todos[fact.user_id]:
         return
     step.tenant.todos[fact.user_id, fact.todo_id] = True
+    step.watch_badge(fact.user_id)
     notice = facts.Notice(
         "todo", step.event, content=fact.content, target_id=fact.todo_id, category="todo"
     )
@@ -88,6 +95,7 @@ def todo_closed(step: Step, fact: facts.TodoClosed) -> None:
     catch_up(step, fact.user_id)
     if fact.todo_id in step.tenant.todos[fact.user_id]:
         step.tenant.todos[fact.user_id, fact.todo_id] = None
+        step.watch_badge(fact.user_id)
         if step.tenant.profiles[fact.user_id].reachable:
             syncs.clear(step, fact.user_id, "todos", fact.todo_id)
 
@@ -110,6 +118,7 @@ def erased(step: Step, fact: facts.Erased) -> None:
         others = {other: True for other in rollout.user_ids if other != user_id}
         tenant.rollout.set(Rollout(rollout.percent, others))
     tenant.forget(user_id)
+    step.watch_badge(user_id)
     sharing.end_stay(step, user_id)
 
 

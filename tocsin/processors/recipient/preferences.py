@@ -3,6 +3,7 @@
 from tocsin.processors.recipient.badge import recount, threads_to_count
 from tocsin.processors.recipient.levels import standing_level, update_subscription
 from tocsin.processors.recipient.step import Step
+from tocsin.processors.recipient.updates import tell_choices
 from tocsin.schemas.identity import author_mark
 from tocsin.tables.people import Preference
 
@@ -16,6 +17,7 @@ def set_preference(step: Step, user_id: str, key: str, preference: Preference | 
     if preference != step.tenant.preferences.get((user_id, key)):
         step.tenant.preferences[user_id, key] = preference
         follow_preference(step, user_id, key)
+        tell_choices(step, user_id, "preferences")
 
 
 def follow_preference(step: Step, user_id: str, key: str) -> None:

@@ -23,6 +23,12 @@ def may_count(moment: Moment, newest: Connection) -> bool:
     return any(moment.now < _end(moment, each) for each in (newest, *newest.older))
 
 
+def goes_on(moment: Moment, newest: Connection, report: Connection) -> bool:
+    """Whether the report is of a connection that the device has had without a break."""
+    is_held = any(each.connected_at == report.connected_at for each in (newest, *newest.older))
+    return is_held and counting(moment, newest) is not None
+
+
 def reported(moment: Moment, newest: Connection | None, fact: PresenceChanged) -> Connection | None:
     """A device's connections after a report on one of them.
 

@@ -15,6 +15,7 @@ from tocsin.processors.recipient import (
     personal,
     shown,
     timers,
+    updates,
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
@@ -101,6 +102,7 @@ class Recipient:
             if item.at > counters.clock:
                 tenant.counters.set(Counters(item.at, tenant.counters.row.serial))
             step = Step(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
+            self._count_change(now)
             _HANDLERS[type(item.fact)](step, item.fact)
             if step.fresh:
                 delivery.place_fresh(step, may_issue=item.last)
@@ -124,6 +126,8 @@ class Recipient:
             yield from self._resume()
         while self.state.reached:
             self._note(self.state.reached.pop())
+        if self.out.watched:
+            updates.tell_badges(self.state, self.out)
 
     def apply(self, item: InboxItem) -> None:
         for _ in self.step(item):
@@ -161,6 +165,15 @@ class Recipient:
         badges = badge_of(applied, user_id), total_badge_of(applied, user_id)
         return clear(applied, user_id, pending, verdict, *badges)
 
+    def service_of(self, command: Command) -> tuple[str | None, ...]:
+        """The push service that the command is for. Without a registration, just its route."""
+        tenant = self.state.workspace(command.workspace)
+        if pending := tenant.deliveries[command.user_id].get(command.delivery):
+            for registration in tenant.registrations[command.user_id]:
+                if registration.number == pending.registration:
+                    return registration.target.service
+        return (command.route,)
+
     def pending_commands(self) -> list[Command]:
         """What a new owner must issue again, as the store has it."""
         commands = []
@@ -173,23 +186,25 @@ class Recipient:
 
     def moment(self, tenant: Tenant) -> Moment:
         """The workspace at its own clock."""
-        return Moment(self.settings, tenant, self._clock(tenant))
+        return Moment(self.settings, tenant, tenant.clock)
 
     def waiting_workspaces(self) -> list[Tenant]:
         """Those with a timer of any kind."""
         return [self.state.workspace(name) for name in sorted(self._listed_at)]
 
-    def _clock(self, tenant: Tenant) -> int:
-        return max(tenant.counters.row.clock, self.state.progress.clock)
+    def _count_change(self, now: int) -> None:
+        progress = self.state.progress
+        progress.as_of = now if now > progress.as_of else progress.as_of + 1
 
     def _tick(self, at: int) -> Iterator[None]:
+        self._count_change(at)
         due = []
         while (first := self.next_due()) is not None and first <= at:
             due.append(heappop(self._agenda)[1])
             del self._listed_at[due[-1]]
         for name in sorted(due):
             tenant = self.state.workspace(name)
-            yield from timers.fire(Step(self.settings, tenant, self._clock(tenant), self.out), at)
+            yield from timers.fire(Step(self.settings, tenant, tenant.clock, self.out), at)
         self.state.progress.clock = max(self.state.progress.clock, at)
         for name in due:
             self._note(self.state.workspace(name))
@@ -197,7 +212,8 @@ class Recipient:
     def _resume(self) -> Iterator[None]:
         for name in sorted(self._unfinished):
             tenant = self.state.workspace(name)
-            step = Step(self.settings, tenant, self._clock(tenant), self.out)
+            step = Step(self.settings, tenant, tenant.clock, self.out)
+            self._count_change(step.now)
             if tenant.unfinished and tenant.first_due > step.now:
                 fanout.resume(step)
                 delivery.place_fresh(step, may_issue=True)
@@ -209,7 +225,7 @@ class Recipient:
         if due < self._listed_at.get(tenant.id, NOTHING_DUE):
             self._listed_at[tenant.id] = due
             heappush(self._agenda, (due, tenant.id))
-        if tenant.unfinished or due <= self._clock(tenant):
+        if tenant.unfinished or due <= tenant.clock:
             self._unfinished.add(tenant.id)
         elif self._unfinished:
             self._unfinished.discard(tenant.id)

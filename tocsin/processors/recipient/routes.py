@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import lookups, tokens
+from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import Connection
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.public import LivePreview, NotificationCreated
 from tocsin.schemas.time import format_instant
-from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, ResultClass, RouteClass
-from tocsin.tables.people import AWAITING_ACK, Delivery, Registration
+from tocsin.schemas.vocabulary import (
+    APPLE_PLATFORMS,
+    LIVE,
+    MOBILE_PLATFORMS,
+    ResultClass,
+    RouteClass,
+)
+from tocsin.tables.people import AWAITING_ACK, Delivery, Registration, Shown
 
 _SYNCED_PROVIDERS = ("apns", "fcm")
 
@@ -78,7 +85,8 @@ class Live(Route):
         """The record goes out with this step's transaction, and so exactly once."""
         if attempt.shadow:
             return ()
-        notice = delivery.notice
+        # The badge is counted again, so that a connection's frames come in the order of the state.
+        notice, applied = delivery.notice, Moment(step.settings, step.tenant, step.tenant.clock)
         record = NotificationCreated(
             format_instant(step.now),
             step.tenant.id,
@@ -87,11 +95,12 @@ class Live(Route):
             notice.kind,
             attempt.quiet,
             notice.count,
-            attempt.badge,
+            badge_of(applied, user_id),
             notice.thread_id,
             notice.message_id,
             notice.target_id,
-            total_badge=attempt.total_badge,
+            total_badge=total_badge_of(applied, user_id),
+            as_of=step.as_of,
         )
         if content := lookups.shown_content(step, user_id, notice):
             preview = LivePreview(content.title, content.subtitle, content.body, content.url)
@@ -123,7 +132,7 @@ class Push(Route):
 
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return [
-            _to(each, draft)
+            _to(each, replace(draft, replaces=_replaced_on(each, draft)))
             for each in moment.tenant.registrations[user_id]
             if each.target.provider in _SYNCED_PROVIDERS
             and each.target.platform in MOBILE_PLATFORMS
@@ -136,7 +145,7 @@ class Push(Route):
 
     def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
         held = lookups.registration_of(moment, user_id, delivery)
-        return held is not None and held.target.payload_mode == "full"
+        return held is not None and held.target.payload_mode != "id_only"
 
     def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
         """The pushes for a device that did not acknowledge a live delivery."""
@@ -188,10 +197,16 @@ def at_desk(connected: dict[str, Connection]) -> str | None:
     return None
 
 
+def _replaced_on(registration: Registration, sync: Delivery) -> tuple[Shown, ...]:
+    if registration.target.platform not in APPLE_PLATFORMS:
+        return ()
+    return tuple(each for each in sync.replaces if each.registration == registration.number)
+
+
 def _to(registration: Registration, draft: Delivery) -> Delivery:
     target, notice = registration.target, draft.notice
-    if notice.content is not None and target.payload_mode != "full":
-        notice = replace(notice, content=None)
+    if (notice.content or notice.author_id) and target.payload_mode == "id_only":
+        notice = replace(notice, content=None, author_id=None)
     return replace(
         draft,
         notice=notice,

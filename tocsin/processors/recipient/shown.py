@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import syncs
+from tocsin.processors.recipient.attempt import slot_of
 from tocsin.processors.recipient.lookups import read_up_to
 from tocsin.processors.recipient.routes import route_of
 from tocsin.processors.recipient.step import Moment, Step
@@ -10,7 +11,7 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Attempt
 from tocsin.schemas.kinds import KINDS
 from tocsin.tables import spans
-from tocsin.tables.people import MAX_SHOWN_KEYS, Delivery, Sound, Sync
+from tocsin.tables.people import MAX_SHOWN_KEYS, Delivery, Shown, Sound, Sync
 
 
 def makes_bursts(moment: Moment, notice: Notice) -> bool:
@@ -37,44 +38,91 @@ def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
     )
 
 
-def note_sent(step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> None:
+def note_sent(step: Step, user_id: str, number: int, delivery: Delivery, attempt: Attempt) -> None:
     """What happened while the request was on the wire is made up for here."""
     tenant, notice, stays = step.tenant, delivery.notice, route_of(delivery).stays_shown
     if notice.collapse_key is not None and stays:
-        sync = tenant.syncs.get(user_id) or Sync(0)
-        keys = (
-            *(key for key in sync.shown_keys if key != notice.collapse_key),
-            notice.collapse_key,
-        )
-        tenant.syncs[user_id] = replace(sync, shown_keys=keys[-MAX_SHOWN_KEYS:])
+        _note_request(step, user_id, notice.collapse_key, _as_shown(number, delivery))
         if delivery.dropped == "withdrawn":
             take_back_request(replace(step, origin=notice.origin), user_id, notice.collapse_key)
-    if notice.thread_id is None or not KINDS[notice.kind].chat:
+    if notice.thread_id is None or (user_id, notice.channel_id or "") not in tenant.memberships:
         return
-    if (user_id, notice.channel_id or "") not in tenant.memberships:
+    cursor, registration = tenant.cursors[user_id, notice.thread_id], delivery.registration
+    if cursor.taken_back and stays:
+        _forget_replaced(step, user_id, _as_shown(number, delivery))
+    if not KINDS[notice.kind].chat:
+        if registration in cursor.shown_on:
+            others = tuple(other for other in cursor.shown_on if other != registration)
+            tenant.cursors[user_id, notice.thread_id] = replace(cursor, shown_on=others)
         return
-    is_gone = delivery.obsolete or attempt.message_id not in (None, notice.message_id)
-    if is_gone and stays and attempt.message_id:
-        syncs.clear(replace(step, origin=notice.origin), user_id, "messages", attempt.message_id)
-    cursor = tenant.cursors[user_id, notice.thread_id]
     since = step.now - step.settings.notify.coalesce_window
     sounds = tuple(sound for sound in cursor.sounds if sound.at > since)
     if not attempt.quiet and makes_bursts(step, notice):
-        sounds += (Sound(delivery.registration, notice.kind, step.now, notice.seq),)
-    shown_seq = notice.seq if stays and not is_gone else cursor.shown_seq
-    tenant.cursors[user_id, notice.thread_id] = replace(cursor, shown_seq=shown_seq, sounds=sounds)
+        sounds += (Sound(registration, notice.kind, step.now, notice.seq),)
+    if not stays:
+        cursor = replace(cursor, sounds=sounds)
+    elif delivery.obsolete or attempt.message_id not in (None, notice.message_id):
+        if attempt.message_id:
+            own, gone = replace(step, origin=notice.origin), [_as_shown(number, delivery)]
+            syncs.clear(own, user_id, "messages", attempt.message_id, replaces=gone)
+        cursor = replace(cursor, sounds=sounds, taken_back=True)
+    else:
+        others = cursor.shown_on if cursor.shown_seq == notice.seq else ()
+        shown_on = others if registration in others else (*others, registration)
+        cursor = replace(
+            cursor, sounds=sounds, shown_seq=notice.seq, shown_on=shown_on, shown_number=number
+        )
+    tenant.cursors[user_id, notice.thread_id] = cursor
 
 
 def take_back_message(step: Step, user_id: str, thread_id: str, seq: int, message_id: str) -> None:
     cursor = step.tenant.cursors[user_id, thread_id]
     if cursor.shown_seq == seq and seq > read_up_to(step, user_id, thread_id):
-        step.tenant.cursors[user_id, thread_id] = replace(cursor, shown_seq=0)
-        syncs.clear(step, user_id, "messages", message_id)
+        step.tenant.cursors[user_id, thread_id] = replace(
+            cursor, shown_seq=0, shown_on=(), taken_back=True
+        )
+        gone = (Shown(f"thread:{thread_id}", each, cursor.shown_number) for each in cursor.shown_on)
+        syncs.clear(step, user_id, "messages", message_id, replaces=gone)
 
 
 def take_back_request(step: Step, user_id: str, collapse_key: str) -> None:
     sync = step.tenant.syncs.get(user_id)
     if sync is not None and collapse_key in sync.shown_keys:
-        others = tuple(key for key in sync.shown_keys if key != collapse_key)
-        step.tenant.syncs[user_id] = replace(sync, shown_keys=others)
-        syncs.clear(step, user_id, "keys", collapse_key, at_once=True)
+        gone = [each for each in sync.shown_requests if each.slot == f"collapse:{collapse_key}"]
+        step.tenant.syncs[user_id] = replace(
+            sync,
+            shown_keys=tuple(key for key in sync.shown_keys if key != collapse_key),
+            shown_requests=tuple(each for each in sync.shown_requests if each not in gone),
+        )
+        syncs.clear(step, user_id, "keys", collapse_key, at_once=True, replaces=gone)
+
+
+def _as_shown(number: int, delivery: Delivery) -> Shown:
+    return Shown(slot_of(delivery.notice) or "", delivery.registration, number)
+
+
+def _note_request(step: Step, user_id: str, collapse_key: str, push: Shown) -> None:
+    _forget_replaced(step, user_id, push)
+    sync = step.tenant.syncs.get(user_id) or Sync(0)
+    keys = (*(key for key in sync.shown_keys if key != collapse_key), collapse_key)
+    step.tenant.syncs[user_id] = replace(
+        sync,
+        shown_keys=keys[-MAX_SHOWN_KEYS:],
+        shown_requests=syncs.newest_places(*sync.shown_requests, push),
+    )
+
+
+def _forget_replaced(step: Step, user_id: str, push: Shown) -> None:
+    """This push has taken the place of what a sync was to replace, and must itself stay."""
+
+    def others(pushes: tuple[Shown, ...]) -> tuple[Shown, ...]:
+        return tuple(
+            p for p in pushes if (p.slot, p.registration) != (push.slot, push.registration)
+        )
+
+    tenant = step.tenant
+    if (sync := tenant.syncs.get(user_id)) and sync.replaces:
+        tenant.syncs[user_id] = replace(sync, replaces=others(sync.replaces))
+    for number, pending in list(tenant.deliveries[user_id].items()):
+        if pending.replaces:
+            tenant.deliveries[user_id, number] = replace(pending, replaces=others(pending.replaces))

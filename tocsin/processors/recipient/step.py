@@ -22,6 +22,8 @@ class Outputs(Struct):
     live: list[LiveRecord] = []
     # For the inbox, each with the person or token that chooses its partition.
     forwards: list[tuple[str, Routed]] = []
+    # Until the step ends: the connected people, with their workspace, whose badge may have changed.
+    watched: set[tuple[str, str]] = set()
 
 
 class Moment(Struct, gc=False):
@@ -30,6 +32,12 @@ class Moment(Struct, gc=False):
     settings: Settings
     tenant: Tenant
     now: int
+
+    @property
+    def as_of(self) -> int:
+        """Orders the states that a device hears of. It keeps pace with the log's time, which no
+        rebuild sets back."""
+        return self.tenant.state.progress.as_of
 
 
 class Step(Moment, gc=False):
@@ -49,6 +57,16 @@ class Step(Moment, gc=False):
         assert self.origin is not None
         return self.origin
 
+    def watch_badge(self, user_id: str) -> None:
+        """Call it wherever their badge may change."""
+        tenant = self.tenant
+        if tenant.shares:
+            self.out.watched.update(
+                (name, user_id) for name in tenant.account.connected_in[user_id]
+            )
+        elif tenant.devices[user_id].connections:
+            self.out.watched.add((tenant.id, user_id))
+
     def record(self, user_id: str | None, name: OutcomeName, notice: Notice) -> Outcome:
         """Add an outcome, for the caller to complete."""
         outcome = Outcome(
@@ -66,7 +84,7 @@ class Step(Moment, gc=False):
         self.out.outcomes.append(outcome)
         return outcome
 
-    def publish(self, change_id: str, event_type: str, data: dict[str, Any]) -> None:
-        time, workspace = format_instant(self.now), self.tenant.id
+    def publish(self, change_id: str, event_type: str, data: dict[str, Any], at: int = 0) -> None:
+        time, workspace = format_instant(at or self.now), self.tenant.id
         change = Change(SPEC_VERSION, change_id, SOURCE, event_type, time, workspace, data)
         self.out.changes.append(change)

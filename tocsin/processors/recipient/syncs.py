@@ -1,14 +1,17 @@
 """A person's next badge sync: when it falls due, and what it tells their phones to clear."""
 
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec.structs import replace
 
 from tocsin.processors.recipient.step import Step
-from tocsin.tables.people import MAX_CLEARED, Sync
+from tocsin.tables.people import MAX_CLEARED, MAX_SHOWN_KEYS, Shown, Sync
 
 # None stands for too many to list.
 Names = tuple[str, ...] | None
+_NUMBER = attrgetter("number")
 
 
 def require(step: Step, user_id: str, *, at_once: bool = False) -> Sync | None:
@@ -18,7 +21,7 @@ def require(step: Step, user_id: str, *, at_once: bool = False) -> Sync | None:
         return None
     if sync.origin is None:
         earliest = sync.due and sync.due + step.settings.notify.badge_sync_min_interval
-        sync = Sync(max(step.now, earliest), step.origin, shown_keys=sync.shown_keys)
+        sync = sync.anew(max(step.now, earliest), step.origin)
     if at_once and not step.backfill:
         sync = replace(sync, due=min(sync.due, step.now))
     step.tenant.syncs[user_id] = sync
@@ -32,9 +35,20 @@ def clear(
     name: str,
     *,
     at_once: bool = False,
+    replaces: Iterable[Shown] = (),
 ) -> None:
     if sync := require(step, user_id, at_once=at_once):
-        step.tenant.syncs[user_id] = replace(sync, **{what: joined(getattr(sync, what), (name,))})
+        step.tenant.syncs[user_id] = replace(
+            sync,
+            replaces=newest_places(*sync.replaces, *replaces),
+            **{what: joined(getattr(sync, what), (name,))},
+        )
+
+
+def newest_places(*pushes: Shown) -> tuple[Shown, ...]:
+    """The newest push of each slot and registration, oldest first."""
+    places = {(each.slot, each.registration): each for each in sorted(pushes, key=_NUMBER)}
+    return tuple(sorted(places.values(), key=_NUMBER)[-MAX_SHOWN_KEYS:])
 
 
 def joined(one: Names, other: Names) -> Names:

@@ -54,6 +54,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         ),
         ignore_mention_all=profile.ignores_mention_all,
         routes=profile.routes or None,
+        locale=profile.locale or None,
         planned=[
             views.PlannedView(
                 event_id=each.origin.event_id,

@@ -33,9 +33,15 @@ def collect_if_open(step: Step, user_id: str, thread_id: str, notice: Notice) ->
         return False
     tenant.cursors[key] = replace(cursor, collected_seq=notice.seq, collected_by=notice.origin)
     thread = tenant.threads[thread_id]
-    if notice.message_id == thread.newest_id and notice.content is not thread.newest_content:
-        author = notice.author if notice.content else 0
-        thread = replace(thread, newest_content=notice.content, newest_author=author)
+    if notice.message_id == thread.newest_id and (
+        notice.content is not thread.newest_content or notice.author != thread.newest_author
+    ):
+        thread = replace(
+            thread,
+            newest_content=notice.content,
+            newest_author=notice.author,
+            newest_author_id=notice.author_id,
+        )
     tenant.threads[thread_id] = replace(thread, collecting=thread.collecting + 1)
     return True
 
@@ -46,7 +52,7 @@ def close(step: Step, user_id: str, thread_id: str) -> None:
     if cursor.collected_by is not None:
         thread = tenant.threads[thread_id]
         if thread.collecting == 1:
-            thread = replace(thread, newest_content=None, newest_author=0)
+            thread = thread.without_preview()
         tenant.threads[thread_id] = replace(thread, collecting=thread.collecting - 1)
         unsettle(step, user_id, thread_id)
     if cursor.window_end:

@@ -25,7 +25,8 @@ def user_upserted(routing: Routing, data: events.UserUpserted) -> Iterator[None]
     )
 
     def change() -> None:
-        routing.tell(user_id, facts.ProfileChanged(user_id, new.reachable, data.time_zone))
+        changed = facts.ProfileChanged(user_id, new.reachable, data.time_zone, locale=data.locale)
+        routing.tell(user_id, changed)
         directory.users[user_id] = new
 
     is_owner = old.owner or new.owner

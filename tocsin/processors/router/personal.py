@@ -127,7 +127,8 @@ def presence_updated(routing: Routing, data: events.PresenceUpdated) -> None:
 
 
 def notification_acknowledged(routing: Routing, data: events.NotificationAcknowledged) -> None:
-    routing.tell(data.user_id, facts.Acknowledged(data.user_id, data.device_id, data.nid))
+    receipt = None if routing.is_first_reading else data.receipt(routing.source)
+    routing.tell(data.user_id, facts.Acknowledged(data.user_id, data.device_id, data.nid, receipt))
 
 
 def rollout_updated(routing: Routing, data: events.RolloutUpdated) -> None:

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from tocsin.schemas.events import Preview
 from tocsin.schemas.facts import ChannelDeclared, Fact, Origin
-from tocsin.schemas.fields import RoutingValue
+from tocsin.schemas.fields import MAX_ID_BYTES, RoutingValue
 from tocsin.schemas.identity import author_mark
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
-from tocsin.schemas.push import Content
+from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content
 from tocsin.settings import Settings
 from tocsin.tables.directory import Channel, Directory
+from tocsin.text import cut
 
 # Keeps a fact far below a record's limit, even with the longest IDs.
 IDS_PER_FACT = 1000
-# No provider carries more than 4 KB, and previews are copied into rows.
-MAX_PREVIEW_CHARACTERS = 4096
+MAX_ARGUMENTS = 32
 
 _T = TypeVar("_T")
 
@@ -103,9 +104,22 @@ def content_of(
     if preview is None:
         return None if routing is None else Content(routing=routing)
     return Content(
-        preview.title and preview.title[:limit],
-        preview.subtitle and preview.subtitle[:limit],
-        preview.body and preview.body[:limit],
+        preview.title and cut(preview.title, limit),
+        preview.subtitle and cut(preview.subtitle, limit),
+        preview.body and cut(preview.body, limit),
         preview.url if preview.url and len(preview.url) <= limit else None,
         routing,
+        preview.template,
+        _arguments(preview.args) if preview.template and preview.args else None,
     )
+
+
+def _arguments(given: dict[str, RoutingValue]) -> dict[str, RoutingValue]:
+    """The longest texts are cut, so that all of them together are no longer than one preview."""
+    names = list(islice((name for name in given if len(name) <= MAX_ID_BYTES), MAX_ARGUMENTS))
+    kept, room = {}, MAX_PREVIEW_CHARACTERS
+    for done, name in enumerate(sorted(names, key=lambda name: len(str(given[name])))):
+        value, share = given[name], room // (len(names) - done)
+        kept[name] = value if len(str(value)) <= share else cut(str(value), share)
+        room -= len(str(kept[name]))
+    return kept

@@ -69,7 +69,10 @@ def _notify(
         routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
     if message and run.state in ENDED:
         notice = replace(
-            notice, content=message.content or own_content, author=routing.mark(data.agent_id)
+            notice,
+            content=message.content or own_content,
+            author=routing.mark(data.agent_id),
+            author_id=data.agent_id,
         )
         routing.send_to_each(
             channel.reach, facts.RunEnded(notice, message.epoch, tuple(not_readers))

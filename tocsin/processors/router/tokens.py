@@ -35,6 +35,7 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
         data.payload_mode,
         data.keys.p256dh if data.keys else None,
         data.keys.auth if data.keys else None,
+        data.keys.seal if data.keys else None,
     )
     routing.tell(data.user_id, facts.Registered(data.user_id, data.device_id, target))
     if routing.shares:

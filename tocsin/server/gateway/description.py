@@ -28,7 +28,7 @@ def openapi_paths() -> dict[str, Any]:
         operation = _operation(reading, {"200": answer} | _problems(_REFUSALS))
         paths.setdefault(reading.path, {})["get"] = operation
     for writing in WRITINGS:
-        written = {"202": {"description": f"A `{writing.event.type}` event is in the log"}}
+        written = {"202": {"description": f"A `{writing.event.type}` event is in Kafka"}}
         operation = _operation(writing, written | _problems(_BAD_BODIES | _REFUSALS))
         operation["requestBody"] = {"required": True, "content": _json(_body_name(writing))}
         paths.setdefault(writing.path, {})[writing.method.lower()] = operation

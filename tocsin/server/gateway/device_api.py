@@ -35,7 +35,7 @@ async def serve_writing(node: Node, route: Writing, request: web.Request) -> web
         field = "body" if fault.field == "event" else fault.field
         raise Problem(400, f"{field}: {fault.cause}", field=field) from None
     fields = data.model_dump(mode="json", exclude_none=True)
-    await node.backend.append([event_row(identity, route.event, fields)])
+    await node.backend.append([event_row(identity, route.event, fields)], route.is_fleeting)
     return web.Response(status=202)
 
 

@@ -81,6 +81,8 @@ class Writing:
     summary: str
     event: type[events.EventData]
     check: Callable[[Any, PersonView, Settings], None] | None = None
+    # It goes to the `presence` topic, since no rebuild needs it.
+    is_fleeting: bool = False
 
     @property
     def members(self) -> list[str]:
@@ -116,7 +118,7 @@ def _check_registration(
     except NotSent as refusal:
         raise InvalidEvent("token", refusal.answer.detail or "is not allowed") from None
     try:
-        Subscriber(data.keys.p256dh, data.keys.auth)
+        Subscriber(data.keys.p256dh or "", data.keys.auth or "")
     except ValueError:
         cause = "must be a P-256 public key and a 16-byte secret, each in base64url"
         raise InvalidEvent("keys", cause) from None
@@ -198,4 +200,12 @@ WRITINGS = (
         events.QuietHoursUpdated,
     ),
     Writing("PATCH", "/v1/me/settings", "setSettings", "Change switches", events.SettingsUpdated),
+    Writing(
+        "POST",
+        "/v1/me/receipts",
+        "reportReceipt",
+        "Report that this device received a push, or that the person opened it",
+        events.NotificationAcknowledged,
+        is_fleeting=True,
+    ),
 )

@@ -2,10 +2,22 @@
 
 from dataclasses import dataclass
 
-from tocsin.schemas.frames import CloseCode, Notification
-from tocsin.schemas.public import AccessEnded, LiveRecord
+from tocsin.schemas.frames import Badge, CloseCode, Notification, Preferences, ServerFrame
+from tocsin.schemas.public import (
+    AccessEnded,
+    BadgeUpdated,
+    LiveRecord,
+    NotificationCreated,
+    PreferencesUpdated,
+)
 from tocsin.server.gateway.link import Link, encode_frame
 from tocsin.server.gateway.presence import Presence, PresenceWriter
+
+_FRAMES: dict[type, type[ServerFrame]] = {
+    NotificationCreated: Notification,
+    BadgeUpdated: Badge,
+    PreferencesUpdated: Preferences,
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -17,6 +29,16 @@ class Member:
     admitted: bool = False
     # A burst of notifications must not make its acknowledgements count as a flood.
     acks_owed: int = 0
+    # The badge and the total that it was last told. A notification's do not count.
+    badges: tuple[int, int | None] | None = None
+
+    def takes(self, record: LiveRecord) -> bool:
+        if isinstance(record, BadgeUpdated):
+            told, self.badges = self.badges, (record.badge, record.total_badge)
+            return told != self.badges
+        if isinstance(record, NotificationCreated):
+            self.acks_owed += self.presence.acks
+        return True
 
 
 class Hub:
@@ -69,9 +91,8 @@ class Hub:
                 if record.device_id in (None, member.presence.identity.device_id):
                     member.link.end(CloseCode.ACCESS_ENDED, "access has ended")
             return
-        fields = {name: getattr(record, name) for name in Notification.__struct_fields__}
-        frame = encode_frame(Notification(**fields))
+        kind = _FRAMES[type(record)]
+        frame = encode_frame(kind(**{n: getattr(record, n) for n in kind.__struct_fields__}))
         for member in members[:]:
-            if member.admitted:
-                member.acks_owed += member.presence.acks
+            if member.admitted and member.takes(record):
                 await member.link.send_encoded(frame)

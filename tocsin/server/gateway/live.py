@@ -117,6 +117,7 @@ class _Conversation:
         member = self._member = Member(self._link, presence)
         self._node.hub.join(member)
         view = await self._look_up(grant.identity)
+        member.badges = view.badge, view.total_badge
         self._node.hub.admit(member)
         await self._link.send(
             frames.Authenticated(_whole_seconds(grant), view.badge, view.total_badge)

@@ -36,13 +36,14 @@ class Alerts:
 
 
 class Sender:
-    """The attempts of one route."""
+    """The attempts of one lane. It `marks` acceptances only if they are all of one service."""
 
-    def __init__(self, providers: Providers, *, shadow: bool) -> None:
+    def __init__(self, providers: Providers, alerts: Alerts, *, shadow: bool, marks: bool) -> None:
         self._providers = providers
         self._shadow = shadow
         self._last_accepted = 0
-        self._alerts = Alerts()
+        self._alerts = alerts
+        self._marks = marks
 
     async def attempt(self, command: Command, cleared: Cleared, started: int) -> Result:
         target = cleared.target
@@ -68,7 +69,9 @@ class Sender:
             answer = await self._providers.send(target, push)
             span.set_attribute("tocsin.result", answer.result)
         if answer.result == "accepted":
-            now = self._last_accepted = wall_clock()
+            now = wall_clock()
+            if self._marks:
+                self._last_accepted = now
             time_acceptance(target.provider, since_due=now - due, since_event=now - origin.time)
         else:
             self._alerts.notice(target.provider, answer)

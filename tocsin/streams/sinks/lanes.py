@@ -1,4 +1,4 @@
-"""A queue for each provider, so that one that hangs holds up no other."""
+"""A queue for each push service, so that one that hangs holds up no other."""
 
 import asyncio
 from collections import deque
@@ -42,6 +42,10 @@ class Lane:
         # One request at a time for a registration and slot; the others wait here in order.
         self._busy: dict[tuple[object, ...], list[Job]] = {}
         self._scheduled = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.requests or self._urgent or self._bulk)
 
     def add(self, job: Job) -> None:
         (self._bulk if job[1].bulk else self._urgent).append(job)

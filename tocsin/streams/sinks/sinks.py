@@ -4,16 +4,20 @@ import asyncio
 from collections.abc import Callable
 
 from tocsin.connectors.providers import Providers
+from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Command
 from tocsin.streams.context import Context
 from tocsin.streams.recipient_partition import RecipientPartition
 from tocsin.streams.replica import Replica
-from tocsin.streams.sinks.attempts import Sender
+from tocsin.streams.sinks.attempts import Alerts, Sender
 from tocsin.streams.sinks.barrier import ReadBarrier
 from tocsin.streams.sinks.inbox_writer import InboxWriter
 from tocsin.streams.sinks.lanes import Lane
 from tocsin.streams.sinks.ticker import Ticker
 from tocsin.streams.stage import Stage
+
+# App IDs and hosts come from registrations. With this many busy, a route's others share one.
+MAX_LANES = 64
 
 
 class Sinks:
@@ -25,7 +29,8 @@ class Sinks:
         self._providers = providers
         self._ticker = Ticker(context, self.stage.partitions, self.writer)
         self._barrier = ReadBarrier(context, self._enqueue)
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[tuple[str | None, ...], Lane] = {}
+        self._alerts = Alerts()
         self.stage.on_lease = self.writer.on_written = self._pump
         self.stage.before_rebalance = self.flush
 
@@ -58,13 +63,31 @@ class Sinks:
         return RecipientPartition(self._context, replica, want_more, self)
 
     def _enqueue(self, partition: RecipientPartition, commands: list[Command]) -> None:
-        for command in commands:
-            if command.route not in self._lanes:
-                settings = self._context.settings
-                sender = Sender(self._providers, shadow=settings.worker.shadow)
-                self._lanes[command.route] = Lane(settings, sender, self.writer, self._may_send)
-            self._lanes[command.route].add((partition, command))
+        if not partition.running:
+            return
+        try:
+            for command in commands:
+                service = partition.recipient.service_of(command)
+                (self._lanes.get(service) or self._open_lane(service)).add((partition, command))
+        except TocsinError as error:
+            # The state cannot be read. Whoever opens it next issues the commands again.
+            partition.fail(error)
         self._pump()
+
+    def _open_lane(self, service: tuple[str | None, ...]) -> Lane:
+        if len(self._lanes) >= MAX_LANES:
+            idle = next((name for name, lane in self._lanes.items() if lane.is_idle), None)
+            if idle is None:
+                service = service[:1]
+            else:
+                del self._lanes[idle]
+        if service not in self._lanes:
+            settings, is_one_service = self._context.settings, len(service) > 1
+            sender = Sender(
+                self._providers, self._alerts, shadow=settings.worker.shadow, marks=is_one_service
+            )
+            self._lanes[service] = Lane(settings, sender, self.writer, self._may_send)
+        return self._lanes[service]
 
     def _may_send(self) -> bool:
         return self.stage.has_lease and not self.stopped

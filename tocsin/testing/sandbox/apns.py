@@ -11,7 +11,7 @@ import msgspec
 
 from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.schemas.vocabulary import ResultClass
-from tocsin.testing.sandbox.credentials import TEAM_ID, Credentials
+from tocsin.testing.sandbox.credentials import SANDBOX_KEY_ID, TEAM_ID, Credentials
 from tocsin.testing.sandbox.records import Received, Refused, Verdict
 
 _PREFIX = "/3/device/"
@@ -53,7 +53,9 @@ class ApnsService:
         except (ValueError, TypeError, AttributeError):
             raise Refused(400, "PayloadEmpty") from None
         self._authenticate(headers.get("authorization", ""), session)
-        _check_headers(headers)
+        if not headers.get("apns-topic"):
+            raise Refused(400, "MissingTopic")
+        check_headers(headers)
         if len(record.body) > 4096:
             raise Refused(413, "PayloadTooLarge")
         if not record.token:
@@ -78,8 +80,11 @@ class ApnsService:
         if not header.startswith("bearer "):
             raise Refused(403, "MissingProviderToken")
         key_id, issued = self._verified.get(header) or self._verify(header)
-        if key_id != self._credentials.apns_key_id:
+        keys = self._credentials
+        if key_id not in (keys.apns_key_id, keys.apns_sandbox_key and SANDBOX_KEY_ID):
             raise Refused(403, "InvalidProviderToken")
+        if keys.apns_sandbox_key and (key_id == SANDBOX_KEY_ID) != (self._environment == "sandbox"):
+            raise Refused(403, "BadEnvironmentKeyIdInToken")
         if time.time() - issued > 3600:
             raise Refused(403, "ExpiredProviderToken")
         last_header, last_key_id, last_issued = session.get("credentials", (header, key_id, issued))
@@ -90,10 +95,12 @@ class ApnsService:
         session["credentials"] = header, key_id, issued
 
     def _verify(self, header: str) -> tuple[str, int]:
+        keys, text = self._credentials, header.removeprefix("bearer ")
         try:
+            is_second = jwt.get_unverified_header(text).get("kid") == SANDBOX_KEY_ID
             token = jwt.decode_complete(
-                header.removeprefix("bearer "),
-                self._credentials.apns_key,
+                text,
+                (is_second and keys.apns_sandbox_key) or keys.apns_key,
                 algorithms=["ES256"],
                 issuer=TEAM_ID,
                 options={"require": ["iss", "iat"]},
@@ -105,9 +112,7 @@ class ApnsService:
         return found
 
 
-def _check_headers(headers: dict[str, str]) -> None:
-    if not headers.get("apns-topic"):
-        raise Refused(400, "MissingTopic")
+def check_headers(headers: dict[str, str]) -> None:
     if headers.get("apns-push-type") not in _PUSH_TYPES:
         raise Refused(400, "InvalidPushType")
     if "apns-id" in headers and not _UUID.fullmatch(headers["apns-id"]):
@@ -124,4 +129,7 @@ def _payload(body: bytes) -> dict[str, Any]:
     message = msgspec.json.decode(body)
     alert = message.get("aps", {}).get("alert", {})
     shown = {field: alert[field] for field in ("title", "subtitle", "body") if field in alert}
-    return {**message.get("tocsin", {}), **shown}
+    fields = message.get("tocsin", {})
+    if shown.get("body") == fields.get("text"):
+        shown.pop("body", None)
+    return {**fields, **shown}

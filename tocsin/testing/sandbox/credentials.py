@@ -26,6 +26,7 @@ from tocsin.connectors.webpush.vapid import new_private_key
 
 TOPIC = "com.example.chat"
 TEAM_ID = "SANDBOX001"
+SANDBOX_KEY_ID = "SANDBOXKEY"
 PROJECT_ID = "tocsin-sandbox"
 CLIENT_EMAIL = f"sender@{PROJECT_ID}.example"
 
@@ -37,6 +38,8 @@ class Credentials:
         self.server_file = directory / "server.pem"
         self.apns_key_file = directory / "apns.p8"
         self.apns_key_id_file = directory / "apns-key-id"
+        # While this is set, each of APNs's environments refuses the other's key.
+        self.apns_sandbox_key: ec.EllipticCurvePublicKey | None = None
         self.fcm_key_file = directory / "fcm.pem"
         self.fcm_file = directory / "fcm.json"
         self.vapid_file = directory / "vapid.pem"
@@ -63,6 +66,12 @@ class Credentials:
             "apns.sandbox_url": sandbox_url,
             "apns.ca_file": str(self.ca_file),
         }
+
+    def issue_apns_sandbox_key(self) -> dict[str, str]:
+        path = self.apns_key_file.with_name("apns-sandbox.p8")
+        _write(path, pem := new_private_key())
+        self.apns_sandbox_key = p256_key(pem).public_key()
+        return {"apns.sandbox_key_file": str(path), "apns.sandbox_key_id": SANDBOX_KEY_ID}
 
     def issue_keys(self, token_uri: str, *, replace: bool) -> None:
         def key_in(path: Path, make: Callable[[], bytes]) -> bytes:

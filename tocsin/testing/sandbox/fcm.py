@@ -12,6 +12,7 @@ import jwt
 import msgspec
 
 from tocsin.schemas.vocabulary import ResultClass
+from tocsin.testing.sandbox.apns import check_headers
 from tocsin.testing.sandbox.credentials import CLIENT_EMAIL, Credentials
 from tocsin.testing.sandbox.records import Received, Refused, Verdict
 
@@ -19,8 +20,8 @@ _PATH = re.compile(r"/v1/projects/([^/]+)/messages:send")
 _TOKEN = re.compile(r"[\w:.-]{1,4096}", re.ASCII)
 _TTL = re.compile(r"(\d{1,7})(\.\d{1,9})?s")
 _RESERVED = re.compile(r"from$|message_type$|google|gcm")
-_LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
-_NOT_TEXT = ("v", "badge", "total_badge", "count", "quiet", "routing", *_LISTS)
+_LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys", "unread", "open_todos")
+_NOT_TEXT = ("v", "badge", "total_badge", "count", "quiet", "routing", "as_of", *_LISTS)
 _FCM_CODES = frozenset(
     {"UNREGISTERED", "SENDER_ID_MISMATCH", "INVALID_ARGUMENT", "THIRD_PARTY_AUTH_ERROR"}
     | {"QUOTA_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNSPECIFIED_ERROR"}
@@ -42,10 +43,16 @@ class _Android(msgspec.Struct, forbid_unknown_fields=True):
     collapse_key: str | None = None
 
 
+class _Apns(msgspec.Struct, forbid_unknown_fields=True):
+    headers: dict[str, str] = {}
+    payload: dict[str, Any] = {}
+
+
 class _Message(msgspec.Struct, forbid_unknown_fields=True):
     token: str
     data: dict[str, str] = {}
     android: _Android = msgspec.field(default_factory=_Android)
+    apns: _Apns | None = None
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -138,6 +145,13 @@ class FcmService:
         size = sum(len(key.encode()) + len(value.encode()) for key, value in message.data.items())
         if size > 4096 or any(map(_RESERVED.match, message.data)):
             raise _invalid("message.data")
+        if message.apns is not None:
+            try:
+                check_headers({"apns-push-type": "alert"} | message.apns.headers)
+            except Refused:
+                raise _invalid("message.apns.headers") from None
+            if len(msgspec.json.encode(message.data | message.apns.payload)) > 4096:
+                raise _invalid("message.apns.payload")
         ttl = _TTL.fullmatch(message.android.ttl)
         if ttl is None or int(ttl[1]) > 2_419_200:
             raise _invalid("message.android.ttl")

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Self
 
 from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.vocabulary import Environment, ResultClass
+from tocsin.schemas.vocabulary import Environment, PayloadMode, Platform, ResultClass
 from tocsin.testing.sandbox.apns import ApnsService
 from tocsin.testing.sandbox.credentials import Credentials
 from tocsin.testing.sandbox.fcm import FcmService, OAuth
+from tocsin.testing.sandbox.phone import Phone
 from tocsin.testing.sandbox.records import Received, Service, Subscription, Verdict
 from tocsin.testing.sandbox.server import RESET, ServerConnection, Stage
 from tocsin.testing.sandbox.webpush import WebPushService
@@ -46,7 +47,9 @@ class Sandbox:
         self.on_push = on_push
         self._directory = directory
         self._port = port
-        self._stages = {name: Stage(latency, self._arrived) for name in ("apns", "fcm", "webpush")}
+        self._new_stage = partial(Stage, latency, self._arrived, self._accepted)
+        self._stages = {name: self._new_stage() for name in ("apns", "fcm", "webpush")}
+        self._phones: dict[str, Phone] = {}
         self._owners: dict[str, tuple[str, str]] = {}
         self._urls: dict[str, str] = {}
         self._servers: list[asyncio.Server] = []
@@ -76,9 +79,31 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def subscription(self) -> Subscription:
-        """A new Web Push endpoint, with keys for which the sandbox can decrypt."""
-        return self._webpush.subscription(self._urls["webpush"])
+    def subscription(self, service: str = "webpush") -> Subscription:
+        """A new Web Push endpoint, with keys for which the sandbox can decrypt.
+
+        Another name starts another vendor's service, which is then a provider of that name.
+        """
+        if service not in self._urls:
+            self._stages[service], self._services[service] = self._new_stage(), self._webpush
+            asyncio.run_coroutine_threadsafe(self._serve(service, 0), self._loop).result()
+        if self._services.get(service) is not self._webpush:
+            raise ValueError(f"{service} is not a Web Push service")
+        return self._webpush.subscription(self._urls[service])
+
+    def phone(
+        self, platform: Platform, provider: str | None = None, payload_mode: PayloadMode = "id_only"
+    ) -> Phone:
+        """A new device. By default iOS uses APNs, Android FCM, and the rest Web Push."""
+        provider = provider or {"ios": "apns", "android": "fcm"}.get(platform, "webpush")
+        if provider in ("apns", "fcm"):
+            phone = Phone(platform, provider, payload_mode, None)
+        else:
+            phone = Phone(platform, "webpush", payload_mode, self.subscription(provider))
+            if platform == "android":
+                self._webpush.bridged.add(phone.token)
+        self._phones[phone.token] = phone
+        return phone
 
     def wait_for(self, predicate: Callable[[Received], object], timeout: float = 10) -> Received:
         """The first record, old or new, that the predicate likes. It blocks the calling thread."""
@@ -178,6 +203,10 @@ class Sandbox:
 
         self._call(rotate)
 
+    def limit_apns_keys(self) -> dict[str, str]:
+        """Give APNs's two environments a key each, and return the settings of the second."""
+        return self._credentials.issue_apns_sandbox_key()
+
     def _stage(self, provider: str) -> Stage:
         if provider not in self._stages:
             raise ValueError(f"provider must be one of {', '.join(self._stages)}")
@@ -206,6 +235,13 @@ class Sandbox:
             except Exception:
                 log.exception("on_push failed")
 
+    def _accepted(self, record: Received) -> None:
+        if phone := self._phones.get(record.token):
+            try:
+                phone._accepted(record)
+            except Exception:
+                log.exception("a phone could not read its push")
+
     async def _start(self) -> None:
         keys = self._credentials
         self._oauth = OAuth(keys)
@@ -217,12 +253,7 @@ class Sandbox:
             "webpush": self._webpush,
         }
         for offset, name in enumerate([*self._services, "oauth"]):
-            port = self._port and self._port + offset
-            try:
-                self._servers.append(server := await self._listen(name, port))
-            except OSError as error:
-                raise TocsinError(f"the sandbox cannot listen on port {port}: {error}") from None
-            self._urls[name] = f"https://{_HOST}:{server.sockets[0].getsockname()[1]}"
+            await self._serve(name, self._port and self._port + offset)
         keys.issue_keys(f"{self._urls['oauth']}/token", replace=False)
         self.settings = {
             **keys.apns_settings(self._urls["apns"], self._urls["apns-sandbox"]),
@@ -236,12 +267,20 @@ class Sandbox:
             "webpush.ca_file": str(keys.ca_file),
         }
 
+    async def _serve(self, name: str, port: int) -> None:
+        try:
+            self._servers.append(server := await self._listen(name, port))
+        except OSError as error:
+            raise TocsinError(f"the sandbox cannot listen on port {port}: {error}") from None
+        self._urls[name] = f"https://{_HOST}:{server.sockets[0].getsockname()[1]}"
+
     async def _listen(self, name: str, port: int) -> asyncio.Server:
         if name == "oauth":
             tls = self._credentials.tls_context("http/1.1")
             return await asyncio.start_server(self._oauth.serve, _HOST, port, ssl=tls)
         service = self._services[name]
-        factory = partial(ServerConnection, service, self._stages[service.name])
+        stage = self._stages.get(name) or self._stages[service.name]
+        factory = partial(ServerConnection, service, stage)
         tls = self._credentials.tls_context("h2")
         return await self._loop.create_server(factory, _HOST, port, ssl=tls)
 

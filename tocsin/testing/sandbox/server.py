@@ -55,6 +55,7 @@ class Stage:
 
     latency: float
     arrived: Callable[[Received], None]
+    accepted: Callable[[Received], None]
     # Standing answers by token; under None, for every other token.
     script: dict[str | None, Verdict] = field(default_factory=dict)
     hanging: bool = False
@@ -176,6 +177,8 @@ class ServerConnection(asyncio.Protocol):
         standing = script.get(record.token) or script.get(None)
         verdict = refusal or standing or self._service.verdicts["accepted"]
         record.status, record.reason = verdict.status or None, verdict.reason
+        if 200 <= verdict.status < 300:
+            self._stage.accepted(record)
         return verdict
 
     def _reply(self, replies: list[tuple[int, Received, Verdict]]) -> None:

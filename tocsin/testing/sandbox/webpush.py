@@ -12,7 +12,8 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tocsin.connectors.webpush.encryption import CURVE, public_bytes, record_keys, to_base64url
+from tocsin.connectors.providers.base64url import to_base64url
+from tocsin.connectors.webpush.encryption import CURVE, public_bytes, record_keys
 from tocsin.schemas.vocabulary import ResultClass
 from tocsin.testing.sandbox.credentials import Credentials
 from tocsin.testing.sandbox.records import Received, Refused, Subscription, Verdict
@@ -30,6 +31,8 @@ class WebPushService:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._verified: dict[tuple[str, str], tuple[object, float]] = {}
+        # The endpoints of Firefox for Android, whose bridge takes less.
+        self.bridged: set[str] = set()
         self.verdicts: dict[ResultClass, Verdict] = {
             "accepted": Verdict(201),
             "disable": Verdict(410),
@@ -50,7 +53,7 @@ class WebPushService:
         record.token = origin + headers[":path"]
         if not _PATH.fullmatch(headers[":path"]):
             raise Refused(404, "NoSuchSubscription")
-        if len(record.body) > 4096:
+        if len(record.body) > (2744 if record.token in self.bridged else 4096):
             raise Refused(413, "PayloadTooLarge")
         if headers.get("content-encoding") != "aes128gcm":
             raise Refused(400, "BadContentEncoding")

@@ -1,0 +1,78 @@
+"""What an Apple device is told to do with a push, whether it goes through APNs or FCM."""
+
+import re
+import time
+from typing import Any, NamedTuple
+
+from tocsin.connectors.providers.payload import Payload, seconds_to_live, slot_digest
+from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.push import Push
+
+MAX_PAYLOAD_BYTES = 4096
+MAX_COLLAPSE_ID_BYTES = 64
+
+# Visible ASCII, with no slash in the workspace: anything else is unsafe in a header, or ambiguous.
+_PLAIN_WORKSPACE = re.compile(r"[!-.0-~]+")
+_PLAIN_SLOT = re.compile(r"[!-~]+")
+
+
+class Handling(NamedTuple):
+    """The values of APNs's headers. Its push type is always `alert`, which a badge needs too."""
+
+    priority: int
+    expiration: int
+    collapse_id: str | None
+
+
+def handling_of(push: Push, ttl: int) -> Handling:
+    seconds, slot, is_silent = seconds_to_live(push, ttl), push.slot, KINDS[push.kind].silent
+    if is_silent:
+        slot = push.replaces[0] if push.replaces else slot
+        # APNs keeps one push for an offline phone. While something is unread, that is its alert.
+        if _icon_badge(push) and not push.replaces_newest:
+            seconds = 0
+    return Handling(
+        5 if push.quiet or is_silent else 10,
+        seconds and int(time.time()) + seconds,
+        None if slot is None else _collapse_id(push.workspace, slot),
+    )
+
+
+def aps_of(push: Push, payload: Payload, group: str | None, time_sensitive: bool) -> dict[str, Any]:
+    traits = KINDS[push.kind]
+    if traits.silent and not push.replaces:
+        return {"badge": _icon_badge(push)}
+    # An app may have no string for a sync, and its own would hide a catalogue's.
+    body = payload.body or (payload.text if push.text or traits.silent else None)
+    alert = {"body": body} if body else {"loc-key": payload.loc_key}
+    if payload.title:
+        alert["title"] = payload.title
+    if payload.subtitle:
+        alert["subtitle"] = payload.subtitle
+    aps: dict[str, Any] = {"alert": alert, "badge": _icon_badge(push), "mutable-content": 1}
+    if group is not None:
+        aps["thread-id"] = group
+    if not traits.silent:
+        aps["category"] = push.category or payload.loc_key
+    if push.quiet or traits.silent:
+        aps["interruption-level"] = "passive"
+    else:
+        aps["sound"] = "default"
+        if push.urgency == "high" or (time_sensitive and traits.interrupts):
+            aps["interruption-level"] = "time-sensitive"
+    return aps
+
+
+def _icon_badge(push: Push) -> int:
+    return push.badge if push.total_badge is None else push.total_badge
+
+
+def _collapse_id(workspace: str, slot: str) -> str:
+    plain = f"{workspace}/{slot}"
+    if (
+        len(plain) <= MAX_COLLAPSE_ID_BYTES
+        and _PLAIN_WORKSPACE.fullmatch(workspace)
+        and _PLAIN_SLOT.fullmatch(slot)
+    ):
+        return plain
+    return slot_digest(workspace, slot)
