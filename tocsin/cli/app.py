@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tocsin.cli import engine, health, ingest, insight, postgres, providers, recovery
+from tocsin.cli import engine, health, ingest, insight, postgres, providers, recovery, retention
 from tocsin.schemas.errors import SettingsError, TocsinError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     # Typer's tracebacks print local variables, and those hold tokens.
     pretty_exceptions_enable=False,
 )
-for module in (engine, postgres, ingest, providers, insight, health, recovery):
+for module in (engine, postgres, ingest, providers, insight, health, recovery, retention):
     app.add_typer(module.commands)
 
 

@@ -6,11 +6,19 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 import typer
+from msgspec.structs import replace
 
 from tocsin.cli.options import Assignments, Config, run, settings_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent, SettingsError
-from tocsin.schemas.time import NEVER, parse_duration, parse_timestamp, to_instant, wall_clock
+from tocsin.schemas.time import (
+    NEVER,
+    format_instant,
+    parse_duration,
+    parse_timestamp,
+    to_instant,
+    wall_clock,
+)
 from tocsin.settings.kafka import MAX_PARTITIONS
 
 commands = typer.Typer()
@@ -166,8 +174,9 @@ def replay(
     )
     if scope.since >= scope.until:
         raise SettingsError("--since must lie before --until")
+    begins = 0
     if file is None:
-        events, tallies = run(replay_topic(sides, scope))
+        events, tallies, begins = run(replay_topic(sides, scope))
     else:
         with open_events(file) as stream, open_scratch(sides[0]) as scratch:
             entries, providers = read_entries(stream), installed_providers()
@@ -175,6 +184,7 @@ def replay(
                 entries, sides, scope, providers, report_invalid, scratch.new
             )
     result = compare(events, tallies[0], tallies[-1], top)
+    result = replace(result, history_begins=format_instant(begins) if begins else None)
     if style is Style.JSON:
         output.print_json(result)
     else:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tocsin.operations.rebuild.generations import GenerationView
     from tocsin.operations.rebuild.steps import Rebuilt
     from tocsin.operations.state_verify import Verdict
+    from tocsin.operations.trim import Trimmed
 
 _PROGRESS_SECONDS = 2
 _LONGEST_VALUE = 200
@@ -53,11 +54,31 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[object]], *, left: 
         print("  ".join(c.ljust(w) if n < left else c.rjust(w) for n, (c, w) in cells).rstrip())
 
 
+def _print_beginning(time: str | None) -> None:
+    if time is not None:
+        print(f"history begins at {time}: the base stands for the events before it")
+
+
+def print_trimmed(result: Trimmed) -> None:
+    if result.folded_events is None:
+        print(
+            f"history would begin at {result.history_begins}, and about "
+            f"{result.deleted_offsets:,} offsets of the log would be deleted"
+        )
+        return
+    print(
+        f"{result.folded_events:,} events were folded into a base of {result.base_rows:,} rows, "
+        f"and {result.deleted_offsets:,} offsets of the log deleted"
+    )
+    _print_beginning(result.history_begins)
+
+
 def print_rebuilt(result: Rebuilt) -> None:
     print(
         f"generation {result.generation} is active, with {result.partitions} partitions, "
         f"from {result.cut_over_at}; {result.events:,} events were read"
     )
+    _print_beginning(result.history_begins)
     if result.dropped_deliveries is None:
         print("the old state is gone, so the deliveries that it left unsent cannot be counted")
         return
@@ -92,6 +113,7 @@ def print_comparison(result: Comparison, *, changed: bool) -> None:
     pushes = result.pushes.values()
     total = Pair(sum(p.before for p in pushes), sum(p.after for p in pushes))
     print(f"{result.events:,} events")
+    _print_beginning(result.history_begins)
     section("pushes", [*result.pushes.items(), ("total", total)])
     section("not pushed", [("shown live", result.live), ("collected", result.collected)])
     section("skipped", result.skips.items())
@@ -134,6 +156,7 @@ def print_verdict(verdict: Verdict) -> None:
         f"generation {verdict.generation}: {verdict.compared:,} rows compared with a replay of "
         f"{verdict.events:,} events, and {found}"
     )
+    _print_beginning(verdict.history_begins)
 
 
 def print_person(person: PersonView) -> None:

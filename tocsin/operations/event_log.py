@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
+from tocsin.connectors.kafka.base import read_manifest
 from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.operations.reading_switches import find_switches
+from tocsin.schemas.base import POSITIONS_HEADER, Base
 from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
@@ -47,6 +49,8 @@ class Entry(NamedTuple):
     refusal: str | None = None
     reading: int = LATEST_READING
     partition: int = 0
+    # Its record's `POSITIONS_HEADER`. Empty for a restored record, which goes by its commit time.
+    positions: bytes | None = None
 
 
 class Stretch(NamedTuple):
@@ -64,8 +68,10 @@ class EventLog:
         asker: AIOKafkaConsumer,
         has_presence: bool,
         switches: dict[int, ReadingSwitch] | None,
+        base: Base | None,
     ) -> None:
         self.partitions = partitions
+        self.base = base
         # With no record left, the log is taken to be no older than the latest reading.
         self.are_switches_lost = switches is None
         self.switches = (
@@ -75,6 +81,11 @@ class EventLog:
         self._asker = asker
         names = Topics(kafka.prefix)
         self._topics = {EVENTS: names.events} | ({PRESENCE: names.presence} if has_presence else {})
+
+    @property
+    def history_begins(self) -> int:
+        """The instant before which only the base is left. Zero if the log was never trimmed."""
+        return 0 if self.base is None else self.base.before
 
     def parse(self, entry: Entry, partition: int) -> Event:
         """Raises `InvalidEvent` for what the router sends to the dead letters unread."""
@@ -100,13 +111,39 @@ class EventLog:
         end: int = (await self._asker.end_offsets([place]))[place]
         return end
 
-    async def require_start(self, partition: int, needed: int = 0) -> None:
-        """Refuse a partition that no longer has the offset from which state is to be derived."""
+    async def offset_at(self, partition: int, instant: int) -> int:
+        """Of the first record of `events` that was appended at or after the instant, or the end."""
+        place, end = self._places(partition)[EVENTS], (await self.ends(partition))[EVENTS]
+        found = (await self._asker.offsets_for_times({place: max(0, instant) // MILLISECOND}))[
+            place
+        ]
+        return end if found is None else min(end, found.offset)
+
+    async def require_whole(self) -> None:
+        """Refuse a log that does not go on where the base ends, or without one from its start."""
+        if self.base is not None and len(self.base.parts) != self.partitions:
+            raise TocsinError(
+                f"{self._topics[EVENTS]} has {self.partitions} partitions, and its base was made "
+                f"of {len(self.base.parts)}: workspaces have moved between partitions"
+            )
+        for number in range(self.partitions):
+            await self.require_start(
+                number, self.base.parts[number].offsets[EVENTS] if self.base else 0
+            )
+
+    async def require_start(self, partition: int, needed: int) -> None:
+        """Refuse a partition that does not have the offset from which state is to be derived."""
+        name = f"partition {partition} of {self._topics[EVENTS]}"
         if (first := (await self.starts(partition))[EVENTS]) > needed:
             raise LogStartLost(
-                f"partition {partition} of {self._topics[EVENTS]} starts at offset {first}: the "
-                "events before it were deleted, and state derived from the rest would be wrong. "
-                "The topic needs retention.ms=-1 and retention.bytes=-1"
+                f"{name} starts at offset {first}, and state derived without what lay from "
+                f"{needed} on would be wrong. If a trim has just run, try again. Otherwise events "
+                "or their base were deleted: both need retention.ms=-1 and retention.bytes=-1"
+            )
+        if (end := (await self.ends(partition))[EVENTS]) < needed:
+            raise TocsinError(
+                f"{name} ends at offset {end}, though it has been read up to {needed}: if it was "
+                "lost, run tocsin rebuild --from postgres"
             )
 
     async def entries(
@@ -194,14 +231,19 @@ class EventLog:
         if keep is not None and not keep(record.value or b""):
             return []
         refusal, ephemeral, offset = None, name == PRESENCE, record.offset
+        positions = None
         if record.headers:
+            headers = dict(record.headers)
+            positions = b"" if RESTORED_HEADER in headers else headers.get(POSITIONS_HEADER)
             try:
                 check_format(record.topic, record.headers)
             except NewerFormat as newer:
                 refusal = str(newer)
         reading = self._reading(at, record, ephemeral=ephemeral)
         return [
-            Entry(at, raw, ephemeral, offset, position, refusal, reading, record.partition)
+            Entry(
+                at, raw, ephemeral, offset, position, refusal, reading, record.partition, positions
+            )
             for position, raw in possible_events(
                 each_event_in(record.key, record.value, record.headers)
             )
@@ -221,7 +263,7 @@ class EventLog:
 
 @asynccontextmanager
 async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
-    """It needs the events topic and no other."""
+    """It needs the events topic, its base if it was trimmed, and no other."""
     names = Topics(kafka.prefix)
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)
@@ -230,7 +272,9 @@ async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
     switches = await find_switches(kafka, counts)
     async with connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker:
         partitions = counts[names.events]
-        yield EventLog(kafka, partitions, asker, counts.get(names.presence) == partitions, switches)
+        has_presence = counts.get(names.presence) == partitions
+        base = await read_manifest(kafka, counts)
+        yield EventLog(kafka, partitions, asker, has_presence, switches, base)
 
 
 def time_of(record: ConsumerRecord) -> int:

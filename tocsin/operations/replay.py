@@ -1,20 +1,28 @@
 """Replaying the events topic under several settings. It sends nothing, and writes to no topic."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
-from tocsin.operations.event_log import Entry, EventLog, open_event_log
+from tocsin.operations.base import new_task
+from tocsin.operations.event_log import Entry, EventLog, Offsets, open_event_log
 from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
 from tocsin.operations.scratch import open_scratch
 from tocsin.playback.replay import Scope, Tally
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import NEVER, format_instant
 from tocsin.settings import Settings
 
 
-async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally]]:
-    """The number of events in the range, and each side's counts."""
+async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally], int]:
+    """The number of events in the range, each side's counts, and where history begins."""
     set_aside: set[Place] = set()
     async with open_event_log(sides[0].kafka) as log:
+        await log.require_whole()
+        if scope.until <= log.history_begins:
+            raise TocsinError(
+                f"--until lies before {format_instant(log.history_begins)}, where history begins"
+            )
         groups = min((task_partitions(side, log.partitions) for side in sides), key=len)
         if scope.workspace is not None:
             own = workspace_partition(scope.workspace, log.partitions)
@@ -24,11 +32,13 @@ async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[T
                 tallies, events = [Tally(scope) for _ in sides], 0
                 try:
                     for partitions in groups:
-                        tasks = [Task(scratch, settings, partitions, 1) for settings in sides]
+                        tasks = [
+                            await new_task(scratch, side, log, partitions, 1) for side in sides
+                        ]
                         events += await _replay(log, tasks, tallies, scope, set_aside)
                 except EventFault:
                     continue
-                return events, tallies
+                return events, tallies, log.history_begins
 
 
 async def _replay(
@@ -38,21 +48,34 @@ async def _replay(
 
     def is_needed(entry: Entry, event: Event) -> bool:
         nonlocal events
-        is_own = event.workspace == scope.workspace
+        for tally in tallies:
+            tally.forget(event)
+        is_own = scope.workspace in (None, event.workspace)
         events += is_own and entry.at >= scope.since
         return is_own or shares
 
     for task, tally in zip(tasks, tallies, strict=True):
         await task.start(tally)
         tally.engine = task.engine
-    wanted = None if scope.workspace is None else is_needed
-    async with aclosing(catch_up(log, tasks, set_aside, before=scope.until, wanted=wanted)) as work:
-        async for entries in work:
-            if wanted is None:
-                events += sum(entry.at >= scope.since for entry in entries)
+    work = catch_up(log, tasks, set_aside, before=scope.until, wanted=is_needed)
+    async with aclosing(work):
+        async for _ in work:
             for task in tasks:
                 task.save()
     for task, tally in zip(tasks, tallies, strict=True):
         tally.finish()
         task.close()
+    for number, offsets in tasks[0].offsets.items() if scope.until < NEVER else ():
+        await _forget_erased_later(log, number, offsets, tallies)
     return events
+
+
+async def _forget_erased_later(
+    log: EventLog, partition: int, start: Offsets, tallies: list[Tally]
+) -> None:
+    later = log.entries(partition, start=start, keep=lambda raw: b"erased" in raw.lower())
+    async for entry in later:
+        with suppress(InvalidEvent):
+            event = log.parse(entry, partition)
+            for tally in tallies:
+                tally.forget(event)

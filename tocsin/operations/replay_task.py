@@ -127,11 +127,6 @@ async def catch_up(
 async def _start_of(log: EventLog, partition: int, offsets: Offsets) -> Offsets:
     needed, ends = offsets.get(EVENTS, 0), await log.ends(partition)
     await log.require_start(partition, needed)
-    if needed > ends[EVENTS]:
-        raise TocsinError(
-            f"partition {partition} of the events topic ends at offset {ends[EVENTS]}, though it "
-            f"has been read up to {needed}: if it was lost, run tocsin rebuild --from postgres"
-        )
     # The presence topic may have been deleted and made again.
     return {EVENTS: needed} if offsets.get(PRESENCE, 0) > ends.get(PRESENCE, 0) else offsets
 

@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tocsin.playback.engine import save_if_many
 from tocsin.processors.recipient import Recipient
@@ -63,6 +64,7 @@ def _registration(registration: Registration) -> object:
 _ROUTER: _Views = {
     "counters": lambda counters: {"events": counters.events},
     "seen": _digest,
+    **dict.fromkeys(("channels", "threads"), lambda row: replace(row, reach=0)),
     "runs": lambda runs: [_run(run) for run in runs],
     "tokens": lambda owner: owner.user_id,
 }
@@ -73,6 +75,12 @@ _RECIPIENT: _Views = {
     "devices": lambda devices: devices.states or None,
     "registrations": lambda registrations: [_registration(each) for each in registrations],
 }
+
+
+def is_spread(stage: str, table: object) -> bool:
+    """Whether the base gives such a row to the partitions that have a reader of it, where the log
+    gives it to those that have heard of it. One that is missed shows in the unread counts."""
+    return stage == "recipient" and table in (Tenant.channels.name, Tenant.threads.name)
 
 
 def router_facts(state: RouterState) -> Iterator[Fact]:

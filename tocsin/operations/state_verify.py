@@ -19,16 +19,18 @@ from msgspec import Struct
 from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics
+from tocsin.operations.base import new_task
 from tocsin.operations.event_log import EVENTS, EventLog, Offsets, open_event_log
 from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
 from tocsin.operations.scratch import Scratch, open_scratch
 from tocsin.operations.state import serving_generations
-from tocsin.operations.state_facts import Fact, recipient_facts, router_facts
+from tocsin.operations.state_facts import Fact, is_spread, recipient_facts, router_facts
 from tocsin.playback.engine import save_if_many
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import format_instant
 from tocsin.settings import Settings
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.store import Key
@@ -54,6 +56,7 @@ class Verdict(Struct):
     different: int = 0
     # The first `MAX_LISTED`.
     differences: list[Difference] = []
+    history_begins: str | None = None
 
 
 async def verify_state(settings: Settings) -> Verdict:
@@ -61,8 +64,7 @@ async def verify_state(settings: Settings) -> Verdict:
     settings = settings.sharing(generations.serving.shared_accounts)
     topics = Topics(settings.kafka.prefix, generations.active)
     async with open_event_log(settings.kafka) as log:
-        for partition in range(log.partitions):
-            await log.require_start(partition)
+        await log.require_whole()
         with open_scratch(settings) as scratch:
             return await _verify(settings, scratch, log, topics, generations.partitions)
 
@@ -80,6 +82,7 @@ async def _verify(
     ]
     # Both sides go to one instant, so that the same grants and mutes have expired.
     now = max(
+        log.history_begins - 1,
         *(each.state.progress.clock for each in recipients),
         *(router.progress.clock for router in routers),
         max((row.clock for r in routers for _, row in r.rows(Directory.counters.name)), default=0),
@@ -92,6 +95,7 @@ async def _verify(
         _work_off(recipient)
 
     verdict, engines = Verdict(topics.generation), []
+    verdict.history_begins = format_instant(log.base.before) if log.base else None
     for group in task_partitions(settings, log.partitions):
         ends = {n: {EVENTS: routers[n].progress.offsets.get(EVENTS, 0)} for n in group}
         task, events = await _replayed(settings, scratch, log, ends, partitions)
@@ -154,7 +158,7 @@ async def _replayed(
 ) -> tuple[Task, int]:
     set_aside: set[Place] = set()
     while True:
-        task, events = Task(scratch, settings, ends, partitions), 0
+        task, events = await new_task(scratch, settings, log, ends, partitions), 0
         await task.start()
         try:
             async with aclosing(catch_up(log, [task], set_aside, ends=ends)) as stretches:
@@ -170,6 +174,8 @@ async def _compare(
     verdict: Verdict, stage: StageName, live: Iterable[Fact], replayed: Iterable[Fact]
 ) -> None:
     for (table, workspace, *ids), one, other in _paired(iter(live), iter(replayed)):
+        if verdict.history_begins and None in (one, other) and is_spread(stage, table):
+            continue
         verdict.compared += 1
         if one != other:
             verdict.different += 1

@@ -9,7 +9,9 @@ from tocsin.playback.engine import Engine, NewState
 from tocsin.playback.files import Entry
 from tocsin.playback.player import Player
 from tocsin.processors.recipient import Outputs
+from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import UserErased
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import LIVE
@@ -46,6 +48,8 @@ class Comparison(Struct, frozen=True):
     skips: dict[str, Pair]
     # By their pushes, without the silent badge syncs.
     most_notified: list[PersonCount]
+    # Set if the log has been trimmed.
+    history_begins: str | None = None
 
 
 class Tally:
@@ -76,6 +80,11 @@ class Tally:
                 self.pushes[outcome.kind] += 1
                 if not KINDS[outcome.kind].silent:
                     self.people[outcome.workspace, outcome.user_id or ""] += 1
+
+    def forget(self, event: Event) -> None:
+        """Call it with each event. An erased person's pushes stay counted, under no name."""
+        if isinstance(event.data, UserErased):
+            self.people.pop((event.workspace, event.data.user_id), None)
 
     def finish(self) -> None:
         """Fire the timers that are left in the range."""
@@ -119,6 +128,8 @@ def replay_entries(
                 event = player.play(entry.content())
             except InvalidEvent as fault:
                 faults.append(fault)
+        for tally in () if faults else tallies:
+            tally.forget(event)
         if faults:
             on_invalid(entry.line, faults[0])
         elif (now := players[0].engine.now) >= scope.until:

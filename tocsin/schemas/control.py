@@ -28,6 +28,8 @@ class Generation(Struct, frozen=True, omit_defaults=True):
     partitions: int
     created_at: int
     shared_accounts: bool = False
+    # The `before` of the base that it was built from.
+    base: int = 0
 
     def partition_of(self, workspace: str, user_id: str) -> int:
         scope = EVERY_WORKSPACE if self.shared_accounts else workspace

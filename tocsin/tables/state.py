@@ -265,6 +265,10 @@ class PartitionState(Generic[_W]):
                 found, name, ids = self._located(stored_key)
                 yield (found.name, name, *ids), found.decode(value)
 
+    def stored_rows(self) -> Iterator[tuple[bytes, bytes]]:
+        """All that `rows` lists, as it is stored."""
+        return (row for row in self.store.range(*_TABLES) if row[0] != PROGRESS_KEY)
+
     def close(self) -> None:
         """Leave the cache."""
         for view in [v for v in self.cache.holders if isinstance(v, View) and v.state is self]:

@@ -55,12 +55,16 @@ async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
             await asyncio.sleep(0.05)
 
 
-async def newest_value(kafka: KafkaSettings, place: TopicPartition, key: bytes) -> bytes | None:
-    """Of a key that is written often. It reads from the end, in growing steps."""
+async def newest_value(
+    kafka: KafkaSettings, place: TopicPartition, key: bytes, end: int | None = None
+) -> bytes | None:
+    """Of a key that is written often. It reads back from the end, in growing steps."""
     async with connected(new_reader(kafka), kafka) as reader:
         reader.assign([place])
         first = (await reader.beginning_offsets([place]))[place]
-        end, window, found = (await reader.end_offsets([place]))[place], _FIRST_WINDOW, None
+        if end is None:
+            end = (await reader.end_offsets([place]))[place]
+        window, found = _FIRST_WINDOW, None
         while end > first and found is None:
             start = max(first, end - window)
             reader.seek(place, start)

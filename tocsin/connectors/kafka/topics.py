@@ -27,6 +27,11 @@ class Topics:
         return f"{self.prefix}.events"
 
     @property
+    def base(self) -> str:
+        """What a trim has folded the log's start into."""
+        return f"{self.prefix}.base"
+
+    @property
     def presence(self) -> str:
         return f"{self.prefix}.presence"
 
@@ -92,9 +97,8 @@ def _kept(name: str, partitions: int, retention: int | None) -> TopicSpec:
         "message.timestamp.type": "LogAppendTime",
         "max.message.bytes": str(MAX_RECORD_BYTES),
     }
-    if retention is not None:
-        # Only closed segments are deleted.
-        config["segment.ms"] = str(max(HOUR, min(retention, DAY)) // MILLISECOND)
+    # Only closed segments leave the disk, by retention or by a trim.
+    config["segment.ms"] = str(max(HOUR, min(retention or DAY, DAY)) // MILLISECOND)
     return TopicSpec(name, partitions, config)
 
 
@@ -123,6 +127,12 @@ def shared_topics(kafka: KafkaSettings, partitions: int) -> list[TopicSpec]:
         _compacted(names.control, 1, 1 << 20),
         _compacted(names.mirror, 1, 1 << 20),
     ]
+
+
+def base_topic(kafka: KafkaSettings, partitions: int) -> TopicSpec:
+    """The first trim creates it. With short segments, each base begins a file of its own."""
+    spec = _kept(Topics(kafka.prefix).base, partitions, None)
+    return TopicSpec(spec.name, partitions, spec.config | {"segment.ms": str(HOUR // MILLISECOND)})
 
 
 def generation_topics(

@@ -6,7 +6,13 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResourceType
 
-from tocsin.connectors.kafka.topics import Topics, TopicSpec, generation_topics, shared_topics
+from tocsin.connectors.kafka.topics import (
+    Topics,
+    TopicSpec,
+    base_topic,
+    generation_topics,
+    shared_topics,
+)
 from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
 from tocsin.schemas.control import Generations
@@ -29,19 +35,22 @@ async def check_topics(
     events = generations.event_partitions
     specs = shared_topics(kafka, events)
     specs += generation_topics(kafka, generations.active, events, generations.partitions)
-    wanted = {spec.name for spec in specs}
+    base = base_topic(kafka, events)
+    wanted = {spec.name for spec in (*specs, base)}
     found: dict[str, _Partitions] = {
         topic["topic"]: topic["partitions"]
         for topic in await admin.describe_topics()
         if topic["topic"] in wanted and topic["partitions"]
     }
+    specs += [base] if base.name in found else []
     configs = await read_configs(admin, ConfigResourceType.TOPIC, found)
     names = Topics(kafka.prefix, generations.active)
     findings: list[Finding] = []
     for spec in specs:
         findings += _shape(spec, len(found.get(spec.name, ())), names)
         if spec.name in configs:
-            findings += _configuration(spec, configs[spec.name], is_log=spec.name == names.events)
+            is_log = spec.name in (names.events, names.base)
+            findings += _configuration(spec, configs[spec.name], is_log=is_log)
     if hidden := sorted(found.keys() - configs.keys()):
         message = f"this user may not read the configuration of {listed(hidden, 3)}"
         findings.append(warning("topics", message, "allow DescribeConfigs on the prefix"))

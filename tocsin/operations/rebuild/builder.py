@@ -13,17 +13,19 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from time import monotonic
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.clients import connected, new_producer
 from tocsin.connectors.kafka.control import Control
-from tocsin.connectors.kafka.reading import changelog_rows
+from tocsin.connectors.kafka.reading import await_settled, changelog_rows
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes
+from tocsin.operations.base import restore_base
 from tocsin.operations.event_log import EVENTS, EventLog, Offsets
 from tocsin.operations.progress import Progress
+from tocsin.operations.reading_switches import last_progress
 from tocsin.operations.rebuild.group import Membership, TaskReport, join_group
 from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
 from tocsin.operations.scratch import Scratch
@@ -156,7 +158,11 @@ class Builder:
         for number, state in task.routers.items():
             if switch := self._log.switches.get(number):
                 progress = state.progress
-                if progress.switch is None and switch.offset < progress.offsets.get(EVENTS, 0):
+                if (
+                    progress.switch is None
+                    and switch.offset < progress.offsets.get(EVENTS, 0)
+                    and self._log.base is None
+                ):
                     raise TocsinError(
                         "the workers finished their upgrade during this rebuild, and read some "
                         "events otherwise than it has: run tocsin rebuild --abort, and start again"
@@ -198,19 +204,42 @@ class Builder:
             producer = new_producer(kafka, self._topics.transactional_id("router", first))
             owned = self._owned[first] = _Owned(task, producer, AsyncExitStack())
             await owned.clients.enter_async_context(connected(producer, kafka))
-            for number, router in task.routers.items():
-                async for rows in self._stored("router", number):
-                    router.restore(rows)
+            place = TopicPartition(self._topics.changelog("router"), first)
+            await await_settled(kafka, place)
+            # Rows of the base come before the first checkpoint, and are simply written again.
+            if await last_progress(kafka, place) is not None:
+                for number, router in task.routers.items():
                     begun[number] = task
+                    async for rows in self._stored("router", number):
+                        router.restore(rows)
+        for first in [each for each in firsts if each not in begun]:
+            try:
+                await self._seed(self._owned[first])
+            except KafkaError as error:
+                if not transactions.is_fenced(error):
+                    raise
+                await self._release(first)
         for number in range(self._generation.partitions) if begun else ():
             async for rows in self._stored("recipient", number):
                 for task, own in self._by_task(rows, begun).items():
                     task.recipients[number].restore(own)
-        for first in firsts:
+        for first in self._owned.keys() & firsts:
             owned = self._owned[first]
             await owned.task.start()
             if first in begun:
                 owned.saved = owned.task.offsets, owned.task.engine.now
+
+    async def _seed(self, owned: _Owned) -> None:
+        if self._log.history_begins != self._generation.base:
+            raise TocsinError("the log was trimmed as this rebuild began: run it again")
+        writes, count = Writes(), 0
+        async for stage, number, rows in restore_base(self._scratch, self._log, owned.task):
+            writes.add(self._topics.changelog(stage), number, rows)
+            if (count := count + len(rows)) > CHECKPOINT_ROWS:
+                await transactions.commit(owned.producer, writes)
+                writes, count = Writes(), 0
+        if count:
+            await transactions.commit(owned.producer, writes)
 
     def _by_task(
         self, rows: list[StoredRow], tasks: dict[int, Task]

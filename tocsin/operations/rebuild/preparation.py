@@ -4,6 +4,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import for_code
 from msgspec.structs import replace
 
+from tocsin.connectors.kafka.base import open_base_writer
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import add_switches
 from tocsin.connectors.kafka.generation_writer import GenerationWriter
@@ -32,7 +33,8 @@ from tocsin.settings.kafka import KafkaSettings
 
 async def create_shared_topics(kafka: KafkaSettings, counts: dict[str, int]) -> None:
     names = Topics(kafka.prefix)
-    partitions = counts.get(names.events) or counts.get(names.presence, kafka.partitions)
+    known = (counts[name] for name in (names.events, names.base, names.presence) if name in counts)
+    partitions = next(known, kafka.partitions)
     if counts.get(names.presence, partitions) != partitions:
         raise TocsinError(
             f"{names.presence} has {counts[names.presence]} partitions and {names.events} has "
@@ -79,6 +81,16 @@ async def move_switches_to_start(
     await writer.commit(add_switches(Writes(), Topics(kafka.prefix), log.switches))
 
 
+async def move_base_to_start(kafka: KafkaSettings, log: EventLog) -> None:
+    """For an events topic that is to be refilled with what came after the base."""
+    if log.base is not None:
+        async with open_base_writer(kafka) as writer:
+            base = writer.base or log.base
+            parts = tuple(replace(each, offsets=each.offsets | {EVENTS: 0}) for each in base.parts)
+            log.base = replace(base, parts=parts)
+            await writer.publish(log.base)
+
+
 async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> None:
     """Have every worker leave the active generation, for good."""
     generations = writer.generations
@@ -95,14 +107,22 @@ async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> 
 
 
 async def generation_to_build(
-    settings: Settings, writer: GenerationWriter, partitions: int | None, progress: Progress
+    settings: Settings,
+    writer: GenerationWriter,
+    log: EventLog,
+    partitions: int | None,
+    progress: Progress,
 ) -> Generation:
     """The unfinished generation, or a new one."""
     kafka = settings.kafka
     generations, counts = writer.generations, await topic_counts(kafka)
     begun = generations.unfinished
     shares = settings.notify.sharing_after((begun or generations.serving).shared_accounts)
-    if begun is not None and is_whole(kafka, generations, begun.number, counts):
+    if (
+        begun
+        and begun.base == log.history_begins
+        and is_whole(kafka, generations, begun.number, counts)
+    ):
         if partitions not in (None, begun.partitions):
             raise TocsinError(
                 f"generation {begun.number} was begun with {begun.partitions} partitions: "
@@ -121,6 +141,7 @@ async def generation_to_build(
         partitions or (begun or generations).partitions,
         wall_clock(),
         shares,
+        log.history_begins,
     )
     if begun is not None:
         await delete_generation(kafka, begun.number)

@@ -29,39 +29,56 @@ from tocsin.connectors.postgres.log import (
 from tocsin.connectors.postgres.schema import LEADER_LOCK
 from tocsin.operations.event_log import EVENTS, RESTORED_HEADER, EventLog
 from tocsin.operations.progress import Progress
+from tocsin.schemas.base import Base
 from tocsin.schemas.control import Restore
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.packing import pack_events
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.records import events_in
-from tocsin.schemas.time import to_datetime
+from tocsin.schemas.time import format_instant, to_datetime
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
 
 @contextmanager
-def hold_postgres_log(settings: Settings) -> Iterator[Connection]:
-    """The whole log, with every mirror kept on standby meanwhile."""
+def hold_postgres_log(settings: Settings, base: Base | None) -> Iterator[Connection]:
+    """All of the log that the base lacks, with every mirror kept on standby meanwhile."""
     with connect(settings.postgres) as connection:
-        status = log_status(connection)
-        if status.pruned:
-            raise TocsinError(
-                f"the Postgres log was pruned and starts at position {status.first_position}: "
-                "state derived from the rest would be wrong"
-            )
+        first = log_status(connection).first_position
+        if _covered(connection, base) + 1 < first:
+            gap = "state derived from the rest would be wrong"
+            if base is not None:
+                gap = f"the base, which ends at {format_instant(base.before)}, does not reach it"
+            raise TocsinError(f"the Postgres log was pruned and starts at position {first}: {gap}")
         if not only_row(connection.execute("select pg_try_advisory_lock(%s)", [LEADER_LOCK]))[0]:
             raise TocsinError("a mirror is running on this database: stop it first")
         yield connection
 
 
-def plan_restore(connection: Connection, before: int | None) -> Restore:
+def _covered(connection: Connection, base: Base | None) -> int:
+    """The position up to which the base has the log. Repeats after it are seen, and ignored."""
+    if base is None:
+        return 0
+    status = log_status(connection)
+    first_later = _first_since(connection, base.before) or status.last_position + 1
+    if base.position is not None:
+        return min(base.position, first_later - 1)
+    # By commit times alone, which say nothing of rows that were pruned.
+    return first_later - 1 if first_later > status.first_position else 0
+
+
+def _first_since(connection: Connection, instant: int) -> int | None:
+    query = "select min(position) from tocsin.positions where committed_at >= %s"
+    found: int | None = only_row(connection.execute(query, [to_datetime(instant)]))[0]
+    return found
+
+
+def plan_restore(connection: Connection, base: Base | None, before: int | None) -> Restore:
     """Rows with a position may have been notified. The others are left to the mirror."""
     through = log_status(connection).last_position
-    if before is not None:
-        query = "select min(position) from tocsin.positions where committed_at >= %s"
-        [first_new] = only_row(connection.execute(query, [to_datetime(before)]))
-        through = through if first_new is None else first_new - 1
-    return Restore(0, through)
+    if before is not None and (first_new := _first_since(connection, before)) is not None:
+        through = first_new - 1
+    return Restore(_covered(connection, base), through)
 
 
 async def refill(
@@ -127,7 +144,7 @@ def _rows_after(connection: Connection, after: int, through: int) -> list[LogRow
 
 async def _holds(log: EventLog, row: LogRow) -> bool:
     wanted = events_in(None, row.body, ())[:1]
-    if not wanted:
+    if not wanted or row.committed_at < log.history_begins:
         return True
     partition = workspace_partition(row.workspace, log.partitions)
     async with aclosing(log.entries(partition, keep=lambda raw: wanted[0] in raw)) as found:

@@ -18,6 +18,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from tocsin.connectors.kafka.base import read_manifest
 from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.kafka.generation_writer import GenerationWriter, open_generation_writer
@@ -61,6 +62,8 @@ class Rebuilt(Struct, frozen=True):
     dropped_deliveries: int | None
     unnotified_events: int | None
     carried_deliveries: int | None
+    # Set if the log has been trimmed.
+    history_begins: str | None
 
 
 async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt:
@@ -70,7 +73,8 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
     async with AsyncExitStack() as stack:
         counts, database = await topic_counts(kafka), None
         if plan.from_postgres:
-            database = stack.enter_context(restore.hold_postgres_log(settings))
+            base = await read_manifest(kafka, counts)
+            database = stack.enter_context(restore.hold_postgres_log(settings, base))
         else:
             await _check_kafka_copy(settings, counts, progress)
         await preparation.create_shared_topics(kafka, counts)
@@ -85,9 +89,15 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
                 "if there was one, the events before it are now read the new way"
             )
         instant = await _past_cut_over(settings, plan, writer)
+        if instant is not None and instant < log.history_begins:
+            raise TocsinError(
+                f"the cut-over would lie before {format_instant(log.history_begins)}, where "
+                "history begins: give --cut-over-at a later time"
+            )
         if database is not None:
             await _restore(settings, database, log, writer, instant, progress)
         _require_sound_log(writer, log)
+        await log.require_whole()
         # Before the generation, so that no process builds past it.
         if instant != writer.generations.ends_at:
             await writer.update(ends_at=instant)
@@ -142,8 +152,7 @@ async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress
             "the log is lost, run tocsin rebuild --from postgres"
         )
     async with open_event_log(settings.kafka) as log:
-        for partition in range(log.partitions):
-            await log.require_start(partition)
+        await log.require_whole()
         has_cursor = names.mirror in counts and await log.end_of(names.mirror, 0)
         if settings.postgres.url is not None and not has_cursor:
             await restore.replace_lost_cursor(settings, log, progress)
@@ -179,7 +188,10 @@ async def _restore(
 ) -> None:
     if await preparation.is_empty(log):
         await preparation.move_switches_to_start(settings.kafka, writer, log)
-        await preparation.retire(writer, log, restore=restore.plan_restore(database, instant))
+        await preparation.move_base_to_start(settings.kafka, log)
+        await preparation.retire(
+            writer, log, restore=restore.plan_restore(database, log.base, instant)
+        )
         if instant is not None:
             await writer.update(ends_at=instant)
     planned = writer.generations.restore
@@ -189,8 +201,9 @@ async def _restore(
             "of what it holds: stop its producers, save what Postgres lacks, and delete the topic"
         )
     if not planned.finished:
+        rows = planned.through - planned.position
         progress.note(
-            f"restoring {planned.through:,} rows from Postgres. Events that came by HTTP or "
+            f"restoring {rows:,} rows from Postgres. Events that came by HTTP or "
             "straight to Kafka, and Tocsin's own registration.disabled, are not among them"
         )
         # No worker of the retired generation may take a restored record for news.
@@ -222,7 +235,9 @@ async def _build(
     progress: Progress,
 ) -> Rebuilt:
     kafka = settings.kafka
-    generation = await preparation.generation_to_build(settings, writer, plan.partitions, progress)
+    generation = await preparation.generation_to_build(
+        settings, writer, log, plan.partitions, progress
+    )
     old, left = writer.generations, None
     if is_whole(kafka, old, old.active, await topic_counts(kafka)):
         left = Leftovers(kafka, scratch, old, log)
@@ -239,4 +254,5 @@ async def _build(
         None if left is None else left.dropped,
         None if left is None else await left.count_unapplied(instant),
         None if left is None else left.carried,
+        format_instant(log.history_begins) if log.base else None,
     )

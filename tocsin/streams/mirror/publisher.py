@@ -4,19 +4,19 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 
 from tocsin.connectors.kafka.clients import close, connected, new_admin, new_consumer, new_producer
 from tocsin.connectors.kafka.events import event_writes
-from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.connectors.kafka.reading import newest_value
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.connectors.kafka.transactions import commit
 from tocsin.connectors.postgres.log import LogDiverged, LogRow
+from tocsin.schemas.base import POSITIONS_HEADER
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
 CURSOR_FORMAT = 1
-_FIRST_WINDOW = 256
 
 
 class Cursor(msgspec.Struct):
@@ -50,6 +50,10 @@ class Publisher:
     async def publish(self, rows: Sequence[LogRow]) -> None:
         events = ((row.workspace, row.body) for row in rows)
         writes = event_writes(self._topics.events, self._partitions, events)
+        # It tells a trim how much of the Postgres log its base has. One partition's are enough.
+        positions = POSITIONS_HEADER, b"%d-%d" % (rows[0].position, rows[-1].position)
+        for _, headers in list(writes.by_place.values())[:1]:
+            headers.append(positions)
         cursor = Cursor(CURSOR_FORMAT, rows[-1].position, rows[-1].fingerprint())
         writes.add(self._topics.mirror, 0, [(self._key, msgspec.json.encode(cursor))])
         await commit(self._producer, writes)
@@ -59,31 +63,9 @@ class Publisher:
         # The true end: another database's open transaction can hide our cursor for a while.
         unfiltered = new_consumer(self._kafka, isolation_level="read_uncommitted")
         async with connected(unfiltered, self._kafka):
-            first = (await unfiltered.beginning_offsets([partition]))[partition]
             end = (await unfiltered.end_offsets([partition]))[partition]
-        if end == first:
-            return None
-        async with connected(new_reader(self._kafka), self._kafka) as reader:
-            reader.assign([partition])
-            # From the end, in growing steps: commit markers outlast compaction by a day.
-            window = _FIRST_WINDOW
-            while end > first:
-                start = max(first, end - window)
-                if found := await self._newest_between(reader, partition, start, end):
-                    return _decode_cursor(found)
-                end, window = start, window * 4
-        return None
-
-    async def _newest_between(
-        self, reader: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
-    ) -> bytes | None:
-        newest = None
-        reader.seek(partition, start)
-        async for records in read_until(reader, partition, end):
-            for record in records:
-                if record.key == self._key:
-                    newest = record.value
-        return newest
+        found = await newest_value(self._kafka, partition, self._key, end)
+        return None if found is None else _decode_cursor(found)
 
 
 async def event_partitions(kafka: KafkaSettings) -> int:

@@ -1,0 +1,102 @@
+"""Starting from the base, where the log's start has been trimmed."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from tocsin.connectors.kafka.base import read_part
+from tocsin.operations.event_log import EventLog
+from tocsin.operations.replay_task import Task
+from tocsin.operations.scratch import Scratch
+from tocsin.playback.spreading import Spreader
+from tocsin.processors.recipient import RecipientState
+from tocsin.schemas.control import Generation, StageName
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.partitioning import EVERY_WORKSPACE, workspace_partition
+from tocsin.settings import Settings
+from tocsin.tables.directory import RouterState
+from tocsin.tables.store import StoredRow, decode_key
+
+_ROWS_A_BATCH = 5000
+
+
+class Batch(NamedTuple):
+    stage: StageName
+    partition: int
+    rows: list[StoredRow]
+
+
+async def new_task(
+    scratch: Scratch, settings: Settings, log: EventLog, partitions: Iterable[int], recipients: int
+) -> Task:
+    """A task that stands where history begins, and has yet to be started."""
+    task = Task(scratch, settings, partitions, recipients)
+    async for _ in restore_base(scratch, log, task):
+        pass
+    return task
+
+
+async def restore_base(scratch: Scratch, log: EventLog, task: Task) -> AsyncIterator[Batch]:
+    """Into an empty task, and yield what it gets. Without a base there is nothing to do."""
+    if (base := log.base) is None:
+        return
+    async for batch in _batches(scratch, task.settings, log, task.routers, len(task.recipients)):
+        states = task.routers if batch.stage == "router" else task.recipients
+        states[batch.partition].restore(batch.rows)
+        yield batch
+        await asyncio.sleep(0)
+    for number, router in task.routers.items():
+        router.progress.offsets, router.progress.clock = base.parts[number].offsets, base.before - 1
+
+
+async def restore_workspaces(
+    scratch: Scratch,
+    log: EventLog,
+    workspaces: Collection[str],
+    router: RouterState,
+    recipient: RecipientState,
+) -> None:
+    """Into two empty states, with the shared accounts if their settings have those."""
+    if log.base is None:
+        return
+    settings, kept = recipient.settings, {*workspaces, EVERY_WORKSPACE}
+    partitions = {workspace_partition(name, log.partitions) for name in workspaces}
+    if settings.notify.shared_accounts:
+        partitions = set(range(log.partitions))
+    async for stage, _, rows in _batches(scratch, settings, log, partitions, 1):
+        own = [row for row in rows if decode_key(row[0])[1] in kept]
+        (router if stage == "router" else recipient).restore(own)
+
+
+async def _batches(
+    scratch: Scratch, settings: Settings, log: EventLog, partitions: Collection[int], count: int
+) -> AsyncIterator[Batch]:
+    """The rows of these partitions of the log, for `count` recipient partitions."""
+    base, shares = log.base, settings.notify.shared_accounts
+    assert base is not None
+    if base.shared_accounts != shares:
+        raise TocsinError("the base was made with another notify.shared_accounts")
+    if count == 1:
+        for number in partitions:
+            async for stage, rows in read_part(settings.kafka, base, number):
+                yield Batch(stage, number if stage == "router" else 0, rows)
+        return
+    source = Task(scratch, settings, partitions, 1)
+    async for stage, number, rows in _batches(scratch, settings, log, partitions, 1):
+        (source.routers if stage == "router" else source.recipients)[number].restore(rows)
+    spreader = Spreader(source.recipients[0], Generation(0, count, 0, shares), scratch.new_store())
+    for _ in spreader.survey():
+        await asyncio.sleep(0)
+    for number, router in source.routers.items():
+        own: Iterator[StoredRow] = spreader.router_rows(router)
+        while rows := list(islice(own, _ROWS_A_BATCH)):
+            yield Batch("router", number, rows)
+    placed = spreader.recipient_rows()
+    while part := list(islice(placed, _ROWS_A_BATCH)):
+        by_partition: defaultdict[int, list[StoredRow]] = defaultdict(list)
+        for number, row in part:
+            by_partition[number].append(row)
+        for number, rows in by_partition.items():
+            yield Batch("recipient", number, rows)

@@ -1,0 +1,216 @@
+"""`tocsin events trim`. Nothing is deleted before the base has it, so it may die at any point:
+
+1. Take the base's writer, which fences any other trim.
+2. Choose the cut: the age, or where the slowest router stands if that is earlier.
+3. Apply the log before the cut to the base, with one recipient partition, and append the rows.
+4. Publish the manifest. From then on every reader starts there.
+5. Delete the former bases, and the events that are folded in.
+"""
+
+import asyncio
+from collections import defaultdict
+from contextlib import aclosing
+from itertools import islice
+
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from tocsin.connectors.kafka.base import BaseWriter, delete_before, open_base_writer
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.control import Control, check_topics, open_control
+from tocsin.connectors.kafka.topics import Topics, base_topic, create_missing
+from tocsin.operations.base import new_task
+from tocsin.operations.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.operations.progress import Progress
+from tocsin.operations.reading_switches import last_progress
+from tocsin.operations.rebuild.cutover import await_log_time
+from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.operations.scratch import Scratch, open_scratch
+from tocsin.schemas.base import Base, BasePart, MirroredBatch
+from tocsin.schemas.control import StageName
+from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
+from tocsin.settings import Settings
+from tocsin.tables.store import decode_key
+
+ROWS_A_COMMIT = 20_000
+# A router stores its offsets within a second, so a cut may wait this long for one that is running.
+_ROUTER_PATIENCE = 3 * SECOND
+
+
+class Trimmed(Struct, frozen=True):
+    history_begins: str
+    # Of `events`. A record of many events takes one, and so does a transaction's marker.
+    deleted_offsets: int
+    # None for a dry run.
+    folded_events: int | None = None
+    base_rows: int | None = None
+
+
+async def trim(settings: Settings, age: int, progress: Progress, *, dry_run: bool) -> Trimmed:
+    kafka = settings.kafka
+    async with open_control(kafka) as control, open_event_log(kafka) as log:
+        await check_topics(kafka, control.generations)
+        await _require_calm(control)
+        settings = settings.sharing(control.generations.serving.shared_accounts)
+        trimmer = _Trimmer(settings, control, log, progress)
+        wanted = wall_clock() - age
+        wanted -= wanted % MILLISECOND  # as append times are
+        if dry_run:
+            return await trimmer.preview(wanted)
+        async with connected(new_admin(kafka), kafka) as admin:
+            await create_missing(admin, kafka, [base_topic(kafka, log.partitions)])
+        async with open_base_writer(kafka) as writer:
+            log.base = writer.base
+            return await trimmer.run(writer, wanted)
+
+
+async def _require_calm(control: Control) -> None:
+    await control.refresh()
+    generations = control.generations
+    if generations.building is not None:
+        raise TocsinError(
+            f"generation {generations.building} is being built from the log as it is: let "
+            "tocsin rebuild finish, or run tocsin rebuild --abort"
+        )
+    if len(control.switches) < generations.event_partitions:
+        raise TocsinError(
+            "the upgrade from release 0.1.0 is not finished, and that release needs the whole log"
+        )
+
+
+class _Trimmer:
+    def __init__(self, settings: Settings, control: Control, log: EventLog, progress: Progress):
+        self._settings, self._control, self._log, self._progress = settings, control, log, progress
+        self._topics = Topics(settings.kafka.prefix, control.generations.active)
+        self._partitions = range(log.partitions)
+        self._events = 0
+        self._mirrored: MirroredBatch | None = None
+
+    async def preview(self, wanted: int) -> Trimmed:
+        await self._log.require_whole()
+        cut = max(await self._cut(wanted), self._log.history_begins)
+        offsets = 0
+        for number in self._partitions:
+            offsets += await self._log.offset_at(number, cut)
+            offsets -= (await self._log.starts(number))[EVENTS]
+        return Trimmed(format_instant(cut), offsets)
+
+    async def run(self, writer: BaseWriter, wanted: int) -> Trimmed:
+        kafka, log = self._settings.kafka, self._log
+        await log.require_whole()
+        await await_log_time(kafka, log.partitions, wanted)
+        cut = await self._cut(wanted)
+        if (base := log.base) is None or cut > base.before:
+            self._mirrored = base.mirrored if base else None
+            base = await self._fold(writer, cut)
+            await _require_calm(self._control)
+            await writer.publish(base)
+        await _require_calm(self._control)
+        await delete_before(
+            kafka, self._topics.base, {n: p.start for n, p in enumerate(base.parts)}
+        )
+        # A router may stand before the marker or the aborted records that the base has passed.
+        ends = {
+            n: min(base.parts[n].offsets[EVENTS], await self._routed(n)) for n in self._partitions
+        }
+        deleted = sum([max(0, end - (await log.starts(n))[EVENTS]) for n, end in ends.items()])
+        await delete_before(kafka, self._topics.events, ends)
+        rows = sum(part.rows for part in base.parts)
+        return Trimmed(format_instant(base.before), deleted, self._events, rows)
+
+    async def _routed(self, partition: int) -> int:
+        place = TopicPartition(self._topics.changelog("router"), partition)
+        progress = await last_progress(self._settings.kafka, place)
+        return progress.offsets.get(EVENTS, 0) if progress else 0
+
+    async def _cut(self, wanted: int) -> int:
+        cut = wanted
+        for number in self._partitions:
+            while (waiting := await self._first_unrouted(number, cut)) is not None:
+                if wall_clock() > waiting + _ROUTER_PATIENCE:
+                    cut = waiting
+                    break
+                await asyncio.sleep(0.2)
+        if cut < wanted:
+            self._progress.note(
+                f"the workers have not applied the log from {format_instant(cut)} on, so that stays"
+            )
+        return cut
+
+    async def _first_unrouted(self, partition: int, before: int) -> int | None:
+        start, end = {EVENTS: await self._routed(partition)}, await self._log.ends(partition)
+        entries = self._log.entries(
+            partition, start=start, end={EVENTS: end[EVENTS]}, before=before
+        )
+        async with aclosing(entries):
+            first = await anext(entries, None)
+        return None if first is None else first.at
+
+    async def _fold(self, writer: BaseWriter, cut: int) -> Base:
+        log, parts = self._log, dict[int, BasePart]()
+        firsts = {n: (await log.starts(n))[EVENTS] for n in self._partitions}
+        sizes = {n: await log.offset_at(n, cut) - firsts[n] for n in self._partitions}
+        for group in task_partitions(self._settings, log.partitions):
+            with open_scratch(self._settings) as scratch:
+                task = await self._applied(scratch, group, cut, firsts, sizes)
+                parts |= await self._append(writer, task)
+        shares = self._settings.notify.shared_accounts
+        return Base(cut, shares, tuple(parts[n] for n in self._partitions), self._mirrored)
+
+    async def _applied(
+        self,
+        scratch: Scratch,
+        group: tuple[int, ...],
+        cut: int,
+        firsts: dict[int, int],
+        sizes: dict[int, int],
+    ) -> Task:
+        set_aside: set[Place] = set()
+        done = sum(size for number, size in sizes.items() if number < group[0])
+        while True:
+            task, events = await new_task(scratch, self._settings, self._log, group, 1), 0
+            await task.start()
+            try:
+                async with aclosing(catch_up(self._log, [task], set_aside, before=cut)) as work:
+                    async for entries in work:
+                        task.save()
+                        events += len(entries)
+                        self._note_batches(entries)
+                        own = sum(at[EVENTS] - firsts[n] for n, at in task.offsets.items())
+                        self._progress.advance("folding the log", done + own, sum(sizes.values()))
+            except EventFault as fault:
+                self._progress.note(f"an event is left out after {fault}")
+                continue
+            task.engine.advance(cut - 1)
+            for state in task.states:
+                state.save()
+            self._events += events
+            return task
+
+    def _note_batches(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.positions is not None and entry.at >= (self._mirrored or entry).at:
+                first, _, last = entry.positions.partition(b"-")
+                if first.isdigit() and last.isdigit() and len(entry.positions) < 40:
+                    self._mirrored = MirroredBatch(entry.at, int(first), int(last))
+                elif not entry.positions:
+                    self._mirrored = None
+
+    async def _append(self, writer: BaseWriter, task: Task) -> dict[int, BasePart]:
+        starts = {n: await self._log.end_of(self._topics.base, n) for n in task.routers}
+        ends, counts = dict(starts), dict.fromkeys(starts, 0)
+        for state in task.states:
+            stage: StageName = "recipient" if state is task.recipients[0] else "router"
+            rows = state.stored_rows()
+            while batch := list(islice(rows, ROWS_A_COMMIT)):
+                by_partition = defaultdict(list)
+                for row in batch:
+                    workspace = str(decode_key(row[0])[1])
+                    by_partition[workspace_partition(workspace, self._log.partitions)].append(row)
+                for number, own in by_partition.items():
+                    ends[number] = await writer.append(number, stage, own)
+                    counts[number] += len(own)
+        offsets = task.offsets
+        return {n: BasePart(starts[n], ends[n], counts[n], dict(offsets[n])) for n in starts}

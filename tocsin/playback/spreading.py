@@ -1,0 +1,102 @@
+"""Spreading the state of one recipient partition over any number of them.
+
+Most rows are one person's, and go where that person does. A channel and its threads go to each
+partition that has a reader, and the routers' rows are told which those are.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from tocsin.processors.router.routing import partitions_in
+from tocsin.schemas.control import Generation
+from tocsin.tables.directory import Directory
+from tocsin.tables.state import PartitionState, Table
+from tocsin.tables.store import Store, decode_key, encode_key
+from tocsin.tables.tenant import Tenant
+
+Row = tuple[bytes, bytes]
+
+_ROWS_A_WRITE = 5000
+_NOT_BY_PERSON = {
+    table.name for table in (Tenant.channels, Tenant.threads, Tenant.rollout, Tenant.counters)
+}
+
+
+class Spreader:
+    """Run `survey` to its end first. The state has no fan-out under way."""
+
+    def __init__(self, recipient: PartitionState[Any], target: Generation, notes: Store) -> None:
+        self._recipient, self._target = recipient, target
+        # By workspace, and by channel: a bit for each partition that has people of it.
+        self._reaches = notes
+        # By workspace, thread and partition: the windows that have collected.
+        self._collecting: Counter[tuple[str, str, int]] = Counter()
+
+    def survey(self) -> Iterator[None]:
+        rows = self._recipient.stored_rows()
+        while part := list(islice(rows, _ROWS_A_WRITE)):
+            found: dict[tuple[str, ...], int] = {}
+            for stored_key, value in part:
+                key: Any = decode_key(stored_key)
+                if key[0] in _NOT_BY_PERSON:
+                    continue
+                partition = self._target.partition_of(key[1], key[2])
+                found[key[1:2]] = found.get(key[1:2], 0) | 1 << partition
+                if key[0] == Tenant.memberships.name:
+                    found[key[1], key[3]] = found.get((key[1], key[3]), 0) | 1 << partition
+                elif key[0] == Tenant.cursors.name and Tenant.cursors.decode(value).collected_by:
+                    self._collecting[key[1], key[3], partition] += 1
+            self._reaches.write(
+                [(encode_key(k), b"%d" % (bits | self._reach(*k))) for k, bits in found.items()]
+            )
+            yield
+
+    def recipient_rows(self) -> Iterator[tuple[int, Row]]:
+        """Each with its partition."""
+        for row in self._recipient.stored_rows():
+            key: Any = decode_key(row[0])
+            if key[0] not in _NOT_BY_PERSON:
+                yield self._target.partition_of(key[1], key[2]), row
+            elif key[0] == Tenant.threads.name:
+                yield from self._threads(row, *key[1:])
+            elif key[0] == Tenant.rollout.name:
+                yield from self._rollouts(row, key[1])
+            else:
+                yield from ((each, row) for each in partitions_in(self._reach(*key[1:])))
+
+    def router_rows(self, router: PartitionState[Any]) -> Iterator[Row]:
+        for stored_key, value in router.stored_rows():
+            key: Any = decode_key(stored_key)
+            table: Table[Any] = Directory.TABLES[key[0]]
+            if table is Directory.channels or table is Directory.threads:
+                row = table.decode(value)
+                channel_id = key[2] if table is Directory.channels else row.channel_id
+                reach = row.reach and self._reach(key[1], channel_id)
+                yield stored_key, table.encode(replace(row, reach=reach))
+            else:
+                yield stored_key, value
+
+    def _reach(self, *key: str) -> int:
+        return int(self._reaches.get(encode_key(key)) or 0)
+
+    def _threads(self, row: Row, workspace: str, thread_id: str) -> Iterator[tuple[int, Row]]:
+        thread = Tenant.threads.decode(row[1])
+        for partition in partitions_in(self._reach(workspace, thread.channel_id)):
+            own = row
+            if thread.collecting:
+                count = self._collecting[workspace, thread_id, partition]
+                changed = replace(thread if count else thread.without_preview(), collecting=count)
+                own = row[0], Tenant.threads.encode(changed)
+            yield partition, own
+
+    def _rollouts(self, row: Row, workspace: str) -> Iterator[tuple[int, Row]]:
+        rollout, partition_of = Tenant.rollout.decode(row[1]), self._target.partition_of
+        listed: list[dict[str, bool]] = [{} for _ in range(self._target.partitions)]
+        for user_id in rollout.user_ids:
+            listed[partition_of(workspace, user_id)][user_id] = True
+        for partition, own in enumerate(listed):
+            yield partition, (row[0], Tenant.rollout.encode(replace(rollout, user_ids=own)))

@@ -1,0 +1,42 @@
+"""The manifest of the base: the state as of the instant before which the log has been trimmed."""
+
+from msgspec import Struct
+
+from tocsin.schemas.time import MINUTE
+
+# On a record of the mirror's: the first and last position in Postgres of its batch, as `F-L`.
+POSITIONS_HEADER = "tocsin-positions"
+# A batch that had begun this long before an instant had ended by then.
+_LONGEST_BATCH = MINUTE
+
+
+class MirroredBatch(Struct, frozen=True):
+    at: int
+    first: int
+    last: int
+
+
+class BasePart(Struct, frozen=True):
+    """For one partition of the log: where its rows lie in the base's topic, and how many."""
+
+    start: int
+    end: int
+    rows: int
+    # By input, the first offset that is not folded in.
+    offsets: dict[str, int]
+
+
+class Base(Struct, frozen=True):
+    # It has every event and timer from before this instant. History begins here.
+    before: int
+    shared_accounts: bool
+    parts: tuple[BasePart, ...]
+    # The mirror's newest batch of which it has anything.
+    mirrored: MirroredBatch | None = None
+
+    @property
+    def position(self) -> int | None:
+        """Up to which position it surely has the Postgres log, if that is known."""
+        if (batch := self.mirrored) is None:
+            return None
+        return batch.last if batch.at < self.before - _LONGEST_BATCH else batch.first - 1
