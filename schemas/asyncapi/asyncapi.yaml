@@ -107,6 +107,7 @@ channels:
           retention.bytes: -1
           message.timestamp.type: LogAppendTime
           max.message.bytes: 8388608
+          segment.ms: 86400000
         bindingVersion: 0.5.0
   presence:
     address: tocsin.presence

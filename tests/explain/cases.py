@@ -445,7 +445,30 @@ def planned_then_cancelled(s):
 @case
 def planned_then_erased(s):
     asked = s.send("notification.requested", user_ids=["bob"], category="x", not_before=s.time(1))
-    return skipped("no_access", "bob was erased", s.bob("user.erased"), about=("event", asked))
+    s.bob("user.erased")
+    return Expect("none", "unknown_person", 'no person "bob": no event', about=("event", asked))
+
+
+@case
+def mentioned_after_an_erasure(s):
+    s.bob("user.erased")
+    s.send("access.revoked", scope="workspace", user_ids=["bob"])
+    s.mention()
+    return Expect("none", "unknown_person", "or they were erased")
+
+
+@case
+def erased_and_back(s):
+    s.mention()
+    s.bob("user.erased")
+    s.add_channel("general", "bob")
+    return Expect("none", "unknown_person", '"bob" at that time')
+
+
+@case
+def mistyped_person(s):
+    s.mention()
+    return Expect("none", "unknown_person", '"bob " (with white space', user_id="bob ")
 
 
 @case

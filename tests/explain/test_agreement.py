@@ -42,6 +42,8 @@ def simulate(entries):
     for entry in entries:
         with suppress(InvalidEvent):
             event, engine = player.play(entry.raw), player.engine
+            if event.type == "user.erased" and not engine.router.last.withheld:
+                outcomes[event.data.user_id].clear()
             for user in USERS if event.type == "message.created" else ():
                 view = view_person(engine.recipients[0], "default", user, engine.now)
                 channels = {each.channel_id for each in view.channels}

@@ -4,10 +4,12 @@ import asyncio
 import json
 
 import msgspec
+import psycopg
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
+import tocsin
 from tests.explain.cases import CASES, SECRET, SETTINGS, Script
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
 from tocsin.connectors.kafka.events import open_event_writer
@@ -16,6 +18,7 @@ from tocsin.explain.question import Question
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.refused import MAX_LETTERS
 from tocsin.schemas.time import wall_clock
+from tocsin.settings import settings_from
 from tocsin.testing import Stack
 
 # These wait for the end of a window, which settling does not.
@@ -67,25 +70,31 @@ def append(stack, script, ephemeral=False):
     stack.call(write())
 
 
-async def ask(stack, script, *about, user_id="bob"):
-    answer = await explain_live(stack.settings, Question(user_id, *about, script.workspace))
+async def ask(stack, script, *about, user_id="bob", way="quick"):
+    settings = stack.settings
+    if way == "slow":
+        settings = settings_from({**stack.values, "worker.internal_key": None})
+    answer = await explain_live(settings, Question(user_id, *about, script.workspace))
+    assert any("whole log" in note for note in answer.notes) == (way != "quick"), answer.notes
     everything = msgspec.json.encode(answer).decode()
     assert script.token not in everything and SECRET not in everything
     return answer
 
 
-def explain(stack, script, *about):
-    return asyncio.run(ask(stack, script, *about))
+def explain(stack, script, *about, **options):
+    return asyncio.run(ask(stack, script, *about, **options))
 
 
-@pytest.fixture(scope="module")
-def answers(stack, told):
+@pytest.fixture(scope="module", params=["quick", "slow"])
+def answers(stack, told, request):
     """Asked side by side, since each mostly waits for the broker."""
     room = asyncio.Semaphore(12)
 
     async def one(script, expect):
         async with room:
-            return await ask(stack, script, *expect.about, user_id=expect.user_id)
+            return await ask(
+                stack, script, *expect.about, user_id=expect.user_id, way=request.param
+            )
 
     async def every():
         return await asyncio.gather(*(one(*story) for story in told.values()))
@@ -171,7 +180,8 @@ def test_an_answer_is_pending_without_a_worker_and_replayed_without_outcomes(kaf
         s.post("opens")
         s.post()
         append(stack, s)
-        assert explain(stack, s, "message", "m").outcome == "pending"
+        answer = explain(stack, s, "message", "m", way="without a worker")
+        assert answer.outcome == "pending" and "No worker runs router partition" in answer.notes[1]
 
         stack.start_worker()
         stack.wait_for_outcome(outcome="sent", count=2)
@@ -207,3 +217,90 @@ def test_a_timeline_has_the_recorded_badge_syncs_and_no_others(stack, s):
     reads = [story for story in stories if story.event.type == "read_state.updated"]
     assert (reads[0].event.id, reads[0].verdict) == (first, "Badge updated.")
     assert all(story.deliveries for story in reads)
+
+
+@pytest.mark.parametrize("way", ["quick", "slow"])
+def test_an_erased_author_is_not_named_to_others(stack, s, way):
+    s.mention()
+    append(stack, s)
+    stack.wait_for_outcome(workspace=s.workspace, outcome="sent")
+    s.send("user.erased", user_id="ann")
+    append(stack, s)
+    stack.settle()
+    for about in (("message", "m"), ("since", "1h")):
+        text = msgspec.json.encode(explain(stack, s, *about, way=way)).decode()
+        assert "(erased) mentioned bob" in text and " ann" not in text and '"ann' not in text
+
+
+@pytest.mark.parametrize("way", ["quick", "slow"])
+def test_an_unknown_workspace_or_message_is_called_so(stack, told, s, way):
+    assert explain(stack, s, "since", "1h", way=way).reason == "unknown_workspace"
+    script, _ = told["mentioned"]
+    assert explain(stack, script, "message", "other", way=way).reason == "unknown_id"
+
+
+def test_state_show_does_not_make_up_a_person(stack, told):
+    done = stack.run("state", "show", "--workspace=mentioned", "--user=bob ")
+    assert done.stdout.startswith('Nothing is held for "bob " in "mentioned"'), done.stderr
+
+
+def test_a_question_from_before_what_is_kept_says_so(stack, told):
+    short = {"kafka.retention": "1ms"}
+    done = stack.run(
+        "explain", "--workspace=mentioned", "--user=bob", "--message=m", settings=short
+    )
+    assert done.stdout.startswith("Notified: mention") and "reach back at most 1ms" in done.stderr
+    question = Question("bob", "message", "other", "mentioned")
+    answer = asyncio.run(explain_live(settings_from({**stack.values, **short}), question))
+    assert answer.reason == "unknown_id" and "Only what is kept was searched" in answer.notes[0]
+
+
+def test_look_ups_survive_a_failover_and_a_rebuild_and_see_what_waits_in_postgres(
+    kafka_service, postgres_service
+):
+    with Stack(kafka_service, postgres_service, SETTINGS) as stack:
+        script = Script(stack.workspace, 0)
+        stack.add_channel("general", "ann", "bob")
+        stack.add_phone("bob")
+        message = {"channel_id": "general", "author_id": "ann", "mentions": ["bob"]}
+        stack.send("message.created", message_id="before", **message)
+        stack.wait_for_outcome(outcome="sent")
+        stack.workers[0].kill()
+        stack.workers.clear()
+        stack.start_worker(settings={"worker.state_dir": None})
+        stack.send("message.created", message_id="after", **message)
+        stack.wait_for_outcome(outcome="sent", message_id="after")
+        for command in (("status",), ("rebuild", "--partitions=3")):
+            assert stack.run(*command).returncode == 0
+            stack.settle()
+            stories = explain(stack, script, "since", "1h").stories
+            assert [s.message_id for s in stories if s.outcome == "sent"] == ["before", "after"]
+
+        stack.mirror.stop()
+        with psycopg.connect(stack.database_url) as connection:
+            event = stack.event("message.created", message_id="waits", **message)
+            tocsin.append(connection, event)
+        answer = explain(stack, script, "message", "waits")
+        assert answer.outcome == "pending" and "waits in Postgres" in answer.summary
+
+
+def test_with_shared_accounts_the_other_workspace_is_named(kafka_service):
+    with Stack(kafka_service, None, SETTINGS | {"notify.shared_accounts": True}) as stack:
+        home, other = Script("home", wall_clock()), Script("other", wall_clock())
+        other.events = []
+        paused = other.bob("settings.updated", paused_until=other.time(1))
+        for script, tell in (home, None), (other, None), (home, home.mention):
+            tell and tell("while-paused")
+            append(stack, script)
+            stack.settle()
+        other.bob("settings.updated", paused_until=other.time(-1))
+        other.add_phone("cy", token=home.token)
+        append(stack, other)
+        stack.settle()
+        home.mention()
+        append(stack, home)
+        stack.wait_for_outcome(message_id="m")
+        for way in ("quick", "slow"):
+            event = explain(stack, home, "message", "while-paused", way=way).cause.event
+            assert (event.id, event.workspace) == (paused, "other")
+            assert "now belongs to cy" in explain(stack, home, "message", "m", way=way).summary

@@ -181,9 +181,9 @@ def test_the_workspace_is_the_only_one_that_fits(s):
 
 def test_a_misspelt_person_is_pointed_out(s):
     s.mention()
-    assert explain(s.events, "message", "m", user_id="Bob").notes == [
-        "No event of the workspace acme names Bob."
-    ]
+    for about in (("message", "m"), ("since", "1h")):
+        answer = explain(s.events, *about, user_id="Bob")
+        assert (answer.reason, answer.stories) == ("unknown_person", [])
 
 
 @pytest.mark.parametrize("about", [("nid", "m1"), ("since", "lately"), ("message", "")])

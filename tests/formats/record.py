@@ -13,6 +13,7 @@ from tests.rules.random_log import USERS, random_log
 from tocsin.playback.player import Player
 from tocsin.processors.recipient import Recipient, RecipientState, fanout
 from tocsin.processors.recipient.view import view_person
+from tocsin.processors.router.recorder import Recorder
 from tocsin.schemas import control, facts, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
@@ -126,9 +127,13 @@ def record():
     log = random_log(3, 300)
     time = max(event["time"] for event in log)
     log += [{"id": f"z{n}", "type": t, "time": time, "data": d} for n, (t, d) in enumerate(ENDING)]
-    for event in log:
+    recorder = Recorder(router)
+    recorder.begin(0)
+    for offset, event in enumerate(log):
         with suppress(InvalidEvent):
-            player.play(json.dumps(event).encode())
+            played = player.play(json.dumps(event).encode())
+            if played is not None and offset >= len(log) - len(ENDING) - 20:
+                recorder.note(played, player.engine.now, offset, 0)
     # A fan-out that is put aside, and so has rows.
     fanout.PUT_ASIDE_FROM = fanout.BULK_FROM = 1
     last = {"id": "last", "type": "access.expiring", "time": time}

@@ -15,6 +15,7 @@ from tocsin.schemas import control, facts, identity, inbox, public
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.partitioning import person_partition
+from tocsin.tables import offset_index
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.tenant import Tenant
 
@@ -100,7 +101,7 @@ def test_the_changelog_of_shared_accounts_gives_the_same_person():
 def test_the_current_fixture_has_every_table_and_item():
     def tables(stage):
         both = rows(CURRENT, stage) + rows(CURRENT, f"shared {stage}")
-        return {json.loads(key)[0] for key, _ in both} - {"progress"}
+        return {json.loads(key)[0] for key, _ in both} - {"progress", offset_index.TABLE}
 
     items = [item for text in CURRENT["inbox"] for item in inbox.unpack_inbox(text.encode())]
     assert tables("router") == set(Directory.TABLES)

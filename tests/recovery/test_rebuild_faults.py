@@ -33,6 +33,7 @@ from tocsin.schemas.control import Restore
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import TodoResolved
 from tocsin.schemas.time import HOUR, MINUTE, SECOND, format_instant, wall_clock
+from tocsin.tables import offset_index
 from tocsin.tables.store import decode_key
 from tocsin.testing import Stack
 
@@ -76,7 +77,7 @@ def rows_of(stack, number, partitions):
         topic = Topics(kafka.prefix, number).changelog(stage)
         for partition in range(total):
             for key, value in stack.call(read_changelog(kafka, topic, partition)).items():
-                if decode_key(key) != ("progress",):
+                if decode_key(key)[0] not in ("progress", offset_index.TABLE):
                     found[stage, partition, key] = value
     return found
 

@@ -12,10 +12,10 @@ START = datetime(2026, 3, 28, 21, 0, tzinfo=UTC)  # the night on which Europe's 
 
 
 class Author:
-    def __init__(self, seed):
+    def __init__(self, seed, start=START):
         self.random = random.Random(seed)
         self.pick = self.random.choice
-        self.now = START
+        self.now = start
         self.messages = []
         # The channel that each side thread is in now.
         self.homes = {f"{channel}-t": channel for channel in CHANNELS}
@@ -254,8 +254,8 @@ class Author:
         }
 
 
-def random_log(seed, length=250, *, pauses=(0, 0, 0, 1, 1, 4, 15, 70)):
-    author = Author(seed)
+def random_log(seed, length=250, *, pauses=(0, 0, 0, 1, 1, 4, 15, 70), start=START):
+    author = Author(seed, start)
     kinds = author.kinds()
     names = ["channel.upserted"] * 8 + ["access.granted"] * 6 + ["registration.upserted"] * 10
     names += author.random.choices(list(kinds), [weight for weight, _ in kinds.values()], k=length)

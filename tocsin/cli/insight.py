@@ -47,6 +47,7 @@ def explain(
     import msgspec
 
     from tocsin.cli.explanation_text import print_explanation
+    from tocsin.explain.model import UNKNOWN
     from tocsin.explain.question import Question, Subject
 
     subjects: dict[Subject, str | None] = {
@@ -62,9 +63,11 @@ def explain(
     question, settings = Question(user, *given[0], workspace), settings_of(config, assignments)
 
     if file is None:
+        from tocsin.cli.explanation_progress import watching
         from tocsin.explain.live import explain_live
 
-        answer = run(explain_live(settings, question))
+        with watching() as watcher:
+            answer = run(explain_live(settings, question, watcher))
     else:
         from tocsin.cli.simulate import report_invalid
         from tocsin.connectors.providers import installed_providers
@@ -80,5 +83,5 @@ def explain(
     else:
         print_explanation(answer, sys.stdout)
     sys.stdout.flush()
-    if answer.reason == "unknown_id":
+    if answer.reason in UNKNOWN:
         raise typer.Exit(1)

@@ -166,6 +166,10 @@ def print_person(person: PersonView) -> None:
             print_table(head, rows)
 
     standing = "an active human" if person.reachable else "not notified: inactive, or no human"
+    if not person.known:
+        names = f'"{person.user_id}" in "{person.workspace}"'
+        print(printable(f"Nothing is held for {names}: mistyped, erased, or not yet given access."))
+        return
     print(printable(f"{person.user_id} in {person.workspace}: {standing}"))
     print(f"badge {person.badge}, default level {person.default_level}, zone {person.time_zone}")
     if person.workspaces is not None:

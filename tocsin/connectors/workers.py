@@ -1,19 +1,27 @@
-"""Asking the worker that owns a person for their state."""
+"""Asking the worker that owns a person for their state, and for explain's look-ups."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
 import msgspec
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.control import Control
+from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
 from tocsin.settings import Settings
 
 PERSON_PATH = "/internal/person"
+LOOKUP_PATH = "/internal/lookup"
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
+_LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=3)
+
+# Takes a worker's base URL.
+_Request = Callable[[str], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 
 class OwnerUnavailable(TocsinError):
@@ -32,30 +40,51 @@ class Workers:
         self._session = session
 
     async def person(self, workspace: str, user_id: str) -> PersonView:
-        if view := await self._ask(workspace, user_id):
-            return view
+        params = {"workspace": workspace, "user": user_id}
+        body = await self._ask(
+            lambda: (
+                "recipient",
+                self._control.generations.serving.partition_of(workspace, user_id),
+            ),
+            lambda base: self._session.get(
+                base + PERSON_PATH, params=params, headers=self._headers, timeout=_TIMEOUT
+            ),
+        )
+        return msgspec.json.decode(body, type=PersonView)
+
+    async def spans(self, query: SpanQuery) -> Spans:
+        return msgspec.json.decode(await self._look_up(query), type=Spans)
+
+    async def facts(self, query: FactQuery) -> Facts:
+        return msgspec.json.decode(await self._look_up(query), type=Facts)
+
+    async def _look_up(self, query: SpanQuery | FactQuery) -> bytes:
+        body = msgspec.json.encode(query)
+        return await self._ask(
+            lambda: (query.stage, query.partition),
+            lambda base: self._session.post(
+                base + LOOKUP_PATH, data=body, headers=self._headers, timeout=_LOOKUP_TIMEOUT
+            ),
+        )
+
+    async def _ask(self, place: Callable[[], tuple[StageName, int]], request: _Request) -> bytes:
+        if body := await self._ask_owner(place(), request):
+            return body
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT.total):
                 await self._control.refresh()
-        if view := await self._ask(workspace, user_id):
-            return view
+        if body := await self._ask_owner(place(), request):
+            return body
         raise OwnerUnavailable("no worker serves this person right now")
 
-    async def _ask(self, workspace: str, user_id: str) -> PersonView | None:
-        partition = self._control.generations.serving.partition_of(workspace, user_id)
-        query = {"workspace": workspace, "user": user_id}
+    async def _ask_owner(self, place: tuple[StageName, int], request: _Request) -> bytes | None:
         for worker in self._control.workers():
-            if not any(
-                (p.stage, p.partition) == ("recipient", partition) for p in worker.partitions
-            ):
+            if not any((p.stage, p.partition) == place for p in worker.partitions):
                 continue
-            request = self._session.get(
-                worker.address + PERSON_PATH, params=query, headers=self._headers, timeout=_TIMEOUT
-            )
             with suppress(aiohttp.ClientError, TimeoutError):
-                async with request as response:
+                async with request(worker.address) as response:
                     if response.status == 200:
-                        return msgspec.json.decode(await response.read(), type=PersonView)
+                        return await response.read()
                     if response.status == 401:
                         raise OwnerUnavailable(
                             "the worker has another worker.internal_key, or none"

@@ -14,9 +14,19 @@ from tocsin.explain.receipts import Receipts
 from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
 from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, tell
-from tocsin.explain.words import by, counted, instant_of, joined, reference, thread_of, title_of
+from tocsin.explain.words import (
+    by,
+    counted,
+    instant_of,
+    joined,
+    quoted,
+    reference,
+    thread_of,
+    title_of,
+)
 from tocsin.processors.recipient import Outputs
 from tocsin.processors.recipient.attempt import slot_of
+from tocsin.processors.router.accounts import TAKING_AWAY
 from tocsin.processors.router.runs import ENDED
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
@@ -37,7 +47,7 @@ class Explainer:
         self.provenance = Provenance(state)
         self.drafts: deque[Draft] = deque()
         self.receipts = Receipts(question.user_id)
-        self.knows_person = False
+        self.knows_person, self.knows_workspace = False, True
         # The IDs of events whose outcomes are recorded: a timeline shows them in any case.
         self.expected: set[str | None] = set()
         # The threads and agents whose runs hold a message that was asked about.
@@ -45,12 +55,18 @@ class Explainer:
         self._state, self._since = state, since
         self._is_timeline = question.subject == "since"
         self._is_cut = False
+        # Nothing is told of the time before an erasure, and a mention does not undo one.
+        self._was_erased = self._was_asked_of_erased = False
         self._windows = {False: Windows(), True: Windows()}
         self._origins: OrderedDict[str | None, tuple[Event, Notice]] = OrderedDict()
         self._notices: OrderedDict[Key, Notice] = OrderedDict()
 
     def take_event(self, applied: Applied, caused: Outputs) -> None:
         event, who, now = applied.event, self.question.user_id, self._state.now
+        if isinstance(event.data, events.UserErased) and event.data.user_id == who:
+            if applied.reason != "duplicate":
+                self._forget()
+            return
         own, change = own_outcomes(caused.outcomes, self.workspace, who), ""
         if applied.reason != "duplicate":
             change = self.provenance.note(event, applied.made, caused.changes)
@@ -59,7 +75,7 @@ class Explainer:
             self._note_late_access(event)
         if isinstance(event.data, events.ThreadMoved) and not applied.withheld:
             self._follow_move(event, event.data)
-        self.knows_person = self.knows_person or _names(event, who)
+        self.knows_person = self.knows_person or _names(event, who, self._was_erased)
         is_addressed = who in (addressees(event) or ())
         has_outcomes = bool(own) or event.id in self.expected
         if has_outcomes and applied.reason != "duplicate":
@@ -106,6 +122,8 @@ class Explainer:
 
     def take_outcome(self, outcome: Outcome, *, recorded: bool) -> None:
         """Take in one of the person's outcomes, with the log replayed up to it."""
+        if self._was_erased and outcome.event_id not in self._origins:
+            return
         self.provenance.note_outcome(outcome)
         names = set(self._windows[recorded].events_of(outcome))
         drafts = [d for d in self.drafts if d.ref.id in names and self._answers(outcome, d)]
@@ -140,12 +158,16 @@ class Explainer:
         stories.sort(key=lambda story: instant_of(story.time))
         if self._is_cut:
             notes.append(f"Only the newest {MAX_STORIES} events are shown.")
-        if not self.knows_person:
-            notes.append(f"No event of the workspace {self.workspace} names {who}.")
         answer = Explanation(
             workspace=self.workspace, user_id=who, summary="", stories=stories, notes=notes
         )
-        if self._is_timeline:
+        if unknown := self._unknown(stories):
+            answer.outcome, answer.reason, answer.cause = "none", unknown.reason, unknown.cause
+            answer.summary, answer.stories = (
+                f"Not notified: {unknown.reason}. {unknown.cause.text}",
+                [],
+            )
+        elif self._is_timeline:
             due = [story for story in stories if story.verdict.startswith(("Notified", "Not not"))]
             sent = sum(story.outcome == "sent" for story in due)
             start = f" since {format_instant(self._since)[:19].replace('T', ' ')} UTC"
@@ -162,6 +184,27 @@ class Explainer:
             answer.outcome, answer.reason = "none", "unknown_id"
             answer.summary = f"Not notified: unknown_id. {answer.cause.text}"
         return answer
+
+    def _forget(self) -> None:
+        self._was_asked_of_erased |= bool(self.drafts) and not self._is_timeline
+        self._was_erased, self.knows_person, self._is_cut = True, False, False
+        self.provenance.forget()
+        for held in (self.drafts, self.holding_runs, self._origins, self._notices):
+            held.clear()
+
+    def _unknown(self, stories: list[Story]) -> NoOutcome | None:
+        if any(story.reason in ("dead_letter", "unknown_type") for story in stories):
+            return None
+        if not self.knows_workspace:
+            fact = f"The log has no workspace {quoted(self.workspace)}."
+            return NoOutcome("unknown_workspace", Cause(fact))
+        if self.knows_person and (stories or not self._was_asked_of_erased):
+            return None
+        who, when = quoted(self.question.user_id), " at that time" * self.knows_person
+        fact = f"The workspace {self.workspace} knows no person {who}{when}: "
+        return NoOutcome(
+            "unknown_person", Cause(fact + "no event names them, or they were erased.")
+        )
 
     def _context(self, outcome: Outcome, draft: Draft | None = None) -> Context:
         event, notice = self._origins.get(outcome.event_id, (None, None))
@@ -202,6 +245,8 @@ class Explainer:
         """A partial replay has badge syncs of its own, which say nothing of the real ones."""
         if story.steps or story.deliveries or story.reason == "change":
             return True
+        if story.reason == "dead_letter":
+            return False
         return draft.event is not None and (
             draft.no_outcome is None or self.question.user_id in (addressees(draft.event) or ())
         )
@@ -279,6 +324,8 @@ class Explainer:
                 draft.sequel = by("Access came only afterwards", event, draft.at)
 
 
-def _names(event: Event, user_id: str) -> bool:
-    values = (getattr(event.data, name, None) for name in _PEOPLE)
+def _names(event: Event, user_id: str, was_erased: bool) -> bool:
+    if was_erased and isinstance(event.data, TAKING_AWAY):
+        return False
+    values = (getattr(event.data, name, None) for name in _PEOPLE[: -1 if was_erased else None])
     return any(user_id in each if isinstance(each, tuple) else user_id == each for each in values)

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # Where the outcomes come from: the outcomes topic, the log's replay, or a file's simulation.
 Basis = Literal["recorded", "replayed", "simulated"]
+# The reasons of an answer that knows nothing of what was asked.
+UNKNOWN = ("unknown_id", "unknown_person", "unknown_workspace")
 
 
 class EventRef(Struct, frozen=True, omit_defaults=True):

@@ -44,7 +44,9 @@ def explain_entries(
     end = replay.now
     replay.run_out()
 
+    known = set(replay.explainers)
     explainer = _choose(replay, question)
+    explainer.knows_workspace = explainer.workspace in known or question.workspace is None
     if counts_back:
         explainer.cut(question.start(end))
     notes = [f"The file has {counted(invalid, 'invalid event')}, left out."] if invalid else []

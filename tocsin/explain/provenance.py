@@ -98,6 +98,14 @@ class Provenance:
         self._lasting |= shared._lasting
         self.tokens.update((key, copy(token)) for key, token in shared.tokens.items())
 
+    def forget(self) -> None:
+        """The person was erased. An account that another workspace still has keeps its facts."""
+        staying = _OF_THE_WORKSPACE + (_SHARED if self._state.has_account else ())
+        self._lasting = {k: v for k, v in self._lasting.items() if k[0] in staying}
+        self.access.clear()
+        if not self._state.has_account:
+            self.tokens.clear()
+
     def note_outcome(self, outcome: Outcome) -> None:
         if token := self.tokens.get((outcome.device_id, outcome.route)):
             if outcome.outcome == "failed" and not (outcome.reason or "").endswith("_error"):
@@ -122,11 +130,6 @@ class Provenance:
                     self._set((name,), event, value)
                 values = (f"{name} is {self._shown(value)}" for name, value in given.items())
                 return f"For {who}, {listed(values)}." if given else None
-            case events.UserErased():
-                staying = _OF_THE_WORKSPACE + (_SHARED if self._state.has_account else ())
-                kept = {k: v for k, v in self._lasting.items() if k[0] in staying}
-                self._lasting = kept | {("erased",): (event, None)}
-                return f"{who} was erased."
             case events.QuietHoursUpdated():
                 self._lasting["quiet_hours",] = event, None
                 spans = [f"{r.start} to {r.end} ({r.mode})" for r in data.rules if r.enabled]
@@ -173,8 +176,6 @@ class Provenance:
         names = {
             f.channel_id for f in own if isinstance(f, facts.AccessChanged | facts.ChannelGone)
         }
-        if any(isinstance(fact, facts.Erased) for fact in own):
-            names = set(self.access)
         changed: dict[str, list[str]] = {}
         for name in sorted(names):
             known, held = self.access.get(name), self._state.membership(name)

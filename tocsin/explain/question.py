@@ -26,11 +26,13 @@ class _Data(Struct, gc=False):
     user_ids: Any = None
     group_ids: Any = None
     author_id: Any = None
+    agent_id: Any = None
     mentions: Any = None
     message_id: Any = None
     todo_id: Any = None
     channel_id: Any = None
     thread_id: Any = None
+    provider: Any = None
     token: Any = None
 
 

@@ -8,14 +8,15 @@ from heapq import merge
 import msgspec
 from aiokafka import TopicPartition
 
+from tocsin.explain.lookups import Lookups, merged
 from tocsin.explain.outcomes import MAX_STEPS, Windows, coalesces, own_outcomes, still_waits
+from tocsin.explain.source import Inquiry
 from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of
-from tocsin.operations.records import Records, outcomes_in
-from tocsin.schemas.control import Generations
-from tocsin.schemas.public import Outcome
+from tocsin.operations.records import outcomes_in
+from tocsin.schemas.lookup import MAX_SPANS, Span, Wanted
+from tocsin.schemas.public import Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, MINUTE
-from tocsin.settings import Settings
 
 MAX_OUTCOMES = 10_000
 # Room for clocks that differ, and for a window that is longer at the workers than here.
@@ -25,22 +26,25 @@ _MARGIN = 10 * MINUTE
 class PersonOutcomes:
     """What is recorded of one person, in the partition that each generation gave them."""
 
-    def __init__(
-        self,
-        records: Records,
-        settings: Settings,
-        generations: Generations,
-        workspace: str,
-        user_id: str,
-    ) -> None:
-        self._records, self._settings, self._generations = records, settings, generations
-        self._workspace, self._user_id = workspace, user_id
+    def __init__(self, inquiry: Inquiry, lookups: Lookups | None) -> None:
+        records = self._records = inquiry.records
+        self._settings, self._generations = inquiry.settings, inquiry.generations
+        self._workspace, self._user_id = inquiry.workspace, inquiry.question.user_id
+        self._lookups = lookups
         numbers = {
-            each.partition_of(workspace, user_id) % records.outcome_partitions
-            for each in generations.known
+            each.partition_of(self._workspace, self._user_id) % records.outcome_partitions
+            for each in inquiry.generations.known
         }
         self._places = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]
-        self._lead = settings.notify.coalesce_window + _MARGIN
+        self._lead = inquiry.settings.notify.coalesce_window + _MARGIN
+
+    async def event_of(self, nid: str, event_time: int) -> str | None:
+        for place in self._places:
+            async with aclosing(self._read(place, event_time - self._lead)) as reading:
+                async for _, outcomes in reading:
+                    if found := [each.event_id for each in outcomes if each.nid == nid]:
+                        return found[0]
+        return None
 
     async def kept_from(self) -> int:
         """An event from this instant on has its outcomes, once the workers have got to it."""
@@ -96,12 +100,33 @@ class PersonOutcomes:
     ) -> AsyncGenerator[tuple[int, list[Outcome]]]:
         # Outcomes are written by this encoder, so an ID has one spelling in them.
         needle = msgspec.json.encode(self._user_id)
-        start = await self._records.offset_at(place, since)
-        async with aclosing(self._records.read(place, start)) as records:
+        start, end = (
+            await self._records.offset_at(place, since),
+            (await self._records.bounds(place))[1],
+        )
+        spans = await self._spans(place, start, end)
+        async with aclosing(self._records.read_spans(place, spans, end)) as records:
             async for record in records:
+                check_format(record.topic, record.headers)
                 outcomes = outcomes_in(record) if needle in (record.value or b"") else ()
                 own = own_outcomes(outcomes, self._workspace, self._user_id)
                 yield record.timestamp * MILLISECOND, own
+
+    async def _spans(self, place: TopicPartition, start: int, end: int) -> list[Span]:
+        if self._lookups is None or start >= end:
+            return [(start, end)]
+        partition = self._generations.serving.partition_of(self._workspace, self._user_id)
+        index = await self._lookups.spans("outcomes", partition, [Wanted(self._user_id, start)])
+        if place.partition != partition % self._records.outcome_partitions:
+            # A former generation's, which had ended before the index began.
+            ended = index.begun_by and await self._records.offset_at(
+                place, index.begun_by + _MARGIN
+            )
+            return [(start, ended or end)]
+        [found] = index.found
+        through = found[-1][1] if len(found) >= MAX_SPANS else index.through
+        spans = [(start, index.first), *found, (through, end)]
+        return merged((max(first, start), last) for first, last in spans)
 
 
 def _in_order(runs: list[deque[Outcome]]) -> list[Outcome]:

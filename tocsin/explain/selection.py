@@ -5,9 +5,11 @@ from msgspec.structs import replace
 from tocsin.explain.explainer import Explainer
 from tocsin.explain.question import Peek, has_id, is_id
 from tocsin.explain.words import thread_of
+from tocsin.processors.router.journal import ERASED
 from tocsin.processors.router.runs import ENDED
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.identity import token_fingerprint
 
 _ALWAYS = {
     each.type
@@ -17,6 +19,12 @@ _ALWAYS = {
         events.ThreadMoved,
         events.RolloutUpdated,
     )
+}
+# What counts in another workspace, with shared accounts.
+OF_AN_ACCOUNT = {
+    name
+    for name in events.CATALOGUE
+    if name.partition(".")[0] in ("user", "settings", "quiet_hours", "device", "registration")
 }
 _ABOUT_A_THREAD = {
     events.MessageDeleted.type,
@@ -28,7 +36,9 @@ _ABOUT_A_THREAD = {
 class Selection:
     """Passes what names the person or may change their access, and the threads that it follows."""
 
-    def __init__(self, explainer: Explainer) -> None:
+    def __init__(self, explainer: Explainer, hidden: dict[str, int], *, shares: bool) -> None:
+        """`hidden` has others who were erased, and when."""
+        self.knows_workspace = False
         self.threads: set[str] = set()
         self.event_ids: set[str] = set()
         # With False, the followed threads' messages are left out, which is most of a log.
@@ -40,11 +50,15 @@ class Selection:
         self._workspace = explainer.workspace
         self._provenance = explainer.provenance
         self._tokens: set[str] = set()
+        self._hidden, self._shares = hidden, shares
+        self._erased: dict[str, int] = {}
+        self._shown: set[str] = set()
         self._agents_at_work: set[tuple[str | None, str]] = set()
 
     def admits(self, seen: Peek, at: int) -> bool:
         if seen.workspace_name != self._workspace:
-            return False
+            return self._shares and self._is_of_the_account(seen)
+        self.knows_workspace = True
         if self._question.may_mean(seen) or (self.event_ids and str(seen.id) in self.event_ids):
             return True
         data, who, name = seen.data, self._question.user_id, seen.type_name
@@ -68,11 +82,31 @@ class Selection:
         if name == events.RunStateChanged.type or name in _ABOUT_A_THREAD:
             thread_id = str(data.channel_id if data.thread_id is None else data.thread_id)
             return thread_id in self.threads or str(data.channel_id) in self._provenance.access
+        if name == events.UserErased.type and str(data.user_id) in self._shown:
+            self._erased[str(data.user_id)] = at
         if name == events.RegistrationUpserted.type:
-            return str(data.token) in self._tokens
+            return self._is_of_the_account(seen)
         return name in _ALWAYS or bool(data.group_ids) or has_id(data.user_ids, who)
 
-    def narrow(self, event: Event) -> Event:
+    def _is_of_the_account(self, seen: Peek) -> bool:
+        if (data := seen.data) is None or seen.type_name not in OF_AN_ACCOUNT:
+            return False
+        return is_id(data.user_id, self._question.user_id) or (
+            seen.type_name == events.RegistrationUpserted.type
+            and token_fingerprint(str(data.provider).lower(), str(data.token)) in self._tokens
+        )
+
+    def erased_among_shown(self) -> dict[str, int]:
+        return self._erased
+
+    def without_token(self, event: Event) -> Event:
+        """With the token's fingerprint in its place, as the workers keep it."""
+        if (data := event.data) is None or "token" not in (given := data.__dict__):
+            return event
+        token = token_fingerprint(given["provider"], given["token"])
+        return replace(event, data=data.model_copy(update={"token": token}))
+
+    def narrow(self, event: Event, at: int) -> Event:
         """The event without other people and without its preview, so that neither is held."""
         data, who = event.data, self._question.user_id
         if data is None:
@@ -84,6 +118,11 @@ class Selection:
             at_work = self._agents_at_work
             (at_work.discard if is_over else at_work.add)((thread_of(event), data.agent_id))
         update: dict[str, object] = {}
+        is_author = data.__dict__.get("scope") == "author"
+        for name in ("author_id", "agent_id", "user_id", *["scope_id"] * is_author):
+            if (other := data.__dict__.get(name, who)) != who:
+                self._shown.add(other)
+                update |= {name: ERASED} if at <= self._hidden.get(other, -1) else {}
         for name in ("user_ids", "participants", "mentions"):
             if people := data.__dict__.get(name):
                 # The rules tell a DM of two from a larger one.

@@ -100,8 +100,6 @@ def ended_access(who: str, channel_id: str, known: Access, now: int) -> Cause:
     match data := known.lost_by.data:
         case events.ChannelDeleted():
             fact = f"The channel {channel_id} was deleted"
-        case events.UserErased():
-            fact = f"{who} was erased"
         case events.GroupMembersRemoved():
             fact = f"{who} left the group {data.group_id}, and so lost access to {channel_id}"
         case events.AccessRevoked():
@@ -255,8 +253,6 @@ def _registration(c: Context, device_id: str | None, provider: str | None) -> Ca
         match data := token.removed_by.data:
             case events.DeviceRevoked():
                 fact = f"The device {device_id} was revoked"
-            case events.UserErased():
-                fact = f"{c.who} was erased"
             case events.RegistrationUpserted() if data.user_id != c.who:
                 fact = f"{subject} now belongs to {data.user_id}"
             case events.RegistrationUpserted():
@@ -366,7 +362,6 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "superseded": _superseded,
     "no_provider": _no_provider,
     "rate_limited": _allowance,
-    "no_access": lambda c, _: c.by(f"{c.who} was erased", "erased"),
     "read": "Nothing in {thread} was left for {who} to read",
     "active_in_thread": "{0} had {thread} in focus",
 }

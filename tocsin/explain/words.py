@@ -85,6 +85,11 @@ def listed(names: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def quoted(name: str) -> str:
+    """An ID that may be mistyped, so that a stray space shows."""
+    return f'"{name}"' + (" (with white space at its edge)" if name != name.strip() else "")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

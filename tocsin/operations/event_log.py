@@ -225,6 +225,10 @@ class EventLog:
                 if not records:
                     return
 
+    def entries_in(self, record: ConsumerRecord, name: str) -> list[Entry]:
+        """For a record of that input which was read by other means."""
+        return self._unpack(time_of(record), name, record, None)
+
     def _unpack(
         self, at: int, name: str, record: ConsumerRecord, keep: Callable[[bytes], object] | None
     ) -> list[Entry]:

@@ -1,7 +1,7 @@
 """Reading the public topics from a point in time."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -10,6 +10,7 @@ from tocsin.connectors.kafka.clients import connected, new_admin
 from tocsin.connectors.kafka.control import NotSetUp
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.schemas.lookup import Span
 from tocsin.schemas.public import Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.settings import Settings
@@ -24,9 +25,10 @@ class Records:
         self.topics = topics
         self.outcome_partitions = outcome_partitions
         self._reader = reader
+        self._firsts: dict[TopicPartition, int] = {}
 
     async def bounds(self, place: TopicPartition) -> tuple[int, int]:
-        first = (await self._reader.beginning_offsets([place]))[place]
+        first = self._firsts[place] = (await self._reader.beginning_offsets([place]))[place]
         return first, (await self._reader.end_offsets([place]))[place]
 
     async def offset_at(self, place: TopicPartition, instant: int) -> int:
@@ -46,14 +48,27 @@ class Records:
     async def read(self, place: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
         """From an offset to the present end."""
         first, end = await self.bounds(place)
-        if max(first, start) >= end:
-            return
-        self._reader.assign([place])
-        self._reader.seek(place, max(first, start))
-        async for records in read_until(self._reader, place, end):
-            for record in records:
+        async with aclosing(self.read_spans(place, [(max(first, start), end)], end)) as records:
+            async for record in records:
                 check_format(record.topic, record.headers)
                 yield record
+
+    async def read_spans(
+        self, place: TopicPartition, spans: Iterable[Span], before: int
+    ) -> AsyncGenerator[ConsumerRecord]:
+        """The spans are in order. What has been deleted is left out."""
+        reader = self._reader
+        for start, end in spans:
+            if place not in self._firsts:
+                await self.bounds(place)
+            start, end = max(start, self._firsts[place]), min(end, before)
+            if start < end:
+                if reader.assignment() != {place}:
+                    reader.assign([place])
+                reader.seek(place, start)
+                async for records in read_until(reader, place, end):
+                    for record in records:
+                        yield record
 
 
 def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
@@ -65,12 +80,15 @@ def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
 
 
 @asynccontextmanager
-async def open_records(settings: Settings) -> AsyncIterator[Records]:
+async def open_records(
+    settings: Settings, fetch_bytes: int | None = None
+) -> AsyncIterator[Records]:
     kafka, topics = settings.kafka, Topics(settings.kafka.prefix)
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)
     for name in (topics.outcomes, topics.dead_letters):
         if name not in counts:
             raise NotSetUp(name)
-    async with connected(new_reader(kafka), kafka) as reader:
+    options = {"max_partition_fetch_bytes": fetch_bytes} if fetch_bytes else {}
+    async with connected(new_reader(kafka, **options), kafka) as reader:
         yield Records(reader, topics, counts[topics.outcomes])

@@ -16,6 +16,7 @@ from tocsin.operations.scratch import Scratch, index
 from tocsin.playback.engine import Engine, save_if_many
 from tocsin.processors.recipient import Outputs, RecipientState
 from tocsin.processors.router import Router
+from tocsin.processors.router.recorder import Recorder
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.settings import Settings
@@ -68,6 +69,7 @@ class Task:
             await index(state)
         providers, count = installed_providers(), len(self.recipients)
         self._steps = {n: Router(state, count, providers) for n, state in self.routers.items()}
+        self._recorders = {number: Recorder(step) for number, step in self._steps.items()}
         self.engine = Engine(
             self.settings,
             emit,
@@ -77,12 +79,26 @@ class Task:
         )
         self.engine.now = max(state.progress.clock for state in self.routers.values())
 
+    def keep_journal(self) -> None:
+        """Keep what explain looks up. Only for a task that stands where history begins."""
+        for number, recorder in self._recorders.items():
+            recorder.begin(self.offsets[number].get(EVENTS, 0))
+
     def apply(self, entry: Entry, event: Event) -> None:
         self.engine.router = self._steps[entry.partition]
-        try:  # noqa: SIM105 - suppress() would cost every event
+        try:
             self.engine.apply(event, entry.at, ephemeral=entry.ephemeral)
         except InvalidEvent:
-            pass
+            return
+        if (recorder := self._recorders[entry.partition]).has_begun:
+            if entry.ephemeral:
+                recorder.note_ephemeral(event, entry.at, entry.offset)
+            else:
+                recorder.note(event, entry.at, entry.offset, entry.position)
+
+    def expire(self) -> None:
+        for recorder in self._recorders.values():
+            recorder.expire(self.engine.now)
 
     def save(self) -> None:
         """For a run without a changelog: call it often, and changed rows will not pile up."""
@@ -118,6 +134,7 @@ async def catch_up(
             for task in tasks:
                 for number, state in task.routers.items():
                     state.progress.offsets = offsets[number]
+                task.expire()
             yield entries
     # Again: a reader passes over what is deleted ahead of it, and says nothing.
     for number, offsets_then in starts.items():

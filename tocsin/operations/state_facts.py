@@ -65,6 +65,8 @@ _ROUTER: _Views = {
     "counters": lambda counters: {"events": counters.events},
     "seen": _digest,
     **dict.fromkeys(("channels", "threads"), lambda row: replace(row, reach=0)),
+    # Explain's, which a state of the first release lacks.
+    **dict.fromkeys(("journal", "follows"), _nothing),
     "runs": lambda runs: [_run(run) for run in runs],
     "tokens": lambda owner: owner.user_id,
 }

@@ -108,3 +108,5 @@ class PersonView(_View, frozen=True, kw_only=True):
     workspaces: list[str] | None = None
     total_badge: int | None = None
     locale: str | None = None
+    # False if nothing is held: nobody has this ID, or they have no access, device or setting.
+    known: bool = True

@@ -113,7 +113,7 @@ class Partition(ABC):
         """How long the outputs so far can wait for their commit."""
 
     @abstractmethod
-    def take_outputs(self, writes: Writes) -> Callable[[], None]:
+    def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         """Add the outputs so far, and return what to do once they are committed."""
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
@@ -363,7 +363,7 @@ class Partition(ABC):
                 self.replica.flush(commit, ends[self.replica.changelog], sealed_at)
                 self.done.update(reached)
                 self.has_committed, self.progressed_at = True, monotonic()
-                after_outputs()
+                after_outputs(ends)
             except Exception as fault:
                 self.fail(fault)  # and not the others of the transaction
 

@@ -6,11 +6,13 @@ from typing import Protocol
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from tocsin.connectors.kafka.transactions import Writes, unkeyed
+from tocsin.connectors.kafka.transactions import Ends, Writes, unkeyed
 from tocsin.connectors.telemetry.instruments import count_outcomes, count_receipts
 from tocsin.processors.recipient import Outputs, Recipient, RecipientState
 from tocsin.schemas.inbox import FORMAT, Command, InboxItem, Resume, pack, unpack_inbox, version_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
+from tocsin.schemas.public import Outcome
+from tocsin.schemas.time import wall_clock
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
@@ -35,6 +37,8 @@ class RecipientPartition(Partition):
     ) -> None:
         super().__init__(context, replica, want_more)
         self.inbox = TopicPartition(context.topics.inbox, self.number)
+        outcomes = context.topics.outcomes
+        self._outcomes = TopicPartition(outcomes, self.number % context.partition_counts[outcomes])
         self._listener = listener
         # The newest tick that was appended, and whether a `Resume` is on its way.
         self.ticked_to = 0
@@ -53,7 +57,10 @@ class RecipientPartition(Partition):
 
     async def prepare(self) -> None:
         self.recipient = Recipient(self.state)
-        self.inherited_end = (await self.context.end_offsets([self.inbox]))[self.inbox]
+        ends = await self.context.end_offsets([self.inbox, self._outcomes])
+        self.inherited_end, self._index = ends[self.inbox], self.state.offset_index("outcomes")
+        if self._index.has_begun:
+            self._index.resume_at(ends[self._outcomes], wall_clock())
         # Their results may be in the inbox already. The sink catches up before it sends.
         self.recipient.out.commands += self.recipient.pending_commands()
         self.on_applied()
@@ -86,21 +93,35 @@ class RecipientPartition(Partition):
             return AT_ONCE
         return SOON if out.outcomes or out.changes else EVENTUALLY
 
-    def take_outputs(self, writes: Writes) -> Callable[[], None]:
+    def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         outputs, self._listed = self.recipient.take_outputs(), 0
         self.sending += len(outputs.commands)
         writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
         write_outputs(self.context, writes, self.number, outputs)
         self._forward(writes, outputs)
 
-        def afterwards() -> None:
+        self._index.expire(wall_clock(), self.context.settings.kafka.retention)
+
+        def afterwards(ends: Ends) -> None:
             if outputs.commands:
                 self._listener.on_committed(self, outputs.commands)
             count_outcomes(outputs.outcomes)
             if outputs.changes:
                 count_receipts(outputs.changes)
+            if outputs.outcomes:
+                self._note_outcomes(outputs.outcomes, ends[self._outcomes])
 
         return afterwards
+
+    def _note_outcomes(self, outcomes: list[Outcome], end: int) -> None:
+        """For the next commit. Should that never come, the next owner marks the gap."""
+        index, now = self._index, wall_clock()
+        if index.has_begun:
+            people = {each.user_id for each in outcomes if each.user_id is not None}
+            people.update(*[each.user_ids for each in outcomes if each.user_ids])
+            index.add(people, min(index.end, end - 1), end, now)
+        elif self.state.progress.format == FORMAT:  # an older release would refuse the rows
+            index.resume_at(end, now)
 
     def _forward(self, writes: Writes, outputs: Outputs) -> None:
         items: defaultdict[int, list[InboxItem]] = defaultdict(list)

@@ -11,10 +11,11 @@ from aiokafka import ConsumerRecord, TopicPartition
 from msgspec.structs import replace
 
 from tocsin.connectors.kafka.control import add_switches
-from tocsin.connectors.kafka.transactions import Writes, unkeyed
+from tocsin.connectors.kafka.transactions import Ends, Writes, unkeyed
 from tocsin.connectors.providers import installed_providers
 from tocsin.connectors.telemetry.instruments import count_events, count_ignored_fields
 from tocsin.processors.router import Router
+from tocsin.processors.router.recorder import Recorder
 from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.events import FIRST_READING, LATEST_READING
@@ -67,6 +68,7 @@ class RouterPartition(Partition):
         context = self.context
         partitions = context.partition_counts[context.topics.inbox]
         self._router = Router(self.state, partitions, installed_providers())
+        self._recorder = Recorder(self._router)
         self._published_switch = context.control.switches.get(self.number)
         self._events_done = self.state.progress.offsets.get(_EVENTS_DONE, 0)
 
@@ -77,6 +79,8 @@ class RouterPartition(Partition):
             offset = self.offsets()["events"]
             progress.switch = ReadingSwitch(offset, wall_clock() if offset else 0)
             progress.format = LATEST_READING
+            if not offset:
+                self._recorder.begin(0)
             self.mark_dirty()
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
@@ -91,6 +95,7 @@ class RouterPartition(Partition):
         partitions = self.context.partition_counts[place.topic]
         progress = self.state.progress
         reading = FIRST_READING if progress.switch is None else LATEST_READING
+        recorder = self._recorder if self._recorder.has_begun else None
         for record in records:
             at, refused = record.timestamp * MILLISECOND, Refused()
             if is_events and progress.switch is not None and at < progress.switch.at:
@@ -116,6 +121,10 @@ class RouterPartition(Partition):
                         self.applied[place] = record.offset
                         self._events_done = done = index
                         yield from self._route_in_slices()
+                    if recorder and is_events:
+                        recorder.note(event, at, record.offset, index)
+                    elif recorder:
+                        recorder.note_ephemeral(event, at, record.offset)
                 except InvalidEvent as fault:
                     refused.add(index, raw, fault)
                 except TocsinError:
@@ -173,9 +182,10 @@ class RouterPartition(Partition):
     def patience(self) -> float:
         return AT_ONCE if self._items or self._letters else EVENTUALLY
 
-    def take_outputs(self, writes: Writes) -> Callable[[], None]:
+    def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         self._take_items(writes)
         write_dead_letters(self.context, writes, self._letters)
+        self._recorder.expire(wall_clock())
         if (switch := self.state.progress.switch) and switch != self._published_switch:
             add_switches(writes, self.context.topics, {self.number: switch})
             self._published_switch = switch
@@ -185,7 +195,7 @@ class RouterPartition(Partition):
         self._letters, with_ignored = [], self._with_ignored
         self._with_ignored = self._read = router.duplicates = router.unknown = 0
 
-        def afterwards() -> None:
+        def afterwards(_: Ends) -> None:
             applied = read - duplicate - unknown - dead
             count_events(applied=applied, duplicate=duplicate, unknown=unknown, dead=dead)
             count_ignored_fields(with_ignored)

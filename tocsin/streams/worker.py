@@ -25,10 +25,12 @@ from tocsin.schemas.control import (
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.events import LATEST_READING
+from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import MINUTE, NEVER, SECOND, wall_clock
 from tocsin.settings import Settings
 from tocsin.streams.context import KAFKA_FAULTS, Context, keep_going, wait_for
+from tocsin.streams.lookup_answers import look_up
 from tocsin.streams.rebuild_follower import RebuildFollower
 from tocsin.streams.session import Session, StageCrashed, open_context
 from tocsin.streams.session_task import SessionTask
@@ -124,6 +126,9 @@ class Worker:
         except TocsinError as unreadable:
             partition.fail(unreadable)
             return None
+
+    async def look_up(self, query: SpanQuery | FactQuery) -> Spans | Facts | None:
+        return None if self.session is None else await look_up(self.session, query)
 
     def _check_mode(self, generation: Generation) -> None:
         """A running worker follows a rebuild that changes the mode. One that starts refuses."""

@@ -1,4 +1,4 @@
-"""A worker's HTTP side: health checks, and the internal call behind `tocsin serve`."""
+"""A worker's HTTP side: health checks, and the internal calls behind `serve` and `explain`."""
 
 import hmac
 from collections.abc import AsyncIterator
@@ -9,10 +9,14 @@ import msgspec
 from aiohttp import web
 
 from tocsin.connectors.listening import base_url, listening
-from tocsin.connectors.workers import PERSON_PATH
+from tocsin.connectors.workers import LOOKUP_PATH, PERSON_PATH
 from tocsin.schemas.control import PartitionReport, StandbyReport
+from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
 from tocsin.settings.worker import WorkerSettings
+
+_MAX_QUERY_BYTES = 8 * 1024 * 1024
+_decode_query = msgspec.json.Decoder(SpanQuery | FactQuery).decode
 
 
 class Inspected(Protocol):
@@ -23,6 +27,8 @@ class Inspected(Protocol):
     def is_ready(self) -> bool: ...
 
     def person(self, workspace: str, user_id: str) -> PersonView | None: ...
+
+    async def look_up(self, query: SpanQuery | FactQuery) -> Spans | Facts | None: ...
 
 
 @asynccontextmanager
@@ -41,19 +47,32 @@ async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterat
         body = {"partitions": worker.partitions(), "standbys": worker.standbys()}
         return answer(body, 200 if worker.is_ready() else 503)
 
-    async def person(request: web.Request) -> web.Response:
+    def check_key(request: web.Request) -> None:
         key = settings.internal_key
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if key is None or not hmac.compare_digest(
             given, f"Bearer {key.get_secret_value()}".encode()
         ):
-            return answer({"error": "wrong worker.internal_key"}, 401)
-        view = worker.person(request.query.get("workspace", ""), request.query.get("user", ""))
-        return answer(view) if view else answer({"error": "not this worker's partition"}, 421)
+            body = '{"error":"wrong worker.internal_key"}'
+            raise web.HTTPUnauthorized(text=body, content_type="application/json")
 
-    app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", alive), web.get("/readyz", ready), web.get(PERSON_PATH, person)]
-    )
+    def if_owned(found: object) -> web.Response:
+        return answer(found) if found else answer({"error": "not this worker's partition"}, 421)
+
+    async def person(request: web.Request) -> web.Response:
+        check_key(request)
+        query = request.query
+        return if_owned(worker.person(query.get("workspace", ""), query.get("user", "")))
+
+    async def look_up(request: web.Request) -> web.Response:
+        check_key(request)
+        try:
+            return if_owned(await worker.look_up(_decode_query(await request.read())))
+        except msgspec.DecodeError as error:
+            return answer({"error": str(error)}, 400)
+
+    app = web.Application(client_max_size=_MAX_QUERY_BYTES)
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    app.add_routes([web.get(PERSON_PATH, person), web.post(LOOKUP_PATH, look_up)])
     async with listening(app, "worker", settings.host, settings.port) as runner:
         yield base_url(settings.advertised_host or settings.host, runner.addresses[0][1])

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import ChannelKind, Level, RunState
+from tocsin.tables.journal import Journal, Pair
 from tocsin.tables.schedule import Schedule
 from tocsin.tables.spans import Spans
-from tocsin.tables.state import PartitionState, Table, Workspace
+from tocsin.tables.state import PartitionState, Table
 from tocsin.tables.views import Cell, Groups, Marks, Pairs, Rows
 
 SEEN_EVENTS = 100_000
@@ -25,7 +26,6 @@ _MESSAGE_BUCKET = 16
 WORKSPACE_SCOPE = "workspace"
 # Each maps a scope or group to its holders, and those to the instant at which the link ends.
 LinkTable = Literal["user_grants", "group_grants", "members"]
-Pair = tuple[str, str]
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
@@ -105,7 +105,7 @@ class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
     registered_at: int
 
 
-class Directory(Workspace):
+class Directory(Journal):
     counters = Table(Cell[Counters], default=Counters())
     # The digests of the newest events, in numbered buckets.
     seen = Table(Rows[int, tuple[int, ...]], default=(), seldom_read=True, weight=44 * _SEEN_BUCKET)

@@ -19,8 +19,10 @@ from tocsin.schemas.control import ReadingSwitch
 from tocsin.schemas.errors import NewerFormat
 from tocsin.schemas.inbox import Versioned, versioned
 from tocsin.schemas.leases import Leases
+from tocsin.schemas.lookup import IndexName
 from tocsin.settings import Settings
 from tocsin.tables.cache import Cache
+from tocsin.tables.offset_index import OFFSETS_PREFIX, OffsetIndex
 from tocsin.tables.store import Key, MemoryStore, Store, StoredRow, bounds, decode_key, encode_key
 from tocsin.tables.views import View
 
@@ -28,8 +30,8 @@ from tocsin.tables.views import View
 INDEX_VERSION = 2
 PROGRESS_KEY = encode_key(("progress",))
 _CHECKPOINT_KEY, _INDEXED_KEY = b"checkpoint", b"indexed"
-# An index's name starts with a tilde, which sorts after the tables.
-_TABLES, _INDEXES = (b"[", b'["~'), (b'["~', b"\\")
+# An index's name starts with a tilde, which sorts after the tables. Offsets sort before them.
+_TABLES, _INDEXES = (b'["a', b'["~'), (b'["~', b"\\")
 _ROWS_A_WRITE = 5000
 _RECENT_WORKSPACES = 64
 
@@ -158,6 +160,7 @@ class PartitionState(Generic[_W]):
         # A workspace stays for as long as the cache, a change or a rule holds it.
         self._workspaces: WeakValueDictionary[str, _W] = WeakValueDictionary()
         self._recent: dict[str, _W] = {}
+        self._offset_indexes: dict[IndexName, OffsetIndex] = {}
         self._index_mark = encode_key((INDEX_VERSION, *self.indexed_settings()))
         self._is_indexed = self.store.get(_INDEXED_KEY) == self._index_mark
 
@@ -181,6 +184,11 @@ class PartitionState(Generic[_W]):
             self._recent[name] = self._workspaces[name] = found
         return found
 
+    def offset_index(self, name: IndexName) -> OffsetIndex:
+        if name not in self._offset_indexes:
+            self._offset_indexes[name] = OffsetIndex(self.store, name)
+        return self._offset_indexes[name]
+
     def workspaces_in(self, table: Table[Any]) -> Iterator[str]:
         """Those with a stored row in the table, at one seek each."""
         start, end = bounds(table.name)
@@ -193,6 +201,8 @@ class PartitionState(Generic[_W]):
         commit = Commit([], [], list(self.dirty))
         for view in commit.views:
             (commit.index_rows if view.table.is_index else commit.rows).extend(view.seal())
+        for index in self._offset_indexes.values():
+            commit.rows.extend(index.take_rows())
         commit.rows.append((PROGRESS_KEY, versioned(self.progress, self.progress.format)))
         self.dirty, self.changed = {}, 0
         return commit
@@ -213,8 +223,8 @@ class PartitionState(Generic[_W]):
 
     def restore(self, records: Iterable[StoredRow], checkpoint: bytes | None = None) -> None:
         """Apply records of the changelog. They need not end where a transaction does."""
-        newest = dict(records)
-        rows = list(newest.items())
+        rows = list(dict(records).items())
+        newest = {key: value for key, value in rows if not key.startswith(OFFSETS_PREFIX)}
         if stored := newest.pop(PROGRESS_KEY, None):
             self.progress = _decode_progress(stored)
         if not self._is_indexed:

@@ -31,6 +31,13 @@ from (
 where coalesce(total - size, 0) < {BATCH_BYTES}
 order by position
 """
+_UNMIRRORED_WITH = """
+select body from tocsin.events
+where workspace = %s and position(%s in body) > 0 and row_id = any (array(
+    select row_id from tocsin.pending union all
+    select row_id from tocsin.positions where position > (select mirrored from tocsin.log)
+)) limit 1000
+"""
 _COPY = "copy tocsin.events (workspace, body) from stdin (format binary)"
 _WAKE = "notify tocsin"
 _STATUS = """
@@ -123,6 +130,13 @@ def log_status(conn: Connection) -> LogStatus:
     """The log's extent and the mirror's lag. Raises `NotMigrated` or `NewerFormat`."""
     require_latest(version := schema_version(conn))
     return LogStatus(version, *only_row(conn.execute(_STATUS)))
+
+
+def unmirrored_with(conn: Connection, workspace: str, text: str) -> list[bytes]:
+    """Rows that wait for the mirror and hold the text. One that JSON may escape matches all."""
+    is_plain = text.isascii() and text.isprintable() and not set(text) & set('"\\/<>&')
+    needle = text.encode() if is_plain else b'"'
+    return [row[0] for row in conn.execute(_UNMIRRORED_WITH, [workspace, needle], binary=True)]
 
 
 def read_log(conn: Connection, through: int | None = None) -> Iterator[LogRow]:

@@ -228,6 +228,8 @@ class Builder:
             await owned.task.start()
             if first in begun:
                 owned.saved = owned.task.offsets, owned.task.engine.now
+            elif owned.task.routers.keys() <= self._log.switches.keys():
+                owned.task.keep_journal()  # no worker is left that would refuse its rows
 
     async def _seed(self, owned: _Owned) -> None:
         if self._log.history_begins != self._generation.base:

@@ -2,6 +2,8 @@
 
 from typing import get_args
 
+from msgspec.structs import replace
+
 from tocsin.processors.recipient import lookups
 from tocsin.processors.recipient.badge import badge_of, counting_threads, total_badge_of
 from tocsin.processors.recipient.levels import admin_enabled, level_in
@@ -17,11 +19,11 @@ from tocsin.tables.people import Preference, Registration
 
 
 def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) -> views.PersonView:
-    """Somebody who has never been named is an active human with nothing."""
+    """Of somebody for whom nothing is held it has the defaults."""
     tenant = recipient.state.workspace(workspace)
     profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
     shared = tenant.account.profiles[user_id]
-    return views.PersonView(
+    view = views.PersonView(
         workspace=workspace,
         user_id=user_id,
         reachable=profile.reachable,
@@ -67,6 +69,9 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         workspaces=sorted(tenant.workspaces_of(user_id)) if tenant.shares else None,
         total_badge=total_badge_of(applied, user_id),
     )
+    held = view.channels, view.devices, view.preferences, view.todos, view.planned, view.workspaces
+    has_rows = user_id in tenant.profiles or any(held) or tenant.groups[user_id]
+    return view if has_rows else replace(view, known=False)
 
 
 def _time(instant: int | None) -> str | None:

@@ -7,7 +7,7 @@ from tocsin.schemas.facts import Joined
 _ONE_PERSON = ("user_id", "author_id", "agent_id", "triggered_by")
 _PEOPLE = ("user_ids", "participants")
 # These may well follow an erasure, which they must not undo.
-_TAKING_AWAY = (
+TAKING_AWAY = (
     events.UserErased,
     events.GroupMembersRemoved,
     events.AccessRevoked,
@@ -21,7 +21,7 @@ _TAKING_AWAY = (
 
 def admit_named(routing: Routing, data: events.EventData | None) -> None:
     """Those whom the event is the first to name join the workspace, ahead of its other facts."""
-    if data is None or isinstance(data, _TAKING_AWAY):
+    if data is None or isinstance(data, TAKING_AWAY):
         return
     given, joined = data.__dict__, routing.directory.joined
     named = [given[field] for field in _ONE_PERSON if given.get(field)]

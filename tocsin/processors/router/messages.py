@@ -45,8 +45,8 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
         recent_seqs=(*thread.recent_seqs[1 - RECENT_MESSAGES :], seq if countable else 0),
     )
     if data.origin == "human":
-        follows = data.thread_kind == "thread" if data.thread_kind else thread_id != channel_id
-        routing.tell(data.author_id, facts.Read(data.author_id, thread_id, seq, follows=follows))
+        read = facts.Read(data.author_id, thread_id, seq, follows=is_reply(data))
+        routing.tell(data.author_id, read)
     if countable:
         thread = threads.share_history(routing, channel, thread_id, thread)
         newest_id = data.message_id if seq >= spans.highest(thread.spans) else thread.newest_id
@@ -58,6 +58,12 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
     else:
         routing.withheld = ("uncounted", data.kind, data.origin)
     directory.threads[thread_id] = thread
+
+
+def is_reply(data: events.MessageCreated) -> bool:
+    if data.thread_kind:
+        return data.thread_kind == "thread"
+    return data.thread_id not in (None, data.channel_id)
 
 
 def _post(

@@ -111,9 +111,9 @@ class Console:
 
     async def _explain(self, request: web.Request) -> object:
         question = _question(request)
-        generations = (await self._backend.control()).generations
+        control = await self._backend.control()
         async with self._replays:
-            return await explain_live(self._backend.settings, question, generations)
+            return await explain_live(self._backend.settings, question, control=control)
 
 
 def _question(request: web.Request) -> Question:

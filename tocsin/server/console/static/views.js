@@ -127,6 +127,9 @@ export function person(view) {
     each.days.length < 7 && h("small", each.days.join(" ")), pill(each.mode),
     each.enabled === false && pill("off", "skip"),
   ];
+  if (view.known === false) {
+    return [h("p.muted", `Nothing is held for "${view.user_id}" in "${view.workspace}": mistyped, erased, or not yet given access.`)];
+  }
   return [
     h("h3", view.user_id, pill(`badge ${view.badge}`, "accent"),
       view.workspaces && pill(`${view.total_badge} in ${view.workspaces.join(", ") || "no workspace"}`), !view.reachable && pill("not notified at all", "bad")),

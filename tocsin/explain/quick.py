@@ -1,0 +1,240 @@
+"""The quick way: the lasting facts from a worker, and only those records that its index names."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from itertools import chain
+
+from aiokafka import TopicPartition
+
+from tocsin.explain.account import of_other_workspaces
+from tocsin.explain.lookups import Lookups, NeedsTheLog, merged
+from tocsin.explain.question import Peek, has_id, is_id, peek, time_of_nid
+from tocsin.explain.records import PersonOutcomes
+from tocsin.explain.selection import Selection
+from tocsin.explain.source import Inquiry, Journaled, Logged, Order, Wish
+from tocsin.operations.event_log import EVENTS, PRESENCE
+from tocsin.operations.records import Records
+from tocsin.processors.router.journal import restored
+from tocsin.schemas import events, lookup
+from tocsin.schemas.lookup import MAX_KEYS, FactQuery, Span, Spans, Wanted, index_key
+from tocsin.schemas.time import MINUTE, format_duration
+
+_SUBJECT_KEYS = {"message": lookup.MESSAGE, "todo": lookup.TODO, "event": lookup.EVENT}
+_OF_CHANNELS = (events.ChannelUpserted.type, events.ChannelDeleted.type)
+# How many records before a question's time are read: of the person, of runs, of a whole thread.
+_OWN_BEFORE, _RUNS_BEFORE, _THREAD_BEFORE = 20, 200, 2000
+_MARGIN = 10 * MINUTE
+_CACHED_BYTES = 16 * 1024 * 1024
+# Never a record's: presence comes after the events of its instant.
+_AFTER_EVENTS = 1 << 62
+
+
+class TooOld(NeedsTheLog):
+    """The question may be about a time before what is kept."""
+
+
+class LookedUp:
+    """`records` is its own, since outcomes are read in between."""
+
+    def __init__(self, inquiry: Inquiry, lookups: Lookups, records: Records) -> None:
+        self.notes: list[str] = []
+        # With False, a question that may be older than what is kept is answered all the same.
+        self.gives_up = True
+        self._inquiry, self._lookups, self._records = inquiry, lookups, records
+        self._partition, self._who = inquiry.partition, inquiry.question.user_id
+        self._place = TopicPartition(records.topics.events, inquiry.partition)
+        self._cached: dict[int, list[Logged]] = {}
+        self._room = _CACHED_BYTES
+        # The oldest offset that can be explained, and what the router has yet to apply.
+        self._first, self._tail = 0, (0, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._first
+
+    async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
+        await self._find_bounds()
+        if wish.since is None:
+            always, lazily, query = await self._of_subject(wish)
+        else:
+            always, lazily, query = await self._of_timeline(wish, wish.since)
+        facts = await self._lookups.facts(query)
+        selection.knows_workspace |= facts.exists
+        workspace = self._inquiry.workspace
+        loose: list[tuple[Order, Logged | Journaled]] = [
+            ((kept.at, kept.offset, kept.position), Journaled(kept, restored(kept, workspace)))
+            for kept in facts.kept
+        ]
+        if self._inquiry.settings.notify.shared_accounts:
+            loose += await of_other_workspaces(
+                self._inquiry, self._lookups, self._records, facts.kept
+            )
+        if wish.presence_from is not None:
+            async for each in self.presence(wish.presence_from, None):
+                loose.append(((each.entry.at, _AFTER_EVENTS, 0), each))
+        waiting = deque(sorted(loose, key=lambda each: each[0]))
+
+        def admitted(item: Logged | Journaled) -> bool:
+            return isinstance(item, Journaled) or selection.admits(item.seen, item.entry.at)
+
+        plan = sorted({*((s, True) for s in always), *((s, False) for s in lazily)})
+        reached = 0
+        for (start, end), is_needed in [*plan, (self._tail, True)]:
+            if not (is_needed or selection.wants_messages):
+                continue
+            async for logged in self._read([(max(start, reached), end)]):
+                entry, is_kept = logged.entry, False
+                order = entry.at, entry.offset, entry.position
+                while waiting and waiting[0][0] <= order:
+                    place, item = waiting.popleft()
+                    # What is kept of a reply is only a part of it.
+                    if place == order and logged.seen.type_name == events.MessageCreated.type:
+                        continue
+                    is_kept = place == order
+                    if admitted(item):
+                        yield item
+                if not is_kept and admitted(logged):
+                    yield logged
+            reached = max(reached, end)
+        for _, item in waiting:
+            if admitted(item):
+                yield item
+
+    async def presence(self, since: int, before: int | None) -> AsyncIterator[Logged]:
+        if PRESENCE not in (ends := await self._inquiry.log.ends(self._partition)):
+            return
+        place = TopicPartition(self._records.topics.presence, self._partition)
+        start = await self._records.offset_at(place, since)
+        end = ends[PRESENCE] if before is None else await self._records.offset_at(place, before)
+        wanted = self._key(lookup.PERSON, self._who, start)
+        index = await self._lookups.spans("presence", self._partition, [wanted])
+        spans = [(start, index.first), *index.found[0], (max(start, index.through), end)]
+        async for record in self._records.read_spans(place, merged(spans), end):
+            for entry in self._inquiry.log.entries_in(record, PRESENCE):
+                if (seen := peek(entry.raw)) is not None:
+                    yield Logged(entry, seen)
+
+    async def _find_bounds(self) -> None:
+        inquiry, index = self._inquiry, await self._find([])
+        kept_from = inquiry.now - inquiry.settings.kafka.retention
+        first, end = await self._records.bounds(self._place)
+        self._first = max(first, index.first, await self._offset_at(kept_from))
+        self._tail = max(first, index.through - 1), end
+        if not index.through:
+            await self._lookups.facts(self._query([]))  # it says why, if it keeps nothing
+
+    async def _of_subject(self, wish: Wish) -> tuple[list[Span], list[Span], FactQuery]:
+        question, notify = self._inquiry.question, self._inquiry.settings.notify
+        always = self._flat(await self._find(await self._subject_keys()))
+        meant = await self._among([*always, self._tail], question.may_mean)
+        if not self.is_whole and all(each.entry.offset < self._first for each in meant):
+            self._too_old()
+        began = min((each.entry.at for each in meant), default=self._inquiry.now)
+        lead = max(notify.coalesce_window, self._inquiry.settings.rate_limit.window) + _MARGIN
+        start = await self._offset_at(began - lead)
+        query = self._query(meant, began if question.subject == "event" else None)
+        threads, earlier = query.thread_ids, _THREAD_BEFORE * wish.whole_thread
+        subject = min((each.entry.offset for each in meant), default=self._tail[1])
+        keys = [self._key(lookup.RUNS, name, start, _RUNS_BEFORE) for name in threads]
+        always += self._flat(await self._find([*keys, *self._erasures(meant)]))
+        keys = [self._key(lookup.THREAD, name, subject, earlier) for name in threads]
+        keys += [self._key(lookup.CHANGES, n, start, earlier) for n in threads + query.channel_ids]
+        keys.append(self._key(lookup.PERSON, self._who, start, _OWN_BEFORE))
+        return always, self._flat(await self._find(keys)), query
+
+    async def _subject_keys(self) -> list[Wanted]:
+        question = self._inquiry.question
+        if question.subject != "nid":
+            return [self._key(_SUBJECT_KEYS[question.subject], question.value)]
+        outcomes = PersonOutcomes(self._inquiry, self._lookups)
+        event_id = await outcomes.event_of(question.value, time_of_nid(question.value))
+        return [self._key(lookup.EVENT, event_id)] if event_id else []
+
+    async def _of_timeline(
+        self, wish: Wish, since: int
+    ) -> tuple[list[Span], list[Span], FactQuery]:
+        start = await self._offset_at(since)
+        if start < self._first or (start == self._first and not self.is_whole):
+            self._too_old()
+        early = await self._offset_at(since - self._inquiry.settings.push.max_age - _MARGIN)
+        event_ids = dict.fromkeys(filter(None, (o.event_id for o in reversed(wish.outcomes))))
+        found = await self._find(self._key(lookup.EVENT, name, early) for name in event_ids)
+        # A planned request, or a push that quiet hours held, may be far older than its outcome.
+        missing = [name for name, spans in zip(event_ids, found.found, strict=False) if not spans]
+        keys = [self._key(lookup.EVENT, name) for name in missing[:_RUNS_BEFORE]]
+        keys += [self._key(lookup.PERSON, self._who, start, _OWN_BEFORE)]
+        keys += [self._key(lookup.OPEN_CHANNELS, "", start)]
+        for kind, names, earlier in (
+            (lookup.RUNS, {each.thread_id for each in wish.outcomes}, _OWN_BEFORE),
+            (lookup.MESSAGE, {each.message_id for each in wish.outcomes}, 0),
+            (lookup.TODO, {each.target_id for each in wish.outcomes}, 1),
+        ):
+            keys += [self._key(kind, name, early, earlier) for name in names if name]
+        always = self._flat(found) + self._flat(await self._find(keys))
+        own = await self._among(
+            [*always, self._tail], lambda seen: str(seen.id) in event_ids or self._concerns(seen)
+        )
+        always += self._flat(await self._find(self._erasures(own)))
+        return always, [], self._query(own, since)
+
+    def _concerns(self, seen: Peek) -> bool:
+        data, who = seen.data, self._who
+        return data is not None and (
+            seen.type_name in _OF_CHANNELS
+            or is_id(data.user_id, who)
+            or is_id(data.author_id, who)
+            or has_id(data.mentions, who)
+        )
+
+    def _query(self, about: list[Logged], changes_from: int | None = None) -> FactQuery:
+        given = [each.seen.data for each in about if each.seen.data is not None]
+        channels = {str(data.channel_id) for data in given if data.channel_id is not None}
+        threads = {str(data.thread_id or data.channel_id) for data in given} - {"None"}
+        names = sorted(threads)[:MAX_KEYS], sorted(channels)[:MAX_KEYS]
+        return FactQuery(self._partition, self._inquiry.workspace, self._who, *names, changes_from)
+
+    def _erasures(self, about: list[Logged]) -> list[Wanted]:
+        given = (each.seen.data for each in about if each.seen.data is not None)
+        names = {str(n) for data in given for n in (data.author_id, data.agent_id) if n is not None}
+        return [self._key(lookup.ERASURE, name) for name in (self._who, *names)]
+
+    def _too_old(self) -> None:
+        kept = f"{format_duration(self._inquiry.settings.kafka.retention)} (kafka.retention)"
+        why = f"look-ups reach back at most {kept}, and the question may be about an earlier time"
+        if self.gives_up:
+            raise TooOld(why)
+        self.notes = [f"Only what is kept was searched: {why}. tocsin explain searches the log."]
+
+    def _key(self, kind: str, name: str, start: int = 0, earlier: int = 0) -> Wanted:
+        return Wanted(index_key(kind, self._inquiry.workspace, name), start, earlier)
+
+    async def _find(self, keys: Iterable[Wanted]) -> Spans:
+        return await self._lookups.spans("events", self._partition, list(keys))
+
+    def _flat(self, index: Spans) -> list[Span]:
+        return [span for span in chain(*index.found) if span[0] < self._tail[0]]
+
+    async def _offset_at(self, instant: int) -> int:
+        return await self._records.offset_at(self._place, instant)
+
+    async def _among(self, spans: list[Span], keep: Callable[[Peek], bool]) -> list[Logged]:
+        return [
+            each
+            async for each in self._read(merged(spans))
+            if each.seen.workspace_name == self._inquiry.workspace and keep(each.seen)
+        ]
+
+    async def _read(self, spans: list[Span]) -> AsyncIterator[Logged]:
+        for start, end in spans:
+            while start < end and start in self._cached:
+                for each in self._cached[start]:
+                    yield each
+                start += 1
+            async for record in self._records.read_spans(self._place, [(start, end)], end):
+                entries = self._inquiry.log.entries_in(record, EVENTS)
+                held = [Logged(e, seen) for e in entries if (seen := peek(e.raw))]
+                if self._room > 0:
+                    self._cached[record.offset] = held
+                    self._room -= len(record.value or b"")
+                for each in held:
+                    yield each

@@ -1,0 +1,243 @@
+"""One pass over a source's events, with the recorded outcomes taken in along the way.
+
+The first reading replays only what names the person, which is enough beside recorded outcomes. If
+the answer then rests on the replay's own outcomes, a second adds the whole thread.
+"""
+
+from collections import OrderedDict, deque
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+
+from tocsin.connectors.providers import installed_providers
+from tocsin.explain.explainer import MAX_STORIES
+from tocsin.explain.lookups import Lookups
+from tocsin.explain.model import Basis, Explanation
+from tocsin.explain.outcomes import still_waits
+from tocsin.explain.provenance import keep
+from tocsin.explain.question import Peek, is_id, peek
+from tocsin.explain.records import PersonOutcomes
+from tocsin.explain.replay import Replay
+from tocsin.explain.selection import Selection
+from tocsin.explain.source import Inquiry, Journaled, Logged, Source, Wish
+from tocsin.explain.stories import Draft
+from tocsin.explain.words import instant_of, thread_of
+from tocsin.operations.dead_letters import read_letters
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import (
+    MessageUpdated,
+    NotificationAcknowledged,
+    PresenceUpdated,
+    RunStateChanged,
+)
+from tocsin.schemas.leases import REPORT_TTLS
+from tocsin.schemas.public import Outcome
+from tocsin.schemas.refused import possible_events
+from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
+
+_REST_ON_MESSAGES = (RunStateChanged.type, MessageUpdated.type)
+# A worker's clock dates an attempt, and the broker's dates the event.
+_SKEW = 5 * SECOND
+
+
+async def answer(inquiry: Inquiry, source: Source, lookups: Lookups | None) -> Explanation:
+    reading = _Reading(inquiry, source, lookups, {})
+    await reading.run()
+    unsure = reading.unrecorded() if inquiry.question.subject != "since" else []
+    # That an author was erased shows only after what they wrote.
+    if (erased := reading.selection.erased_among_shown()) or unsure:
+        reading = _Reading(inquiry, source, lookups, erased)
+        reading.widen(unsure)
+        await reading.run()
+    return await reading.explanation()
+
+
+class _Reading:
+    def __init__(
+        self, inquiry: Inquiry, source: Source, lookups: Lookups | None, hidden: dict[str, int]
+    ) -> None:
+        settings, question = inquiry.settings, inquiry.question
+        self._settings, self._question, self._inquiry = settings, question, inquiry
+        self._source, self._records = source, inquiry.records
+        self._since = question.start(inquiry.now) if question.subject == "since" else None
+        self._replay = Replay(settings, question, installed_providers(), self._since or 0)
+        self._explainer = self._replay.explainer(inquiry.workspace)
+        self.selection = Selection(self._explainer, hidden, shares=settings.notify.shared_accounts)
+        self._outcomes = PersonOutcomes(inquiry, lookups)
+        self._notes: list[str] = []
+        self._kept_from = 0
+        self._is_widened = False
+        # Presence is bulky, so it is read from this instant on, or else only when it decided.
+        self._presence_from = self._since
+        self._longest_report = REPORT_TTLS * settings.notify.presence_ttl + _SKEW
+        self._waiting: deque[Outcome] = deque()
+        self._fetched: set[tuple[object, ...]] = set()
+        self._replayed_ids: set[str | None] = set()
+        self._places: OrderedDict[tuple[str, int, int, str], Draft] = OrderedDict()
+
+    def unrecorded(self) -> list[Draft]:
+        """The drafts whose answer depends on what else happened in their thread."""
+        return [
+            draft
+            for draft in self._explainer.drafts
+            if not draft.recorded
+            and (draft.no_outcome is None or draft.ref.type in _REST_ON_MESSAGES)
+        ]
+
+    def widen(self, drafts: list[Draft]) -> None:
+        thread_ids = (thread_of(draft.event) for draft in drafts)
+        self.selection.threads.update(filter(None, thread_ids))
+        self.selection.event_ids.update(draft.ref.id for draft in drafts)
+        if drafts:
+            self._presence_from, self._is_widened = min(draft.at for draft in drafts), True
+
+    async def run(self) -> None:
+        self._kept_from = await self._outcomes.kept_from()
+        since = None if self._since is None else await self._fetch_timeline(self._since)
+        presence_from = self._presence_from and self._presence_from - self._longest_report
+        wish = Wish(since, list(self._waiting), presence_from, self._is_widened)
+        async for item in self._source.items(self.selection, wish):
+            await self._apply(item)
+        while self._waiting:
+            await self._take_next()
+        if sent := [d.at for d in self._explainer.drafts if d.recorded and presence_from is None]:
+            await self._replay_presence(NotificationAcknowledged.type, min(sent), None)
+        self._replay.advance(wall_clock())
+        self._explainer.knows_workspace = self.selection.knows_workspace
+
+    async def explanation(self) -> Explanation:
+        drafts = self._explainer.drafts
+        if self.unrecorded() or (self._since is None and not any(d.recorded for d in drafts)):
+            await self._look_in_dead_letters()
+        if any(self._basis(draft) == "replayed" and draft.replayed for draft in drafts):
+            self._notes.append(
+                f"No outcomes are kept from before {format_instant(self._kept_from)[:19]}Z. "
+                "A replayed answer is what today's settings make of the log: "
+                "the providers' answers are not known."
+            )
+        return self._explainer.explanation(self._basis, self._source.notes + self._notes)
+
+    def _basis(self, draft: Draft) -> Basis:
+        is_gone = not draft.recorded and draft.at < self._kept_from
+        return "replayed" if is_gone else "recorded"
+
+    async def _apply(self, item: Logged | Journaled) -> None:
+        waiting, explainer, topics = self._waiting, self._explainer, self._records.topics
+        if isinstance(item, Logged):
+            at, ephemeral = item.entry.at, item.entry.ephemeral
+            topic = topics.presence if ephemeral else topics.events
+            place = (topic, item.entry.partition, item.entry.offset, str(item.seen.id))
+        else:
+            at, ephemeral = item.kept.at, False
+            place = (topics.events, self._inquiry.partition, item.kept.offset, item.kept.id)
+        while waiting and self._is_before(waiting[0], at):
+            await self._take_next()
+        last = explainer.drafts[-1] if explainer.drafts else None
+        try:
+            if isinstance(item, Logged):
+                event = self.selection.without_token(self._inquiry.log.parse(item.entry, place[1]))
+            else:
+                event = item.event
+            event = self.selection.narrow(event, at)
+            self._replay.apply(event, at, ephemeral=ephemeral)
+        except InvalidEvent as fault:
+            if isinstance(item, Logged) and self._is_meant(item.seen):
+                self._places[place] = explainer.take_invalid(item.seen, fault, at, _named(place))
+            return
+        self._replay.save()
+        if explainer.drafts and (draft := explainer.drafts[-1]) is not last:
+            keep(self._places, place, draft, MAX_STORIES)
+            if self._since is None:
+                self.selection.threads.update(filter(None, [thread_of(event)]))
+                self._expect(await self._outcomes.around(draft))
+        if event.id in explainer.expected and event.id not in self._replayed_ids:
+            self._replayed_ids.add(event.id)
+            await self._take_decision(event.id)
+        if self._since is None and explainer.drafts:
+            is_open = any(still_waits(e.outcome for e in d.replayed) for d in explainer.drafts)
+            self.selection.wants_messages = bool(waiting or explainer.holding_runs or is_open)
+
+    def _is_before(self, outcome: Outcome, at: int) -> bool:
+        return instant_of(outcome.time) + _SKEW * (outcome.event_id not in self._replayed_ids) < at
+
+    def _is_meant(self, seen: Peek) -> bool:
+        is_here = seen.workspace_name == self._explainer.workspace
+        return is_here and self._question.subject != "nid" and self._question.may_mean(seen)
+
+    async def _fetch_timeline(self, since: int) -> int:
+        outcomes, is_cut = await self._outcomes.since(since)
+        if is_cut:
+            since = max(since, instant_of(outcomes[0].time))
+            self._explainer.cut(since)
+            self._notes.append("There are too many outcomes, so the timeline begins later.")
+        self._expect(outcomes)
+        self.selection.mentions_from = since
+        self.selection.event_ids.update(filter(None, self._explainer.expected))
+        self.selection.all_threads = since < self._kept_from
+        return since
+
+    def _expect(self, outcomes: list[Outcome]) -> None:
+        for each in outcomes:
+            if _identity(each) not in self._fetched:
+                self._waiting.append(each)
+                self._explainer.expected.add(each.event_id)
+        self._fetched.update(map(_identity, outcomes))
+
+    async def _take_decision(self, event_id: str) -> None:
+        """A decision is made in log order, whatever time a lagging worker gives it."""
+        places = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
+        first = next(places, None)
+        if first is not None and (self._waiting[first].route is None):
+            for _ in range(first + 1):
+                await self._take_next(moves_clock=False)
+
+    async def _take_next(self, *, moves_clock: bool = True) -> None:
+        outcome = self._waiting.popleft()
+        at = instant_of(outcome.time)
+        rests_on_presence = outcome.reason == "active_in_thread" or outcome.detail == "mobile_delay"
+        if rests_on_presence and self._presence_from is None:
+            since, before = at - self._longest_report, at + MILLISECOND
+            await self._replay_presence(PresenceUpdated.type, since, before)
+        if moves_clock:
+            self._replay.advance(at)
+        self._explainer.take_outcome(outcome, recorded=True)
+
+    async def _replay_presence(self, event_type: str, since: int, before: int | None) -> None:
+        async for entry, seen in self._source.presence(since, before):
+            is_here = (seen.workspace_name, seen.type_name) == (self._inquiry.workspace, event_type)
+            if is_here and seen.data and is_id(seen.data.user_id, self._question.user_id):
+                with suppress(InvalidEvent):
+                    event = self._inquiry.log.parse(entry, entry.partition)
+                    self._replay.apply(event, entry.at, ephemeral=True)
+
+    async def _look_in_dead_letters(self) -> None:
+        """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
+        since = min((draft.at for draft in self._explainer.drafts), default=0)
+        topic = TopicPartition(self._records.topics.dead_letters, 0)
+        first = await self._records.offset_at(topic, since - _SKEW)
+        async for letter in read_letters(self._settings.kafka, first, strict=False):
+            head = letter.head
+            for index, raw in possible_events(letter.events()):
+                if (seen := peek(raw)) is None:
+                    continue
+                place = (head.topic, head.partition, head.offset, str(seen.id))
+                fault = InvalidEvent(head.field, head.cause)
+                if index:
+                    fault = InvalidEvent(
+                        f"The first fault in its dead letter, {letter.id}", str(fault)
+                    )
+                if (draft := self._places.get(place)) is None:
+                    if self._is_meant(seen):
+                        at = instant_of(head.time)
+                        self._explainer.take_invalid(seen, fault, at, _named(place))
+                elif draft.event is not None:
+                    draft.refuse(fault, _named(place))
+
+
+def _identity(outcome: Outcome) -> tuple[object, ...]:
+    """Two drafts of one question may fetch the same outcome."""
+    return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
+
+
+def _named(place: tuple[str, int, int, str]) -> str:
+    return f"offset {place[2]} of {place[0]}, partition {place[1]},"

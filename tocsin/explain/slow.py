@@ -1,0 +1,56 @@
+"""The slow way: every event of the workspace's partition of the log."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from aiokafka import TopicPartition
+
+from tocsin.explain.question import peek
+from tocsin.explain.selection import Selection
+from tocsin.explain.source import Inquiry, Journaled, Logged, Wish
+from tocsin.operations.event_log import EVENTS, PRESENCE
+
+_ENTRIES_PER_PAUSE = 200
+
+
+class WholeLog:
+    def __init__(self, inquiry: Inquiry, on_progress: Callable[[int, int], None]) -> None:
+        self.notes: list[str] = []
+        self._inquiry, self._on_progress = inquiry, on_progress
+
+    async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
+        log, partition = self._inquiry.log, self._inquiry.partition
+        # With shared accounts, any workspace may have something to say of the person.
+        shares = self._inquiry.settings.notify.shared_accounts
+        numbers = range(log.partitions) if shares else [partition]
+        starts = {number: {EVENTS: (await log.starts(number))[EVENTS]} for number in numbers}
+        ends = {number: await log.ends(number) for number in numbers}
+        first = sum(each[EVENTS] for each in starts.values())
+        total = sum(each[EVENTS] for each in ends.values()) - first
+        self.notes = ["The start of the log was deleted, so causes may be wrong."] if first else []
+        for number, end in ends.items():
+            if wish.presence_from is None or number != partition:
+                end[PRESENCE] = 0
+            elif PRESENCE in end:
+                starts[number][PRESENCE] = await self._presence_offset(wish.presence_from)
+        async for entries, offsets in log.read_together(starts, ends):
+            for count, entry in enumerate(entries, 1):
+                if (seen := peek(entry.raw)) is not None and selection.admits(seen, entry.at):
+                    yield Logged(entry, seen)
+                if not count % _ENTRIES_PER_PAUSE:
+                    await asyncio.sleep(0)
+            self._on_progress(sum(each[EVENTS] for each in offsets.values()) - first, total)
+
+    async def presence(self, since: int, before: int | None) -> AsyncIterator[Logged]:
+        log, partition = self._inquiry.log, self._inquiry.partition
+        end = await log.ends(partition) | {EVENTS: 0}
+        if PRESENCE in end:
+            start = {PRESENCE: await self._presence_offset(since)}
+            async for entry in log.entries(partition, start=start, end=end, before=before):
+                if (seen := peek(entry.raw)) is not None:
+                    yield Logged(entry, seen)
+
+    async def _presence_offset(self, at: int) -> int:
+        records = self._inquiry.records
+        place = TopicPartition(records.topics.presence, self._inquiry.partition)
+        return await records.offset_at(place, at)

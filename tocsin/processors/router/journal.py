@@ -1,0 +1,241 @@
+"""Keeping the events that set lasting facts, and finding those that concern a person.
+
+An event's slot is its type, what it is about, and the fields that it gives. The newest event of
+each slot, replayed in order, gives the facts that stand. One that is replaced stays for
+`kafka.retention`, which gives the facts as they stood at any moment of that time.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from tocsin.processors.router.routing import Routing
+from tocsin.schemas import events, facts
+from tocsin.schemas.envelope import Event
+from tocsin.schemas.identity import token_fingerprint
+from tocsin.schemas.lookup import MAX_FACTS, FactQuery, Kept
+from tocsin.schemas.time import parse_timestamp, to_instant
+from tocsin.tables.directory import WORKSPACE_SCOPE, Directory
+from tocsin.tables.journal import OF_CHANNEL, OF_GROUP, OF_PERSON, OF_THREAD, OF_WORKSPACE
+
+# Stands in a list for somebody who was erased.
+ERASED = "(erased)"
+_FOLLOWS_KEPT = 8
+_EXPIRED_AN_EVENT = 1000
+_SUBJECTS = {
+    "scope",
+    "scope_id",
+    "group_id",
+    "channel_id",
+    "device_id",
+    "provider",
+    "app_id",
+    "deleted",
+}
+_OF_A_FOLLOW = {"message_id", "channel_id", "author_id", "thread_id", "thread_kind", "seq", "kind"}
+_TOKENS = events.RegistrationUpserted, events.RegistrationRemoved, events.RegistrationDisabled
+_GRANTS = events.AccessGranted, events.AccessRevoked
+_MEMBERS = events.GroupMembersAdded, events.GroupMembersRemoved
+_CHANNELS = events.ChannelUpserted, events.ChannelDeleted
+_PERSONAL = (
+    events.UserUpserted,
+    events.NotificationPrefUpdated,
+    events.QuietHoursUpdated,
+    events.SettingsUpdated,
+    events.DevicePending,
+    events.DeviceActivated,
+    events.DeviceRevoked,
+)
+LASTING = {*_TOKENS, *_GRANTS, *_MEMBERS, *_CHANNELS, *_PERSONAL}
+LASTING |= {events.ThreadMoved, events.RolloutUpdated, events.UserErased}
+_CHANGE_ACCESS = {each.type for each in (*_GRANTS, *_MEMBERS, events.UserUpserted)}
+
+# When an event was appended, its record's offset, and its position in the record.
+Place = tuple[int, int, int]
+
+
+def keep(routing: Routing, event: Event, place: Place) -> None:
+    """For an event of a `LASTING` type, which has just been applied."""
+    directory, data = routing.directory, event.data
+    assert data is not None
+    given = data.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"keys"})
+    if isinstance(data, events.UserErased):
+        _erase(directory, data.user_id)
+    elif isinstance(data, _TOKENS):
+        _keep_token(routing, event, place, given)
+    elif isinstance(data, _GRANTS + _MEMBERS):
+        people, groups = given.pop("user_ids", ()), given.pop("group_ids", ())
+        owners = [OF_PERSON + name for name in people] + [OF_GROUP + name for name in groups]
+        _put(routing, dict.fromkeys(owners), _kept(event, place, given))
+    elif isinstance(data, _CHANNELS):
+        _keep_channel(routing, OF_CHANNEL + data.channel_id, _kept(event, place, given))
+    elif isinstance(data, events.ThreadMoved):
+        # None is replaced: an old reply is valid only in the channel that its thread was in.
+        directory.journal[OF_THREAD + data.thread_id, f"{place}"] = _kept(event, place, given)
+    elif isinstance(data, _PERSONAL):
+        _put(routing, [OF_PERSON + data.user_id], kept := _kept(event, place, given))
+        if given.get("scope") == "thread":
+            key = data.user_id, given["scope_id"]
+            row = directory.follows.get(key) or ()
+            if "muted_until" in given or _is_following(row, place[0]):
+                directory.follows[key] = (*row[1 - _FOLLOWS_KEPT :], kept)
+    else:
+        _put(routing, [OF_WORKSPACE], _kept(event, place, given))
+
+
+def keep_follow(directory: Directory, event: Event, place: Place, key: tuple[str, str]) -> None:
+    """For a reply that has its author follow the thread, unless they have a preference there."""
+    assert isinstance(event.data, events.MessageCreated)
+    row = directory.follows.get(key) or ()
+    # A channel's deletion ends its follows, and its IDs may be used again.
+    created = row and directory.journal.get((OF_CHANNEL + event.data.channel_id, "created"))
+    if not _is_following(row, place[0]) or (created and created.offset > row[-1].offset):
+        given = event.data.model_dump(
+            mode="json", exclude_unset=True, exclude_none=True, include=_OF_A_FOLLOW
+        )
+        directory.follows[key] = (*row[1 - _FOLLOWS_KEPT :], _kept(event, place, given))
+
+
+def forget_replaced(directory: Directory, now: int) -> None:
+    for _ in range(_EXPIRED_AN_EVENT):
+        if directory.journal_expiries.first_due > now:
+            return
+        directory.journal[directory.journal_expiries.first[1:]] = None
+
+
+def find(directory: Directory, query: FactQuery) -> list[Kept] | None:
+    """In the log's order, with the lists of people and groups cut to this person's. None if there
+    are too many."""
+    found: dict[Place, Kept] = {}
+    for kept in islice(_concerning(directory, query), MAX_FACTS):
+        place = kept.at, kept.offset, kept.position
+        if (other := found.get(place)) is not None and "group_ids" in kept.data:
+            groups = [*other.data.get("group_ids", ()), *kept.data["group_ids"]]
+            kept = replace(kept, data=other.data | {"group_ids": groups})
+        found[place] = kept
+    return [found[place] for place in sorted(found)] if len(found) < MAX_FACTS else None
+
+
+def restored(kept: Kept, workspace: str) -> Event:
+    """A registration's token is its fingerprint, and it has no keys."""
+    model = events.CATALOGUE[kept.type]
+    is_valid = model is not events.RegistrationUpserted
+    data = model.model_validate(kept.data) if is_valid else model.model_construct(**kept.data)
+    head = kept.id, kept.type, kept.time, workspace, kept.source, kept.backfill
+    return Event(*head, None, data, kept.reading)
+
+
+def _concerning(directory: Directory, query: FactQuery) -> Iterator[Kept]:
+    def of(owner: str, listed_as: str = "") -> list[Kept]:
+        rows = directory.journal.of(owner).values()
+        return [
+            replace(row, data=row.data | {listed_as: [owner[1:]]})
+            if events.CATALOGUE[row.type] in _GRANTS + _MEMBERS
+            else row
+            for row in rows
+        ]
+
+    own = of(OF_PERSON + query.user_id, "user_ids")
+    for group_id in {row.data["group_id"] for row in own if "group_id" in row.data}:
+        own += of(OF_GROUP + group_id, "group_ids")
+    yield from own
+    yield from of(OF_WORKSPACE)
+    channel_ids = set(query.channel_ids)
+    for thread_id in query.thread_ids:
+        thread = directory.threads.get(thread_id)
+        channel_ids.add(thread.channel_id if thread else thread_id)
+        follows = directory.follows.get((query.user_id, thread_id)) or ()
+        for row in (*of(OF_THREAD + thread_id), *follows):
+            channel_ids.add(row.data.get("channel_id", thread_id))
+            yield row
+    since = query.changes_from
+    if since is not None and any(r.at >= since and r.type in _CHANGE_ACCESS for r in own):
+        named = (row.data["scope_id"] for row in own if row.data.get("scope") == "channel")
+        scopes = directory.scopes_of_user.of(query.user_id)
+        channel_ids.update(named, (name[3:] for name in scopes if name.startswith("dm:")))
+        if directory.users[query.user_id].owner or any(map(_opens_many, own)):
+            channel_ids.update(directory.open_channels.of(WORKSPACE_SCOPE))
+    for channel_id in channel_ids:
+        yield from of(OF_CHANNEL + channel_id)
+
+
+def _opens_many(kept: Kept) -> bool:
+    return kept.data.get("scope") in ("workspace", "space") or "workspace_owner" in kept.data
+
+
+def _is_following(row: tuple[Kept, ...], now: int) -> bool:
+    """A reply during a timed mute starts no follow, and the first one after it does."""
+    if not row or row[-1].type != events.MessageCreated.type:
+        return False
+    ends = (each.data["muted_until"] for each in row if "muted_until" in each.data)
+    return not any(row[-1].at < to_instant(parse_timestamp(end)) <= now for end in ends)
+
+
+def _kept(event: Event, place: Place, data: dict[str, Any]) -> Kept:
+    return Kept(
+        *place, event.id, event.type, event.time, event.source, event.backfill, event.reading, data
+    )
+
+
+def _keep_channel(routing: Routing, owner: str, kept: Kept) -> None:
+    """A channel's creation and deletion are never replaced: what came between needs them."""
+    journal = routing.directory.journal
+    created = journal.get((owner, "created"))
+    if kept.type == events.ChannelDeleted.type:
+        if created is not None:
+            journal[owner, f"created {created.at, created.offset, created.position}"] = created
+        journal[owner, f"deleted {kept.at, kept.offset, kept.position}"] = kept
+        journal[owner, "created"] = None
+    elif created is None:
+        journal[owner, "created"] = kept
+    else:
+        _put(routing, [owner], kept)
+
+
+def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, Any]) -> None:
+    """A device's newest registration stays. What ends one stays until that would be stale."""
+    token = given["token"] = token_fingerprint(given["provider"], given["token"])
+    kept, settings = _kept(event, place, given), routing.settings
+    owner, told = given["user_id"], (fact for each in routing.facts.values() for fact in each)
+    formers = [
+        f.user_id for f in told if isinstance(f, facts.Unregistered) and f.fingerprint == token
+    ]
+    if event.type == events.RegistrationUpserted.type:
+        _put(routing, [OF_PERSON + owner], kept)
+    elif event.type == events.RegistrationDisabled.type:
+        formers.append(owner)
+    kept = replace(kept, until=routing.now + settings.push.stale_after + settings.kafka.retention)
+    for user_id in formers:
+        routing.directory.journal[OF_PERSON + user_id, f"token {place}"] = kept
+
+
+def _put(routing: Routing, owners: Iterable[str], kept: Kept) -> None:
+    journal, data = routing.directory.journal, kept.data
+    # An event that gives other fields leaves these as they are.
+    fields = [f"{name}={data[name]!r}" if name in _SUBJECTS else name for name in sorted(data)]
+    slot, until = " ".join([kept.type, *fields]), routing.now + routing.settings.kafka.retention
+    for owner in owners:
+        if (old := journal.get((owner, slot))) is not None:
+            journal.add(
+                (owner, f"replaced {old.at, old.offset, old.position}"), replace(old, until=until)
+            )
+        journal[owner, slot] = kept
+
+
+def _erase(directory: Directory, user_id: str) -> None:
+    for slot in directory.journal.of(OF_PERSON + user_id):
+        directory.journal[OF_PERSON + user_id, slot] = None
+    for thread_id in directory.follows.of(user_id):
+        directory.follows[user_id, thread_id] = None
+    for key in directory.journal_naming.of(user_id).values():
+        kept = directory.journal[key]
+        data = {name: _without(user_id, name, value) for name, value in kept.data.items()}
+        directory.journal[key] = None if data.get("scope") == "author" else replace(kept, data=data)
+
+
+def _without(user_id: str, name: str, value: Any) -> Any:
+    if name in ("participants", "user_ids"):
+        return [ERASED if each == user_id else each for each in value]
+    return ERASED if name == "user_id" else value

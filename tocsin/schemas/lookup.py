@@ -1,0 +1,93 @@
+"""What explain asks a worker, and what the worker keeps for it."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from tocsin.schemas.control import StageName
+
+IndexName = Literal["events", "presence", "outcomes"]
+# From an offset, up to but not including another.
+Span = tuple[int, int]
+
+MAX_KEYS = 5000
+MAX_SPANS = 20_000
+MAX_FACTS = 50_000
+
+# An index's key is one of these letters, the workspace and an ID. Outcomes go by the person alone.
+EVENT, MESSAGE, TODO, PERSON, ERASURE, OPEN_CHANNELS = "emdpxw"
+# Of a thread: its messages; their edits and deletions; its runs, what they hold, and its floor.
+THREAD, CHANGES, RUNS = "tcr"
+# With shared accounts, and of no workspace: a token's registrations, by its fingerprint.
+TOKEN = "k"
+
+
+def index_key(kind: str, workspace: str, name: str) -> str:
+    return f"{kind}{workspace}\0{name}"
+
+
+class Kept(Struct, frozen=True, array_like=True, gc=False):
+    """An event that set a lasting fact, without its token, keys and preview."""
+
+    at: int
+    offset: int
+    position: int
+    id: str
+    type: str
+    time: int
+    source: str
+    backfill: bool
+    reading: int
+    data: dict[str, Any]
+    # When it is dropped. Zero while the fact stands.
+    until: int = 0
+
+
+class Wanted(Struct, frozen=True, array_like=True):
+    """A key's records from `start` on, and the newest few before it."""
+
+    key: str
+    start: int = 0
+    earlier: Annotated[int, Meta(ge=0, le=MAX_SPANS)] = 0
+
+
+class SpanQuery(Struct, frozen=True, tag="spans"):
+    index: IndexName
+    partition: int
+    keys: Annotated[list[Wanted], Meta(max_length=MAX_KEYS)]
+
+    @property
+    def stage(self) -> StageName:
+        return "recipient" if self.index == "outcomes" else "router"
+
+
+class Spans(Struct, frozen=True):
+    # The offsets that the index covers.
+    first: int
+    through: int
+    # A time by which it had begun, or zero.
+    begun_by: int
+    # For each key, in order. They may hold other records too.
+    found: list[list[Span]]
+
+
+class FactQuery(Struct, frozen=True, tag="facts"):
+    partition: int
+    workspace: str
+    user_id: str
+    thread_ids: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
+    channel_ids: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
+    # If their access may have changed since this instant, add every channel that it may concern.
+    changes_from: int | None = None
+
+    @property
+    def stage(self) -> StageName:
+        return "router"
+
+
+class Facts(Struct, frozen=True):
+    # Whether the workspace has had an event.
+    exists: bool
+    kept: list[Kept]
+    # Why there are none to be had.
+    fault: str | None = None

@@ -1,0 +1,41 @@
+"""A worker's answers to explain's look-ups."""
+
+import asyncio
+
+from tocsin.processors.router import journal
+from tocsin.schemas.lookup import MAX_FACTS, FactQuery, Facts, SpanQuery, Spans
+from tocsin.streams.partition import Partition
+from tocsin.streams.session import Session
+from tocsin.tables.directory import RouterState
+from tocsin.tables.offset_index import Search
+
+_NONE_KEPT = "the state was built by release 0.1.0, and has no look-ups until a tocsin rebuild"
+_TOO_MANY = f"over {MAX_FACTS:,} lasting facts concern the question"
+
+
+async def look_up(session: Session, query: SpanQuery | FactQuery) -> Spans | Facts | None:
+    """None if the partition is not this worker's."""
+    if (partition := _owned(session, query)) is None:
+        return None
+    state = partition.state
+    if isinstance(query, SpanQuery):
+        search, found = Search(state.store, query.index), []
+        for wanted in query.keys:
+            found.append(search.find(wanted))
+            await asyncio.sleep(0)
+            if not partition.running:
+                return None
+        return Spans(search.first, search.through, search.begun_by, found)
+    assert isinstance(state, RouterState)
+    if not state.offset_index("events").has_begun:
+        return Facts(False, [], _NONE_KEPT)
+    directory = state.workspace(query.workspace)
+    kept = journal.find(directory, query)
+    return Facts(
+        bool(directory.counters.row.events), kept or [], _TOO_MANY if kept is None else None
+    )
+
+
+def _owned(session: Session, query: SpanQuery | FactQuery) -> Partition | None:
+    held = (stage.partitions.get(query.partition) for stage in session.stages if stage.has_lease)
+    return next((p for p in held if p and p.stage == query.stage and p.running), None)
