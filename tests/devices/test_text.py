@@ -51,6 +51,18 @@ def test_a_preview_is_in_the_nearest_language_that_can_say_it(kit, locale, previ
         assert (shown.title, shown.body) == texts
 
 
+@pytest.mark.parametrize(("shared", "text"), [(True, "Nowe zadanie"), (False, None)])
+def test_a_shared_account_has_one_language_in_every_workspace(catalogues, shared, text):
+    kit = Kit({"text.catalogues": catalogues, "notify.shared_accounts": shared})
+    for kit.workspace in ("joined-before", "home", "joined-after"):
+        kit.add_phone("bob")
+        if kit.workspace == "home":
+            kit.send("user.upserted", user_id="bob", locale="pl")
+    for kit.workspace in ("joined-before", "joined-after"):
+        kit.send("todo.created", user_id="bob", todo_id="t")
+        assert kit.received("bob-phone")[-1].text == text
+
+
 def test_a_generic_text_has_its_count_and_a_flush_its_author(kit):
     kit.send("user.upserted", user_id="bob", locale="pl")
     kit.add_channel("general", "ann", "cy", "bob", default_level="all")

@@ -154,8 +154,10 @@ def _read_data(
                 raise dropped.get(name or "", fault) from None
             dropped[name], usable = fault, _without(usable, name)
     known = data.__pydantic_fields_set__
-    if len(known) == len(given) and "preview" not in known and "rules" not in known and not dropped:
-        return data, ()
+    if len(known) == len(given) and "rules" not in known and not dropped:
+        preview = data.__dict__.get("preview")
+        if preview is None or len(preview.__pydantic_fields_set__) == len(given["preview"]):
+            return data, ()
     return data, tuple(islice(_unread(data, given), MAX_IGNORED))
 
 

@@ -9,7 +9,14 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.topics import Topics
-from tocsin.schemas.public import Change, DeadLetter, LiveRecord, Outcome
+from tocsin.schemas.public import (
+    AccessEnded,
+    Change,
+    DeadLetter,
+    LiveRecord,
+    NotificationCreated,
+    Outcome,
+)
 
 _outcomes = msgspec.json.Decoder(list[Outcome]).decode
 _live = msgspec.json.Decoder(list[LiveRecord]).decode
@@ -26,7 +33,9 @@ class Watcher:
             topics.outcomes: lambda value: self.outcomes.extend(
                 each for outcome in _outcomes(value) for each in outcome.per_person()
             ),
-            topics.live: lambda value: self.live.extend(_live(value)),
+            topics.live: lambda value: self.live.extend(
+                each for each in _live(value) if isinstance(each, NotificationCreated | AccessEnded)
+            ),
             topics.changes: lambda value: self.changes.append(
                 msgspec.json.decode(value, type=Change)
             ),

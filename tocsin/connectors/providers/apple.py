@@ -2,7 +2,7 @@
 
 import re
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from tocsin.connectors.providers.payload import Payload, seconds_to_live, slot_digest
 from tocsin.schemas.kinds import KINDS
@@ -12,26 +12,18 @@ MAX_PAYLOAD_BYTES = 4096
 MAX_COLLAPSE_ID_BYTES = 64
 
 # Visible ASCII, with no slash in the workspace: anything else is unsafe in a header, or ambiguous.
-_PLAIN_WORKSPACE = re.compile(r"[!-.0-~]+")
-_PLAIN_SLOT = re.compile(r"[!-~]+")
+_PLAIN = re.compile(r"[!-.0-~]+/[!-~]+")
 
 
-class Handling(NamedTuple):
-    """The values of APNs's headers. Its push type is always `alert`, which a badge needs too."""
-
-    priority: int
-    expiration: int
-    collapse_id: str | None
-
-
-def handling_of(push: Push, ttl: int) -> Handling:
+def handling_of(push: Push, ttl: int) -> tuple[int, int, str | None]:
+    """APNs's priority, expiration and collapse ID. The push type is `alert`, for a badge too."""
     seconds, slot, is_silent = seconds_to_live(push, ttl), push.slot, KINDS[push.kind].silent
     if is_silent:
         slot = push.replaces[0] if push.replaces else slot
         # APNs keeps one push for an offline phone. While something is unread, that is its alert.
         if _icon_badge(push) and not push.replaces_newest:
             seconds = 0
-    return Handling(
+    return (
         5 if push.quiet or is_silent else 10,
         seconds and int(time.time()) + seconds,
         None if slot is None else _collapse_id(push.workspace, slot),
@@ -69,10 +61,6 @@ def _icon_badge(push: Push) -> int:
 
 def _collapse_id(workspace: str, slot: str) -> str:
     plain = f"{workspace}/{slot}"
-    if (
-        len(plain) <= MAX_COLLAPSE_ID_BYTES
-        and _PLAIN_WORKSPACE.fullmatch(workspace)
-        and _PLAIN_SLOT.fullmatch(slot)
-    ):
+    if len(plain) <= MAX_COLLAPSE_ID_BYTES and "/" not in workspace and _PLAIN.fullmatch(plain):
         return plain
     return slot_digest(workspace, slot)

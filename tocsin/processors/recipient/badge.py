@@ -27,15 +27,16 @@ def counts(moment: Moment, user_id: str, thread_id: str) -> bool:
         return False
     cursor, channel = tenant.cursors[user_id, thread_id], tenant.channels.get(thread.channel_id)
     position = max(cursor.position, thread.floor)
+    is_mentioned = bool(cursor.mentions) and cursor.mentions[-1] > position
     # A restore may be between a channel's deletion and that of its rows.
-    if channel is None or position >= max(spans.highest(thread.spans), *cursor.mentions[-1:], 0):
+    if channel is None or not (is_mentioned or spans.highest(thread.spans) > position):
         return False
     is_pair = channel.dm and channel.pair != GROUP_DM
     if is_pair and tenant.authors_of[user_id]:
         other = channel.pair ^ author_mark(tenant.id, user_id)
         if muting(by_rows(moment), user_id, other):
             return False
-    if cursor.mentions and cursor.mentions[-1] > position:
+    if is_mentioned:
         return True
     if not spans.any_above(thread.spans, position, tenant.since(user_id, thread_id, membership)):
         return False

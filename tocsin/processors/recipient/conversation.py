@@ -161,9 +161,10 @@ def read(step: Step, fact: facts.Read) -> None:
     cursor = tenant.cursors[user_id, thread_id]
     if fact.position > cursor.position or (fact.may_lower and fact.position < cursor.position):
         tenant.cursors[user_id, thread_id] = replace(cursor, position=fact.position)
-        counted = badge.is_counting(step, user_id, thread_id)
+        is_lowered = fact.position < cursor.position
+        may_start = is_lowered and not badge.is_counting(step, user_id, thread_id)
         badge.recount(step, user_id, [thread_id])
-        if not counted and badge.is_counting(step, user_id, thread_id):
+        if may_start and badge.is_counting(step, user_id, thread_id):
             syncs.require(step, user_id)
     if fact.follows and (user_id, f"thread:{thread_id}") not in tenant.preferences:
         set_preference(step, user_id, f"thread:{thread_id}", Preference("all"))
