@@ -33,6 +33,7 @@ STORY_SETTINGS = {
     "notify.coalesce_window": "4s",
     "notify.mobile_delay": "4s",
     "notify.badge_sync_min_interval": "2s",
+    "email.delay": "3s",
 }
 LONGEST_PLAY_SECONDS = 60
 LINES_SHOWN = 80
@@ -129,6 +130,18 @@ def summarise(stack: Stack, events: int, seconds: float) -> None:
         console.print(printable(f"  {letter.field}: {letter.cause}"))
 
 
+def show_mail(stack: Stack) -> None:
+    for mail in stack.sandbox.mail.received[:1]:
+        console.print("\nThe first mail, as the sandbox's SMTP server got it:", style="bold")
+        for line in (
+            f"To: {mail.address}",
+            f"Subject: {mail.subject}",
+            "",
+            *mail.text.splitlines(),
+        ):
+            console.print(printable(f"  {line}"))
+
+
 def explain_the_silence(stack: Stack) -> None:
     arguments = ("explain", "--workspace", "acme", "--user", "cy", "--message", "m1")
     console.print("\nCy got nothing for the burst. Why not?", style="bold")
@@ -138,20 +151,23 @@ def explain_the_silence(stack: Stack) -> None:
 
 
 def run_live(stack: Stack, path: str, speed: float, *, stay: bool) -> None:
-    port, key = free_port(), secrets.token_urlsafe(18)
-    stack.start("serve", settings={"serve.port": port, "console.key": key})
+    port, key = stack.settings.serve.port, secrets.token_urlsafe(18)
+    stack.start("serve", settings={"console.key": key})
     stack.settle()
     where = f"http://127.0.0.1:{port}/console/ with the key {key}"
     console.print(f"A mirror, a worker and the sandbox providers are up.\nThe console: {where}")
     console.print(
         f"Playing {Path(path).name}" + (f", {speed:,.0f} times as fast" if speed != 1 else "")
     )
-    started = time.monotonic()
+    started, is_story = time.monotonic(), Path(path).resolve() == STORY.resolve()
     with Commentary(stack) as commentary:
         events = asyncio.run(play(stack, path, speed, commentary))
+        if is_story:
+            stack.wait_for_outcome(outcome="sent", route="email")
         stack.settle(timeout=600)
     seconds = time.monotonic() - started
-    if Path(path).resolve() == STORY.resolve():
+    show_mail(stack)
+    if is_story:
         explain_the_silence(stack)
     summarise(stack, events, seconds)
     if stay:
@@ -180,7 +196,13 @@ def main() -> int:
             console.print("SIMULATED: the same rules, with no broker or database.\n", style="bold")
             return bool(simulate_file(path, settings_from(values), as_table=True))
         console.print(f"Apache Kafka {kafka.version or '(version unknown)'} at {kafka.brokers}")
-        stack = running.enter_context(Stack(kafka, postgres, {"kafka.partitions": 4, **values}))
+        port = free_port()
+        own = {
+            "kafka.partitions": 4,
+            "serve.port": port,
+            "email.unsubscribe_url": f"http://127.0.0.1:{port}",
+        }
+        stack = running.enter_context(Stack(kafka, postgres, own | values, mail=True))
         run_live(stack, path, speed, stay=options.stay)
     return 0
 

@@ -1090,7 +1090,7 @@ components:
           bindingVersion: 0.5.0
     registration.upserted:
       name: registration.upserted
-      summary: Registers or refreshes a push token. For Web Push the token is the endpoint.
+      summary: Registers or refreshes a token. It is the endpoint for Web Push, the address for mail.
       payload:
         $ref: '#/components/schemas/RegistrationUpsertedEvent'
       examples:
@@ -1134,7 +1134,7 @@ components:
           bindingVersion: 0.5.0
     registration.disabled:
       name: registration.disabled
-      summary: Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact.
+      summary: Written by Tocsin when a provider rejects a token, or a person unsubscribes.
       payload:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
@@ -1956,6 +1956,7 @@ components:
             - windows
             - linux
             - web
+            - email
             type: string
           - type: 'null'
           default: null
@@ -1986,6 +1987,7 @@ components:
             - windows
             - linux
             - web
+            - email
             type: string
           - type: 'null'
           default: null
@@ -2016,6 +2018,7 @@ components:
             - windows
             - linux
             - web
+            - email
             type: string
           - type: 'null'
           default: null
@@ -2687,7 +2690,7 @@ components:
       title: ReadStateUpdated
       type: object
     RegistrationDisabled:
-      description: Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact.
+      description: Written by Tocsin when a provider rejects a token, or a person unsubscribes.
       properties:
         user_id:
           maxLength: 256
@@ -2743,7 +2746,7 @@ components:
       title: RegistrationRemoved
       type: object
     RegistrationUpserted:
-      description: Registers or refreshes a push token. For Web Push the token is the endpoint.
+      description: Registers or refreshes a token. It is the endpoint for Web Push, the address for mail.
       properties:
         user_id:
           maxLength: 256
@@ -2763,6 +2766,7 @@ components:
           - windows
           - linux
           - web
+          - email
           type: string
         provider:
           type: string

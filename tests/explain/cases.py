@@ -375,6 +375,28 @@ def muted_route(s):
     return skipped("preference", "For bob, the route mobile is muted", muted)
 
 
+def only_by_mail(s):
+    s.bob("registration.removed", provider="apns", token=s.token)
+    return s.add_address("bob")
+
+
+@case
+def plain_message_not_mailed(s):
+    only_by_mail(s)
+    s.prefer("channel", "general", level="all")
+    s.post()
+    return skipped("preference", "By default, the route email is set to mentions")
+
+
+@case
+def unsubscribed(s):
+    address = {"provider": "email", "token": only_by_mail(s)}
+    click = s.bob("registration.disabled", reason="unsubscribed", since=s.time(0), **address)
+    s.add_address("bob")
+    s.mention()
+    return skipped("no_registration", "bob unsubscribed the address of bob-mail", click)
+
+
 @case
 def route_muted_for_a_category_while_held(s):
     s.hold()

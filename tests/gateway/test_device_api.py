@@ -200,6 +200,7 @@ def test_a_choice_that_would_be_ignored_is_refused(office):
         ({"payload": "full"}, "payload"),
         ({"platform": None}, "platform"),
         ({"provider": "pigeon"}, "provider"),
+        ({"provider": "email", "platform": "email", "token": "bob@example.com"}, "provider"),
         ({"token": "http://127.0.0.1/push"}, "token"),
         ({"token": "https://localhost/push"}, "token"),
         ({"keys": None}, "keys"),

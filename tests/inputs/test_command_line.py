@@ -43,7 +43,7 @@ def test_the_table_ends_with_totals_and_invalid_lines_set_the_status():
     done = tocsin("simulate", "-", stdin='{"id": 1}\n' + hostile)
     assert (done.returncode, done.stderr) == (1, "line 1: type: is required\n")
     totals = [line.split() for line in done.stdout.partition("Totals")[2].splitlines()]
-    assert ["mention", "2", "2", "0", "1"] in totals and ["no_access", "1"] in totals
+    assert ["mention", "3", "2", "0", "2"] in totals and ["no_access", "1"] in totals
     assert "\x1b" not in done.stdout and "\\x1b[2J[red]" in done.stdout
 
 

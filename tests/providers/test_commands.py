@@ -37,7 +37,7 @@ def test_push_explains_a_refusal(sandbox):
 
 @pytest.mark.parametrize(
     ("provider", "complaint"),
-    [("sms", "one of apns, fcm"), ("apns", "set apns.topic"), ("webpush", "JSON.stringify")],
+    [("sms", "one of apns, email, fcm"), ("apns", "set apns.topic"), ("webpush", "JSON.stringify")],
 )
 def test_push_says_what_is_missing(provider, complaint, tmp_path):
     (tmp_path / "empty.toml").touch()
@@ -59,12 +59,12 @@ def test_the_sandbox_prints_what_its_suggested_commands_send(tmp_path):
     with subprocess.Popen(command, text=True, **pipes) as process:
         try:
             assert "running" in process.stderr.readline()
-            for provider, status in [("apns", 200), ("webpush", 201)]:
+            for provider, status in [("apns", 200), ("email", 250), ("webpush", 201)]:
                 words = process.stderr.readline().split(maxsplit=5)
                 assert tocsin(*words[1:5], words[5].strip("'\n")).exit_code == 0
                 line = json.loads(process.stdout.readline())
                 assert (line["provider"], line["status"]) == (provider, status)
-                assert line["payload"]["kind"] == "custom"
+                assert line.get("subject") or line["payload"]["kind"] == "custom"
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0

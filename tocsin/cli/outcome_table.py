@@ -25,7 +25,11 @@ _WHY = {
     "superseded": "a newer push replaced it",
     "no_provider": "the provider is not configured",
 }
-_WAITS = {"mobile_delay": "they are at their desk", "quiet_hours": "quiet hours"}
+_WAITS = {
+    "mobile_delay": "they are at their desk",
+    "quiet_hours": "quiet hours",
+    "email_delay": "they may yet read it",
+}
 
 
 def printable(text: str) -> str:

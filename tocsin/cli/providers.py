@@ -5,32 +5,40 @@ import os
 import signal
 import threading
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from tocsin.cli.options import Assignments, Config, settings_of
 from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.fields import mail_address
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.push import Answer, Content, Push, Target
-from tocsin.schemas.time import SECOND, format_instant, parse_duration
-from tocsin.schemas.vocabulary import Environment, Platform
+from tocsin.schemas.push import Answer, Content, Mail, MailItem, Push, Target
+from tocsin.schemas.time import SECOND, format_instant, parse_duration, wall_clock
+from tocsin.schemas.vocabulary import EMAIL, Environment, Platform, TargetPlatform
 
 commands = typer.Typer()
 
 _PLATFORMS: dict[str, Platform] = {"apns": "ios", "webpush": "web"}
-_FIRST_KEYS = {"apns": "apns.topic", "fcm": "fcm.credentials_file", "webpush": "webpush.key_file"}
+_FIRST_KEYS = {
+    "apns": "apns.topic",
+    "fcm": "fcm.credentials_file",
+    "webpush": "webpush.key_file",
+    EMAIL: "email.host",
+}
 
 
 @commands.command()
 def push(
-    provider: Annotated[str, typer.Argument(help="apns, fcm, webpush or a plug-in.")],
+    provider: Annotated[str, typer.Argument(help="apns, fcm, webpush, email or a plug-in.")],
     token: Annotated[
         str,
         typer.Argument(
-            help="The device token, or for webpush the subscription as JSON. - reads it from "
-            "standard input."
+            help="The device token or mail address, or for webpush the subscription as JSON. "
+            "- reads it from standard input."
         ),
     ],
     app_id: Annotated[str | None, typer.Option(help="The registration's app.")] = None,
@@ -51,12 +59,13 @@ def push(
 
     settings = settings_of(config, assignments)
     provider = provider.lower()
-    if provider not in (installed := installed_providers()):
+    if provider not in (installed := installed_providers() | {EMAIL}):
         raise TocsinError(f"the provider must be one of {', '.join(sorted(installed))}")
     token = (typer.get_text_stream("stdin").read() if token == "-" else token).strip()
     token, p256dh, auth = _subscription(token) if provider == "webpush" else (token, None, None)
     content = Content(title=title, body=body) if title or body else None
-    platform = _PLATFORMS.get(provider, "android")
+    is_mail = provider == EMAIL and EMAIL not in settings.plugins
+    platform: TargetPlatform = EMAIL if is_mail else _PLATFORMS.get(provider, "android")
     target = Target(
         provider,
         token,
@@ -75,6 +84,12 @@ def push(
         quiet=quiet,
         content=content,
     )
+    if is_mail:
+        try:
+            mail_address(token)
+        except ValueError as error:
+            raise TocsinError(f"the address {error}") from None
+        test = replace(test, mail=Mail(test.nid, "test", (MailItem(wall_clock(), test),)))
 
     async def send() -> Answer:
         async with Providers(settings) as providers:
@@ -112,12 +127,12 @@ def sandbox(
         Path | None, typer.Option(help="Keeps the keys and settings here; temporary by default.")
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65531, help="The first of five ports; 0 takes free ones.")
+        int, typer.Option(min=0, max=65531, help="The first of six ports; 0 takes free ones.")
     ] = 0,
     latency: Annotated[str, typer.Option(help="The delay before each reply.")] = "20ms",
 ) -> None:
-    """Run stand-ins for APNs, FCM and Web Push on loopback, and print each push as JSON."""
-    from tocsin.testing.sandbox import Received, Sandbox
+    """Run stand-ins for APNs, FCM, Web Push and SMTP on loopback, and print each push as JSON."""
+    from tocsin.testing.sandbox import Received, ReceivedMail, Sandbox
 
     try:
         seconds = parse_duration(latency) / SECOND
@@ -137,6 +152,14 @@ def sandbox(
             "payload": record.payload,
         }
         servers.received.clear()
+        say(line)
+
+    def show_mail(mail: ReceivedMail) -> None:
+        servers.mail.received.clear()
+        line = {"time": format_instant(mail.time), "provider": EMAIL, "status": mail.status}
+        say(line | {"subject": mail.subject, "text": mail.text})
+
+    def say(line: Mapping[str, object]) -> None:
         try:
             print(json.dumps(line), flush=True)
         except BrokenPipeError:
@@ -144,15 +167,15 @@ def sandbox(
 
     with (servers := Sandbox(directory, seconds, show, port=port)):
         file = Path(servers.settings["apns.ca_file"]).with_name("sandbox.toml")
-        lines = (
-            f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in servers.settings.items()
-        )
+        servers.mail.on_mail, values = show_mail, servers.settings | servers.mail.settings
+        lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
         file.write_text("".join(lines), encoding="utf-8")
         endpoint, p256dh, auth = servers.subscription()
         subscription = json.dumps({"endpoint": endpoint, "keys": {"p256dh": p256dh, "auth": auth}})
         typer.echo(
             f"The sandbox is running until Ctrl-C. Its settings are in {file}. Try:\n"
             f"  tocsin push --config {file} apns {'ab' * 32}\n"
+            f"  tocsin push --config {file} email bob@example.com\n"
             f"  tocsin push --config {file} webpush '{subscription}'",
             err=True,
         )

@@ -14,7 +14,7 @@ from tocsin.explain.words import Foreign, clock, listed, provider_name
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome
-from tocsin.schemas.time import to_instant
+from tocsin.schemas.time import NEVER, to_instant
 
 # Facts that come with every message matter only while a delivery waits.
 MAX_RECENT = 20_000
@@ -194,14 +194,21 @@ class Provenance:
     def _note_tokens(self, event: Event, own: list[facts.Fact]) -> list[str]:
         state, told = self._state, []
         held = {(each.device_id, each.target.provider) for each in state.registrations()}
+        still_disabled = {
+            (r.device_id, r.target.provider) for r in state.registrations() if r.disabled
+        }
         for key, token in self.tokens.items():
             if key not in held and token.removed_by is None and state.now < token.stale_at:
                 token.removed_by = event
                 told.append(f"{key[0]} lost its token.")
         for fact in own:
             if isinstance(fact, facts.Registered):
-                token = Token(event, state.now + state.settings.push.stale_after)
-                keep(self.tokens, (fact.device_id, fact.target.provider), token, MAX_TOKENS)
+                stale_at = state.now + state.settings.push.stale_after
+                token = Token(event, NEVER if fact.target.is_address else stale_at)
+                key = fact.device_id, fact.target.provider
+                if (old := self.tokens.get(key)) and old.disabled and key in still_disabled:
+                    token.disabled = old.disabled
+                keep(self.tokens, key, token, MAX_TOKENS)
                 told = [f"{fact.device_id} registered for {provider_name(fact.target.provider)}."]
         return told + self._note_disabled(event)
 

@@ -17,6 +17,7 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
+from tocsin.schemas.vocabulary import EMAIL, UNSUBSCRIBED
 from tocsin.tables.people import MAX_DELIVERIES, MAX_PLANNED
 
 _MOST_TOKENS_TOLD = 3
@@ -175,8 +176,14 @@ def _level(c: Context, rung: str, level: str) -> Cause:
 
 def _route(c: Context, source: str, route: str, level: str) -> Cause:
     words = f"the route {route} {'is muted' if level == 'mute' else f'is set to {level}'}"
+    if source == "request" and route not in (c.notice.routes or ()):
+        return Cause(
+            "A request is mailed only if it, or the category's preference, has routes.email."
+        )
     if source == "request":
         return by(f"For this request, {words}", c.event, c.state.now)
+    if source == "routes" and route not in c.state.routes():
+        return Cause(f"By default, {words}.")
     if source == "routes":
         return c.by(f"For {c.who}, {words}", "routes")
     return c.by(f"For the {source.replace(':', ' ', 1)}, {words}", "routes", source)
@@ -273,6 +280,8 @@ def _registration(c: Context, device_id: str | None, provider: str | None) -> Ca
     reason, at, event = token.disabled or (failure and failure.reason, None, None)
     if not reason:
         return Cause(f"{subject} could not be used.")
+    if reason == UNSUBSCRIBED:
+        return by(f"{c.who} unsubscribed the address of {device_id}", event, now)
     when = "" if at is None else f" at {clock(at, now)}"
     why = f"{reason}, {_TOKEN_FAULTS[reason]}" if reason in _TOKEN_FAULTS else reason
     text = f"{subject} was disabled{when}: {why}{_aside(failure.detail if failure else None)}."
@@ -318,6 +327,8 @@ def _superseded(c: Context, _: str) -> Cause:
 
 def _no_provider(c: Context, _: str) -> Cause:
     name, device_id = provider_name(c.outcome.route), c.outcome.device_id
+    if c.outcome.route == EMAIL:
+        return Cause("The worker has no mail server (email.host).")
     return Cause(f"The worker has no {name} credentials for the app of {device_id}.")
 
 
@@ -355,6 +366,9 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "active_run": _active_run,
     # An outcome's own reason and detail, where no gate gives it, or none does any longer.
     "mobile_delay": _mobile_delay,
+    "email_delay": lambda c: Cause(
+        f"Mail waits {span(c.state.settings.email.delay)} (email.delay)."
+    ),
     "not_before": lambda c: by("It was planned for then", c.event, c.state.now),
     "burst": _burst,
     "withdrawn": lambda c, _: c.by("It was cancelled", "cancelled", c.notice.collapse_key),

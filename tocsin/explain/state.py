@@ -14,6 +14,7 @@ from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.public import Outcome
+from tocsin.schemas.vocabulary import RouteLevels
 from tocsin.settings import Settings
 from tocsin.tables.directory import Channel
 from tocsin.tables.people import Delivery, Membership, Registration
@@ -56,9 +57,10 @@ class PersonState:
         else:
             held = {(r.device_id, r.target.provider): r.number for r in self.registrations()}
             number = held.get((delivery.device_id or "", delivery.route), 0)
+            mailed = any(r.number == number and r.target.is_address for r in self.registrations())
             obsolete = reason if notice.thread_id is not None else None
             planned, listed = (
-                [replace(delivery, registration=number, obsolete=obsolete)],
+                [replace(delivery, registration=number, obsolete=obsolete, mailed=mailed)],
                 gates.ATTEMPT,
             )
         deliveries = [replace(each, ends_when_read=True) for each in planned]
@@ -84,6 +86,9 @@ class PersonState:
 
     def registrations(self) -> tuple[Registration, ...]:
         return self._tenant.registrations[self.user_id]
+
+    def routes(self) -> RouteLevels:
+        return self._tenant.profiles[self.user_id].routes
 
     def is_in_group(self, group_id: str) -> bool:
         return group_id in self._tenant.groups[self.user_id]

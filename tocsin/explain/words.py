@@ -16,7 +16,7 @@ from tocsin.schemas.time import (
 )
 
 _MOST_LISTED = 5
-_PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push"}
+_PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push", "email": "SMTP"}
 
 
 class Foreign(Event):

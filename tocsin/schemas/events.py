@@ -1,8 +1,8 @@
 """The `data` of every event type, and the catalogue of them all."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from tocsin.schemas import vocabulary as words
 from tocsin.schemas.errors import InvalidEvent
@@ -22,6 +22,7 @@ from tocsin.schemas.fields import (
     Token,
     Zone,
     any_case,
+    mail_address,
 )
 from tocsin.schemas.leases import GATEWAY_SOURCE
 from tocsin.schemas.public import SOURCE
@@ -38,6 +39,17 @@ _QuietMode = Literal["passive", "hold"]
 _DefaultLevel = Literal[words.Level, "inherit"]
 _Level = Annotated[words.Level, any_case(words.Level)]
 _Platform = Annotated[words.Platform, any_case(words.Platform)]
+
+
+def _known_to_the_reading(platform: str, info: ValidationInfo) -> str:
+    if platform == words.EMAIL and info.context:
+        raise ValueError(f"must be one of {', '.join(get_args(words.Platform))}")
+    return platform
+
+
+_TargetPlatform = Annotated[
+    words.TargetPlatform, any_case(words.TargetPlatform), AfterValidator(_known_to_the_reading)
+]
 _RouteLevels = dict[Annotated[words.RouteClass, any_case(words.RouteClass)], _Level]
 
 # How a log is read. What the first reading ignored or refused, it must ignore or refuse for ever,
@@ -355,7 +367,7 @@ class SettingsUpdated(EventData, type="settings.updated"):
 class _DeviceEvent(EventData):
     user_id: Id
     device_id: Id
-    platform: _Platform | None = None
+    platform: _TargetPlatform | None = None
 
 
 class DevicePending(_DeviceEvent, type="device.pending"):
@@ -371,11 +383,11 @@ class DeviceRevoked(_DeviceEvent, type="device.revoked"):
 
 
 class RegistrationUpserted(EventData, type="registration.upserted"):
-    """Registers or refreshes a push token. For Web Push the token is the endpoint."""
+    """Registers or refreshes a token. It is the endpoint for Web Push, the address for mail."""
 
     user_id: Id
     device_id: Id
-    platform: _Platform
+    platform: _TargetPlatform
     provider: ProviderName
     token: Token = Field(repr=False)
     app_id: Id | None = None
@@ -396,8 +408,22 @@ class RegistrationUpserted(EventData, type="registration.upserted"):
                     raise InvalidEvent(f"keys.{name}", "is required")
         if self.payload_mode == "sealed" and info.context:
             raise InvalidEvent("payload_mode", "must be one of id_only, full")
+        if self.payload_mode == "sealed" and self.platform == words.EMAIL:
+            raise InvalidEvent("payload_mode", "must be id_only or full for mail")
         if self.payload_mode == "sealed" and not (keys and keys.seal):
             raise InvalidEvent("keys.seal", "is required for payload_mode sealed")
+        return self
+
+    @model_validator(mode="after")
+    def _is_an_address_if_for_mail(self) -> Self:
+        if self.platform != words.EMAIL:
+            return self
+        if self.provider != words.EMAIL:
+            raise InvalidEvent("provider", "must be email, as the platform is")
+        try:
+            mail_address(self.token)
+        except ValueError as error:
+            raise InvalidEvent("token", str(error)) from None
         return self
 
 
@@ -411,7 +437,7 @@ class RegistrationRemoved(EventData, type="registration.removed"):
 
 
 class RegistrationDisabled(EventData, type="registration.disabled"):
-    """Written by Tocsin when a provider rejects a token, so that a rebuild keeps the fact."""
+    """Written by Tocsin when a provider rejects a token, or a person unsubscribes."""
 
     user_id: Id
     provider: ProviderName

@@ -298,6 +298,8 @@ class TokenClaimed(_Fact, frozen=True):
 
     user_id: str
     fingerprint: str
+    # An address never goes stale.
+    lasts: bool = False
 
 
 class TokenLost(_Fact, frozen=True):

@@ -22,10 +22,13 @@ from tocsin.schemas.vocabulary import Weekday
 
 MAX_ID_BYTES = 256
 MAX_TOKEN_BYTES = 4096
+MAX_ADDRESS_BYTES = 254
 MAX_SEQ = 2**63 - 1
 # Labels in pydantic's error paths, which the parser removes again.
 USUAL, UNUSUAL = "<usual>", "<unusual>"
 
+_LOCAL_PART = re.compile(r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*")
+_DOMAIN = re.compile(r"((?!-)[A-Za-z0-9-]{1,63}(?<!-)\.)+[A-Za-z][A-Za-z0-9-]{1,62}")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True, "f": False, "t": True}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 # The validation context of an event of the first reading, which took only exact spellings.
@@ -159,6 +162,18 @@ def _without_nulls(value: object) -> object:
     if isinstance(value, dict):
         return {key: item for key, item in value.items() if item is not None}
     return value
+
+
+def mail_address(text: str) -> str:
+    """One plain address, as RFC 5321 has it, with no name, comment or quotes."""
+    local, _, domain = text.rpartition("@")
+    if not text.isascii():
+        raise ValueError("must be an address in ASCII, with an international domain in Punycode")
+    if len(text) > MAX_ADDRESS_BYTES or len(local) > 64:
+        raise ValueError(f"is too long for an address: {MAX_ADDRESS_BYTES} bytes, 64 before the @")
+    if not (_LOCAL_PART.fullmatch(local) and _DOMAIN.fullmatch(domain)) or "=?" in local:
+        raise ValueError("must be one mail address, such as bob@example.com, and nothing else")
+    return text
 
 
 _ID_JSON = WithJsonSchema({"type": ["string", "integer"], "maxLength": MAX_ID_BYTES})

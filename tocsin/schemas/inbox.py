@@ -89,6 +89,8 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     # What the push pointed at. By the time of its result, the delivery may point at another.
     message_id: str | None = None
     total_badge: int | None = None
+    # The deliveries of its party that the check refused.
+    left_out: tuple[int, ...] = ()
 
 
 class Result(_Item):

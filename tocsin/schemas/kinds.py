@@ -50,6 +50,10 @@ class Traits(Struct, frozen=True):
     admin: bool = False
     # Its `target_id` is a to-do, which is its slot and ends it when resolved.
     todo: bool = False
+    # Its mail goes at once, and has nothing else in it.
+    mailed_alone: bool = False
+    # It is mailed only if its request or the person's preference says so.
+    mailed_on_request: bool = False
 
 
 KINDS: dict[Kind, Traits] = {
@@ -82,6 +86,7 @@ KINDS: dict[Kind, Traits] = {
         "A new device is waiting for approval",
         "The device {target} awaits approval",
         essential=True,
+        mailed_alone=True,
     ),
     "admin": Traits(
         8,
@@ -94,7 +99,14 @@ KINDS: dict[Kind, Traits] = {
         9, "This notification was withdrawn", "The badge changed", urgency="normal", silent=True
     ),
     "todo": Traits(10, "You have a new to-do", "The to-do {target} is {who}'s", todo=True),
-    "custom": Traits(11, "New notification", "The event names {who}", urgency="normal"),
+    "custom": Traits(
+        11,
+        "New notification",
+        "The event names {who}",
+        urgency="normal",
+        mailed_alone=True,
+        mailed_on_request=True,
+    ),
     "summary": Traits(
         12, "You have more notifications", "{who} reached the rate limit", urgency="normal"
     ),

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.vocabulary import DeviceState, Level, Platform, RouteLevels, Weekday
+from tocsin.schemas.vocabulary import DeviceState, Level, RouteLevels, TargetPlatform, Weekday
 
 
 class _View(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -44,7 +44,7 @@ class QuietRuleView(_View, frozen=True, kw_only=True):
 
 class RegistrationView(_View, frozen=True, kw_only=True):
     provider: str
-    platform: Platform
+    platform: TargetPlatform
     environment: str
     payload_mode: str
     registered_at: str

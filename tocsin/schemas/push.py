@@ -7,16 +7,19 @@ from msgspec.structs import replace
 
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import (
+    EMAIL,
     DisableReason,
     Environment,
     PayloadMode,
-    Platform,
     ResultClass,
+    TargetPlatform,
     Urgency,
 )
 
 # No provider carries more than 4 KB, and previews are copied into rows.
 MAX_PREVIEW_CHARACTERS = 4096
+# One server takes all mail, whatever a registration's app.
+MAIL_SERVICE = (EMAIL, "smtp")
 
 _HOST = re.compile(r"(?:\w+://)?([^/?]*)")
 
@@ -42,11 +45,11 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Target(Struct, frozen=True, array_like=True, gc=False):
-    """Where a push goes. For Web Push, `token` is the endpoint."""
+    """Where a push goes. For Web Push, `token` is the endpoint, and for mail the address."""
 
     provider: str
     token: str
-    platform: Platform
+    platform: TargetPlatform
     app_id: str | None = None
     environment: Environment = "production"
     payload_mode: PayloadMode = "id_only"
@@ -59,7 +62,13 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
         """What fails apart from the rest: an app's environment, or a browser vendor's host."""
         if self.provider == "webpush":
             return self.provider, _HOST.match(self.token)[1].lower()  # type: ignore[index]
+        if self.platform == EMAIL:
+            return MAIL_SERVICE
         return self.provider, self.app_id, self.environment
+
+    @property
+    def is_address(self) -> bool:
+        return self.platform == EMAIL
 
     def __repr__(self) -> str:
         return f"Target({self.provider!r}, app_id={self.app_id!r})"
@@ -108,6 +117,26 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # For a sync to Android, unless they are too many: all that still counts in the badge.
     unread: tuple[str, ...] | None = None
     open_todos: tuple[str, ...] | None = None
+    # Only for an address. The other fields are then those of its newest item.
+    mail: "Mail | None" = None
+
+
+class MailItem(Struct, frozen=True, gc=False):
+    time: int
+    push: Push
+
+
+class Mail(Struct, frozen=True, gc=False):
+    """All that goes to an address at once."""
+
+    # The same in a repeat.
+    id: str
+    user_id: str
+    # The newest, oldest first, and how many others there are.
+    items: tuple[MailItem, ...]
+    more: int = 0
+    locale: str = ""
+    time_zone: str = "UTC"
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -1,6 +1,6 @@
 """The enumerated names of the public contract."""
 
-from typing import Literal
+from typing import Final, Literal
 
 Level = Literal["all", "mentions", "mute"]
 Urgency = Literal["very-low", "low", "normal", "high"]
@@ -14,6 +14,8 @@ PayloadMode = Literal["id_only", "full", "sealed"]
 ReceiptState = Literal["received", "opened"]
 
 Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
+# Of a registration: a device's, or that of a mail address.
+TargetPlatform = Literal[Platform, "email"]
 MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
 APPLE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "macos"})
 
@@ -23,6 +25,10 @@ RouteLevels = dict[RouteClass, Level]
 
 BUILT_IN_PROVIDERS = frozenset({"apns", "fcm", "webpush"})
 LIVE = "live"
+# The platform, provider and route of mail. Under any other platform it names a plug-in.
+EMAIL: Final = "email"
+# Why an address is disabled, if its owner asked for that.
+UNSUBSCRIBED = "unsubscribed"
 
 ResultClass = Literal["accepted", "disable", "retry", "throttled", "config_error", "program_error"]
 DisableReason = Literal["token_invalid", "topic_mismatch", "sender_mismatch", "repeated_failures"]

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
-from tocsin.server import console, gateway, ingest
+from tocsin.server import console, gateway, ingest, unsubscribe
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
 from tocsin.server.problems import json_response, problems
@@ -19,7 +19,12 @@ from tocsin.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_PARTS = {"ingest API": ingest, "gateway": gateway, "console": console}
+_PARTS = {
+    "ingest API": ingest,
+    "gateway": gateway,
+    "console": console,
+    "unsubscribing": unsubscribe,
+}
 # Together they stay within the 30 seconds that Kubernetes grants.
 _UPLOAD_SECONDS = 5
 _ANSWER_SECONDS = DEADLINE_SECONDS + 1

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from tocsin.settings.console import ConsoleSettings
+from tocsin.settings.email import EmailSettings
 from tocsin.settings.gateway import GatewaySettings
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.settings.postgres import MirrorSettings, PostgresSettings, ProducersSettings
@@ -38,6 +39,7 @@ class Settings(Section):
     apns: ApnsSettings = Field(default_factory=ApnsSettings)
     fcm: FcmSettings = Field(default_factory=FcmSettings)
     webpush: WebPushSettings = Field(default_factory=WebPushSettings)
+    email: EmailSettings = Field(default_factory=EmailSettings)
     # Each provider plug-in reads, and checks, the table under its own name.
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     serve: ServeSettings = Field(default_factory=ServeSettings)

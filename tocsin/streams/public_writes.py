@@ -8,6 +8,7 @@ from tocsin.schemas.events import RegistrationDisabled
 from tocsin.schemas.inbox import json_arrays
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import FORMAT_HEADER, PUBLIC_FORMAT, DeadLetter
+from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.streams.context import Context
 
 _HEADERS = [(FORMAT_HEADER, b"%d" % PUBLIC_FORMAT)]
@@ -24,8 +25,9 @@ def write_outputs(context: Context, writes: Writes, partition: int, outputs: Out
         writes.add(topic, partition % counts[topic], unkeyed(json_arrays(items)), _HEADERS)
     for change in outputs.changes:
         record = change.workspace.encode(), _encode(change)
-        # A follow is derived again by a rebuild. A provider's verdict is not, so it joins the log.
-        is_new_fact = change.type == RegistrationDisabled.type
+        # A provider's verdict joins the log. A rebuild derives the rest from what is there already.
+        is_verdict = change.type == RegistrationDisabled.type
+        is_new_fact = is_verdict and change.data["reason"] != UNSUBSCRIBED
         for topic in (topics.changes, topics.events) if is_new_fact else (topics.changes,):
             place = workspace_partition(change.workspace, counts[topic])
             writes.add(topic, place, [record], _HEADERS)

@@ -102,6 +102,7 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
 class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
     user_id: str
     device_id: str
+    # `NEVER` for a mail address, which does not go stale.
     registered_at: int
 
 

@@ -24,6 +24,7 @@ MAX_REPLACED = 10
 MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
+MAX_ADDRESSES = 10
 MAX_STAMPS = 1000
 # With shared accounts, each workspace's profile has a copy of these.
 SHARED_PROFILE = ("time_zone", "quiet", "paused_until", "locale")
@@ -188,6 +189,9 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     stands_for: tuple[Superseded, ...] = ()
     # For a sync to an iPhone, which can remove nothing: what it takes back there.
     replaces: tuple[Shown, ...] = ()
+    mailed: bool = False
+    # While it is issued together with others: the number of the one that has the command.
+    party: int = 0
 
 
 class Devices(Struct, frozen=True, array_like=True, gc=False):
@@ -219,3 +223,4 @@ class Claim(Struct, frozen=True, array_like=True, gc=False):
     user_id: str | None
     at: int
     workspace: str
+    lasts: bool = False

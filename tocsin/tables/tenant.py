@@ -263,7 +263,9 @@ class Tenant(Workspace):
     def _claim(self, fingerprint: str, *rows: Claim | None) -> None:
         lifetime = self.state.settings.push.stale_after
         self._expire(
-            Phase.CLAIM, ("", fingerprint), *(r.at + lifetime if r else None for r in rows)
+            Phase.CLAIM,
+            ("", fingerprint),
+            *(r.at + lifetime if r and not r.lasts else None for r in rows),
         )
 
     @planned.indexed_by
@@ -295,7 +297,8 @@ class Tenant(Workspace):
     @registrations.indexed_by
     def _registrations(self, user_id: str, *rows: tuple[Registration, ...] | None) -> None:
         lifetime = self.state.settings.push.stale_after
-        ends = (row[0].registered_at + lifetime if row else None for row in rows)
+        oldest = (next((r for r in row or () if not r.target.is_address), None) for row in rows)
+        ends = (each.registered_at + lifetime if each else None for each in oldest)
         self._expire(Phase.REGISTRATION, (user_id, ""), *ends)
 
     @syncs.indexed_by

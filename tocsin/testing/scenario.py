@@ -67,6 +67,11 @@ class Scenario(ABC):
         self.send("registration.upserted", **registration)
         return str(registration["token"])
 
+    def add_address(self, user_id: str, **fields: Any) -> str:
+        """Register a mail address, by default `USER@example.com` as device `USER-mail`."""
+        usual = {"device_id": f"{user_id}-mail", "token": f"{user_id}@example.com"}
+        return self.add_phone(user_id, "email", platform="email", **usual | fields)
+
     def outcomes(self, **fields: object) -> list[Outcome]:
         """The outcomes so far that have these values."""
         return [outcome for outcome in self._outcomes() if has_values(outcome, fields)]

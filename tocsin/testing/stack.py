@@ -41,7 +41,7 @@ class Stack(Scenario):
     """A context manager. It has topics, and with `postgres` a database and a mirror, of its own.
 
     `settings` has dotted keys. `send` writes straight to Kafka; an application under test appends
-    to `database_url`.
+    to `database_url`. With `mail`, mail goes to `sandbox.mail`.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Stack(Scenario):
         settings: Mapping[str, object] | None = None,
         *,
         workers: int = 1,
+        mail: bool = False,
     ) -> None:
         super().__init__()
         self.sandbox = Sandbox()
@@ -67,13 +68,15 @@ class Stack(Scenario):
             "kafka.prefix": f"test-{secrets.token_hex(4)}",
         }
         self._postgres = postgres
-        self._first_workers = workers
+        self._first_workers, self._has_mail = workers, mail
         self._processes: list[Process] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-")))
             self.values = {**stack.enter_context(self.sandbox).settings, **self.values}
+            if self._has_mail:
+                self.values = {**self.sandbox.mail.settings, **self.values}
             if self._postgres is not None:
                 self.database_url = stack.enter_context(self._postgres.database())
                 self.values["postgres.url"] = self.database_url

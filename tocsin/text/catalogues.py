@@ -12,12 +12,14 @@ from tocsin.schemas.fields import locale_tag
 from tocsin.schemas.kinds import LOC_KEYS
 from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content
 from tocsin.text.cutting import cut
+from tocsin.text.mail import ENGLISH, in_english
 from tocsin.text.message import Arguments, Message
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 # Tocsin's own texts, with the arguments that each is given. They have a body alone.
 OWN_PREFIX = "TOCSIN_"
 OWN_TEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(LOC_KEYS.values(), ("count",))
+OWN_TEXTS |= {name: ("count",) if "{count" in text else () for name, text in ENGLISH.items()}
 
 _PARTS = ("title", "subtitle", "body")
 _Template = dict[str, Message]
@@ -35,6 +37,10 @@ class Catalogues:
         """The preview with its template's texts, or with its own if no catalogue can give them."""
         texts = self._texts(content.template or "", content.args or {}, locale, time_zone)
         return replace(content, template=None, args=None, **texts)
+
+    def mail_text(self, word: str, locale: str, count: int = 0) -> str:
+        name = f"TOCSIN_MAIL_{word.upper()}"
+        return self.own_text(name, locale, count=count) or in_english(name, count)
 
     def without_default(self) -> list[str]:
         """The application's templates that only other locales than the default have."""

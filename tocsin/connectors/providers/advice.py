@@ -33,6 +33,11 @@ _ADVICE = {
     "invalid_grant": "The service account's key was deleted, or this machine's clock is wrong.",
     "VapidPkHashMismatch": "The browser subscribed with another key than webpush.key_file's.",
     "BadJwtToken": "Check webpush.subject, which must not name localhost, and the clock.",
+    "SMTP 535": "Check email.username and email.password.",
+    "SMTP 530": "The server wants email.username and email.password, or TLS.",
+    "STARTTLS": "Check email.port and email.security: 587 goes with starttls, and 465 with tls.",
+    "SMTP 5": "The server's own log says why. Check that it relays for email.sender.",
+    ".liquid": "Correct that file in email.templates.",
     "allowed_hosts": "Add the host there if it is a push service that you trust.",
     "private address": "For a push service of your own, set webpush.allow_private_addresses.",
     "certificate": "For a sandbox or an inspecting proxy, set the provider's ca_file.",
@@ -41,10 +46,14 @@ _ADVICE = {
 }
 
 
+def advice_for(answer: Answer) -> str | None:
+    return next((text for sign, text in _ADVICE.items() if sign in (answer.detail or "")), None)
+
+
 def explain(answer: Answer) -> list[str]:
     detail = answer.detail or ""
     lines = [f"{answer.result}: {detail}" if detail else answer.result, _MEANING[answer.result]]
-    if advice := next((text for sign, text in _ADVICE.items() if sign in detail), None):
+    if advice := advice_for(answer):
         lines.append(advice)
     if answer.invalid_since is not None:
         lines.append(f"The token has been invalid since {format_instant(answer.invalid_since)}.")

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from tocsin.connectors.providers.health import Health
 from tocsin.connectors.providers.plugins import PluginProvider
 from tocsin.connectors.providers.port import NoReply, NotSent, Provider
+from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Answer, ProviderState, Push, Target
+from tocsin.schemas.vocabulary import EMAIL
 from tocsin.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -130,5 +132,11 @@ def _configured(settings: Settings) -> Iterator[tuple[str, Provider]]:
         from tocsin.connectors.webpush.provider import WebPush
 
         yield "webpush", WebPush(settings)
+    if settings.email.host:
+        from tocsin.connectors.mail.provider import Smtp
+
+        if EMAIL in map(str.lower, settings.plugins):
+            raise SettingsError("setting email.host: the plug-in of plugins.email has that name")
+        yield EMAIL, Smtp(settings)
     for name, table in settings.plugins.items():
         yield name.lower(), PluginProvider(name.lower(), table)

@@ -9,6 +9,7 @@ Check = Literal[
     "settings",
     "catalogues",
     "credentials",
+    "mail",
     "broker",
     "topics",
     "clock",

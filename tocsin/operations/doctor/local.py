@@ -1,10 +1,11 @@
-"""The checks that use no network: the settings, and the providers' key files."""
+"""The checks of the settings: their values, the files that they name, and the mail server."""
 
 from collections.abc import Iterator
 
 from tocsin.connectors.providers import Providers
+from tocsin.connectors.providers.advice import advice_for
 from tocsin.connectors.telemetry.setup import exporter_for
-from tocsin.operations.doctor.findings import Finding, fault_from, ok, warning
+from tocsin.operations.doctor.findings import Finding, fault, fault_from, ok, warning
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings import Settings
 
@@ -64,7 +65,9 @@ def check_catalogues(settings: Settings) -> Iterator[Finding]:
 async def check_credentials(settings: Settings) -> list[Finding]:
     """Each provider alone, so that one bad file does not hide the next."""
     blank = Settings()
-    nothing = {name: getattr(blank, name) for name in ("apns", "fcm", "webpush", "plugins")}
+    nothing = {
+        name: getattr(blank, name) for name in ("apns", "fcm", "webpush", "email", "plugins")
+    }
     sections = [{name: getattr(settings, name)} for name in ("apns", "fcm", "webpush")]
     sections += [{"plugins": {name: table}} for name, table in settings.plugins.items()]
     findings = []
@@ -77,6 +80,8 @@ async def check_credentials(settings: Settings) -> list[Finding]:
         except TocsinError as error:
             remedy = "correct that setting or its file, as docs/providers.md describes"
             findings.append(fault_from("credentials", error, remedy))
+    if settings.email.host:
+        findings.append(await _check_mail(settings))
     return findings or [
         warning(
             "credentials",
@@ -84,3 +89,20 @@ async def check_credentials(settings: Settings) -> list[Finding]:
             "set up apns, fcm or webpush, as docs/providers.md describes",
         )
     ]
+
+
+async def _check_mail(settings: Settings) -> Finding:
+    from tocsin.connectors.mail.provider import Smtp
+
+    try:
+        answer = await Smtp(settings).try_out()
+    except TocsinError as error:
+        return fault_from("mail", error, "correct that setting, as docs/mail.md describes")
+    if answer.result == "accepted":
+        return ok("mail", f"{settings.email.host} takes mail from email.sender")
+    remedy = advice_for(answer) if answer.result == "config_error" else None
+    return fault(
+        "mail",
+        f"{settings.email.host}: {answer.detail}",
+        remedy or "check email.host, email.port and email.security",
+    )

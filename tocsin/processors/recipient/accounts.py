@@ -58,7 +58,7 @@ def _erase(step: Step, user_id: str, up_to: int) -> None:
 def token_claimed(step: Step, fact: facts.TokenClaimed) -> None:
     """In the token's partition. Of two people, the one who registered it earlier loses it."""
     claims = step.tenant.account.claims
-    new = Claim(fact.user_id, step.appended_at, step.tenant.id)
+    new = Claim(fact.user_id, step.appended_at, step.tenant.id, fact.lasts)
     old = claims.get(fact.fingerprint) or new
     loser, winner = (new, old) if new.at < old.at else (old, new)
     claims[fact.fingerprint] = winner

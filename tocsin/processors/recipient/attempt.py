@@ -27,6 +27,7 @@ class Cleared(NamedTuple):
     fingerprint: str
     push: Push
     delivery: Delivery
+    left_out: tuple[int, ...] = ()
 
     def attempt(self, started: int, answer: Answer, mark: int, *, shadow: bool = False) -> Attempt:
         push = self.push
@@ -40,6 +41,7 @@ class Cleared(NamedTuple):
             shadow,
             push.message_id,
             push.total_badge,
+            self.left_out,
         )
 
 

@@ -7,7 +7,7 @@ from tocsin.processors.recipient import gates, lookups, windows
 from tocsin.processors.recipient.badge import counting_todos, is_counting
 from tocsin.processors.recipient.levels import subscribers_of
 from tocsin.processors.recipient.quiet import quiet_for
-from tocsin.processors.recipient.routes import ROUTES
+from tocsin.processors.recipient.routes import ROUTES, route_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import notification_id
@@ -49,7 +49,7 @@ def decide(
             continue
         deliveries.start(step, user_id, delivery)
         if delivery.due > step.now:
-            deliveries.report_deferral(step, user_id, delivery, "mobile_delay")
+            deliveries.report_deferral(step, user_id, delivery, route_of(delivery).delay_name)
     if thread_id is not None:
         windows.open_if_closed(step, user_id, thread_id)
     return False

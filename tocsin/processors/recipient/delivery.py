@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import gates, shown, syncs
+from tocsin.processors.recipient import gates, parties, shown, syncs
 from tocsin.processors.recipient.attempt import check, slot_of
 from tocsin.processors.recipient.routes import PUSH, route_of
 from tocsin.processors.recipient.step import Step
@@ -15,7 +15,7 @@ from tocsin.schemas.inbox import Attempt, Command, Refusal, Result
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
-from tocsin.schemas.vocabulary import LIVE, OutcomeName, SkipReason
+from tocsin.schemas.vocabulary import LIVE, OutcomeName, ResultClass, SkipReason
 from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
 
 Which = Callable[[Delivery], bool]
@@ -86,7 +86,12 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
 
 
 def _attempt(
-    step: Step, user_id: str, number: int, delivery: Delivery, listed: Sequence[gates.Gate]
+    step: Step,
+    user_id: str,
+    number: int,
+    delivery: Delivery,
+    listed: Sequence[gates.Gate],
+    leader: int = 0,
 ) -> None:
     rows, verdict = step.tenant.deliveries, check(step, user_id, delivery, listed)
     if not isinstance(verdict, Refusal):
@@ -97,8 +102,13 @@ def _attempt(
         delivery = replace(
             delivery, state="issued", quiet=verdict, in_burst=in_burst, attempts=attempts
         )
+        if delivery.mailed:
+            delivery = replace(delivery, party=leader or number)
         rows[user_id, number] = delivery
-        step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
+        if not leader:
+            step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
+            if delivery.party and route_of(delivery).gathers(delivery):
+                _gather(step, user_id, delivery)
     elif verdict.held_until is None:
         rows[user_id, number] = delivery
         _skip(step, user_id, number, verdict)
@@ -107,19 +117,54 @@ def _attempt(
         report_deferral(step, user_id, delivery, "quiet_hours")
 
 
+def _gather(step: Step, user_id: str, leader: Delivery) -> None:
+    """Check the others that wait for the leader's registration. Those that pass go with it."""
+
+    def may_join(other: Delivery) -> bool:
+        is_waiting = other.registration == leader.registration and other.state != "issued"
+        return is_waiting and route_of(other).gathers(other)
+
+    for number, other in _chosen(step, user_id, may_join):
+        age_from = step.now if other.state == "held" else min(other.age_from, step.now)
+        early = replace(other, due=step.now, age_from=age_from)
+        _attempt(step, user_id, number, early, gates.ATTEMPT, leader.party)
+
+
 def take_result(step: Step, delivery: Delivery, result: Result) -> None:
-    user_id, number = result.command.user_id, result.command.delivery
-    attempt, refusal = result.attempt, result.refusal
+    user_id, number, attempt = result.command.user_id, result.command.delivery, result.attempt
+    if not delivery.party:
+        _take(step, user_id, number, delivery, attempt, result.refusal)
+        return
+    # Each that was refused for a reason of its own is checked again here, which gives that reason.
+    refusal = result.refusal if result.refusal == Refusal("no_provider") else None
+    left_out, verdict = set(attempt.left_out if attempt else ()), None
+    for own, member in parties.members(step, user_id, number).items():
+        made = None if own in left_out else attempt
+        if made is not None and verdict is None:
+            verdict = route_of(member).judge(step, user_id, member, made)
+        _take(step, user_id, own, member, made, refusal, verdict)
+
+
+def _take(
+    step: Step,
+    user_id: str,
+    number: int,
+    delivery: Delivery,
+    attempt: Attempt | None,
+    refusal: Refusal | None,
+    verdict: ResultClass | None = None,
+) -> None:
     if delivery.route == LIVE:
         step.watch_badge(user_id)
     if attempt is not None and (delivery.dropped is None or route_of(delivery).leaves_at_attempt):
-        _answered(step, user_id, number, delivery, attempt)
+        verdict = verdict or route_of(delivery).judge(step, user_id, delivery, attempt)
+        _answered(step, user_id, number, delivery, attempt, verdict)
     elif refusal is not None and refusal.reason is not None:
         _skip(step, user_id, number, refusal)
     elif not _ended_meanwhile(step, user_id, number, delivery):
         # The quiet hours may have changed again, so they are looked at here once more.
         step.tenant.deliveries[user_id, number] = replace(
-            delivery, state="waiting", due=step.now, in_burst=False
+            delivery, state="waiting", due=step.now, in_burst=False, party=0
         )
 
 
@@ -218,9 +263,10 @@ def _ended_meanwhile(step: Step, user_id: str, number: int, delivery: Delivery) 
     return True
 
 
-def _answered(step: Step, user_id: str, number: int, delivery: Delivery, attempt: Attempt) -> None:
+def _answered(
+    step: Step, user_id: str, number: int, delivery: Delivery, attempt: Attempt, result: ResultClass
+) -> None:
     route, answer = route_of(delivery), attempt.answer
-    result = route.judge(step, user_id, delivery, attempt)
     if result == "accepted":
         outcome = _end(step, user_id, number, "sent")
         outcome.badge, outcome.shadow = attempt.badge, attempt.shadow
@@ -253,7 +299,13 @@ def _retry(step: Step, user_id: str, number: int, delivery: Delivery, attempt: A
         return
     quiet = attempt.quiet and not delivery.in_burst
     delivery = replace(
-        delivery, state="waiting", due=due, quiet=quiet, in_burst=False, retries=retries + 1
+        delivery,
+        state="waiting",
+        due=due,
+        quiet=quiet,
+        in_burst=False,
+        retries=retries + 1,
+        party=0,
     )
     step.tenant.deliveries[user_id, number] = delivery
     outcome = _report(step, user_id, delivery, "retrying")

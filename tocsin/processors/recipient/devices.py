@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import delivery as deliveries
-from tocsin.processors.recipient import presence
+from tocsin.processors.recipient import presence, tokens
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.sharing import everywhere, stamp, stamps_of
@@ -16,7 +16,14 @@ from tocsin.schemas.events import NotificationAcknowledged
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.time import NEVER, format_instant
-from tocsin.tables.people import MAX_CONNECTIONS, MAX_INACTIVE_DEVICES, Devices, Registration
+from tocsin.schemas.vocabulary import UNSUBSCRIBED
+from tocsin.tables.people import (
+    MAX_ADDRESSES,
+    MAX_CONNECTIONS,
+    MAX_INACTIVE_DEVICES,
+    Devices,
+    Registration,
+)
 
 _AGE = attrgetter("registered_at")
 
@@ -43,11 +50,17 @@ def registered(step: Step, fact: facts.Registered) -> None:
     for each in steps if replaced else ():
         deliveries.amend(each, user_id, lambda d: d.registration in replaced, **moved)
 
-    disabled = _disabled_since(step, user_id, fingerprint)
+    is_unsubscribed = any((r.fingerprint, r.disabled) == (fingerprint, UNSUBSCRIBED) for r in held)
+    disabled = (
+        UNSUBSCRIBED
+        if is_unsubscribed and target.is_address
+        else _disabled_since(step, user_id, fingerprint)
+    )
     new = Registration(number, fact.device_id, target, fingerprint, at, disabled)
     kept = sorted([*(r for r in held if r.number not in replaced), new], key=_AGE)
     account.registrations[user_id] = tuple(kept)
-    if surplus := kept[: -step.settings.push.max_registrations]:
+    most = MAX_ADDRESSES if target.is_address else step.settings.push.max_registrations
+    if surplus := [r for r in kept if r.target.is_address == target.is_address][:-most]:
         remove_registrations(step, user_id, surplus.__contains__)
 
 
@@ -95,6 +108,11 @@ def remove_registrations(step: Step, user_id: str, which: Callable[[Registration
 
 def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
     everywhere(step, fact.user_id)
+    for held in step.tenant.registrations[fact.user_id]:
+        is_named = held.fingerprint == fact.fingerprint and held.target.is_address
+        if is_named and UNSUBSCRIBED in (fact.reason, held.disabled):
+            tokens.unsubscribe(step, fact.user_id, held)
+            return
     stamp(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
     step.tenant.registrations[fact.user_id] = tuple(
         replace(each, disabled=fact.reason)

@@ -162,8 +162,10 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
 
 def route_levels(moment: Moment, case: Case) -> Refusal | None:
     """It refuses if no route's level allows the notification."""
-    refusal = None
-    for delivery in case.deliveries if case.notice.category or case.profile.routes else ():
+    refusal, has_own = None, case.notice.category or case.profile.routes
+    for delivery in case.deliveries:
+        if not (has_own or delivery.mailed):
+            return None  # only mail has a level by default
         if (refusal := route_refusal(moment, case.user_id, delivery)) is None:
             break
     return refusal

@@ -25,7 +25,10 @@ def is_unread(moment: Moment, user_id: str, notice: Notice) -> bool:
 def is_usable(moment: Moment, user_id: str, registration: Registration) -> bool:
     return (
         registration.disabled is None
-        and moment.now < registration.registered_at + moment.settings.push.stale_after
+        and (
+            moment.now < registration.registered_at + moment.settings.push.stale_after
+            or registration.target.is_address
+        )
         and registration.device_id not in moment.tenant.account.devices[user_id].states
     )
 

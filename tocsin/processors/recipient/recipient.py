@@ -12,6 +12,7 @@ from tocsin.processors.recipient import (
     delivery,
     devices,
     fanout,
+    parties,
     personal,
     shown,
     timers,
@@ -155,6 +156,8 @@ class Recipient:
         if pending is None:
             return None
         applied = self.moment(tenant)
+        if pending.party:
+            return parties.clear_party(applied, max(now, applied.now), user_id, command.delivery)
         verdict = check(Moment(self.settings, tenant, max(now, applied.now)), user_id, pending)
         if isinstance(verdict, Refusal):
             return verdict
@@ -181,7 +184,8 @@ class Recipient:
             # Many may be held overnight, and those are not worth decoding.
             if b'"issued"' in value and (row := Tenant.deliveries.decode(value)).state == "issued":
                 key: Any = decode_key(stored_key)
-                commands.append(delivery.command_for(key[1], key[2], key[3], row))
+                if row.party in (0, key[3]):
+                    commands.append(delivery.command_for(key[1], key[2], key[3], row))
         return sorted(commands, key=lambda command: (command.workspace, command.delivery))
 
     def moment(self, tenant: Tenant) -> Moment:
@@ -235,4 +239,4 @@ def _awaiting(tenant: Tenant, command: Command) -> Delivery | None:
     pending = tenant.deliveries[command.user_id].get(command.delivery)
     if pending is None or pending.state != "issued" or pending.attempts != command.attempt:
         return None
-    return pending
+    return pending if pending.party in (0, command.delivery) else None

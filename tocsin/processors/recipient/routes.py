@@ -10,10 +10,12 @@ from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import Connection
 from tocsin.schemas.inbox import Attempt, Refusal
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import LivePreview, NotificationCreated
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import (
     APPLE_PLATFORMS,
+    EMAIL,
     LIVE,
     MOBILE_PLATFORMS,
     ResultClass,
@@ -33,6 +35,10 @@ class Route(ABC):
     leaves_at_attempt = True
     # What it delivers stays on the device, until a sync takes it back.
     stays_shown = False
+    # It makes a sound, which the rest of a burst then leaves out.
+    sounds = True
+    # Why a delivery that it plans for later waits.
+    delay_name = ""
 
     @abstractmethod
     def plan(
@@ -42,6 +48,10 @@ class Route(ABC):
 
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return []
+
+    def gathers(self, delivery: Delivery) -> bool:
+        """Whether it travels together with the others of its like for the same registration."""
+        return False
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
         """The name under which a person gives this delivery's route a level, if they can."""
@@ -112,55 +122,12 @@ class Live(Route):
         return [replace(wait, device_id=device_id) for device_id in delivery.ack_devices]
 
 
-class Push(Route):
-    """A delivery for each registration of the devices that are not connected."""
-
-    stays_shown = True
-
-    def plan(
-        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
-    ) -> list[Delivery]:
-        delayed = draft
-        delay = moment.settings.notify.mobile_delay
-        if connected and delay and draft.notice.urgency != "high" and at_desk(connected):
-            delayed = replace(draft, due=moment.now + delay, age_from=moment.now + delay)
-        return [
-            _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
-            for each in moment.tenant.registrations[user_id]
-            if each.device_id not in connected and lookups.is_usable(moment, user_id, each)
-        ]
-
-    def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
-        return [
-            _to(each, replace(draft, replaces=_replaced_on(each, draft)))
-            for each in moment.tenant.registrations[user_id]
-            if each.target.provider in _SYNCED_PROVIDERS
-            and each.target.platform in MOBILE_PLATFORMS
-            and lookups.is_usable(moment, user_id, each)
-        ]
-
-    def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
-        held = lookups.registration_of(moment, user_id, delivery)
-        return "mobile" if held and held.target.platform in MOBILE_PLATFORMS else "desktop"
+class _Registered(Route):
+    """A way that ends at a registration."""
 
     def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
         held = lookups.registration_of(moment, user_id, delivery)
         return held is not None and held.target.payload_mode != "id_only"
-
-    def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
-        """The pushes for a device that did not acknowledge a live delivery."""
-        now = moment.now
-        draft = replace(
-            unacked,
-            state="waiting",
-            due=now,
-            age_from=now,
-            bulk=False,
-            overtaken=False,
-            in_burst=False,
-        )
-        planned = self.plan(moment, user_id, draft, {})
-        return [each for each in planned if each.device_id == unacked.device_id]
 
     def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
         held = lookups.registration_of(moment, user_id, delivery)
@@ -179,14 +146,89 @@ class Push(Route):
         return result
 
 
-PUSH = Push()
-# By the name that their deliveries carry. Any other name is a push provider's.
-_NAMED: dict[str, Route] = {LIVE: Live()}
-ROUTES = (*_NAMED.values(), PUSH)
+class Push(_Registered):
+    """A delivery for each registration of the devices that are not connected."""
+
+    stays_shown = True
+    delay_name = "mobile_delay"
+
+    def plan(
+        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
+    ) -> list[Delivery]:
+        delayed = draft
+        delay = moment.settings.notify.mobile_delay
+        if connected and delay and draft.notice.urgency != "high" and at_desk(connected):
+            delayed = replace(draft, due=moment.now + delay, age_from=moment.now + delay)
+        return [
+            _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
+            for each in moment.tenant.registrations[user_id]
+            if each.device_id not in connected
+            and each.target.platform != EMAIL
+            and lookups.is_usable(moment, user_id, each)
+        ]
+
+    def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
+        return [
+            _to(each, replace(draft, replaces=_replaced_on(each, draft)))
+            for each in moment.tenant.registrations[user_id]
+            if each.target.provider in _SYNCED_PROVIDERS
+            and each.target.platform in MOBILE_PLATFORMS
+            and lookups.is_usable(moment, user_id, each)
+        ]
+
+    def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
+        held = lookups.registration_of(moment, user_id, delivery)
+        return "mobile" if held and held.target.platform in MOBILE_PLATFORMS else "desktop"
+
+    def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
+        """The pushes for a device that did not acknowledge a live delivery."""
+        now = moment.now
+        draft = replace(
+            unacked,
+            state="waiting",
+            due=now,
+            age_from=now,
+            bulk=False,
+            overtaken=False,
+            in_burst=False,
+        )
+        planned = self.plan(moment, user_id, draft, {})
+        return [each for each in planned if each.device_id == unacked.device_id]
+
+
+class Mail(_Registered):
+    """A delivery for each address. It waits, since most of what it would tell is soon read."""
+
+    supersedes = False
+    sounds = False
+    delay_name = "email_delay"
+
+    def plan(
+        self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
+    ) -> list[Delivery]:
+        planned = []
+        for each in moment.tenant.registrations[user_id]:
+            if each.target.platform == EMAIL and lookups.is_usable(moment, user_id, each):
+                own = replace(_to(each, draft), mailed=True)
+                if self.gathers(own) and (delay := moment.settings.email.delay):
+                    own = replace(own, due=moment.now + delay, age_from=moment.now + delay)
+                planned.append(own)
+        return planned
+
+    def gathers(self, delivery: Delivery) -> bool:
+        return not KINDS[delivery.notice.kind].mailed_alone
+
+    def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
+        return EMAIL
+
+
+PUSH, _MAIL, _LIVE = Push(), Mail(), Live()
+ROUTES = (_LIVE, PUSH, _MAIL)
 
 
 def route_of(delivery: Delivery) -> Route:
-    return _NAMED.get(delivery.route, PUSH)
+    """A push delivery carries its provider's name, which may be any that a plug-in has."""
+    return _MAIL if delivery.mailed else _LIVE if delivery.route == LIVE else PUSH
 
 
 def at_desk(connected: dict[str, Connection]) -> str | None:

@@ -21,7 +21,7 @@ def makes_bursts(moment: Moment, notice: Notice) -> bool:
 def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
     """Whether its like has just sounded on this registration, or is about to, and is unread."""
     tenant, notice, thread_id = moment.tenant, delivery.notice, delivery.notice.thread_id
-    if thread_id is None or not makes_bursts(moment, notice):
+    if thread_id is None or not makes_bursts(moment, notice) or not route_of(delivery).sounds:
         return False
     sounds = list(tenant.cursors[user_id, thread_id].sounds)
     for other in tenant.deliveries[user_id].values():
@@ -57,7 +57,7 @@ def note_sent(step: Step, user_id: str, number: int, delivery: Delivery, attempt
         return
     since = step.now - step.settings.notify.coalesce_window
     sounds = tuple(sound for sound in cursor.sounds if sound.at > since)
-    if not attempt.quiet and makes_bursts(step, notice):
+    if not attempt.quiet and makes_bursts(step, notice) and route_of(delivery).sounds:
         sounds += (Sound(registration, notice.kind, step.now, notice.seq),)
     if not stays:
         cursor = replace(cursor, sounds=sounds)

@@ -80,4 +80,6 @@ def _ring(step: Step, timer: Timer) -> None:
         accounts.forget_claim(step, name)
     else:
         oldest = step.now - step.settings.push.stale_after
-        remove_registrations(step, user_id, lambda each: each.registered_at <= oldest)
+        remove_registrations(
+            step, user_id, lambda r: r.registered_at <= oldest and not r.target.is_address
+        )

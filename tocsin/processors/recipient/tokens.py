@@ -1,4 +1,4 @@
-"""What a provider's answer does to the registration that was tried."""
+"""What a provider's answer, or a person's unsubscribing, does to a registration."""
 
 from msgspec.structs import replace
 
@@ -6,6 +6,7 @@ from tocsin.processors.recipient.step import Step
 from tocsin.schemas.events import RegistrationDisabled
 from tocsin.schemas.inbox import Attempt
 from tocsin.schemas.time import format_instant
+from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.tables.people import Delivery, Registration
 
 
@@ -28,14 +29,29 @@ def judge(
         return
     if reason and old.disabled is None and old.registered_at <= since:
         new = replace(new, disabled=reason)
-        data = {
-            "user_id": user_id,
-            "provider": old.target.provider,
-            "token": old.target.token,
-            "reason": reason,
-            "since": format_instant(since),
-        }
         change_id = f"disabled-{delivery.nid}-{old.fingerprint}-{delivery.attempts}"
-        step.publish(change_id, RegistrationDisabled.type, data)
+        _publish(step, change_id, user_id, new, since)
+    _store(step, user_id, new)
+
+
+def unsubscribe(step: Step, user_id: str, old: Registration) -> None:
+    """It holds however lately the address was registered, and until it is removed."""
+    if old.disabled != UNSUBSCRIBED:
+        _store(step, user_id, new := replace(old, disabled=UNSUBSCRIBED))
+        _publish(step, f"unsubscribed-{step.event.digest:016x}", user_id, new, step.now)
+
+
+def _store(step: Step, user_id: str, new: Registration) -> None:
     held = step.tenant.registrations
-    held[user_id] = tuple(new if each.number == old.number else each for each in held[user_id])
+    held[user_id] = tuple(new if each.number == new.number else each for each in held[user_id])
+
+
+def _publish(step: Step, change_id: str, user_id: str, disabled: Registration, since: int) -> None:
+    data = {
+        "user_id": user_id,
+        "provider": disabled.target.provider,
+        "token": disabled.target.token,
+        "reason": disabled.disabled,
+        "since": format_instant(since),
+    }
+    step.publish(change_id, RegistrationDisabled.type, data)

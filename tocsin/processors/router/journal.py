@@ -17,6 +17,7 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.lookup import MAX_FACTS, FactQuery, Kept
 from tocsin.schemas.time import parse_timestamp, to_instant
+from tocsin.schemas.vocabulary import EMAIL
 from tocsin.tables.directory import WORKSPACE_SCOPE, Directory
 from tocsin.tables.journal import OF_CHANNEL, OF_GROUP, OF_PERSON, OF_THREAD, OF_WORKSPACE
 
@@ -206,9 +207,22 @@ def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, A
         _put(routing, [OF_PERSON + owner], kept)
     elif event.type == events.RegistrationDisabled.type:
         formers.append(owner)
+    if given["provider"] == EMAIL:
+        _keep_address(routing.directory, kept)
     kept = replace(kept, until=routing.now + settings.push.stale_after + settings.kafka.retention)
     for user_id in formers:
         routing.directory.journal[OF_PERSON + user_id, f"token {place}"] = kept
+
+
+def _keep_address(directory: Directory, kept: Kept) -> None:
+    """An address never goes stale, and an unsubscribing outlasts later registrations."""
+    owner, name = OF_PERSON + kept.data["user_id"], f"address {kept.data['token']}"
+    if kept.type != events.RegistrationUpserted.type:
+        directory.journal[owner, f"{name} {kept.data.get('reason')}"] = kept
+    elif directory.journal.get((owner, name)) is None:
+        directory.journal[owner, name] = kept
+    if kept.type == events.RegistrationRemoved.type:
+        directory.journal[owner, name] = None
 
 
 def _put(routing: Routing, owners: Iterable[str], kept: Kept) -> None:

@@ -11,21 +11,27 @@ from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.push import Target
-from tocsin.schemas.time import DAY, to_instant
+from tocsin.schemas.time import DAY, NEVER, to_instant
+from tocsin.schemas.vocabulary import EMAIL
 from tocsin.tables.directory import TokenOwner
 
 _STALE_AN_EVENT = 1000
 
 
 def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -> None:
-    if data.provider not in routing.providers:
+    is_address = data.platform == EMAIL
+    if data.provider not in routing.providers and not is_address:
+        if data.provider == EMAIL:
+            raise InvalidEvent("data.platform", "must be email, as the provider is")
         names = ", ".join(sorted(routing.providers))
         raise InvalidEvent("data.provider", f"must be an installed provider: {names}")
     directory, fingerprint = routing.directory, token_fingerprint(data.provider, data.token)
     former = directory.tokens.get(fingerprint)
     if former is not None and former.user_id != data.user_id:
         routing.tell(former.user_id, facts.Unregistered(former.user_id, fingerprint))
-    directory.tokens[fingerprint] = TokenOwner(data.user_id, data.device_id, routing.now)
+    directory.tokens[fingerprint] = TokenOwner(
+        data.user_id, data.device_id, NEVER if is_address else routing.now
+    )
     target = Target(
         data.provider,
         data.token,
@@ -39,7 +45,7 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
     )
     routing.tell(data.user_id, facts.Registered(data.user_id, data.device_id, target))
     if routing.shares:
-        routing.tell(fingerprint, facts.TokenClaimed(data.user_id, fingerprint))
+        routing.tell(fingerprint, facts.TokenClaimed(data.user_id, fingerprint, is_address))
 
 
 def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> None:

@@ -14,7 +14,7 @@ from tocsin.schemas import events
 from tocsin.schemas import person as views
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.vocabulary import Level, RouteLevels
+from tocsin.schemas.vocabulary import EMAIL, Level, RouteLevels
 from tocsin.settings import Settings
 
 # These rows are the only ones that an end user can add at will and that never expire.
@@ -109,6 +109,8 @@ def _switches(view: PersonView, _: str) -> DeviceSwitches:
 def _check_registration(
     data: events.RegistrationUpserted, _: PersonView, settings: Settings
 ) -> None:
+    if data.platform == EMAIL:
+        raise InvalidEvent("provider", _NO_ADDRESSES)
     if data.provider not in _PROVIDERS:
         raise InvalidEvent("provider", f"must be one of {', '.join(sorted(_PROVIDERS))}")
     if data.provider != "webpush" or data.keys is None:
@@ -124,6 +126,13 @@ def _check_registration(
         raise InvalidEvent("keys", cause) from None
 
 
+def _check_removal(data: events.RegistrationRemoved, view: PersonView, _: Settings) -> None:
+    """Removing an address would let the application's next registration undo an unsubscribing."""
+    own = _registrations(view, data.device_id or "").registrations
+    if data.provider == EMAIL and any(each.platform == EMAIL for each in own):
+        raise InvalidEvent("provider", _NO_ADDRESSES)
+
+
 def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _: Settings) -> None:
     if data.routes is not None and data.scope != "category":
         raise InvalidEvent("routes", "is only for the scope category")
@@ -134,6 +143,7 @@ def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _:
 
 
 _PROVIDERS = installed_providers()
+_NO_ADDRESSES = "must not be email: only the application can vouch for an address"
 
 READINGS = (
     Reading(
@@ -183,6 +193,7 @@ WRITINGS = (
         "removeRegistration",
         "Remove a push token or Web Push subscription",
         events.RegistrationRemoved,
+        check=_check_removal,
     ),
     Writing(
         "POST",

@@ -29,12 +29,19 @@ class Lane:
         sender: Sender,
         writer: InboxWriter,
         may_send: Callable[[], bool],
+        *,
+        is_mail: bool,
     ) -> None:
         self.requests: set[asyncio.Task[None]] = set()
         self._sender = sender
         self._writer = writer
         self._may_send = may_send
-        self._limit = settings.push.max_concurrent_requests
+        self._limit = (
+            settings.email.connections if is_mail else settings.push.max_concurrent_requests
+        )
+        # A rate is kept here and not in the provider, so that the check comes after the wait.
+        self._spacing = 1 / settings.email.per_second if is_mail else 0
+        self._is_resting = False
         # A broadcast leaves room for the rest.
         self._bulk_limit = max(1, self._limit * 3 // 4)
         self._urgent: deque[Job] = deque()
@@ -57,7 +64,7 @@ class Lane:
 
     def _pump(self) -> None:
         self._scheduled = False
-        if not self._may_send():
+        if self._is_resting or not self._may_send():
             return
         if self._writer.unwritten >= MAX_UNRECORDED // 2:
             self._writer.hurry()
@@ -71,8 +78,16 @@ class Lane:
                 task = asyncio.create_task(self._attempt(queue.popleft()))
                 self.requests.add(task)
                 task.add_done_callback(self._finished)
+                if self._spacing:
+                    self._is_resting = True
+                    asyncio.get_running_loop().call_later(self._spacing, self._end_rest)
+                    return
             if room > starts:
                 self.pump_soon()
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        self.pump_soon()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self.requests.discard(task)

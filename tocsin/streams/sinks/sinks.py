@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tocsin.connectors.providers import Providers
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Command
+from tocsin.schemas.push import MAIL_SERVICE
 from tocsin.streams.context import Context
 from tocsin.streams.recipient_partition import RecipientPartition
 from tocsin.streams.replica import Replica
@@ -75,7 +76,8 @@ class Sinks:
         self._pump()
 
     def _open_lane(self, service: tuple[str | None, ...]) -> Lane:
-        if len(self._lanes) >= MAX_LANES:
+        is_mail = service == MAIL_SERVICE
+        if len(self._lanes) >= MAX_LANES and not is_mail:
             idle = next((name for name, lane in self._lanes.items() if lane.is_idle), None)
             if idle is None:
                 service = service[:1]
@@ -86,7 +88,9 @@ class Sinks:
             sender = Sender(
                 self._providers, self._alerts, shadow=settings.worker.shadow, marks=is_one_service
             )
-            self._lanes[service] = Lane(settings, sender, self.writer, self._may_send)
+            self._lanes[service] = Lane(
+                settings, sender, self.writer, self._may_send, is_mail=is_mail
+            )
         return self._lanes[service]
 
     def _may_send(self) -> bool:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,7 @@ from tocsin.testing.sandbox.fcm import FcmService, OAuth
 from tocsin.testing.sandbox.phone import Phone
 from tocsin.testing.sandbox.records import Received, Service, Subscription, Verdict
 from tocsin.testing.sandbox.server import RESET, ServerConnection, Stage
+from tocsin.testing.sandbox.smtp import MailServer
 from tocsin.testing.sandbox.webpush import WebPushService
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,14 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @cached_property
+    def mail(self) -> MailServer:
+        """An SMTP server, started at first use. With a `port` it takes the sixth, if it is free."""
+        server = MailServer(self._credentials, self._call)
+        listening = server._listen(min(self._port and self._port + 5, 65535))
+        self._servers += asyncio.run_coroutine_threadsafe(listening, self._loop).result()
+        return server
 
     def subscription(self, service: str = "webpush") -> Subscription:
         """A new Web Push endpoint, with keys for which the sandbox can decrypt.
@@ -290,6 +299,8 @@ class Sandbox:
                 server.close()
             for provider in self._stages:
                 self.drop_connections(provider)
+            if "mail" in self.__dict__:
+                self.mail.drop_connections()
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
                 task.cancel()

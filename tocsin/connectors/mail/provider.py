@@ -1,0 +1,126 @@
+"""Handing mails to one SMTP server, over connections that are kept."""
+
+import asyncio
+import ssl
+import time
+from contextlib import suppress
+
+from aiosmtplib import SMTP, SMTPException, SMTPSenderRefused
+
+from tocsin.connectors.mail.answers import answer_for
+from tocsin.connectors.mail.message import Composer
+from tocsin.connectors.mail.templates import TemplateFault
+from tocsin.connectors.providers.keys import read_authorities
+from tocsin.connectors.providers.port import ACCEPTED, NotSent
+from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.time import SECOND
+from tocsin.settings import Settings
+
+# A router on the way may forget a silent connection without telling either end.
+IDLE_SECONDS = 60
+_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+_CLOSING = 421
+
+
+class Smtp:
+    """The sink's lane keeps to `email.connections` and the rate, ahead of each mail's check."""
+
+    def __init__(self, settings: Settings) -> None:
+        email = self._settings = settings.email
+        self.timeout_seconds = email.timeout / SECOND
+        self._composer = Composer(settings)
+        authorities = read_authorities("email", email.ca_file)
+        self._tls = ssl.create_default_context(cadata=authorities.decode() if authorities else None)
+        # Each with the timer that closes it, the most recently used last.
+        self._idle: dict[SMTP, asyncio.TimerHandle] = {}
+
+    def serves(self, target: Target) -> bool:
+        return target.is_address
+
+    def environment(self, target: Target) -> None:
+        return None
+
+    def credentials(self, target: Target) -> object:
+        return self._settings
+
+    async def send(self, target: Target, push: Push, deadline: float) -> Answer:
+        assert push.mail is not None
+        try:
+            message = self._composer.compose(target.token, push.workspace, push.mail)
+        except TemplateFault as fault:
+            raise NotSent(Answer("program_error", detail=fault.cause)) from None
+        async with asyncio.timeout(deadline - time.monotonic()):
+            try:
+                await self._deliver(target.token, message)
+            except (SMTPException, OSError) as error:
+                return answer_for(error)
+        return ACCEPTED
+
+    async def try_out(self) -> Answer:
+        """Connect, sign in and name the sender, and send nothing."""
+        try:
+            async with asyncio.timeout(self.timeout_seconds):
+                client = await self._begin()
+        except TimeoutError:
+            return Answer("retry", detail="no answer in time")
+        except (SMTPException, OSError) as error:
+            return answer_for(error)
+        client.close()
+        return ACCEPTED
+
+    async def close(self) -> None:
+        for client in list(self._idle):
+            self._retire(client)
+
+    async def _deliver(self, address: str, message: bytes) -> None:
+        client = await self._begin()
+        try:
+            await client.rcpt(address)
+            await client.data(message)
+        except BaseException:
+            client.close()
+            raise
+        self._idle[client] = asyncio.get_running_loop().call_later(
+            IDLE_SECONDS, self._retire, client
+        )
+
+    async def _begin(self) -> SMTP:
+        """A connection on which a mail has begun. One that the server has given up is replaced."""
+        while self._idle:
+            client, timer = self._idle.popitem()
+            timer.cancel()
+            try:
+                with suppress(OSError):
+                    return await self._name_sender(client)
+            except SMTPSenderRefused as refusal:
+                if refusal.code != _CLOSING:
+                    raise
+        return await self._name_sender(self._new_client(), connect=True)
+
+    async def _name_sender(self, client: SMTP, *, connect: bool = False) -> SMTP:
+        try:
+            if connect:
+                await client.connect()
+            await client.mail(self._composer.sender)
+        except BaseException:
+            client.close()
+            raise
+        return client
+
+    def _new_client(self) -> SMTP:
+        email = self._settings
+        return SMTP(
+            hostname=email.host,
+            port=email.port or _PORTS[email.security],
+            username=email.username,
+            password=email.password.get_secret_value() if email.password else None,
+            local_hostname=self._composer.domain,
+            timeout=None,
+            use_tls=email.security == "tls",
+            start_tls=email.security == "starttls",
+            tls_context=self._tls,
+        )
+
+    def _retire(self, client: SMTP) -> None:
+        self._idle.pop(client).cancel()
+        client.close()

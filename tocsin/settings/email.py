@@ -1,0 +1,85 @@
+"""Mail: when it goes, what it looks like, and the server that takes it."""
+
+import re
+from email.utils import parseaddr
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from tocsin.schemas.fields import any_case, mail_address
+from tocsin.schemas.time import MINUTE, SECOND
+from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
+
+MIN_KEY_LENGTH = 32
+LINK_FIELDS = ("workspace", "thread_id", "message_id", "target_id")
+
+Security = Literal["starttls", "tls", "none"]
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_URL = re.compile(r"https?://[!#-;=?-~]{1,500}")
+
+
+def _sender(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be one line")
+    mail_address(parseaddr(text)[1])
+    return text
+
+
+def _public_url(url: str) -> str:
+    parts = urlsplit(url)
+    is_safe = parts.scheme == "https" or parts.hostname in _LOOPBACK
+    if not (_URL.fullmatch(url) and is_safe and parts.hostname) or "?" in url or "#" in url:
+        raise ValueError("must be the https: address at which tocsin serve is reached")
+    return url.rstrip("/")
+
+
+def _link(url: str) -> str:
+    if not _URL.fullmatch(url):
+        raise ValueError("must be an http: or https: address")
+    if re.search("[{}]", re.sub(rf"\{{({'|'.join(LINK_FIELDS)})\}}", "", url)):
+        raise ValueError(f"may have in braces only {', '.join(LINK_FIELDS)}")
+    return url
+
+
+def _key(key: SecretStr) -> SecretStr:
+    # A secret that is read from a file often ends in a line break.
+    if len(text := key.get_secret_value().strip()) < MIN_KEY_LENGTH:
+        raise ValueError(f"must be at least {MIN_KEY_LENGTH} characters: openssl rand -hex 32")
+    return SecretStr(text)
+
+
+class EmailSettings(Section):
+    delay: Duration = 15 * MINUTE
+    max_items: int = Field(20, ge=1, le=100)
+    sender: Annotated[str, AfterValidator(_sender)] | None = None
+    link: Annotated[str, AfterValidator(_link)] | None = None
+    templates: Path | None = None
+    unsubscribe_url: Annotated[str, AfterValidator(_public_url)] | None = None
+    # The first makes links, and all of them open one.
+    unsubscribe_keys: Annotated[tuple[Annotated[SecretStr, AfterValidator(_key)], ...], Listed] = ()
+
+    host: str | None = Field(None, pattern=r"^[A-Za-z0-9._:-]{1,253}$")
+    # None follows `security`.
+    port: int | None = Field(None, ge=1, le=65535)
+    security: Annotated[Security, any_case(Security)] = "starttls"
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: Path | None = None
+    timeout: PositiveDuration = 30 * SECOND
+    connections: int = Field(4, ge=1, le=100)
+    per_second: float = Field(10, ge=0.01, le=1000)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.host is None:
+            return self
+        for name in ("sender", "unsubscribe_url", "unsubscribe_keys"):
+            if not getattr(self, name):
+                raise ValueError(f"{name} is missing")
+        if (self.username is None) != (self.password is None):
+            raise ValueError("set both username and password, or neither")
+        if self.password is not None and self.security == "none":
+            raise ValueError("the password would travel in the clear: set security to starttls")
+        return self
