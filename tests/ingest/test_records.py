@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.ingest.support import outbox_values, todo
 from tocsin.schemas.envelope import MAX_EVENT_BYTES, parse_event
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import FIRST_READING
 from tocsin.schemas.records import events_in
 
 EVENT = todo("acme")
@@ -87,6 +88,34 @@ def test_half_an_emoji_costs_no_event_in_any_shape():
     shapes = [(value, ROW) for value in outbox_values({**EVENT, "data": data}).values()]
     for value, headers in [*shapes, (json.dumps(data).encode(), BINARY)]:
         assert read(value, headers)[0].data.preview.body == "cut \ufffd"
+
+
+@pytest.mark.parametrize(("field", "value"), [("user_id", "a\ud83d"), ("todo_id", "\udc00")])
+def test_half_a_pair_in_an_id_is_refused_in_every_shape(field, value):
+    data = {**EVENT["data"], field: value, "unknown": "\ud800"}
+    event = {**EVENT, "data": data}
+    encoded = {**EVENT, "data": None, "data_base64": b64encode(json.dumps(data).encode()).decode()}
+    for record, headers in [
+        *((each, ROW) for each in outbox_values(event).values()),
+        (json.dumps(data).encode(), BINARY),
+        (json.dumps(event).encode(), []),
+        (json.dumps(encoded).encode(), [("content-type", b"application/cloudevents+json")]),
+    ]:
+        [raw] = events_in(b"acme", record, headers)
+        with pytest.raises(InvalidEvent, match=f"data.{field}: holds half"):
+            parse_event(raw)
+        # What an earlier release has read keeps its meaning.
+        assert "\ufffd" in getattr(parse_event(raw, FIRST_READING).data, field)
+
+
+@pytest.mark.parametrize("count", [2, 4000])
+def test_half_a_pair_costs_only_its_own_event_of_a_batch(count):
+    events = [{**EVENT, "id": "a\ufffd", "pad": "x" * 300}, {**EVENT, "id": "a\ud800"}] * count
+    found = events_in(b"acme", json.dumps(events).encode(), [])
+    assert [json.loads(raw) for raw in found] == events
+    assert parse_event(found[-2]).id == "a\ufffd"
+    with pytest.raises(InvalidEvent, match="id: holds half"):
+        parse_event(found[-1])
 
 
 def test_the_size_limit_is_for_the_event_and_not_its_escapes():

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import CATALOGUE, FIRST_READING, LATEST_READING, EventData
 from tocsin.schemas.fields import EXACT, UNUSUAL, USUAL, Flag, Id, IdOrEmpty, Timestamp
+from tocsin.schemas.surrogates import HALF_A_PAIR, Mended, as_written, decode_mended, mend
 from tocsin.schemas.time import DAY, NEVER, to_instant
 
 MAX_EVENT_BYTES = 512 * 1024
@@ -29,9 +30,6 @@ _COMMAS_TRIED = 32
 _LATEST_TIME = NEVER - 365 * DAY
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
-_ESCAPE = re.compile(
-    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|.)", re.I
-)
 _CAUSES = {
     "missing": "is required",
     "bool_type": "must be true or false",
@@ -45,6 +43,7 @@ _CAUSES = {
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
 }
+_NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 _decode = msgspec.json.Decoder().decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -118,6 +117,9 @@ def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event
     ignored: tuple[str, ...] = ()
     if model is not None and model.since_reading <= reading:
         data, ignored = _read_data(model, document.get("data"), reading)
+    if type(document) is Mended and reading != FIRST_READING:
+        refuse_halves(head, document, document.exact, "")
+        refuse_halves(data, document.get("data"), document.exact.get("data"), "data.")
     # W3C Trace Context says to ignore a malformed parent.
     parent = document.get("traceparent")
     if not (isinstance(parent, str) and _TRACEPARENT.fullmatch(parent)):
@@ -134,6 +136,13 @@ def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event
         reading,
         ignored,
     )
+
+
+def refuse_halves(read: BaseModel | None, mended: Any, exact: Any, path: str) -> None:
+    """Of the fields that were read, only a preview may have been mended."""
+    for name in sorted(read.model_fields_set - {"preview"}) if read else ():
+        if mended.get(name) != exact.get(name):
+            raise InvalidEvent(path + name, HALF_A_PAIR)
 
 
 def _read_data(
@@ -190,16 +199,18 @@ def each_in_batch(raw: bytes) -> Iterable[bytes]:
     """The exact bytes of each event in a JSON array. Anything else counts as one event."""
     if raw[:1] == b"{" or raw.lstrip()[:1] != b"[":
         return [raw]
-    for text in (raw, None):
-        try:
-            array = text or _mend_surrogates(raw)
-            if len(array) <= _SPLIT_AT_ONCE:
-                return [bytes(item) for item in _decode_array(array)]
-            _skim(array)
-            return _in_pieces(array.strip()[1:-1])
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            continue
+    with suppress(*_NOT_JSON):
+        return _items(raw)
+    with suppress(*_NOT_JSON):
+        return as_written(_items(mended := mend(raw)), mended, raw)
     return [raw]
+
+
+def _items(array: bytes) -> Iterable[bytes]:
+    if len(array) <= _SPLIT_AT_ONCE:
+        return [bytes(item) for item in _decode_array(array)]
+    _skim(array)
+    return _in_pieces(array.strip()[1:-1])
 
 
 def _in_pieces(items: bytes) -> Iterator[bytes]:
@@ -250,12 +261,7 @@ def _decode_leniently(raw: bytes) -> object:
     try:
         return _decode(raw)
     except msgspec.DecodeError:
-        return _decode(_mend_surrogates(raw))
-
-
-def _mend_surrogates(raw: bytes) -> bytes:
-    # JavaScript cuts previews in the middle of an emoji, which must not cost the message.
-    return _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], raw)
+        return decode_mended(raw)
 
 
 def _is_too_deep(document: object) -> bool:

@@ -14,6 +14,7 @@ from tocsin.schemas.envelope import Event, decode_event, each_in_batch, parse_ev
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.surrogates import encode_exactly, exact
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -26,7 +27,6 @@ _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 _decode = msgspec.json.Decoder().decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
-_encode = msgspec.json.Encoder().encode
 
 
 def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[bytes]:
@@ -59,7 +59,7 @@ def binary_event(attributes: Mapping[str, str], data: bytes) -> bytes:
     except _UNREADABLE:
         # The parser refuses this, and the dead letter keeps the bytes.
         event |= {"data": "not JSON", "data_base64": b64encode(data).decode()}
-    return _encode(_with_flags(event))
+    return encode_exactly(_with_flags(event))
 
 
 def parse_placed(
@@ -87,10 +87,10 @@ def _with_plain_data(raw: bytes) -> bytes:
     """The SDKs write `data_base64` when they are handed JSON that is already bytes."""
     if b'"data_base64"' in raw:
         with suppress(*_UNREADABLE):
-            event = decode_event(raw)
+            event = exact(decode_event(raw))
             if event.get("data") is None and isinstance(event.get("data_base64"), str):
                 data = b64decode(event.pop("data_base64"), validate=True)
-                return _encode(event | {"data": _one_value(data)})
+                return encode_exactly(event | {"data": _one_value(data)})
     return raw
 
 
@@ -102,12 +102,12 @@ def _outbox_events(
     payload = _document(value)
     for _ in range(_MOST_WRAPPERS):
         if isinstance(payload, str):
-            value = payload.encode()
+            value = payload.encode(errors="backslashreplace")
             payload = _document(value)
         elif isinstance(payload, dict) and "payload" in payload and "data" not in payload:
             columns |= {name: payload[name] for name in _COLUMNS if payload.get(name) is not None}
             payload = payload["payload"]
-            value = _encode(payload)
+            value = encode_exactly(payload)
     if isinstance(payload, list):
         return each_in_batch(value)
     if not isinstance(payload, dict):
@@ -115,9 +115,9 @@ def _outbox_events(
     if "data" not in payload:
         if key:
             columns.setdefault("workspace", _converted(key))
-        return [_encode(_with_flags(columns) | {"data": payload})]
+        return [encode_exactly(_with_flags(columns) | {"data": payload})]
     missing = {name: column for name, column in columns.items() if payload.get(name) is None}
-    return [_encode(payload | _with_flags(missing)) if missing else value]
+    return [encode_exactly(payload | _with_flags(missing)) if missing else value]
 
 
 def _converted(text: bytes) -> object:
@@ -140,12 +140,13 @@ def _one_value(raw: bytes) -> object:
     try:
         return _skim(raw)
     except msgspec.DecodeError:
-        return decode_event(raw)
+        decode_event(raw)
+        return msgspec.Raw(raw)
 
 
 def _document(raw: bytes) -> object:
-    # The limits are for the event, not for its wrappers. `decode_event` mends half an emoji.
+    # The limits are for the event, not for its wrappers. `decode_event` takes half an emoji.
     try:
         return _decode(raw)
     except msgspec.DecodeError:
-        return decode_event(raw)
+        return exact(decode_event(raw))

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from tocsin.schemas.envelope import MAX_DEPTH, parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import EventData
+from tocsin.schemas.surrogates import HALF_A_PAIR
 from tocsin.schemas.time import to_datetime, wall_clock
 from tocsin.schemas.unknown import nearest_type
 
@@ -51,7 +52,7 @@ def encode_event(event: AnyEvent, envelope: Mapping[str, object]) -> Encoded:
     try:
         raw = _encode(document)
     except UnicodeEncodeError:
-        raise InvalidEvent("event", "holds half a surrogate pair, which is not text") from None
+        raise InvalidEvent("event", HALF_A_PAIR) from None
     except TypeError as error:
         raise InvalidEvent("event", f"cannot be written as JSON: {error}") from None
     except RecursionError:

@@ -4,10 +4,11 @@ import asyncio
 
 from aiohttp import web
 
-from tocsin.schemas.envelope import decode_event, validate
+from tocsin.schemas.envelope import decode_event, refuse_halves, validate
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import EventData
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.surrogates import exact
 from tocsin.server.backend import DEADLINE_SECONDS
 from tocsin.server.gateway.access import event_row, refusal
 from tocsin.server.gateway.device_routes import FROM_THE_TOKEN, Reading, Writing
@@ -84,4 +85,6 @@ def _event_data(route: Writing, identity: Identity, body: bytes) -> EventData:
         if name not in route.members:
             raise InvalidEvent(name[:64], f"is not one of {', '.join(route.members)}")
     own = {"user_id": identity.user_id, "device_id": identity.device_id}
-    return validate(route.event, document | own, "")
+    data = validate(route.event, document | own, "")
+    refuse_halves(data, document, exact(document), "")
+    return data

@@ -1,0 +1,63 @@
+"""Halves of surrogate pairs, which JSON can spell and text cannot hold.
+
+JavaScript cuts previews in the middle of an emoji, which must not cost the message. Mending an ID
+in the same way would make two people one.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+HALF_A_PAIR = "holds half a surrogate pair, which is not text"
+
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|.)", re.I
+)
+_encode = msgspec.json.Encoder().encode
+
+
+class Mended(dict[str, Any]):
+    """A JSON object with U+FFFD for each half. `exact` still has them."""
+
+    exact: dict[str, Any]
+
+
+def mend(raw: bytes) -> bytes:
+    """It keeps the length, and so every position."""
+    return _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], raw)
+
+
+def decode_mended(raw: bytes) -> object:
+    document = msgspec.json.decode(mend(raw))
+    if isinstance(document, dict):
+        document = Mended(document)
+        document.exact = json.loads(raw)
+    return document
+
+
+def as_written(items: Iterable[bytes], mended: bytes, raw: bytes) -> Iterator[bytes]:
+    """The items of a mended array, with their halves back."""
+    end = mended.index(b"[") + 1
+    for item in items:
+        start = mended.index(item, end)
+        end = start + len(item)
+        yield raw[start:end]
+
+
+def exact(document: dict[str, Any]) -> dict[str, Any]:
+    return document.exact if isinstance(document, Mended) else document
+
+
+def _spliced(raw: msgspec.Raw) -> object:
+    return json.loads(bytes(raw))
+
+
+def encode_exactly(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_spliced)
+        return text.encode(errors="backslashreplace")
