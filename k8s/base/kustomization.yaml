@@ -9,6 +9,7 @@ resources:
   - worker.yaml
   - mirror.yaml
   - serve.yaml
+  - trim.yaml
   - network.yaml
 configMapGenerator:
   - name: tocsin-settings

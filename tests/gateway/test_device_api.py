@@ -1,5 +1,7 @@
 """The device API, against a `serve` process, a worker and the broker."""
 
+import time
+
 import aiohttp
 import jsonschema
 import pytest
@@ -296,3 +298,16 @@ def test_a_node_without_kafka_serves_nobody_and_limits_each_person(office, cut_o
     with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
         office.open(cut_off.url)
     assert cut_off.process.stop() == 0
+
+
+def test_an_erased_person_stays_erased_until_the_application_issues_a_new_token(stack, office):
+    before = [office.token(), office.token(iat=int(time.time()), lifetime=3600)]
+    client = office.connect()
+    stack.send("user.erased", user_id="bob")
+    assert client.ending()[0] == 4403
+    for token in before:
+        assert office.present(token).ending()[0] == 4403
+        for method, path, body in REQUESTS:
+            assert office.call(method, path, body, token)[0] == 403
+    write(office, *REQUESTS[-1], office.token(iat=time.time()))
+    write(office, *REQUESTS[-1], office.token("ann"))

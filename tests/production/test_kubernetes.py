@@ -34,9 +34,10 @@ def of_kind(resources, *kinds):
 
 
 def pods(resources):
+    owners = of_kind(resources, "Deployment", "StatefulSet", "Job", "CronJob")
     return {
-        each["metadata"]["name"]: each["spec"]["template"]["spec"]
-        for each in of_kind(resources, "Deployment", "StatefulSet", "Job")
+        each["metadata"]["name"]: each["spec"].get("jobTemplate", each)["spec"]["template"]["spec"]
+        for each in owners
     }
 
 
@@ -47,7 +48,7 @@ def containers(resources):
 def test_every_built_in_kind_fits_its_schema(example):
     base = render(ROOT / "k8s")
     assert not of_kind(base, *CUSTOM_KINDS)
-    assert containers(base).keys() == {"worker", "mirror", "serve", "topics", "migrate"}
+    assert containers(base).keys() == {"worker", "mirror", "serve", "topics", "migrate", "trim"}
     for resource in example:
         if resource["kind"] not in CUSTOM_KINDS:
             kubernetes_validate.validate(resource, "1.33", strict=True)
@@ -91,6 +92,16 @@ def test_workers_keep_a_volume_each_and_drains_cannot_evict_them_all(example):
     )
 
 
+def test_the_trim_is_off_until_it_gets_an_age_as_the_manual_says(tmp_path):
+    assert of_kind(render(ROOT / "k8s"), "CronJob")[0]["spec"]["suspend"]
+    [patch] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/privacy.md").read_text(), re.S)
+    k8s = os.path.relpath(ROOT / "k8s", tmp_path)
+    (tmp_path / "kustomization.yaml").write_text(f"resources: [{k8s}]\n{patch}")
+    resources = render(tmp_path)
+    assert not of_kind(resources, "CronJob")[0]["spec"]["suspend"]
+    assert containers(resources)["trim"]["args"] == ["events", "trim", "--older-than", "14d"]
+
+
 def test_the_image_is_this_release():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert {c["image"] for c in containers(render(ROOT / "k8s")).values()} == {f"tocsin:{version}"}
@@ -102,7 +113,7 @@ def test_without_postgres_nothing_needs_it(tmp_path):
     overlay = {"resources": [k8s], "components": components}
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
     resources = render(tmp_path)
-    assert containers(resources).keys() == {"worker", "serve", "topics"}
+    assert containers(resources).keys() == {"worker", "serve", "topics", "trim"}
     assert "postgres" not in str(resources).lower() and "mirror" not in str(resources)
 
 

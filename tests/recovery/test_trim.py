@@ -23,15 +23,21 @@ from tests.recovery.test_rebuild import (
 from tocsin.connectors.kafka.base import BaseWriter
 from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import new_reader, read_until
+from tocsin.explain.live import explain_live
+from tocsin.explain.question import Question
 from tocsin.operations import trim as trimming
+from tocsin.operations.erasure_status import erasure_status
 from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild.steps import Plan, rebuild
 from tocsin.operations.replay import replay_topic
 from tocsin.playback.replay import Scope
 from tocsin.schemas.errors import TocsinError
+from tocsin.settings import settings_from
 from tocsin.testing import Stack
 
 pytestmark = pytest.mark.timeout(600)
+
+MUTE = {"user_id": "dan", "scope": "channel", "scope_id": "quiet", "level": "mute"}
 
 
 class Killed(Exception):
@@ -40,6 +46,11 @@ class Killed(Exception):
 
 def trim(stack, *, dry_run=False):
     return trimming.trim(stack.settings, 0, Progress(), dry_run=dry_run)
+
+
+def erasure(stack):
+    asked = stack.workspace, "gone-person", None, Progress()
+    return stack.call(erasure_status(stack.settings, *asked))
 
 
 def kept_bytes(stack, *topics):
@@ -96,14 +107,27 @@ def test_trims_that_die_or_race_lose_nothing_and_the_last_keeps_nothing_of_the_e
                     stack.call(trim(stack))
                 monkeypatch.undo()
                 assert_verifies(stack)
+        assert erasure(stack).state == "not_erased"
+        stack.send("todo.created", user_id="gone-person", todo_id=[])
+        stack.send("notification_pref.updated", **MUTE)
         stack.send("user.erased", user_id="gone-person")
         stack.settle()
-        before = everybody(stack)
+        before, status = everybody(stack), erasure(stack)
+        assert (status.state, status.complete) == ("erased", False)
+        assert not any(each.gone for each in status.copies)
+        assert [c.place for c in status.copies if c.action] == [
+            stack.topics.events,
+            stack.topics.base,
+        ]
 
         begins = run_json(stack, "events", "trim", "--older-than", "0s")["history_begins"]
         kept = kept_bytes(stack, stack.topics.events, stack.topics.base)
         assert tokens["dan"].encode() in kept
         assert not [each for each in (b"gone-person", b"e7e7", b"to forget") if each in kept]
+        assert [c.place for c in erasure(stack).copies if c.gone][:2] == [
+            stack.topics.events,
+            stack.topics.base,
+        ]
 
         post(stack, "after", mentions=["eve"])
         events, [tally], _ = stack.call(replay_topic([stack.settings], Scope()))
@@ -114,8 +138,35 @@ def test_trims_that_die_or_race_lose_nothing_and_the_last_keeps_nothing_of_the_e
         rebuilt = stack.call(rebuild(stack.settings, Plan(partitions=3), Progress()))
         assert (rebuilt.events, rebuilt.history_begins) == (1, begins)
         assert everybody(stack) == before
-        post(stack, "last", mentions=["eve"])
+        post(stack, "last", mentions=["eve", "dan"], channel_id="quiet")
         stack.wait_for_outcome(outcome="sent", user_id="eve", message_id="last")
+        stack.settle()
+        for key in (stack.values["worker.internal_key"], None):
+            settings = settings_from(stack.values | {"worker.internal_key": key})
+            muted, lost, gone = (
+                stack.call(explain_live(settings, Question(*asked, stack.workspace)))
+                for asked in [
+                    ("dan", "message", "last"),
+                    ("cat", "message", "last"),
+                    ("gone-person", "since", "1h"),
+                ]
+            )
+            assert any("whole log" in note for note in muted.notes) == (key is None)
+            assert muted.cause.event.type == "notification_pref.updated", muted
+            assert lost.cause.event.type == "access.revoked", lost
+            assert (gone.reason, gone.stories) == ("unknown_person", [])
+            assert any("History begins" in note for note in gone.notes)
+        told = stack.run(
+            "erasure",
+            "status",
+            "--user=gone-person",
+            f"--workspace={stack.workspace}",
+            "--erased-at=29d",
+        )
+        left = [
+            line.split("  ")[0] for line in told.stdout.splitlines() if not line.endswith(" gone")
+        ]
+        assert left[3:] == [stack.topics.dead_letters, "generation 1", "copies may remain"], told
         ended = stack.outcomes(user_id="dan", thread_id="general")
         assert sorted(each.message_id for each in ended) == sorted(f"m{n}" for n in numbers)
         assert_no_repeats(stack)

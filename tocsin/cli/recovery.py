@@ -43,7 +43,7 @@ class Style(StrEnum):
 Format = Annotated[Style, typer.Option("--format")]
 
 
-def _instant(option: str, text: str) -> int:
+def instant_of(option: str, text: str) -> int:
     """A time, or a duration that counts back from now."""
     try:
         if ":" in text:
@@ -117,7 +117,7 @@ def rebuild(
         instant: int | Literal["stopped"] | None = None
         if cut_over_at is not None:
             instant = (
-                "stopped" if cut_over_at == "stopped" else _instant("--cut-over-at", cut_over_at)
+                "stopped" if cut_over_at == "stopped" else instant_of("--cut-over-at", cut_over_at)
             )
         plan = steps.Plan(
             from_postgres=source is Source.POSTGRES,
@@ -168,8 +168,8 @@ def replay(
                 "Put other settings in the file or the environment"
             )
     scope = Scope(
-        0 if since is None else _instant("--since", since),
-        NEVER if until is None else _instant("--until", until),
+        0 if since is None else instant_of("--since", since),
+        NEVER if until is None else instant_of("--until", until),
         workspace,
     )
     if scope.since >= scope.until:

@@ -17,6 +17,7 @@ from tocsin.schemas.vocabulary import RouteLevels
 
 if TYPE_CHECKING:
     from tocsin.operations.dead_letters import Summary
+    from tocsin.operations.erasure_status import ErasureStatus
     from tocsin.operations.rebuild.generations import GenerationView
     from tocsin.operations.rebuild.steps import Rebuilt
     from tocsin.operations.state_verify import Verdict
@@ -71,6 +72,30 @@ def print_trimmed(result: Trimmed) -> None:
         f"and {result.deleted_offsets:,} offsets of the log deleted"
     )
     _print_beginning(result.history_begins)
+
+
+_ERASURE_STATES = {
+    "erased": "erased at {}",
+    "not_applied": "the erasure of {} waits for a worker, so the periods count from now",
+    "named_again": "erased at {}, but a later event names them: stop its source, and erase again",
+    "not_erased": "not erased: the log knows this person, and has no user.erased for them",
+    "unknown": "nothing in the log names this person: mistyped, or erased and trimmed",
+}
+
+
+def print_erasure(status: ErasureStatus) -> None:
+    print(_ERASURE_STATES[status.state].format(status.erased_at))
+    if status.state == "unknown" and status.erased_at:
+        print(f"the periods count from {status.erased_at}")
+    if status.other_workspaces:
+        print(f"their shared account stays with: {', '.join(status.other_workspaces)}")
+    if status.copies:
+        rows = (
+            (each.place, each.action or (f"gone by {each.gone_by}" if each.gone_by else "gone"))
+            for each in status.copies
+        )
+        print_table(("place", "copies"), rows, left=2)
+        print("no copy remains" if status.complete else "copies may remain")
 
 
 def print_rebuilt(result: Rebuilt) -> None:

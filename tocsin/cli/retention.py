@@ -5,13 +5,16 @@ from typing import Annotated
 import typer
 
 from tocsin.cli.options import Assignments, Config, run, settings_of
-from tocsin.cli.recovery import Format, Style
+from tocsin.cli.recovery import Format, Style, instant_of
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.time import parse_duration
 
 commands = typer.Typer()
 events = typer.Typer(help="Look after the events topic.", no_args_is_help=True)
+erasure = typer.Typer(help="Follow an erasure through.", no_args_is_help=True)
 commands.add_typer(events, name="events")
+commands.add_typer(erasure, name="erasure")
 
 
 @events.command()
@@ -33,3 +36,27 @@ def trim(
     settings = settings_of(config, assignments)
     result = run(trim_events(settings, age, output.ProgressLines(), dry_run=dry_run))
     (output.print_json if style is Style.JSON else output.print_trimmed)(result)
+
+
+@erasure.command()
+def status(
+    user: Annotated[str, typer.Option(metavar="ID")],
+    workspace: Annotated[str, typer.Option(metavar="ID")] = DEFAULT_WORKSPACE,
+    erased_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For an erasure that has been trimmed.")
+    ] = None,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Say where copies of an erased person may remain, and when each will be gone."""
+    from tocsin.cli import recovery_output as output
+    from tocsin.operations.erasure_status import erasure_status
+
+    for option, text in ("--user", user), ("--workspace", workspace):
+        if not text or text.encode(errors="ignore").decode() != text:
+            raise SettingsError(f"{option}: must be an ID, in UTF-8")
+    instant = None if erased_at is None else instant_of("--erased-at", erased_at)
+    settings = settings_of(config, assignments)
+    result = run(erasure_status(settings, workspace, user, instant, output.ProgressLines()))
+    (output.print_json if style is Style.JSON else output.print_erasure)(result)

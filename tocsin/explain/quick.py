@@ -47,10 +47,8 @@ class LookedUp:
         self._room = _CACHED_BYTES
         # The oldest offset that can be explained, and what the router has yet to apply.
         self._first, self._tail = 0, (0, 0)
-
-    @property
-    def is_whole(self) -> bool:
-        return not self._first
+        # Whether the log has nothing before that.
+        self.is_whole = True
 
     async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
         await self._find_bounds()
@@ -119,6 +117,10 @@ class LookedUp:
         kept_from = inquiry.now - inquiry.settings.kafka.retention
         first, end = await self._records.bounds(self._place)
         self._first = max(first, index.first, await self._offset_at(kept_from))
+        base = inquiry.log.base
+        self.is_whole = self._first <= (
+            await self._offset_at(base.before) if base is not None else 0
+        )
         self._tail = max(first, index.through - 1), end
         if not index.through:
             await self._lookups.facts(self._query([]))  # it says why, if it keeps nothing
@@ -154,7 +156,7 @@ class LookedUp:
         self, wish: Wish, since: int
     ) -> tuple[list[Span], list[Span], FactQuery]:
         start = await self._offset_at(since)
-        if start < self._first or (start == self._first and not self.is_whole):
+        if start <= self._first and not self.is_whole:
             self._too_old()
         early = await self._offset_at(since - self._inquiry.settings.push.max_age - _MARGIN)
         event_ids = dict.fromkeys(filter(None, (o.event_id for o in reversed(wish.outcomes))))

@@ -59,7 +59,10 @@ class _Reading:
         settings, question = inquiry.settings, inquiry.question
         self._settings, self._question, self._inquiry = settings, question, inquiry
         self._source, self._records = source, inquiry.records
-        self._since = question.start(inquiry.now) if question.subject == "since" else None
+        # Earlier outcomes may be kept, though nothing is left to tell that their person was erased.
+        begins = inquiry.log.history_begins
+        is_timeline = question.subject == "since"
+        self._since = max(question.start(inquiry.now), begins) if is_timeline else None
         self._replay = Replay(settings, question, installed_providers(), self._since or 0)
         self._explainer = self._replay.explainer(inquiry.workspace)
         self.selection = Selection(self._explainer, hidden, shares=settings.notify.shared_accounts)
@@ -114,6 +117,11 @@ class _Reading:
                 f"No outcomes are kept from before {format_instant(self._kept_from)[:19]}Z. "
                 "A replayed answer is what today's settings make of the log: "
                 "the providers' answers are not known."
+            )
+        begins = self._inquiry.log.history_begins
+        if begins and (self._since == begins or not drafts):
+            self._notes.append(
+                f"History begins at {format_instant(begins)[:19]}Z: the log before it was trimmed."
             )
         return self._explainer.explanation(self._basis, self._source.notes + self._notes)
 

@@ -1,10 +1,11 @@
-"""The slow way: every event of the workspace's partition of the log."""
+"""The slow way: every event of the workspace's partition of the log, after the base's facts."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from aiokafka import TopicPartition
 
+from tocsin.explain.folded import folded_facts
 from tocsin.explain.question import peek
 from tocsin.explain.selection import Selection
 from tocsin.explain.source import Inquiry, Journaled, Logged, Wish
@@ -24,10 +25,19 @@ class WholeLog:
         shares = self._inquiry.settings.notify.shared_accounts
         numbers = range(log.partitions) if shares else [partition]
         starts = {number: {EVENTS: (await log.starts(number))[EVENTS]} for number in numbers}
+        is_cut = any(each[EVENTS] for each in starts.values())
+        if log.base is not None:
+            await log.require_whole()
+            starts = {n: {EVENTS: log.base.parts[n].offsets[EVENTS]} for n in numbers}
+            folded = await folded_facts(self._inquiry, log.base)
+            selection.knows_workspace |= folded is not None
+            for fact in folded or ():
+                yield fact
+        elif is_cut:
+            self.notes = ["The start of the log was deleted, so causes may be wrong."]
         ends = {number: await log.ends(number) for number in numbers}
         first = sum(each[EVENTS] for each in starts.values())
         total = sum(each[EVENTS] for each in ends.values()) - first
-        self.notes = ["The start of the log was deleted, so causes may be wrong."] if first else []
         for number, end in ends.items():
             if wish.presence_from is None or number != partition:
                 end[PRESENCE] = 0

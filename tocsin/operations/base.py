@@ -11,13 +11,10 @@ from tocsin.operations.event_log import EventLog
 from tocsin.operations.replay_task import Task
 from tocsin.operations.scratch import Scratch
 from tocsin.playback.spreading import Spreader
-from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation, StageName
 from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.partitioning import EVERY_WORKSPACE, workspace_partition
 from tocsin.settings import Settings
-from tocsin.tables.directory import RouterState
-from tocsin.tables.store import StoredRow, decode_key
+from tocsin.tables.store import StoredRow
 
 _ROWS_A_BATCH = 5000
 
@@ -49,25 +46,6 @@ async def restore_base(scratch: Scratch, log: EventLog, task: Task) -> AsyncIter
         await asyncio.sleep(0)
     for number, router in task.routers.items():
         router.progress.offsets, router.progress.clock = base.parts[number].offsets, base.before - 1
-
-
-async def restore_workspaces(
-    scratch: Scratch,
-    log: EventLog,
-    workspaces: Collection[str],
-    router: RouterState,
-    recipient: RecipientState,
-) -> None:
-    """Into two empty states, with the shared accounts if their settings have those."""
-    if log.base is None:
-        return
-    settings, kept = recipient.settings, {*workspaces, EVERY_WORKSPACE}
-    partitions = {workspace_partition(name, log.partitions) for name in workspaces}
-    if settings.notify.shared_accounts:
-        partitions = set(range(log.partitions))
-    async for stage, _, rows in _batches(scratch, settings, log, partitions, 1):
-        own = [row for row in rows if decode_key(row[0])[1] in kept]
-        (router if stage == "router" else recipient).restore(own)
 
 
 async def _batches(

@@ -73,6 +73,7 @@ _ROUTER: _Views = {
 _RECIPIENT: _Views = {
     **dict.fromkeys(("counters", "slices", "sync", "allowance", "deliveries", "planned"), _nothing),
     "threads": lambda row: (row.channel_id, row.floor, row.spans, row.newest_id),
+    "erasures": _nothing,
     "cursors": _cursor,
     "devices": lambda devices: devices.states or None,
     "registrations": lambda registrations: [_registration(each) for each in registrations],

@@ -172,6 +172,7 @@ class _Trimmer:
         while True:
             task, events = await new_task(scratch, self._settings, self._log, group, 1), 0
             await task.start()
+            task.keep_journal()
             try:
                 async with aclosing(catch_up(self._log, [task], set_aside, before=cut)) as work:
                     async for entries in work:

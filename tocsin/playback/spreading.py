@@ -22,7 +22,8 @@ Row = tuple[bytes, bytes]
 
 _ROWS_A_WRITE = 5000
 _NOT_BY_PERSON = {
-    table.name for table in (Tenant.channels, Tenant.threads, Tenant.rollout, Tenant.counters)
+    table.name
+    for table in (Tenant.channels, Tenant.threads, Tenant.rollout, Tenant.counters, Tenant.erasures)
 }
 
 
@@ -63,6 +64,10 @@ class Spreader:
                 yield self._target.partition_of(key[1], key[2]), row
             elif key[0] == Tenant.threads.name:
                 yield from self._threads(row, *key[1:])
+            elif key[0] == Tenant.erasures.name or (
+                key[0] == Tenant.counters.name and self._has_erasures(key[1])
+            ):
+                yield from ((each, row) for each in range(self._target.partitions))
             elif key[0] == Tenant.rollout.name:
                 yield from self._rollouts(row, key[1])
             else:
@@ -79,6 +84,10 @@ class Spreader:
                 yield stored_key, table.encode(replace(row, reach=reach))
             else:
                 yield stored_key, value
+
+    def _has_erasures(self, workspace: str) -> bool:
+        """They compare serial numbers, which must then not start again in any partition."""
+        return next(self._recipient.rows(Tenant.erasures.name, workspace), None) is not None
 
     def _reach(self, *key: str) -> int:
         return int(self._reaches.get(encode_key(key)) or 0)

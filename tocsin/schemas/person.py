@@ -110,3 +110,5 @@ class PersonView(_View, frozen=True, kw_only=True):
     locale: str | None = None
     # False if nothing is held: nobody has this ID, or they have no access, device or setting.
     known: bool = True
+    # For the gateway alone, which refuses the tokens from before it. In microseconds.
+    erased_at: int | None = None

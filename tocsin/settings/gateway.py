@@ -12,6 +12,8 @@ PublicKeyAlgorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
 ]
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+# How far the clock of the tokens' issuer may be ahead. It never extends `exp`.
+ISSUER_SKEW = 30 * SECOND
 
 
 def _jwks_url(url: str) -> str:

@@ -9,11 +9,14 @@ import socket
 from collections.abc import Collection
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.connectors.kafka.control import unknown_name_writes, write_report
 from tocsin.connectors.kafka.transactions import send
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import observe_worker
+from tocsin.processors.recipient.erasures import erased_at
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import (
     REPORT_INTERVAL,
@@ -122,7 +125,9 @@ class Worker:
         if partition is None or not partition.running or not stage.has_lease:
             return None
         try:
-            return view_person(partition.recipient, workspace, user_id, wall_clock())
+            view = view_person(partition.recipient, workspace, user_id, wall_clock())
+            tenant = partition.recipient.state.workspace(workspace)
+            return replace(view, erased_at=erased_at(tenant, user_id))
         except TocsinError as unreadable:
             partition.fail(unreadable)
             return None

@@ -27,7 +27,7 @@ from tocsin.tables.store import Key, MemoryStore, Store, StoredRow, bounds, deco
 from tocsin.tables.views import View
 
 # Raise it whenever an index is added or changes its meaning: stores then build theirs again.
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 PROGRESS_KEY = encode_key(("progress",))
 _CHECKPOINT_KEY, _INDEXED_KEY = b"checkpoint", b"indexed"
 # An index's name starts with a tilde, which sorts after the tables. Offsets sort before them.

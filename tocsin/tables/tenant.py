@@ -84,8 +84,16 @@ class Slice(Struct, frozen=True, array_like=True, gc=False):
     user_ids: tuple[str, ...]
 
 
+class Erasure(Struct, frozen=True, array_like=True, gc=False):
+    at: int
+    # When every token that was issued before it has expired.
+    until: int
+    # Of the newest delivery at that moment.
+    serial: int
+
+
 class Phase(IntEnum):
-    """The order of timers that are due at one instant. The first four and `CLAIM` are expiries."""
+    """The order of timers that are due at one instant. Some are expiries of rows."""
 
     MEMBERSHIP = 0
     GROUP = 1
@@ -97,6 +105,7 @@ class Phase(IntEnum):
     DELIVERY = 7
     CLAIM = 8
     STAY = 9
+    ERASURE = 10
 
 
 # Due, phase, rank within the phase, person, and the second ID of the row if it is a name.
@@ -110,6 +119,8 @@ class Tenant(Workspace):
     channels = Table(Rows[str, Channel], alike=True, weight=90)
     threads = Table(Rows[str, Thread], weight=200, weigh=lambda row: 16 * len(row.spans))
     slices = Table(Rows[int, Slice], weight=500, weigh=lambda row: 70 * len(row.user_ids))
+    # By an erased person's mark, in every partition.
+    erasures = Table(Rows[str, Erasure], weight=120)
 
     # By person.
     profiles = Table(Rows[str, Profile], "profile", default=Profile(), weight=250)
@@ -147,6 +158,9 @@ class Tenant(Workspace):
     # By an author's mark: who has a preference for them. By person: those preferences' keys.
     author_preferences = Table(Groups[str, bool], index=True)
     authors_of = Table(Groups[int, str], index=True)
+    # By an author's mark: the threads, and the deliveries that no sink holds, with their preview.
+    previewed_threads = Table(Groups[str, bool], index=True)
+    previewed_deliveries = Table(Groups[int, str], index=True)
     # Under the workspace: those who ignore `mention_all`.
     ignoring_all = Table(Groups[str, bool], index=True)
     timers = Table(Schedule[Timer], index=True)
@@ -268,6 +282,10 @@ class Tenant(Workspace):
             *(r.at + lifetime if r and not r.lasts else None for r in rows),
         )
 
+    @erasures.indexed_by
+    def _erasure(self, mark: str, *rows: Erasure | None) -> None:
+        self._expire(Phase.ERASURE, ("", mark), *(row.until if row else None for row in rows))
+
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
         self.timers.move(
@@ -281,6 +299,12 @@ class Tenant(Workspace):
                 self.threads_of[old.channel_id, thread_id] = None
             if new is not None:
                 self.threads_of[new.channel_id, thread_id] = True
+        before, after = old.newest_author if old else 0, new.newest_author if new else 0
+        if before != after:
+            if before:
+                self.previewed_threads[str(before), thread_id] = None
+            if after:
+                self.previewed_threads[str(after), thread_id] = True
 
     @slices.indexed_by
     def _slice(self, number: int, old: Slice | None, new: Slice | None) -> None:
@@ -351,6 +375,10 @@ class Tenant(Workspace):
         self.state.pending_deliveries += (old is None) - (new is None)
         if (old is None or old.state == "issued") and (new is None or new.state == "issued"):
             return
+        for row, listed in (old, None), (new, key[0]):
+            notice = row.notice if row and row.state != "issued" else None
+            if notice and notice.author and (notice.content or notice.author_id):
+                self.previewed_deliveries[str(notice.author), key[1]] = listed
         # Newest first.
         rest = Phase.DELIVERY, -key[1], key[0], ""
         self.timers.move(

@@ -12,6 +12,7 @@ spec:
     retention.bytes: '-1'
     message.timestamp.type: LogAppendTime
     max.message.bytes: '8388608'
+    segment.ms: '86400000'
     min.insync.replicas: '2'
 ---
 apiVersion: kafka.strimzi.io/v1

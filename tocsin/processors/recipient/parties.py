@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
+from tocsin.processors.recipient.erasures import without_erased_preview
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.push import Mail, MailItem
@@ -19,7 +20,11 @@ from tocsin.tables.people import Delivery
 def members(moment: Moment, user_id: str, leader: int) -> dict[int, Delivery]:
     """By number, the leader among them."""
     pending = moment.tenant.deliveries[user_id]
-    return {number: each for number, each in pending.items() if each.party == leader}
+    return {
+        number: without_erased_preview(moment.tenant, number, each)
+        for number, each in pending.items()
+        if each.party == leader
+    }
 
 
 def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared | Refusal:

@@ -11,7 +11,6 @@ from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
 from tocsin.processors.recipient.preferences import follow_default_level, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.schemas.identity import author_mark
 from tocsin.tables.people import SHARED_PROFILE, Preference
 from tocsin.tables.tenant import FanOut, Rollout
 
@@ -120,10 +119,3 @@ def erased(step: Step, fact: facts.Erased) -> None:
     tenant.forget(user_id)
     step.watch_badge(user_id)
     sharing.end_stay(step, user_id)
-
-
-def author_erased(step: Step, fact: facts.AuthorErased) -> None:
-    tenant = step.tenant
-    for user_id in tenant.author_preferences.of(str(author_mark(tenant.id, fact.user_id))):
-        before_recount(step, user_id)
-        set_preference(step, user_id, f"author:{fact.user_id}", None)

@@ -11,6 +11,7 @@ from tocsin.processors.recipient import (
     conversation,
     delivery,
     devices,
+    erasures,
     fanout,
     parties,
     personal,
@@ -54,7 +55,7 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.TodoClosed: personal.todo_closed,
     facts.ProfileChanged: personal.profile_changed,
     facts.Erased: personal.erased,
-    facts.AuthorErased: personal.author_erased,
+    facts.AuthorErased: erasures.author_erased,
     facts.Cancelled: personal.cancelled,
     facts.PreferenceChanged: personal.preference_changed,
     facts.RolloutChanged: personal.rollout_changed,
@@ -239,4 +240,6 @@ def _awaiting(tenant: Tenant, command: Command) -> Delivery | None:
     pending = tenant.deliveries[command.user_id].get(command.delivery)
     if pending is None or pending.state != "issued" or pending.attempts != command.attempt:
         return None
-    return pending if pending.party in (0, command.delivery) else None
+    if pending.party not in (0, command.delivery):
+        return None
+    return erasures.without_erased_preview(tenant, command.delivery, pending)

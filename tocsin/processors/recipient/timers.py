@@ -76,6 +76,8 @@ def _ring(step: Step, timer: Timer) -> None:
         set_preference(step, user_id, name, tenant.preferences[user_id, name])
     elif phase is Phase.STAY:
         accounts.review_stay(step, user_id)
+    elif phase is Phase.ERASURE:
+        tenant.erasures[name] = None
     elif phase is Phase.CLAIM:
         accounts.forget_claim(step, name)
     else:

@@ -106,17 +106,19 @@ def forget_replaced(directory: Directory, now: int) -> None:
         directory.journal[directory.journal_expiries.first[1:]] = None
 
 
-def find(directory: Directory, query: FactQuery) -> list[Kept] | None:
+def find(
+    directory: Directory, query: FactQuery, limit: int | None = MAX_FACTS
+) -> list[Kept] | None:
     """In the log's order, with the lists of people and groups cut to this person's. None if there
     are too many."""
     found: dict[Place, Kept] = {}
-    for kept in islice(_concerning(directory, query), MAX_FACTS):
+    for kept in islice(_concerning(directory, query), limit):
         place = kept.at, kept.offset, kept.position
         if (other := found.get(place)) is not None and "group_ids" in kept.data:
             groups = [*other.data.get("group_ids", ()), *kept.data["group_ids"]]
             kept = replace(kept, data=other.data | {"group_ids": groups})
         found[place] = kept
-    return [found[place] for place in sorted(found)] if len(found) < MAX_FACTS else None
+    return [found[place] for place in sorted(found)] if len(found) != limit else None
 
 
 def restored(kept: Kept, workspace: str) -> Event:

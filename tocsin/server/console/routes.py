@@ -8,6 +8,7 @@ from typing import get_args
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from aiokafka.errors import KafkaError
+from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.explain.live import explain_live
@@ -107,7 +108,8 @@ class Console:
 
     async def _person(self, request: web.Request) -> object:
         question = _question(request)
-        return await self._backend.person(question.workspace or "", question.user_id)
+        view = await self._backend.person(question.workspace or "", question.user_id)
+        return replace(view, erased_at=None)
 
     async def _explain(self, request: web.Request) -> object:
         question = _question(request)

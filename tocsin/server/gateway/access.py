@@ -8,18 +8,20 @@ import msgspec
 from tocsin.schemas.events import EventData
 from tocsin.schemas.leases import source_of
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.time import format_instant, wall_clock
-from tocsin.server.gateway.tokens import Identity
+from tocsin.schemas.time import SECOND, format_instant, wall_clock
+from tocsin.server.gateway.tokens import Grant, Identity
 
 Row = tuple[str, bytes]
 
 
-def refusal(view: PersonView, identity: Identity) -> str | None:
+def refusal(view: PersonView, grant: Grant) -> str | None:
     """Why a valid token is not enough, if it is not."""
+    if view.erased_at is not None and grant.issued_at * SECOND <= view.erased_at:
+        return "the token is older than the person's erasure"
     if not view.reachable:
         return "the person is not an active human"
     for device in view.devices:
-        if device.device_id == identity.device_id and device.state != "active":
+        if device.device_id == grant.identity.device_id and device.state != "active":
             return f"the device is {device.state}"
     return None
 

@@ -13,23 +13,24 @@ from tocsin.server.backend import DEADLINE_SECONDS
 from tocsin.server.gateway.access import event_row, refusal
 from tocsin.server.gateway.device_routes import FROM_THE_TOKEN, Reading, Writing
 from tocsin.server.gateway.node import Node
-from tocsin.server.gateway.tokens import Identity, InvalidToken
+from tocsin.server.gateway.tokens import Grant, Identity, InvalidToken
 from tocsin.server.problems import Problem, json_response
 
 MAX_BODY_BYTES = 64 * 1024
 
 
 async def serve_reading(node: Node, route: Reading, request: web.Request) -> web.Response:
-    identity = await _identify(node, request)
-    return json_response(route.read(await _look_up(node, identity), identity.device_id))
+    grant = await _identify(node, request)
+    return json_response(route.read(await _look_up(node, grant), grant.identity.device_id))
 
 
 async def serve_writing(node: Node, route: Writing, request: web.Request) -> web.Response:
-    identity = await _identify(node, request)
+    grant = await _identify(node, request)
+    identity = grant.identity
     try:
         data = _event_data(route, identity, await _body(request))
         # After the body, which a client may send slowly.
-        view = await _look_up(node, identity)
+        view = await _look_up(node, grant)
         if route.check is not None:
             route.check(data, view, node.backend.settings)
     except InvalidEvent as fault:
@@ -40,24 +41,24 @@ async def serve_writing(node: Node, route: Writing, request: web.Request) -> web
     return web.Response(status=202)
 
 
-async def _identify(node: Node, request: web.Request) -> Identity:
+async def _identify(node: Node, request: web.Request) -> Grant:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         detail = "send the token as Authorization: Bearer"
         raise Problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
     try:
-        identity = (await node.tokens.verify(token.strip())).identity
+        grant = await node.tokens.verify(token.strip())
     except InvalidToken as fault:
         challenge = 'Bearer error="invalid_token"'
         raise Problem(401, str(fault), headers={"WWW-Authenticate": challenge}) from None
-    if wait := node.look_ups.take(identity.person):
+    if wait := node.look_ups.take(grant.identity.person):
         raise Problem(429, "the person has made too many requests", retry_after=wait)
-    return identity
+    return grant
 
 
-async def _look_up(node: Node, identity: Identity) -> PersonView:
-    view = await node.backend.person(*identity.person)
-    if reason := refusal(view, identity):
+async def _look_up(node: Node, grant: Grant) -> PersonView:
+    view = await node.backend.person(*grant.identity.person)
+    if reason := refusal(view, grant):
         raise Problem(403, reason)
     return view
 

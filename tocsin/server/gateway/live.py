@@ -116,7 +116,7 @@ class _Conversation:
         presence = Presence(grant.identity, frame.platform, bool(frame.acks), wall_clock())
         member = self._member = Member(self._link, presence)
         self._node.hub.join(member)
-        view = await self._look_up(grant.identity)
+        view = await self._look_up(grant)
         member.badges = view.badge, view.total_badge
         self._node.hub.admit(member)
         await self._link.send(
@@ -124,11 +124,12 @@ class _Conversation:
         )
         return member
 
-    async def _look_up(self, identity: Identity) -> PersonView:
+    async def _look_up(self, grant: Grant) -> PersonView:
+        identity = grant.identity
         if self._node.look_ups.take(identity.person):
             raise Unavailable("the person has made too many requests")
         view = await self._node.backend.person(*identity.person)
-        if reason := refusal(view, identity):
+        if reason := refusal(view, grant):
             self._link.end(CloseCode.ACCESS_ENDED, reason)
         if self._link.ending:
             raise Ended
@@ -220,7 +221,7 @@ class _Conversation:
             grant = await self._node.tokens.verify(token)
             if grant.identity != identity:
                 raise InvalidToken("the token names another workspace, person or device")
-            await self._look_up(identity)
+            await self._look_up(grant)
         except Unavailable as fault:
             await self._link.send(frames.Error("unavailable", str(fault), "renew"))
             return

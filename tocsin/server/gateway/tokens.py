@@ -11,11 +11,10 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.fields import Id
 from tocsin.schemas.time import SECOND, format_duration
 from tocsin.server.gateway.jwks import KeySet
-from tocsin.settings.gateway import GatewaySettings
+from tocsin.settings.gateway import ISSUER_SKEW, GatewaySettings
 
 MAX_JWT_CHARACTERS = 8000
-# How far the issuer's clock may be ahead. It never extends `exp`.
-CLOCK_SKEW_SECONDS = 30
+CLOCK_SKEW_SECONDS = ISSUER_SKEW // SECOND
 
 _SECRET_ALGORITHM = "HS256"
 _CAUSES: dict[type[Exception], str] = {
@@ -45,6 +44,8 @@ class Grant(NamedTuple):
     identity: Identity
     # Epoch seconds, as in the token.
     expires_at: float
+    # Without `iat`, the earliest that it can be.
+    issued_at: float
 
     @property
     def seconds_left(self) -> float:
@@ -113,8 +114,11 @@ class Tokens:
             claims = validate(_Claims, document, "")
         except InvalidEvent as fault:
             raise InvalidToken(f"the token's {fault.field} {fault.cause}") from None
-        grant = Grant(Identity(claims.workspace, claims.sub, claims.device_id), claims.exp)
-        longest = self._settings.max_token_lifetime
+        longest, issued_at = self._settings.max_token_lifetime, document.get("iat")
+        if not isinstance(issued_at, int | float):
+            issued_at = claims.exp - longest / SECOND
+        identity = Identity(claims.workspace, claims.sub, claims.device_id)
+        grant = Grant(identity, claims.exp, issued_at)
         if grant.seconds_left <= 0:
             raise InvalidToken("the token has expired")
         if grant.seconds_left > longest / SECOND + CLOCK_SKEW_SECONDS:

@@ -1,0 +1,224 @@
+"""Where copies of an erased person may remain, and when each will be gone."""
+
+import json
+from contextlib import aclosing, suppress
+from typing import Any, Literal
+
+from aiokafka import TopicPartition
+from aiokafka.admin.config_resource import ConfigResourceType
+from msgspec import Struct
+
+from tocsin.connectors.kafka.base import read_part
+from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.connectors.postgres.connection import connect, only_row
+from tocsin.operations.dead_letters import read_letters
+from tocsin.operations.doctor.broker import Config, read_configs
+from tocsin.operations.event_log import EVENTS, EventLog, open_event_log
+from tocsin.operations.progress import Progress
+from tocsin.operations.reading_switches import last_progress
+from tocsin.operations.rebuild.generations import numbers_in
+from tocsin.operations.state import serving_generations, stored_person
+from tocsin.processors.router.accounts import TAKING_AWAY
+from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.events import EventData, UserErased
+from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import DAY, MILLISECOND, format_instant, to_instant, wall_clock
+from tocsin.settings import Settings
+from tocsin.tables.directory import Directory
+from tocsin.tables.store import decode_key
+from tocsin.tables.tenant import Tenant
+
+State = Literal["erased", "not_applied", "named_again", "not_erased", "unknown"]
+
+_ONE_PERSON = ("user_id", "author_id", "agent_id", "triggered_by")
+_PEOPLE = ("user_ids", "participants", "mentions")
+# By stage and table, the place of a person's ID in a key. The recipient's others have it first.
+_NAMED_AT = {
+    "router": {Directory.users.name: 2, Directory.user_grants.name: 3, Directory.members.name: 3},
+    "recipient": dict.fromkeys(Tenant.TABLES.keys() - {"channels", "threads"}, 2),
+}
+_OLDEST_ROW = "select min(committed_at) from tocsin.positions"
+
+
+class Copy(Struct, frozen=True, omit_defaults=True):
+    place: str
+    gone: bool
+    # With neither of these, nothing is left to wait for or to do.
+    gone_by: str | None = None
+    action: str | None = None
+
+
+class ErasureStatus(Struct, frozen=True):
+    workspace: str
+    state: State
+    # From when the periods count: the erasure, or else the latest that it can have been.
+    erased_at: str | None
+    complete: bool
+    copies: list[Copy]
+    # With shared accounts: the workspaces that still keep the person's account.
+    other_workspaces: list[str]
+
+
+class _Traces(Struct):
+    """What the log has of a person."""
+
+    erased_at: int = 0
+    erased_offset: int = 0
+    # The newest event that names them, and whether one has since their last erasure.
+    named_at: int = 0
+    is_alive: bool = False
+    is_in_base: bool = False
+
+
+async def erasure_status(
+    settings: Settings, workspace: str, user_id: str, erased_at: int | None, progress: Progress
+) -> ErasureStatus:
+    """`erased_at` is for an erasure that has been trimmed away."""
+    kafka, generations = settings.kafka, await serving_generations(settings.kafka)
+    topics, others = Topics(kafka.prefix, generations.active), list[str]()
+    if generations.serving.shared_accounts:
+        joined = (await stored_person(settings, workspace, user_id)).workspaces or []
+        others = [name for name in joined if name != workspace]
+    async with open_event_log(kafka) as log:
+        partition = workspace_partition(workspace, log.partitions)
+        traces = await _traces(settings, log, workspace, user_id, progress)
+    if not traces.erased_at and traces.is_alive:
+        return ErasureStatus(workspace, "not_erased", None, False, [], others)
+
+    state: State = "named_again" if traces.is_alive else "erased" if traces.erased_at else "unknown"
+    since = traces.erased_at or erased_at or log.history_begins
+    routed = await last_progress(kafka, TopicPartition(topics.changelog("router"), partition))
+    if traces.erased_at and (not routed or routed.offsets.get(EVENTS, 0) <= traces.erased_offset):
+        state, since = "not_applied", wall_clock()
+    async with connected(new_admin(kafka), kafka) as admin:
+        names = await partition_counts(admin, kafka.prefix)
+        configs = await read_configs(admin, ConfigResourceType.TOPIC, names)
+
+    last = max(traces.named_at, traces.erased_at or erased_at or 0)
+    copies = [_in_log(topics.events, configs.get(topics.events), last, log.history_begins)]
+    if log.base is not None:
+        action = "run tocsin events trim past the erasure" if traces.is_in_base else None
+        copies.append(Copy(topics.base, not traces.is_in_base, None, action))
+    timed = [topics.changelog("router"), topics.changelog("recipient"), topics.inbox]
+    timed += [topics.deliveries, topics.presence, topics.outcomes, topics.changes, topics.live]
+    copies += [_expiring(name, configs.get(name), since) for name in timed]
+    letter_at = await _newest_letter(settings, workspace, user_id)
+    copies.append(_expiring(topics.dead_letters, configs.get(topics.dead_letters), letter_at))
+    for number in sorted(numbers_in(kafka.prefix, names) - {generations.active}):
+        copies.append(_in_generation(number, is_unfinished=number == generations.building))
+    copies.append(_until("the disks of running workers", since and since + DAY))
+    if settings.postgres.url is not None:
+        copies.append(_in_postgres(settings, max(since, last)))
+    complete = state in ("erased", "unknown") and not others and all(c.gone for c in copies)
+    time = format_instant(traces.erased_at or since) if since else None
+    return ErasureStatus(workspace, state, time, complete, copies, others)
+
+
+async def _traces(
+    settings: Settings, log: EventLog, workspace: str, user_id: str, progress: Progress
+) -> _Traces:
+    partition, traces = workspace_partition(workspace, log.partitions), _Traces()
+    if log.base is not None:
+        async for stage, rows in read_part(settings.kafka, log.base, partition):
+            for key in (decode_key(row[0]) for row in rows):
+                at = _NAMED_AT[stage].get(str(key[0]))
+                if at and key[1] == workspace and key[at : at + 1] == (user_id,):
+                    traces.is_alive = traces.is_in_base = True
+    first, end = (await log.starts(partition))[EVENTS], (await log.ends(partition))[EVENTS]
+    own = user_id.encode()
+    # An escape can spell any ID.
+    reading = log.read(partition, end={EVENTS: end}, keep=lambda raw: own in raw or b"\\" in raw)
+    async with aclosing(reading):
+        async for entries, offsets in reading:
+            for entry in entries:
+                with suppress(InvalidEvent):
+                    event = log.parse(entry, partition)
+                    if event.workspace == workspace and _names(event.data, user_id):
+                        _note(traces, event.data, entry.at, entry.offset)
+            progress.advance("searching the log", offsets[EVENTS] - first, end - first)
+    return traces
+
+
+def _names(data: EventData | None, user_id: str) -> bool:
+    given: dict[str, Any] = {} if data is None else data.__dict__
+    return (
+        any(given.get(name) == user_id for name in _ONE_PERSON)
+        or any(user_id in (given.get(name) or ()) for name in _PEOPLE)
+        or (given.get("scope"), given.get("scope_id")) == ("author", user_id)
+    )
+
+
+def _note(traces: _Traces, data: EventData | None, at: int, offset: int) -> None:
+    traces.named_at = at
+    if isinstance(data, UserErased):
+        traces.erased_at, traces.erased_offset, traces.is_alive = at, offset, False
+    elif not isinstance(data, TAKING_AWAY):
+        traces.is_alive = True
+
+
+async def _newest_letter(settings: Settings, workspace: str, user_id: str) -> int:
+    """An invalid event cannot be parsed, so any that has the ID's text counts."""
+    newest, spellings = 0, (user_id.encode(), json.dumps(user_id)[1:-1].encode())
+    async for letter in read_letters(settings.kafka, strict=False):
+        has_id = any(each in letter.raw for each in spellings)
+        if has_id and letter.summary().workspace in (None, workspace):
+            newest = max(newest, letter.written_at)
+    return newest
+
+
+def _until(place: str, instant: int) -> Copy:
+    if instant <= wall_clock():
+        return Copy(place, True)
+    return Copy(place, False, format_instant(instant))
+
+
+def _unreadable(topic: str) -> Copy:
+    return Copy(topic, False, None, "allow DescribeConfigs on it, so that its retention is known")
+
+
+def _expiring(topic: str, config: Config | None, since: int) -> Copy:
+    """By the topic's real configuration. Only closed segments leave a broker's disk."""
+    if not since:
+        return Copy(topic, True)
+    if config is None:
+        return _unreadable(topic)
+    keys = "retention.ms", "segment.ms"
+    if config["cleanup.policy"] == "compact":
+        keys = "max.compaction.lag.ms", "delete.retention.ms"
+    periods = [int(config.get(key, -1)) * MILLISECOND for key in keys]
+    for key, period in zip(keys, periods, strict=True):
+        if not 0 <= period < 36500 * DAY:
+            return Copy(topic, False, None, f"give it a {key}")
+    return _until(topic, since + sum(periods))
+
+
+def _in_log(topic: str, config: Config | None, last: int, begins: int) -> Copy:
+    if not last:
+        return Copy(topic, True)
+    if config is None:
+        return _unreadable(topic)
+    filed = last + min(int(config["segment.ms"]) * MILLISECOND, 36500 * DAY)
+    if begins > filed:
+        return Copy(topic, True)
+    if begins > last:
+        action = f"unreadable; run tocsin events trim past {format_instant(filed)} for its file"
+        return Copy(topic, False, None, action)
+    return Copy(topic, False, None, f"run tocsin events trim past {format_instant(filed)}")
+
+
+def _in_generation(number: int, *, is_unfinished: bool) -> Copy:
+    action = f"run tocsin rebuild --drop {number}"
+    if is_unfinished:
+        action = "let the rebuild finish, or run tocsin rebuild --abort"
+    return Copy(f"generation {number}", False, None, action)
+
+
+def _in_postgres(settings: Settings, last: int) -> Copy:
+    with connect(settings.postgres) as connection:
+        oldest = only_row(connection.execute(_OLDEST_ROW))[0]
+    if oldest is None or to_instant(oldest) > last:
+        return Copy("the Postgres log", True)
+    return Copy(
+        "the Postgres log", False, None, f"run tocsin log prune past {format_instant(last)}"
+    )
