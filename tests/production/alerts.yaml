@@ -7,6 +7,9 @@ tests:
       - {series: 'tocsin_stage_partitions{stage="recipient", state="running"}', values: 8x30}
       - {series: 'tocsin_stage_partitions{stage="router", state="stalled"}', values: 0x30}
       - {series: tocsin_worker_connected, values: 1x30}
+      - {series: 'tocsin_worker_troubles{cause="settings"}', values: 0x30}
+      - {series: 'tocsin_worker_troubles{cause="providers"}', values: 0x30}
+      - {series: 'tocsin_worker_troubles{cause="clock"}', values: 0x30}
       - {series: tocsin_stage_loaded, values: 1x30}
       - {series: tocsin_stage_lag, values: 12x30}
       - {series: 'tocsin_push_since_due_seconds_bucket{le="1"}', values: 0+100x30}
@@ -26,6 +29,9 @@ tests:
       - {series: 'tocsin_stage_partitions{stage="recipient", state="running"}', values: 8x30}
       - {series: 'tocsin_stage_partitions{stage="router", state="stalled"}', values: 8x30}
       - {series: tocsin_worker_connected, values: 0x30}
+      - {series: 'tocsin_worker_troubles{cause="settings"}', values: 1x30}
+      - {series: 'tocsin_worker_troubles{cause="providers"}', values: 1x30}
+      - {series: 'tocsin_worker_troubles{cause="clock"}', values: 1x30}
       - {series: tocsin_stage_loaded, values: 0x30}
       - {series: tocsin_stage_lag, values: 20000x30}
       - {series: 'tocsin_push_since_due_seconds_bucket{le="30"}', values: 0x30}
@@ -41,4 +47,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 12}]
+        exp_samples: [{labels: "{}", value: 15}]

@@ -1,16 +1,18 @@
 """Each fault is caused, and must be named with its remedy."""
 
 import json
+import re
 
 import pytest
 from confluent_kafka import admin
 from msgspec.structs import replace
 
 from tests.production.support import prepare_dm
+from tocsin.connectors.kafka import clock
 from tocsin.connectors.kafka.control import set_up_topics, write_generations
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import append_raw
-from tocsin.operations.doctor import broker, database, examine
+from tocsin.operations.doctor import database, examine
 from tocsin.operations.doctor.topics import check_replicas
 from tocsin.operations.doctor.workers import check_workers
 from tocsin.schemas.control import Generation, Generations, PartitionReport, WorkerReport
@@ -89,7 +91,7 @@ def test_a_session_timeout_that_the_broker_would_refuse(stack):
 
 
 def test_a_skewed_clock(stack, monkeypatch):
-    monkeypatch.setattr(broker, "wall_clock", lambda: wall_clock() - HOUR)
+    monkeypatch.setattr(clock, "machine_clock", lambda: wall_clock() - HOUR)
     [fault] = found(stack, "clock")
     assert "ahead of this machine's" in fault
 
@@ -106,11 +108,17 @@ def test_a_paused_provider(stack):
 
 def test_events_that_no_mirror_takes(stack, monkeypatch):
     monkeypatch.setattr(database, "LONGEST_WAIT", 0)
+    with connect(stack.settings.postgres) as connection:
+        append_raw(connection, [("w", b"[]")])
+    stack.settle()
     stack.mirror.stop()
     with connect(stack.settings.postgres) as connection:
         append_raw(connection, [("w", b"{}")] * 3)
     [fault] = found(stack, "database")
     assert "not yet in Kafka: 3" in fault and "start tocsin mirror" in fault
+    assert re.search(r"mirror +- +3 ", stack.run("status").stdout)
+    without_database = stack.run("status", settings={"postgres.url": None}).stdout
+    assert re.search(r"mirror +- +unknown ", without_database)
 
 
 def test_no_topics_and_no_workers(unstaffed):

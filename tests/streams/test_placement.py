@@ -67,6 +67,16 @@ def test_a_worker_of_the_first_release_keeps_its_partitions_until_a_copy_is_warm
     assert (len(shares["old"].actives), shares["old"].standbys) == (2, set())
 
 
+def test_a_leaving_worker_hands_over_to_warm_copies_and_stays_only_if_it_is_alone():
+    members = {"lacks": new_worker(leaving=True)}
+    assert len(rebalance(members, 4)["lacks"].actives) == 4
+    members |= {"a": new_worker(), "b": new_worker()}
+    assert len(rebalance(members, 4)["lacks"].actives) == 4
+    assert [len(share.actives) for share in rebalance(members, 4).values()] == [2, 2, 0]
+    del members["a"]
+    assert len(place(members, 4)["b"].actives) == 4
+
+
 def test_of_two_claims_the_later_counts():
     held = {"actives": frozenset({0}), "caught_up": frozenset({0})}
     members = {"a": new_worker(generation=3, **held), "b": new_worker(generation=5, **held)}

@@ -28,6 +28,9 @@ def print_findings(findings: list[Finding]) -> None:
 def print_status(status: Status) -> None:
     cut_over = f", cutting over at {status.cut_over_at}" if status.cut_over_at else ""
     print(f"{status.prefix}, generation {status.generation}{cut_over}")
+    for trouble in status.troubles:
+        level = "fault" if trouble.is_fault else "warning"
+        print(printable(f"{level}: {trouble.message}: {trouble.remedy}"))
     stages = [_mirror_row(status.mirror)] if status.mirror else []
     _table(("STAGE", "RUNNING", "LAG", "NOTES"), stages + [_stage_row(s) for s in status.stages])
     workers = [
@@ -64,7 +67,7 @@ def print_status(status: Status) -> None:
 
 def _mirror_row(mirror: MirrorStatus) -> tuple[str, ...]:
     if mirror.error:
-        return "mirror", "-", "?", mirror.error
+        return "mirror", "-", "unknown", mirror.error
     note = f"the oldest has waited {mirror.oldest_seconds:.0f} s" if mirror.unmirrored else ""
     return "mirror", "-", f"{mirror.unmirrored:,}", note
 
@@ -79,7 +82,7 @@ def _stage_row(stage: StageStatus) -> tuple[str, ...]:
         notes.append(f"{stage.with_standby} with a standby, lag {stage.standby_lag:,}")
     if stage.stage == "recipient":
         notes.append(f"{stage.pending:,} deliveries pending, {stage.sending:,} being sent")
-    return stage.stage, f"{stage.running}/{stage.partitions}", f"{stage.lag:,}", "; ".join(notes)
+    return stage.stage, f"{stage.running}/{stage.partitions}", stage.lag_in_words, "; ".join(notes)
 
 
 def _standbys(standbys: Sequence[StandbyReport]) -> str:

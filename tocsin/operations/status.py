@@ -1,20 +1,23 @@
 """The stages at a glance, from the workers' reports and the event log."""
 
 import asyncio
-from collections import Counter
+from contextlib import AsyncExitStack, suppress
 
+from aiokafka.errors import KafkaError
 from msgspec import Struct
 
-from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.control import Control, open_control
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import log_status
 from tocsin.operations.activity import owned_partitions
+from tocsin.operations.backlog import backlog_of, has_mirror
 from tocsin.schemas.control import (
     BUSIEST,
     Generations,
     PartitionReport,
     StageName,
     StandbyReport,
+    Trouble,
     WorkerReport,
 )
 from tocsin.schemas.errors import TocsinError
@@ -22,9 +25,11 @@ from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.push import ProviderState
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.settings import Settings
+from tocsin.settings.kafka import KafkaSettings
 from tocsin.settings.postgres import PostgresSettings
 
 _PATIENCE_SECONDS = 30
+_BACKLOG_SECONDS = 5
 
 
 class MirrorStatus(Struct):
@@ -38,7 +43,8 @@ class StageStatus(Struct):
     partitions: int
     running: int
     unowned: list[int]
-    lag: int
+    # None if it is not known.
+    lag: int | None
     pending: int
     sending: int
     # The owned partitions that are not running.
@@ -46,6 +52,10 @@ class StageStatus(Struct):
     # How many partitions have a standby that has loaded, and the standbys' lag together.
     with_standby: int
     standby_lag: int
+
+    @property
+    def lag_in_words(self) -> str:
+        return "unknown" if self.lag is None else f"{self.lag:,}"
 
 
 class WorkerStatus(Struct):
@@ -87,25 +97,32 @@ class Status(Struct):
     prefix: str
     generation: int
     cut_over_at: str | None
-    # None without a database.
+    # None where no mirror has ever run, and no database is set.
     mirror: MirrorStatus | None
     stages: list[StageStatus]
     workers: list[WorkerStatus]
     providers: list[ProviderStatus]
     busiest: list[BusyWorkspace]
     unknown: list[UnknownStatus]
+    troubles: list[Trouble]
 
 
 async def read_status(settings: Settings) -> Status:
     """Raises when Kafka cannot be asked. A database that cannot is part of the answer."""
-    async with asyncio.timeout(_PATIENCE_SECONDS), open_control(settings.kafka) as control:
-        generations, workers = control.generations, control.workers()
+    async with AsyncExitStack() as stack:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            control = await stack.enter_async_context(open_control(settings.kafka))
+        return await status_of(settings, control)
+
+
+async def status_of(settings: Settings, control: Control) -> Status:
+    generations, workers = control.generations, control.workers()
     return Status(
         settings.kafka.prefix,
         generations.active,
         _instant(generations.ends_at),
-        await asyncio.to_thread(_mirror, settings.postgres) if settings.postgres.url else None,
-        stages_of(generations, workers),
+        await _mirror_in_use(settings),
+        await measured_stages(settings.kafka, generations, workers),
         [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
         providers_of(workers),
         _busiest(generations, workers),
@@ -113,6 +130,7 @@ async def read_status(settings: Settings) -> Status:
             UnknownStatus(name.type, name.field or None, name.nearest, _instant(at))
             for name, at in control.unknown_names().items()
         ],
+        troubles_of(workers),
     )
 
 
@@ -121,13 +139,14 @@ def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[Sta
 
     def stage(name: StageName, count: int) -> StageStatus:
         reports = [owned[name, number] for number in range(count) if (name, number) in owned]
+        running = [report for report in reports if report.state == "running"]
         standbys = [each for worker in workers for each in worker.standbys if each.stage == name]
         return StageStatus(
             name,
             count,
-            Counter(report.state for report in reports)["running"],
+            len(running),
             [number for number in range(count) if (name, number) not in owned],
-            sum(report.lag for report in reports),
+            sum(report.lag for report in running) if len(running) == count else None,
             sum(report.pending for report in reports),
             sum(report.sending for report in reports),
             [report for report in reports if report.state != "running"],
@@ -139,6 +158,28 @@ def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[Sta
         stage("router", generations.event_partitions),
         stage("recipient", generations.partitions),
     ]
+
+
+async def measured_stages(
+    kafka: KafkaSettings, generations: Generations, workers: list[WorkerReport]
+) -> list[StageStatus]:
+    """With the true backlog of the partitions that do not run, if Kafka can tell it in time."""
+    stages, owned = stages_of(generations, workers), owned_partitions(workers)
+    with suppress(KafkaError, OSError, TocsinError):
+        async with asyncio.timeout(_BACKLOG_SECONDS):
+            for stage in (each for each in stages if each.lag is None):
+                idle = {*stage.unowned, *(report.partition for report in stage.unsettled)}
+                waiting = await backlog_of(kafka, generations.active, stage.stage, idle)
+                if waiting is not None:
+                    running = set(range(stage.partitions)) - idle
+                    stage.lag = waiting + sum(owned[stage.stage, n].lag for n in running)
+    return stages
+
+
+def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
+    """Each once, with the faults first."""
+    found = {trouble for worker in workers for trouble in worker.troubles}
+    return sorted(found, key=lambda each: (not each.is_fault, each.message))
 
 
 def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
@@ -171,6 +212,16 @@ def _worker(report: WorkerReport) -> WorkerStatus:
     return WorkerStatus(
         report.worker, report.address, router, recipient, report.shadow, report.standbys
     )
+
+
+async def _mirror_in_use(settings: Settings) -> MirrorStatus | None:
+    if settings.postgres.url:
+        return await asyncio.to_thread(_mirror, settings.postgres)
+    with suppress(KafkaError, OSError):
+        async with asyncio.timeout(_BACKLOG_SECONDS):
+            if await has_mirror(settings.kafka):
+                return MirrorStatus(error="set postgres.url to see what waits there")
+    return None
 
 
 def _mirror(postgres: PostgresSettings) -> MirrorStatus:

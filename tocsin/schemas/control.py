@@ -120,6 +120,15 @@ class StandbyReport(Struct, frozen=True, omit_defaults=True):
     fault: str | None = None
 
 
+class Trouble(Struct, frozen=True):
+    """A mistake that a worker has noticed. A fault also makes it unready."""
+
+    cause: str
+    message: str
+    remedy: str
+    is_fault: bool = True
+
+
 class WorkerReport(Struct, frozen=True):
     worker: str
     time: int
@@ -140,3 +149,7 @@ class WorkerReport(Struct, frozen=True):
     # The generation that it loads ahead of a cut-over, and whether it could take that over now.
     warming: int | None = None
     is_warm: bool = False
+    # What the workers compare: the settings that are not at their default, providers and apps.
+    settings: dict[str, str] | None = None
+    senders: tuple[str, ...] = ()
+    troubles: tuple[Trouble, ...] = ()

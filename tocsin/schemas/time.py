@@ -25,8 +25,30 @@ _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(ms|s|m|h|d)\s*", re.ASCII)
 
 
-def wall_clock() -> int:
+class _Steady:
+    """Set in a worker, where no step of the machine's clock may reach a timer or a push's age."""
+
+    offset: int | None = None
+    correction = 0
+
+
+def machine_clock() -> int:
     return time.time_ns() // 1000
+
+
+def wall_clock() -> int:
+    offset = _Steady.offset
+    return time.time_ns() // 1000 if offset is None else time.monotonic_ns() // 1000 + offset
+
+
+def correct_clock(correction: int) -> None:
+    """From now on `wall_clock` runs steadily, this far from what the machine's says now."""
+    _Steady.correction = correction
+    _Steady.offset = machine_clock() + correction - time.monotonic_ns() // 1000
+
+
+def clock_correction() -> int:
+    return _Steady.correction
 
 
 def to_instant(moment: datetime) -> int:

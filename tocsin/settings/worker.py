@@ -11,6 +11,8 @@ from tocsin.settings.section import Duration, PositiveDuration, Section, Size
 class WorkerSettings(Section):
     # Record outcomes, and send nothing.
     shadow: bool = False
+    # Take partitions although other workers have a provider that this one lacks.
+    allow_missing_providers: bool = False
     # Health checks and the internal API. Port 0 takes a free one.
     host: str = "127.0.0.1"
     port: int = Field(0, ge=0, le=65535)

@@ -11,12 +11,13 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, ProducerFenced
 
+from tocsin.connectors.kafka.clock import agreed_skew, skews
 from tocsin.connectors.kafka.control import Control
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.schemas.control import CUTOVER_NOTICE, REPORT_LIFETIME
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import LATEST_READING
-from tocsin.schemas.time import NEVER
+from tocsin.schemas.time import NEVER, correct_clock
 from tocsin.settings import Settings
 from tocsin.streams.committer import Committer
 from tocsin.streams.state_dir import StateDir
@@ -49,6 +50,8 @@ class Context:
     restoring: int = 0
     restore_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     draining: bool = False
+    # It lacks a provider, and others should take its recipient partitions.
+    is_leaving: bool = False
     # The generation is not active yet: its partitions are only followed, as standbys are.
     warming: bool = field(init=False)
     _ends_at: int = NEVER
@@ -80,6 +83,11 @@ class Context:
         """Whether any that was alive at the last refresh cannot take the latest reading."""
         oldest, reports = self.control.refreshed_at - REPORT_LIFETIME, self.control.reports.values()
         return any(each.time > oldest and each.reading < LATEST_READING for each in reports)
+
+    async def set_clock(self) -> None:
+        """Go by the brokers' time, which is that of the events."""
+        if found := await skews(self.producer, self.topics.deliveries):
+            correct_clock(-agreed_skew(found))
 
     async def end_offsets(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
         async with asyncio.timeout(ASK_SECONDS):

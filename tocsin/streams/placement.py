@@ -20,6 +20,8 @@ class Member(Struct, frozen=True):
     # How many standbys it wants for each partition. With 0 it holds none.
     standbys: int = 0
     can_warm_up: bool = False
+    # It keeps what it has only until another worker has caught up, and takes nothing.
+    leaving: bool = False
 
     def warmth(self, partition: int) -> int:
         if partition in (self.caught_up if self.can_warm_up else self.actives):
@@ -38,8 +40,11 @@ def place(members: Mapping[str, Member], count: int) -> dict[str, Share]:
     """A partition leaves a working owner only for a worker whose copy is as good."""
     members = dict(sorted(members.items()))
     able = {partition: _able(members, partition) for partition in range(count)}
-    holders = _holders(members, able)
-    targets = _balanced(members, able, holders)
+    staying = {
+        p: [n for n in names if not members[n].leaving] or names for p, names in able.items()
+    }
+    holders = _holders(members, able, staying)
+    targets = _balanced(members, staying, _holders(members, staying, staying))
     shares = {name: Share() for name in members}
     for partition, standbys in _standbys(members, targets).items():
         holder, target = holders[partition], targets[partition]
@@ -62,7 +67,9 @@ def _able(members: Mapping[str, Member], partition: int) -> list[str]:
     return willing or owners or list(members)
 
 
-def _holders(members: Mapping[str, Member], able: Mapping[int, list[str]]) -> dict[int, str]:
+def _holders(
+    members: Mapping[str, Member], able: Mapping[int, list[str]], takers: Mapping[int, list[str]]
+) -> dict[int, str]:
     """Each partition's owner, or for want of one the worker with the best copy."""
     holders = {}
     for partition, names in able.items():
@@ -70,7 +77,9 @@ def _holders(members: Mapping[str, Member], able: Mapping[int, list[str]]) -> di
             holders[partition] = max(claims, key=lambda name: members[name].generation)
     load = Counter(holders.values())
     for partition in sorted(able.keys() - holders.keys()):
-        ranked = [(-members[name].warmth(partition), load[name], name) for name in able[partition]]
+        ranked = [
+            (-members[name].warmth(partition), load[name], name) for name in takers[partition]
+        ]
         holders[partition] = min(ranked)[2]
         load[holders[partition]] += 1
     return holders

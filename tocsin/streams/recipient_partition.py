@@ -5,20 +5,33 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from aiokafka import ConsumerRecord, TopicPartition
+from msgspec.structs import replace
 
 from tocsin.connectors.kafka.transactions import Ends, Writes, unkeyed
 from tocsin.connectors.telemetry.instruments import count_outcomes, count_receipts
 from tocsin.processors.recipient import Outputs, Recipient, RecipientState
-from tocsin.schemas.inbox import FORMAT, Command, InboxItem, Resume, pack, unpack_inbox, version_of
+from tocsin.schemas.inbox import (
+    FORMAT,
+    Command,
+    InboxItem,
+    Result,
+    Resume,
+    Tick,
+    pack,
+    unpack_inbox,
+    version_of,
+)
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.public import Outcome
-from tocsin.schemas.time import wall_clock
+from tocsin.schemas.time import MILLISECOND, MINUTE, NEVER, wall_clock
 from tocsin.streams.context import Context
 from tocsin.streams.partition import AT_ONCE, EVENTUALLY, SOON, Partition
 from tocsin.streams.public_writes import write_outputs
 from tocsin.streams.replica import Replica
 
 _IDS_AN_OUTPUT = 10
+# Their times come from a worker's clock, which must not run ahead of the broker's.
+_TIMED = Tick, Result
 
 
 class Listener(Protocol):
@@ -70,12 +83,17 @@ class RecipientPartition(Partition):
         for record in records:
             outcomes = self.recipient.out.outcomes
             counted = len(outcomes)
+            progress = self.state.progress
+            appended = (record.timestamp + 1) * MILLISECOND if record.timestamp_type else NEVER
+            if progress.clock > appended + MINUTE:  # release 0.1.0 believed any worker's tick
+                progress.clock = appended
             for item in unpack_inbox(record.value or b""):
+                if isinstance(item, _TIMED) and item.at > appended:
+                    item, self.ticked_to = replace(item, at=appended), 0
                 yield from step(item)
                 yield
                 if isinstance(item, Resume):
                     self.resuming = False
-            progress = self.state.progress
             progress.format = max(progress.format, version_of(record.value or b""))
             self._listed += sum([len(each.user_ids or ()) for each in outcomes[counted:]])
 

@@ -16,9 +16,9 @@ from tocsin.connectors.providers import Providers
 from tocsin.connectors.rocks import StoreFault
 from tocsin.schemas.control import PartitionReport, StageName, StandbyReport
 from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.time import SECOND
+from tocsin.schemas.time import SECOND, clock_correction
 from tocsin.settings import Settings
-from tocsin.streams.context import KAFKA_FAULTS, Context
+from tocsin.streams.context import KAFKA_FAULTS, Context, keep_going
 from tocsin.streams.replica import Replica
 from tocsin.streams.reports import report_partition, report_standby
 from tocsin.streams.router_partition import EventPlace, RouterPartition
@@ -68,7 +68,11 @@ async def open_context(
         )
         for client in clients:
             await stack.enter_async_context(connected(client, kafka))
-        yield Context(settings, topics, counts, control, state_dir, cache, *clients)
+        context = Context(settings, topics, counts, control, state_dir, cache, *clients)
+        await context.set_clock()
+        if clock_correction():
+            await control.refresh()
+        yield context
 
 
 class Session:
@@ -103,6 +107,7 @@ class Session:
                 crashed.set_exception(reason)
 
         work = [self.context.committer.run(), self._review(), self._tend_disk()]
+        work.append(keep_going(self._mind_the_clock))
         work += [stage.publish_offsets() for stage in self.stages]
         tasks = [asyncio.create_task(each) for each in work]
         if self.sinks is not None:
@@ -175,6 +180,10 @@ class Session:
             await asyncio.sleep(_REVIEW_SECONDS)
             for stage in self.stages:
                 stage.review()
+
+    async def _mind_the_clock(self) -> None:
+        await asyncio.sleep(_TEND_SECONDS)
+        await self.context.set_clock()
 
     async def _tend_disk(self) -> None:
         while True:

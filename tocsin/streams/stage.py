@@ -153,9 +153,8 @@ class Stage(Generic[_P]):
                 del self.disk_faults[number]
         now, warm_ups = self._describe_member(), self.share.warm_ups
         is_warm = bool(warm_ups) and warm_ups <= now.caught_up | now.declined
-        if self.joined and (
-            now.declined != self._member.declined or (is_warm and warm_ups & now.caught_up)
-        ):
+        has_news = (now.declined, now.leaving) != (self._member.declined, self._member.leaving)
+        if self.joined and (has_news or (is_warm and warm_ups & now.caught_up)):
             self.app.rejoin()
 
     async def publish_offsets(self) -> None:
@@ -185,6 +184,7 @@ class Stage(Generic[_P]):
             declined=declined,
             standbys=standbys,
             can_warm_up=True,
+            leaving=context.is_leaving and self.name == "recipient",
         )
 
     def _hand_over(self, fetch: Fetch) -> None:

@@ -24,6 +24,7 @@ from tocsin.schemas.control import (
     PartitionReport,
     StageName,
     StandbyReport,
+    Trouble,
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
@@ -35,6 +36,7 @@ from tocsin.settings import Settings
 from tocsin.streams.context import KAFKA_FAULTS, Context, keep_going, wait_for
 from tocsin.streams.lookup_answers import look_up
 from tocsin.streams.rebuild_follower import RebuildFollower
+from tocsin.streams.self_check import SelfCheck
 from tocsin.streams.session import Session, StageCrashed, open_context
 from tocsin.streams.session_task import SessionTask
 from tocsin.streams.state_dir import StateDir, locked
@@ -61,8 +63,8 @@ class Worker:
         self.session: Session | None = None
         self.report: WorkerReport | None = None
         self._settings = settings
-        self._stages = stages
         self._providers = Providers(settings)
+        self._check = SelfCheck(self.id, settings, stages, self._providers)
         if "recipient" in stages:
             settings.text.loaded  # noqa: B018 (a faulty catalogue stops the start, not a partition)
         self._stopping = False
@@ -107,9 +109,14 @@ class Worker:
     def standbys(self) -> tuple[StandbyReport, ...]:
         return self.session.standbys() if self.session else ()
 
+    def troubles(self) -> tuple[Trouble, ...]:
+        return self._check.troubles
+
     def is_ready(self) -> bool:
         return (
             self.session is not None
+            and self.report is not None
+            and not any(trouble.is_fault for trouble in self.troubles())
             and self._fault is None
             and not self._stopping
             and all(stage.joined and not stage.disk_faults for stage in self.session.stages)
@@ -149,7 +156,7 @@ class Worker:
 
     def _new_session(self, context: Context) -> Session:
         self._check_mode(context.generation)
-        return Session(context, self._stages, self._providers)
+        return Session(context, self._check.stages(context.control), self._providers)
 
     async def _serve_generation(self) -> None:
         serving = self._serving = self._rebuilds.take_warm() or self._start_session()
@@ -202,7 +209,7 @@ class Worker:
     async def _publish_report(self, session: Session) -> None:
         context, now = session.context, wall_clock()
         await session.look_at_inputs()
-        self.report = WorkerReport(
+        report = WorkerReport(
             self.id,
             now,
             context.topics.generation,
@@ -218,6 +225,8 @@ class Worker:
             warming=self._rebuilds.warming,
             is_warm=self._rebuilds.is_warm,
         )
+        self.report = self._check.completed(report, context.control)
+        context.is_leaving = self._check.is_leaving
         await write_report(context.producer, context.topics, self.id, self.report)
         if news := session.traffic.unknown_news(context.control.unknown_names(), now):
             await send(context.producer, unknown_name_writes(context.topics, news))

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.connectors.workers import LOOKUP_PATH, PERSON_PATH
-from tocsin.schemas.control import PartitionReport, StandbyReport
+from tocsin.schemas.control import PartitionReport, StandbyReport, Trouble
 from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
 from tocsin.settings.worker import WorkerSettings
@@ -23,6 +23,8 @@ class Inspected(Protocol):
     def partitions(self) -> tuple[PartitionReport, ...]: ...
 
     def standbys(self) -> tuple[StandbyReport, ...]: ...
+
+    def troubles(self) -> tuple[Trouble, ...]: ...
 
     def is_ready(self) -> bool: ...
 
@@ -45,7 +47,7 @@ async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterat
 
     async def ready(_: web.Request) -> web.Response:
         body = {"partitions": worker.partitions(), "standbys": worker.standbys()}
-        return answer(body, 200 if worker.is_ready() else 503)
+        return answer(body | {"troubles": worker.troubles()}, 200 if worker.is_ready() else 503)
 
     def check_key(request: web.Request) -> None:
         key = settings.internal_key

@@ -29,6 +29,24 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: A {{ $labels.stage }} partition makes no progress.
+        - alert: TocsinProviderMissing
+          expr: tocsin_worker_troubles{cause="providers"} > 0
+          for: 30s
+          labels: {severity: critical}
+          annotations:
+            summary: Worker {{ $labels.pod }} lacks a provider that other workers have.
+        - alert: TocsinSettingsDiffer
+          expr: max by (namespace) (tocsin_worker_troubles{cause="settings"}) > 0
+          for: 30s
+          labels: {severity: warning}
+          annotations:
+            summary: Workers decide notifications by different settings.
+        - alert: TocsinClockSkewed
+          expr: tocsin_worker_troubles{cause="clock"} > 0
+          for: 30s
+          labels: {severity: warning}
+          annotations:
+            summary: The clock of worker {{ $labels.pod }} is not the brokers'.
         - alert: TocsinLoadSlow
           expr: min by (namespace, stage, partition) (tocsin_stage_loaded) < 1
           for: 15m

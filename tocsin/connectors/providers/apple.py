@@ -1,12 +1,12 @@
 """What an Apple device is told to do with a push, whether it goes through APNs or FCM."""
 
 import re
-import time
 from typing import Any
 
 from tocsin.connectors.providers.payload import Payload, seconds_to_live, slot_digest
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Push
+from tocsin.schemas.time import SECOND, wall_clock
 
 MAX_PAYLOAD_BYTES = 4096
 MAX_COLLAPSE_ID_BYTES = 64
@@ -25,7 +25,7 @@ def handling_of(push: Push, ttl: int) -> tuple[int, int, str | None]:
             seconds = 0
     return (
         5 if push.quiet or is_silent else 10,
-        seconds and int(time.time()) + seconds,
+        seconds and wall_clock() // SECOND + seconds,
         None if slot is None else _collapse_id(push.workspace, slot),
     )
 

@@ -26,6 +26,7 @@ from tocsin.settings.telemetry import TelemetrySettings
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600, 86400)
 _STATES = ("loading", "running", "stalled", "failed")
 _EVENT_RESULTS = ("applied", "duplicate", "unknown", "dead")
+_CAUSES = ("settings", "providers", "clock")
 _RECEIPT = NotificationAcknowledged.type
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _NO_CONTEXT = Context()
@@ -208,6 +209,11 @@ def _paused_providers(report: WorkerReport) -> Iterator[Observation]:
         yield Observation(paused[provider], {"provider": provider})
 
 
+def _troubles(report: WorkerReport) -> Iterator[Observation]:
+    counts = Counter(each.cause for each in report.troubles)
+    return (Observation(counts[cause], {"cause": cause}) for cause in {*_CAUSES, *counts})
+
+
 _GAUGES: dict[str, tuple[_Gauge, str]] = {
     "tocsin.stage.lag": (partial(_each_partition, "lag"), "Input offsets not yet applied"),
     "tocsin.stage.loaded": (partial(_each_partition, "loaded"), "State loaded, from 0 to 1"),
@@ -217,4 +223,5 @@ _GAUGES: dict[str, tuple[_Gauge, str]] = {
     "tocsin.deliveries.pending": (partial(_total, "pending"), "Deliveries that have not ended"),
     "tocsin.deliveries.sending": (partial(_total, "sending"), "Deliveries queued or in flight"),
     "tocsin.providers.paused": (_paused_providers, "Apps and environments that are paused"),
+    "tocsin.worker.troubles": (_troubles, "Mistakes that the worker has noticed, by cause"),
 }

@@ -13,6 +13,7 @@ from tocsin.operations.doctor.findings import Finding, fault, fault_from
 from tocsin.operations.doctor.local import check_catalogues, check_credentials, check_settings
 from tocsin.operations.doctor.topics import check_topics
 from tocsin.operations.doctor.workers import check_names, check_providers, check_workers
+from tocsin.operations.status import measured_stages
 from tocsin.schemas.control import NO_GENERATION
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings import Settings
@@ -50,7 +51,8 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
                 if generations.active == NO_GENERATION:
                     raise NoGeneration
                 is_abandoned = control.is_cut_over_abandoned
-                found = list(check_workers(generations, workers, is_abandoned=is_abandoned))
+                stages = await measured_stages(kafka, generations, workers)
+                found = list(check_workers(generations, workers, stages, is_abandoned=is_abandoned))
                 if cause := generations.serving.mode_fault(settings.notify.shared_accounts):
                     found.append(fault("settings", *cause.split(". ", 1)))
                 found += check_names(control.unknown_names())
@@ -68,7 +70,7 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
             return
         for finding in (
             *await check_topics(admin, kafka, generations),
-            *await check_clock(admin, kafka, generations),
+            *await check_clock(kafka, generations),
             *found,
             *check_providers(workers),
         ):

@@ -2,18 +2,18 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import ApiVersionRequest
 
 from tocsin.connectors.kafka.clients import TRANSACTION_TIMEOUT_MS, connected, new_producer
+from tocsin.connectors.kafka.clock import MAX_SKEW, skews
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.doctor.findings import Finding, fault, ok, warning
-from tocsin.operations.doctor.workers import MAX_CLOCK_SKEW
 from tocsin.schemas.control import Generations
-from tocsin.schemas.inbox import versioned
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
@@ -140,33 +140,17 @@ async def _coordinator(
     return fault("broker", f"{subject} have no coordinator", remedy)
 
 
-async def check_clock(
-    admin: AIOKafkaAdminClient, kafka: KafkaSettings, generations: Generations
-) -> list[Finding]:
-    """Ask each leader of `deliveries` the time, with a record that holds no command."""
-    topic = Topics(kafka.prefix, generations.active).deliveries
-    by_leader = {
-        partition["leader"]: partition["partition"]
-        for described in await admin.describe_topics()
-        if described["topic"] == topic
-        for partition in described["partitions"]
-        if partition["leader"] >= 0
-    }
-    skews = []
+async def check_clock(kafka: KafkaSettings, generations: Generations) -> list[Finding]:
     producer = new_producer(kafka, enable_idempotence=False, acks=1, request_timeout_ms=5000)
+    found: dict[int, int] = {}
     async with connected(producer, kafka):
-        for leader, partition in by_leader.items():
-            before = wall_clock()
-            stamp = await producer.send_and_wait(topic, versioned([]), partition=partition)
-            if stamp.timestamp_type:  # otherwise it is our own time, and the topic is at fault
-                at = stamp.timestamp * MILLISECOND
-                # Only what the round trip cannot account for.
-                skews.append((max(at - wall_clock(), before - at, 0), at > before, leader))
-    if not skews:
+        with suppress(UnknownTopicOrPartitionError):  # the check of the topics says so
+            found = await skews(producer, Topics(kafka.prefix, generations.active).deliveries)
+    if not found:
         return []
-    skew, is_ahead, leader = max(skews)
-    if skew <= MAX_CLOCK_SKEW:
+    leader = max(found, key=lambda each: abs(found[each]))
+    if (skew := abs(found[leader])) <= MAX_SKEW:
         return [ok("clock", "within a second of the brokers'")]
-    side = "ahead of" if is_ahead else "behind"
+    side = "ahead of" if found[leader] < 0 else "behind"
     message = f"the clock of broker {leader} is {skew / SECOND:.1f} s {side} this machine's"
     return [fault("clock", message, "run NTP on every machine: timers and cut-overs use both")]

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
-from tocsin.operations.status import StageStatus, providers_of, stages_of
+from tocsin.connectors.kafka.clock import MAX_SKEW
+from tocsin.operations.doctor.findings import Check, Finding, fault, listed, ok, warning
+from tocsin.operations.status import StageStatus, providers_of, stages_of, troubles_of
 from tocsin.schemas.control import NO_GENERATION, Generations, WorkerReport
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
 from tocsin.schemas.unknown import UnknownName
 
 HIGH_LAG = 10_000
-MAX_CLOCK_SKEW = SECOND
+_CHECKS: dict[str, Check] = {"settings": "settings", "clock": "clock"}
 _LONGEST_CUT_OVER = 2 * MINUTE
 
 
 def check_workers(
-    generations: Generations, workers: list[WorkerReport], *, is_abandoned: bool = False
+    generations: Generations,
+    workers: list[WorkerReport],
+    stages: list[StageStatus] | None = None,
+    *,
+    is_abandoned: bool = False,
 ) -> Iterator[Finding]:
     """`is_abandoned` says that the rebuild behind a cut-over has fallen silent."""
-    now = wall_clock()
+    now, stages = wall_clock(), stages or stages_of(generations, workers)
     if (ends_at := generations.ends_at) is not None:
         subject = f"the cut-over of {format_instant(ends_at - ends_at % SECOND)}"
         if now - ends_at > (0 if is_abandoned else _LONGEST_CUT_OVER):
@@ -43,19 +48,23 @@ def check_workers(
             f"run tocsin rebuild --drop {old}",
         )
     if not workers:
+        waiting = ", ".join(f"{stage.stage} lag {stage.lag_in_words}" for stage in stages)
         yield fault(
             "workers",
-            f"no worker of generation {generations.active} has reported lately",
+            f"no worker of generation {generations.active} has reported lately: {waiting}",
             "start tocsin worker; if one runs, its log says why it waits, or its clock is behind",
         )
         return
-    for stage in stages_of(generations, workers):
-        summary = f"{stage.stage}: {stage.running} partitions running, lag {stage.lag:,}"
+    for each in troubles_of(workers):
+        level = fault if each.is_fault else warning
+        yield level(_CHECKS.get(each.cause, "workers"), each.message, each.remedy)
+    for stage in stages:
+        summary = f"{stage.stage}: {stage.running} partitions running, lag {stage.lag_in_words}"
         yield from list(_troubles(stage)) or [ok("workers", summary)]
     if shadows := [report.worker for report in workers if report.shadow]:
         message = f"nothing is sent by {listed(shadows)}: shadow mode"
         yield warning("workers", message, "unset worker.shadow to send")
-    if ahead := [report.worker for report in workers if report.time > now + MAX_CLOCK_SKEW]:
+    if ahead := [report.worker for report in workers if report.time > now + MAX_SKEW]:
         message = f"the clock of {listed(ahead)} is ahead of this machine's"
         yield warning("clock", message, "run NTP on every machine")
 
@@ -76,7 +85,7 @@ def _troubles(stage: StageStatus) -> Iterator[Finding]:
         else:
             cause = f"{subject} has {report.state}" + (f": {report.fault}" if report.fault else "")
             yield fault("workers", cause, "read its worker's log, and restart it if Kafka is well")
-    if stage.lag > HIGH_LAG:
+    if (stage.lag or 0) > HIGH_LAG:
         yield warning(
             "workers",
             f"{name} is {stage.lag:,} offsets behind",

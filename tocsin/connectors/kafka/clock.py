@@ -1,0 +1,42 @@
+"""Asking the brokers the time. A topic with append times stamps a record with it."""
+
+import asyncio
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from tocsin.schemas.inbox import versioned
+from tocsin.schemas.time import MILLISECOND, SECOND, machine_clock
+
+MAX_SKEW = SECOND
+_ANSWER_SECONDS = 3
+
+
+async def skews(producer: AIOKafkaProducer, topic: str) -> dict[int, int]:
+    """By leader that answers: how far this machine's clock is ahead, beyond the round trip.
+
+    The topic gets a record that holds an empty list.
+    """
+
+    async def ask(partition: int) -> int | None:
+        before = machine_clock()
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                stamp = await producer.send_and_wait(topic, versioned([]), partition=partition)
+        except (KafkaError, OSError):
+            return None
+        if not stamp.timestamp_type:  # it is our own time
+            return None
+        at: int = stamp.timestamp * MILLISECOND
+        return max(before - at, 0) + min(machine_clock() - at, 0)
+
+    leader_of = producer.client.cluster.leader_for_partition
+    places = {leader_of(TopicPartition(topic, n)): n for n in await producer.partitions_for(topic)}
+    found = await asyncio.gather(*map(ask, places.values()))
+    return {leader: skew for leader, skew in zip(places, found, strict=True) if skew is not None}
+
+
+def agreed_skew(by_broker: dict[int, int]) -> int:
+    """What all of them bear out: one broker's wrong clock must not become every worker's."""
+    lowest, highest = min(by_broker.values()), max(by_broker.values())
+    return lowest if lowest > MAX_SKEW else highest if highest < -MAX_SKEW else 0

@@ -1,0 +1,42 @@
+"""What waits for partitions that no worker speaks for, asked of Kafka itself."""
+
+from collections.abc import Collection
+
+from aiokafka import TopicPartition
+
+from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
+from tocsin.connectors.kafka.topics import Topics
+from tocsin.schemas.control import StageName
+from tocsin.settings.kafka import KafkaSettings
+
+
+async def backlog_of(
+    kafka: KafkaSettings, generation: int, stage: StageName, partitions: Collection[int]
+) -> int | None:
+    """The offsets after those that their last owners published. None if one has published none."""
+    topics = Topics(kafka.prefix, generation)
+    inputs = (topics.events, topics.presence) if stage == "router" else (topics.inbox,)
+    places = [TopicPartition(topic, number) for topic in inputs for number in partitions]
+    changelogs = {n: TopicPartition(topics.changelog(stage), n) for n in partitions}
+    async with (
+        connected(new_admin(kafka), kafka) as admin,
+        connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker,
+    ):
+        done = await admin.list_consumer_group_offsets(topics.group(stage))
+        ends = await asker.end_offsets([*places, *changelogs.values()])
+    total = 0
+    for place in places:
+        if place in done and done[place].offset >= 0:
+            total += max(0, ends[place] - done[place].offset)
+        elif ends[place] and ends[changelogs[place.partition]]:
+            return None
+        else:
+            total += ends[place]
+    return total
+
+
+async def has_mirror(kafka: KafkaSettings) -> bool:
+    """Whether one has ever written its cursor."""
+    place = TopicPartition(Topics(kafka.prefix).mirror, 0)
+    async with connected(new_consumer(kafka), kafka) as asker:
+        return bool((await asker.end_offsets([place]))[place])

@@ -1,0 +1,97 @@
+"""What workers must have in common, and what a worker says when they do not."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from tocsin.schemas.control import Trouble, WorkerReport
+from tocsin.settings import Settings
+
+# Those that decide a notification. None is a secret, or may differ from machine to machine.
+_COMPARED: dict[str, set[str] | bool] = {
+    "notify": True,
+    "rate_limit": True,
+    "push": True,
+    "live": True,
+    "rollout": True,
+    "text": {"default_locale"},
+    "email": {"delay", "max_items", "sender", "link", "unsubscribe_url"},
+    "apns": {"topic", "team_id", "time_sensitive"},
+    "fcm": {"project_id"},
+    "kafka": {"retention"},
+    "worker": {"shadow"},
+}
+# The first follows the generation, and the second the machine's size.
+_FREE = {"notify.shared_accounts", "push.max_concurrent_requests"}
+_MOST_NAMED = 3
+
+
+def compared_settings(settings: Settings) -> dict[str, str]:
+    """Those that are not at their default."""
+    sections = settings.model_dump(mode="json", include=_COMPARED, exclude_defaults=True)
+    found = {
+        f"{section}.{name}": value if isinstance(value, str) else _json(value)
+        for section, values in sections.items()
+        for name, value in values.items()
+    }
+    if settings.text.catalogues is not None:
+        found["text.catalogues"] = "set"
+    return {key: value for key, value in found.items() if key not in _FREE}
+
+
+def senders(settings: Settings, providers: Iterable[str]) -> tuple[str, ...]:
+    """The providers, and each further app of theirs."""
+    sections = {"apns": settings.apns, "fcm": settings.fcm, "webpush": settings.webpush}
+    apps = (
+        f"{provider} app {app.app_id or name}"
+        for provider, section in sections.items()
+        for name, app in section.apps.items()  # type: ignore[attr-defined]
+    )
+    return tuple(sorted({*providers, *apps}))
+
+
+def missing_senders(own: Sequence[str], peers: Iterable[WorkerReport]) -> list[str]:
+    return sorted({name for peer in peers for name in _senders_of(peer)} - set(own))
+
+
+def lack(worker: str, missing: Sequence[str], *, is_allowed: bool) -> Trouble:
+    message = f"worker {worker} lacks {', '.join(missing)}, which other workers have"
+    if is_allowed:
+        remedy = "give all workers the same providers"
+        return Trouble("providers", f"{message}: its people miss those pushes", remedy, False)
+    return Trouble(
+        "providers",
+        f"{message}, so it leaves the partitions to them",
+        "start it again with their provider settings; to remove a provider on purpose, "
+        "set worker.allow_missing_providers",
+    )
+
+
+def differences(workers: Sequence[WorkerReport]) -> Iterator[Trouble]:
+    """Every worker finds the same. Release 0.1.0 does not say what it has."""
+    known = {each.worker: each.settings for each in workers if each.settings is not None}
+    for key in sorted({key for settings in known.values() for key in settings}):
+        holders: dict[str, list[str]] = {}
+        for worker, settings in sorted(known.items()):
+            holders.setdefault(settings.get(key, "at its default"), []).append(worker)
+        if len(holders) > 1:
+            sides = (f"{value} on {_some(names)}" for value, names in holders.items())
+            remedy = "give all workers the same settings; during a rollout this passes"
+            yield Trouble("settings", f"{key} is {', but '.join(sides)}", remedy, False)
+
+
+def _senders_of(peer: WorkerReport) -> Iterable[str]:
+    if peer.shadow:
+        return ()
+    if peer.settings is None and any(each.stage == "recipient" for each in peer.partitions):
+        return (state.provider for state in peer.providers)
+    return peer.senders
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

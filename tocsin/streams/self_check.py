@@ -1,0 +1,77 @@
+"""A worker's look at itself beside its peers and the brokers: mistakes that would seem healthy."""
+
+import logging
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.providers import Providers
+from tocsin.schemas.control import REPORT_LIFETIME, StageName, Trouble, WorkerReport
+from tocsin.schemas.time import SECOND, clock_correction, format_duration
+from tocsin.settings import Settings
+from tocsin.streams import peers
+
+logger = logging.getLogger(__name__)
+
+
+class SelfCheck:
+    def __init__(
+        self, worker: str, settings: Settings, stages: Collection[StageName], providers: Providers
+    ) -> None:
+        self.troubles: tuple[Trouble, ...] = ()
+        # Whether it should hand its recipient partitions to the others.
+        self.is_leaving = False
+        self._worker = worker
+        self._settings = settings
+        self._compared = peers.compared_settings(settings)
+        self._stages = stages
+        self._providers = providers
+        self._has_started = False
+        # What it lacked at its start. It then stays out even when the others have gone.
+        self._lacked: list[str] = []
+
+    def stages(self, control: Control) -> Collection[StageName]:
+        """Those that it may run."""
+        if not self._has_started and not self._settings.worker.allow_missing_providers:
+            self._lacked = self._missing(control)
+        self._has_started = True
+        return () if self._lacked else self._stages
+
+    def completed(self, report: WorkerReport, control: Control) -> WorkerReport:
+        report = replace(report, settings=self._compared, senders=self._senders())
+        found = [*peers.differences([report, *self._peers(control)]), *self._clock()]
+        is_allowed = self._settings.worker.allow_missing_providers
+        if missing := self._lacked or self._missing(control):
+            found.insert(0, peers.lack(self._worker, missing, is_allowed=is_allowed))
+        for trouble in found:
+            if trouble not in self.troubles:
+                level = logging.ERROR if trouble.is_fault else logging.WARNING
+                logger.log(level, "%s: %s", trouble.message, trouble.remedy)
+        self.troubles, self.is_leaving = tuple(found), bool(missing) and not is_allowed
+        return replace(report, troubles=self.troubles)
+
+    def _peers(self, control: Control) -> list[WorkerReport]:
+        oldest = control.refreshed_at - REPORT_LIFETIME
+        return [r for r in control.reports.values() if r.time > oldest and r.worker != self._worker]
+
+    def _senders(self) -> tuple[str, ...]:
+        if self._lacked or "recipient" not in self._stages:
+            return ()
+        return peers.senders(self._settings, (each.provider for each in self._providers.states()))
+
+    def _missing(self, control: Control) -> list[str]:
+        if "recipient" not in self._stages:
+            return []
+        return peers.missing_senders(self._senders(), self._peers(control))
+
+    def _clock(self) -> list[Trouble]:
+        if not (correction := clock_correction()):
+            return []
+        # Rounded, so that the sentence stays the same from one measurement to the next.
+        seconds = round(abs(correction) / SECOND)
+        amount = format_duration((round(seconds / 60) * 60 if seconds > 120 else seconds) * SECOND)
+        side = "behind" if correction > 0 else "ahead of"
+        message = f"the clock of worker {self._worker} is {amount} {side} the brokers'"
+        remedy = "run NTP there; the worker goes by the brokers' time, but providers may refuse it"
+        return [Trouble("clock", message, remedy, False)]
