@@ -139,7 +139,7 @@ def show_mail(stack: Stack) -> None:
             "",
             *mail.text.splitlines(),
         ):
-            console.print(printable(f"  {line}"))
+            console.print("  " + "".join(c if c.isprintable() else " " for c in line))
 
 
 def explain_the_silence(stack: Stack) -> None:

@@ -10,9 +10,11 @@ from tocsin.connectors.kafka.base import read_part
 from tocsin.operations.event_log import EventLog
 from tocsin.operations.replay_task import Task
 from tocsin.operations.scratch import Scratch
+from tocsin.playback.modes import merged, split
 from tocsin.playback.spreading import Spreader
+from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation, StageName
-from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.partitioning import EVERY_WORKSPACE, workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.store import StoredRow
 
@@ -54,8 +56,10 @@ async def _batches(
     """The rows of these partitions of the log, for `count` recipient partitions."""
     base, shares = log.base, settings.notify.shared_accounts
     assert base is not None
-    if base.shared_accounts != shares:
-        raise TocsinError("the base was made with another notify.shared_accounts")
+    if count == 1 and base.shared_accounts != shares:
+        async for batch in _converted(scratch, settings, log, partitions):
+            yield batch
+        return
     if count == 1:
         for number in partitions:
             async for stage, rows in read_part(settings.kafka, base, number):
@@ -78,3 +82,30 @@ async def _batches(
             by_partition[number].append(row)
         for number, rows in by_partition.items():
             yield Batch("recipient", number, rows)
+
+
+async def _converted(
+    scratch: Scratch, settings: Settings, log: EventLog, partitions: Collection[int]
+) -> AsyncIterator[Batch]:
+    """For one recipient partition, from a base that has the other `notify.shared_accounts`."""
+    shares = settings.notify.shared_accounts
+    needed = sorted({*partitions, workspace_partition(EVERY_WORKSPACE, log.partitions)})
+    source = await new_task(scratch, settings.sharing(not shares), log, needed, 1)
+    routers, (old,) = list(source.routers.values()), source.recipients
+    rows = (
+        merged(routers, old, scratch.new(RecipientState, settings))
+        if shares
+        else split(routers, old)
+    )
+    batches: defaultdict[tuple[StageName, int], list[StoredRow]] = defaultdict(list)
+    for each in rows:
+        if each is None:
+            await asyncio.sleep(0)
+        elif (number := workspace_partition(each[1], log.partitions)) in partitions:
+            place = each[0], number if each[0] == "router" else 0
+            batches[place].append(each[2])
+            if len(batches[place]) == _ROWS_A_BATCH:
+                yield Batch(*place, batches.pop(place))
+    for place, rest in batches.items():
+        yield Batch(*place, rest)
+    source.close()

@@ -64,10 +64,15 @@ def registered(step: Step, fact: facts.Registered) -> None:
         remove_registrations(step, user_id, surplus.__contains__)
 
 
+def place_name(device_id: str, provider: str, app_id: str | None) -> str:
+    """Of the stamp by which a registration replaces that of the same device, provider and app."""
+    return f"place:{len(device_id)}:{device_id}:{provider}:{app_id or ''}"
+
+
 def _is_outdated(step: Step, fact: facts.Registered, fingerprint: str) -> bool:
     """Stamp a registration, and say whether a newer event has replaced or ended it."""
     user_id, device_id, target = fact.user_id, fact.device_id, fact.target
-    place = f"place:{len(device_id)}:{device_id}:{target.provider}:{target.app_id or ''}"
+    place = place_name(device_id, target.provider, target.app_id)
     is_newest = [stamp(step, user_id, name) for name in (f"token:{fingerprint}", place)]
     stamps = stamps_of(step, user_id)
     ends = (f"removed:{fingerprint}:", f"removed:{fingerprint}:{device_id}", f"revoked:{device_id}")
