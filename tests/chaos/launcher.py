@@ -57,18 +57,18 @@ def trap_slices():
 
 
 def trap_cursor_reads():
-    from tocsin.streams.mirror import publisher
+    from tocsin.connectors.kafka import reading
 
-    read_until = publisher.read_until
+    read_until = reading.read_until
 
-    async def trapped(consumer, place, end):
-        async for records in read_until(consumer, place, end):
+    async def trapped(consumer, place, *bounds):
+        async for records in read_until(consumer, place, *bounds):
             # The former leader is fenced, and this one has read a part of what it needs.
             if place.topic.endswith(".mirror"):
                 reach("load")
             yield records
 
-    publisher.read_until = trapped
+    reading.read_until = trapped
 
 
 def trap_loads():

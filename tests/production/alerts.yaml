@@ -10,6 +10,8 @@ tests:
       - {series: 'tocsin_worker_troubles{cause="settings"}', values: 0x30}
       - {series: 'tocsin_worker_troubles{cause="providers"}', values: 0x30}
       - {series: 'tocsin_worker_troubles{cause="clock"}', values: 0x30}
+      - {series: 'tocsin_worker_troubles{cause="partitions"}', values: 0x30}
+      - {series: 'tocsin_worker_troubles{cause="state"}', values: 0x30}
       - {series: tocsin_stage_loaded, values: 1x30}
       - {series: tocsin_stage_lag, values: 12x30}
       - {series: 'tocsin_push_since_due_seconds_bucket{le="1"}', values: 0+100x30}
@@ -32,6 +34,8 @@ tests:
       - {series: 'tocsin_worker_troubles{cause="settings"}', values: 1x30}
       - {series: 'tocsin_worker_troubles{cause="providers"}', values: 1x30}
       - {series: 'tocsin_worker_troubles{cause="clock"}', values: 1x30}
+      - {series: 'tocsin_worker_troubles{cause="partitions"}', values: 1x30}
+      - {series: 'tocsin_worker_troubles{cause="state"}', values: 1x30}
       - {series: tocsin_stage_loaded, values: 0x30}
       - {series: tocsin_stage_lag, values: 20000x30}
       - {series: 'tocsin_push_since_due_seconds_bucket{le="30"}', values: 0x30}
@@ -47,4 +51,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 15}]
+        exp_samples: [{labels: "{}", value: 17}]

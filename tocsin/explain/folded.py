@@ -21,7 +21,7 @@ async def folded_facts(inquiry: Inquiry, base: Base) -> list[Journaled] | None:
     found: dict[tuple[int, int, int, str], Kept] = {}
     with open_scratch(settings) as scratch:
         state = scratch.new(RouterState)
-        for number in range(len(base.parts)) if shares else [inquiry.partition]:
+        for number in range(len(base.parts)) if shares else inquiry.log.partitions_of(workspace):
             async for stage, rows in read_part(settings.kafka, base, number):
                 own = []
                 for stored_key, value in rows if stage == "router" else ():

@@ -17,7 +17,7 @@ from tocsin.operations.records import Records
 from tocsin.processors.router.journal import restored
 from tocsin.schemas import events, lookup
 from tocsin.schemas.lookup import MAX_KEYS, FactQuery, Span, Spans, Wanted, index_key
-from tocsin.schemas.time import MINUTE, format_duration
+from tocsin.schemas.time import MINUTE, NEVER, format_duration
 
 _SUBJECT_KEYS = {"message": lookup.MESSAGE, "todo": lookup.TODO, "event": lookup.EVENT}
 _OF_CHANNELS = (events.ChannelUpserted.type, events.ChannelDeleted.type)
@@ -117,8 +117,12 @@ class LookedUp:
         kept_from = inquiry.now - inquiry.settings.kafka.retention
         first, end = await self._records.bounds(self._place)
         self._first = max(first, index.first, await self._offset_at(kept_from))
+        if (growth := inquiry.log.growth) is not None:
+            if growth.until == NEVER:
+                raise NeedsTheLog("partitions were added to the log, and no rebuild has followed")
+            self._first = max(self._first, await self._offset_at(growth.until))
         base = inquiry.log.base
-        self.is_whole = self._first <= (
+        self.is_whole = growth is None and self._first <= (
             await self._offset_at(base.before) if base is not None else 0
         )
         self._tail = max(first, index.through - 1), end

@@ -23,7 +23,7 @@ class WholeLog:
         log, partition = self._inquiry.log, self._inquiry.partition
         # With shared accounts, any workspace may have something to say of the person.
         shares = self._inquiry.settings.notify.shared_accounts
-        numbers = range(log.partitions) if shares else [partition]
+        numbers = range(log.partitions) if shares else log.partitions_of(self._inquiry.workspace)
         starts = {number: {EVENTS: (await log.starts(number))[EVENTS]} for number in numbers}
         is_cut = any(each[EVENTS] for each in starts.values())
         if log.base is not None:

@@ -16,7 +16,7 @@ from tocsin.processors.recipient import RecipientState
 from tocsin.schemas.control import Generation, StageName
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, workspace_partition
 from tocsin.settings import Settings
-from tocsin.tables.store import StoredRow
+from tocsin.tables.store import StoredRow, decode_key
 
 _ROWS_A_BATCH = 5000
 
@@ -43,11 +43,20 @@ async def restore_base(scratch: Scratch, log: EventLog, task: Task) -> AsyncIter
         return
     async for batch in _batches(scratch, task.settings, log, task.routers, len(task.recipients)):
         states = task.routers if batch.stage == "router" else task.recipients
-        states[batch.partition].restore(batch.rows)
-        yield batch
+        for own in _by_home(batch, log) if batch.stage == "router" and log.growth else [batch]:
+            states[own.partition].restore(own.rows)
+            yield own
         await asyncio.sleep(0)
     for number, router in task.routers.items():
         router.progress.offsets, router.progress.clock = base.parts[number].offsets, base.before - 1
+
+
+def _by_home(batch: Batch, log: EventLog) -> list[Batch]:
+    """The base may be from when the log had fewer partitions."""
+    found = defaultdict(list)
+    for row in batch.rows:
+        found[workspace_partition(str(decode_key(row[0])[1]), log.partitions)].append(row)
+    return [Batch("router", number, rows) for number, rows in found.items()]
 
 
 async def _batches(

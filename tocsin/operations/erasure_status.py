@@ -14,15 +14,15 @@ from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.connectors.postgres.connection import connect, only_row
 from tocsin.operations.dead_letters import read_letters
 from tocsin.operations.doctor.broker import Config, read_configs
-from tocsin.operations.event_log import EVENTS, EventLog, open_event_log
+from tocsin.operations.event_log import EVENTS, Entry, EventLog, open_event_log
 from tocsin.operations.progress import Progress
 from tocsin.operations.reading_switches import last_progress
 from tocsin.operations.rebuild.generations import numbers_in
 from tocsin.operations.state import serving_generations, stored_person
 from tocsin.processors.router.accounts import TAKING_AWAY
+from tocsin.schemas.base import Base
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import EventData, UserErased
-from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.time import DAY, MILLISECOND, format_instant, to_instant, wall_clock
 from tocsin.settings import Settings
 from tocsin.tables.directory import Directory
@@ -64,7 +64,7 @@ class _Traces(Struct):
     """What the log has of a person."""
 
     erased_at: int = 0
-    erased_offset: int = 0
+    erased_place: tuple[int, int] = (0, 0)
     # The newest event that names them, and whether one has since their last erasure.
     named_at: int = 0
     is_alive: bool = False
@@ -81,15 +81,16 @@ async def erasure_status(
         joined = (await stored_person(settings, workspace, user_id)).workspaces or []
         others = [name for name in joined if name != workspace]
     async with open_event_log(kafka) as log:
-        partition = workspace_partition(workspace, log.partitions)
+        log.require_served()
         traces = await _traces(settings, log, workspace, user_id, progress)
     if not traces.erased_at and traces.is_alive:
         return ErasureStatus(workspace, "not_erased", None, False, [], others)
 
     state: State = "named_again" if traces.is_alive else "erased" if traces.erased_at else "unknown"
     since = traces.erased_at or erased_at or log.history_begins
+    partition, offset = traces.erased_place
     routed = await last_progress(kafka, TopicPartition(topics.changelog("router"), partition))
-    if traces.erased_at and (not routed or routed.offsets.get(EVENTS, 0) <= traces.erased_offset):
+    if traces.erased_at and (not routed or routed.offsets.get(EVENTS, 0) <= offset):
         state, since = "not_applied", wall_clock()
     async with connected(new_admin(kafka), kafka) as admin:
         names = await partition_counts(admin, kafka.prefix)
@@ -118,26 +119,38 @@ async def erasure_status(
 async def _traces(
     settings: Settings, log: EventLog, workspace: str, user_id: str, progress: Progress
 ) -> _Traces:
-    partition, traces = workspace_partition(workspace, log.partitions), _Traces()
-    if log.base is not None:
-        async for stage, rows in read_part(settings.kafka, log.base, partition):
-            for key in (decode_key(row[0]) for row in rows):
-                at = _NAMED_AT[stage].get(str(key[0]))
-                if at and key[1] == workspace and key[at : at + 1] == (user_id,):
-                    traces.is_alive = traces.is_in_base = True
-    first, end = (await log.starts(partition))[EVENTS], (await log.ends(partition))[EVENTS]
-    own = user_id.encode()
+    numbers, traces, own = log.partitions_of(workspace), _Traces(), user_id.encode()
+    for number in numbers:
+        if log.base is not None and await _is_in_base(
+            settings, log.base, number, workspace, user_id
+        ):
+            traces.is_alive = traces.is_in_base = True
+    starts = {n: {EVENTS: (await log.starts(n))[EVENTS]} for n in numbers}
+    ends = {n: {EVENTS: (await log.ends(n))[EVENTS]} for n in numbers}
+    first, end = (sum(at[EVENTS] for at in each.values()) for each in (starts, ends))
     # An escape can spell any ID.
-    reading = log.read(partition, end={EVENTS: end}, keep=lambda raw: own in raw or b"\\" in raw)
+    reading = log.read_together(starts, ends, keep=lambda raw: own in raw or b"\\" in raw)
     async with aclosing(reading):
         async for entries, offsets in reading:
             for entry in entries:
                 with suppress(InvalidEvent):
-                    event = log.parse(entry, partition)
+                    event = log.parse(entry, entry.partition)
                     if event.workspace == workspace and _names(event.data, user_id):
-                        _note(traces, event.data, entry.at, entry.offset)
-            progress.advance("searching the log", offsets[EVENTS] - first, end - first)
+                        _note(traces, event.data, entry)
+            done = sum(at[EVENTS] for at in offsets.values())
+            progress.advance("searching the log", done - first, end - first)
     return traces
+
+
+async def _is_in_base(
+    settings: Settings, base: Base, partition: int, workspace: str, user_id: str
+) -> bool:
+    found = False
+    async for stage, rows in read_part(settings.kafka, base, partition):
+        for key in (decode_key(row[0]) for row in rows):
+            if (at := _NAMED_AT[stage].get(str(key[0]))) and key[1] == workspace:
+                found |= key[at : at + 1] == (user_id,)
+    return found
 
 
 def _names(data: EventData | None, user_id: str) -> bool:
@@ -149,10 +162,11 @@ def _names(data: EventData | None, user_id: str) -> bool:
     )
 
 
-def _note(traces: _Traces, data: EventData | None, at: int, offset: int) -> None:
-    traces.named_at = at
+def _note(traces: _Traces, data: EventData | None, entry: Entry) -> None:
+    traces.named_at = entry.at
     if isinstance(data, UserErased):
-        traces.erased_at, traces.erased_offset, traces.is_alive = at, offset, False
+        traces.erased_at, traces.is_alive = entry.at, False
+        traces.erased_place = entry.partition, entry.offset
     elif not isinstance(data, TAKING_AWAY):
         traces.is_alive = True
 

@@ -1,30 +1,34 @@
 """One partition of the log as the router sees it: `events`, merged with what `presence` retains."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from msgspec.structs import replace
 
 from tocsin.connectors.kafka.base import read_manifest
 from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
-from tocsin.connectors.kafka.control import NotSetUp
+from tocsin.connectors.kafka.control import NotSetUp, open_control
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.operations.reading_switches import find_switches
-from tocsin.schemas.base import POSITIONS_HEADER, Base
-from tocsin.schemas.control import ReadingSwitch
-from tocsin.schemas.envelope import Event
+from tocsin.operations.reading_switches import stored_switches
+from tocsin.schemas.base import POSITIONS_HEADER, Base, BasePart
+from tocsin.schemas.control import Generations, Growth, ReadingSwitch
+from tocsin.schemas.envelope import Event, parse_event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.events import FIRST_READING, LATEST_READING
+from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import check_format
 from tocsin.schemas.records import each_event_in, parse_placed
 from tocsin.schemas.refused import possible_events
-from tocsin.schemas.time import MILLISECOND
+from tocsin.schemas.time import MILLISECOND, NEVER
 from tocsin.settings.kafka import KafkaSettings
 
 # On a record that was restored from Postgres: when it was first committed, in microseconds.
 RESTORED_HEADER = "tocsin-restored-at"
+# On an empty batch at the cut-over to more partitions: a `Growth`, as two numbers.
+GROWTH_HEADER = "tocsin-growth"
 EVENTS, PRESENCE = "events", "presence"
 # A reader saves its state between stretches, and a fetch may unpack to tens of megabytes.
 _STRETCH_BYTES = 256 * 1024
@@ -69,9 +73,16 @@ class EventLog:
         has_presence: bool,
         switches: dict[int, ReadingSwitch] | None,
         base: Base | None,
+        generations: Generations | None,
     ) -> None:
         self.partitions = partitions
         self.base = base
+        self._growth = generations.growth if generations else None
+        # How many of them the active generation reads.
+        self.served = min(generations.event_partitions if generations else partitions, partitions)
+        self.served_since = self._growth.until if self._growth else 0
+        if switches:
+            switches = dict.fromkeys(range(self.served, partitions), ReadingSwitch()) | switches
         # With no record left, the log is taken to be no older than the latest reading.
         self.are_switches_lost = switches is None
         self.switches = (
@@ -83,14 +94,56 @@ class EventLog:
         self._topics = {EVENTS: names.events} | ({PRESENCE: names.presence} if has_presence else {})
 
     @property
+    def base(self) -> Base | None:
+        """With an empty part for each partition that was added since."""
+        if (base := self._base) is None or len(base.parts) >= self.partitions:
+            return base
+        added = (BasePart(0, 0, 0, {EVENTS: 0}) for _ in range(len(base.parts), self.partitions))
+        return replace(base, parts=(*base.parts, *added))
+
+    @base.setter
+    def base(self, base: Base | None) -> None:
+        self._base = base
+
+    @property
+    def growth(self) -> Growth | None:
+        """Set while a workspace's history may lie in several partitions."""
+        known = self._growth if self._growth and self._growth.until > self.history_begins else None
+        if self.served < self.partitions:
+            return Growth(known.smallest if known else self.served, NEVER)
+        return known
+
+    @growth.setter
+    def growth(self, growth: Growth | None) -> None:
+        self._growth = growth
+
+    def partitions_of(self, workspace: str) -> range:
+        """Those that may have its events, or its rows of the base."""
+        own = workspace_partition(workspace, self.partitions)
+        return range(self.partitions) if self.growth else range(own, own + 1)
+
+    def is_stranded(self, entry: Entry, workspace: str) -> bool:
+        """Whether it went to where added partitions put it, and the active generation missed it."""
+        return (
+            self.served < self.partitions
+            and entry.at >= self.served_since
+            and entry.partition != workspace_partition(workspace, self.served)
+        )
+
+    @property
     def history_begins(self) -> int:
         """The instant before which only the base is left. Zero if the log was never trimmed."""
-        return 0 if self.base is None else self.base.before
+        return 0 if self._base is None else self._base.before
 
     def parse(self, entry: Entry, partition: int) -> Event:
         """Raises `InvalidEvent` for what the router sends to the dead letters unread."""
         if entry.refusal is not None:
             raise InvalidEvent("event", entry.refusal)
+        if (growth := self.growth) is not None and entry.at < growth.until:
+            event = parse_event(entry.raw, entry.reading)
+            counts = range(growth.smallest, self.partitions + 1)
+            if any(workspace_partition(event.workspace, n) == partition for n in counts):
+                return event
         return parse_placed(entry.raw, partition, self.partitions, entry.reading)
 
     async def starts(self, partition: int) -> dict[str, int]:
@@ -119,12 +172,18 @@ class EventLog:
         ]
         return end if found is None else min(end, found.offset)
 
+    def require_served(self) -> None:
+        if self.served < self.partitions:
+            raise TocsinError(
+                f"partitions were added to {self._topics[EVENTS]}: run tocsin rebuild"
+            )
+
     async def require_whole(self) -> None:
         """Refuse a log that does not go on where the base ends, or without one from its start."""
         if self.base is not None and len(self.base.parts) != self.partitions:
             raise TocsinError(
                 f"{self._topics[EVENTS]} has {self.partitions} partitions, and its base was made "
-                f"of {len(self.base.parts)}: workspaces have moved between partitions"
+                f"of {len(self.base.parts)}: give it as many"
             )
         for number in range(self.partitions):
             await self.require_start(
@@ -273,12 +332,17 @@ async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
         counts = await partition_counts(admin, kafka.prefix)
     if names.events not in counts:
         raise NotSetUp(names.events)
-    switches = await find_switches(kafka, counts)
+    generations, switches = None, None
+    with suppress(NotSetUp):
+        async with open_control(kafka) as control:
+            generations, switches = control.generations, control.switches
+    if switches is None:
+        switches = await stored_switches(kafka, counts)
     async with connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker:
         partitions = counts[names.events]
         has_presence = counts.get(names.presence) == partitions
         base = await read_manifest(kafka, counts)
-        yield EventLog(kafka, partitions, asker, has_presence, switches, base)
+        yield EventLog(kafka, partitions, asker, has_presence, switches, base, generations)
 
 
 def time_of(record: ConsumerRecord) -> int:

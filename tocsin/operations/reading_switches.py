@@ -1,11 +1,9 @@
 """Where each partition of the log begins to be read the latest way, for whoever reads it again."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from aiokafka import TopicPartition
 
-from tocsin.connectors.kafka.control import NotSetUp, open_control
 from tocsin.connectors.kafka.reading import newest_value
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.schemas.control import ReadingSwitch
@@ -16,14 +14,10 @@ from tocsin.tables.state import PROGRESS_KEY, Progress
 _decode_progress = Versioned[Progress]("a row of table progress", Progress).decode
 
 
-async def find_switches(
+async def stored_switches(
     kafka: KafkaSettings, counts: Mapping[str, int]
 ) -> dict[int, ReadingSwitch] | None:
-    """From the control topic, or if that is lost from the routers' state. None if both are."""
-    with suppress(NotSetUp):
-        async with open_control(kafka) as control:
-            if control.is_set_up:
-                return control.switches
+    """From the routers' state, for when the control topic is lost. None if that is lost too."""
     rows: dict[int, Progress] = {}
     for topic in sorted(_router_changelogs(kafka, counts), key=lambda name: (len(name), name)):
         for partition in range(counts[topic]):

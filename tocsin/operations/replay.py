@@ -23,7 +23,7 @@ async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[T
             raise TocsinError(
                 f"--until lies before {format_instant(log.history_begins)}, where history begins"
             )
-        groups = min((task_partitions(side, log.partitions) for side in sides), key=len)
+        groups = min((task_partitions(side, log) for side in sides), key=len)
         if scope.workspace is not None:
             own = workspace_partition(scope.workspace, log.partitions)
             groups = [group for group in groups if own in group]

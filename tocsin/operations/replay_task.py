@@ -19,6 +19,7 @@ from tocsin.processors.router import Router
 from tocsin.processors.router.recorder import Recorder
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.state import PartitionState
@@ -40,11 +41,11 @@ class EventFault(TocsinError):
         )
 
 
-def task_partitions(settings: Settings, partitions: int) -> list[tuple[int, ...]]:
-    """Each partition alone, unless workspaces share their people's accounts."""
-    if settings.notify.shared_accounts:
-        return [tuple(range(partitions))]
-    return [(number,) for number in range(partitions)]
+def task_partitions(settings: Settings, log: EventLog) -> list[tuple[int, ...]]:
+    """Each partition alone, unless workspaces share their people's accounts, or have moved."""
+    if settings.notify.shared_accounts or log.growth:
+        return [tuple(range(log.partitions))]
+    return [(number,) for number in range(log.partitions)]
 
 
 class Task:
@@ -85,16 +86,20 @@ class Task:
             recorder.begin(self.offsets[number].get(EVENTS, 0))
 
     def apply(self, entry: Entry, event: Event) -> None:
-        self.engine.router = self._steps[entry.partition]
+        home = entry.partition
+        if len(self.routers) > 1:
+            home = workspace_partition(event.workspace, len(self.routers))
+        self.engine.router = self._steps[home]
         try:
             self.engine.apply(event, entry.at, ephemeral=entry.ephemeral)
         except InvalidEvent:
             return
-        if (recorder := self._recorders[entry.partition]).has_begun:
-            if entry.ephemeral:
+        if (recorder := self._recorders[home]).has_begun:
+            is_here = home == entry.partition
+            if not entry.ephemeral:
+                recorder.note(event, entry.at, entry.offset, entry.position, is_here=is_here)
+            elif is_here:
                 recorder.note_ephemeral(event, entry.at, entry.offset)
-            else:
-                recorder.note(event, entry.at, entry.offset, entry.position)
 
     def expire(self) -> None:
         for recorder in self._recorders.values():

@@ -1,6 +1,7 @@
 """The active generation's state, read from its changelogs. No worker is needed."""
 
-from tocsin.connectors.kafka.control import check_topics, open_control
+from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.scratch import open_scratch
 from tocsin.processors.recipient import Recipient, RecipientState
@@ -20,7 +21,7 @@ _OF_EVERYBODY = (Tenant.channels.name, Tenant.threads.name)
 async def serving_generations(kafka: KafkaSettings) -> Generations:
     """The record of generations, if the active one has all its topics."""
     async with open_control(kafka) as control:
-        await check_topics(kafka, control.generations)
+        await check_generation(kafka, control, control.generations.active)
         return control.generations
 
 

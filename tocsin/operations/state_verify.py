@@ -64,6 +64,7 @@ async def verify_state(settings: Settings) -> Verdict:
     settings = settings.sharing(generations.serving.shared_accounts)
     topics = Topics(settings.kafka.prefix, generations.active)
     async with open_event_log(settings.kafka) as log:
+        log.require_served()
         await log.require_whole()
         with open_scratch(settings) as scratch:
             return await _verify(settings, scratch, log, topics, generations.partitions)
@@ -96,7 +97,7 @@ async def _verify(
 
     verdict, engines = Verdict(topics.generation), []
     verdict.history_begins = format_instant(log.base.before) if log.base else None
-    for group in task_partitions(settings, log.partitions):
+    for group in task_partitions(settings, log):
         ends = {n: {EVENTS: routers[n].progress.offsets.get(EVENTS, 0)} for n in group}
         task, events = await _replayed(settings, scratch, log, ends, partitions)
         task.engine.advance(now)

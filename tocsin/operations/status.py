@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, suppress
 from aiokafka.errors import KafkaError
 from msgspec import Struct
 
-from tocsin.connectors.kafka.control import Control, open_control
+from tocsin.connectors.kafka.control import Control, Damaged, open_control
+from tocsin.connectors.kafka.damage import check_generation, growth_trouble
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import log_status
 from tocsin.operations.activity import owned_partitions
@@ -130,8 +131,22 @@ async def status_of(settings: Settings, control: Control) -> Status:
             UnknownStatus(name.type, name.field or None, name.nearest, _instant(at))
             for name, at in control.unknown_names().items()
         ],
-        troubles_of(workers),
+        list(
+            dict.fromkeys([*await _topic_troubles(settings.kafka, control), *troubles_of(workers)])
+        ),
     )
+
+
+async def _topic_troubles(kafka: KafkaSettings, control: Control) -> list[Trouble]:
+    """Those for which no worker may be left to report them."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            counts = await check_generation(kafka, control, control.generations.active)
+    except Damaged as damage:
+        return [damage.trouble]
+    except (TocsinError, KafkaError, TimeoutError):
+        return []
+    return list(filter(None, [growth_trouble(kafka.prefix, control.generations, counts)]))
 
 
 def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[StageStatus]:

@@ -17,7 +17,8 @@ from msgspec import Struct
 
 from tocsin.connectors.kafka.base import BaseWriter, delete_before, open_base_writer
 from tocsin.connectors.kafka.clients import connected, new_admin
-from tocsin.connectors.kafka.control import Control, check_topics, open_control
+from tocsin.connectors.kafka.control import Control, open_control
+from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import Topics, base_topic, create_missing
 from tocsin.operations.base import new_task
 from tocsin.operations.event_log import EVENTS, Entry, EventLog, open_event_log
@@ -51,7 +52,8 @@ class Trimmed(Struct, frozen=True):
 async def trim(settings: Settings, age: int, progress: Progress, *, dry_run: bool) -> Trimmed:
     kafka = settings.kafka
     async with open_control(kafka) as control, open_event_log(kafka) as log:
-        await check_topics(kafka, control.generations)
+        await check_generation(kafka, control, control.generations.active)
+        log.require_served()
         await _require_calm(control)
         settings = settings.sharing(control.generations.serving.shared_accounts)
         trimmer = _Trimmer(settings, control, log, progress)
@@ -152,7 +154,7 @@ class _Trimmer:
         log, parts = self._log, dict[int, BasePart]()
         firsts = {n: (await log.starts(n))[EVENTS] for n in self._partitions}
         sizes = {n: await log.offset_at(n, cut) - firsts[n] for n in self._partitions}
-        for group in task_partitions(self._settings, log.partitions):
+        for group in task_partitions(self._settings, log):
             with open_scratch(self._settings) as scratch:
                 task = await self._applied(scratch, group, cut, firsts, sizes)
                 parts |= await self._append(writer, task)

@@ -60,6 +60,8 @@ class Engine:
         self.states: list[PartitionState[Any]] = [router_state, *(r.state for r in self.recipients)]
         self.now = 0
         self.acknowledges_live = True
+        # The digests of events whose deliveries stay issued, for a worker to send.
+        self.owed: set[int] = set()
         self._emit = emit
         self._respond = respond
         self._accepted: dict[object, int] = {}
@@ -142,6 +144,8 @@ class Engine:
 
     def _attempt(self, recipient: Recipient, command: Command) -> None:
         cleared = recipient.clearance(command, self.now)
+        if isinstance(cleared, Cleared) and cleared.delivery.notice.origin.digest in self.owed:
+            return
         if isinstance(cleared, Refusal):
             recipient.apply(Result(command, self.now, refusal=cleared))
         elif cleared is not None:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import ProviderState
@@ -30,6 +31,8 @@ class Generation(Struct, frozen=True, omit_defaults=True):
     shared_accounts: bool = False
     # The `before` of the base that it was built from.
     base: int = 0
+    # Of the log that it reads. Zero in older records, where it is that of all generations.
+    event_partitions: int = 0
 
     def partition_of(self, workspace: str, user_id: str) -> int:
         scope = EVERY_WORKSPACE if self.shared_accounts else workspace
@@ -54,6 +57,14 @@ class Restore(Struct, frozen=True):
     finished: bool = False
 
 
+class Growth(Struct, frozen=True):
+    """Partitions were added to the log. Before `until`, an event lies where any count from
+    `smallest` up would put it."""
+
+    smallest: int
+    until: int
+
+
 class Generations(Struct, frozen=True):
     active: int
     event_partitions: int
@@ -63,6 +74,12 @@ class Generations(Struct, frozen=True):
     # The generation that a rebuild has begun and not yet cut over to.
     building: int | None = None
     restore: Restore | None = None
+    growth: Growth | None = None
+
+    def with_active(self, number: int) -> "Generations":
+        """As they would be after a cut-over to it."""
+        own = next((each.event_partitions for each in self.known if each.number == number), 0)
+        return replace(self, active=number, event_partitions=own or self.event_partitions)
 
     @property
     def serving(self) -> Generation:

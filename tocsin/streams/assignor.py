@@ -4,6 +4,7 @@ Its messages stay Faust's, with one more field that workers of release 1 pass ov
 release can lead a group that has both.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ class Assignor(PartitionAssignor):
 
     member = Member()
     share = Share()
+    # Those that were added to an input since are not for this generation.
+    partitions = sys.maxsize
 
     def metadata(self, topics: set[str]) -> ConsumerProtocolMemberMetadata:
         message = _extended(self._metadata.dumps(), self.member)
@@ -53,7 +56,8 @@ class Assignor(PartitionAssignor):
         topics = {topic for each in member_metadata.values() for topic in each.subscription}
         counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in topics}
         known = [topic for topic, count in counts.items() if count]
-        shares = place(members, min((counts[topic] for topic in known), default=0))
+        count = min((counts[topic] for topic in known), default=0)
+        shares = place(members, min(count, self.partitions))
         assignments = {
             name: ClientAssignment(
                 actives={topic: sorted(share.actives) for topic in known},

@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, ProducerFenced
 
 from tocsin.connectors.kafka.clock import agreed_skew, skews
-from tocsin.connectors.kafka.control import Control
+from tocsin.connectors.kafka.control import Control, Damaged
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.schemas.control import CUTOVER_NOTICE, REPORT_LIFETIME
 from tocsin.schemas.errors import TocsinError
@@ -50,6 +50,9 @@ class Context:
     restoring: int = 0
     restore_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     draining: bool = False
+    # What a partition has found the generation to have lost.
+    damage: Damaged | None = None
+    damaged: asyncio.Event = field(default_factory=asyncio.Event)
     # It lacks a provider, and others should take its recipient partitions.
     is_leaving: bool = False
     # The generation is not active yet: its partitions are only followed, as standbys are.
@@ -83,6 +86,11 @@ class Context:
         """Whether any that was alive at the last refresh cannot take the latest reading."""
         oldest, reports = self.control.refreshed_at - REPORT_LIFETIME, self.control.reports.values()
         return any(each.time > oldest and each.reading < LATEST_READING for each in reports)
+
+    def note_damage(self, damage: Damaged) -> Damaged:
+        self.damage = self.damage or damage
+        self.damaged.set()
+        return damage
 
     async def set_clock(self) -> None:
         """Go by the brokers' time, which is that of the events."""

@@ -22,6 +22,7 @@ from typing import Any, ClassVar
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 
 from tocsin.connectors.kafka.clients import connected, new_producer
+from tocsin.connectors.kafka.damage import applied_offsets, emptied
 from tocsin.connectors.kafka.fencing import can_confirm
 from tocsin.connectors.kafka.transactions import Ends, Writes
 from tocsin.schemas.control import StageName
@@ -180,6 +181,7 @@ class Partition(ABC):
             try:
                 await self.replica.restore()
                 self.state = self.replica.state
+                await self._require_sound_state()
                 await self._seek()
                 await self.prepare()
                 async with asyncio.timeout(ASK_SECONDS):
@@ -204,6 +206,17 @@ class Partition(ABC):
     async def finish_commit(self) -> None:
         if self._committing is not None:
             await asyncio.wait([self._committing])
+
+    async def _require_sound_state(self) -> None:
+        """From an emptied changelog, all of the input would be taken for news."""
+        context = self.context
+        if context.damage is not None:
+            raise context.damage
+        if not self.state.progress.offsets:
+            async with asyncio.timeout(ASK_SECONDS):
+                applied = await applied_offsets(context.admin, context.topics, self.stage)
+            if applied.get(self.number):
+                raise context.note_damage(emptied(self.replica.changelog.topic))
 
     async def _seek(self) -> None:
         context = self.context
@@ -252,7 +265,7 @@ class Partition(ABC):
         if self._committing is not None or self._dirty_since is None or self.suspended:
             return None
         patience = self.patience()
-        if patience == EVENTUALLY:
+        if patience == EVENTUALLY and self.has_committed:
             self.done.update(self.applied)
         if self._buffered > _BACKLOG_BYTES:
             patience = max(patience, _BACKLOG_PATIENCE_SECONDS)

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import connected
+from tocsin.connectors.kafka.damage import emptied
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import TOMBSTONE_LIFETIME
 from tocsin.connectors.rocks import RocksStore, StoreFault
@@ -98,6 +99,11 @@ class Replica:
         return max(0, self.end - self._checkpoint.offset)
 
     @property
+    def written(self) -> int:
+        """The changelog's end is not below this, unless it has lost records."""
+        return self._checkpoint.offset - 1  # the last marker may not be written yet
+
+    @property
     def is_caught_up(self) -> bool:
         recent = wall_clock() - self._checkpoint.caught_up_at < _CAUGHT_UP_FOR
         return self.has_caught_up and recent
@@ -148,6 +154,8 @@ class Replica:
 
     def flush(self, commit: Commit, end: int, sealed_at: int) -> None:
         """Store what Kafka has committed. `end` is the offset after its last row."""
+        if 0 <= end - len(commit.rows) < self.written:
+            raise self._context.note_damage(emptied(self.changelog.topic))
         # No other owner can commit a row before this transaction's marker, so that offset is done.
         offset = max(end + 1, self._checkpoint.offset)
         checkpoint = replace(self._checkpoint, offset=offset, caught_up_at=sealed_at)

@@ -39,8 +39,13 @@ class SelfCheck:
         return () if self._lacked else self._stages
 
     def completed(self, report: WorkerReport, control: Control) -> WorkerReport:
+        """The report's own troubles come first."""
         report = replace(report, settings=self._compared, senders=self._senders())
-        found = [*peers.differences([report, *self._peers(control)]), *self._clock()]
+        found = [
+            *report.troubles,
+            *peers.differences([report, *self._peers(control)]),
+            *self._clock(),
+        ]
         is_allowed = self._settings.worker.allow_missing_providers
         if missing := self._lacked or self._missing(control):
             found.insert(0, peers.lack(self._worker, missing, is_allowed=is_allowed))

@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import TopicPartition
-from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer, new_producer
-from tocsin.connectors.kafka.control import check_topics, open_control
+from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.rocks import StoreFault
@@ -25,6 +25,7 @@ from tocsin.streams.router_partition import EventPlace, RouterPartition
 from tocsin.streams.sinks import Sinks
 from tocsin.streams.stage import Stage
 from tocsin.streams.state_dir import StateDir
+from tocsin.streams.topic_watch import TopicWatch
 from tocsin.streams.traffic import Traffic
 from tocsin.tables.cache import Cache
 
@@ -52,7 +53,9 @@ async def open_context(
     async with AsyncExitStack() as stack:
         control = await stack.enter_async_context(open_control(kafka))
         topics = Topics(kafka.prefix, generation or control.generations.active)
-        counts = await check_topics(kafka, replace(control.generations, active=topics.generation))
+        counts = await check_generation(kafka, control, topics.generation)
+        served = control.generations.with_active(topics.generation).event_partitions
+        counts |= dict.fromkeys((topics.events, topics.presence), served)
         # Only this generation's: the others' may be dropped at any time.
         own = topics.inbox.removesuffix("inbox")
         counts = {
@@ -93,6 +96,7 @@ class Session:
         if "recipient" in names:
             self.sinks = Sinks(context, providers)
             self.stages.append(self.sinks.stage)
+        self.topic_watch = TopicWatch(context, self.stages)
 
     async def run(self, leave: asyncio.Event) -> None:
         """Serve until `leave` is set, then drain."""
@@ -107,7 +111,7 @@ class Session:
                 crashed.set_exception(reason)
 
         work = [self.context.committer.run(), self._review(), self._tend_disk()]
-        work.append(keep_going(self._mind_the_clock))
+        work += [keep_going(self._mind_the_clock), keep_going(self.topic_watch.look)]
         work += [stage.publish_offsets() for stage in self.stages]
         tasks = [asyncio.create_task(each) for each in work]
         if self.sinks is not None:

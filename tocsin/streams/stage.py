@@ -76,6 +76,7 @@ class Stage(Generic[_P]):
         self._poke = asyncio.Event()
 
         self.app = App(context.topics.group(name), context.settings, self)
+        self.app.assignor.partitions = context.partition_counts[context.topics.changelog(name)]
         changelog = self.app.topic(context.topics.changelog(name), acks=False)
         table = self.app.Table(name, changelog_topic=changelog)
         assert isinstance(table, Table)

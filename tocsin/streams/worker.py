@@ -12,13 +12,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tocsin.connectors.kafka.clients import BrokerUnreachable
-from tocsin.connectors.kafka.control import unknown_name_writes, write_report
+from tocsin.connectors.kafka.control import Damaged, unknown_name_writes, write_report
 from tocsin.connectors.kafka.transactions import send
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import observe_worker
 from tocsin.processors.recipient.erasures import erased_at
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.control import (
+    NO_GENERATION,
     REPORT_INTERVAL,
     Generation,
     PartitionReport,
@@ -93,6 +94,7 @@ class Worker:
                         raise
                     except (TocsinError, *KAFKA_FAULTS) as error:
                         self._note_fault(error)
+                        self._note_damage(error)
                         await wait_for(self._stopped, _RETRY_SECONDS)
                 with suppress(StageCrashed):
                     await self._rebuilds.end_warm_up()
@@ -110,7 +112,7 @@ class Worker:
         return self.session.standbys() if self.session else ()
 
     def troubles(self) -> tuple[Trouble, ...]:
-        return self._check.troubles
+        return self.report.troubles if self.report else self._check.troubles
 
     def is_ready(self) -> bool:
         return (
@@ -167,7 +169,7 @@ class Worker:
             await serving.close()
 
     async def _watch_over(self, serving: SessionTask, session: Session) -> None:
-        context, self.session = session.context, session
+        context, self.session, self.report = session.context, session, None
         logger.info("serving generation %d", context.topics.generation)
         watching = asyncio.create_task(keep_going(lambda: self._keep_in_touch(serving, session)))
         watching.add_done_callback(lambda _: serving.leave.set())
@@ -224,6 +226,7 @@ class Worker:
             reading=LATEST_READING,
             warming=self._rebuilds.warming,
             is_warm=self._rebuilds.is_warm,
+            troubles=tuple(session.topic_watch.troubles),
         )
         self.report = self._check.completed(report, context.control)
         context.is_leaving = self._check.is_leaving
@@ -233,6 +236,14 @@ class Worker:
         for other in list(context.control.reports.values()):
             if other.time < now - _ABANDONED_AFTER:
                 await write_report(context.producer, context.topics, other.worker, None)
+
+    def _note_damage(self, error: Exception) -> None:
+        """For the gauges and `/readyz`. It is not published, since this worker does not serve."""
+        self.report = None
+        if isinstance(error, Damaged):
+            self.report = WorkerReport(
+                self.id, wall_clock(), NO_GENERATION, self.address, (), troubles=(error.trouble,)
+            )
 
     def _note_fault(self, error: Exception) -> None:
         is_cut_off = self.session is not None and self.session.context.control.is_cut_off

@@ -29,6 +29,16 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: A {{ $labels.stage }} partition makes no progress.
+        - alert: TocsinStateLost
+          expr: max by (namespace) (tocsin_worker_troubles{cause="state"}) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: An internal topic is lost, and nobody is notified until a rebuild.
+        - alert: TocsinPartitionsAdded
+          expr: max by (namespace) (tocsin_worker_troubles{cause="partitions"}) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: Partitions were added to the log, and some workspaces wait for a rebuild.
         - alert: TocsinProviderMissing
           expr: tocsin_worker_troubles{cause="providers"} > 0
           for: 30s

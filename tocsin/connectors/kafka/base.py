@@ -54,6 +54,8 @@ async def read_part(
     kafka: KafkaSettings, base: Base, partition: int
 ) -> AsyncIterator[tuple[StageName, list[StoredRow]]]:
     part, place = base.parts[partition], TopicPartition(Topics(kafka.prefix).base, partition)
+    if not part.rows:
+        return
     count = 0
     async with connected(new_reader(kafka), kafka) as reader:
         reader.assign([place])

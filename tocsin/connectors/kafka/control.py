@@ -24,6 +24,7 @@ from tocsin.schemas.control import (
     Generations,
     ReadingSwitch,
     RebuildReport,
+    Trouble,
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, TocsinError
@@ -38,6 +39,8 @@ _GATEWAY = b"gateway:"
 _READING = b"reading:"
 _REBUILD = b"rebuild"
 _decode_rebuild = Versioned[RebuildReport]("a rebuild's report", RebuildReport).decode
+_DAMAGE = b"damage:"
+_decode_damage = Versioned[str]("the cause of a damage", str).decode
 _UNKNOWN = b"unknown:"
 _decode_unknown = Versioned[tuple[UnknownName, int]](
     "an unknown name", tuple[UnknownName, int]
@@ -58,6 +61,14 @@ class NoGeneration(TocsinError):
         super().__init__("no generation of state can serve: run tocsin rebuild, or let it finish")
 
 
+class Damaged(TocsinError):
+    """A generation has lost state, and must not serve."""
+
+    def __init__(self, cause: str) -> None:
+        self.trouble = Trouble("state", cause, "run tocsin rebuild, which sends what was missed")
+        super().__init__(f"{cause}: {self.trouble.remedy}")
+
+
 class Control:
     """The control topic as of the last `refresh`."""
 
@@ -73,6 +84,8 @@ class Control:
         # By key: a name that the routers did not know, and when it was last appended.
         self._unknown: dict[bytes, tuple[UnknownName, int]] = {}
         self.rebuild = RebuildReport()
+        # By generation: what a worker has found it to have lost.
+        self.damage: dict[int, str] = {}
         self._generations: Generations | None = None
         self._reader = reader
         self._place = TopicPartition(topic, 0)
@@ -151,6 +164,8 @@ class Control:
             self.rebuild = _decode_rebuild(value)
         elif key.startswith(_READING) and value is not None:
             self.switches[int(key.removeprefix(_READING))] = _decode_switch(value)
+        elif key.startswith(_DAMAGE) and value is not None:
+            self.damage[int(key.removeprefix(_DAMAGE))] = _decode_damage(value)
         elif key.startswith(_UNKNOWN):
             self._unknown.pop(key, None)
             if value is not None:
@@ -228,6 +243,11 @@ async def write_report(
     await producer.send_and_wait(topics.control, value, _WORKER + worker.encode(), 0)
 
 
+async def write_damage(producer: AIOKafkaProducer, topics: Topics, damage: Damaged) -> None:
+    key = b"%b%d" % (_DAMAGE, topics.generation)
+    await producer.send_and_wait(topics.control, versioned(damage.trouble.message), key, 0)
+
+
 async def write_rebuild_report(
     producer: AIOKafkaProducer, topics: Topics, report: RebuildReport
 ) -> None:
@@ -272,21 +292,26 @@ async def check_topics(kafka: KafkaSettings, generations: Generations) -> dict[s
         raise NoGeneration
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)
+    check_counts(kafka, generations, counts)
+    return counts
+
+
+def check_counts(kafka: KafkaSettings, generations: Generations, counts: Mapping[str, int]) -> None:
+    """A log that has grown passes, since the workspaces that have not moved can be served."""
     names, events = Topics(kafka.prefix), generations.event_partitions
     for spec in shared_topics(kafka, events):
         if spec.name not in counts:
             raise NotSetUp(spec.name)
     for name in (names.events, names.presence):
-        if counts[name] != events:
+        if counts[name] < events:
             raise TocsinError(
                 f"the topic {name} has {counts[name]} partitions, but was set up with {events}: "
-                "workspaces have moved between partitions, which breaks their order"
+                "if it was lost, see docs/recovery.md"
             )
     for spec in generation_topics(kafka, generations.active, events, generations.partitions):
         if counts.get(spec.name) != spec.partitions:
             found = f"has {counts[spec.name]} partitions" if spec.name in counts else "is missing"
-            raise TocsinError(
+            raise Damaged(
                 f"the topic {spec.name} {found}, and generation {generations.active} needs it "
-                f"with {spec.partitions}: run tocsin rebuild"
+                f"with {spec.partitions}"
             )
-    return counts

@@ -14,6 +14,9 @@ from tocsin.schemas.packing import pack_events
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings.kafka import KafkaSettings
 
+# Within the notice of a cut-over, so that no writer keeps to a count that the log has outgrown.
+METADATA_AGE_MS = 3000
+
 
 def event_writes(topic: str, partitions: int, rows: Iterable[tuple[str, bytes]]) -> Writes:
     """Rows of (workspace, JSON) as records, each on its workspace's partition."""
@@ -25,16 +28,31 @@ def event_writes(topic: str, partitions: int, rows: Iterable[tuple[str, bytes]])
     return writes
 
 
+class PartitionCounts:
+    """Follows partitions that are added, for a producer with `METADATA_AGE_MS`."""
+
+    def __init__(self, producer: AIOKafkaProducer) -> None:
+        self._producer = producer
+        self._counts: dict[str, int] = {}
+
+    async def of(self, topic: str) -> int:
+        # It never falls: brokers learn of new partitions one after the other.
+        count = max(len(await self._producer.partitions_for(topic)), self._counts.get(topic, 0))
+        self._counts[topic] = count
+        return count
+
+
 class EventWriter:
-    def __init__(self, producer: AIOKafkaProducer, topics: Topics, partitions: int) -> None:
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics) -> None:
         self._producer = producer
         self._topics = topics
-        self._partitions = partitions
+        self._counts = PartitionCounts(producer)
 
     async def append(self, rows: Iterable[tuple[str, bytes]], *, ephemeral: bool = False) -> None:
         """Return once the broker has them all. `ephemeral` ones go to the presence topic."""
         topic = self._topics.presence if ephemeral else self._topics.events
-        await transactions.send(self._producer, event_writes(topic, self._partitions, rows))
+        writes = event_writes(topic, await self._counts.of(topic), rows)
+        await transactions.send(self._producer, writes)
 
     async def announce(self, heartbeats: Mapping[str, int | None]) -> None:
         await transactions.send(self._producer, heartbeat_writes(self._topics, heartbeats))
@@ -48,6 +66,12 @@ async def open_event_writer(kafka: KafkaSettings) -> AsyncIterator[EventWriter]:
     if partitions is None:
         raise NotSetUp(topics.events)
     # The router drops repeats by their ID. An idempotent producer would not outlive an outage.
-    producer = new_producer(kafka, enable_idempotence=False, acks="all", request_timeout_ms=15_000)
+    producer = new_producer(
+        kafka,
+        enable_idempotence=False,
+        acks="all",
+        request_timeout_ms=15_000,
+        metadata_max_age_ms=METADATA_AGE_MS,
+    )
     async with connected(producer, kafka):
-        yield EventWriter(producer, topics, partitions)
+        yield EventWriter(producer, topics)

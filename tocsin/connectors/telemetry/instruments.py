@@ -26,7 +26,7 @@ from tocsin.settings.telemetry import TelemetrySettings
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600, 86400)
 _STATES = ("loading", "running", "stalled", "failed")
 _EVENT_RESULTS = ("applied", "duplicate", "unknown", "dead")
-_CAUSES = ("settings", "providers", "clock")
+_CAUSES = ("settings", "providers", "clock", "partitions", "state")
 _RECEIPT = NotificationAcknowledged.type
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _NO_CONTEXT = Context()

@@ -11,7 +11,7 @@ from tocsin.operations.doctor.broker import check_broker, check_clock
 from tocsin.operations.doctor.database import check_database
 from tocsin.operations.doctor.findings import Finding, fault, fault_from
 from tocsin.operations.doctor.local import check_catalogues, check_credentials, check_settings
-from tocsin.operations.doctor.topics import check_topics
+from tocsin.operations.doctor.topics import check_state, check_topics
 from tocsin.operations.doctor.workers import check_names, check_providers, check_workers
 from tocsin.operations.status import measured_stages
 from tocsin.schemas.control import NO_GENERATION
@@ -56,6 +56,7 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
                 if cause := generations.serving.mode_fault(settings.notify.shared_accounts):
                     found.append(fault("settings", *cause.split(". ", 1)))
                 found += check_names(control.unknown_names())
+                found[:0] = await check_state(admin, kafka, control)
         except NotSetUp:
             yield fault(
                 "topics",

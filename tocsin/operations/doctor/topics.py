@@ -6,16 +6,20 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResourceType
 
+from tocsin.connectors.kafka.control import Control, Damaged, check_counts
+from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import (
     Topics,
     TopicSpec,
     base_topic,
     generation_topics,
+    partition_counts,
     shared_topics,
 )
 from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
 from tocsin.schemas.control import Generations
+from tocsin.schemas.errors import TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
 _Partitions = list[dict[str, Any]]
@@ -62,6 +66,21 @@ async def check_topics(
     )
 
 
+async def check_state(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, control: Control
+) -> list[Finding]:
+    """Whether changelogs that look right have lost their records."""
+    try:
+        check_counts(kafka, control.generations, await partition_counts(admin, kafka.prefix))
+    except TocsinError:
+        return []  # `check_topics` tells of each
+    try:
+        await check_generation(kafka, control, control.generations.active)
+    except Damaged as damage:
+        return [fault("topics", damage.trouble.message, damage.trouble.remedy)]
+    return []
+
+
 def _shape(spec: TopicSpec, partitions: int, names: Topics) -> Iterator[Finding]:
     is_internal = spec.name.startswith(names.inbox.removesuffix("inbox"))
     if not partitions:
@@ -72,7 +91,7 @@ def _shape(spec: TopicSpec, partitions: int, names: Topics) -> Iterator[Finding]
         if is_internal:
             yield fault("topics", message, "run tocsin rebuild, which is also how to resize it")
         elif spec.name in (names.events, names.presence):
-            remedy = "workspaces have moved and lost their order: rebuild under a new kafka.prefix"
+            remedy = "run tocsin rebuild, which sends what the workspaces that moved have missed"
             yield fault("topics", message, remedy)
 
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -23,7 +24,7 @@ from tocsin.connectors.kafka.reading import await_settled, changelog_rows
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes
 from tocsin.operations.base import restore_base
-from tocsin.operations.event_log import EVENTS, EventLog, Offsets
+from tocsin.operations.event_log import EVENTS, Entry, EventLog, Offsets
 from tocsin.operations.progress import Progress
 from tocsin.operations.reading_switches import last_progress
 from tocsin.operations.rebuild.group import Membership, TaskReport, join_group
@@ -31,8 +32,10 @@ from tocsin.operations.replay_task import EventFault, Place, Task, catch_up, tas
 from tocsin.operations.scratch import Scratch
 from tocsin.playback.engine import MAX_CHANGED
 from tocsin.schemas.control import Generation
+from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import LATEST_READING
+from tocsin.schemas.identity import event_digest
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.time import NEVER, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
@@ -64,6 +67,8 @@ class Builder:
         control: Control,
         progress: Progress,
     ) -> None:
+        if generation.event_partitions not in (0, log.partitions):
+            raise TocsinError("partitions were added to the log meanwhile: run this again")
         self.events = 0
         self._settings = settings = settings.sharing(generation.shared_accounts)
         self._generation = generation
@@ -73,7 +78,7 @@ class Builder:
         self._control = control
         self._progress = progress
         # A task goes by its first partition.
-        self._groups = {group[0]: group for group in task_partitions(settings, log.partitions)}
+        self._groups = {group[0]: group for group in task_partitions(settings, log)}
         self._owned: dict[int, _Owned] = {}
         self._set_aside: set[Place] = set()
         self._membership: Membership
@@ -136,7 +141,10 @@ class Builder:
             )
         if any(offsets != ends[number] for number, offsets in task.offsets.items()):
             due = monotonic() + CHECKPOINT_SECONDS
-            work = catch_up(self._log, [task], self._set_aside, ends=ends, before=until)
+            note = partial(self._note_stranded, task)
+            work = catch_up(
+                self._log, [task], self._set_aside, ends=ends, before=until, wanted=note
+            )
             async with aclosing(work):
                 async for entries in work:
                     self.events += len(entries)
@@ -153,6 +161,11 @@ class Builder:
             task.engine.advance(until - 1)
         await self._checkpoint(owned)
         owned.complete_for = until if is_complete else None
+
+    def _note_stranded(self, task: Task, entry: Entry, event: Event) -> bool:
+        if self._log.is_stranded(entry, event.workspace):
+            task.engine.owed.add(event_digest(event.workspace, event.source, event.id))
+        return True
 
     def _note_switches(self, task: Task) -> None:
         for number, state in task.routers.items():

@@ -16,9 +16,9 @@ from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild import cutover
 from tocsin.operations.rebuild.group import TaskReport, read_reports
 from tocsin.operations.rebuild.leftovers import Leftovers
-from tocsin.schemas.control import REPORT_INTERVAL, Generation, RebuildReport
+from tocsin.schemas.control import REPORT_INTERVAL, Generation, Growth, RebuildReport
 from tocsin.schemas.events import LATEST_READING
-from tocsin.schemas.time import SECOND, format_instant, wall_clock
+from tocsin.schemas.time import NEVER, SECOND, format_instant, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
 # Tasks that are no further behind can finish within the cut-over's notice.
@@ -88,8 +88,14 @@ class Coordinator:
                     "the old workers have not finished in time: going on without them"
                 )
             await leftovers.follow()
-        number = self._generation.number
-        async with writer.transaction(active=number, ends_at=None, building=None, restore=None):
+        async with writer.transaction(
+            active=self._generation.number,
+            event_partitions=self._log.partitions,
+            growth=self._growth(instant) or self._log.growth,
+            ends_at=None,
+            building=None,
+            restore=None,
+        ):
             if leftovers is not None:
                 await leftovers.carry(writer.producer, self._generation, instant)
         return instant
@@ -117,7 +123,14 @@ class Coordinator:
 
     async def _pass(self, instant: int) -> None:
         self._progress.note(f"the cut-over is at {format_instant(instant)}")
-        await cutover.await_log_time(self._kafka, self._log.partitions, instant)
+        await cutover.await_log_time(
+            self._kafka, self._log.partitions, instant, self._growth(instant)
+        )
+
+    def _growth(self, instant: int) -> Growth | None:
+        """The one that this cut-over completes."""
+        growth = self._log.growth
+        return Growth(growth.smallest, instant) if growth and growth.until == NEVER else None
 
     async def _await_caught_up(self) -> None:
         await self._await_tasks(

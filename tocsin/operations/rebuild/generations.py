@@ -43,7 +43,8 @@ def is_whole(
     kafka: KafkaSettings, generations: Generations, number: int, counts: dict[str, int]
 ) -> bool:
     partitions = next((each.partitions for each in generations.known if each.number == number), 0)
-    specs = generation_topics(kafka, number, generations.event_partitions, partitions)
+    sources = generations.with_active(number).event_partitions
+    specs = generation_topics(kafka, number, sources, partitions)
     return all(counts.get(spec.name) == spec.partitions for spec in specs)
 
 

@@ -70,7 +70,7 @@ class Leftovers:
     async def count_unapplied(self, instant: int) -> int:
         """The events from before the cut-over that the old routers never reached."""
         events = 0
-        for partition in range(self._log.partitions):
+        for partition in range(self._log.served):
             place = TopicPartition(self._topics.changelog("router"), partition)
             progress = await last_progress(self._kafka, place)
             start = {EVENTS: progress.offsets.get(EVENTS, 0) if progress else 0}

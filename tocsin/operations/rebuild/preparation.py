@@ -24,7 +24,8 @@ from tocsin.operations.rebuild.generations import (
     numbers_in,
     unused_number,
 )
-from tocsin.schemas.control import NO_GENERATION, Generation, Generations, ReadingSwitch
+from tocsin.operations.rebuild.growth import growth_in_log, match_partitions
+from tocsin.schemas.control import NO_GENERATION, Generation, Generations, Growth, ReadingSwitch
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
@@ -33,13 +34,9 @@ from tocsin.settings.kafka import KafkaSettings
 
 async def create_shared_topics(kafka: KafkaSettings, counts: dict[str, int]) -> None:
     names = Topics(kafka.prefix)
+    await match_partitions(kafka, counts)
     known = (counts[name] for name in (names.events, names.base, names.presence) if name in counts)
     partitions = next(known, kafka.partitions)
-    if counts.get(names.presence, partitions) != partitions:
-        raise TocsinError(
-            f"{names.presence} has {counts[names.presence]} partitions and {names.events} has "
-            f"{partitions}: delete the first, and it is made again"
-        )
     async with connected(new_admin(kafka), kafka) as admin:
         await create_missing(admin, kafka, shared_topics(kafka, partitions))
 
@@ -66,7 +63,8 @@ async def replace_lost_record(
                     cause = message or for_code(code).__name__
                     raise TocsinError(f"cannot configure topic {name}: {cause}")
     nothing = Generation(NO_GENERATION, kafka.partitions, wall_clock())
-    writer.generations = Generations(NO_GENERATION, log.partitions, (nothing,))
+    log.growth = growth = await growth_in_log(kafka, (await log.ends(0))[EVENTS])
+    writer.generations = Generations(NO_GENERATION, log.partitions, (nothing,), growth=growth)
     await writer.commit(add_switches(Writes(), names, log.switches))
 
 
@@ -94,8 +92,13 @@ async def move_base_to_start(kafka: KafkaSettings, log: EventLog) -> None:
 async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> None:
     """Have every worker leave the active generation, for good."""
     generations = writer.generations
-    nothing = replace(generations.serving, number=NO_GENERATION, created_at=wall_clock())
+    nothing = replace(
+        generations.serving, number=NO_GENERATION, created_at=wall_clock(), event_partitions=0
+    )
     others = (each for each in generations.known if each.number != NO_GENERATION)
+    if log.base and log.growth:  # the base's rows are still where a former count put them
+        log.growth = changes["growth"] = Growth(log.growth.smallest, wall_clock())
+    log.served = log.partitions
     await writer.update(
         active=NO_GENERATION,
         event_partitions=log.partitions,
@@ -121,6 +124,7 @@ async def generation_to_build(
     if (
         begun
         and begun.base == log.history_begins
+        and generations.with_active(begun.number).event_partitions == log.partitions
         and is_whole(kafka, generations, begun.number, counts)
     ):
         if partitions not in (None, begun.partitions):
@@ -142,12 +146,13 @@ async def generation_to_build(
         wall_clock(),
         shares,
         log.history_begins,
+        log.partitions,
     )
     if begun is not None:
         await delete_generation(kafka, begun.number)
     # The topics come first, so that a recorded generation that lacks one is known to have lost it.
     async with connected(new_admin(kafka), kafka) as admin:
-        specs = generation_topics(kafka, new.number, generations.event_partitions, new.partitions)
+        specs = generation_topics(kafka, new.number, log.partitions, new.partitions)
         await create_missing(admin, kafka, specs)
     remaining = numbers_in(kafka.prefix, counts) | {generations.active}
     known = (*(each for each in generations.known if each.number in remaining), new)

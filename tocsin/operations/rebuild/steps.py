@@ -13,16 +13,18 @@
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from tocsin.connectors.kafka.base import read_manifest
 from tocsin.connectors.kafka.clients import connected, new_admin
-from tocsin.connectors.kafka.control import open_control
+from tocsin.connectors.kafka.control import Damaged, add_switches, open_control
+from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.generation_writer import GenerationWriter, open_generation_writer
 from tocsin.connectors.kafka.topics import Topics, topic_counts
+from tocsin.connectors.kafka.transactions import Writes
 from tocsin.connectors.postgres.connection import Connection
 from tocsin.operations.event_log import EventLog, open_event_log
 from tocsin.operations.progress import Progress
@@ -32,12 +34,13 @@ from tocsin.operations.rebuild.coordinator import Coordinator, Heartbeat, keep_r
 from tocsin.operations.rebuild.generations import is_whole
 from tocsin.operations.rebuild.leftovers import Leftovers
 from tocsin.operations.scratch import Scratch, open_scratch
-from tocsin.schemas.control import CUTOVER_NOTICE, NO_GENERATION
+from tocsin.schemas.control import CUTOVER_NOTICE, NO_GENERATION, ReadingSwitch
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 
 _JOIN_PATIENCE = MINUTE
+_NOTICING_SECONDS = 20
 
 _T = TypeVar("_T")
 
@@ -88,7 +91,8 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
                 "no record is left of an upgrade from release 0.1.0: "
                 "if there was one, the events before it are now read the new way"
             )
-        instant = await _past_cut_over(settings, plan, writer)
+        is_damaged = not plan.from_postgres and await _is_damaged(settings, writer, progress)
+        instant = await _past_cut_over(settings, plan, writer, log, is_damaged=is_damaged)
         if instant is not None and instant < log.history_begins:
             raise TocsinError(
                 f"the cut-over would lie before {format_instant(log.history_begins)}, where "
@@ -98,11 +102,15 @@ async def rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuilt
             await _restore(settings, database, log, writer, instant, progress)
         _require_sound_log(writer, log)
         await log.require_whole()
+        if log.served < log.partitions:
+            progress.note(f"the log has grown from {log.served} to {log.partitions} partitions")
+            added = dict.fromkeys(range(log.served, log.partitions), ReadingSwitch())
+            await writer.commit(add_switches(Writes(), Topics(kafka.prefix), added))
         # Before the generation, so that no process builds past it.
         if instant != writer.generations.ends_at:
             await writer.update(ends_at=instant)
         scratch = stack.enter_context(open_scratch(settings))
-        return await _build(settings, plan, scratch, log, writer, heartbeat, progress)
+        return await _build(settings, plan, scratch, log, writer, heartbeat, progress, is_damaged)
 
 
 async def join_rebuild(settings: Settings, progress: Progress) -> tuple[int, int]:
@@ -158,11 +166,35 @@ async def _check_kafka_copy(settings: Settings, counts: dict[str, int], progress
             await restore.replace_lost_cursor(settings, log, progress)
 
 
-async def _past_cut_over(settings: Settings, plan: Plan, writer: GenerationWriter) -> int | None:
+async def _is_damaged(settings: Settings, writer: GenerationWriter, progress: Progress) -> bool:
+    """If so, it waits for the workers to notice, and stop."""
+    control, active = writer.control, writer.generations.active
+    if active == NO_GENERATION:
+        return False
+    try:
+        await check_generation(settings.kafka, control, active)
+    except Damaged as damage:
+        progress.note(damage.trouble.message)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_NOTICING_SECONDS):
+                while control.workers():
+                    await asyncio.sleep(0.2)
+                    await control.refresh()
+        return True
+    return False
+
+
+async def _past_cut_over(
+    settings: Settings, plan: Plan, writer: GenerationWriter, log: EventLog, *, is_damaged: bool
+) -> int | None:
     """The cut-over, if it is settled before the log is read."""
     recorded, control = writer.generations.ends_at, writer.control
     workers = control.workers() if control.is_set_up else []
     are_serving = any(each.state == "running" for w in workers for each in w.partitions)
+    active = writer.generations.active
+    if plan.cut_over_at is None and is_damaged and not are_serving:
+        stopped = await cutover.moment_of_stopping(settings.kafka, log, active)
+        return recorded or (stopped and max(stopped, log.history_begins))
     if plan.cut_over_at is None:
         # One that a crash left would hold these workers up until all is loaded again.
         return None if are_serving else recorded
@@ -174,7 +206,12 @@ async def _past_cut_over(settings: Settings, plan: Plan, writer: GenerationWrite
             "leave --cut-over-at out, or stop them and wait ten seconds"
         )
     if plan.cut_over_at == "stopped":
-        return await cutover.moment_of_stopping(settings.kafka)
+        if stopped := await cutover.moment_of_stopping(settings.kafka, log, active):
+            return stopped
+        raise TocsinError(
+            f"{Topics(settings.kafka.prefix).outcomes} holds no outcome, so it cannot tell when "
+            "the workers stopped: give --cut-over-at a time"
+        )
     return plan.cut_over_at
 
 
@@ -217,11 +254,16 @@ def _require_sound_log(writer: GenerationWriter, log: EventLog) -> None:
         raise TocsinError(
             "the events topic is only partly restored: run tocsin rebuild --from postgres"
         )
-    if generations.event_partitions != log.partitions:
+    if log.served < log.partitions and not log.switches.keys() >= set(range(log.served)):
+        raise TocsinError(
+            "partitions were added to the events topic, and release 0.1.0 cannot follow that: "
+            "finish the upgrade first"
+        )
+    if generations.event_partitions > log.partitions:
         raise TocsinError(
             f"the events topic has {log.partitions} partitions, but was set up with "
-            f"{generations.event_partitions}: workspaces have moved between partitions, which "
-            "breaks their order"
+            f"{generations.event_partitions}: if it was lost, delete it, and run tocsin rebuild "
+            "--from postgres"
         )
 
 
@@ -233,13 +275,15 @@ async def _build(
     writer: GenerationWriter,
     heartbeat: Heartbeat,
     progress: Progress,
+    is_damaged: bool,
 ) -> Rebuilt:
     kafka = settings.kafka
     generation = await preparation.generation_to_build(
         settings, writer, log, plan.partitions, progress
     )
-    old, left = writer.generations, None
-    if is_whole(kafka, old, old.active, await topic_counts(kafka)):
+    old, left, counts = writer.generations, None, await topic_counts(kafka)
+    is_sound = not is_damaged and is_whole(kafka, old, old.active, counts)
+    if counts.get(Topics(kafka.prefix, old.active).changelog("recipient")) == old.partitions:
         left = Leftovers(kafka, scratch, old, log)
     builder = Builder(settings, generation, scratch, log, writer.control, progress)
     async with connected(new_admin(kafka), kafka) as admin:
@@ -252,7 +296,7 @@ async def _build(
         format_instant(instant),
         None if old.active == NO_GENERATION else old.active,
         None if left is None else left.dropped,
-        None if left is None else await left.count_unapplied(instant),
+        await left.count_unapplied(instant) if left and is_sound else None,
         None if left is None else left.carried,
         format_instant(log.history_begins) if log.base else None,
     )

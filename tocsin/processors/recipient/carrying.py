@@ -23,6 +23,8 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
     if not old.registration:
         numbers = [0]
     ended = old.dropped or ("superseded" if old.overtaken else None)
+    if not ended and old.notice.thread_id and old.notice.thread_id not in step.tenant.threads:
+        return  # the cut-over lies in the past, and its event is yet to come again
     if not numbers:
         numbers, ended = [old.registration], ended or "no_registration"
     pending = {(d.nid, d.route, d.registration) for d in step.tenant.deliveries[user_id].values()}

@@ -31,8 +31,11 @@ class Recorder:
         for index in (self._events, self._presence):
             index.expire(now, self._routing.settings.kafka.retention)
 
-    def note(self, event: Event, at: int, offset: int, position: int) -> None:
-        """Call it right after the router has applied the event."""
+    def note(
+        self, event: Event, at: int, offset: int, position: int, *, is_here: bool = True
+    ) -> None:
+        """Call it right after the router has applied the event. The index leaves out one that lies
+        in another partition, from before the log had grown."""
         data, workspace, routing = event.data, event.workspace, self._routing
         if type(data) is events.MessageCreated:
             thread_id = data.thread_id or data.channel_id
@@ -56,7 +59,8 @@ class Recorder:
                 keys.append(index_key(TOKEN, "", token_fingerprint(data.provider, data.token)))
             if type(data) in journal.LASTING and routing.withheld[:1] not in _REPEATS:
                 journal.keep(routing, event, (at, offset, position))
-        self._events.add(keys, offset, offset + 1, at)
+        if is_here:
+            self._events.add(keys, offset, offset + 1, at)
         if data is not None and routing.directory.journal_expiries.first_due <= routing.now:
             journal.forget_replaced(routing.directory, routing.now)
 

@@ -7,7 +7,7 @@ import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from tocsin.connectors.kafka.clients import close, connected, new_admin, new_consumer, new_producer
-from tocsin.connectors.kafka.events import event_writes
+from tocsin.connectors.kafka.events import METADATA_AGE_MS, PartitionCounts, event_writes
 from tocsin.connectors.kafka.reading import newest_value
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.connectors.kafka.transactions import commit
@@ -37,11 +37,11 @@ class Publisher:
         self._kafka = kafka
         self._topics = Topics(kafka.prefix)
         self._key = log_id.encode()
-        self._partitions = 0
+        self._counts = PartitionCounts(producer)
 
     async def take_over(self) -> Cursor | None:
         """Fence the former leader, settle the transaction that it left, and read its cursor."""
-        self._partitions = await event_partitions(self._kafka)
+        await event_partitions(self._kafka)
         await self._producer.start()
         for topic in (self._topics.events, self._topics.mirror):
             await self._producer.partitions_for(topic)
@@ -49,7 +49,8 @@ class Publisher:
 
     async def publish(self, rows: Sequence[LogRow]) -> None:
         events = ((row.workspace, row.body) for row in rows)
-        writes = event_writes(self._topics.events, self._partitions, events)
+        topic = self._topics.events
+        writes = event_writes(topic, await self._counts.of(topic), events)
         # It tells a trim how much of the Postgres log its base has. One partition's are enough.
         positions = POSITIONS_HEADER, b"%d-%d" % (rows[0].position, rows[-1].position)
         for _, headers in list(writes.by_place.values())[:1]:
@@ -81,7 +82,9 @@ async def event_partitions(kafka: KafkaSettings) -> int:
 
 @asynccontextmanager
 async def publisher_of(kafka: KafkaSettings, log_id: str) -> AsyncIterator[Publisher]:
-    producer = new_producer(kafka, f"{Topics(kafka.prefix).mirror}-{log_id}")
+    producer = new_producer(
+        kafka, f"{Topics(kafka.prefix).mirror}-{log_id}", metadata_max_age_ms=METADATA_AGE_MS
+    )
     try:
         yield Publisher(producer, kafka, log_id)
     finally:

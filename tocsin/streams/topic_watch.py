@@ -1,0 +1,64 @@
+"""A session's watch over its topics. With lost state it stops, since it would push wrongly."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from tocsin.connectors.kafka.control import Damaged, check_counts, write_damage
+from tocsin.connectors.kafka.damage import emptied, growth_trouble
+from tocsin.connectors.kafka.topics import partition_counts
+from tocsin.schemas.control import Trouble
+from tocsin.schemas.errors import TocsinError
+from tocsin.streams.context import ASK_SECONDS, Context, wait_for
+from tocsin.streams.stage import Stage
+
+_LOOK_SECONDS = 5
+_SECOND_LOOK_SECONDS = 1
+
+
+class TopicWatch:
+    def __init__(self, context: Context, stages: Sequence[Stage[Any]]) -> None:
+        self.troubles: list[Trouble] = []
+        self._context, self._stages = context, stages
+        self._is_in_doubt = False
+
+    async def look(self) -> None:
+        """Call it for ever. Raises `Damaged`."""
+        context = self._context
+        if context.damage is not None:
+            # The changelog may look sound by the next start, so the finding is kept.
+            await write_damage(context.producer, context.topics, context.damage)
+            raise context.damage
+        if (cause := context.control.damage.get(context.topics.generation)) is not None:
+            raise Damaged(cause)
+        if context.control.generations.active == context.topics.generation:
+            async with asyncio.timeout(ASK_SECONDS):
+                if await self._has_its_topics():
+                    await self._compare_ends()
+        pause = _SECOND_LOOK_SECONDS if self._is_in_doubt else _LOOK_SECONDS
+        await wait_for(context.damaged, pause)
+
+    async def _has_its_topics(self) -> bool:
+        context = self._context
+        kafka, generations = context.settings.kafka, context.control.generations
+        counts = await partition_counts(context.admin, kafka.prefix)
+        self.troubles = list(filter(None, [growth_trouble(kafka.prefix, generations, counts)]))
+        # A broker that has just started may not know every topic yet.
+        was_in_doubt, self._is_in_doubt = self._is_in_doubt, False
+        try:
+            check_counts(kafka, generations, counts)
+        except TocsinError as fault:
+            if was_in_doubt and isinstance(fault, Damaged):
+                raise
+            self._is_in_doubt = isinstance(fault, Damaged)
+            return False
+        return True
+
+    async def _compare_ends(self) -> None:
+        owned = (p for stage in self._stages for p in stage.partitions.values() if p.running)
+        reached = {each.replica.changelog: each.replica.written for each in owned}
+        for place, end in (
+            (await self._context.end_offsets(list(reached))).items() if reached else ()
+        ):
+            if end < reached[place]:
+                self._context.note_damage(emptied(place.topic))
