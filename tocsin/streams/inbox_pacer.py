@@ -8,7 +8,7 @@ from time import monotonic
 from tocsin.connectors.kafka.transactions import Ends
 from tocsin.streams.context import ASK_SECONDS, KAFKA_FAULTS, Context
 
-_SLICES_AHEAD = 4
+_SLICES_AHEAD = 10
 _POLL_SECONDS = 0.025
 # A partition that has not moved for this long is down, and holds the slices up no longer.
 _PATIENCE_SECONDS = 2.0

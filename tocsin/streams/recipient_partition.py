@@ -30,6 +30,7 @@ from tocsin.streams.public_writes import write_outputs
 from tocsin.streams.replica import Replica
 
 _IDS_AN_OUTPUT = 10
+_MOST_UNLOGGED = 64
 # Their times come from a worker's clock, which must not run ahead of the broker's.
 _TIMED = Tick, Result
 
@@ -64,6 +65,7 @@ class RecipientPartition(Partition):
         self.sending = 0
         # The people that uncommitted `collected` outcomes list.
         self._listed = 0
+        self._unlogged: list[Command] = []
 
     def topics(self) -> dict[str, str]:
         return {"inbox": self.context.topics.inbox}
@@ -114,7 +116,7 @@ class RecipientPartition(Partition):
     def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         outputs, self._listed = self.recipient.take_outputs(), 0
         self.sending += len(outputs.commands)
-        writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(outputs.commands)))
+        self._log_commands(writes, outputs)
         write_outputs(self.context, writes, self.number, outputs)
         self._forward(writes, outputs)
 
@@ -123,6 +125,8 @@ class RecipientPartition(Partition):
         def afterwards(ends: Ends) -> None:
             if outputs.commands:
                 self._listener.on_committed(self, outputs.commands)
+            if self._unlogged:
+                self.mark_dirty()
             count_outcomes(outputs.outcomes)
             if outputs.changes:
                 count_receipts(outputs.changes)
@@ -130,6 +134,14 @@ class RecipientPartition(Partition):
                 self._note_outcomes(outputs.outcomes, ends[self._outcomes])
 
         return afterwards
+
+    def _log_commands(self, writes: Writes, outputs: Outputs) -> None:
+        """Each partition of a topic lengthens a transaction, so a few wait for one that no push
+        depends on. After a crash the next owner issues them again."""
+        self._unlogged += outputs.commands
+        if outputs.outcomes or not outputs.commands or len(self._unlogged) > _MOST_UNLOGGED:
+            writes.add(self.context.topics.deliveries, self.number, unkeyed(pack(self._unlogged)))
+            self._unlogged = []
 
     def _note_outcomes(self, outcomes: list[Outcome], end: int) -> None:
         """For the next commit. Should that never come, the next owner marks the gap."""
