@@ -1,16 +1,19 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from tocsin.cli.app import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+PAGES += [ROOT / folder / "README.md" for folder in ("benchmarks", "schemas")]
 SURFACE = (ROOT / "docs/public-surface.md").read_text()
 
 # The examples of these pages are tests, and are collected from here.
@@ -47,6 +50,12 @@ def test_the_listed_commands_and_options_are_the_real_ones():
         name: set(re.findall(r"--[\w-]+", options)) for name, options in rows if name != "tocsin"
     }
     assert listed == dict(commands(typer.main.get_command(app)))
+
+
+def test_the_command_and_the_manifests_have_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"tocsin {version}\n"
+    assert version in (ROOT / "k8s/base/kustomization.yaml").read_text()
 
 
 def test_the_listed_python_names_exist():

@@ -22,7 +22,15 @@ Choices = Literal["preferences", "quiet-hours", "settings"]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
-    """What became of a notification, or of one delivery of it."""
+    """What became of a notification, or of one delivery of it.
+
+    `time`, `workspace`, `user_id`, `outcome`, `kind` and `event_id` are always there, and `nid`
+    unless it is collected. `target_id` is the run, to-do or device. A delivery has `route`, and
+    unless that is `live` a `device_id`. `reason` comes when skipped or failed, `until` when
+    deferred or retrying, and `badge`, `quiet` and `count` when sent. A sent sync has `cleared` and
+    `cleared_todos` in place of the last two, and `cleared_messages` and `cleared_keys` unless they
+    are empty. `shadow` is set in shadow mode.
+    """
 
     time: str
     workspace: str
