@@ -172,7 +172,7 @@ def test_replay_counts_a_range_of_the_topic_and_sends_nothing(stack):
     assert len(stack.outcomes(outcome="sent", workspace=stack.workspace)) == sent
 
     until_now = Scope(until=wall_clock(), workspace=stack.workspace)
-    _, [tally] = stack.call(replay_topic([stack.settings], until_now))
+    _, [tally], _ = stack.call(replay_topic([stack.settings], until_now))
     assert tally.pushes == {"todo": 1, "message": 1}
 
 
