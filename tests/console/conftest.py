@@ -19,8 +19,8 @@ _OFF_THE_NETWORK = [
 
 
 @pytest.fixture(scope="module")
-def stack(kafka_service):
-    with Stack(kafka_service) as stack:
+def stack(kafka_service, postgres_service):
+    with Stack(kafka_service, postgres_service) as stack:
         server = stack.start("serve", settings={"serve.port": 0, "console.key": KEY})
         found = stack.wait_until(lambda: re.search(r"listening on (http://\S+)", server.log), 120)
         stack.console_url = f"{found[1]}/console"

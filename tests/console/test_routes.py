@@ -20,9 +20,11 @@ def bearer(key):
 
 
 @pytest.fixture
-async def client():
+async def client(request):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
+        if getattr(request, "param", None) == "hangs":
+            deaf.listen()
         brokers = f"127.0.0.1:{deaf.getsockname()[1]}"
         backend = Backend(settings_from({"console.key": f"{KEY}\n", "kafka.brokers": brokers}))
         app = web.Application(middlewares=[problems])
@@ -35,7 +37,7 @@ async def client():
 async def test_no_data_without_the_key(client):
     paths = {resource.canonical for resource in client.app.router.resources()}
     guarded = [path for path in paths if "/api/" in path]
-    assert len(guarded) == 6
+    assert len(guarded) == 7
     for path in guarded:
         assert (await client.get(path, params={"key": KEY})).status == 401
         assert (await client.get(path, headers=bearer(KEY[:-1]))).status == 401
@@ -68,6 +70,13 @@ async def test_an_outage_is_a_503_that_names_no_address(client, path):
         503,
         "Kafka cannot be used right now",
     )
+
+
+@pytest.mark.parametrize("client", ["hangs"], indirect=True)
+async def test_a_broker_that_hangs_is_reported_and_not_waited_for(client, monkeypatch):
+    monkeypatch.setattr(console.status, "PATIENCE_SECONDS", 0.1)
+    response = await client.get("/console/api/status", headers=bearer(KEY))
+    assert response.status == 503 and "Kafka has not answered" in await response.text()
 
 
 @pytest.mark.parametrize(

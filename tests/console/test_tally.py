@@ -48,6 +48,15 @@ def test_sends_and_reasons_fall_into_their_steps(kit):
     assert drawn.skipped == {"no_registration": 1}
 
 
+@pytest.mark.parametrize(("answer", "failing"), [("retry", ["apns"]), ("disable", [])])
+def test_a_route_is_failing_for_a_minute_after_its_provider_s_faults(kit, answer, failing):
+    kit.answer("apns", answer)
+    post(kit, "m")
+    tally = Tally(kit.began, 15 * SECOND)
+    tally.add(kit.began, kit.outcomes())
+    assert [tally.charts(kit.began + t, HOUR).failing for t in (0, 2 * MINUTE)] == [failing, []]
+
+
 def a_window(kit):
     kit.send("settings.updated", user_id="bob", default_level="all")
     post(kit, "opens")

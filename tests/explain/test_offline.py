@@ -186,6 +186,20 @@ def test_a_misspelt_person_is_pointed_out(s):
         assert (answer.reason, answer.stories) == ("unknown_person", [])
 
 
+@pytest.mark.parametrize(
+    ("printed", "meant"),
+    [
+        ("2026-03-01 09:00:05 UTC", "01T09:00:05"),
+        ("09:00 on 2026-03-01", "01T09:00:00"),
+        (" 09:00:05 UTC ", "02T09:00:05"),
+        ("23:59", "01T23:59:00"),
+    ],
+)
+def test_since_takes_a_time_as_it_is_printed(printed, meant):
+    start = Question("bob", "since", printed).start(instant_of("2026-03-02T12:00:00Z"))
+    assert start == instant_of(f"2026-03-{meant}Z")
+
+
 @pytest.mark.parametrize("about", [("nid", "m1"), ("since", "lately"), ("message", "")])
 def test_a_bad_question_names_its_field(about):
     with pytest.raises(TocsinError, match=f"^{about[0]}: must be"):

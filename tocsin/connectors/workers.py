@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError
 from tocsin.connectors.kafka.control import Control
 from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import SettingsError, TocsinError
-from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
+from tocsin.schemas.lookup import FactQuery, Facts, NameQuery, Names, Query, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
 from tocsin.settings import Settings
 
@@ -58,7 +58,13 @@ class Workers:
     async def facts(self, query: FactQuery) -> Facts:
         return msgspec.json.decode(await self._look_up(query), type=Facts)
 
-    async def _look_up(self, query: SpanQuery | FactQuery) -> bytes:
+    async def names(self, workspace: str, user_id: str) -> list[Names]:
+        """From each of the router's partitions."""
+        numbers = range(self._control.generations.event_partitions)
+        asked = (self._look_up(NameQuery(number, workspace, user_id)) for number in numbers)
+        return [msgspec.json.decode(body, type=Names) for body in await asyncio.gather(*asked)]
+
+    async def _look_up(self, query: Query) -> bytes:
         body = msgspec.json.encode(query)
         return await self._ask(
             lambda: (query.stage, query.partition),

@@ -1,5 +1,6 @@
 """What is asked, and a quick look at an event to see whether it is meant."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 from uuid import UUID
@@ -14,11 +15,14 @@ from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.facts import Origin
 from tocsin.schemas.fields import MAX_ID_BYTES
 from tocsin.schemas.identity import event_digest, notification_id
-from tocsin.schemas.time import MILLISECOND, parse_duration
+from tocsin.schemas.time import DAY, MILLISECOND, format_instant, parse_duration
 
 Subject = Literal["message", "todo", "event", "nid", "since"]
 SUBJECT_NAMES = {"message": "message", "todo": "to-do", "event": "event", "nid": "notification"}
 _PURPOSES = ("", "window", "summary", "sync")
+_PRINTED = re.compile(
+    r"((?P<day>[\d-]{10})\s)?(?P<time>\d\d:\d\d)(?P<seconds>:\d\d)?(\sUTC)?( on (?P<on>[\d-]{10}))?"
+)
 
 
 class _Data(Struct, gc=False):
@@ -115,7 +119,7 @@ class Question:
         except ValueError:
             pass
         try:
-            return instant_of(self.value + "T00:00:00Z" if len(self.value) == 10 else self.value)
+            return _instant(self.value.strip(), now)
         except ValueError:
             cause = "must be a duration such as 2h, a date, or a time such as 2026-03-02T09:00:00Z"
             raise TocsinError(f"since: {cause}") from None
@@ -153,6 +157,15 @@ def nids_of(event: Event, user_id: str) -> set[str]:
     """Every `nid` that the event can give this person."""
     origin = Origin(event.id, event_digest(event.workspace, event.source, event.id), event.time)
     return {notification_id(origin, user_id, purpose) for purpose in _PURPOSES}
+
+
+def _instant(text: str, now: int) -> int:
+    """RFC 3339, or any form in which explain and the console print a time."""
+    if (printed := _PRINTED.fullmatch(text)) is None:
+        return instant_of(text + "T00:00:00Z" if len(text) == 10 else text)
+    day, time = printed["day"] or printed["on"], printed["time"] + (printed["seconds"] or ":00")
+    instant = instant_of(f"{day or format_instant(now)[:10]}T{time}Z")
+    return instant if day or instant <= now else max(0, instant - DAY)
 
 
 def _is_valid_id(text: str) -> bool:

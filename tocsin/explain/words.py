@@ -16,6 +16,7 @@ from tocsin.schemas.time import (
 )
 
 _MOST_LISTED = 5
+_SPACED = str.maketrans("._", "  ")
 _PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push", "email": "SMTP"}
 
 
@@ -61,7 +62,16 @@ def title_of(event: Event) -> str:
             return f"To-do {data.todo_id}"
         case events.NotificationRequested():
             return f"Notification of category {data.category}"
-    return event.type
+        case events.ReadStateUpdated():
+            verb = "Marked unread" if data.mark_unread else "Read"
+            return f"{verb}: {data.thread_id}, by {data.user_id}"
+        case events.MessageDeleted():
+            return f"Deletion of message {data.message_id} in {thread_of(event)}"
+        case events.TodoResolved():
+            return f"To-do {data.todo_id} resolved"
+        case None:
+            return f"Event of the unknown type {event.type}"
+    return event.type.replace("_pref", " preference").translate(_SPACED).capitalize()
 
 
 def by(fact: str, event: Event | None, now: int, *, comma: bool = True) -> Cause:

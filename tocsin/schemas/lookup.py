@@ -1,4 +1,4 @@
-"""What explain asks a worker, and what the worker keeps for it."""
+"""What explain and the console ask a worker, and what the worker keeps for it."""
 
 from typing import Annotated, Any, Literal
 
@@ -91,3 +91,24 @@ class Facts(Struct, frozen=True):
     kept: list[Kept]
     # Why there are none to be had.
     fault: str | None = None
+
+
+class NameQuery(Struct, frozen=True, tag="names"):
+    partition: int
+    workspace: str
+    user_id: str
+
+    @property
+    def stage(self) -> StageName:
+        return "router"
+
+
+class Names(Struct, frozen=True):
+    """All of them if they are few, and otherwise the first and those that resemble the query's."""
+
+    workspaces: list[str]
+    people: list[str]
+
+
+Query = SpanQuery | FactQuery | NameQuery
+Found = Spans | Facts | Names

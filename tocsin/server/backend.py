@@ -66,13 +66,17 @@ class Backend:
             return control
 
     async def person(self, workspace: str, user_id: str) -> PersonView:
+        async with self.workers() as workers:
+            return await workers.person(workspace, user_id)
+
+    @asynccontextmanager
+    async def workers(self) -> AsyncIterator[Workers]:
         # What is known of the workers is enough while Kafka is away.
         control = self._control.client or await self.control()
         self._session = self._session or aiohttp.ClientSession()
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
-                workers = Workers(self.settings, control, self._session)
-                return await workers.person(workspace, user_id)
+                yield Workers(self.settings, control, self._session)
         except TocsinError as fault:
             raise Unavailable(str(fault)) from None
         except TimeoutError:

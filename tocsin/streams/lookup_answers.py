@@ -1,19 +1,28 @@
-"""A worker's answers to explain's look-ups."""
+"""A worker's answers to the look-ups of explain and the console."""
 
 import asyncio
 
 from tocsin.processors.router import journal
-from tocsin.schemas.lookup import MAX_FACTS, FactQuery, Facts, SpanQuery, Spans
+from tocsin.schemas.lookup import (
+    MAX_FACTS,
+    Facts,
+    Found,
+    NameQuery,
+    Query,
+    SpanQuery,
+    Spans,
+)
 from tocsin.streams.partition import Partition
 from tocsin.streams.session import Session
 from tocsin.tables.directory import RouterState
+from tocsin.tables.names import names_near
 from tocsin.tables.offset_index import Search
 
 _NONE_KEPT = "the state was built by release 0.1.0, and has no look-ups until a tocsin rebuild"
 _TOO_MANY = f"over {MAX_FACTS:,} lasting facts concern the question"
 
 
-async def look_up(session: Session, query: SpanQuery | FactQuery) -> Spans | Facts | None:
+async def look_up(session: Session, query: Query) -> Found | None:
     """None if the partition is not this worker's."""
     if (partition := _owned(session, query)) is None:
         return None
@@ -26,6 +35,8 @@ async def look_up(session: Session, query: SpanQuery | FactQuery) -> Spans | Fac
             if not partition.running:
                 return None
         return Spans(search.first, search.through, search.begun_by, found)
+    if isinstance(query, NameQuery):
+        return names_near(state.store, query)
     assert isinstance(state, RouterState)
     if not state.offset_index("events").has_begun:
         return Facts(False, [], _NONE_KEPT)
@@ -36,6 +47,6 @@ async def look_up(session: Session, query: SpanQuery | FactQuery) -> Spans | Fac
     )
 
 
-def _owned(session: Session, query: SpanQuery | FactQuery) -> Partition | None:
+def _owned(session: Session, query: Query) -> Partition | None:
     held = (stage.partitions.get(query.partition) for stage in session.stages if stage.has_lease)
     return next((p for p in held if p and p.stage == query.stage and p.running), None)

@@ -30,7 +30,7 @@ from tocsin.schemas.control import (
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 from tocsin.schemas.events import LATEST_READING
-from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
+from tocsin.schemas.lookup import Found, Query
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import MINUTE, NEVER, SECOND, wall_clock
 from tocsin.settings import Settings
@@ -141,7 +141,7 @@ class Worker:
             partition.fail(unreadable)
             return None
 
-    async def look_up(self, query: SpanQuery | FactQuery) -> Spans | Facts | None:
+    async def look_up(self, query: Query) -> Found | None:
         return None if self.session is None else await look_up(self.session, query)
 
     def _check_mode(self, generation: Generation) -> None:

@@ -11,12 +11,12 @@ from aiohttp import web
 from tocsin.connectors.listening import base_url, listening
 from tocsin.connectors.workers import LOOKUP_PATH, PERSON_PATH
 from tocsin.schemas.control import PartitionReport, StandbyReport, Trouble
-from tocsin.schemas.lookup import FactQuery, Facts, SpanQuery, Spans
+from tocsin.schemas.lookup import Found, Query
 from tocsin.schemas.person import PersonView
 from tocsin.settings.worker import WorkerSettings
 
 _MAX_QUERY_BYTES = 8 * 1024 * 1024
-_decode_query = msgspec.json.Decoder(SpanQuery | FactQuery).decode
+_decode_query = msgspec.json.Decoder(Query).decode
 
 
 class Inspected(Protocol):
@@ -30,7 +30,7 @@ class Inspected(Protocol):
 
     def person(self, workspace: str, user_id: str) -> PersonView | None: ...
 
-    async def look_up(self, query: SpanQuery | FactQuery) -> Spans | Facts | None: ...
+    async def look_up(self, query: Query) -> Found | None: ...
 
 
 @asynccontextmanager

@@ -1,21 +1,17 @@
 """Reading outcomes and dead letters for the console, only while somebody is looking."""
 
 import asyncio
-from collections import deque
 from contextlib import aclosing
 from time import monotonic
 
 from aiokafka import TopicPartition
 
-from tocsin.operations.dead_letters import Summary, read_letters
 from tocsin.operations.records import Records, open_records, outcomes_in
 from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
+from tocsin.server.console.letters import Letters, Listing
 from tocsin.server.console.tally import SPAN, Charts, Tally
 from tocsin.settings import Settings
 
-MAX_DEAD_LETTERS = 50
-# Transaction markers and the parts of long letters take offsets too.
-_LETTER_OFFSETS = 4 * MAX_DEAD_LETTERS
 # One request reads for this long at most, and the next goes on from there.
 _READING_SECONDS = 2.0
 # Several open pages share one reading.
@@ -30,8 +26,7 @@ class Activity:
         self._offsets: dict[TopicPartition, int] = {}
         self._read_at = 0
         self._read_up_to: int | None = None
-        self._letters: list[Summary] = []
-        self._letter_bounds = (0, 0)
+        self._letters = Letters(settings.kafka)
 
     async def charts(self, span: int) -> Charts:
         charts = (await self._refresh()).charts(wall_clock(), span)
@@ -39,10 +34,9 @@ class Activity:
             charts.read_up_to = format_instant(self._read_up_to)
         return charts
 
-    async def dead_letters(self) -> list[Summary]:
-        """Newest first."""
+    async def dead_letters(self) -> Listing:
         await self._refresh()
-        return self._letters
+        return self._letters.listing()
 
     async def _refresh(self) -> Tally:
         async with self._lock:
@@ -54,7 +48,8 @@ class Activity:
                 self._offsets, self._read_up_to = {}, None
             async with open_records(self._settings) as records:
                 await self._read_outcomes(records, self._tally, now - SPAN)
-                await self._read_letters(records)
+                place = TopicPartition(records.topics.dead_letters, 0)
+                await self._letters.follow(*await records.bounds(place))
             self._read_at = wall_clock()
             return self._tally
 
@@ -76,11 +71,3 @@ class Activity:
                         behind.append(at)
                         break
         self._read_up_to = min(behind, default=None)
-
-    async def _read_letters(self, records: Records) -> None:
-        bounds = await records.bounds(TopicPartition(records.topics.dead_letters, 0))
-        if bounds != self._letter_bounds:
-            newest: deque[Summary] = deque(maxlen=MAX_DEAD_LETTERS)
-            async for letter in read_letters(self._settings.kafka, bounds[1] - _LETTER_OFFSETS):
-                newest.appendleft(letter.summary())
-            self._letters, self._letter_bounds = list(newest), bounds

@@ -13,19 +13,21 @@ from msgspec.structs import replace
 from tocsin.connectors.kafka.clients import BrokerUnreachable
 from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question, Subject
-from tocsin.operations.status import providers_of, stages_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import HOUR, MINUTE
 from tocsin.server.backend import NO_KAFKA, Backend, Unavailable
 from tocsin.server.console.activity import Activity
 from tocsin.server.console.guard import Guard
+from tocsin.server.console.status import Status
+from tocsin.server.console.suggestions import suggest
 from tocsin.server.problems import Problem, json_response
 
 PATH = "/console"
 # A replay shares its process with the ingest API and the gateway.
 MAX_REPLAYS = 2
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 20
+_EXPLAIN_SECONDS = 120
 _SPANS = {"10m": 10 * MINUTE, "1h": HOUR}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -47,6 +49,7 @@ class Console:
         self._backend = backend
         self._guard = Guard(key.get_secret_value())
         self._activity = Activity(backend.settings)
+        self._health = Status(backend)
         self._replays = asyncio.Semaphore(MAX_REPLAYS)
 
     def attach(self, app: web.Application) -> None:
@@ -61,22 +64,24 @@ class Console:
             "charts": self._charts,
             "dead-letters": self._dead_letters,
             "person": self._person,
+            "suggestions": self._suggestions,
             "explain": self._explain,
         }
         for name, answer in answers.items():
-            app.router.add_get(f"{PATH}/api/{name}", self._guarded(answer))
+            seconds = _EXPLAIN_SECONDS if name == "explain" else _PATIENCE_SECONDS
+            app.router.add_get(f"{PATH}/api/{name}", self._guarded(answer, seconds))
         app.on_response_prepare.append(_add_headers)
 
-    def _guarded(self, answer: Callable[[web.Request], Awaitable[object]]) -> Handler:
+    def _guarded(self, answer: Callable[[web.Request], Awaitable[object]], seconds: int) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             self._guard.check(request)
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(seconds):
                     return json_response(await answer(request))
             except (KafkaError, BrokerUnreachable):
                 raise Unavailable(NO_KAFKA) from None
             except TimeoutError:
-                raise Unavailable(f"no answer within {_PATIENCE_SECONDS} seconds") from None
+                raise Unavailable(f"no answer within {seconds} seconds") from None
             except TocsinError as fault:
                 raise Unavailable(str(fault)) from None
 
@@ -87,15 +92,7 @@ class Console:
         return {}
 
     async def _status(self, _: web.Request) -> object:
-        control = await self._backend.control()
-        workers = control.workers()
-        return {
-            "generation": control.generations.active,
-            "workers": len(workers),
-            "shadow": any(worker.shadow for worker in workers),
-            "stages": stages_of(control.generations, workers),
-            "providers": providers_of(workers),
-        }
+        return await self._health.read()
 
     async def _charts(self, request: web.Request) -> object:
         span = _SPANS.get(request.query.get("span", "1h"))
@@ -110,6 +107,12 @@ class Console:
         question = _question(request)
         view = await self._backend.person(question.workspace or "", question.user_id)
         return replace(view, erased_at=None)
+
+    async def _suggestions(self, request: web.Request) -> object:
+        question = _question(request)
+        asked = question.workspace or "", question.user_id
+        async with self._backend.workers() as workers:
+            return suggest(*asked, await workers.names(*asked))
 
     async def _explain(self, request: web.Request) -> object:
         question = _question(request)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tocsin.explain.question import time_of_nid
 from tocsin.schemas.public import Outcome
-from tocsin.schemas.time import HOUR, MILLISECOND, SECOND, format_instant, to_instant
+from tocsin.schemas.time import HOUR, MILLISECOND, MINUTE, SECOND, format_instant, to_instant
 from tocsin.schemas.vocabulary import LIVE
 
 SPAN = HOUR
@@ -43,6 +43,8 @@ class Charts(Struct):
     latency: Latency
     # Sends that a window, a delay or quiet hours held back, or whose event is older than the tally.
     waited: int
+    # The routes that have had more retries and failures than sends within the last minute.
+    failing: list[str]
     # Set while the newer outcomes have not been read yet.
     read_up_to: str | None = None
 
@@ -53,6 +55,7 @@ class _Slot:
     sent: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
+    refused: Counter[str] = field(default_factory=Counter)
     bins: Counter[int] = field(default_factory=Counter)
     waited: int = 0
 
@@ -82,6 +85,9 @@ class Tally:
                 self._time(slot, outcome, at)
             elif name in ("skipped", "failed"):
                 (slot.skipped if name == "skipped" else slot.failed)[outcome.reason or ""] += 1
+            # A token that is gone is no fault of its provider's.
+            if name == "retrying" or outcome.reason in ("config_error", "program_error"):
+                slot.refused[outcome.route or ""] += 1
 
     def charts(self, now: int, span: int) -> Charts:
         self._slots = {n: s for n, s in self._slots.items() if n * SLOT > now - 2 * SPAN}
@@ -108,7 +114,16 @@ class Tally:
             dict(whole.failed.most_common()),
             _latency(whole.bins),
             whole.waited,
+            self._failing(now),
         )
+
+    def _failing(self, now: int) -> list[str]:
+        balance: Counter[str] = Counter()
+        for number, slot in self._slots.items():
+            if number >= (now - MINUTE) // SLOT:
+                balance.update(slot.refused)
+                balance.subtract(slot.sent)
+        return sorted(+balance)
 
     def _time(self, slot: _Slot, outcome: Outcome, at: int) -> None:
         if outcome.nid is None or outcome.kind == "sync":

@@ -1,4 +1,4 @@
-import { duration, h, number, svg } from "./dom.js";
+import { clock, counted, duration, h, number, svg } from "./dom.js";
 
 const WIDTH = 420, HEIGHT = 150, LEFT = 46, TOP = 8, BOTTOM = 20;
 const PLOT = HEIGHT - TOP - BOTTOM;
@@ -24,7 +24,7 @@ function frame(name, points, highest, label, draw) {
   const last = points.length - 1;
   const times = [[0, "start"], [last >> 1, "middle"], [last, "end"]].map(([index, anchor]) =>
     svg("text", { x: x(index) + step / 2, y: HEIGHT - 4, "text-anchor": anchor },
-      points[index].time.slice(11, 16)));
+      `${points[index].time.slice(11, 16)} UTC`));
   const box = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": name };
   return svg("svg", box, grid, times, draw(x, y, step));
 }
@@ -41,7 +41,7 @@ export function sends({ points, step_seconds }) {
       return routes.filter((route) => point.sent[route]).map((route) => {
         const height = y(below) - y((below += point.sent[route]));
         const place = { x: x(index) + 0.6, y: y(below), width: step - 1.2, height };
-        const hint = `${point.time.slice(11, 19)} ${route}: ${number(point.sent[route])}`;
+        const hint = `${clock(point.time)}, ${route}: ${number(point.sent[route])}`;
         return svg("rect", { ...place, class: seriesOf(route) }, svg("title", {}, hint));
       });
     }));
@@ -61,13 +61,14 @@ export function latency({ points, latency: overall, waited }) {
         if (value === undefined) return null;
         const [cx, cy] = [x(index) + step / 2, y(value)];
         path += `${points[index - 1]?.latency[key] === undefined ? "M" : "L"}${cx} ${cy}`;
-        const hint = `${point.time.slice(11, 19)} ${name}: ${duration(value)}`;
+        const hint = `${clock(point.time)}, ${name}: ${duration(value)}`;
         return svg("circle", { cx, cy, r: 2, class: series }, svg("title", {}, hint));
       });
       return [svg("path", { d: path, class: series }), dots];
     }));
   const entries = lines.map(([key, series, name]) => [series, `${name} ${duration(overall[key])}`]);
-  return [chart, legend(entries.reverse(), waited ? `${number(waited)} waits left out` : "")];
+  const note = waited > 0 && `not timed: ${counted(waited, "send")} held back on purpose`;
+  return [chart, legend(entries.reverse(), note)];
 }
 
 export function reasons({ skipped, failed }) {

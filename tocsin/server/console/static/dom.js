@@ -12,6 +12,39 @@ export function fill(element, ...children) {
   return element;
 }
 
+export const part = (id) => document.getElementById(id);
+
+// Changes only what differs, so that the rest keeps its scroll position, focus and selection.
+export const show = (id, ...children) => patch(part(id), fill(h("div"), ...children));
+
+// An element with a key is recognised wherever it has moved to among its siblings.
+export function keyed(key, element) {
+  element.dataset.key = key;
+  return element;
+}
+
+function patch(element, model) {
+  const keyOf = (node, index) => node.dataset?.key ?? index;
+  const held = new Map([...element.childNodes].map((node, index) => [keyOf(node, index), node]));
+  const wanted = [...model.childNodes].map((node, index) => {
+    const old = held.get(keyOf(node, index));
+    if (!old?.cloneNode().isEqualNode(node.cloneNode())) return node;
+    if (!old.isEqualNode(node)) patch(old, node);
+    return old;
+  });
+  for (const node of held.values()) if (!wanted.includes(node)) node.remove();
+  wanted.forEach((node, index) => {
+    if (element.childNodes[index] !== node) element.insertBefore(node, element.childNodes[index] ?? null);
+  });
+}
+
+export function onSubmit(id, act) {
+  part(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    act();
+  });
+}
+
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -30,9 +63,13 @@ export const pill = (text, tone = "plain") => h(`span.pill.${tone}`, text);
 
 export const number = (value) => (value ?? 0).toLocaleString("en");
 
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+// A look-up's "since" takes both forms.
 export function clock(time) {
-  const isToday = time.slice(0, 10) === new Date().toISOString().slice(0, 10);
-  return isToday ? time.slice(11, 19) : `${time.slice(0, 10)} ${time.slice(11, 19)}`;
+  const [text, today] = [new Date(time), new Date()].map((each) => each.toISOString());
+  const day = text.slice(0, 10);
+  return `${today.startsWith(day) ? "" : `${day} `}${text.slice(11, 19)} UTC`;
 }
 
 export function duration(ms) {

@@ -1,22 +1,13 @@
-import { clock, h, number, pill, table } from "./dom.js";
+import { clock, counted, h, keyed, number, pill, table } from "./dom.js";
 
 const TONES = {
   sent: "good", skipped: "skip", failed: "bad",
   collected: "wait", deferred: "wait", retrying: "wait", pending: "wait",
 };
 const toneOf = (outcome) => TONES[outcome] ?? "plain";
-const MOST_ROWS = 200;
-
-export function health({ workers, stages, providers, shadow }) {
-  const paused = providers.filter((provider) => provider.paused_since).length;
-  const isWhole = stages.every((stage) => stage.running === stage.partitions);
-  return [
-    pill(`${workers} worker${workers === 1 ? "" : "s"}`, workers ? "good" : "bad"),
-    !isWhole && pill("some partitions are not running", "bad"),
-    paused > 0 && pill(`${paused} paused`, "bad"),
-    shadow && pill("shadow mode", "wait"),
-  ];
-}
+const OPEN_ROWS = 10;
+// An event's own time is shown if it is this far from the log's.
+const CLOCKS_APART_MS = 2000;
 
 export function stages({ stages: all }) {
   const state = (stage) => [
@@ -50,17 +41,22 @@ export function providers({ providers: all }) {
   );
 }
 
-export function deadLetters(letters) {
-  return table(
-    ["ID", "Time", "Event", "Field", "Cause", "Place"],
-    letters.map((letter) => [
-      String(letter.id), clock(letter.time),
-      [letter.type ?? "–", h("div.muted", [letter.workspace, letter.event_id].filter(Boolean).join(" / "))],
-      h("code", letter.field), letter.cause,
-      [letter.topic, h("div.muted", `partition ${letter.partition}, offset ${letter.offset}`)],
-    ]),
-    "No dead letters.",
-  );
+export function deadLetters({ newest, total, has_more }) {
+  if (!newest.length && !has_more) return h("p.empty", "No dead letters.");
+  const letter = (each) => keyed(each.id, h("li",
+    h("p", h("code", each.field), " ", each.cause, each.count > 1 && ` (one letter for ${number(each.count)} events)`),
+    h("p.muted", [
+      `ID ${each.id}`, clock(each.time), each.type, [each.workspace, each.event_id].filter(Boolean).join(" / "),
+      `${each.topic}, partition ${each.partition}, offset ${each.offset}`,
+    ].filter(Boolean).join(" · "))));
+  const list = h("ol.scroll.letters", newest.map(letter));
+  list.tabIndex = 0;
+  const isCut = has_more || newest.length < total;
+  return [
+    h("p.muted", `${has_more ? "At least " : ""}${number(total)} in all.`,
+      isCut && [` These are the newest ${newest.length}; `, h("code", "tocsin dead-letters list"), " has the rest."]),
+    list,
+  ];
 }
 
 const step = (each) =>
@@ -74,7 +70,7 @@ function details(story, isOpen) {
   ]);
   const attempts = story.deliveries.reduce((total, each) => total + each.attempts, 0);
   const failed = story.deliveries.filter((each) => each.outcome === "failed").length;
-  const summary = h("summary", `${attempts} attempt${attempts === 1 ? "" : "s"}`, failed > 0 && `, ${failed} failed`);
+  const summary = h("summary", counted(attempts, "attempt"), failed > 0 && `, ${failed} failed`);
   const element = h("details", summary, h("ul.steps", story.steps.map(step)), routes);
   element.open = isOpen;
   return element;
@@ -83,31 +79,45 @@ function details(story, isOpen) {
 export function timeline(answer) {
   const isTimeline = !answer.cause;
   const stories = (isTimeline ? [...answer.stories].reverse() : answer.stories).map((story) => {
-    const source = h("small.source", `event ${story.event.id}`, story.basis === "replayed" && ", replayed");
-    source.title = story.event.id;
+    const { id, time: dated } = story.event;
+    const isApart = dated && Math.abs(new Date(dated) - new Date(story.time)) >= CLOCKS_APART_MS;
+    const name = h("small.source", `event ${id}`, story.basis === "replayed" && ", replayed");
+    const source = [Object.assign(name, { title: id }), isApart && h("small.source", `dated ${clock(dated)}`)];
     const time = h("time", clock(story.time));
     if (!story.verdict) return h("li.change", time, h("div", story.cause.text, source));
-    const tone = toneOf(story.outcome);
+    const tone = toneOf(story.outcome), isSummary = answer.summary === `${story.verdict} ${story.cause.text}`;
     return h(`li.${tone}`, time, h("div",
       h("h3", story.title, source),
-      h("p", h(`b.${tone}`, story.verdict), " ", story.cause.text),
+      !isSummary && h("p", h(`b.${tone}`, story.verdict), " ", story.cause.text),
       details(story, !isTimeline)));
   });
   return [
     h(`p.summary.${toneOf(answer.outcome)}`, answer.summary),
     answer.notes.map((note) => h("p.muted", note)),
     h("ol.timeline", stories),
+    stories.length > 0 && h("p.muted.clocks", "A row stands at the time when Kafka took its event. ",
+      "\"By event … at\" gives the time with which that event's sender dated it. Both are in UTC."),
   ];
 }
 
 function group(title, rows) {
   if (!rows.length) return null;
-  const more = rows.length > MOST_ROWS && h("li.muted", `${number(rows.length - MOST_ROWS)} more`);
-  const items = rows.slice(0, MOST_ROWS).map(([name, ...rest]) => h("li", h("span", name), h("span", rest)));
-  return [h("h4", title), h("ul.facts", items, more)];
+  const list = (some) => h("ul.facts", some.map(([name, ...rest]) => h("li", h("span", name), h("span", rest))));
+  const more = rows.slice(OPEN_ROWS);
+  return [
+    h("h4", title, h("small", ` ${number(rows.length)}`)),
+    list(rows.slice(0, OPEN_ROWS)),
+    more.length > 0 && h("details", h("summary", `${number(more.length)} more`), list(more)),
+  ];
 }
 
-const isDefault = (channel) => channel.level_from === "default";
+// A mute is the likeliest answer, so it comes first, and a default last.
+function mutesFirst(rows) {
+  const isMute = (each) => each.muted_until || [each.level, ...Object.values(each.routes ?? {})].includes("mute");
+  const rank = (each) => (isMute(each) ? 0 : each.level_from === "default" ? 2 : 1);
+  return rows.toSorted((a, b) => rank(a) - rank(b));
+}
+
 const level = (name) => pill(name, { all: "good", mute: "skip" }[name]);
 
 function device(each) {
@@ -127,13 +137,10 @@ export function person(view) {
     each.days.length < 7 && h("small", each.days.join(" ")), pill(each.mode),
     each.enabled === false && pill("off", "skip"),
   ];
-  if (view.known === false) {
-    return [h("p.muted", `Nothing is held for "${view.user_id}" in "${view.workspace}": mistyped, erased, or not yet given access.`)];
-  }
   return [
     h("h3", view.user_id, pill(`badge ${view.badge}`, "accent"),
       view.workspaces && pill(`${view.total_badge} in ${view.workspaces.join(", ") || "no workspace"}`), !view.reachable && pill("not notified at all", "bad")),
-    h("p.muted", `Default level ${view.default_level}, time zone ${view.time_zone}`),
+    h("p.muted", `Default level ${view.default_level}, time zone ${view.time_zone}`, view.locale && `, locale ${view.locale}`),
     view.paused_until && h("p", pill(`paused until ${clock(view.paused_until)}`, "skip")),
     view.ignore_mention_all && h("p.muted", "Ignores mentions of everybody."),
     group("Devices", view.devices.map(device)) ?? h("p.muted", "No devices."),
@@ -141,10 +148,10 @@ export function person(view) {
       ...view.unread.map((each) => [each.thread_id, each.mentioned && pill("mention", "accent"), `${number(each.count)} unread`]),
       ...view.todos.map((name) => [name, "to-do"]),
     ]),
-    group("Levels", [...view.channels].sort((a, b) => isDefault(a) - isDefault(b)).map((each) =>
+    group("Levels", mutesFirst(view.channels).map((each) =>
       [each.channel_id, h("small", each.level_from), level(each.level)])),
     group("Routes", Object.entries(view.routes ?? {}).map(([route, name]) => [route, level(name)])),
-    group("Preferences", view.preferences.map((each) => [
+    group("Preferences", mutesFirst(view.preferences).map((each) => [
       `${each.scope} ${each.scope_id}`, each.level && level(each.level),
       each.muted_until && pill(`muted until ${clock(each.muted_until)}`, "skip"),
       Object.entries(each.routes ?? {}).map(([route, name]) => pill(`${route}: ${name}`)),
@@ -154,5 +161,22 @@ export function person(view) {
       [each.category ?? each.event_id, h("small", each.collapse_key ?? ""), pill(clock(each.not_before), "wait")])),
     group("Waiting", view.deliveries.map((each) =>
       [`${each.kind} to ${each.device_id ?? "live"}`, h("small", clock(each.due)), pill(each.state, "wait")])),
+  ];
+}
+
+export function unknown({ workspace, user_id }, suggestions, addressOf) {
+  const links = (pairs, label) => h("ul.links", pairs.map((pair) =>
+    h("li", Object.assign(h("a", label(...pair)), { href: addressOf(...pair) }))));
+  const [title, text] = suggestions?.has_workspace === false
+    ? ["Unknown workspace", `There is no workspace "${workspace}".`]
+    : ["Unknown person", `Nothing is held for "${user_id}" in "${workspace}": mistyped, erased, or not yet given access.`];
+  const { near = [], workspaces = [], has_more_workspaces } = suggestions ?? {};
+  return [
+    h("h3", title), h("p.verbatim", text),
+    near.length > 0 && [h("h4", "Did you mean"), links(near, (name, user) => `${user} in ${name}`)],
+    workspaces.length > 0 && [
+      h("h4", has_more_workspaces ? "Some of the workspaces" : "Workspaces"),
+      links(workspaces.map((name) => [name, user_id]), (name) => name),
+    ],
   ];
 }

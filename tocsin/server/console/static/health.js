@@ -1,0 +1,64 @@
+// The health line. A source that is out of date is null here, so nothing that rests on it is green.
+
+import { counted, duration, h, number, pill } from "./dom.js";
+
+// The count of events that wait trails the mirror by a second or two.
+const MIRROR_SLACK_SECONDS = 5;
+const VERDICTS = { bad: "Failing", wait: "Needs a look", unknown: "Not known", good: "Healthy" };
+
+const total = (stages, name) => stages.reduce((sum, stage) => sum + stage[name], 0);
+
+function mirror({ mirror: log, limits }) {
+  if (!log) return ["plain", "no mirror"];
+  if (log.error) return ["bad", "mirror: its log cannot be read"];
+  if (log.oldest_seconds <= MIRROR_SLACK_SECONDS) return ["good", "mirror"];
+  const behind = `${counted(log.unmirrored, "event")} behind, for ${duration(1000 * log.oldest_seconds)}`;
+  return [log.oldest_seconds > limits.mirror_seconds ? "bad" : "wait", `mirror: ${behind}`];
+}
+
+function workers({ workers: count, silent, stages, shadow }) {
+  const name = counted(count, "worker"), down = total(stages, "partitions") - total(stages, "running");
+  if (down) return ["bad", `${name}, ${counted(down, "partition")} not running`];
+  if (silent) return ["wait", `${name}, ${silent} silent`];
+  return shadow ? ["wait", `${name} in shadow mode`] : ["good", name];
+}
+
+function standbys({ stages, limits }) {
+  const [held, wanted, lag] = ["with_standby", "partitions", "standby_lag"].map((name) => total(stages, name));
+  if (!held) return ["plain", "no standbys"];
+  if (held < wanted) return ["wait", `standbys for ${held} of ${wanted} partitions`];
+  return lag > limits.lag ? ["wait", `standbys ${number(lag)} behind`] : ["good", "standbys"];
+}
+
+function lag({ stages, limits, silent }) {
+  // Only a partition's owner reports its lag.
+  if (silent || stages.some((stage) => stage.unowned.length)) return null;
+  const offsets = total(stages, "lag");
+  return [offsets > limits.lag ? "wait" : "good", `lag ${number(offsets)}`];
+}
+
+function providers(status, charts) {
+  const paused = new Set(status.providers.filter((each) => each.paused_since).map((each) => each.provider));
+  if (paused.size) return ["bad", `${[...paused].join(", ")} paused`];
+  if (!charts || charts.read_up_to || !status.workers) return null;
+  return charts.failing.length ? ["bad", `${charts.failing.join(", ")} failing`] : ["good", "providers"];
+}
+
+function deadLetters(letters) {
+  if (!letters.new) return ["good", "no new dead letters"];
+  return ["wait", `${counted(letters.new, "dead letter")} in ${letters.new_minutes} min`];
+}
+
+export function healthLine({ status, charts, letters }, isKafkaDown) {
+  const checks = Object.entries({
+    mirror: status && mirror(status),
+    Kafka: status ? ["good", "Kafka"] : isKafkaDown && ["bad", "Kafka cannot be used"],
+    workers: status && workers(status),
+    standbys: status && standbys(status),
+    lag: status && lag(status),
+    providers: status && providers(status, charts),
+    "dead letters": status && letters && deadLetters(letters),
+  }).map(([name, check]) => check || ["unknown", `${name}?`]);
+  const worst = Object.keys(VERDICTS).find((tone) => checks.some(([each]) => each === tone));
+  return [h(`b.${worst}`, VERDICTS[worst]), checks.map(([tone, text]) => pill(text, tone))];
+}

@@ -1,0 +1,38 @@
+"""The workspaces and people of a router's partition that a mistyped name may have meant."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from tocsin.schemas.lookup import NameQuery, Names
+from tocsin.tables.directory import Directory
+from tocsin.tables.store import Store, decode_key, encode_key
+
+# Each name costs a seek, so a large workspace is searched only where the name would sort.
+_FIRST_NAMES = 100
+_NAMES_PER_PREFIX = 20
+_BY_PERSON = Directory.users, Directory.scopes_of_user, Directory.groups_of, Directory.tokens_of
+
+
+def names_near(store: Store, query: NameQuery) -> Names:
+    workspaces = _around(store, query.workspace, Directory.counters.name)
+    people = (_around(store, query.user_id, table.name, query.workspace) for table in _BY_PERSON)
+    return Names(sorted(workspaces), sorted(set[str]().union(*people)))
+
+
+def _around(store: Store, name: str, *start: str) -> set[str]:
+    bare = name.strip()
+    forms = {name, bare, bare.lower(), bare.upper(), bare.title()}
+    found = set(islice(_beginning_with(store, "", start), _FIRST_NAMES))
+    if len(found) == _FIRST_NAMES:
+        for prefix in {form[:end] for form in forms for end in (None, -1, len(form) // 2)}:
+            found.update(islice(_beginning_with(store, prefix, start), _NAMES_PER_PREFIX))
+    return found
+
+
+def _beginning_with(store: Store, prefix: str, start: tuple[str, ...]) -> Iterator[str]:
+    """Of the keys that have these first parts, each next part once."""
+    low = encode_key((*start, prefix)).removesuffix(b'"]')
+    high = low + b"\xff"
+    while first := next(store.range(low, high), None):
+        yield (name := str(decode_key(first[0])[len(start)]))
+        low = encode_key((*start, name)) + b"\0"
