@@ -5,8 +5,9 @@ It has no login, so it listens on loopback only.
 """
 
 import asyncio
-import json
+import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +22,8 @@ PEOPLE = ("ann", "bob")
 THREADS = {"general": "# general", "design": "# design", "ann-bob": "Direct"}
 TOKEN_SECONDS = 300
 MAX_TEXT = 2000
+# Neither "@bobby" nor "x@bob.com".
+MENTION = re.compile(r"(?<![\w@])@(\w+)(?![\w@]|[.-]\w)")
 STATIC = Path(__file__).parent / "static"
 
 
@@ -37,7 +40,9 @@ class Chat:
         self.tocsin = tocsin
         # Messages do not outlive the process, so each run needs unread counts of its own.
         self.workspace = f"chat-{uuid4().hex[:8]}"
-        self.messages: list[dict] = []
+        self.messages: dict[str, dict] = {}
+        # The ID of each message as it was written, edited or deleted.
+        self.changes: list[str] = []
         self.writing = asyncio.Condition()
 
     async def report(self, *events: tuple[str, dict]) -> None:
@@ -46,8 +51,11 @@ class Chat:
         body = [head | {"id": uuid4().hex, "type": kind, "data": data} for kind, data in events]
         headers = {"Authorization": f"Bearer {self.tocsin.api_key}"}
         url = f"{self.tocsin.url}/v1/events"
-        async with aiohttp.request("POST", url, json=body, headers=headers) as response:
-            response.raise_for_status()
+        try:
+            async with aiohttp.request("POST", url, json=body, headers=headers) as response:
+                response.raise_for_status()
+        except aiohttp.ClientError as error:
+            raise web.HTTPServiceUnavailable(text="Tocsin is not available.") from error
 
     async def set_up(self, _: web.Application) -> None:
         await self.report(
@@ -64,6 +72,7 @@ class Chat:
             "aud": "tocsin",
             "workspace": self.workspace,
             "sub": person,
+            # The browser's tabs share it, as they share a push subscription.
             "device_id": f"{person}-browser",
             "exp": int(time.time()) + TOKEN_SECONDS,
         }
@@ -71,41 +80,91 @@ class Chat:
             {
                 "token": jwt.encode(claims, self.tocsin.jwt_secret, "HS256"),
                 "tocsin": self.tocsin.url,
+                "workspace": self.workspace,
+                "device_id": claims["device_id"],
                 "vapid_public_key": self.tocsin.vapid_public_key,
                 "threads": THREADS,
             }
         )
 
     async def post(self, request: web.Request) -> web.Response:
-        author, form = request.match_info["person"], await request.post()
-        thread, text = str(form.get("thread")), str(form.get("text", "")).strip()
-        if thread not in THREADS or not 0 < len(text) <= MAX_TEXT:
-            raise web.HTTPBadRequest(text=f"give a known thread and 1 to {MAX_TEXT} characters")
+        """The page chooses the ID, so that sending again after a lost answer adds nothing."""
+        author, message_id = request.match_info["person"], request.match_info["id"]
+        thread, text = str((await request.post()).get("thread")), await text_of(request)
+        if thread not in THREADS:
+            raise web.HTTPBadRequest(text="There is no such thread.")
         async with self.writing:
-            seq = sum(message["thread"] == thread for message in self.messages) + 1
-            created = {
-                "message_id": uuid4().hex,
-                "channel_id": thread,
-                "author_id": author,
-                "seq": seq,
-                "mentions": [person for person in PEOPLE if f"@{person}" in text.lower()],
-                "preview": {"title": f"{author.title()} · {THREADS[thread]}", "body": text},
-            }
-            await self.report(("message.created", created))
-            self.messages.append({"thread": thread, "seq": seq, "author": author, "text": text})
-            self.writing.notify_all()
+            if message_id not in self.messages:
+                seq = sum(each["thread"] == thread for each in self.messages.values()) + 1
+                message = {"id": message_id, "thread": thread, "seq": seq, "author": author}
+                await self.store(
+                    "message.created", message | {"text": text}, seq=seq, author_id=author
+                )
         return web.Response(status=204)
 
-    async def stream(self, request: web.Request) -> web.StreamResponse:
-        """The messages are the host's to carry: Tocsin carries only the notifications."""
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(request)
+    async def edit(self, request: web.Request) -> web.Response:
+        text = await text_of(request)
+        async with self.writing:
+            await self.store("message.updated", self.own(request) | {"text": text, "edited": True})
+        return web.Response(status=204)
+
+    async def delete(self, request: web.Request) -> web.Response:
+        async with self.writing:
+            message = self.own(request)
+            await self.store("message.deleted", message | {"text": None}, seq=message["seq"])
+        return web.Response(status=204)
+
+    def own(self, request: web.Request) -> dict:
+        message = self.messages.get(request.match_info["id"])
+        if not (message and message["text"] and message["author"] == request.match_info["person"]):
+            raise web.HTTPNotFound(text="You have no such message.")
+        return message
+
+    async def store(self, kind: str, message: dict, **data: object) -> None:
+        data |= {"message_id": message["id"], "channel_id": message["thread"]}
+        if text := message["text"]:
+            title = f"{message['author'].title()} · {THREADS[message['thread']]}"
+            data |= {"mentions": mentions_in(text), "preview": {"title": title, "body": text}}
+        await self.report((kind, data))
+        self.messages[message["id"]] = message
+        self.changes.append(message["id"])
+        self.writing.notify_all()
+
+    async def stream(self, request: web.Request) -> web.WebSocketResponse:
+        """The messages are the host's to carry: Tocsin carries only the notifications.
+
+        An event stream would do, but each tab's takes one of a browser's six HTTP/1 connections.
+        """
+        if request.headers.get("Origin") != str(request.url.origin()):
+            raise web.HTTPForbidden(text="Only the chat's own pages may read it.")
+        socket = web.WebSocketResponse(heartbeat=30)
+        await socket.prepare(request)
+        sending = asyncio.create_task(self.send_changes(socket))
+        try:
+            await socket.receive()  # the page says nothing, so this waits for its end
+        finally:
+            sending.cancel()
+        return socket
+
+    async def send_changes(self, socket: web.WebSocketResponse) -> None:
         sent = 0
-        while True:
-            news, sent = self.messages[sent:], len(self.messages)
-            await response.write(f"data: {json.dumps(news)}\n\n".encode())
-            async with self.writing:
-                await self.writing.wait_for(lambda sent=sent: len(self.messages) > sent)
+        with suppress(ConnectionError):
+            while True:
+                changed, sent = dict.fromkeys(self.changes[sent:]), len(self.changes)
+                await socket.send_json([self.messages[name] for name in changed])
+                async with self.writing:
+                    await self.writing.wait_for(lambda sent=sent: len(self.changes) > sent)
+
+
+async def text_of(request: web.Request) -> str:
+    text = str((await request.post()).get("text", "")).strip()
+    if not 0 < len(text) <= MAX_TEXT:
+        raise web.HTTPBadRequest(text=f"A message has 1 to {MAX_TEXT} characters.")
+    return text
+
+
+def mentions_in(text: str) -> list[str]:
+    return [person for person in PEOPLE if person in MENTION.findall(text.lower())]
 
 
 def page(name: str):
@@ -117,7 +176,8 @@ def page(name: str):
 
 def build_app(chat: Chat) -> web.Application:
     own = f"/{{person:{'|'.join(PEOPLE)}}}/"
-    app = web.Application()
+    message = own + r"messages/{id:[\w-]{1,64}}"
+    app = web.Application(middlewares=[web.normalize_path_middleware()])
     app.on_startup.append(chat.set_up)
     app.add_routes(
         [
@@ -126,7 +186,9 @@ def build_app(chat: Chat) -> web.Application:
             # Under each person's path, so that each has a push subscription of their own.
             web.get(own + "service-worker.js", page("service-worker.js")),
             web.get(own + "session", chat.session),
-            web.post(own + "messages", chat.post),
+            web.put(message, chat.post),
+            web.patch(message, chat.edit),
+            web.delete(message, chat.delete),
             web.get("/messages", chat.stream),
             web.static("/static", STATIC),
         ]

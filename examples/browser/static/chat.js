@@ -1,112 +1,128 @@
+import { $, attempt, element, titled } from "./dom.js";
+import { askHost, Messages } from "./messages.js";
+import { Toasts } from "./toasts.js";
 import { Tocsin } from "./tocsin.js";
 
 const IDLE_AFTER_MS = 120_000;
-const TOAST_MS = 8000;
+const PAUSE_MS = 3_600_000;
 
 const me = location.pathname.split("/")[1];
-const $ = (selector) => document.querySelector(selector);
-const fetchSession = async () => (await fetch("session")).json();
-const session = await fetchSession();
-const titled = (person) => person[0].toUpperCase() + person.slice(1);
+const fetchSession = async () => (await askHost("GET", "session")).json();
+const session = await fetchSession().catch((error) => {
+  $("#fault").textContent = "The chat could not be loaded. Please reload the page.";
+  throw error;
+});
 
 const state = {
   thread: "general",
-  messages: [],
   readUpTo: new Map(),
   unread: new Map(),
   muted: new Set(),
+  pausedUntil: 0,
   badge: 0,
   status: "connecting",
   away: false,
   lastInput: Date.now(),
 };
 const isIdle = () => state.away || Date.now() - state.lastInput > IDLE_AFTER_MS;
+const isSeen = () => !document.hidden && !isIdle();
+const isPaused = () => state.pausedUntil > Date.now();
 
-const tocsin = new Tocsin(session.tocsin, async () => (await fetchSession()).token, {
+let worker = null;
+const toasts = new Toasts({ isSeen, onOpen: open });
+
+const tocsin = new Tocsin({
+  url: session.tocsin,
+  device: `${session.workspace}/${me}/${session.device_id}`,
+  getToken: async () => (await fetchSession()).token,
   onStatus(status) {
     state.status = status;
-    if (status === "connected") refresh();
+    if (status === "connected") refreshChoices();
     drawHeader();
   },
   onBadge(badge) {
     state.badge = badge;
+    drawHeader();
+    refreshUnreadSoon();
   },
+  onPreferences: () => refreshChoices(),
   onNotification(frame) {
-    state.badge = frame.badge;
     const title = frame.preview?.title ?? "New notification";
     const body = frame.count > 1 ? `${frame.count} new messages` : frame.preview?.body;
-    toast(title, body, frame.thread_id);
+    toasts.show(frame, title, body);
     if (document.hidden && window.Notification?.permission === "granted") {
-      worker?.showNotification(title, { body, tag: frame.nid, silent: frame.quiet, data: frame });
+      // The service worker's tag, so that tabs and pushes replace each other's.
+      const tag = `${session.workspace}/${frame.thread_id ?? frame.nid}`;
+      worker?.showNotification(title, { body, tag, silent: frame.quiet, renotify: !frame.quiet, data: frame });
     }
-    drawHeader();
-    refreshSoon();
   },
+});
+
+const messages = new Messages(me, (changed) => {
+  for (const { id, text } of changed) {
+    if (text) toasts.reword(id, text);
+    else dismiss((frame) => frame.message_id === id);
+  }
+  report();
+  tocsin.ready();
+  refreshUnreadSoon();
 });
 
 // Focus, idleness and reads all follow from what is on screen.
 function report() {
-  const idle = isIdle();
-  tocsin.report({ focus: document.hidden ? [] : [state.thread], idle });
-  const newest = state.messages.findLast((message) => message.thread === state.thread);
-  if (newest && !idle && !document.hidden && state.readUpTo.get(state.thread) !== newest.seq) {
-    state.readUpTo.set(state.thread, newest.seq);
-    tocsin.read(state.thread, newest.seq);
-    dismiss(state.thread);
-    refreshSoon();
+  const { thread } = state, seq = messages.newestSeq, isShown = !document.hidden && messages.isAtEnd;
+  tocsin.report({ focus: isShown ? [thread] : [], idle: isIdle() });
+  if (seq && isShown && !isIdle() && state.readUpTo.get(thread) !== seq) {
+    state.readUpTo.set(thread, seq);
+    tocsin.read(thread, seq);
+    dismiss((frame) => frame.thread_id === thread);
   }
   drawHeader();
 }
 
-async function refresh() {
-  try {
-    const [{ badge, unread }, { preferences }] = await Promise.all([
-      tocsin.request("GET", "badge"),
-      tocsin.request("GET", "preferences"),
-    ]);
-    state.badge = badge;
-    state.unread = new Map(unread.map((thread) => [thread.thread_id, thread.count]));
-    state.muted = new Set(preferences.filter((p) => p.level === "mute").map((p) => p.scope_id));
+// Makes a function that reads from Tocsin. Only the answer to its latest call is taken.
+function reader(paths, take) {
+  let calls = 0;
+  return async () => {
+    const call = ++calls, askedAt = performance.now();
+    const answers = await Promise.all(paths.map((path) => tocsin.request("GET", path))).catch(console.warn);
+    if (!answers || call !== calls) return;
+    take(...answers, askedAt);
     drawHeader();
-  } catch (error) {
-    console.warn("Tocsin:", error.message);
-  }
+  };
 }
 
-// Writes are applied a moment after they are accepted, so look more than once.
+const refreshChoices = reader(["preferences", "settings"], ({ preferences }, { paused_until }) => {
+  state.muted = new Set(preferences.filter((p) => p.level === "mute").map((p) => p.scope_id));
+  state.pausedUntil = paused_until ? Date.parse(paused_until) : 0;
+});
+
+const refreshUnread = reader(["badge"], ({ unread }, askedAt) => {
+  state.unread = new Map(unread.map((thread) => [thread.thread_id, thread.count]));
+  // These were read in another tab or on another device.
+  toasts.closeIf(({ frame, shownAt }) => shownAt < askedAt && !state.unread.has(frame.thread_id));
+});
+
+// The badge counts threads, so a further message in one brings no frame. Tocsin has it a moment later.
 let refreshes = [];
-function refreshSoon() {
+function refreshUnreadSoon() {
   refreshes.forEach(clearTimeout);
-  refreshes = [250, 1500, 5000].map((delay) => setTimeout(refresh, delay));
+  refreshes = [100, 1500, 5000].map((delay) => setTimeout(refreshUnread, delay));
 }
 
-function element(tag, className, text, ...children) {
-  const node = Object.assign(document.createElement(tag), { className, textContent: text ?? "" });
-  node.append(...children);
-  return node;
-}
-
-function toast(title, body, thread) {
-  const node = element("button", "toast", "", element("b", "", title), element("span", "", body));
-  node.dataset.thread = thread ?? "";
-  node.onclick = () => (node.remove(), open(thread));
-  $("#toasts").append(node);
-  if (!isIdle()) setTimeout(() => node.remove(), TOAST_MS);
-}
-
-async function dismiss(thread) {
-  for (const node of [...$("#toasts").children]) {
-    if (node.dataset.thread === thread) node.remove();
-  }
+async function dismiss(test) {
+  toasts.closeIf(({ frame }) => test(frame));
   for (const shown of (await worker?.getNotifications()) ?? []) {
-    if (shown.data?.thread_id === thread) shown.close();
+    if (test(shown.data)) shown.close();
   }
 }
 
 function drawHeader() {
   const status = state.status === "connected" ? (isIdle() ? "idle" : "active") : state.status;
-  $("#status").textContent = $("#status").dataset.status = status;
+  $("#status").dataset.status = status;
+  $("#status").textContent = isPaused() ? `${status}, paused` : status;
   $("#away").textContent = state.away ? "Come back" : "Step away";
+  $("#pause").textContent = isPaused() ? "Resume" : "Pause";
   $("#mute").textContent = state.muted.has(state.thread) ? "Unmute" : "Mute";
   $("#badge").textContent = state.badge;
   $("#badge").classList.toggle("none", !state.badge);
@@ -119,26 +135,17 @@ function drawHeader() {
   }
 }
 
-function drawMessages() {
-  const rows = state.messages
-    .filter(({ thread }) => thread === state.thread)
-    .map(({ author, text }) =>
-      element("li", author === me ? "own" : "", "", element("b", "", titled(author)), text),
-    );
-  $("#messages").replaceChildren(...rows);
-  $("#messages").scrollTop = $("#messages").scrollHeight;
-}
-
 function open(thread) {
   if (Object.hasOwn(session.threads, thread)) state.thread = thread;
-  drawMessages();
+  sessionStorage.setItem(`thread/${me}`, state.thread);
+  messages.open(state.thread);
   report();
 }
 
 async function subscribe() {
-  const subscription = await worker.pushManager.subscribe({
-    userVisibleOnly: true,
-    applicationServerKey: session.vapid_public_key,
+  const options = { userVisibleOnly: true, applicationServerKey: session.vapid_public_key };
+  const subscription = await worker.pushManager.subscribe(options).catch((cause) => {
+    throw new Error("This browser could not turn push on.", { cause });
   });
   const { endpoint, keys } = subscription.toJSON();
   const registration = { platform: "web", provider: "webpush", payload_mode: "full" };
@@ -146,36 +153,33 @@ async function subscribe() {
   Object.assign($("#push"), { textContent: "Push is on", disabled: true });
 }
 
-const orToast = (action) => (event) => action(event).catch(({ message }) => toast("Sorry", message));
-
 $("#name").textContent = titled(me);
 $("#avatar").textContent = titled(me)[0];
 document.body.dataset.person = me;
-for (const [thread, title] of Object.entries(session.threads)) {
-  const tab = element("button", "", title, element("span", "count"));
-  $("#threads").append(Object.assign(tab, { value: thread, onclick: () => open(thread) }));
+for (const [value, title] of Object.entries(session.threads)) {
+  const count = element("span", { className: "count" });
+  $("#threads").append(element("button", { value, onclick: () => open(value) }, title, count));
 }
 $("#away").onclick = () => {
   state.away = !state.away;
   report();
 };
-$("#mute").onclick = orToast(async () => {
+// Every tab, this one too, hears of the result in a preferences.updated frame.
+$("#mute").onclick = () => attempt(() => {
   const change = state.muted.has(state.thread) ? { deleted: true } : { level: "mute" };
-  const scope = { scope: "channel", scope_id: state.thread };
-  await tocsin.request("POST", "preferences", { ...scope, ...change });
-  refreshSoon();
+  return tocsin.request("POST", "preferences", { scope: "channel", scope_id: state.thread, ...change });
 });
-$("#push").onclick = orToast(async () => {
+$("#pause").onclick = () => attempt(() =>
+  tocsin.request("PATCH", "settings", { paused_until: new Date(isPaused() ? 0 : Date.now() + PAUSE_MS) }));
+$("#push").onclick = () => attempt(async () => {
   if ((await Notification.requestPermission()) === "granted") await subscribe();
 });
-$("form").onsubmit = orToast(async (event) => {
+$("form").onsubmit = (event) => {
   event.preventDefault();
-  const text = $("#text").value;
-  const body = new URLSearchParams({ thread: state.thread, text });
-  const response = await fetch("messages", { method: "POST", body });
-  if (!response.ok) throw new Error(await response.text());
-  if ($("#text").value === text) $("#text").value = "";
-});
+  const text = $("#text").value.trim();
+  $("#text").value = "";
+  if (text) messages.send(text);
+};
 for (const name of ["pointerdown", "pointermove", "keydown"]) {
   addEventListener(name, () => {
     const wasIdle = isIdle();
@@ -183,25 +187,18 @@ for (const name of ["pointerdown", "pointermove", "keydown"]) {
     if (wasIdle) report();
   });
 }
+$("#messages").onscroll = report;
 document.addEventListener("visibilitychange", report);
 setInterval(report, 5000);
 
-let worker = null;
 navigator.serviceWorker?.addEventListener("message", ({ data }) => open(data.thread_id));
 navigator.serviceWorker?.register("service-worker.js").then(async () => {
   worker = await navigator.serviceWorker.ready;
   $("#push").hidden = !session.vapid_public_key || !worker.pushManager;
   // Registering again on each visit keeps the subscription from being pruned as stale.
-  if (!$("#push").hidden && (await worker.pushManager.getSubscription())) orToast(subscribe)();
+  if (!$("#push").hidden && (await worker.pushManager.getSubscription())) attempt(subscribe);
 });
 
-const stream = new EventSource("/messages");
-stream.onopen = () => (state.messages = []);
-stream.onmessage = ({ data }) => {
-  const isFirst = !state.messages.length;
-  state.messages.push(...JSON.parse(data));
-  open(state.thread);
-  if (isFirst) tocsin.ready();
-  refreshSoon();
-};
-open(new URLSearchParams(location.search).get("thread"));
+// A notification's link names the thread. After that the tab remembers it.
+open(new URLSearchParams(location.search).get("thread") ?? sessionStorage.getItem(`thread/${me}`));
+history.replaceState(null, "", location.pathname);
