@@ -2,15 +2,18 @@
 
 import argparse
 import asyncio
+import json
 import logging
 import secrets
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from string import Template
 
 import msgspec
 from rich.console import Console
@@ -37,6 +40,11 @@ STORY_SETTINGS = {
 }
 LONGEST_PLAY_SECONDS = 60
 LINES_SHOWN = 80
+CURL = Template("""\
+  curl http://127.0.0.1:$port/v1/events -H "Authorization: Bearer $key" \\
+    -H "Content-Type: application/json" -d '{"workspace": "acme", "type": "todo.created",
+    "id": "'$$RANDOM'", "time": "'$$(date -u +%FT%TZ)'",
+    "data": {"todo_id": "'$$RANDOM'", "user_id": "bob"}}'""")
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -150,9 +158,21 @@ def explain_the_silence(stack: Stack) -> None:
     console.print(answer.stdout + answer.stderr, end="")
 
 
+def show_ways_in(stack: Stack, config: str) -> None:
+    values = stack.values
+    console.print("\nThe main settings:", style="bold")
+    for name in ("kafka.brokers", "kafka.prefix", "postgres.url", *STORY_SETTINGS):
+        if name in values:
+            console.print(f"  {name} = {values[name]}")
+    console.print("\nA file has them all. To run any command against the demo:", style="bold")
+    console.print(f"  {Path(sys.executable).with_name('tocsin')} status --config {config}")
+    console.print("\nTo give Bob a to-do:", style="bold")
+    console.print(CURL.substitute(port=values["serve.port"], key=values["serve.api_keys.demo.key"]))
+
+
 def run_live(stack: Stack, path: str, speed: float, *, stay: bool) -> None:
-    port, key = stack.settings.serve.port, secrets.token_urlsafe(18)
-    stack.start("serve", settings={"console.key": key})
+    port, key = stack.settings.serve.port, stack.values["console.key"]
+    stack.start("serve")
     stack.settle()
     where = f"http://127.0.0.1:{port}/console/ with the key {key}"
     console.print(f"A mirror, a worker and the sandbox providers are up.\nThe console: {where}")
@@ -171,8 +191,14 @@ def run_live(stack: Stack, path: str, speed: float, *, stay: bool) -> None:
         explain_the_silence(stack)
     summarise(stack, events, seconds)
     if stay:
-        console.print(f"\nStaying up until Ctrl-C. The console: {where}")
-        signal.pause()
+        with tempfile.NamedTemporaryFile("w", prefix="tocsin-demo-", suffix=".toml") as config:
+            config.writelines(
+                f"{name} = {json.dumps(str(v))}\n" for name, v in stack.values.items()
+            )
+            config.flush()
+            show_ways_in(stack, config.name)
+            console.print(f"\nStaying up until Ctrl-C. The console: {where}")
+            signal.pause()
     else:
         console.print("\nTo keep it all running and look around the console: make demo STAY=1")
 
@@ -200,6 +226,9 @@ def main() -> int:
         own = {
             "kafka.partitions": 4,
             "serve.port": port,
+            "serve.api_keys.demo.key": secrets.token_hex(16),
+            "serve.api_keys.demo.workspaces": "*",
+            "console.key": secrets.token_urlsafe(18),
             "email.unsubscribe_url": f"http://127.0.0.1:{port}",
         }
         stack = running.enter_context(Stack(kafka, postgres, own | values, mail=True))

@@ -131,10 +131,11 @@ def test_each_trouble_has_its_words_in_the_health_line(page):
     def line(status=(), stage=(), charts=(), letters=()):
         well = {"partitions": 2, "running": 2, "unowned": [], "lag": 3, "with_standby": 2}
         sources = {
-            "status": {"workers": 2, "providers": [], "limits": {"lag": 9}, **dict(status)},
+            "status": {"workers": 2, "providers": [], "troubles": [], "limits": {"lag": 9}},
             "charts": {"failing": [], **dict(charts)},
             "letters": {"new": 0, "new_minutes": 15, **dict(letters)},
         }
+        sources["status"].update(status)
         sources["status"]["stages"] = [well | {"standby_lag": 0} | dict(stage)]
         script = """async (sources) => (await import("./health.js")).healthLine(sources).flat()
             .filter((e) => !e.matches(".pill.good, .plain")).map((e) => e.textContent)"""
@@ -142,9 +143,13 @@ def test_each_trouble_has_its_words_in_the_health_line(page):
 
     paused = {"providers": [{"provider": "apns", "paused_since": "2026-03-02T09:00:00Z"}]}
     assert line() == "Healthy"
-    assert line({"mirror": {"error": "down"}}) == "Failing: mirror: its log cannot be read"
+    unread = {"mirror": {"error": "down"}}
+    assert line(unread | {"has_database": True}) == "Failing: mirror: its log cannot be read"
+    assert line(unread).startswith("Not known: mirror: serve needs postgres.url")
+    trouble = {"message": "settings differ", "is_fault": True}
+    assert line({"troubles": [trouble]}) == "Failing: 2 workers: settings differ"
     assert line({"silent": 1}) == "Needs a look: 2 workers, 1 silent: lag?"
-    assert line(stage={"running": 1}) == "Failing: 2 workers, 1 partition not running"
+    assert line(stage={"running": 1, "lag": None}).endswith("1 partition not running: lag?")
     assert line(stage={"with_standby": 1}) == "Needs a look: standbys for 1 of 2 partitions"
     assert line(stage={"lag": 10}) == "Needs a look: lag 10"
     assert line(paused) == "Failing: apns paused"

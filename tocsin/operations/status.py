@@ -122,7 +122,7 @@ async def status_of(settings: Settings, control: Control) -> Status:
         settings.kafka.prefix,
         generations.active,
         _instant(generations.ends_at),
-        await _mirror_in_use(settings),
+        await mirror_in_use(settings),
         await measured_stages(settings.kafka, generations, workers),
         [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
         providers_of(workers),
@@ -229,7 +229,7 @@ def _worker(report: WorkerReport) -> WorkerStatus:
     )
 
 
-async def _mirror_in_use(settings: Settings) -> MirrorStatus | None:
+async def mirror_in_use(settings: Settings) -> MirrorStatus | None:
     if settings.postgres.url:
         return await asyncio.to_thread(_mirror, settings.postgres)
     with suppress(KafkaError, OSError):

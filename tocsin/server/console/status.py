@@ -6,7 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from tocsin.operations.doctor.database import LONGEST_WAIT
 from tocsin.operations.doctor.workers import HIGH_LAG
-from tocsin.operations.status import MirrorStatus, mirror_status, providers_of, stages_of
+from tocsin.operations.status import (
+    MirrorStatus,
+    mirror_in_use,
+    providers_of,
+    stages_of,
+    troubles_of,
+)
 from tocsin.schemas.control import REPORT_LIFETIME
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.server.backend import Backend, Unavailable
@@ -18,13 +24,14 @@ _T = TypeVar("_T")
 
 class Status:
     def __init__(self, backend: Backend) -> None:
-        postgres = backend.settings.postgres
-        self._has_mirror = postgres.url is not None
+        self._has_database = backend.settings.postgres.url is not None
         self._control = _Probe(backend.control)
-        self._mirror = _Probe(lambda: asyncio.to_thread(mirror_status, postgres))
+        self._mirror = _Probe(lambda: mirror_in_use(backend.settings))
 
     async def read(self) -> dict[str, object]:
-        control, mirror = await asyncio.gather(self._control.result(), self._read_mirror())
+        control, mirror = await asyncio.gather(
+            self._control.result(None), self._mirror.result(MirrorStatus(error="no answer"))
+        )
         if control is None:
             raise Unavailable(f"Kafka has not answered for {PATIENCE_SECONDS} seconds")
         workers, lately = control.workers(), wall_clock() - REPORT_LIFETIME // 2
@@ -33,16 +40,13 @@ class Status:
             "workers": len(workers),
             "silent": sum(worker.time < lately for worker in workers),
             "shadow": any(worker.shadow for worker in workers),
+            "troubles": troubles_of(workers),
             "mirror": mirror,
+            "has_database": self._has_database,
             "stages": stages_of(control.generations, workers),
             "providers": providers_of(workers),
             "limits": {"lag": HIGH_LAG, "mirror_seconds": LONGEST_WAIT / SECOND},
         }
-
-    async def _read_mirror(self) -> MirrorStatus | None:
-        if not self._has_mirror:
-            return None
-        return await self._mirror.result() or MirrorStatus(error="PostgreSQL does not answer")
 
 
 class _Probe(Generic[_T]):
@@ -52,11 +56,10 @@ class _Probe(Generic[_T]):
         self._call = call
         self._task: asyncio.Task[_T] | None = None
 
-    async def result(self) -> _T | None:
-        """None if it takes too long."""
+    async def result(self, if_late: _T | None) -> _T | None:
         task = self._task
         if task is None or task.done():
             task = self._task = asyncio.create_task(self._call())
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([task], timeout=PATIENCE_SECONDS)
-        return task.result() if task.done() else None
+        return task.result() if task.done() else if_late

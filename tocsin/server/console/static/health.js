@@ -8,17 +8,19 @@ const VERDICTS = { bad: "Failing", wait: "Needs a look", unknown: "Not known", g
 
 const total = (stages, name) => stages.reduce((sum, stage) => sum + stage[name], 0);
 
-function mirror({ mirror: log, limits }) {
+function mirror({ mirror: log, has_database, limits }) {
   if (!log) return ["plain", "no mirror"];
+  if (!has_database) return ["unknown", "mirror: serve needs postgres.url to see it"];
   if (log.error) return ["bad", "mirror: its log cannot be read"];
   if (log.oldest_seconds <= MIRROR_SLACK_SECONDS) return ["good", "mirror"];
   const behind = `${counted(log.unmirrored, "event")} behind, for ${duration(1000 * log.oldest_seconds)}`;
   return [log.oldest_seconds > limits.mirror_seconds ? "bad" : "wait", `mirror: ${behind}`];
 }
 
-function workers({ workers: count, silent, stages, shadow }) {
+function workers({ workers: count, silent, stages, shadow, troubles }) {
   const name = counted(count, "worker"), down = total(stages, "partitions") - total(stages, "running");
   if (down) return ["bad", `${name}, ${counted(down, "partition")} not running`];
+  if (troubles.length) return [troubles[0].is_fault ? "bad" : "wait", `${name}: ${troubles[0].message}`];
   if (silent) return ["wait", `${name}, ${silent} silent`];
   return shadow ? ["wait", `${name} in shadow mode`] : ["good", name];
 }
@@ -31,8 +33,7 @@ function standbys({ stages, limits }) {
 }
 
 function lag({ stages, limits, silent }) {
-  // Only a partition's owner reports its lag.
-  if (silent || stages.some((stage) => stage.unowned.length)) return null;
+  if (silent || stages.some((stage) => stage.lag === null)) return null;
   const offsets = total(stages, "lag");
   return [offsets > limits.lag ? "wait" : "good", `lag ${number(offsets)}`];
 }

@@ -20,7 +20,7 @@ export function stages({ stages: all }) {
   return table(
     ["Stage", "Partitions running", "Lag (offsets)", "Pending deliveries"],
     all.map((stage) => [
-      stage.stage, state(stage), number(stage.lag),
+      stage.stage, state(stage), stage.lag === null ? "unknown" : number(stage.lag),
       stage.stage === "router" ? "–" : number(stage.pending),
     ]),
   );
