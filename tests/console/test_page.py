@@ -122,8 +122,10 @@ def test_the_health_line_sees_a_stalled_mirror_and_is_never_green_on_old_news(st
     expect(page.locator("#health b")).to_have_text("Not known")
     expect(page.locator("#fault")).to_contain_text("Not up to date")
     assert green.count() == 0 and page.locator("#stages.stale").count() == 1
+    outage = {"status": 503, "json": {"detail": "Kafka cannot be used right now"}}
+    page.route("**/api/*", lambda route: route.fulfill(**outage))
     for route in held:
-        route.fulfill(status=503, json={"detail": "Kafka cannot be used right now"})
+        route.fulfill(**outage)
     expect(page.locator("#health .pill.bad")).to_have_text("Kafka cannot be used")
 
 
@@ -177,6 +179,7 @@ def test_dead_letters_are_counted_fit_a_phone_and_stay_put_under_the_reader(stac
     place, selected = cause.bounding_box(), page.evaluate("getSelection().toString()")
     assert "data.user_id" in selected and place["x"] + place["width"] <= 360
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.locator(".scroll").evaluate_all("a => a.every(e => e.scrollWidth <= e.clientWidth)")
     held = cause.element_handle()
 
     spoil(75, 75)

@@ -96,7 +96,11 @@ KINDS: dict[Kind, Traits] = {
         admin=True,
     ),
     "sync": Traits(
-        9, "This notification was withdrawn", "The badge changed", urgency="normal", silent=True
+        9,
+        "This notification was withdrawn",
+        "What {who}'s phones should show has changed",
+        urgency="normal",
+        silent=True,
     ),
     "todo": Traits(10, "You have a new to-do", "The to-do {target} is {who}'s", todo=True),
     "custom": Traits(
