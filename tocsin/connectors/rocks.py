@@ -70,6 +70,9 @@ def _options() -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_target_file_size_base(_TABLE_FILE_BYTES)
     options.set_max_bytes_for_level_base(2 * _TABLE_FILE_BYTES)
+    # Each store would keep a megabyte for its log, and two for each file that it compacts.
+    options.set_writable_file_max_buffer_size(64 * 1024)
+    options.set_compaction_readahead_size(128 * 1024)
     options.set_max_file_opening_threads(1)
     options.set_manifest_preallocation_size(64 * 1024)
     options.set_keep_log_file_num(1)

@@ -8,6 +8,7 @@ The overrides of its connections are in `network.py`.
 import logging
 import struct
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -185,6 +186,9 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
                 if type(records := fetched._partition_records) is PartitionRecords:
                     records.__class__ = self.records_class
                     records._records_iterator = records.until_damage(self)
+                    # Those two refer to each other. A fetch that is dropped unread, as after a
+                    # pause, would keep its buffer until the collector's rare full pass.
+                    weakref.finalize(fetched, setattr, records, "_records_iterator", None)
             elif isinstance(fetched._error, RecordTooLargeError):
                 # Brokers send a first batch of any size, so its length is damaged. aiokafka has
                 # stepped over a record.
