@@ -68,9 +68,9 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
-          # Passes while events can be taken.
+          # Holds back a pod that has never reached Kafka. An outage must not empty the Service.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: "/readyz?once", port: http}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 2

@@ -22,6 +22,7 @@ from tocsin.schemas.envelope import MAX_EVENT_BYTES, parse_event
 from tocsin.schemas.events import CATALOGUE
 from tocsin.schemas.inventory import Producer
 from tocsin.schemas.time import MINUTE, wall_clock
+from tocsin.testing import services
 
 MESSAGE = MessageCreated(message_id=7, channel_id="general", author_id="ann")
 TIME = "2026-03-02T09:00:00Z"
@@ -304,3 +305,23 @@ def test_the_append_api_loads_no_kafka_client():
         "assert not {'faust', 'aiokafka', 'aiohttp'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_only_a_callers_append_can_be_prepared():
+    own = services.postgres(properties={"max_prepared_transactions": 1})
+    with own as server, psycopg.connect(server.url, autocommit=True) as conn:
+        schema.migrate(conn)
+
+        def prepare(owner):
+            declare(conn, owner=owner)
+            conn.execute("begin")
+            receipt = tocsin.append(conn, MESSAGE, producer="chat")
+            conn.execute("prepare transaction 'p'")
+            return receipt
+
+        with pytest.raises(errors.FeatureNotSupported, match="NOTIFY"):
+            prepare("store")
+        receipt = prepare("caller")
+        assert bodies(conn) == []
+        conn.execute("commit prepared 'p'")
+        assert (receipt.emit(conn), len(bodies(conn))) == (True, 1)

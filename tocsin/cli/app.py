@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import engine, health, ingest, insight, postgres, providers, recovery, retention
+from tocsin.cli import (
+    engine,
+    health,
+    ingest,
+    insight,
+    postgres,
+    providers,
+    recovery,
+    retention,
+    topics,
+)
 from tocsin.schemas.errors import SettingsError, TocsinError
 
 app = typer.Typer(
@@ -16,7 +26,7 @@ app = typer.Typer(
     # Typer's tracebacks print local variables, and those hold tokens.
     pretty_exceptions_enable=False,
 )
-for module in (engine, postgres, ingest, providers, insight, health, recovery, retention):
+for module in (engine, topics, postgres, ingest, providers, insight, health, recovery, retention):
     app.add_typer(module.commands)
 
 

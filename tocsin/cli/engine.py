@@ -9,8 +9,6 @@ from tocsin.cli.options import Assignments, Config, run, settings_of, start_proc
 from tocsin.schemas.control import StageName
 
 commands = typer.Typer()
-topics = typer.Typer(help="Set Kafka up.", no_args_is_help=True)
-commands.add_typer(topics, name="topics")
 
 EventFile = Annotated[
     str, typer.Argument(metavar="FILE", help="JSON Lines or a JSON array; - for standard input.")
@@ -109,13 +107,3 @@ def erase(
         print(printable(f"appended user.erased in {name}"))
     if not workspaces:
         print(printable(f"no workspace holds anything of {user}"))
-
-
-@topics.command()
-def create(config: Config = None, assignments: Assignments = None) -> None:
-    """Create the topics that are missing. It is safe to run again."""
-    from tocsin.connectors.kafka.control import set_up_topics
-
-    settings = settings_of(config, assignments)
-    created = run(set_up_topics(settings.kafka, shared_accounts=settings.notify.shared_accounts))
-    print("\n".join(f"created {name}" for name in created) or "every topic exists")

@@ -60,7 +60,7 @@ def build_app(settings: Settings) -> web.Application:
             "serve.api_keys.NAME.workspaces for the ingest API, or configure the gateway's or "
             "the console's"
         )
-    backend = Backend(settings)
+    backend, has_been_ready = Backend(settings), False
 
     async def watch(_: web.Application) -> AsyncIterator[None]:
         watching = asyncio.create_task(backend.watch())
@@ -72,8 +72,10 @@ def build_app(settings: Settings) -> web.Application:
     async def alive(_: web.Request) -> web.Response:
         return json_response({"status": "ok"})
 
-    async def ready(_: web.Request) -> web.Response:
-        if backend.fault:
+    async def ready(request: web.Request) -> web.Response:
+        nonlocal has_been_ready
+        has_been_ready |= not backend.fault
+        if backend.fault and not (has_been_ready and "once" in request.query):
             raise Unavailable(NO_KAFKA)
         return json_response({"status": "ok"})
 

@@ -1,15 +1,67 @@
 """How to reach Kafka, and the shape of the topics."""
 
+import re
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, FilePath, SecretStr, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, FilePath, SecretStr, StringConstraints, model_validator
 
 from tocsin.schemas.time import DAY
 from tocsin.settings.section import Listed, PositiveDuration, Section
 
 MAX_PARTITIONS = 1024
+AWS_MSK = "aws-msk"
+# Without their prefix and generation.
+TOPIC_NAMES = (
+    "events",
+    "base",
+    "presence",
+    "outcomes",
+    "changes",
+    "live",
+    "dead-letters",
+    "control",
+    "mirror",
+    "inbox",
+    "deliveries",
+    "router-changelog",
+    "recipient-changelog",
+)
 
 _Address = Annotated[str, StringConstraints(pattern=r"^(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?$")]
+# `[TOPIC:]KEY=[VALUE]`
+OVERRIDE = re.compile(r"(?:([\w.-]+):)?([a-z][a-z0-9._]*)=([!-~]*)")
+
+
+def _written(pattern: str, form: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {form}")
+        return text
+
+    return AfterValidator(check)
+
+
+_Extension = Annotated[str, _written(r"(?!auth=)[A-Za-z]+=[ -~]+", "NAME=VALUE")]
+
+
+def _override(text: str) -> str:
+    if (found := OVERRIDE.fullmatch(text)) is None:
+        raise ValueError(
+            "must be KEY=VALUE, or KEY= to leave it out, with TOPIC: before it for one topic"
+        )
+    if found[1] not in (None, *TOPIC_NAMES):
+        raise ValueError(f"must name one of the topics {', '.join(TOPIC_NAMES)}")
+    return text
+
+
+def _token_url(url: str) -> str:
+    parts = urlsplit(url)
+    is_local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+    is_plain = re.fullmatch("[!-~]+", url) and "@" not in parts.netloc and parts.port != 0
+    if not (is_plain and parts.hostname and (parts.scheme == "https" or is_local)):
+        raise ValueError("must be an https: address, without a user or password")
+    return url
 
 
 class KafkaSettings(Section):
@@ -19,17 +71,34 @@ class KafkaSettings(Section):
     # None leaves it to the broker's default.replication.factor.
     replication: int | None = Field(None, ge=1)
     retention: PositiveDuration = 7 * DAY
+    topic_config: Annotated[tuple[Annotated[str, AfterValidator(_override)], ...], Listed] = ()
     tls: bool = False
     tls_ca_file: FilePath | None = None
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
+    # The client's ID and secret are `sasl_username` and `sasl_password`.
+    oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    oauth_scope: str | None = None
+    oauth_audience: str | None = None
+    oauth_ca_file: FilePath | None = None
+    oauth_plugin: (
+        Annotated[str, _written(rf"{AWS_MSK}|\w+(\.\w+)*:\w+", f"{AWS_MSK} or MODULE:FUNCTION")]
+        | None
+    ) = None
+    oauth_extensions: Annotated[tuple[_Extension, ...], Listed] = ()
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.sasl_mechanism and not (self.sasl_username and self.sasl_password):
+        sources = bool(self.oauth_token_url) + bool(self.oauth_plugin)
+        if self.sasl_mechanism == "OAUTHBEARER" and sources != 1:
+            raise ValueError("OAUTHBEARER needs either oauth_token_url or oauth_plugin")
+        if self.sasl_mechanism != "OAUTHBEARER" and sources:
+            raise ValueError("an oauth_* setting is given, so sasl_mechanism must be OAUTHBEARER")
+        is_named = self.oauth_plugin or (self.sasl_username and self.sasl_password)
+        if self.sasl_mechanism and not is_named:
             raise ValueError("sasl_mechanism needs sasl_username and sasl_password")
         if self.sasl_username and not self.sasl_mechanism:
             raise ValueError("sasl_username needs sasl_mechanism")

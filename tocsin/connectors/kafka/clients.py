@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 
 from tocsin.connectors.kafka.aiokafka_overrides import Consumer, Producer
 from tocsin.connectors.kafka.network import Admin, NoBrokerAnswers
+from tocsin.connectors.kafka.oauth import tokens_for
 from tocsin.connectors.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.settings.kafka import KafkaSettings
@@ -40,9 +41,12 @@ def connection_options(kafka: KafkaSettings) -> dict[str, Any]:
     protocol = "SSL" if kafka.tls else "PLAINTEXT"
     if kafka.tls:
         options["ssl_context"] = _tls_context(kafka)
-    if kafka.sasl_mechanism and kafka.sasl_password:
+    if kafka.sasl_mechanism:
         protocol = f"SASL_{protocol}"
         options["sasl_mechanism"] = kafka.sasl_mechanism
+    if kafka.sasl_mechanism == "OAUTHBEARER":
+        options["sasl_oauth_token_provider"] = tokens_for(kafka)
+    elif kafka.sasl_mechanism and kafka.sasl_password:
         options["sasl_plain_username"] = kafka.sasl_username
         options["sasl_plain_password"] = kafka.sasl_password.get_secret_value()
     return options | {"security_protocol": protocol}

@@ -267,7 +267,7 @@ async def set_up_topics(kafka: KafkaSettings, *, shared_accounts: bool = False) 
             await check_topics(kafka, generations)
             return created
         # A first generation would read the whole log as news, and notify people again.
-        if await _has_been_written(kafka, names.outcomes, existing.get(names.outcomes, 0)):
+        if await has_been_written(kafka, names.outcomes, existing.get(names.outcomes, 0)):
             raise NoGeneration
         partitions = existing.get(names.inbox, kafka.partitions)
         first = Generation(1, partitions, wall_clock(), shared_accounts)
@@ -278,7 +278,7 @@ async def set_up_topics(kafka: KafkaSettings, *, shared_accounts: bool = False) 
     return created
 
 
-async def _has_been_written(kafka: KafkaSettings, topic: str, partitions: int) -> bool:
+async def has_been_written(kafka: KafkaSettings, topic: str, partitions: int) -> bool:
     if not partitions:
         return False
     async with connected(new_consumer(kafka), kafka) as asker:

@@ -8,6 +8,7 @@ asks that same broker where the leaders have gone, and opens no other connection
   connections of its own, since a broker takes one request of a connection at a time.
 - While a request is overdue, the other brokers are asked whether its broker is still a member.
   Once the cluster has dropped that broker, its requests fail, and are retried at the new leaders.
+- A connection whose SASL session is about to end is replaced, since aiokafka cannot sign in again.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from typing import Any, TypeVar
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
-from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
+from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.errors import (
     KafkaConnectionError,
     KafkaError,
@@ -34,6 +35,8 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
+
+from tocsin.connectors.kafka.sasl import Connection
 
 # Tocsin's processes silence it with the rest of aiokafka's lines, and report a fault once.
 logger = logging.getLogger("aiokafka")
@@ -81,6 +84,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         # The broker and the start of each wait for a connection or an answer.
         self._waits: dict[object, tuple[int, float]] = {}
         self._watching: asyncio.Task[None] | None = None
+        self._retiring: set[asyncio.Task[None]] = set()
         self._slow: set[Address] = set()
         self._last_answered: Address | None = None
         self._is_closed = False
@@ -97,6 +101,8 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         self._is_closed = True
         if self._watching is not None:
             self._watching.cancel()
+        for task in self._retiring:
+            task.cancel()
         # Waiting for a silent broker's goodbye would never end, and nothing here is left to send.
         for route in [*self._opening, *self._conns]:
             self._abort(route)
@@ -210,7 +216,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         return opening.result()
 
     async def _connect(self, route: _Route, address: Address) -> AIOKafkaConnection:
-        self._conns[route] = await create_conn(
+        connection = Connection(
             *address,
             client_id=self._client_id,
             request_timeout_ms=self._seconds(QUESTION_SECONDS) * 1000,
@@ -221,8 +227,29 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
             sasl_mechanism=self._sasl_mechanism,
             sasl_plain_username=self._sasl_plain_username,
             sasl_plain_password=self._sasl_plain_password,
+            sasl_oauth_token_provider=self._sasl_oauth_token_provider,
         )
-        return self._conns[route]
+        await connection.connect()
+        self._conns[route] = connection
+        if connection.session_seconds:
+            retiring = asyncio.create_task(self._retire(route, connection))
+            self._retiring.add(retiring)
+            retiring.add_done_callback(self._retiring.discard)
+        return connection
+
+    async def _retire(self, route: _Route, connection: Connection) -> None:
+        """Let a new connection take over before the session ends, and await what was asked."""
+        try:
+            lifetime = connection.session_seconds * random.uniform(0.5, 0.7)
+            await asyncio.wait([connection._closed_fut], timeout=lifetime)
+            if self._conns.get(route) is connection:
+                del self._conns[route]
+            while True:
+                await asyncio.sleep(_WATCH_SECONDS)
+                if connection.is_idle:
+                    return
+        finally:
+            _hang_up(connection, CloseReason.IDLE_DROP)
 
     def _abort(self, route: _Route) -> None:
         if (opening := self._opening.pop(route, None)) is not None:

@@ -10,6 +10,7 @@ from aiokafka.errors import (
 )
 
 from tocsin.connectors.kafka.network import Address
+from tocsin.connectors.kafka.oauth import NoToken
 from tocsin.settings.kafka import KafkaSettings
 
 
@@ -23,6 +24,13 @@ def refusal(kafka: KafkaSettings, causes: dict[Address, BaseException]) -> str |
                     f"the certificate of {broker} is not trusted "
                     f"({cause.verify_message.rstrip('.')}): check kafka.tls_ca_file, and that "
                     "kafka.brokers has the name on the certificate"
+                )
+            case NoToken():
+                return f"there is no token for Kafka: {cause.cause}"
+            case SaslAuthenticationFailed() if mechanism == "OAUTHBEARER":
+                return (
+                    f"{broker} refused the token: check its issuer, audience and rights, and "
+                    "kafka.oauth_extensions"
                 )
             case SaslAuthenticationFailed():
                 return (

@@ -1,15 +1,22 @@
 """The topics: their names, the configuration that each needs, and creating them."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from tocsin.connectors.kafka.clients import MAX_RECORD_BYTES, connected, new_admin
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import DAY, HOUR, MILLISECOND
-from tocsin.settings.kafka import KafkaSettings
+from tocsin.settings.kafka import OVERRIDE, KafkaSettings
 
 # In a compacted topic. Commit markers stay this long too, and a load must take less.
 TOMBSTONE_LIFETIME = HOUR
@@ -86,7 +93,16 @@ class Topics:
 class TopicSpec:
     name: str
     partitions: int
+    # What Tocsin's promises rest on.
     config: dict[str, str]
+
+    def chosen_config(self, kafka: KafkaSettings) -> dict[str, str]:
+        """With `kafka.topic_config`, of which an entry for this topic beats one for all."""
+        entries = [found.groups() for text in kafka.topic_config if (found := OVERRIDE.match(text))]
+        config = dict(self.config)
+        for scope in None, self.name.rpartition(".")[2]:
+            config |= {key: value for topic, key, value in entries if topic == scope}
+        return {key: value for key, value in config.items() if value}
 
 
 def _kept(name: str, partitions: int, retention: int | None) -> TopicSpec:
@@ -169,7 +185,7 @@ async def create_missing(
     wanted = []
     for spec in specs:
         if spec.name not in existing:
-            topic = NewTopic(spec.name, spec.partitions, 1, topic_configs=spec.config)
+            topic = NewTopic(spec.name, spec.partitions, 1, topic_configs=spec.chosen_config(kafka))
             topic.replication_factor = kafka.replication or -1  # the constructor refuses -1
             wanted.append(topic)
     if not wanted:
@@ -179,9 +195,20 @@ async def create_missing(
         if not code:
             created.append(name)
         elif for_code(code) is not TopicAlreadyExistsError:
-            raise TocsinError(f"cannot create topic {name}: {message or for_code(code).__name__}")
+            cause = (message or for_code(code).__name__).rstrip(".")
+            raise TocsinError(f"cannot create topic {name}: {cause}{_remedy(name, code)}")
     # The controller answers before the brokers know.
     async with asyncio.timeout(30):
         while not (await partition_counts(admin, kafka.prefix)).keys() >= {s.name for s in specs}:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
     return created
+
+
+def _remedy(name: str, code: int) -> str:
+    if for_code(code) in (PolicyViolationError, InvalidConfigurationError):
+        return ". Change that setting, or leave it out, in kafka.topic_config"
+    if for_code(code) is not TopicAuthorizationFailedError:
+        return ""
+    found = re.search(r"\.g(\d+)\.[a-z-]+$", name)
+    later = f" --generation {found[1]}" if found and found[1] != "1" else ""
+    return f". Allow Create, or make the topics that tocsin topics print{later} lists"

@@ -22,7 +22,7 @@ def _doubts(settings: Settings) -> Iterator[Finding]:
         exporter_for(settings.telemetry)
     except TocsinError as error:
         yield fault_from("settings", error, "install the telemetry extra")
-    if kafka.sasl_mechanism == "PLAIN" and not kafka.tls:
+    if kafka.sasl_mechanism in ("PLAIN", "OAUTHBEARER") and not kafka.tls:
         yield warning("settings", "Kafka's password travels in the clear", "set kafka.tls = true")
     if worker.host in _EVERY_ADDRESS and not worker.advertised_host:
         yield warning(

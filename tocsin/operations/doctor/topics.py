@@ -18,19 +18,12 @@ from tocsin.connectors.kafka.topics import (
 )
 from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
+from tocsin.operations.doctor.topic_config import alter, check_configs
 from tocsin.schemas.control import Generations
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
 _Partitions = list[dict[str, Any]]
-
-_HARM = {
-    "cleanup.policy": "records that Tocsin needs would be deleted, or kept for ever",
-    "message.timestamp.type": "timers would follow the producers' clocks",
-    "max.message.bytes": "a large record would stop its partition",
-    "retention.ms": "a rebuild needs every event",
-    "retention.bytes": "a rebuild needs every event",
-}
 
 
 async def check_topics(
@@ -52,9 +45,7 @@ async def check_topics(
     findings: list[Finding] = []
     for spec in specs:
         findings += _shape(spec, len(found.get(spec.name, ())), names)
-        if spec.name in configs:
-            is_log = spec.name in (names.events, names.base)
-            findings += _configuration(spec, configs[spec.name], is_log=is_log)
+    findings += check_configs(kafka, specs, configs)
     if hidden := sorted(found.keys() - configs.keys()):
         message = f"this user may not read the configuration of {listed(hidden, 3)}"
         findings.append(warning("topics", message, "allow DescribeConfigs on the prefix"))
@@ -95,24 +86,6 @@ def _shape(spec: TopicSpec, partitions: int, names: Topics) -> Iterator[Finding]
             yield fault("topics", message, remedy)
 
 
-def _configuration(spec: TopicSpec, config: Config, *, is_log: bool) -> Iterator[Finding]:
-    for key, needed in spec.config.items():
-        value = config.get(key, needed)
-        is_roomier = key == "max.message.bytes" and int(value) > int(needed)
-        if value == needed or is_roomier or key.startswith("segment."):
-            continue
-        message = f"{spec.name} has {key}={value}, not {needed}"
-        if key in _HARM and (is_log or not key.startswith("retention.")):
-            yield fault("topics", f"{message}: {_HARM[key]}", _alter(spec.name, key, needed))
-        else:
-            yield warning(
-                "topics", message, f"if that is not meant: {_alter(spec.name, key, needed)}"
-            )
-    if config.get(key := "unclean.leader.election.enable") == "true":
-        message = f"{spec.name} has {key}=true: a failover can drop committed records"
-        yield fault("topics", message, _alter(spec.name, key, "false"))
-
-
 def check_replicas(found: dict[str, _Partitions], configs: dict[str, Config]) -> Iterator[Finding]:
     """One finding for each kind of trouble, since it mostly strikes every topic at once."""
     troubles: dict[Finding, list[str]] = {}
@@ -147,12 +120,5 @@ def _replica_trouble(partitions: _Partitions, needed: int | None) -> Finding | N
     if needed and not 2 <= needed < copies:
         harm = "loses events" if needed == 1 else "stops writes"
         message = f"min.insync.replicas is {needed} of {copies}, so losing a broker {harm}"
-        return warning("topics", message, _alter("TOPIC", "min.insync.replicas", "2"))
+        return warning("topics", message, alter("TOPIC", "min.insync.replicas", "2"))
     return None
-
-
-def _alter(topic: str, key: str, value: str) -> str:
-    return (
-        f"kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} "
-        f"--add-config {key}={value}"
-    )

@@ -10,7 +10,7 @@ from aiokafka.errors import for_code
 from msgspec import Struct
 
 from tocsin.connectors.kafka.clients import connected, new_admin
-from tocsin.connectors.kafka.control import Control, NotSetUp, open_control
+from tocsin.connectors.kafka.control import Control, NotSetUp, has_been_written, open_control
 from tocsin.connectors.kafka.generation_writer import GenerationWriter, open_generation_writer
 from tocsin.connectors.kafka.topics import Topics, generation_topics, partition_counts, topic_counts
 from tocsin.schemas.control import NO_GENERATION, REPORT_LIFETIME, Generations
@@ -48,15 +48,22 @@ def is_whole(
     return all(counts.get(spec.name) == spec.partitions for spec in specs)
 
 
-async def unused_number(kafka: KafkaSettings, writer: GenerationWriter) -> int:
-    """A number that no topic has, and no worker that has outlived its topics still serves."""
+async def unused_number(
+    kafka: KafkaSettings, writer: GenerationWriter, event_partitions: int, partitions: int
+) -> int:
+    """A number that no worker still serves, and no topic has, unless it was made in advance."""
     async with connected(new_admin(kafka), kafka) as admin:
-        names = [*await partition_counts(admin, kafka.prefix)]
-        names += [group[0] for group in await admin.list_consumer_groups()]
-    taken = numbers_in(kafka.prefix, names)
+        counts = await partition_counts(admin, kafka.prefix)
+        taken = numbers_in(kafka.prefix, (group[0] for group in await admin.list_consumer_groups()))
     taken.update(each.number for each in writer.generations.known)
     taken.update(report.generation for report in writer.control.reports.values())
-    return max(1, *taken) + 1
+    newest = max(numbers_in(kafka.prefix, counts), default=0)
+    if newest > max(1, *taken):
+        specs = generation_topics(kafka, newest, event_partitions, partitions)
+        fit = all(counts.get(spec.name) == spec.partitions for spec in specs)
+        if fit and not any([await has_been_written(kafka, s.name, s.partitions) for s in specs]):
+            return newest
+    return max(1, newest, *taken) + 1
 
 
 async def list_generations(kafka: KafkaSettings) -> list[GenerationView]:

@@ -140,9 +140,10 @@ async def generation_to_build(
         progress.note(f"resuming generation {begun.number}")
         return begun
 
+    partitions = partitions or (begun or generations).partitions
     new = Generation(
-        await unused_number(kafka, writer),
-        partitions or (begun or generations).partitions,
+        await unused_number(kafka, writer, log.partitions, partitions),
+        partitions,
         wall_clock(),
         shares,
         log.history_begins,

@@ -5,7 +5,7 @@ a native process on loopback.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tocsin.testing.services import containers, native_kafka, native_postgres
@@ -24,6 +24,7 @@ def kafka(
     properties: Mapping[str, object] | None = None,
     listeners: Mapping[str, str] | None = None,
     scram_users: Mapping[str, str] | None = None,
+    java_options: Sequence[str] = (),
 ) -> Iterator[Kafka]:
     """A broker. Any argument asks for a native one of your own, which can be stopped.
 
@@ -31,14 +32,16 @@ def kafka(
     `{"SECURE": "SASL_SSL"}`, and the broker's `listeners` then holds the address of each.
     `scram_users` maps a user to a password, for both SCRAM mechanisms.
     """
-    shared = not (native or properties or listeners or scram_users)
+    shared = not (native or properties or listeners or scram_users or java_options)
     if shared and (brokers := os.environ.get(KAFKA_VARIABLE)):
         yield Kafka(brokers, None)
     elif shared and containers.docker_answers():
         with containers.kafka_container() as service:
             yield service
     else:
-        with native_kafka.run(properties or {}, listeners or {}, scram_users or {}) as service:
+        with native_kafka.run(
+            properties or {}, listeners or {}, scram_users or {}, java_options
+        ) as service:
             yield service
 
 

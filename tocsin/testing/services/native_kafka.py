@@ -2,7 +2,7 @@
 
 import secrets
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tocsin.testing.services.base import (
@@ -31,9 +31,12 @@ _JAVA_OPTIONS = (
 
 @contextmanager
 def run(
-    properties: Mapping[str, object], listeners: Mapping[str, str], scram_users: Mapping[str, str]
+    properties: Mapping[str, object],
+    listeners: Mapping[str, str],
+    scram_users: Mapping[str, str],
+    java_options: Sequence[str] = (),
 ) -> Iterator[Kafka]:
-    java = [find_java(), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*"]
+    java = [find_java(), *_JAVA_OPTIONS, "-cp", f"{kafka_jars()}/*", *java_options]
     protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **listeners}
     addresses = {name: f"{LOOPBACK}:{free_port()}" for name in protocols}
     bound = ",".join(f"{name}://{address}" for name, address in addresses.items())

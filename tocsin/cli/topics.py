@@ -1,0 +1,78 @@
+"""`tocsin topics`."""
+
+import json
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tocsin.cli.options import Assignments, Config, run, settings_of
+from tocsin.cli.recovery import Format, Style
+from tocsin.settings import Settings
+from tocsin.settings.kafka import MAX_PARTITIONS
+
+if TYPE_CHECKING:
+    from tocsin.operations.doctor.findings import Finding
+
+commands = typer.Typer()
+topics = typer.Typer(help="Set Kafka up.", no_args_is_help=True)
+commands.add_typer(topics, name="topics")
+
+
+@topics.command()
+def create(config: Config = None, assignments: Assignments = None) -> None:
+    """Create the topics that are missing. It is safe to run again."""
+    created, findings = run(_create(settings_of(config, assignments)))
+    print("\n".join(f"created {name}" for name in created) or "every topic exists")
+    for finding in findings:
+        print(f"{finding.level}: {finding.message}", file=sys.stderr)
+
+
+@topics.command("print")
+def print_topics(
+    generation: Annotated[
+        int | None, typer.Option(min=2, help="Only those of this generation, ahead of a rebuild.")
+    ] = None,
+    partitions: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_PARTITIONS, help="The inbox's, as for tocsin rebuild."),
+    ] = None,
+    style: Format = Style.TABLE,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """List the topics and their settings, for your own tools. It asks no broker."""
+    from tocsin.connectors.kafka.topics import base_topic, generation_topics, shared_topics
+
+    kafka = settings_of(config, assignments).kafka
+    events = kafka.partitions
+    specs = [] if generation else [*shared_topics(kafka, events), base_topic(kafka, events)]
+    specs += generation_topics(kafka, generation or 1, events, partitions or events)
+    if style is Style.JSON:
+        listed = [
+            {
+                "name": s.name,
+                "partitions": s.partitions,
+                "replication": kafka.replication,
+                "config": s.chosen_config(kafka),
+            }
+            for s in specs
+        ]
+        print(json.dumps(listed, indent=2))
+        return
+    for spec in specs:
+        words = ["kafka-topics.sh", "--bootstrap-server", kafka.brokers[0], "--create"]
+        words += ["--topic", spec.name, "--partitions", str(spec.partitions)]
+        words += ["--replication-factor", str(kafka.replication)] if kafka.replication else []
+        for key, value in spec.chosen_config(kafka).items():
+            words += ["--config", f"{key}={value}"]
+        print(shlex.join(words))
+
+
+async def _create(settings: Settings) -> tuple[list[str], list["Finding"]]:
+    from tocsin.connectors.kafka.control import set_up_topics
+    from tocsin.operations.doctor.topic_config import check_existing
+
+    created = await set_up_topics(settings.kafka, shared_accounts=settings.notify.shared_accounts)
+    return created, await check_existing(settings.kafka)
