@@ -12,7 +12,7 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
-        - {port: 9092, endPort: 9096} # Kafka
+        - {port: 9092, endPort: 9098} # Kafka
         - {port: 5432} # PostgreSQL
         - {port: 4318} # OTLP
     - to:
@@ -23,7 +23,7 @@ spec:
       ports:
         - {port: 8081}
 ---
-# The push providers and the JWKS address. Web Push endpoints come from users, so private and
+# The push providers, the mail relay and the JWKS address. Web Push endpoints come from users, so private and
 # link-local addresses are left out.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -45,6 +45,8 @@ spec:
             cidr: 2000::/3
       ports:
         - {port: 443}
+        - {port: 465}
+        - {port: 587}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

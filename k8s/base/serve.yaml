@@ -52,6 +52,9 @@ spec:
             - name: TOCSIN_KAFKA__SASL_PASSWORD
               valueFrom:
                 secretKeyRef: {name: tocsin-kafka, key: password, optional: true}
+            - name: TOCSIN_EMAIL__UNSUBSCRIBE_KEYS
+              valueFrom:
+                secretKeyRef: {name: tocsin-mail, key: unsubscribe-keys, optional: true}
           # The keys of the ingest API, the gateway and the console, as TOCSIN_* variables.
           envFrom:
             - secretRef: {name: tocsin-serve}

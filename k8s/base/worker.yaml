@@ -72,6 +72,12 @@ spec:
             - name: TOCSIN_KAFKA__SASL_PASSWORD
               valueFrom:
                 secretKeyRef: {name: tocsin-kafka, key: password, optional: true}
+            - name: TOCSIN_EMAIL__PASSWORD
+              valueFrom:
+                secretKeyRef: {name: tocsin-mail, key: password, optional: true}
+            - name: TOCSIN_EMAIL__UNSUBSCRIBE_KEYS
+              valueFrom:
+                secretKeyRef: {name: tocsin-mail, key: unsubscribe-keys, optional: true}
           ports:
             - {name: http, containerPort: 8081}
           startupProbe:

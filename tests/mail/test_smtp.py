@@ -8,6 +8,7 @@ from tests.providers.support import a_push, until
 from tests.providers.test_commands import tocsin
 from tocsin.connectors.providers import Providers
 from tocsin.operations.doctor.local import check_credentials
+from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Mail, MailItem, Target
 from tocsin.settings import settings_from
 
@@ -85,6 +86,13 @@ async def test_a_wrong_setting_pauses_mail_and_doctor_names_it(sandbox, connect,
     (finding,) = await check_credentials(providers._settings)
     assert (finding.check, finding.level) == ("mail", "fault")
     assert remedy in finding.remedy
+
+
+@pytest.mark.parametrize("secret", ["password", "unsubscribe_keys"])
+async def test_only_a_process_that_sends_needs_the_secrets(sandbox, connect, secret):
+    settings_from({k: v for k, v in sandbox.mail.settings.items() if k != f"email.{secret}"})
+    with pytest.raises(SettingsError, match=f"email.{secret}"):
+        await connect(**{secret: None})
 
 
 async def test_doctor_signs_in_and_sends_nothing(sandbox):

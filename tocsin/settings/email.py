@@ -73,13 +73,12 @@ class EmailSettings(Section):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
+        """The secrets are checked where mail is sent, since no other process needs them."""
         if self.host is None:
             return self
-        for name in ("sender", "unsubscribe_url", "unsubscribe_keys"):
+        for name in ("sender", "unsubscribe_url"):
             if not getattr(self, name):
                 raise ValueError(f"{name} is missing")
-        if (self.username is None) != (self.password is None):
-            raise ValueError("set both username and password, or neither")
         if self.password is not None and self.security == "none":
             raise ValueError("the password would travel in the clear: set security to starttls")
         return self

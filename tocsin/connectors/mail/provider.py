@@ -12,6 +12,7 @@ from tocsin.connectors.mail.message import Composer
 from tocsin.connectors.mail.templates import TemplateFault
 from tocsin.connectors.providers.keys import read_authorities
 from tocsin.connectors.providers.port import ACCEPTED, NotSent
+from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
@@ -27,6 +28,10 @@ class Smtp:
 
     def __init__(self, settings: Settings) -> None:
         email = self._settings = settings.email
+        if not email.unsubscribe_keys:
+            raise SettingsError("setting email.unsubscribe_keys: is missing: openssl rand -hex 32")
+        if (email.username is None) != (email.password is None):
+            raise SettingsError("setting email.password: set it and email.username, or neither")
         self.timeout_seconds = email.timeout / SECOND
         self._composer = Composer(settings)
         authorities = read_authorities("email", email.ca_file)
