@@ -1,7 +1,9 @@
-# Tocsin with a Kafka and a PostgreSQL of its own, for one developer's machine.
+# For development: one Kafka node, PostgreSQL and Tocsin, on the loopback ports 9092, 5432 and 8080.
+# One key serves the ingest API and the console, and no provider is configured.
 #
 #   export TOCSIN_KEY=$(openssl rand -hex 32)
 #   docker compose up --build
+#   docker compose exec worker tocsin status
 name: tocsin
 
 x-settings: &settings
