@@ -156,7 +156,8 @@ def test_a_worker_outlives_its_tokens_and_sessions_without_a_complaint(stack, oa
     oauth_server.lifetime, phone = 8, stack.add_phone("oauth")
     worker = stack.start_worker(settings=oauth)
     stack.settle()
-    issued = len(oauth_server.issued)
+    # The first worker on a new broker has to try again while it starts.
+    issued, started = len(oauth_server.issued), len(worker.log.splitlines())
     with traffic(
         lambda n: stack.send(
             "notification.requested", user_ids=["oauth"], category="a", collapse_key=f"{n}"
@@ -168,7 +169,7 @@ def test_a_worker_outlives_its_tokens_and_sessions_without_a_complaint(stack, oa
     assert len(pushes(stack, phone)) == len(numbers)
     assert [
         line
-        for line in worker.log.splitlines()
+        for line in worker.log.splitlines()[started:]
         if json.loads(line)["level"] not in ("DEBUG", "INFO")
     ] == []
     assert not [secret for secret in (SECRET, *oauth_server.issued) if secret in worker.log]
