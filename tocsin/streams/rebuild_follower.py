@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # After the rebuild's last report. One that is run again soon finds the workers still warm.
 _WARM_FOR = MINUTE
+_HEAD_START_SECONDS = 1.0
 
 
 class RebuildFollower:
@@ -53,6 +54,18 @@ class RebuildFollower:
         elif self._next is None and wanted is not None:
             logger.info("loading generation %d ahead of its cut-over", wanted)
             self.warming, self._next = wanted, self._start_session(wanted)
+
+    async def hand_over(self, active: int) -> None:
+        """Let the warm session serve, and work off the pause, before the former one is closed.
+        Closing stores holds the process up, for longer the larger they are."""
+        session = self._next and self._next.session
+        if session and self.warming == active:
+            with suppress(*KAFKA_FAULTS):
+                async with asyncio.timeout(_HEAD_START_SECONDS):
+                    await session.context.control.refresh()
+                    if session.context.control.generations.active == active:
+                        session.take_over()
+                        await asyncio.Event().wait()
 
     def take_warm(self) -> SessionTask | None:
         taken, self._next, self.warming = self._next, None, None

@@ -194,7 +194,8 @@ class Worker:
                 session.wake()
                 if control.generations.active == context.topics.generation:
                     session.take_over()
-                else:
+                elif not serving.leave.is_set():
+                    await self._rebuilds.hand_over(control.generations.active)
                     serving.leave.set()
                 await self._publish_report(session)
         except KAFKA_FAULTS as error:
