@@ -27,8 +27,9 @@ test-gateway: .venv/.dev system-packages
 	$(PYTEST) tests/gateway
 
 chaos: .venv/.dev
-	@$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
+	@$(BIN)/python -m tests.chaos.planted
 	@$(BIN)/python -m tests.chaos.silence
+	@$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 bench: .venv/.dev system-packages
 	@$(BIN)/python -m benchmarks $(if $(FILE),--file "$(FILE)") $(ARGS)

@@ -1,4 +1,4 @@
-"""`make chaos`. The method is in docs/chaos.md."""
+"""`make chaos`. The method is in README.md, beside this file."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tests.chaos.cluster import NODES
 from tests.chaos.faults import plan
 from tests.chaos.run import Run, own_servers
 from tocsin.schemas.errors import TocsinError
@@ -26,7 +27,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--events", type=positive, default=200_000, help="at least this many")
-    parser.add_argument("--faults", type=positive, default=50, help="at least this many")
+    parser.add_argument("--faults", type=positive, default=60, help="at least this many")
     parser.add_argument("--shared-accounts", action="store_true")
     options, story, started = parser.parse_args(), [], time.monotonic()
 
@@ -38,7 +39,7 @@ def main():
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     say(f"seed {options.seed}")
-    with own_servers() as servers:
+    with own_servers(len(NODES)) as servers:
         tracks = plan(options.seed, options.faults)
         run = Run(
             *servers, options.seed, options.events, tracks, say=say, shared=options.shared_accounts
@@ -54,6 +55,7 @@ def main():
     say(f"{len(run.stack.sandbox.received):,} requests, {len(run.stack.outcomes()):,} outcomes")
     figures = {
         "seed": options.seed,
+        "brokers": len(NODES),
         "events": len(run.appended),
         "faults": len(run.faults),
         "lost": len(verdict.lost),

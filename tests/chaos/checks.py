@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tests.chaos.ledger import OWED_KINDS, Ledger
+from tests.chaos.workload import DESKS
 from tocsin.schemas.time import SECOND
 
 _ENDINGS = ("sent", "skipped", "failed")
@@ -51,6 +52,8 @@ class Evidence:
     # By stage and partition: for each worker's copy that is up to date, the keys at which it
     # differs from the changelog.
     copies: dict = field(default_factory=dict)
+    # What the live connections saw and acknowledged.
+    frames: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     logs: dict = field(default_factory=dict)
 
@@ -71,6 +74,7 @@ def judge(evidence):
     for check in (
         check_log,
         check_owed,
+        check_live,
         check_endings,
         check_revocations,
         check_retries,
@@ -115,7 +119,7 @@ def check_owed(evidence, ledger, verdict):
         owed = ledger.backlog.get(key)
         # A push whose mention is gone may go on for the plain message that it had superseded.
         kind = owed.kind if owed and outcome.kind == "message" else outcome.kind
-        if kind not in OWED_KINDS or outcome.outcome not in _ENDINGS:
+        if kind not in OWED_KINDS or outcome.outcome not in _ENDINGS or key[0] == DESKS:
             continue
         found.append((*key, kind, outcome.device_id))
         if owed is None or outcome.outcome == "sent":
@@ -129,9 +133,24 @@ def check_owed(evidence, ledger, verdict):
     expected = (
         (*key, owed.kind, device_id)
         for key, owed in ledger.backlog.items()
+        if key[0] != DESKS
         for device_id in owed.devices or [None]
     )
     _compare(expected, found, "the outcomes", verdict)
+
+
+def check_live(evidence, ledger, verdict):
+    """Whoever may be connected sees each notice there or on their phone, and there only once."""
+    seen = {(frame.user_id, frame.about) for frame in evidence.frames}
+    for request in evidence.requests:
+        workspace, user_id, _ = ledger.holder_of(request)
+        if workspace == DESKS and request.status == 200:
+            seen.add((user_id, request.about))
+    for (workspace, _, user_id), owed in ledger.backlog.items():
+        if workspace == DESKS and (user_id, owed.subject) not in seen:
+            verdict.lost.append(("reached neither a connection nor a phone", (user_id, owed)))
+    for frame, count in Counter(evidence.frames).items():
+        verdict.wrong += [("shown again on one connection", frame)] * (count - 1)
 
 
 def _delivery_of(outcome):
@@ -151,6 +170,8 @@ def check_endings(evidence, ledger, verdict):
     for outcome in evidence.outcomes:
         # A planned request has no delivery yet. `check_owed` sees to its end.
         if outcome.nid is None or (outcome.outcome, outcome.route) == ("deferred", None):
+            continue
+        if outcome.route == "live":
             continue
         delivery = _delivery_of(outcome)
         if delivery in ended:
@@ -252,8 +273,10 @@ def _caught(fault, first, again):
 
 def check_process_logs(evidence, ledger, verdict):
     for name, log in evidence.logs.items():
+        # A server logs an outage as an error.
+        signs = ("Traceback", 'File "', " CRITICAL ", *[" ERROR "] * (not name.startswith("serve")))
         for line in log.splitlines():
-            if any(sign in line for sign in ("Traceback", 'File "', " ERROR ", " CRITICAL ")):
+            if any(sign in line for sign in signs):
                 passage = log[log.index(line) :][:3000]
                 verdict.wrong.append(("an error in a log", f"{name}: {passage}"))
                 break

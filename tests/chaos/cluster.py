@@ -1,10 +1,13 @@
-"""Three brokers on loopback, with Kafka's own timeouts."""
+"""Three brokers on loopback, by default with Kafka's own timeouts."""
 
 import os
 import secrets
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from tocsin.testing.services.base import KAFKA_VERSION, LOOPBACK, Kafka, free_port
 from tocsin.testing.services.kafka_jars import find_java, kafka_jars
@@ -15,6 +18,7 @@ _JAVA_OPTIONS = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX
 _PROPERTIES = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,LINKED:PLAINTEXT,CONTROLLER:PLAINTEXT",
     "auto.create.topics.enable": "false",
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
@@ -26,14 +30,38 @@ _PROPERTIES = {
 
 
 class Cluster(Kafka):
-    def __init__(self, addresses, servers):
-        super().__init__(",".join(addresses.values()), KAFKA_VERSION)
-        self._servers = servers
+    """`brokers` leads straight to them, and the listener `LINKED` through the links."""
+
+    def __init__(self, addresses, linked, servers, links):
+        listeners = {"LINKED": ",".join(linked.values())}
+        super().__init__(",".join(addresses.values()), KAFKA_VERSION, None, listeners)
+        self.servers, self._links = servers, links
+
+    def start(self):
+        # None is ready before a majority has started.
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Server.start, self.servers.values()))
+
+    def kill(self):
+        for server in self.servers.values():
+            server.kill()
+
+    @contextmanager
+    def links(self, nodes, state):
+        try:
+            self._tell(nodes, state)
+            yield
+        finally:
+            self._tell(nodes, "whole")
+
+    def _tell(self, nodes, state):
+        lines = "".join(f"{NODES.index(node)} {state}\n" for node in nodes)
+        os.write(self._links.stdin.fileno(), lines.encode())
 
     @contextmanager
     def silent(self, node):
         """A frozen broker looks like a dead host: it answers nothing, and closes nothing."""
-        pid = self._servers[node]._process.pid
+        pid = self.servers[node]._process.pid
         os.kill(pid, signal.SIGSTOP)
         try:
             yield
@@ -42,17 +70,21 @@ class Cluster(Kafka):
 
 
 @contextmanager
-def three_brokers():
-    addresses, voters = ({node: f"{LOOPBACK}:{free_port()}" for node in NODES} for _ in range(2))
+def three_brokers(overrides=()):
+    addresses, voters, behind, linked = (
+        {node: f"{LOOPBACK}:{free_port()}" for node in NODES} for _ in range(4)
+    )
     name, java = secrets.token_urlsafe(16), [find_java(), *_JAVA_OPTIONS]
     java += ["-cp", f"{kafka_jars()}/*"]
 
-    def start(node):
-        server = servers[node]
+    def prepare(node):
+        server, direct = servers[node], f"PLAINTEXT://{addresses[node]}"
         properties = _PROPERTIES | {
             "node.id": node,
             "log.dirs": server.folder / "data",
-            "listeners": f"PLAINTEXT://{addresses[node]},CONTROLLER://{voters[node]}",
+            "listeners": f"{direct},LINKED://{behind[node]},CONTROLLER://{voters[node]}",
+            "advertised.listeners": f"{direct},LINKED://{linked[node]}",
+            **dict(overrides),
             "controller.quorum.voters": ",".join(f"{n}@{voter}" for n, voter in voters.items()),
         }
         file = server.folder / "server.properties"
@@ -62,14 +94,17 @@ def three_brokers():
         )
         server.command = [*java, f"-Djava.io.tmpdir={server.folder}", "kafka.Kafka", file]
         server.is_ready = lambda: "Kafka Server started" in server.output()
-        server.start()
 
     with ExitStack() as held:
         servers = {
             node: held.enter_context(Server("Kafka", signal.SIGTERM, signal.SIGKILL))
             for node in NODES
         }
-        # None is ready before a majority has started.
         with ThreadPoolExecutor() as threads:
-            list(threads.map(start, NODES))
-        yield Cluster(addresses, servers)
+            list(threads.map(prepare, NODES))
+        ports = [":".join(each[n].split(":")[1] for each in (linked, behind)) for n in NODES]
+        command = [sys.executable, Path(__file__).with_name("links.py"), *ports]
+        links = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        cluster = Cluster(addresses, linked, servers, held.enter_context(links))
+        cluster.start()
+        yield cluster

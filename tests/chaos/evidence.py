@@ -1,11 +1,13 @@
 """Gathering what the checker needs, once a run has settled."""
 
+import re
 from contextlib import closing, nullcontext, suppress
 
 import msgspec
 from aiokafka import TopicPartition
 
 from tests.chaos.checks import Evidence, Request
+from tests.chaos.workload import POST
 from tocsin.connectors.kafka.clients import connected
 from tocsin.connectors.kafka.reading import changelog_rows, new_reader, read_until
 from tocsin.connectors.postgres.connection import connect
@@ -23,17 +25,17 @@ _STATES = {"router": RouterState, "recipient": RecipientState}
 _OF_A_PERSON = {"memberships", "registrations", "devices", "cursors", "todos", "deliveries"}
 
 
-def gather(stack, appended, state_dirs):
+def gather(stack, appended, state_dirs, mirrored):
     stored = {stage: stack.call(_stored(stack.settings, stack.topics, stage)) for stage in _STATES}
     with connect(stack.settings.postgres) as connection:
         rows = list(read_log(connection))
     return Evidence(
         appended=appended,
         log=[msgspec.json.decode(row.body) for row in rows],
-        mirrored=stack.call(_mirrored(stack.settings.kafka, stack.topics)),
+        mirrored=stack.call(mirrored.read_on()),
         outcomes=stack.outcomes(),
         dead_letters=[msgspec.json.decode(letter.raw()) for letter in stack.dead_letters],
-        requests=list(map(_request, stack.sandbox.received)),
+        requests=[*map(_request, stack.sandbox.received), *_mailed(stack)],
         state=summarise(map(Recipient, stored["recipient"])),
         offline_state=summarise(_offline(stack.settings, rows)),
         copies={
@@ -52,7 +54,9 @@ def summarise(recipients):
         people = set()
         for (table, workspace, *ids), row in recipient.state.rows():
             if table == "threads":
-                found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
+                # A base gives no thread to a partition whose readers have all left.
+                if recipient.state.workspace(workspace).readers[row.channel_id]:
+                    found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
             elif table == "claims":
                 found[workspace, f"owner of {ids[0]}"] = row.user_id
             elif table in _OF_A_PERSON:
@@ -111,19 +115,38 @@ def _request(received):
     )
 
 
-async def _mirrored(kafka, topics):
-    events = []
-    async with connected(new_reader(kafka), kafka) as reader:
-        for number in range(kafka.partitions):
-            place = TopicPartition(topics.events, number)
-            reader.assign([place])
-            end = (await reader.end_offsets([place]))[place]
-            async for records in read_until(reader, place, end):
-                for record in records:
-                    packed = msgspec.json.decode(record.value)
-                    for event in packed if isinstance(packed, list) else [packed]:
-                        events.append({"workspace": event["workspace"], "id": event["id"]})
-    return events
+def _mailed(stack):
+    """A request for each item of each mail."""
+    nids = {(o.user_id, o.message_id): o.nid for o in stack.outcomes(workspace=POST, route="email")}
+    for mail in stack.sandbox.mail.received:
+        status, user_id = 200 if mail.status == 250 else mail.status, mail.address.partition("@")[0]
+        for message_id, thread_id in set(re.findall(r"\(((d\d+)-\d+)\)", mail.text)):
+            nid = nids.get((user_id, message_id))
+            yield Request(mail.time, mail.address, nid, "dm", thread_id, message_id, status, POST)
+
+
+class Mirrored:
+    """The events topic, which is read on before each trim."""
+
+    def __init__(self, kafka, topic):
+        self._kafka, self._events = kafka, []
+        self._offsets = {TopicPartition(topic, number): 0 for number in range(kafka.partitions)}
+
+    async def read_on(self):
+        async with connected(new_reader(self._kafka), self._kafka) as reader:
+            for place, start in self._offsets.items():
+                reader.assign([place])
+                reader.seek(place, start)
+                end = (await reader.end_offsets([place]))[place]
+                async for records in read_until(reader, place, end):
+                    for record in records:
+                        packed = msgspec.json.decode(record.value)
+                        for event in packed if isinstance(packed, list) else [packed]:
+                            self._events.append(
+                                {"workspace": event["workspace"], "id": event["id"]}
+                            )
+                    self._offsets[place] = records[-1].offset + 1
+        return self._events
 
 
 async def _stored(settings, topics, stage):

@@ -7,6 +7,7 @@ import asyncio
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import cycle, islice
 from math import ceil
 from random import Random
@@ -14,10 +15,13 @@ from random import Random
 from aiokafka.errors import KafkaError
 
 from tests.chaos import compaction, folders
+from tests.chaos.cluster import NODES
 from tocsin.schemas.errors import TocsinError
 
 PROVIDERS = ("apns", "fcm", "webpush")
 STAGES = ("router", "recipient")
+# Seconds: longer than a command takes to start.
+_TRIM_MARGIN = 20
 
 
 def _replace(run, role, process, settings=None):
@@ -194,12 +198,51 @@ def _restart(run, server, end, random):
     run.fleet.servers_down.remove(server)
 
 
+def every_broker_killed(run, random):
+    _restart(run, run.kafka, run.kafka.kill, random)
+
+
 def broker_restarted(run, random):
-    _restart(run, run.kafka, run.kafka.stop, random)
+    server = run.kafka.servers[random.choice(NODES)]
+    _restart(run, server, server.stop, random)
 
 
 def broker_killed(run, random):
-    _restart(run, run.kafka, run.kafka.kill, random)
+    server = run.kafka.servers[random.choice(NODES)]
+    _restart(run, server, server.kill, random)
+
+
+def broker_silent(run, random):
+    with run.kafka.silent(random.choice(NODES)):
+        run.fleet.given_up.wait(random.uniform(2, 15))
+        run.fleet.wait_until_served()
+
+
+def _spoil_links(run, random, state, seconds):
+    """To one broker or to all. The brokers still hear each other, so no leader moves."""
+    with run.kafka.links(random.sample(NODES, random.choice((1, 1, 3))), state):
+        run.fleet.given_up.wait(random.uniform(1, seconds))
+
+
+def links_cut(run, random):
+    _spoil_links(run, random, "cut", 6)
+
+
+def links_stalled(run, random):
+    _spoil_links(run, random, "stalled", 12)
+
+
+def links_slow(run, random):
+    _spoil_links(run, random, "slow", 10)
+
+
+def gateway_killed(run, random):
+    _replace(run, "serve", run.fleet.running["serve"][0])
+
+
+def gateway_restarted(run, random):
+    run.fleet.stop("serve", run.fleet.running["serve"][0])
+    run.fleet.wait_until_up("serve", run.fleet.start("serve"))
 
 
 def postgres_restarted(run, random):
@@ -244,6 +287,70 @@ def provider_drops_connections(run, random):
     sandbox.restore(provider)
 
 
+def mail_refused(run, random):
+    run.stack.sandbox.mail.answer("451 4.3.0 Try again later", at=random.choice(("RCPT", "DATA")))
+    time.sleep(random.uniform(2, 6))
+    run.stack.sandbox.mail.restore()
+
+
+def mail_hangs_up(run, random):
+    mail = run.stack.sandbox.mail
+    mail.hang()
+    time.sleep(random.uniform(2, 6))
+    mail.drop_connections()
+    mail.restore()
+
+
+def _ask(run, work, what):
+    """The checker's own clients meet the faults too."""
+
+    def attempt():
+        with suppress(KafkaError, TocsinError, TimeoutError):
+            return [run.stack.call(asyncio.wait_for(work(), 60))]
+        return None
+
+    return run.fleet.wait_until(attempt, what)[0]
+
+
+def _trim(run):
+    """The command for a trim of only what the checker has read."""
+    read_at = time.time()
+    _ask(run, run.mirrored.read_on, "the log can be read")
+    return "events", "trim", "--older-than", f"{ceil(time.time() - read_at) + _TRIM_MARGIN}s"
+
+
+def trimmed(run, random):
+    run.fleet.given_up.wait(max(0, run.began + _TRIM_MARGIN + 5 - time.time()))
+    run.fleet.complete(partial(_trim, run))
+
+
+def trim_killed(run, random):
+    """With a part of the new base written."""
+    run.fleet.arm("events", "base-committed")
+    job = run.fleet.launch(*_trim(run))
+    run.fleet.wait_until(lambda: job.status is not None, "a trim ends")
+    run.fleet.disarm("events", "base-committed")
+    trimmed(run, random)
+
+
+def rebuilt(run, random):
+    old = run.stack.topics.generation
+    run.fleet.complete(lambda: ["rebuild"])
+    run.fleet.wait_until_served()
+    _ask(run, run.hasten_compaction, "the new changelogs can be configured")
+    run.fleet.complete(lambda: ["rebuild", "--drop", str(old)], unless="has no topics")
+
+
+def rebuild_killed(run, random):
+    """At any moment up to its cut-over's."""
+    job, deadline = run.fleet.launch("rebuild"), time.time() + random.uniform(3, 40)
+    run.fleet.wait_until(
+        lambda: time.time() > deadline or "cut-over is at" in job.log, "a rebuild is to be killed"
+    )
+    job.kill()
+    rebuilt(run, random)
+
+
 def changelogs_compacted(run, random):
     """The cleaner runs all the time. This waits until it has removed rows from every partition."""
 
@@ -265,7 +372,7 @@ def changelogs_compacted(run, random):
 # By track: its share of all faults, and its kinds.
 TRACKS = {
     "worker": (
-        0.36,
+        0.3,
         (
             worker_killed,
             worker_killed_in_router_transaction,
@@ -287,7 +394,7 @@ TRACKS = {
         ),
     ),
     "mirror": (
-        0.2,
+        0.1,
         (
             mirror_killed,
             mirror_killed_in_transaction,
@@ -296,10 +403,13 @@ TRACKS = {
             mirror_frozen_in_transaction,
         ),
     ),
-    "broker": (0.08, (broker_killed, broker_restarted)),
-    "postgres": (0.08, (postgres_killed, postgres_restarted)),
-    "provider": (0.24, (provider_down, provider_hangs, provider_drops_connections)),
-    "compaction": (0.04, (changelogs_compacted,)),
+    "broker": (0.08, (broker_killed, broker_restarted, broker_silent, every_broker_killed)),
+    "link": (0.1, (links_cut, links_stalled, links_slow)),
+    "postgres": (0.06, (postgres_killed, postgres_restarted)),
+    "provider": (0.17, (provider_down, provider_hangs, provider_drops_connections)),
+    "mail": (0.06, (mail_refused, mail_hangs_up)),
+    "serve": (0.06, (gateway_killed, gateway_restarted)),
+    "log": (0.07, (changelogs_compacted, trimmed, trim_killed, rebuilt, rebuild_killed)),
 }
 
 

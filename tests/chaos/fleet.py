@@ -12,30 +12,56 @@ from tocsin.operations.activity import owned_partitions
 from tocsin.schemas.time import wall_clock
 
 PATIENCE_SECONDS = 120
+_ATTEMPTS = 8
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _SIGNS_OF_LIFE = {
     "worker": lambda log: "router owns" in log and "recipient owns" in log,
     "mirror": lambda log: "standing by" in log or "mirroring log" in log,
+    "serve": lambda log: "following " in log,
 }
 
 
 class Fleet:
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, settings):
+        """`settings` are for the processes, and not for the checker's own clients."""
         self.stack = stack
-        self.running = {"worker": [], "mirror": []}
+        self.running = {"worker": [], "mirror": [], "serve": []}
         self.started = []
         # What a process did that none may do, such as to exit by itself.
         self.complaints = []
         self.given_up = threading.Event()
         self.servers_down = set()
-        self._folder = folder
+        self._folder, self._settings = folder, settings
 
     def start(self, role, settings=None):
-        command = (sys.executable, str(_LAUNCHER), str(self._folder))
-        process = self.stack.start(role, settings=settings, command=command)
-        self.running[role].append(process)
-        self.started.append((role, process))
+        self.running[role].append(process := self.launch(role, settings=settings))
         return process
+
+    def launch(self, *arguments, settings=None):
+        command = (sys.executable, str(_LAUNCHER), str(self._folder))
+        settings = self._settings | (settings or {})
+        process = self.stack.start(*arguments, settings=settings, command=command)
+        self.started.append((arguments[0], process))
+        return process
+
+    def complete(self, command, unless=None):
+        """Run a command until it succeeds, as a job would be. The other faults may fail it."""
+        for _ in range(_ATTEMPTS):
+            arguments = command()
+            process, log = self.launch(*arguments), ""
+            # It has all the time that it needs, while it tells of progress.
+            while process.status is None:
+                self.wait_until(
+                    lambda process=process, log=log: (
+                        process.status is not None or process.log != log
+                    ),
+                    f"tocsin {' '.join(arguments)} goes on",
+                )
+                log = process.log
+            if process.status == 0 or (unless and unless in process.log):
+                return
+            self.wait_until_served()
+        raise TimeoutError(f"tocsin {' '.join(arguments)} failed {_ATTEMPTS} times")
 
     def wait_until_up(self, role, process):
         def is_up():
@@ -62,6 +88,9 @@ class Fleet:
 
     def arm(self, role, step, signal="SIGKILL"):
         (self._folder / f"{role}.{step}.{signal}").touch()
+
+    def disarm(self, role, step):
+        (self._folder / f"{role}.{step}.SIGKILL").unlink(missing_ok=True)
 
     def caught(self, role):
         """Wait for a process to spring a trap."""

@@ -1,8 +1,8 @@
 """`tocsin`, with traps that stop the process at an exact step: `launcher.py FOLDER COMMAND...`.
 
 A trap is a file `ROLE.STEP.SIGNAL` in the folder. The first process of that role to reach the step
-renames it to `sprung.PID`, and sends itself the signal. A file named `tear` breaks the
-router's commit, to show that the checker notices.
+renames it to `sprung.PID`, and sends itself the signal. A file named after one of `PLANTED`
+breaks the product in that area, to show that the checker notices.
 """
 
 import os
@@ -34,7 +34,8 @@ def trap_commits():
     async def trapped(producer):
         # The broker has every record of the transaction, and has not been asked to commit it.
         name = producer._txn_manager.transactional_id
-        stage = next((s for s in ("router", "recipient") if f".{s}-" in name), "mirror")
+        other = "base" if name.endswith(".trim") else "mirror"
+        stage = next((s for s in ("router", "recipient") if f".{s}-" in name), other)
         reach(f"{stage}-transaction")
         await commit_transaction(producer)
         reach(f"{stage}-committed")
@@ -110,7 +111,8 @@ def is_telling(outputs):
         if topic.endswith(".inbox")
     )
     structural = (b'"ChannelDeclared"', b'"ThreadHistory"', b'"AccessChanged"')
-    return b'"Announced"' in items and not any(fact in items for fact in structural)
+    has_notice = b'"Announced"' in items and b'"desks"' not in items  # theirs have another check
+    return has_notice and not any(fact in items for fact in structural)
 
 
 def tear_commits():
@@ -134,13 +136,45 @@ def tear_commits():
     transactions.commit = torn
 
 
+def forget_the_fallback():
+    from tocsin.processors.recipient.routes import Push
+
+    Push.fall_back = lambda *_: []
+
+
+def mail_only_the_newest():
+    os.environ["TOCSIN_EMAIL__MAX_ITEMS"] = "1"
+
+
+def fold_no_phone_of_the_planner():
+    from tocsin.tables.state import PartitionState
+
+    rows, left_out = PartitionState.stored_rows, b'["registrations","w0-0","planner"]'
+    PartitionState.stored_rows = lambda state: (row for row in rows(state) if row[0] != left_out)
+
+
+def carry_nothing_over():
+    from tocsin.operations.rebuild import leftovers
+
+    leftovers.is_left_over = lambda *_: False
+
+
+PLANTED = {
+    "commit": ("worker", tear_commits),
+    "live": ("worker", forget_the_fallback),
+    "mail": ("worker", mail_only_the_newest),
+    "trim": ("events", fold_no_phone_of_the_planner),
+    "rebuild": ("rebuild", carry_nothing_over),
+}
+
 trap_commits()
 trap_slices()
 if role == "worker":
     trap_loads()
     trap_disk_writes()
-else:
+elif role == "mirror":
     trap_cursor_reads()
-if (folder / "tear").exists() and role == "worker":
-    tear_commits()
+for area, (planted_in, plant) in PLANTED.items():
+    if role == planted_in and (folder / area).exists():
+        plant()
 main()

@@ -1,5 +1,6 @@
 """One run: append events while the faults strike, let everything settle, and judge."""
 
+import asyncio
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -14,10 +15,13 @@ import psycopg
 
 from tests.chaos import compaction
 from tests.chaos.checks import Fault, Verdict, judge
-from tests.chaos.evidence import gather
+from tests.chaos.cluster import three_brokers
+from tests.chaos.desks import Desks
+from tests.chaos.evidence import Mirrored, gather
 from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
-from tests.chaos.workload import HOME, Home, Town, Workspace, interleaved
+from tests.chaos.workload import DESKS, HOME, POST, Desk, Home, Post, Town, Workspace, interleaved
+from tests.gateway.rig import SECRET
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.schema import migrate
 from tocsin.processors.recipient.fanout import PUT_ASIDE_FROM
@@ -25,6 +29,7 @@ from tocsin.schemas.time import wall_clock
 from tocsin.settings import settings_from
 from tocsin.streams.sinks.lanes import MAX_UNRECORDED
 from tocsin.testing import Stack, services
+from tocsin.testing.services.base import BROKER_PROPERTIES, free_port
 
 _APPENDERS = 2
 _WORKSPACES_EACH = 6
@@ -34,14 +39,24 @@ _PARTITIONS = 4
 _TOWN_SIZE = _PARTITIONS * PUT_ASIDE_FROM * 5 // 4
 # How long each fault of the longest track takes, which sets the pace of the events.
 _FAULT_SECONDS = 8
+_HASTENED = (
+    "broker.heartbeat.interval.ms",
+    "group.initial.rebalance.delay.ms",
+    "group.min.session.timeout.ms",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+)
 _APPEND = "select count(tocsin.append(event)) from unnest(%s::text[]) as event"
 
 
 @contextmanager
-def own_servers():
+def own_servers(brokers=1):
     # A killed broker can register again only once its former session has ended.
     properties = compaction.BROKER_PROPERTIES | {"broker.session.timeout.ms": 4000}
-    with services.kafka(properties=properties) as kafka, services.postgres(native=True) as postgres:
+    if brokers == 1:
+        starting = services.kafka(properties=properties)
+    else:
+        starting = three_brokers(properties | {name: BROKER_PROPERTIES[name] for name in _HASTENED})
+    with starting as kafka, services.postgres(native=True) as postgres:
         yield kafka, postgres
 
 
@@ -53,7 +68,7 @@ class Run:
     request_limit = 32
 
     def __init__(
-        self, kafka, postgres, seed, events, tracks, *, say=lambda _: None, tear=False, shared=False
+        self, kafka, postgres, seed, events, tracks, *, say=lambda _: None, planted=(), shared=False
     ):
         """`tracks` has lists of faults. Events go on past `events` while the faults last."""
         self.kafka, self.postgres = kafka, postgres
@@ -61,7 +76,7 @@ class Run:
         self.faults = []
         self.appended = []
         self.logs = {}
-        self._seed, self._events, self._tracks, self._tear = seed, events, tracks, tear
+        self._seed, self._events, self._tracks, self._planted = seed, events, tracks, planted
         self._say, self._shared = say, shared
         self._people = max(16, min(100, events // 2000))
         self._mended = dict.fromkeys(tracks, 0)
@@ -81,8 +96,8 @@ class Run:
                 self.postgres.start()
             self._say("checking")
             state_dirs = {each.state_dir for role, each in self.fleet.started if role == "worker"}
-            evidence = gather(self.stack, self.appended, state_dirs)
-        evidence.faults, evidence.logs = self.faults, self.logs
+            evidence = gather(self.stack, self.appended, state_dirs, self.mirrored)
+        evidence.faults, evidence.logs, evidence.frames = self.faults, self.logs, self._desks.frames
         self.evidence, verdict = evidence, judge(evidence)
         verdict.wrong += [("a process failed", case) for case in self.fleet.complaints]
         return verdict
@@ -91,10 +106,17 @@ class Run:
         if connection := self._commit(None, list(self._town.broadcast())):
             connection.close()
 
+    async def hasten_compaction(self):
+        topics = self.stack.topics
+        compacted = [topics.changelog("router"), topics.changelog("recipient")]
+        await compaction.hasten(
+            self.stack.settings.kafka, [*compacted, topics.mirror, topics.control]
+        )
+
     def _set_up(self, held):
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-traps-")))
-        if self._tear:
-            (folder / "tear").touch()
+        for area in self._planted:
+            (folder / area).touch()
         settings = {
             "postgres.url": held.enter_context(self.postgres.database()),
             "kafka.partitions": _PARTITIONS,
@@ -105,26 +127,37 @@ class Run:
             "notify.coalesce_window": f"{self.longest_timer}s",
             "notify.badge_sync_min_interval": f"{self.longest_timer}s",
             "notify.shared_accounts": self._shared,
+            "live.ack_timeout": "2s",
+            "gateway.jwt_secret": SECRET,
+            "serve.port": (port := free_port()),
+            "email.delay": "2s",
+            "email.max_items": 100,
             "push.retry_base": "500ms",
             "push.retry_cap": "2s",
             "push.max_concurrent_requests": self.request_limit,
             # These two would make what is owed depend on timing.
             "push.max_consecutive_failures": 1_000_000,
             "rate_limit.max": 1_000_000,
-        } | {f"{provider}.timeout": "3s" for provider in PROVIDERS}
+        } | {f"{provider}.timeout": "3s" for provider in (*PROVIDERS, "email")}
         with connect(settings_from(settings).postgres) as connection:
             migrate(connection)
-        stack = self.stack = held.enter_context(Stack(self.kafka, None, settings, workers=0))
+        stack = self.stack = held.enter_context(
+            Stack(self.kafka, None, settings, workers=0, mail=True)
+        )
         stack.database_url = settings["postgres.url"]
-        topics = stack.topics
-        compacted = [topics.changelog("router"), topics.changelog("recipient")]
-        compacted += [topics.mirror, topics.control]
-        stack.call(compaction.hasten(stack.settings.kafka, compacted))
+        stack.call(self.hasten_compaction())
+        self.mirrored = Mirrored(stack.settings.kafka, stack.topics.events)
+        self._asides = [
+            kind(name, self._seed, 8, None) for kind, name in ((Desk, DESKS), (Post, POST))
+        ]
+        self._desks = Desks(port, self._asides[0].phones(), self._seed)
         self._town = Town(
             "town", self._seed, _TOWN_SIZE, stack.sandbox.subscription, shared=self._shared
         )
-        self.fleet = Fleet(stack, folder)
-        for role in ("worker", "worker", "mirror", "mirror"):
+        self.fleet = Fleet(
+            stack, folder, {"kafka.brokers": self.kafka.listeners.get("LINKED", self.kafka.brokers)}
+        )
+        for role in ("worker", "worker", "mirror", "mirror", "serve"):
             self.fleet.start(role)
 
     def _strike(self):
@@ -134,15 +167,20 @@ class Run:
             names = [name for number in range(_APPENDERS) for name in _workspaces_of(number)]
             self._commit(None, list(home.phones(names))).close()
             self.stack.settle()
-        with ThreadPoolExecutor(_APPENDERS + len(self._tracks)) as threads:
+        self.began = time.time()
+        attending = asyncio.run_coroutine_threadsafe(self._desks.run(), self.stack._loop)
+        with ThreadPoolExecutor(_APPENDERS + len(self._tracks) + 1) as threads:
             work = [threads.submit(self._append, number) for number in range(_APPENDERS)]
             work += [threads.submit(self._follow, track) for track in self._tracks]
+            work.append(threads.submit(self._append_asides, work[:]))
             try:
                 for finished in as_completed(work):
                     finished.result()
             except BaseException:
                 self.fleet.given_up.set()
                 raise
+        if not attending.cancel():
+            attending.result()
 
     def _follow(self, track):
         faults, random = self._tracks[track], Random(f"{self._seed}/{track}")
@@ -157,7 +195,7 @@ class Run:
             self._note(fault.__name__.replace("_", " "))
             start = wall_clock()
             fault(self, random)
-            if track in ("worker", "broker"):
+            if track in ("worker", "broker", "link"):
                 self.fleet.wait_until_served()
             self.faults.append(Fault(fault.__name__, start, wall_clock(), self._in_flight(track)))
             self._mended[track] += 1
@@ -169,7 +207,8 @@ class Run:
     def _in_flight(self, track):
         """A provider's fault needs no allowance: each request that it spoils has an outcome."""
         per_worker = len(PROVIDERS) * self.request_limit + MAX_UNRECORDED
-        return {"worker": per_worker, "broker": _MOST_WORKERS * per_worker}.get(track, 0)
+        workers = {"worker": 1} | dict.fromkeys(("broker", "link", "log"), _MOST_WORKERS)
+        return workers.get(track, 0) * per_worker
 
     def _append(self, number):
         alike = self._seed, self._people, self.stack.sandbox.subscription, time.time, self._shared
@@ -186,6 +225,14 @@ class Run:
             batch = list(islice(events, ceil(size / 4) if is_ahead else size))
             due = max(due + _APPEND_SECONDS, time.monotonic() - 1)
             connection = self._commit(connection, batch)
+        if connection is not None:
+            connection.close()
+
+    def _append_asides(self, others):
+        """A few a second for the live connections and for mail, while the others go on."""
+        events, connection = interleaved(self._asides), None
+        while not all(each.done() for each in others) and not self.fleet.given_up.wait(0.5):
+            connection = self._commit(connection, list(islice(events, 6)))
         if connection is not None:
             connection.close()
 

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.chaos.checks import FLIGHT, Evidence, Fault, Request, judge
+from tests.chaos.desks import Frame
 from tests.chaos.faults import TRACKS, plan
 from tests.chaos.workload import Workspace
 from tocsin.schemas.public import Outcome
@@ -94,6 +95,7 @@ DOCTORED = {
     ),
     "wrong: the state differs from the offline run's": lambda e: e.state.clear(),
     "wrong: repeated, though no fault had it in flight": lambda e: e.requests.append(e.requests[0]),
+    "wrong: shown again on one connection": lambda e: e.frames.extend([Frame(1, "bob", "x")] * 2),
     "wrong: an error in a log": lambda e: e.logs.update(mirror="Traceback (most recent call"),
 }
 
@@ -165,6 +167,6 @@ def test_a_seed_fixes_the_events_and_the_faults():
 
 
 def test_the_full_plan_has_every_kind_of_fault():
-    planned = [fault for track in plan(1, 50).values() for fault in track]
-    assert len(planned) >= 50
+    planned = [fault for track in plan(1, 60).values() for fault in track]
+    assert len(planned) >= 60
     assert set(planned) == {kind for _, kinds in TRACKS.values() for kind in kinds}

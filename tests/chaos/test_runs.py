@@ -20,10 +20,10 @@ def test_a_short_run_loses_nothing(servers):
             faults.folder_damaged,
         ],
         "mirror": [faults.mirror_killed_in_transaction, faults.mirror_killed_after_commit],
-        "broker": [faults.broker_killed],
+        "broker": [faults.every_broker_killed],
         "postgres": [faults.postgres_killed],
         "provider": [faults.provider_down, faults.provider_drops_connections],
-        "compaction": [faults.changelogs_compacted],
+        "log": [faults.changelogs_compacted],
     }
     run = Run(*servers, seed=1, events=6000, tracks=tracks)
     verdict = run.carry_out()
@@ -45,6 +45,6 @@ def test_a_commit_that_is_torn_in_two_is_noticed(servers):
         return fault
 
     tracks = {"worker": [killed_between("outputs-first"), killed_between("offsets-first")]}
-    verdict = Run(*servers, seed=1, events=4000, tracks=tracks, tear=True).carry_out()
+    verdict = Run(*servers, seed=1, events=4000, tracks=tracks, planted=["commit"]).carry_out()
     assert "once too often in the outcomes" in dict(verdict.wrong)
     assert "missing from the outcomes" in dict(verdict.lost)

@@ -15,6 +15,8 @@ CHANNEL_SIZE = 8
 PLANNER = "planner"
 # With shared accounts: the workspace in which phones are registered before the run begins.
 HOME = "home"
+# The workspaces whose people are at live connections, and have only mail addresses.
+DESKS, POST = "desks", "post"
 _SPARE_PHONES = 20
 
 
@@ -27,7 +29,8 @@ class Workspace:
         """
         self.name = name
         self._random = Random(f"{seed}/{name}")
-        self._people = [f"u{number}" for number in range(people)]
+        own = name if name in (DESKS, POST) else "u"
+        self._people = [f"{own}{number}" for number in range(people)]
         self._locals, self._spares = self._people, []
         if shared:
             self._locals = [f"{name}-{each}" for each in self._people[people // 2 :]]
@@ -299,6 +302,40 @@ class Home(Workspace):
         yield from map(self._register, [PLANNER, *self._people])
         for token in (token for name in workspaces for token in spare_tokens(name)):
             yield self._register(f"former-{token[:8]}", token)
+
+
+class Desk(Workspace):
+    """Its notices take no other's place, so each must arrive one way or the other."""
+
+    def phones(self):
+        return {user_id: f"{user_id}-phone" for user_id in self._people}
+
+    def events(self):
+        for user_id, device_id in self.phones().items():
+            token = sha256(f"{self.name}/{device_id}".encode()).hexdigest()
+            phone = {"device_id": device_id, "platform": "ios", "provider": "apns", "token": token}
+            yield self._event("registration.upserted", user_id=user_id, **phone)
+        while True:
+            yield from self._warn()
+
+
+class Post(Workspace):
+    """A preview is its message's ID, by which a mail tells what it has."""
+
+    def events(self):
+        for number, user_id in enumerate(self._people):
+            address = {"platform": "email", "provider": "email", "payload_mode": "full"}
+            address |= {"device_id": "mail", "token": f"{user_id}@example.com"}
+            yield self._event("registration.upserted", user_id=user_id, **address)
+            self._dms.append(channel_id := f"d{number}")
+            pair = self._regulars[channel_id] = [user_id, self._people[number - 1]]
+            yield self._event(
+                "channel.upserted", channel_id=channel_id, kind="dm", participants=pair
+            )
+        while True:
+            message = self._message(self._random.choice(self._dms))
+            message["data"]["preview"] = {"body": f"({message['data']['message_id']})"}
+            yield message
 
 
 def spare_tokens(workspace):
