@@ -73,6 +73,8 @@ class Coordinator:
         self._generation, self._topics = generation, Topics(kafka.prefix, generation.number)
         self._admin, self._leftovers, self._progress = admin, leftovers, progress
         self._began = wall_clock()
+        # Whether any has loaded the generation, which a dead one's last report cannot say.
+        self._has_workers = False
 
     async def cut_over(self, heartbeat: Heartbeat, patience: int) -> int:
         """At the instant that is recorded already, or else as soon as all is ready. Returns it."""
@@ -83,7 +85,9 @@ class Coordinator:
             await self._pass(instant)
             await self._await_complete(instant, _SLOW_POLL_SECONDS)
         if leftovers is not None:
-            if not await cutover.await_idle(writer.control, instant, patience):
+            if not await cutover.await_idle(
+                writer.control, instant, patience, expected=self._has_workers
+            ):
                 self._progress.note(
                     "the old workers have not finished in time: going on without them"
                 )
@@ -164,6 +168,7 @@ class Coordinator:
             await self._require_lead()
             able = [w for w in self._writer.control.workers() if w.reading >= LATEST_READING]
             warm = sum(w.warming == self._topics.generation and w.is_warm for w in able)
+            self._has_workers |= warm > 0
             if warm == len(able):
                 return
             self._progress.advance("workers that have loaded it", warm, len(able))

@@ -61,8 +61,9 @@ async def await_log_time(
             pause = instant - min(stamps.values())
 
 
-async def await_idle(control: Control, instant: int, patience: int) -> bool:
-    """Whether the old workers sent all that was due. With none alive, there is no wait."""
+async def await_idle(control: Control, instant: int, patience: int, *, expected: bool) -> bool:
+    """Whether the old workers sent all that was due. If none is `expected` or alive, there is no
+    wait. Those that were just there may only be cut off, with events yet to apply."""
     with suppress(TimeoutError):
         async with asyncio.timeout(patience / SECOND):
             # Twice: a recipient may have been idle just before a router's last commit.
@@ -70,7 +71,7 @@ async def await_idle(control: Control, instant: int, patience: int) -> bool:
                 since = max(instant, wall_clock())
                 while True:
                     await control.refresh()
-                    if not (workers := control.workers()):
+                    if not (workers := control.workers()) and not expected:
                         return True
                     told = [worker for worker in workers if worker.ends_at == instant]
                     if all_idle(control.generations, told, since):
