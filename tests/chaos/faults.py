@@ -4,6 +4,7 @@ Each is a function of the run and a seeded `Random`. It returns once its damage 
 """
 
 import asyncio
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -312,38 +313,52 @@ def _ask(run, work, what):
     return run.fleet.wait_until(attempt, what)[0]
 
 
-def _trim(run):
-    """The command for a trim of only what the checker has read."""
+def _begin_trim(run):
+    """Of only what the checker has read."""
     read_at = time.time()
     _ask(run, run.mirrored.read_on, "the log can be read")
-    return "events", "trim", "--older-than", f"{ceil(time.time() - read_at) + _TRIM_MARGIN}s"
+    age = ceil(time.time() - read_at) + _TRIM_MARGIN
+    return run.fleet.launch("events", "trim", "--older-than", f"{age}s")
 
 
 def trimmed(run, random):
     run.fleet.given_up.wait(max(0, run.began + _TRIM_MARGIN + 5 - time.time()))
-    run.fleet.complete(partial(_trim, run))
+    run.fleet.complete(partial(_begin_trim, run))
 
 
 def trim_killed(run, random):
     """With a part of the new base written."""
     run.fleet.arm("events", "base-committed")
-    job = run.fleet.launch(*_trim(run))
+    job = _begin_trim(run)
     run.fleet.wait_until(lambda: job.status is not None, "a trim ends")
     run.fleet.disarm("events", "base-committed")
     trimmed(run, random)
 
 
+def _begin_rebuild(run):
+    """Its changelogs must be compacted as soon as the others, or loads outlast the tombstones."""
+    job = run.fleet.launch("rebuild")
+    pattern = re.compile(r"(?:building|resuming) generation (\d+)")
+    run.fleet.wait_until(
+        lambda: job.status is not None or pattern.search(job.log), "a rebuild begins"
+    )
+    if found := pattern.search(job.log):
+        _ask(run, partial(run.hasten_compaction, int(found[1])), "its topics can be configured")
+    return job
+
+
 def rebuilt(run, random):
     old = run.stack.topics.generation
-    run.fleet.complete(lambda: ["rebuild"])
+    run.fleet.complete(partial(_begin_rebuild, run))
     run.fleet.wait_until_served()
-    _ask(run, run.hasten_compaction, "the new changelogs can be configured")
-    run.fleet.complete(lambda: ["rebuild", "--drop", str(old)], unless="has no topics")
+    run.fleet.complete(
+        partial(run.fleet.launch, "rebuild", "--drop", str(old)), unless="has no topics"
+    )
 
 
 def rebuild_killed(run, random):
     """At any moment up to its cut-over's."""
-    job, deadline = run.fleet.launch("rebuild"), time.time() + random.uniform(3, 40)
+    job, deadline = _begin_rebuild(run), time.time() + random.uniform(3, 40)
     run.fleet.wait_until(
         lambda: time.time() > deadline or "cut-over is at" in job.log, "a rebuild is to be killed"
     )

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from aiokafka.errors import KafkaError
@@ -19,6 +20,10 @@ _SIGNS_OF_LIFE = {
     "mirror": lambda log: "standing by" in log or "mirroring log" in log,
     "serve": lambda log: "following " in log,
 }
+
+
+def _has_news(job, told):
+    return job.status is not None or not told.issuperset(job.log.splitlines())
 
 
 class Fleet:
@@ -44,24 +49,18 @@ class Fleet:
         self.started.append((arguments[0], process))
         return process
 
-    def complete(self, command, unless=None):
-        """Run a command until it succeeds, as a job would be. The other faults may fail it."""
+    def complete(self, begin, unless=None):
+        """Begin a command until it succeeds, as a job would be. The other faults may fail it."""
         for _ in range(_ATTEMPTS):
-            arguments = command()
-            process, log = self.launch(*arguments), ""
-            # It has all the time that it needs, while it tells of progress.
-            while process.status is None:
-                self.wait_until(
-                    lambda process=process, log=log: (
-                        process.status is not None or process.log != log
-                    ),
-                    f"tocsin {' '.join(arguments)} goes on",
-                )
-                log = process.log
-            if process.status == 0 or (unless and unless in process.log):
+            job = begin()
+            # It has all the time that it needs, while it tells of something new.
+            while job.status is None:
+                told = set(job.log.splitlines())
+                self.wait_until(partial(_has_news, job, told), f"command {job.pid} goes on")
+            if job.status == 0 or (unless and unless in job.log):
                 return
             self.wait_until_served()
-        raise TimeoutError(f"tocsin {' '.join(arguments)} failed {_ATTEMPTS} times")
+        raise TimeoutError(f"a command failed {_ATTEMPTS} times: {job.log[-200:]}")
 
     def wait_until_up(self, role, process):
         def is_up():

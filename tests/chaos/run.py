@@ -22,6 +22,7 @@ from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
 from tests.chaos.workload import DESKS, HOME, POST, Desk, Home, Post, Town, Workspace, interleaved
 from tests.gateway.rig import SECRET
+from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.schema import migrate
 from tocsin.processors.recipient.fanout import PUT_ASIDE_FROM
@@ -106,8 +107,8 @@ class Run:
         if connection := self._commit(None, list(self._town.broadcast())):
             connection.close()
 
-    async def hasten_compaction(self):
-        topics = self.stack.topics
+    async def hasten_compaction(self, generation=1):
+        topics = Topics(self.stack.settings.kafka.prefix, generation)
         compacted = [topics.changelog("router"), topics.changelog("recipient")]
         await compaction.hasten(
             self.stack.settings.kafka, [*compacted, topics.mirror, topics.control]
@@ -221,8 +222,11 @@ class Run:
             if len(self.appended) >= self._events and min(shares) > 1:
                 break
             # Slow down for a track that lags, so that the last fault too meets a full load.
-            is_ahead = len(self.appended) > self._events * min(shares)
-            batch = list(islice(events, ceil(size / 4) if is_ahead else size))
+            # And nearly stop for one that lags far: on a small machine a rebuild never catches up.
+            ahead = len(self.appended) / self._events - min(shares)
+            batch = list(
+                islice(events, ceil(size / (40 if ahead > 0.02 else 4 if ahead > 0 else 1)))
+            )
             due = max(due + _APPEND_SECONDS, time.monotonic() - 1)
             connection = self._commit(connection, batch)
         if connection is not None:
