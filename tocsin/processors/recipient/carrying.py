@@ -10,8 +10,9 @@ from tocsin.tables.tenant import Tenant
 
 
 def is_left_over(delivery: Delivery, cut_over: int) -> bool:
-    """Whether the next generation, for which every provider accepted, takes it to be sent."""
-    return delivery.state != AWAITING_ACK and (delivery.attempts > 0 or delivery.due < cut_over)
+    """Whether the next generation, for which every provider accepted and every device
+    acknowledged, takes it to be done."""
+    return delivery.state == AWAITING_ACK or delivery.attempts > 0 or delivery.due < cut_over
 
 
 def carry_over(step: Step, fact: facts.Carried) -> None:
@@ -27,8 +28,9 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
         return  # the cut-over lies in the past, and its event is yet to come again
     if not numbers:
         numbers, ended = [old.registration], ended or "no_registration"
-    pending = {(d.nid, d.route, d.registration) for d in step.tenant.deliveries[user_id].values()}
-    state = "held" if old.state == "held" else "waiting"
+    waiting = step.tenant.deliveries[user_id].values()
+    pending = {(d.nid, d.route, d.registration) for d in waiting if d.device_id == old.device_id}
+    state = "waiting" if old.state == "issued" else old.state
     for number in numbers:
         if (old.nid, old.route, number) not in pending:
             new = replace(old, registration=number, state=state, in_burst=False)
