@@ -269,6 +269,7 @@ def _answered(
     route, answer = route_of(delivery), attempt.answer
     if result == "accepted":
         outcome = _end(step, user_id, number, "sent")
+        attempt = route.as_sent(step, user_id, attempt)
         outcome.badge, outcome.shadow = attempt.badge, attempt.shadow
         outcome.total_badge = attempt.total_badge
         if KINDS[delivery.notice.kind].silent:

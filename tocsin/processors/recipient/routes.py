@@ -68,6 +68,10 @@ class Route(ABC):
         """Take note of an answer, and say what it means for the delivery."""
         return attempt.answer.result
 
+    def as_sent(self, step: Step, user_id: str, attempt: Attempt) -> Attempt:
+        """An accepted attempt, with what the device gets."""
+        return attempt
+
     def sent(
         self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
     ) -> Sequence[Delivery]:
@@ -89,14 +93,19 @@ class Live(Route):
         acks = tuple(device_id for device_id, link in connected.items() if link.acks)
         return [replace(draft, route=LIVE, ack_devices=acks)]
 
+    def as_sent(self, step: Step, user_id: str, attempt: Attempt) -> Attempt:
+        """The badge is counted again, so that a connection's frames follow the state's order."""
+        applied = Moment(step.settings, step.tenant, step.tenant.clock)
+        badge, total = badge_of(applied, user_id), total_badge_of(applied, user_id)
+        return replace(attempt, badge=badge, total_badge=total)
+
     def sent(
         self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
     ) -> Sequence[Delivery]:
         """The record goes out with this step's transaction, and so exactly once."""
         if attempt.shadow:
             return ()
-        # The badge is counted again, so that a connection's frames come in the order of the state.
-        notice, applied = delivery.notice, Moment(step.settings, step.tenant, step.tenant.clock)
+        notice = delivery.notice
         record = NotificationCreated(
             format_instant(step.now),
             step.tenant.id,
@@ -105,11 +114,11 @@ class Live(Route):
             notice.kind,
             attempt.quiet,
             notice.count,
-            badge_of(applied, user_id),
+            attempt.badge,
             notice.thread_id,
             notice.message_id,
             notice.target_id,
-            total_badge=total_badge_of(applied, user_id),
+            total_badge=attempt.total_badge,
             as_of=step.as_of,
         )
         if content := lookups.shown_content(step, user_id, notice):
