@@ -59,6 +59,8 @@ def summarise(recipients):
                     found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
             elif table == "claims":
                 found[workspace, f"owner of {ids[0]}"] = row.user_id
+            elif table == "workspaces":  # a shared account may have no row of its own there
+                people.add((ids[1], ids[0]))
             elif table in _OF_A_PERSON:
                 people.add((workspace, ids[0]))
         for workspace, user_id in people:
