@@ -6,9 +6,10 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from tests.streams.helpers import outcome, owned, post, probe, pushes
+from tests.streams.helpers import outcome, owned, post, probe, pushes, running
 from tocsin.connectors.kafka.clients import connected, new_admin, new_producer
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.streams.sinks import inbox_writer
 from tocsin.testing import Stack
 
 PEOPLE = [f"u{number}" for number in range(12)]
@@ -162,6 +163,20 @@ def test_a_timer_waits_for_a_read_that_the_router_has_yet_to_pass_on(start):
     )
     router.resume()
     assert outcome(stack, kind="message", outcome="skipped").reason == "read"
+
+
+@pytest.mark.parametrize("answer", ["accepted", "disable"])
+async def test_a_partition_is_not_idle_while_a_result_waits_to_be_appended(
+    start, monkeypatch, answer
+):
+    # Longer than two reports, from which `settle` and a cut-over learn that all is done.
+    monkeypatch.setattr(inbox_writer, "_GATHER_SECONDS", 4)
+    stack = start(workers=0)
+    stack.add_phone("u0")
+    stack.sandbox.answer("apns", answer)
+    todos(stack, "first")
+    async with running(stack):
+        assert len(stack.outcomes(user_id="u0", kind="todo")) == 1
 
 
 def test_a_partition_that_cannot_go_on_fails_the_health_check_and_says_why(start):

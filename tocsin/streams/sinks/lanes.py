@@ -109,7 +109,7 @@ class Lane:
         except (Exception, asyncio.CancelledError) as error:
             if is_cancelling():
                 raise
-            self._report(job, self._sender.failure(command, error, started))
+            self._writer.append_result(partition, self._sender.failure(command, error, started))
 
     async def _check_and_send(self, job: Job, started: int) -> None:
         partition, command = job
@@ -117,7 +117,7 @@ class Lane:
         if cleared is None:
             partition.sending -= 1
         elif isinstance(cleared, Refusal):
-            self._report(job, Result(command, started, refusal=cleared))
+            self._writer.append_result(partition, Result(command, started, refusal=cleared))
         else:
             slot = cleared.push.slot or command.delivery
             # With shared accounts, the syncs of all workspaces set one badge.
@@ -128,16 +128,11 @@ class Lane:
                 return
             self._busy[key] = []
             try:
-                self._report(job, await self._sender.attempt(command, cleared, started))
+                result = await self._sender.attempt(command, cleared, started)
+                self._writer.append_result(partition, result)
             finally:
                 self._put_back(self._busy.pop(key))
 
     def _put_back(self, jobs: list[Job]) -> None:
         for job in reversed(jobs):
             (self._bulk if job[1].bulk else self._urgent).appendleft(job)
-
-    def _report(self, job: Job, result: Result) -> None:
-        partition, command = job
-        partition.sending -= 1
-        # A live notification is published by the step that takes its result.
-        self._writer.append(partition.number, result, urgent=command.route == "live")
