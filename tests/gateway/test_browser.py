@@ -66,6 +66,8 @@ class ChatOffice(Office):
     def open(self, path):
         page = self.context.new_page()
         page.goto(self.chat_url + path)
+        # Presence does not show it: another tab may report for this one.
+        expect(page.locator("#status")).to_have_text("active")
         return page
 
     def wait_until(self, condition):
@@ -223,7 +225,6 @@ def test_a_thread_has_one_toast_which_waits_to_be_seen_and_follows_its_message(o
 def test_each_message_goes_once_and_in_order_over_a_bad_link(office):
     ann, held = office.open("/ann/"), []
     ann.route("**/messages/*", lambda route: held.append(route))
-    expect(ann.locator("#status")).to_have_text("active")
     ann.locator("#text").press_sequentially("one\n\ntwo\nthree\n")
     for number in range(3):
         route = office.wait_until(lambda number=number: held[number:])[0]
