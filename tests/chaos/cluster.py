@@ -15,6 +15,8 @@ from tocsin.testing.services.process import Server
 
 NODES = (1, 2, 3)
 _JAVA_OPTIONS = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+# A server has a session of its own, and Linux shares the CPU out by session before it looks at nice.
+_YIELDING = ("sh", "-c", 'echo 8 2>&- >/proc/self/autogroup; exec nice -n 8 "$@"', "sh")
 _PROPERTIES = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
@@ -70,7 +72,9 @@ class Cluster(Kafka):
 
 
 @contextmanager
-def three_brokers(overrides=()):
+def three_brokers(overrides=(), *, yielding=False):
+    """Workers commit as often as they can, so on few cores the brokers would take most of the CPU,
+    unless they are `yielding`."""
     addresses, voters, behind, linked = (
         {node: f"{LOOPBACK}:{free_port()}" for node in NODES} for _ in range(4)
     )
@@ -92,7 +96,8 @@ def three_brokers(overrides=()):
         server.prepare(
             [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={name}", "-c", file]
         )
-        server.command = [*java, f"-Djava.io.tmpdir={server.folder}", "kafka.Kafka", file]
+        command = [*java, f"-Djava.io.tmpdir={server.folder}", "kafka.Kafka", file]
+        server.command = [*_YIELDING, *command] if yielding else command
         server.is_ready = lambda: "Kafka Server started" in server.output()
 
     with ExitStack() as held:

@@ -54,8 +54,7 @@ def summarise(recipients):
         people = set()
         for (table, workspace, *ids), row in recipient.state.rows():
             if table == "threads":
-                # A base gives no thread to a partition whose readers have all left.
-                if recipient.state.workspace(workspace).readers[row.channel_id]:
+                if _was_news(recipient.state.workspace(workspace), ids[0], row):
                     found[workspace, f"thread {ids[0]} in {number}"] = spans.highest(row.spans)
             elif table == "claims":
                 found[workspace, f"owner of {ids[0]}"] = row.user_id
@@ -77,6 +76,14 @@ def summarise(recipients):
             }
             found |= {(workspace, f"{name} of {user_id}"): fact for name, fact in facts.items()}
     return found
+
+
+def _was_news(tenant, thread_id, thread):
+    """To some reader here. A base gives no thread to a partition whose readers have all left, and
+    a later reader's partition gets it only with its next message."""
+    channel_id = thread.channel_id
+    held = ((u, tenant.memberships[u, channel_id]) for u in tenant.readers[channel_id])
+    return any(spans.any_above(thread.spans, 0, tenant.since(u, thread_id, m)) for u, m in held)
 
 
 def _copies(stack, state_dirs, stage, number, truth):

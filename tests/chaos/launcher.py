@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
@@ -16,7 +17,7 @@ from compaction import TOMBSTONE_SECONDS
 
 from tocsin.cli import main
 from tocsin.connectors.kafka import transactions
-from tocsin.schemas.time import SECOND
+from tocsin.schemas.time import SECOND, wall_clock
 
 folder, role = Path(sys.argv.pop(1)), sys.argv[1]
 
@@ -159,12 +160,27 @@ def carry_nothing_over():
     leftovers.is_left_over = lambda *_: False
 
 
+def after_an_outage(mistake):
+    """The mirror's mistake with rows that have had to wait for Kafka."""
+    from tocsin.streams.mirror.publisher import Publisher
+
+    publish = Publisher.publish
+
+    async def mistaken(publisher, rows):
+        has_waited = wall_clock() - rows[0].committed_at > 5 * SECOND
+        await publish(publisher, mistake(rows) if has_waited else rows)
+
+    Publisher.publish = mistaken
+
+
 PLANTED = {
     "commit": ("worker", tear_commits),
     "live": ("worker", forget_the_fallback),
     "mail": ("worker", mail_only_the_newest),
     "trim": ("events", fold_no_phone_of_the_planner),
     "rebuild": ("rebuild", carry_nothing_over),
+    "broker": ("mirror", partial(after_an_outage, lambda rows: rows[-1:])),
+    "link": ("mirror", partial(after_an_outage, lambda rows: [rows[0], *rows])),
 }
 
 trap_commits()

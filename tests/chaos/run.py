@@ -56,7 +56,8 @@ def own_servers(brokers=1):
     if brokers == 1:
         starting = services.kafka(properties=properties)
     else:
-        starting = three_brokers(properties | {name: BROKER_PROPERTIES[name] for name in _HASTENED})
+        properties |= {name: BROKER_PROPERTIES[name] for name in _HASTENED}
+        starting = three_brokers(properties, yielding=True)
     with starting as kafka, services.postgres(native=True) as postgres:
         yield kafka, postgres
 
@@ -110,9 +111,10 @@ class Run:
     async def hasten_compaction(self, generation=1):
         topics = Topics(self.stack.settings.kafka.prefix, generation)
         compacted = [topics.changelog("router"), topics.changelog("recipient")]
-        await compaction.hasten(
-            self.stack.settings.kafka, [*compacted, topics.mirror, topics.control]
-        )
+        compacted += [topics.mirror, topics.control]
+        # Each pass of the cleaner copies all of a partition.
+        segment_seconds = max(3, self._events // 50_000)
+        await compaction.hasten(self.stack.settings.kafka, compacted, segment_seconds)
 
     def _set_up(self, held):
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-traps-")))
