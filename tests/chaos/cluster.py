@@ -15,7 +15,7 @@ from tocsin.testing.services.process import Server
 
 NODES = (1, 2, 3)
 _JAVA_OPTIONS = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
-# A server has a session of its own, and Linux shares the CPU out by session before it looks at nice.
+# Each server has its own session, and Linux shares out the CPU by session before it heeds nice.
 _YIELDING = ("sh", "-c", 'echo 8 2>&- >/proc/self/autogroup; exec nice -n 8 "$@"', "sh")
 _PROPERTIES = {
     "process.roles": "broker,controller",

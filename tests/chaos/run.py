@@ -1,6 +1,7 @@
 """One run: append events while the faults strike, let everything settle, and judge."""
 
 import asyncio
+import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -40,6 +41,8 @@ _PARTITIONS = 4
 _TOWN_SIZE = _PARTITIONS * PUT_ASIDE_FROM * 5 // 4
 # How long each fault of the longest track takes, which sets the pace of the events.
 _FAULT_SECONDS = 8
+# In events. Behind more than this, a fault would wait too long for its broadcast or its push.
+_LONGEST_BACKLOG = 25_000
 _HASTENED = (
     "broker.heartbeat.interval.ms",
     "group.initial.rebalance.delay.ms",
@@ -82,6 +85,7 @@ class Run:
         self._say, self._shared = say, shared
         self._people = max(16, min(100, events // 2000))
         self._mended = dict.fromkeys(tracks, 0)
+        self._answered = {name: 0 for n in range(_APPENDERS) for name in _workspaces_of(n)}
 
     def carry_out(self):
         """The verdict. A run that does not settle is `wrong`, and is not checked further."""
@@ -226,13 +230,21 @@ class Run:
             # Slow down for a track that lags, so that the last fault too meets a full load.
             # And nearly stop for one that lags far: on a small machine a rebuild never catches up.
             ahead = len(self.appended) / self._events - min(shares)
-            batch = list(
-                islice(events, ceil(size / (40 if ahead > 0.02 else 4 if ahead > 0 else 1)))
-            )
+            is_far = ahead > 0.02 or self._backlog() > _LONGEST_BACKLOG
+            batch = list(islice(events, ceil(size / (40 if is_far else 4 if ahead > 0 else 1))))
             due = max(due + _APPEND_SECONDS, time.monotonic() - 1)
             connection = self._commit(connection, batch)
         if connection is not None:
             connection.close()
+
+    def _backlog(self):
+        """Roughly, by the numbers of each workspace's newest event and of its newest outcome's."""
+        recent = self.stack._watcher.outcomes[-200:]
+        for name, event_id in ((each.workspace, each.event_id) for each in recent):
+            if name in self._answered and re.fullmatch(r"e\d+", event_id or ""):
+                self._answered[name] = max(self._answered[name], int(event_id[1:]))
+        newest = dict(self.appended[-2000:])
+        return sum(int(newest.get(name, "e0")[1:]) - at for name, at in self._answered.items())
 
     def _append_asides(self, others):
         """A few a second for the live connections and for mail, while the others go on."""
