@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from itertools import zip_longest
 from statistics import median
 from typing import Protocol
 
@@ -12,6 +13,8 @@ from benchmarks.ours import Send, up_to_deliveries
 from benchmarks.rig import Bench, Cost, memory_mb
 from benchmarks.workloads import Round, Step, Workload
 from tocsin.schemas.errors import TocsinError
+
+_SIDES = ("ours", "kafka_streams", "kafka_streams_at_least_once", "plain_faust")
 
 
 class Side(Protocol):
@@ -49,19 +52,25 @@ async def dm(bench: Bench) -> Result:
 
 async def _compare(bench: Bench, name: str, workload: Workload) -> Result:
     result, agreement = Result(f"{name}: for each event, up to the deliveries topic"), Agreement()
-    for side_name in ("ours", "kafka_streams", "kafka_streams_at_least_once", "plain_faust"):
-        if side_name not in bench.sides:
-            continue
-        if side_name == "plain_faust":
-            before, measured = workload.short[:1], workload.short[1:]
-        else:
-            before, measured = workload.short + workload.warm_up, workload.measured
-        async with _open(bench, side_name, workload) as side:
+    meters: dict[str, _Meter] = {}
+    async with AsyncExitStack() as held:
+        for side_name in (each for each in _SIDES if each in bench.sides):
+            if side_name == "plain_faust":
+                before, measured = workload.short[:1], workload.short[1:]
+            else:
+                before, measured = workload.short + workload.warm_up, workload.measured
+            side = await held.enter_async_context(_open(bench, side_name, workload))
             for step in [workload.population, *(s for each in before for s in each.steps)]:
                 agreement.check(side_name, step, (await side.play(step, False))[1])
-            result.rows[side_name] = await _measure(bench, side_name, side, measured, agreement)
-        if side_name != "ours":
-            result.ratio(f"{name}_vs_{side_name}", "cpu_us", side_name, "ours")
+            meters[side_name] = _Meter(side, measured)
+        # The sides take turns, so that each meets the machine's changes of speed.
+        for turn in zip_longest(*(meter.steps for meter in meters.values())):
+            for (side_name, meter), placed in zip(meters.items(), turn, strict=True):
+                if placed is not None:
+                    agreement.check(side_name, placed[1], await meter.play(*placed))
+        result.rows |= {side_name: meter.row(bench) for side_name, meter in meters.items()}
+    for side_name in (each for each in meters if each != "ours"):
+        result.ratio(f"{name}_vs_{side_name}", "cpu_us", side_name, "ours")
     return result
 
 
@@ -74,24 +83,26 @@ def _open(bench: Bench, name: str, workload: Workload) -> AbstractAsyncContextMa
     return baselines.kafka_streams(bench, workload, guarantee)
 
 
-async def _measure(
-    bench: Bench, name: str, side: Side, rounds: list[Round], agreement: Agreement
-) -> Row:
-    costs, shares, sent = [], [], 0.0
-    for each in rounds:
-        costs.append(Cost())
-        shares.append(defaultdict[str, float](float))
-        for step in each.steps:
-            cost, sends = await side.play(step, True)
-            agreement.check(name, step, sends)
-            costs[-1].add(cost, step.weight)
-            shares[-1][step.name] += cost.cpu * step.weight
-            sent += len(sends) * step.weight
-    events = rounds[0].events
-    row = cost_row(bench, costs, events, memory_mb(side.pid))
-    row["sends"] = rounded(sent / events / len(rounds))
-    if len(shares[0]) > 1:
-        for step_name in shares[0]:
-            cpu = median(share[step_name] for share in shares)
-            row[f"{step_name}_cpu_us"] = rounded(cpu / events * 1e6)
-    return row
+class _Meter:
+    """One side's measured rounds."""
+
+    def __init__(self, side: Side, rounds: list[Round]) -> None:
+        self.steps = [(number, step) for number, each in enumerate(rounds) for step in each.steps]
+        self._side, self._events, self._sent = side, rounds[0].events, 0.0
+        self._costs = [Cost() for _ in rounds]
+        self._shares = [defaultdict[str, float](float) for _ in rounds]
+
+    async def play(self, number: int, step: Step) -> list[Send]:
+        cost, sends = await self._side.play(step, True)
+        self._costs[number].add(cost, step.weight)
+        self._shares[number][step.name] += cost.cpu * step.weight
+        self._sent += len(sends) * step.weight
+        return sends
+
+    def row(self, bench: Bench) -> Row:
+        row = cost_row(bench, self._costs, self._events, memory_mb(self._side.pid))
+        row["sends"] = rounded(self._sent / self._events / len(self._costs))
+        for step_name in self._shares[0] if len(self._shares[0]) > 1 else ():
+            cpu = median(share[step_name] for share in self._shares)
+            row[f"{step_name}_cpu_us"] = rounded(cpu / self._events * 1e6)
+        return row
