@@ -6,6 +6,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from tocsin.schemas.errors import SettingsError, TocsinError
+from tocsin.schemas.time import parse_duration
 from tocsin.settings import Settings, load_settings
 
 _T = TypeVar("_T")
@@ -18,6 +20,14 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated."),
 ]
+OlderThan = Annotated[str, typer.Option(metavar="AGE", help="Such as 14d or 12h.")]
+
+
+def age_of(older_than: str) -> int:
+    try:
+        return parse_duration(older_than)
+    except ValueError as error:
+        raise SettingsError(f"--older-than: {error}") from None
 
 
 def settings_of(config: Path | None, assignments: list[str] | None) -> Settings:
@@ -37,8 +47,6 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
 
     import uvloop
     from aiokafka.errors import KafkaError
-
-    from tocsin.schemas.errors import TocsinError
 
     # It logs every retry, and the fault is reported here, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

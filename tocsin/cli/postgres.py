@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tocsin.cli.options import Assignments, Config, settings_of, start_process
-from tocsin.schemas.time import parse_duration
+from tocsin.cli.options import Assignments, Config, OlderThan, age_of, settings_of, start_process
 
 if TYPE_CHECKING:
     from tocsin.schemas.inventory import Inventory
@@ -80,7 +79,7 @@ def status(config: Config = None, assignments: Assignments = None) -> None:
 
 @log_commands.command()
 def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d or 12h.")],
+    older_than: OlderThan,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
@@ -88,10 +87,7 @@ def prune(
     from tocsin.connectors.postgres import log
     from tocsin.connectors.postgres.connection import connect
 
-    try:
-        age = parse_duration(older_than)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--older-than") from None
+    age = age_of(older_than)
     with connect(settings_of(config, assignments).postgres) as conn:
         print(f"Rows pruned: {sum(log.prune(conn, age)):,}.")
 

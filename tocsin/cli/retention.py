@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.options import Assignments, Config, run, settings_of
+from tocsin.cli.options import Assignments, Config, OlderThan, age_of, run, settings_of
 from tocsin.cli.recovery import Format, Style, instant_of
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import SettingsError
-from tocsin.schemas.time import parse_duration
 
 commands = typer.Typer()
 events = typer.Typer(help="Look after the events topic.", no_args_is_help=True)
@@ -19,7 +18,7 @@ commands.add_typer(erasure, name="erasure")
 
 @events.command()
 def trim(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 14d.")],
+    older_than: OlderThan,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     style: Format = Style.TABLE,
     config: Config = None,
@@ -29,11 +28,7 @@ def trim(
     from tocsin.cli import recovery_output as output
     from tocsin.operations.trim import trim as trim_events
 
-    try:
-        age = parse_duration(older_than)
-    except ValueError as error:
-        raise SettingsError(f"--older-than: {error}") from None
-    settings = settings_of(config, assignments)
+    age, settings = age_of(older_than), settings_of(config, assignments)
     result = run(trim_events(settings, age, output.ProgressLines(), dry_run=dry_run))
     (output.print_json if style is Style.JSON else output.print_trimmed)(result)
 

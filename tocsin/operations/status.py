@@ -118,12 +118,17 @@ async def read_status(settings: Settings) -> Status:
 
 async def status_of(settings: Settings, control: Control) -> Status:
     generations, workers = control.generations, control.workers()
+    mirror, stages, topic_troubles = await asyncio.gather(
+        mirror_in_use(settings),
+        measured_stages(settings.kafka, generations, workers),
+        _topic_troubles(settings.kafka, control),
+    )
     return Status(
         settings.kafka.prefix,
         generations.active,
         _instant(generations.ends_at),
-        await mirror_in_use(settings),
-        await measured_stages(settings.kafka, generations, workers),
+        mirror,
+        stages,
         [_worker(report) for report in sorted(workers, key=lambda report: report.worker)],
         providers_of(workers),
         _busiest(generations, workers),
@@ -131,9 +136,7 @@ async def status_of(settings: Settings, control: Control) -> Status:
             UnknownStatus(name.type, name.field or None, name.nearest, _instant(at))
             for name, at in control.unknown_names().items()
         ],
-        list(
-            dict.fromkeys([*await _topic_troubles(settings.kafka, control), *troubles_of(workers)])
-        ),
+        list(dict.fromkeys([*topic_troubles, *troubles_of(workers)])),
     )
 
 
