@@ -22,7 +22,8 @@ from tocsin.connectors.kafka.reading import read_changelog
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import append_raw, log_status, prune
-from tocsin.operations.event_log import RESTORED_HEADER, LogStartLost
+from tocsin.operations.event_log import LogStartLost
+from tocsin.operations.merging import RESTORED_HEADER
 from tocsin.operations.progress import Progress
 from tocsin.operations.rebuild import builder, restore, steps
 from tocsin.operations.rebuild.generations import abort_rebuild, list_generations

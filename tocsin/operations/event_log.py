@@ -12,6 +12,7 @@ from tocsin.connectors.kafka.clients import connected, new_admin, new_consumer
 from tocsin.connectors.kafka.control import NotSetUp, open_control
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import Topics, partition_counts
+from tocsin.operations.merging import RESTORED_HEADER, Input, merge, time_of
 from tocsin.operations.reading_switches import stored_switches
 from tocsin.schemas.base import POSITIONS_HEADER, Base, BasePart
 from tocsin.schemas.control import Generations, Growth, ReadingSwitch
@@ -25,13 +26,9 @@ from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import MILLISECOND, NEVER
 from tocsin.settings.kafka import KafkaSettings
 
-# On a record that was restored from Postgres: when it was first committed, in microseconds.
-RESTORED_HEADER = "tocsin-restored-at"
 # On an empty batch at the cut-over to more partitions: a `Growth`, as two numbers.
 GROWTH_HEADER = "tocsin-growth"
 EVENTS, PRESENCE = "events", "presence"
-# A reader saves its state between stretches, and a fetch may unpack to tens of megabytes.
-_STRETCH_BYTES = 256 * 1024
 
 # By input, as in a router's progress row.
 Offsets = Mapping[str, int]
@@ -260,20 +257,20 @@ class EventLog:
         bounds = {n: (await self.starts(n), await self.ends(n)) for n in sorted(starts)}
         async with connected(new_reader(self._kafka), self._kafka) as reader:
             reader.assign([place for number in starts for place in self._places(number).values()])
-            inputs: dict[int, list[_Input]] = {number: [] for number in bounds}
+            inputs: dict[int, list[Input]] = {number: [] for number in bounds}
             for number, (firsts, lasts) in bounds.items():
                 for name, place in self._places(number).items():
                     first, last = max(firsts[name], starts[number].get(name, 0)), lasts[name]
                     reader.seek(place, min(first, last))
                     last = last if ends is None else min(last, ends[number].get(name, 0))
                     fetches = read_until(reader, place, last)
-                    inputs[number].append(_Input(name, first, last, fetches, before))
+                    inputs[number].append(Input(name, first, last, fetches, before))
 
             every = [each for own in inputs.values() for each in own]
             while True:
                 for each in every:
                     await each.fill()
-                records = _merge([each for each in every if each.waiting])
+                records = merge([each for each in every if each.waiting])
                 entries = [
                     entry
                     for at, name, record in records
@@ -343,59 +340,3 @@ async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
         has_presence = counts.get(names.presence) == partitions
         base = await read_manifest(kafka, counts)
         yield EventLog(kafka, partitions, asker, has_presence, switches, base, generations)
-
-
-def time_of(record: ConsumerRecord) -> int:
-    """When a record entered the log: for a restored one, when it first did."""
-    appended: int = record.timestamp * MILLISECOND
-    for name, value in record.headers:
-        if name == RESTORED_HEADER and value and len(value) < 20 and value.isdigit():
-            return min(int(value), appended)
-    return appended
-
-
-class _Input:
-    """One topic's records, a fetch at a time. `offset` is the next that has not been taken."""
-
-    def __init__(
-        self,
-        name: str,
-        offset: int,
-        end: int,
-        fetches: AsyncIterator[list[ConsumerRecord]],
-        before: int | None,
-    ) -> None:
-        self.name = name
-        self.offset = offset
-        # Newest first.
-        self.waiting: list[tuple[int, str, ConsumerRecord]] = []
-        self._end = end
-        self._fetches: AsyncIterator[list[ConsumerRecord]] | None = fetches
-        self._before = before
-
-    async def fill(self) -> None:
-        if self.waiting:
-            return
-        records = None if self._fetches is None else await anext(self._fetches, None)
-        for record in records or ():
-            at = time_of(record)
-            if self._before is not None and at >= self._before:
-                self._fetches, self._end = None, record.offset
-                break
-            self.waiting.append((at, self.name, record))
-        self.waiting.reverse()
-        if not self.waiting:
-            self._fetches, self.offset = None, max(self.offset, self._end)
-
-
-def _merge(inputs: list[_Input]) -> list[tuple[int, str, ConsumerRecord]]:
-    """Take records by time until an input needs another fetch. At a tie, `events` goes first."""
-    taken, size = [], 0
-    while inputs and size < _STRETCH_BYTES:
-        earliest = inputs[0] if len(inputs) == 1 else min(inputs, key=lambda i: i.waiting[-1][0])
-        taken.append(earliest.waiting.pop())
-        size += len(taken[-1][2].value or b"")
-        earliest.offset = taken[-1][2].offset + 1
-        if not earliest.waiting:
-            break
-    return taken
