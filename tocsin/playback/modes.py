@@ -22,12 +22,13 @@ from tocsin.schemas.lookup import Kept
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import EMAIL
+from tocsin.tables.common import Counters
 from tocsin.tables.directory import Directory, RouterState, TokenOwner
 from tocsin.tables.journal import OF_PERSON
 from tocsin.tables.people import SHARED_PROFILE, Devices, Profile, Registration, Shown
 from tocsin.tables.state import Table
 from tocsin.tables.store import decode_key, encode_key
-from tocsin.tables.tenant import Counters, Tenant
+from tocsin.tables.tenant import Tenant
 
 
 class _Stamp(NamedTuple):

@@ -1,6 +1,7 @@
 """An index in the order of time. Only its head is in memory."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -18,6 +19,11 @@ _START, _END = (), (NOTHING_DUE,)
 
 # An instant, then whatever orders and names the entries of that instant.
 E = TypeVar("E", bound=tuple[Any, ...])
+
+
+@lru_cache(256)
+def _digits(number: int) -> str:
+    return f"{number + 2**62:016x}"
 
 
 class Schedule(View, Generic[E]):
@@ -94,11 +100,10 @@ class Schedule(View, Generic[E]):
 
     def _key(self, entry: tuple[Any, ...]) -> bytes:
         """Bytes that sort as the entries do."""
-        parts = [
-            part.replace("\0", "\0\1") + "\0\0" if type(part) is str else f"{part + 2**62:016x}"
-            for part in entry
-        ]
-        return self._start + "".join(parts).encode()
+        text = ""
+        for part in entry:
+            text += part.replace("\0", "\0\1") + "\0\0" if type(part) is str else _digits(part)
+        return self._start + text.encode()
 
     def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
         for entry, is_there in changed.items():

@@ -5,15 +5,11 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import author_mark
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
-from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
-from tocsin.schemas.vocabulary import Level
+from tocsin.tables.common import Channel, Counters, Erasure, Rollout, Slice, Thread
 from tocsin.tables.people import (
     Account,
     Allowance,
@@ -28,68 +24,8 @@ from tocsin.tables.people import (
     Sync,
 )
 from tocsin.tables.schedule import Schedule
-from tocsin.tables.spans import Spans
 from tocsin.tables.state import PartitionState, Table, Workspace
 from tocsin.tables.views import Cell, Groups, Pairs, Rows
-
-
-class Counters(Struct, frozen=True, array_like=True, gc=False):
-    # The newest event's append time.
-    clock: int = 0
-    # Numbers deliveries, registrations and slices in the order of their making.
-    serial: int = 0
-
-
-class Rollout(Struct, frozen=True, array_like=True, gc=False):
-    percent: float
-    user_ids: Mapping[str, bool]
-
-
-class Channel(Struct, frozen=True, array_like=True, gc=False):
-    dm: bool
-    space_id: str | None
-    default_level: Level | None
-    # As in `ChannelDeclared`.
-    pair: int = 0
-
-
-class Thread(Struct, frozen=True, array_like=True, gc=False):
-    channel_id: str
-    floor: int = 0
-    spans: Spans = ()
-    newest_id: str | None = None
-    # The newest message's preview is kept only while some window here has collected.
-    collecting: int = 0
-    newest_content: Content | None = None
-    newest_author: int = 0
-    newest_author_id: str | None = None
-
-    def without_preview(self) -> "Thread":
-        return replace(self, newest_content=None, newest_author=0, newest_author_id=None)
-
-
-class FanOut(Struct, frozen=True, array_like=True, gc=False):
-    """What one event asks to be done for each of some people."""
-
-    notice: Notice
-    alerts: bool = True
-    raises_badge: bool = False
-    mentions: bool = False
-
-
-class Slice(Struct, frozen=True, array_like=True, gc=False):
-    """People whom a large fan-out has yet to reach."""
-
-    job: FanOut
-    user_ids: tuple[str, ...]
-
-
-class Erasure(Struct, frozen=True, array_like=True, gc=False):
-    at: int
-    # When every token that was issued before it has expired.
-    until: int
-    # Of the newest delivery at that moment.
-    serial: int
 
 
 class Phase(IntEnum):
@@ -190,8 +126,8 @@ class Tenant(Workspace):
             self.account = state.workspace(EVERY_WORKSPACE)
             self.registrations = self.account.registrations
         # By thread: people for whom one more plain message is collected and changes nothing.
-        # It only saves work, and may be forgotten.
-        self.settled: dict[str, set[str]] = {}
+        # It only saves work, and may be forgotten. Unlike a set, it stays nearly sorted.
+        self.settled: dict[str, dict[str, None]] = {}
         # The slices' numbers, and by person those that name them, oldest first.
         self.unfinished: set[int] = set()
         self.backlog: dict[str, tuple[int, ...]] = {}

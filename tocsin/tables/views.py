@@ -179,6 +179,13 @@ class Rows(View, Generic[K, R]):
             self._changed[key] = row
             self._replaced(key, old, row)
 
+    def amend(self, key: K, row: R) -> None:
+        """Replace a row by one that has the same entries in every index, and the same weight."""
+        if key in self._changed and key in self._cached:
+            self._changed[key] = self._cached[key] = row
+        else:
+            self[key] = row
+
     def all(self) -> dict[K, R]:
         """For a table that is small by its nature."""
         return self._listed((), lambda layer: layer, None) or {}
@@ -281,6 +288,13 @@ class Pairs(_ByTwoIds[str, R]):
         if row != old:
             self._note(key[0], key[1], row)
             self._replaced(key, old, row)
+
+    def amend(self, key: tuple[str, str], row: R) -> None:
+        """As in `Rows`."""
+        if key[1] in (changed := self._changed.get(key[0], _NO_MEMBERS)) and key in self._cached:
+            changed[key[1]] = self._cached[key] = row
+        else:
+            self[key] = row
 
     def add(self, key: tuple[str, str], row: R) -> None:
         """Set a row that is known to be missing, without reading or caching it."""

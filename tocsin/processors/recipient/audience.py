@@ -7,8 +7,8 @@ from tocsin.processors.recipient.levels import forget_subscribers, update_subscr
 from tocsin.processors.recipient.preferences import relevel, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.tables.common import Channel
 from tocsin.tables.people import Cursor, Membership
-from tocsin.tables.tenant import Channel
 
 
 def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:

@@ -161,7 +161,7 @@ def people_touched(moment: Moment, channel_id: str, thread_id: str) -> list[str]
 def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
     """Have the thread's next plain message decided in full for this person."""
     if settled := moment.tenant.settled.get(thread_id):
-        settled.discard(user_id)
+        settled.pop(user_id, None)
         if not settled:
             del moment.tenant.settled[thread_id]
 

@@ -17,8 +17,8 @@ from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.push import Content
 from tocsin.tables import spans
+from tocsin.tables.common import FanOut
 from tocsin.tables.people import Delivery, Superseded
-from tocsin.tables.tenant import FanOut
 
 _MENTION: Kind = "mention"
 

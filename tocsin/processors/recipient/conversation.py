@@ -1,5 +1,7 @@
 """Facts about messages, runs and read positions."""
 
+from itertools import filterfalse
+
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import badge, syncs
@@ -13,10 +15,10 @@ from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.tables import spans
+from tocsin.tables.common import FanOut, Thread
 from tocsin.tables.people import MAX_CURSORS, Delivery, Preference
-from tocsin.tables.tenant import FanOut, Thread
 
-_NOBODY: frozenset[str] = frozenset()
+_NOBODY: dict[str, None] = {}
 
 
 def thread_history(step: Step, fact: facts.ThreadHistory) -> None:
@@ -72,12 +74,11 @@ def posted(step: Step, fact: facts.Posted) -> None:
         return
     settled = tenant.settled.get(thread_id, _NOBODY)
     if settled and is_newest and step.now - step.event.time <= step.settings.push.max_age:
-        settled = settled - passed_over
-        if muters := tenant.author_preferences[str(author)]:
-            settled = settled.difference(muters)
-        if tenant.backlog:
-            settled = settled.difference(tenant.backlog)
-        passed_over |= settled
+        settled = settled.copy()
+        for others in passed_over, tenant.author_preferences[str(author)], tenant.backlog:
+            for user_id in settled.keys() & others if others else ():
+                del settled[user_id]
+        passed_over.update(settled)
     else:
         settled = _NOBODY
     listeners = _listeners(step, notice, passed_over)
@@ -102,8 +103,7 @@ def _listeners(step: Step, notice: facts.Notice, passed_over: set[str]) -> set[s
     """A DM's readers, or those at level `all`."""
     tenant, channel_id, thread_id = step.tenant, notice.channel_id, notice.thread_id
     assert channel_id is not None and thread_id is not None
-    found = set(subscribers_of(step, channel_id))
-    found -= passed_over
+    found = set(filterfalse(passed_over.__contains__, subscribers_of(step, channel_id)))
     if KINDS[notice.kind].level == "all":
         for user_id in tenant.thread_preferences[thread_id].keys() - passed_over:
             if (user_id, channel_id) in tenant.memberships:

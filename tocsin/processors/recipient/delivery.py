@@ -17,6 +17,7 @@ from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.schemas.vocabulary import LIVE, OutcomeName, ResultClass, SkipReason
 from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
+from tocsin.tables.tenant import Phase
 
 Which = Callable[[Delivery], bool]
 _LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys")
@@ -36,10 +37,18 @@ def start(step: Step, user_id: str, delivery: Delivery) -> None:
     step.started.append(key)
 
 
+def is_fresh_next(step: Step) -> bool:
+    """Whether no timer would ring before those of the fan-out's deliveries."""
+    tenant = step.tenant
+    if not step.fresh or tenant.first_due > step.now:
+        return True
+    return tenant.first_timer[:3] > (step.now, Phase.DELIVERY, -step.fresh[0][1])
+
+
 def place_fresh(step: Step, *, may_issue: bool) -> None:
-    """Issue a fan-out's deliveries, newest first, unless a timer or a later fact comes first."""
+    """Issue a fan-out's deliveries, newest first, or else let each wait for its timer."""
     fresh, step.fresh = step.fresh, []
-    if may_issue and step.tenant.first_due > step.now:
+    if may_issue:
         for user_id, number, delivery in reversed(fresh):
             _attempt(step, user_id, number, delivery, gates.FIRST_ATTEMPT)
         return

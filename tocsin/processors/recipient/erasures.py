@@ -8,8 +8,9 @@ from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.identity import author_mark
 from tocsin.settings.gateway import ISSUER_SKEW
+from tocsin.tables.common import Erasure
 from tocsin.tables.people import Delivery
-from tocsin.tables.tenant import Erasure, Tenant
+from tocsin.tables.tenant import Tenant
 
 
 def author_erased(step: Step, fact: facts.AuthorErased) -> None:

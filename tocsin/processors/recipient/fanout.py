@@ -14,8 +14,8 @@ from tocsin.processors.recipient.badge import count_new_message, count_threads
 from tocsin.processors.recipient.decision import BULK_FROM, decide
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas.kinds import KINDS
+from tocsin.tables.common import FanOut, Slice
 from tocsin.tables.people import MAX_MENTIONS
-from tocsin.tables.tenant import FanOut, Slice
 
 SLICE_SIZE = 256
 PUT_ASIDE_FROM = 2 * SLICE_SIZE
@@ -100,7 +100,7 @@ def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
     if not job.alerts or not decide(step, user_id, notice, age_from, bulk):
         return False
     if job.raises_badge and thread_id is not None:
-        tenant.settled.setdefault(thread_id, set()).add(user_id)
+        tenant.settled.setdefault(thread_id, {})[user_id] = None
     return True
 
 

@@ -11,8 +11,8 @@ from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
 from tocsin.processors.recipient.preferences import follow_default_level, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.tables.common import FanOut, Rollout
 from tocsin.tables.people import SHARED_PROFILE, Preference
-from tocsin.tables.tenant import FanOut, Rollout
 
 
 def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:

@@ -27,10 +27,11 @@ from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
 from tocsin.schemas.inbox import Command, InboxItem, Refusal, Result, Routed, Tick
 from tocsin.schemas.time import SECOND
+from tocsin.tables.common import Counters
 from tocsin.tables.people import Delivery
 from tocsin.tables.schedule import NOTHING_DUE
 from tocsin.tables.store import bounds, decode_key
-from tocsin.tables.tenant import Counters, Tenant
+from tocsin.tables.tenant import Tenant
 
 # A sink that is this far behind leaves out what a newer push has overtaken.
 OVERTAKEN_AFTER = 5 * SECOND
@@ -107,7 +108,7 @@ class Recipient:
             self._count_change(now)
             _HANDLERS[type(item.fact)](step, item.fact)
             if step.fresh:
-                delivery.place_fresh(step, may_issue=item.last)
+                delivery.place_fresh(step, may_issue=item.last and delivery.is_fresh_next(step))
             step.origin, due = None, tenant.first_due
             if due < now:
                 yield from timers.issue_started(step)
@@ -221,7 +222,7 @@ class Recipient:
             self._count_change(step.now)
             if tenant.unfinished and tenant.first_due > step.now:
                 fanout.resume(step)
-                delivery.place_fresh(step, may_issue=True)
+                delivery.place_fresh(step, may_issue=delivery.is_fresh_next(step))
             yield from timers.fire(step, step.now)
             self._note(tenant)
 

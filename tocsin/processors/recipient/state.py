@@ -5,10 +5,11 @@ from itertools import groupby, islice
 
 from tocsin.processors.recipient import badge, levels, preferences
 from tocsin.processors.recipient.step import Outputs, Step
+from tocsin.tables.common import Slice, Thread
 from tocsin.tables.people import Cursor, Membership, Profile
 from tocsin.tables.state import Change
 from tocsin.tables.store import bounds, decode_key
-from tocsin.tables.tenant import Slice, Tenant, TenantState, Thread
+from tocsin.tables.tenant import Tenant, TenantState
 
 # The first badge of somebody who hears a channel looks at each of its threads.
 _MANY_THREADS = 64

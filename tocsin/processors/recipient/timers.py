@@ -29,7 +29,8 @@ def fire(step: Step, until: int) -> Iterator[None]:
         _ring(step, timer)
         # Windows that end together are a fan-out.
         if step.fresh and (count == TIMERS_A_STEP or not _window_is_due(step, timer[0])):
-            delivery.place_fresh(step, may_issue=True)
+            may_pass = count == TIMERS_A_STEP or timer[0] < step.now  # as in `issue_started`
+            delivery.place_fresh(step, may_issue=may_pass or delivery.is_fresh_next(step))
         if not count % _TIMERS_A_PAUSE:
             yield
     yield from issue_started(step)

@@ -18,9 +18,11 @@ def open_if_closed(step: Step, user_id: str, thread_id: str) -> None:
     cursors, length = step.tenant.cursors, step.settings.notify.coalesce_window
     cursor = cursors[user_id, thread_id]
     if step.now >= cursor.window_end and cursor.collected_by is None:
-        cursors[user_id, thread_id] = replace(
-            cursor, window_end=step.now + length if length else _ENDED
-        )
+        opened = replace(cursor, window_end=step.now + length if length else _ENDED)
+        if cursor.window_end:
+            cursors.amend((user_id, thread_id), opened)
+        else:
+            cursors[user_id, thread_id] = opened
 
 
 def collect_if_open(step: Step, user_id: str, thread_id: str, notice: Notice) -> bool:
@@ -36,13 +38,13 @@ def collect_if_open(step: Step, user_id: str, thread_id: str, notice: Notice) ->
     if notice.message_id == thread.newest_id and (
         notice.content is not thread.newest_content or notice.author != thread.newest_author
     ):
-        thread = replace(
+        thread = tenant.threads[thread_id] = replace(
             thread,
             newest_content=notice.content,
             newest_author=notice.author,
             newest_author_id=notice.author_id,
         )
-    tenant.threads[thread_id] = replace(thread, collecting=thread.collecting + 1)
+    tenant.threads.amend(thread_id, replace(thread, collecting=thread.collecting + 1))
     return True
 
 
@@ -52,8 +54,8 @@ def close(step: Step, user_id: str, thread_id: str) -> None:
     if cursor.collected_by is not None:
         thread = tenant.threads[thread_id]
         if thread.collecting == 1:
-            thread = thread.without_preview()
-        tenant.threads[thread_id] = replace(thread, collecting=thread.collecting - 1)
+            thread = tenant.threads[thread_id] = thread.without_preview()
+        tenant.threads.amend(thread_id, replace(thread, collecting=thread.collecting - 1))
         unsettle(step, user_id, thread_id)
     if cursor.window_end:
         tenant.cursors[key] = replace(cursor, window_end=_ENDED, collected_seq=0, collected_by=None)

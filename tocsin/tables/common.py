@@ -1,0 +1,70 @@
+"""The rows that a workspace's people have in common, in each inbox partition."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tocsin.schemas.facts import Notice
+from tocsin.schemas.push import Content
+from tocsin.schemas.vocabulary import Level
+from tocsin.tables.spans import Spans
+
+
+class Counters(Struct, frozen=True, array_like=True, gc=False):
+    # The newest event's append time.
+    clock: int = 0
+    # Numbers deliveries, registrations and slices in the order of their making.
+    serial: int = 0
+
+
+class Rollout(Struct, frozen=True, array_like=True, gc=False):
+    percent: float
+    user_ids: Mapping[str, bool]
+
+
+class Channel(Struct, frozen=True, array_like=True, gc=False):
+    dm: bool
+    space_id: str | None
+    default_level: Level | None
+    # As in `ChannelDeclared`.
+    pair: int = 0
+
+
+class Thread(Struct, frozen=True, array_like=True, gc=False):
+    channel_id: str
+    floor: int = 0
+    spans: Spans = ()
+    newest_id: str | None = None
+    # The newest message's preview is kept only while some window here has collected.
+    collecting: int = 0
+    newest_content: Content | None = None
+    newest_author: int = 0
+    newest_author_id: str | None = None
+
+    def without_preview(self) -> "Thread":
+        return replace(self, newest_content=None, newest_author=0, newest_author_id=None)
+
+
+class FanOut(Struct, frozen=True, array_like=True, gc=False):
+    """What one event asks to be done for each of some people."""
+
+    notice: Notice
+    alerts: bool = True
+    raises_badge: bool = False
+    mentions: bool = False
+
+
+class Slice(Struct, frozen=True, array_like=True, gc=False):
+    """People whom a large fan-out has yet to reach."""
+
+    job: FanOut
+    user_ids: tuple[str, ...]
+
+
+class Erasure(Struct, frozen=True, array_like=True, gc=False):
+    at: int
+    # When every token that was issued before it has expired.
+    until: int
+    # Of the newest delivery at that moment.
+    serial: int
