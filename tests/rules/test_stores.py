@@ -11,7 +11,7 @@ import pytest
 from tests.rules.random_log import USERS, random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, small_slices
 from tocsin.connectors.rocks import RocksStore
-from tocsin.processors.recipient import Recipient, RecipientState, timers
+from tocsin.processors.recipient import Recipient, RecipientState, delivery, timers
 from tocsin.processors.recipient.view import view_person
 from tocsin.processors.router import Router
 from tocsin.schemas.envelope import parse_event
@@ -156,6 +156,24 @@ def test_a_recipient_is_the_same_on_any_store_and_after_any_failover(
         for name, made in found[0].items():
             assert made == expected[0][name]
         assert found == expected
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_fan_out_that_is_issued_at_once_is_the_same_as_one_that_waits_for_its_timers(
+    seed, monkeypatch
+):
+    items = inbox_of(random_log(seed))
+
+    def run():
+        recipient = Recipient(RecipientState(None, SETTINGS))
+        for item in items:
+            recipient.apply(item)
+        recipient.state.save()
+        return recipient.take_outputs(), list(recipient.state.rows())
+
+    at_once = run()
+    monkeypatch.setattr(delivery, "is_fresh_next", lambda _: False)
+    assert run() == at_once
 
 
 @pytest.mark.parametrize("seed", SEEDS[:5])
