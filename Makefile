@@ -3,8 +3,10 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,$(
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-# One broker and one database serve all of pytest's processes.
-PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile
+# One broker and one database serve all of pytest's processes. Files keep their order, because xdist
+# would start those with the fewest tests last, and they are the longest.
+PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
+	--no-loadscope-reorder
 
 .PHONY: demo test lint test-providers test-gateway chaos bench lock system-packages
 
