@@ -17,7 +17,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.client import CoordinationType
 from aiokafka.codec import lz4_encode
 from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
-from aiokafka.errors import CorruptRecordException, RecordTooLargeError
+from aiokafka.errors import CorruptRecordException, IllegalOperation, RecordTooLargeError
 from aiokafka.producer.message_accumulator import BatchBuilder, MessageAccumulator
 from aiokafka.producer.sender import BACKOFF_OVERRIDE, AddPartitionsToTxnHandler, Sender
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
@@ -50,6 +50,29 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         Network.take_over(self.client)
         self._message_accumulator.__class__ = _Accumulator
         self._sender.__class__ = _Sender
+
+    async def send(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await super().send(*arguments, **options)
+        except IllegalOperation:
+            self._raise_failure()
+            raise
+
+    async def send_batch(self, batch: BatchBuilder, topic: str, *, partition: int) -> Any:
+        try:
+            return await super().send_batch(batch, topic, partition=partition)
+        except IllegalOperation:
+            self._raise_failure()
+            raise
+
+    def _ensure_transactional(self) -> None:
+        super()._ensure_transactional()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        """After a fence or another fatal error, aiokafka would blame the next call for misuse."""
+        if (failure := self._message_accumulator._exception) is not None:
+            raise failure
 
 
 def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: Headers) -> int:
@@ -105,10 +128,22 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
         for batches in self._batches.values():
             self._pending_batches.update(batches)
         super().fail_all(exception)
+        for batch in self._pending_batches:
+            _keep_from_log(batch._drain_waiter)
+
+
+def _keep_from_log(waiter: Any) -> None:
+    """The caller hears of the failure from a batch, so asyncio need not log it as unnoticed."""
+    if waiter and waiter.done() and not waiter.cancelled():
+        waiter.exception()
 
 
 class _Sender(Sender):  # type: ignore[misc]
     marker_wait = _FIRST_MARKER_WAIT_SECONDS
+
+    def _fail_all(self, task: Any) -> None:
+        super()._fail_all(task)
+        _keep_from_log(self._txn_manager and self._txn_manager.wait_for_transaction_end())
 
     async def _do_add_partitions_to_txn(self, tps: set[TopicPartition]) -> Any:
         owner = self._txn_manager.transactional_id

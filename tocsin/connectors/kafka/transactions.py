@@ -78,7 +78,11 @@ async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
         for (topic, partition), batches in list(places.items()):
             batch, more = next(batches)
             counts[topic, partition] = batch.record_count()
-            sent.append(await producer.send_batch(batch, topic, partition=partition))
+            try:
+                sent.append(await producer.send_batch(batch, topic, partition=partition))
+            except BaseException:
+                asyncio.gather(*sent, return_exceptions=True)  # or asyncio logs their failures
+                raise
             if not more:
                 del places[topic, partition]
         for (place, count), first in zip(counts.items(), await asyncio.gather(*sent), strict=True):
