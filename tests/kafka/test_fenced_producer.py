@@ -41,6 +41,8 @@ async def test_every_call_after_a_fence_names_it(kafka, fenced):
 
 
 async def test_a_fence_logs_no_traceback(kafka, caplog):
+    gc.collect()  # what earlier tests left is logged now
+    caplog.clear()
     async with (
         connected(new_producer(kafka, kafka.prefix), kafka) as producer,
         connected(new_producer(kafka, kafka.prefix), kafka),
