@@ -49,7 +49,7 @@ MISHAPS = {
     "router-0": (garble, "is damaged"),
     "router-1": (with_checkpoint(of_another_time), "another topic"),
     "router-2": (with_checkpoint(lambda c: versioned(replace(c, offset=10**6))), "ahead"),
-    "recipient-0": (with_checkpoint(lambda c: versioned(replace(c, caught_up_at=0))), "tombstones"),
+    "recipient-0": (with_checkpoint(lambda c: versioned(replace(c, caught_up_at=0))), "longer ago"),
     "recipient-1": (with_checkpoint(lambda _: b"[1,{}]"), "checkpoint is damaged"),
     "recipient-2": (with_checkpoint(lambda _: None), "no checkpoint"),
 }

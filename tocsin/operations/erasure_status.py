@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from tocsin.connectors.kafka.base import read_part
 from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.configs import Config, read_configs
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.connectors.postgres.connection import connect, only_row
 from tocsin.operations.dead_letters import read_letters
-from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.event_log import EVENTS, Entry, EventLog, open_event_log
 from tocsin.operations.progress import Progress
 from tocsin.operations.reading_switches import last_progress

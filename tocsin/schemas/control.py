@@ -137,6 +137,13 @@ class StandbyReport(Struct, frozen=True, omit_defaults=True):
     fault: str | None = None
 
 
+class WarmUp(Struct, frozen=True, omit_defaults=True):
+    """How far a worker has loaded the next generation, and what has set it back."""
+
+    loaded: float = 0.0
+    fault: str | None = None
+
+
 class Trouble(Struct, frozen=True):
     """A mistake that a worker has noticed. A fault also makes it unready."""
 
@@ -170,3 +177,4 @@ class WorkerReport(Struct, frozen=True):
     settings: dict[str, str] | None = None
     senders: tuple[str, ...] = ()
     troubles: tuple[Trouble, ...] = ()
+    warm_up: WarmUp = WarmUp()

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from tocsin.connectors.kafka.control import Control
 from tocsin.connectors.kafka.generation_writer import call_off_cut_over
-from tocsin.schemas.control import REBUILD_SILENCE
+from tocsin.schemas.control import REBUILD_SILENCE, WarmUp
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import LATEST_READING
 from tocsin.schemas.time import MINUTE
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.streams.context import KAFKA_FAULTS, describe
+from tocsin.streams.reports import report_warm_up
 from tocsin.streams.session import StageCrashed
 from tocsin.streams.session_task import SessionTask
 
@@ -32,10 +33,17 @@ class RebuildFollower:
         self._kafka, self._worker, self._start_session = kafka, worker, start_session
         self._next: SessionTask | None = None
         self._step: asyncio.Task[None] | None = None
+        self._fault: str | None = None
 
     @property
     def is_warm(self) -> bool:
         return bool(self._next and self._next.session and self._next.session.is_warm)
+
+    def report(self) -> WarmUp:
+        if self._next and self._next.session:
+            self._fault = None
+            return report_warm_up(self._next.session.stages)
+        return WarmUp(fault=self._fault)
 
     def follow(self, control: Control) -> None:
         """Call it after each refresh. What may take long goes into a task, and delays none."""
@@ -47,6 +55,8 @@ class RebuildFollower:
         rebuild, building = control.rebuild, control.generations.building
         is_recent = rebuild.time > control.refreshed_at - _WARM_FOR
         wanted = building if is_recent and rebuild.warm_up == building else None
+        if wanted is None:
+            self._fault = None
         if control.is_cut_over_abandoned and self._is_first(control):
             self._step = asyncio.create_task(self._call_off())
         elif self._next is not None and (self.warming != wanted or self._next.has_ended):
@@ -80,7 +90,8 @@ class RebuildFollower:
         except StageCrashed:
             raise
         except (TocsinError, *KAFKA_FAULTS) as error:
-            logger.warning("the next generation could not be loaded: %s", describe(error))
+            self._fault = describe(error)
+            logger.warning("the next generation could not be loaded: %s", self._fault)
         finally:
             self.warming = None
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from tocsin.connectors.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.connectors.kafka.clients import connected
+from tocsin.connectors.kafka.configs import tombstone_lifetime
 from tocsin.connectors.kafka.damage import emptied
 from tocsin.connectors.kafka.reading import new_reader, read_until
 from tocsin.connectors.kafka.topics import TOMBSTONE_LIFETIME
@@ -27,7 +28,7 @@ from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Versioned, versioned
 from tocsin.schemas.time import DAY, MINUTE, SECOND, wall_clock
-from tocsin.streams.context import Context
+from tocsin.streams.context import ASK_SECONDS, Context
 from tocsin.tables.directory import RouterState
 from tocsin.tables.state import Commit, PartitionState
 from tocsin.tables.store import MemoryStore
@@ -85,11 +86,15 @@ class Replica:
         self.end = 0
         self.loaded = 0.0
         self.progressed_at = monotonic()
+        # When a slice was last done. A try that fails at once is no such progress.
+        self.advanced_at = 0.0
         self.has_caught_up = False
         self._context = context
         self._state_type = RouterState if stage == "router" else RecipientState
         self._store: MemoryStore | RocksStore | None = None
         self._checkpoint = self._blank()
+        # When the load from nothing began, and how much longer than usual it may take.
+        self._first_load_at, self._extra_time = -1, 0
         self._compaction: asyncio.Future[None] | None = None
         self._connections = AsyncExitStack()
         self._reader: AIOKafkaConsumer | None = None
@@ -199,11 +204,26 @@ class Replica:
         return found
 
     def _check_age(self) -> None:
-        if self.lag and wall_clock() - self._checkpoint.caught_up_at > TRUSTED_FOR:
+        since = self._checkpoint.caught_up_at
+        overdue = wall_clock() - since - TRUSTED_FOR if self.lag else 0
+        if since > self._first_load_at and overdue > 0:
             raise Distrusted("it last caught up longer ago than the changelog keeps tombstones")
+        if overdue > self._extra_time:
+            raise Distrusted(
+                "its load took longer than the changelog keeps tombstones: "
+                f"raise delete.retention.ms on {self.changelog.topic}, or add workers"
+            )
+
+    async def _begin_first_load(self, asked_at: int) -> None:
+        """A raised setting does not save older tombstones, so only an empty copy can go by it."""
+        async with asyncio.timeout(ASK_SECONDS):
+            lifetime = await tombstone_lifetime(self._context.admin, self.changelog.topic)
+        self._first_load_at, self._extra_time = asked_at, max(0, lifetime - TOMBSTONE_LIFETIME)
 
     async def _catch_up(self, asked_at: int, *, is_standby: bool) -> None:
         """`asked_at` is from before `end` was asked for, or from while this is the only writer."""
+        if self.lag and not self._checkpoint.offset:
+            await self._begin_first_load(asked_at)
         self._check_age()
         if self.lag:
             start, reader = self._checkpoint.offset, await self._connected_reader()
@@ -213,12 +233,13 @@ class Replica:
             async for records in read_until(reader, self.changelog, self.end, _RECORDS_A_SLICE):
                 await self._take_turn(is_standby=is_standby)
                 self._store_rows(records, offset=records[-1].offset + 1)
-                self.loaded = 1 - self.lag / (self.end - start)
+                self.loaded, self.advanced_at = 1 - self.lag / (self.end - start), monotonic()
             reader.pause(self.changelog)
             self._store_rows([], offset=self.end, caught_up_at=asked_at)
             logger.debug("%s has read offsets %d to %d", self.name, start, self.end)
         steps = self.state.indexing()
         while _run_slice(steps):
+            self.advanced_at = monotonic()
             await self._take_turn(is_standby=is_standby)
         self._checkpoint = replace(self._checkpoint, caught_up_at=asked_at)
         self.has_caught_up, self.loaded, self.progressed_at = True, 1.0, monotonic()

@@ -1,11 +1,13 @@
 """How a worker's partitions are doing: for the control topic, the health checks and the gauges."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from time import monotonic
 from typing import Any, Literal
 
 from aiokafka import TopicPartition
 
-from tocsin.schemas.control import PartitionReport, StandbyReport
+from tocsin.schemas.control import PartitionReport, StandbyReport, WarmUp
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.streams.context import Context
 from tocsin.streams.partition import Partition
@@ -26,6 +28,8 @@ def report_partition(
     progressed_at = max(partition.progressed_at, partition.replica.progressed_at)
 
     failing_since, fault = stage.faults.get(partition.number, (now, None))
+    # A load that goes on after a fault may take as long as any other.
+    failing_since = max(failing_since, partition.replica.advanced_at)
     # A restart, which a stall brings about, would not mend a disk.
     has_disk_fault = partition.number in stage.disk_faults
     state: Literal["loading", "running", "stalled", "failed"]
@@ -59,3 +63,12 @@ def report_standby(stage: Stage[Any], replica: Replica) -> StandbyReport:
     _, fault = stage.faults.get(replica.number, (0, ""))
     cause = fault.partition("\n")[0] or None
     return StandbyReport(stage.name, replica.number, replica.has_caught_up, replica.lag, cause)
+
+
+def report_warm_up(stages: Sequence[Stage[Any]]) -> WarmUp:
+    """Of the partitions that it would take over."""
+    wanted = [(s, each) for s in stages for n, each in s.replicas.items() if n in s.share.actives]
+    loaded = [1 if replica.has_caught_up else replica.loaded for _, replica in wanted]
+    faults = ((replica.name, report_standby(stage, replica).fault) for stage, replica in wanted)
+    fault = next((f"{name}: {cause}" for name, cause in faults if cause), None)
+    return WarmUp(round(fmean(loaded or [0]), 3), fault)

@@ -227,6 +227,7 @@ class Worker:
             reading=LATEST_READING,
             warming=self._rebuilds.warming,
             is_warm=self._rebuilds.is_warm,
+            warm_up=self._rebuilds.report(),
             troubles=tuple(session.topic_watch.troubles),
         )
         self.report = self._check.completed(report, context.control)

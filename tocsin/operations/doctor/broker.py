@@ -1,24 +1,23 @@
 """The cluster: its version, its coordinators, the limits that Tocsin must fit, and its clocks."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import ApiVersionRequest
 
 from tocsin.connectors.kafka.clients import TRANSACTION_TIMEOUT_MS, connected, new_producer
 from tocsin.connectors.kafka.clock import MAX_SKEW, skews
+from tocsin.connectors.kafka.configs import Config, read_configs
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.operations.doctor.findings import Finding, fault, ok, warning
 from tocsin.schemas.control import Generations
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
-
-Config = Mapping[str, str]
 
 _FETCH, _INIT_PRODUCER_ID, _DESCRIBE_TRANSACTIONS = 1, 22, 65
 # The first question makes a new cluster create the coordinator's topic.
@@ -27,19 +26,6 @@ _COORDINATORS = (
     (0, "consumer groups", "offsets.topic.replication.factor"),
     (1, "transactions", "transaction.state.log.replication.factor"),
 )
-
-
-async def read_configs(
-    admin: AIOKafkaAdminClient, kind: ConfigResourceType, names: Iterable[str]
-) -> dict[str, Config]:
-    """By name. What this user may not see is left out."""
-    responses = await admin.describe_configs([ConfigResource(kind, name) for name in names])
-    return {
-        name: {entry[0]: entry[1] for entry in entries}
-        for response in responses
-        for error, _, _, name, entries in response.resources
-        if not error
-    }
 
 
 async def check_broker(admin: AIOKafkaAdminClient, settings: Settings) -> list[Finding]:

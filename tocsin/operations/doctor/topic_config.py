@@ -6,6 +6,7 @@ from math import inf
 from aiokafka.admin.config_resource import ConfigResourceType
 
 from tocsin.connectors.kafka.clients import connected, new_admin
+from tocsin.connectors.kafka.configs import Config, read_configs
 from tocsin.connectors.kafka.topics import (
     TopicSpec,
     base_topic,
@@ -13,7 +14,6 @@ from tocsin.connectors.kafka.topics import (
     partition_counts,
     shared_topics,
 )
-from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.doctor.findings import Finding, fault, listed, warning
 from tocsin.settings.kafka import KafkaSettings
 

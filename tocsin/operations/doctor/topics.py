@@ -6,6 +6,7 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResourceType
 
+from tocsin.connectors.kafka.configs import Config, read_configs
 from tocsin.connectors.kafka.control import Control, Damaged, check_counts
 from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import (
@@ -16,7 +17,6 @@ from tocsin.connectors.kafka.topics import (
     partition_counts,
     shared_topics,
 )
-from tocsin.operations.doctor.broker import Config, read_configs
 from tocsin.operations.doctor.findings import Finding, fault, listed, ok, warning
 from tocsin.operations.doctor.topic_config import alter, check_configs
 from tocsin.schemas.control import Generations

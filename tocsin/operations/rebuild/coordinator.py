@@ -164,14 +164,21 @@ class Coordinator:
             await asyncio.sleep(pause)
 
     async def _await_warm(self) -> None:
+        told: set[str] = set()
         while True:
             await self._require_lead()
             able = [w for w in self._writer.control.workers() if w.reading >= LATEST_READING]
-            warm = sum(w.warming == self._topics.generation and w.is_warm for w in able)
-            self._has_workers |= warm > 0
-            if warm == len(able):
+            cold = [w for w in able if w.warming != self._topics.generation or not w.is_warm]
+            self._has_workers |= len(cold) < len(able)
+            if not cold:
                 return
-            self._progress.advance("workers that have loaded it", warm, len(able))
+            faults = {f"worker {w.worker}: {w.warm_up.fault}" for w in cold if w.warm_up.fault}
+            for fault in sorted(faults - told):
+                self._progress.note(fault)
+            told |= faults
+            last = min(cold, key=lambda each: each.warm_up.loaded)
+            what = f"workers that have loaded it, with {last.worker} at {last.warm_up.loaded:.0%}"
+            self._progress.advance(what, len(able) - len(cold), len(able))
             await asyncio.sleep(_SLOW_POLL_SECONDS)
 
     async def _require_lead(self) -> None:
