@@ -9,11 +9,10 @@ from tocsin.connectors.kafka.clients import MAX_RECORD_BYTES, connected, new_adm
 from tocsin.connectors.kafka.reading import new_reader, read_until
 
 BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000}
-TOMBSTONE_SECONDS = 30
 _PROGRESS_KEY = b'["progress"]'
 
 
-async def hasten(kafka, names, segment_seconds=3, tombstone_seconds=TOMBSTONE_SECONDS):
+async def hasten(kafka, names, segment_seconds, tombstone_seconds):
     """A load must not outlast `tombstone_seconds`, or it could miss a deletion."""
     config = {
         "cleanup.policy": "compact",

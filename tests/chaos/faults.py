@@ -125,7 +125,7 @@ def folder_stale(run, random):
 
 
 def folder_older_than_tombstones(run, random):
-    _put_back_after(run, random, compaction.TOMBSTONE_SECONDS + 10)
+    _put_back_after(run, random, run.tombstone_seconds + 10)
 
 
 def worker_frozen(run, random):

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
-from compaction import TOMBSTONE_SECONDS
 
 from tocsin.cli import main
 from tocsin.connectors.kafka import transactions
@@ -100,7 +99,7 @@ def trap_disk_writes():
 
     replica.Replica.flush = trapped
     # The run's tombstones last seconds, where the product's last an hour.
-    replica.TRUSTED_FOR = TOMBSTONE_SECONDS * 2 // 3 * SECOND
+    replica.TRUSTED_FOR = int((folder / "tombstone-seconds").read_text()) * 2 // 3 * SECOND
 
 
 def is_telling(outputs):

@@ -78,6 +78,8 @@ class Run:
         """`tracks` has lists of faults. Events go on past `events` while the faults last."""
         self.kafka, self.postgres = kafka, postgres
         self.longest_timer = 5 if events > 50_000 else 2
+        # A load must fit into this, and the state grows with the events.
+        self.tombstone_seconds = 30 * max(1, events // 200_000)
         self.faults = []
         self.appended = []
         self.logs = {}
@@ -118,10 +120,13 @@ class Run:
         compacted += [topics.mirror, topics.control]
         # Each pass of the cleaner copies all of a partition.
         segment_seconds = max(3, self._events // 50_000)
-        await compaction.hasten(self.stack.settings.kafka, compacted, segment_seconds)
+        await compaction.hasten(
+            self.stack.settings.kafka, compacted, segment_seconds, self.tombstone_seconds
+        )
 
     def _set_up(self, held):
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-traps-")))
+        (folder / "tombstone-seconds").write_text(str(self.tombstone_seconds))
         for area in self._planted:
             (folder / area).touch()
         settings = {
