@@ -233,19 +233,25 @@ def check_copies(evidence, ledger, verdict):
 def check_repeats(evidence, ledger, verdict):
     """A request is made again only after a recorded retry, or if a fault caught it in flight."""
     nids = defaultdict(set)
-    superseded = {o.nid for o in evidence.outcomes if o.reason == "superseded"}
+    superseded = {_delivery_of(o) for o in evidence.outcomes if o.reason == "superseded"}
+    # A push stands for those that it superseded, and may take the message of one. If that one was
+    # refused, it showed nothing. If it got no answer, this counts as a repeat, but a rightful one.
+    unanswered = defaultdict(set)
     for request in evidence.requests:
-        # A refused request showed nothing, and the push that superseded it may take its message.
-        gave_way = request.nid in superseded and request.status not in (200, None)
-        if request.about is not None and not gave_way:
-            nids[(request.token, request.workspace), request.kind, request.about].add(request.nid)
+        key = (request.token, request.workspace), request.kind, request.about
+        gave_way = (*ledger.holder_of(request), request.nid) in superseded
+        if request.about is not None and (request.status == 200 or not gave_way):
+            nids[key].add(request.nid)
+        elif request.about is not None and request.status is None:
+            unanswered[key].add(request.nid)
     # A sync's request names nothing. One under a nid that never ends is `check_endings`' finding.
     for o in evidence.outcomes:
         if o.kind == "sync" and o.outcome == "sent":
             nids[(o.workspace, o.user_id, o.device_id), o.kind, o.event_id].add(o.nid)
     for key, used in nids.items():
-        verdict.repeats_with_new_nid += len(used) - 1
-        verdict.repeats += len(used) - 1
+        repeats = len(used | unanswered[key]) - 1
+        verdict.repeats_with_new_nid += repeats
+        verdict.repeats += repeats
         if len(used) > 1:
             verdict.wrong.append(("repeated with a new nid", (*key[1:], sorted(used))))
 

@@ -170,3 +170,22 @@ def test_the_full_plan_has_every_kind_of_fault():
     planned = [fault for track in plan(1, 60).values() for fault in track]
     assert len(planned) >= 60
     assert set(planned) == {kind for _, kinds in TRACKS.values() for kind in kinds}
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "counted", "is_wrong"),
+    [
+        (503, "superseded", 0, False),
+        (None, "superseded", 1, False),
+        (200, "superseded", 1, True),
+        (None, "read", 1, True),
+    ],
+)
+def test_a_push_may_take_the_message_only_of_one_that_gave_way_to_it(
+    evidence, status, reason, counted, is_wrong
+):
+    evidence.outcomes.append(outcome("older", "mention", "skipped", reason=reason))
+    evidence.requests.append(request("before", "mention", status=status)._replace(nid="nid-older"))
+    verdict = judge(evidence)
+    assert verdict.repeats_with_new_nid == counted
+    assert ("repeated with a new nid" in dict(verdict.wrong)) == is_wrong
