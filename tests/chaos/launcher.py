@@ -156,7 +156,7 @@ def fold_no_phone_of_the_planner():
 def carry_nothing_over():
     from tocsin.operations.rebuild import leftovers
 
-    leftovers.is_left_over = lambda *_: False
+    leftovers.hand_over = lambda *_, **__: ()
 
 
 def after_an_outage(mistake):

@@ -20,6 +20,11 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.settings import settings_from
 from tocsin.testing import Kit
 
+HANDED_OVER = (
+    facts.Outdated("u1", held_too=True),
+    facts.CarriedWindow("u1", "all", '[1,[0,1774734779000000,[],2,["last",1,1774734779000000]]]'),
+    facts.CarriedSync("u1", '[1,[1774734779000000,["last",1,1774734779000000]]]'),
+)
 SETTINGS = settings_from()
 RUN = {"run_id": "r", "channel_id": "all", "thread_id": "job", "agent_id": "bot"}
 ENDING = [
@@ -152,7 +157,7 @@ def record():
     rows = [row for row in recipient.state.save() if row[1] is not None]
     key, held = next(row for row in rows if row[0].startswith(b'["deliveries"'))
     carried = facts.Carried(json.loads(key)[2], msgspec.Raw(held))
-    items.append(inbox.Routed("default", 0, item.origin, carried))
+    items += [inbox.Routed("default", 0, item.origin, fact) for fact in (carried, *HANDED_OVER)]
     report = control.PartitionReport("router", 0, "running")
     fault = InvalidEvent("event", "is not valid UTF-8")
     made = {

@@ -104,7 +104,7 @@ def test_every_internal_topic_is_lost_and_the_pending_flush_goes_once(
 
 
 def test_a_rebuild_under_traffic_sends_everything_once_and_carries_the_retry_over(kafka_service):
-    settings = {"notify.coalesce_window": "1s", "push.retry_base": "5m"}
+    settings = {"notify.coalesce_window": "1s", "push.retry_base": "5m", "email.delay": "1h"}
     with Stack(kafka_service, None, settings) as stack:
         workspaces, tokens = [workspace_on(0), workspace_on(1)], {}
         for stack.workspace in workspaces:
@@ -114,19 +114,25 @@ def test_a_rebuild_under_traffic_sends_everything_once_and_carries_the_retry_ove
         stack.send("todo.created", todo_id="stuck", user_id="fay")
         stack.wait_for_outcome(outcome="retrying")
         retrying = stack.wait_until(lambda: person(stack, "fay").deliveries)
+        stack.add_address("gus")
+        stack.send("todo.created", todo_id="mailed", user_id="gus")
+        mail = stack.wait_until(lambda: person(stack, "gus").deliveries)
+        # On the rebuild's own times the mail has gone, and windows end at other moments.
+        other_times = "--set", "email.delay=1s", "--set", "notify.coalesce_window=3s"
 
         def step(number):
             post(stack, f"m{number}", mentions=["dan"], workspace=workspaces[number % 2])
 
         with traffic(step) as numbers:
-            result = run_json(stack, "rebuild", "--partitions", "3")
+            result = run_json(stack, "rebuild", "--partitions", "3", *other_times)
             switched = len(numbers)
             stack.wait_for_outcome(user_id="dan", message_id=f"m{switched + 5}")
             assert_verifies(stack)
         assert (result["replaced"], result["generation"]) == (1, 2)
         left = ("carried_deliveries", "dropped_deliveries", "unnotified_events")
-        assert [result[name] for name in left] == [1, 0, 0]
+        assert [result[name] for name in left] == [2, 0, 0]
         stack.wait_until(lambda: person(stack, "fay").deliveries == retrying)
+        stack.wait_until(lambda: person(stack, "gus").deliveries == mail)
 
         for last in numbers[-2:]:
             stack.wait_for_outcome(outcome="sent", user_id="bob", message_id=f"m{last}")

@@ -352,6 +352,28 @@ class Carried(_Fact, frozen=True):
     row: Raw
 
 
+class Outdated(_Fact, frozen=True):
+    """From a rebuild: the former generation has ended the person's deliveries, or carries them."""
+
+    user_id: str
+    held_too: bool
+
+
+class CarriedWindow(_Fact, frozen=True):
+    """From a rebuild: the former generation's cursor, or None if its window collects nothing."""
+
+    user_id: str
+    thread_id: str
+    row: str | None
+
+
+class CarriedSync(_Fact, frozen=True):
+    """From a rebuild: the row of the former generation's next sync, if one is to come."""
+
+    user_id: str
+    row: str | None
+
+
 Fact = (
     ChannelDeclared
     | AccessChanged
@@ -387,4 +409,7 @@ Fact = (
     | TokenLost
     | TokenReleased
     | Carried
+    | Outdated
+    | CarriedWindow
+    | CarriedSync
 )

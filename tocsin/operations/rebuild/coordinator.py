@@ -85,13 +85,14 @@ class Coordinator:
             await self._pass(instant)
             await self._await_complete(instant, _SLOW_POLL_SECONDS)
         if leftovers is not None:
-            if not await cutover.await_idle(
+            is_idle = await cutover.await_idle(
                 writer.control, instant, patience, expected=self._has_workers
-            ):
+            )
+            if not is_idle:
                 self._progress.note(
                     "the old workers have not finished in time: going on without them"
                 )
-            await leftovers.follow()
+            await self._follow_leftovers()
         async with writer.transaction(
             active=self._generation.number,
             event_partitions=self._log.partitions,
@@ -101,7 +102,7 @@ class Coordinator:
             restore=None,
         ):
             if leftovers is not None:
-                await leftovers.carry(writer.producer, self._generation, instant)
+                await leftovers.carry(writer.producer, instant, is_idle=is_idle)
         return instant
 
     async def _complete_soon(self, heartbeat: Heartbeat) -> int:
@@ -110,12 +111,10 @@ class Coordinator:
             await self._await_caught_up()
             heartbeat.warm_up = self._topics.generation
             await self._await_warm()
-            if self._leftovers is not None:
-                await self._leftovers.follow()
+            await self._follow_leftovers()
             await self._await_caught_up()
             instant = await cutover.announce(self._writer)
-            if self._leftovers is not None:
-                await self._leftovers.follow()
+            await self._follow_leftovers()
             await self._pass(instant)
             try:
                 async with asyncio.timeout(COMPLETE_SECONDS):
@@ -124,6 +123,10 @@ class Coordinator:
             except TimeoutError:
                 await self._writer.update(ends_at=None)
                 self._progress.note("a partition was not built in time: the cut-over is put off")
+
+    async def _follow_leftovers(self) -> None:
+        if self._leftovers is not None:
+            await self._leftovers.follow(has_workers=self._has_workers)
 
     async def _pass(self, instant: int) -> None:
         self._progress.note(f"the cut-over is at {format_instant(instant)}")

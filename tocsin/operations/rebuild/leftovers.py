@@ -1,10 +1,8 @@
 """What the old generation leaves unfinished at a cut-over."""
 
-from collections.abc import Iterator
-from itertools import groupby
+import asyncio
 
 from aiokafka import AIOKafkaProducer, TopicPartition
-from msgspec import Raw
 
 from tocsin.connectors.kafka import transactions
 from tocsin.connectors.kafka.reading import changelog_rows
@@ -12,59 +10,67 @@ from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.kafka.transactions import Writes, unkeyed
 from tocsin.operations.event_log import EVENTS, EventLog
 from tocsin.operations.reading_switches import last_progress
+from tocsin.operations.rebuild.waiting import Waiting, hand_over
 from tocsin.operations.scratch import Scratch
-from tocsin.processors.recipient.carrying import is_left_over
 from tocsin.schemas.control import Generation, Generations
-from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.facts import Carried
+from tocsin.schemas.facts import Carried, Origin
 from tocsin.schemas.inbox import FORMAT, Routed, pack
 from tocsin.settings.kafka import KafkaSettings
-from tocsin.tables.store import bounds, decode_key
-from tocsin.tables.tenant import Tenant
 
-_DELIVERIES = bounds(Tenant.deliveries.name)
 _ITEMS_A_WRITE = 5000
+_NO_EVENT = Origin("", 0, 0)
 
 
 class Leftovers:
     def __init__(
-        self, kafka: KafkaSettings, scratch: Scratch, old: Generations, log: EventLog
+        self,
+        kafka: KafkaSettings,
+        scratch: Scratch,
+        old: Generations,
+        new: Generation,
+        log: EventLog,
     ) -> None:
         self.carried = self.dropped = 0
-        self._kafka, self._log = kafka, log
+        self._kafka, self._log, self._new = kafka, log, new
         self._topics = Topics(kafka.prefix, old.active)
-        self._deliveries = scratch.new_store()
-        self._offsets = [0] * old.partitions
+        self._next_topics = Topics(kafka.prefix, new.number)
+        self._left, self._built = Waiting(scratch.new_store()), Waiting(scratch.new_store())
+        self._left_offsets, self._built_offsets = [0] * old.partitions, [0] * new.partitions
+        self._compares = False
 
-    async def follow(self) -> None:
-        """Read on in the old changelogs. Done before the cut-over, it leaves only a tail."""
-        topic, (first, last) = self._topics.changelog("recipient"), _DELIVERIES
-        for partition, start in enumerate(self._offsets):
-            end = self._offsets[partition] = await self._log.end_of(topic, partition)
-            if start < end:
-                async for rows in changelog_rows(self._kafka, topic, partition, end, start):
-                    self._deliveries.write([row for row in rows if first <= row[0] < last])
+    async def follow(self, *, has_workers: bool) -> None:
+        """Read on in the changelogs. Done before the cut-over, it leaves only a tail."""
+        self._compares = has_workers
+        reading = [self._read_on(self._topics, self._left_offsets, self._left)]
+        if has_workers:
+            reading.append(self._read_on(self._next_topics, self._built_offsets, self._built))
+        await asyncio.gather(*reading)
 
-    async def carry(self, producer: AIOKafkaProducer, new: Generation, instant: int) -> None:
-        """Append the deliveries to the new inbox, in the transaction that makes it active."""
-        inbox = Topics(self._kafka.prefix, new.number).inbox
-        waiting: list[list[Routed]] = [[] for _ in range(new.partitions)]
+    async def carry(self, producer: AIOKafkaProducer, instant: int, *, is_idle: bool) -> None:
+        """Append it to the new inbox, in the transaction that makes the generation active."""
+        waiting: list[list[Routed]] = [[] for _ in range(self._new.partitions)]
 
         async def send() -> None:
             writes = Writes()
             for partition, items in enumerate(waiting):
-                writes.add(inbox, partition, unkeyed(pack(items, FORMAT)))
+                writes.add(self._next_topics.inbox, partition, unkeyed(pack(items, FORMAT)))
                 items.clear()
             await transactions.send(producer, writes)
 
-        for user_id, item in self._items(instant):
-            if not self._log.switches:
-                self.dropped += 1  # a worker of release 0.1.0 could not read it
+        # The old workers never saw the events in partitions that were added to the log.
+        is_whole = is_idle and self._log.served == self._log.partitions
+        built = self._built if self._compares else None
+        handed = hand_over(self._left, built, instant, is_whole=is_whole)
+        for count, (workspace, fact) in enumerate(handed, 1):
+            if not self._log.switches:  # a worker of release 0.1.0 could not read it
+                self.dropped += isinstance(fact, Carried)
                 continue
-            waiting[new.partition_of(item.workspace, user_id)].append(item)
-            self.carried += 1
-            if not self.carried % _ITEMS_A_WRITE:
+            partition = self._new.partition_of(workspace, fact.user_id)
+            waiting[partition].append(Routed(workspace, 0, _NO_EVENT, fact))
+            self.carried += isinstance(fact, Carried)
+            if not count % _ITEMS_A_WRITE:
                 await send()
+        self.dropped += self._left.unreadable_deliveries
         await send()
 
     async def count_unapplied(self, instant: int) -> int:
@@ -79,16 +85,10 @@ class Leftovers:
                 events += len(stretch.entries)
         return events
 
-    def _items(self, instant: int) -> Iterator[tuple[str, Routed]]:
-        """A person's oldest first, since the later of two supersedes the earlier."""
-        rows = ((decode_key(key), value) for key, value in self._deliveries.range(*_DELIVERIES))
-        for (workspace, user_id), own in groupby(rows, lambda row: tuple(map(str, row[0][1:3]))):
-            for _, value in sorted(own):
-                try:
-                    delivery = Tenant.deliveries.decode(value)
-                except TocsinError:
-                    self.dropped += 1  # damaged state is a reason to rebuild, and no obstacle
-                    continue
-                if is_left_over(delivery, instant):
-                    fact = Carried(user_id, Raw(value))
-                    yield user_id, Routed(workspace, 0, delivery.notice.origin, fact)
+    async def _read_on(self, topics: Topics, offsets: list[int], waiting: Waiting) -> None:
+        topic = topics.changelog("recipient")
+        for partition, start in enumerate(offsets):
+            end = offsets[partition] = await self._log.end_of(topic, partition)
+            if start < end:
+                async for rows in changelog_rows(self._kafka, topic, partition, end, start):
+                    waiting.note(rows)

@@ -7,7 +7,7 @@
 5. Record the cut-over. The old generation applies no event and fires no timer from then on, unless
    this process falls silent. The group applies exactly the events and timers before the cut-over.
 6. Let the old workers finish what was due.
-7. In one transaction, carry over the deliveries that they leave, and record the new generation as
+7. In one transaction, carry over what they leave waiting, and record the new generation as
    active. The workers follow by themselves.
 """
 
@@ -284,7 +284,7 @@ async def _build(
     old, left, counts = writer.generations, None, await topic_counts(kafka)
     is_sound = not is_damaged and is_whole(kafka, old, old.active, counts)
     if counts.get(Topics(kafka.prefix, old.active).changelog("recipient")) == old.partitions:
-        left = Leftovers(kafka, scratch, old, log)
+        left = Leftovers(kafka, scratch, old, generation, log)
     builder = Builder(settings, generation, scratch, log, writer.control, progress)
     async with connected(new_admin(kafka), kafka) as admin:
         coordinator = Coordinator(kafka, generation, log, writer, admin, left, progress)

@@ -1,18 +1,13 @@
-"""Taking over a delivery from the generation that a rebuild has replaced."""
+"""Taking over what waits in the generation that a rebuild has replaced."""
 
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import delivery as deliveries
+from tocsin.processors.recipient import windows
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.tables.people import AWAITING_ACK, Delivery
+from tocsin.tables.people import Cursor, Delivery, Sync
 from tocsin.tables.tenant import Tenant
-
-
-def is_left_over(delivery: Delivery, cut_over: int) -> bool:
-    """Whether the next generation, for which every provider accepted and every device
-    acknowledged, takes it to be done."""
-    return delivery.state == AWAITING_ACK or delivery.attempts > 0 or delivery.due < cut_over
 
 
 def carry_over(step: Step, fact: facts.Carried) -> None:
@@ -37,3 +32,48 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
             deliveries.start(step, user_id, new)
             if ended:
                 deliveries.drop_all(step, user_id, ended, new.__eq__)
+
+
+def forget_outdated(step: Step, fact: facts.Outdated) -> None:
+    """Without an outcome: they were never this generation's to end."""
+    for number, delivery in list(step.tenant.deliveries[fact.user_id].items()):
+        if delivery.state == "waiting" or (delivery.state == "held" and fact.held_too):
+            step.tenant.deliveries[fact.user_id, number] = None
+
+
+def carry_window(step: Step, fact: facts.CarriedWindow) -> None:
+    cursors, key = step.tenant.cursors, (fact.user_id, fact.thread_id)
+    own = cursors[key]
+    if not own.window_end or fact.thread_id not in step.tenant.threads:
+        return  # here the thread has not notified them, or they are erased
+    if fact.row is None:
+        windows.close(step, *key)
+        # It stays open, since a push has just gone.
+        cursors[key] = replace(cursors[key], window_end=own.window_end)
+        return
+    old: Cursor = Tenant.cursors.decode(fact.row.encode())
+    if own.collected_by is None:
+        threads = step.tenant.threads
+        thread = threads[fact.thread_id]
+        threads.amend(fact.thread_id, replace(thread, collecting=thread.collecting + 1))
+    cursors[key] = replace(
+        own,
+        window_end=old.window_end,
+        collected_seq=old.collected_seq,
+        collected_by=old.collected_by,
+    )
+
+
+def carry_sync(step: Step, fact: facts.CarriedSync) -> None:
+    syncs = step.tenant.syncs
+    if not step.tenant.registrations[fact.user_id]:
+        return  # they may be erased
+    own = syncs.get(fact.user_id) or Sync(0)
+    if fact.row is None:
+        syncs[fact.user_id] = own.anew(step.now)
+        return
+    old: Sync = Tenant.syncs.decode(fact.row.encode())
+    # What is shown where goes by this generation's numbers.
+    syncs[fact.user_id] = replace(
+        old, shown_keys=own.shown_keys, shown_requests=own.shown_requests, replaces=own.replaces
+    )

@@ -7,6 +7,7 @@ from typing import Any
 from tocsin.processors.recipient import (
     accounts,
     audience,
+    carrying,
     changes,
     conversation,
     delivery,
@@ -21,7 +22,6 @@ from tocsin.processors.recipient import (
 )
 from tocsin.processors.recipient.attempt import Cleared, check, clear
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
-from tocsin.processors.recipient.carrying import carry_over
 from tocsin.processors.recipient.state import RecipientState
 from tocsin.processors.recipient.step import Moment, Outputs, Step
 from tocsin.schemas import facts
@@ -70,7 +70,10 @@ _HANDLERS: dict[type, Callable[[Step, Any], None]] = {
     facts.TokenClaimed: accounts.token_claimed,
     facts.TokenLost: accounts.token_lost,
     facts.TokenReleased: accounts.token_released,
-    facts.Carried: carry_over,
+    facts.Carried: carrying.carry_over,
+    facts.Outdated: carrying.forget_outdated,
+    facts.CarriedWindow: carrying.carry_window,
+    facts.CarriedSync: carrying.carry_sync,
 }
 
 
