@@ -131,6 +131,11 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
         for batch in self._pending_batches:
             _keep_from_log(batch._drain_waiter)
 
+    def reenqueue(self, batch: Any) -> None:
+        """One that was given up while its request was under way would raise a KeyError too."""
+        if self._exception is None:
+            super().reenqueue(batch)
+
 
 def _keep_from_log(waiter: Any) -> None:
     """The caller hears of the failure from a batch, so asyncio need not log it as unnoticed."""
@@ -142,6 +147,9 @@ class _Sender(Sender):  # type: ignore[misc]
     marker_wait = _FIRST_MARKER_WAIT_SECONDS
 
     def _fail_all(self, task: Any) -> None:
+        if (manager := self._txn_manager) and manager._transaction_waiter is None:
+            # aiokafka would fail on it, though it has none before the first transaction.
+            manager._transaction_waiter = task.get_loop().create_future()
         super()._fail_all(task)
         _keep_from_log(self._txn_manager and self._txn_manager.wait_for_transaction_end())
 
