@@ -1957,6 +1957,9 @@ components:
             - linux
             - web
             - email
+            - webhook
+            - slack
+            - sms
             type: string
           - type: 'null'
           default: null
@@ -1988,6 +1991,9 @@ components:
             - linux
             - web
             - email
+            - webhook
+            - slack
+            - sms
             type: string
           - type: 'null'
           default: null
@@ -2019,6 +2025,9 @@ components:
             - linux
             - web
             - email
+            - webhook
+            - slack
+            - sms
             type: string
           - type: 'null'
           default: null
@@ -2414,6 +2423,9 @@ components:
               - mobile
               - desktop
               - email
+              - webhook
+              - slack
+              - sms
             type: object
           - type: 'null'
           default: null
@@ -2497,6 +2509,9 @@ components:
               - mobile
               - desktop
               - email
+              - webhook
+              - slack
+              - sms
             type: object
           - type: 'null'
           default: null
@@ -2767,6 +2782,9 @@ components:
           - linux
           - web
           - email
+          - webhook
+          - slack
+          - sms
           type: string
         provider:
           type: string
@@ -2943,6 +2961,9 @@ components:
               - mobile
               - desktop
               - email
+              - webhook
+              - slack
+              - sms
             type: object
           - type: 'null'
           default: null

@@ -227,8 +227,9 @@ def _level(c: Context, rung: str, level: str) -> Cause:
 def _route(c: Context, source: str, route: str, level: str) -> Cause:
     words = f"the route {route} {'is muted' if level == 'mute' else f'is set to {level}'}"
     if source == "request" and route not in (c.notice.routes or ()):
+        how = "mailed" if route == EMAIL else f"sent by {route}"
         return Cause(
-            "A request is mailed only if it, or the category's preference, has routes.email."
+            f"A request is {how} only if it, or the category's preference, has routes.{route}."
         )
     if source == "request":
         return by(f"For this request, {words}", c.event, c.state.now)
@@ -365,7 +366,8 @@ def _wait(c: Context, setting: str) -> Cause:
         what = "Mail" if c.outcome.route == EMAIL else f"The route {c.outcome.route}"
         return Cause(f"{what} waits {delay} ({setting}).")
     desk = at_desk(connections(c.state.moment, c.who))
-    return c.by(f"Phones wait {delay} while {desk or 'a desktop'} is in use", "focus", desk)
+    who = f"The route {c.outcome.route} waits" if c.outcome.route in ROUTES else "Phones wait"
+    return c.by(f"{who} {delay} while {desk or 'a desktop'} is in use", "focus", desk)
 
 
 def _active_run(c: Context, run_id: str, state: str, agent_id: str) -> Cause:

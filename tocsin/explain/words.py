@@ -17,7 +17,14 @@ from tocsin.schemas.time import (
 
 _MOST_LISTED = 5
 _SPACED = str.maketrans("._", "  ")
-_PROVIDERS = {"apns": "APNs", "fcm": "FCM", "webpush": "Web Push", "email": "SMTP"}
+_PROVIDERS = {
+    "apns": "APNs",
+    "fcm": "FCM",
+    "webpush": "Web Push",
+    "email": "SMTP",
+    "expo": "Expo",
+    "slack": "Slack",
+}
 
 
 class Foreign(Event):

@@ -246,7 +246,7 @@ def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> di
     if data.get("triggered_by", user_id) != user_id:
         others.add("triggered_by")
     # A push token that they no longer hold may have passed to somebody else, with its device.
-    is_pushed_to = "token" in data and data["provider"] not in ADDRESS_ROUTES
+    is_pushed_to = "token" in data and data.get("platform", data["provider"]) not in ADDRESS_ROUTES
     if is_pushed_to and token_fingerprint(data["provider"], data["token"]) not in tokens:
         others |= {"token", "keys"}
     return {

@@ -492,11 +492,16 @@ class RegistrationUpserted(EventData, type="registration.upserted", lasting="tok
         return self
 
     @model_validator(mode="after")
-    def _is_an_address_if_for_mail(self) -> Self:
-        if self.platform in words.ADDRESS_ROUTES and self.provider != self.platform:
-            raise InvalidEvent("provider", f"must be {self.platform}, as the platform is")
-        if self.platform != words.EMAIL:
+    def _suits_its_route(self) -> Self:
+        if (route := words.ADDRESS_ROUTES.get(self.platform)) is None:
             return self
+        if self.platform != words.EMAIL:
+            if self.provider in (*words.BUILT_IN_PROVIDERS, words.EXPO, words.EMAIL):
+                cause = f"must be {route.provider} or a plug-in, for the platform {self.platform}"
+                raise InvalidEvent("provider", cause)
+            return self
+        if self.provider != words.EMAIL:
+            raise InvalidEvent("provider", "must be email, as the platform is")
         try:
             mail_address(self.token)
         except ValueError as error:

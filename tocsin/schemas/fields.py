@@ -162,7 +162,7 @@ def _seal_key(text: str) -> str:
 def _provider(value: object) -> str:
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,63}", value):
         return value.lower()
-    raise ValueError("must be apns, fcm, webpush or the name of an installed plug-in")
+    raise ValueError("must be the name of a built-in provider or of an installed plug-in")
 
 
 def _routing_value(value: object) -> str | int | float | bool:

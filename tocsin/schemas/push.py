@@ -20,7 +20,7 @@ from tocsin.schemas.vocabulary import (
 # No provider carries more than 4 KB, and previews are copied into rows.
 MAX_PREVIEW_CHARACTERS = 4096
 # One server takes all mail, whatever a registration's app.
-MAIL_SERVICE = (EMAIL, ADDRESS_ROUTES[EMAIL].lane)
+MAIL_SERVICE = (EMAIL, "smtp")
 
 _HOST = re.compile(r"(?:\w+://)?([^/?]*)")
 
@@ -63,8 +63,8 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
         """What fails apart from the rest: an app's environment, or a browser vendor's host."""
         if self.provider == "webpush":
             return self.provider, _HOST.match(self.token)[1].lower()  # type: ignore[index]
-        if self.platform in ADDRESS_ROUTES:
-            return self.platform, ADDRESS_ROUTES[self.platform].lane
+        if self.platform == EMAIL:
+            return MAIL_SERVICE
         return self.provider, self.app_id, self.environment
 
     @property
@@ -119,8 +119,11 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # For a sync to Android, unless they are too many: all that still counts in the badge.
     unread: tuple[str, ...] | None = None
     open_todos: tuple[str, ...] | None = None
-    # Only for an address. The other fields are then those of its newest item.
+    # Only for mail. The other fields are then those of its newest item.
     mail: "Mail | None" = None
+    user_id: str = ""
+    # The `Answer.handle` of the push that this one replaces or takes back.
+    handle: str | None = None
 
 
 class MailItem(Struct, frozen=True, gc=False):
@@ -155,6 +158,8 @@ class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
     detail: str | None = None
     # With `disable` or `config_error`: a bad registration and a wrong deploy both get this answer.
     ambiguous: bool = False
+    # With `accepted`, for an address: the provider's own name for the message that it shows.
+    handle: str | None = None
 
 
 class ProviderState(Struct, frozen=True, omit_defaults=True):

@@ -40,9 +40,16 @@ class Meaning(Struct, frozen=True, gc=False):
     refuses_null_lists: bool = True
     # An erasure has the log trimmed within `erasure.deadline`.
     completes_erasures: bool = True
+    # A registration may name the provider `expo` though no plug-in has that name.
+    knows_expo: bool = True
 
 
-_SECOND = Meaning(needs_known_workspace=False, refuses_null_lists=False, completes_erasures=False)
+_SECOND = Meaning(
+    needs_known_workspace=False,
+    refuses_null_lists=False,
+    completes_erasures=False,
+    knows_expo=False,
+)
 _FIRST = replace(
     _SECOND,
     tracks_messages=False,

@@ -15,7 +15,7 @@ ReceiptState = Literal["received", "opened"]
 
 Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
 # Of a registration: a device's, or the route of an address.
-AddressRoute = Literal["email"]
+AddressRoute = Literal["email", "webhook", "slack", "sms"]
 TargetPlatform = Literal[Platform, AddressRoute]
 MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
 APPLE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "macos"})
@@ -26,29 +26,39 @@ RouteLevels = dict[RouteClass, Level]
 
 
 class RouteTraits(NamedTuple):
-    # A route with a lane of its own goes to addresses, which only the application can register,
-    # with the route's name as their platform and provider. Any other has a lane for each app.
-    lane: str | None = None
+    # For a route to addresses, which only the application can register, with the route's name as
+    # their platform: the built-in provider that reaches them.
+    provider: str | None = None
     # For a person who has given it no level. A route to devices lets all through.
     level: Level = "all"
     # The setting that says how long its deliveries wait.
     wait: str | None = None
-    # All that waits for one address goes as one message.
-    groups: bool = False
+    # A request takes it only if a level for its category says so.
+    on_request: bool = False
+    # Its built-in provider can take a notification back.
+    withdraws: bool = False
     # The first reading of the log that knows its name.
     since_reading: int = 2
 
 
+_FOR_THE_DESK = "notify.mobile_delay"
 ROUTES: dict[str, RouteTraits] = {
-    "mobile": RouteTraits(wait="notify.mobile_delay"),
+    "mobile": RouteTraits(wait=_FOR_THE_DESK),
     "desktop": RouteTraits(),
-    "email": RouteTraits(lane="smtp", level="mentions", wait="email.delay", groups=True),
+    "email": RouteTraits("email", "mentions", "email.delay", on_request=True),
+    "webhook": RouteTraits("webhook", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),
+    "slack": RouteTraits("slack", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),
+    "sms": RouteTraits("webhook", "mentions", _FOR_THE_DESK, on_request=True, since_reading=3),
 }
-ADDRESS_ROUTES = {name: route for name, route in ROUTES.items() if route.lane}
+ADDRESS_ROUTES = {name: route for name, route in ROUTES.items() if route.provider}
 
+# No plug-in can have these names. The providers that came later give way to a plug-in of theirs.
 BUILT_IN_PROVIDERS = frozenset({"apns", "fcm", "webpush"})
 LIVE = "live"
 WEB_PUSH: Final = "webpush"
+EXPO: Final = "expo"
+SLACK: Final = "slack"
+WEBHOOK: Final = "webhook"
 # The platform, provider and route of mail. Under any other platform it names a plug-in.
 EMAIL: Final = "email"
 # Why an address is disabled, if its owner asked for that.

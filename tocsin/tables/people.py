@@ -98,6 +98,15 @@ class Shown(Struct, frozen=True, array_like=True, gc=False):
     name: str = ""
 
 
+class Handle(Struct, frozen=True, array_like=True, gc=False):
+    """A provider's own name for what an address shows in a slot, and that notification's `seq`."""
+
+    fingerprint: str
+    slot: str
+    name: str
+    seq: int
+
+
 class Cursor(Struct, frozen=True, array_like=True, gc=False):
     """A person's place in a thread, and their window there."""
 
@@ -160,6 +169,8 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
     runs: tuple[str, ...] | None = ()
     # The runs whose question a provider has accepted, oldest first.
     shown_runs: tuple[str, ...] = ()
+    # Oldest first.
+    handles: tuple[Handle, ...] = ()
 
     def anew(self, due: int, origin: Origin | None = None) -> "Sync":
         return Sync(
@@ -168,6 +179,7 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
             shown_keys=self.shown_keys,
             shown_requests=self.shown_requests,
             shown_runs=self.shown_runs,
+            handles=self.handles,
         )
 
 
@@ -233,7 +245,7 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     stands_for: tuple[Superseded, ...] = ()
     # For a sync to an iPhone or a browser, which can remove nothing: what it has yet to replace.
     replaces: tuple[Shown, ...] = ()
-    # Then `route` names one of `ADDRESS_ROUTES`. Otherwise a plug-in may have that name.
+    # Its registration's platform is one of `ADDRESS_ROUTES`.
     to_address: bool = False
     # While it is issued together with others: the number of the one that has the command.
     party: int = 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import gates, lookups
+from tocsin.processors.recipient import gates, handles, lookups
 from tocsin.processors.recipient.badge import (
     badge_of,
     counting_threads,
@@ -24,7 +24,7 @@ from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Answer, Mail, MailItem, Push, Target
-from tocsin.schemas.vocabulary import APPLE_PLATFORMS, WEB_PUSH
+from tocsin.schemas.vocabulary import WEB_PUSH
 from tocsin.tables.people import Delivery, Shown, Sync
 
 # A sync looks at each thread of a badge only up to this size.
@@ -96,6 +96,7 @@ def clear(
         urgency=notice.urgency,
         expires_at=notice.expires_at,
         as_of=moment.as_of,
+        user_id=user_id,
         category=notice.category if notice.kind == "custom" else None,
     )
     if moment.settings.text.catalogues is not None:
@@ -112,11 +113,13 @@ def clear(
     if KINDS[notice.kind].silent:
         push = _as_sync(moment, user_id, delivery, push)
         target = registration.target
-        is_android = target.platform not in APPLE_PLATFORMS and target.provider != WEB_PUSH
+        is_android = target.platform == "android" and target.provider != WEB_PUSH
         if is_android and badge <= MAX_LISTED_BADGE:
             # FCM keeps only the newest sync for an offline phone, so each one says it all.
             threads, todos = counting_threads(moment, user_id), counting_todos(moment, user_id)
             push = replace(push, unread=tuple(sorted(threads)), open_todos=tuple(sorted(todos)))
+    if delivery.to_address and (handle := handles.find(moment, user_id, registration, push)):
+        push = replace(push, handle=handle)
     return Cleared(registration.target, registration.fingerprint, push, delivery)
 
 

@@ -15,6 +15,7 @@ from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationAcknowledged
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
+from tocsin.schemas.push import Target
 from tocsin.schemas.time import NEVER, format_instant
 from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.tables.people import (
@@ -60,8 +61,13 @@ def registered(step: Step, fact: facts.Registered) -> None:
     kept = sorted([*(r for r in held if r.number not in replaced), new], key=_AGE)
     account.registrations[user_id] = tuple(kept)
     most = MAX_ADDRESSES if target.is_address else step.settings.push.max_registrations
-    if surplus := [r for r in kept if r.target.is_address == target.is_address][:-most]:
+    if surplus := [r for r in kept if _limited_with(r.target) == _limited_with(target)][:-most]:
         remove_registrations(step, user_id, surplus.__contains__)
+
+
+def _limited_with(target: Target) -> str | None:
+    """The addresses of each route have a limit of their own, and all devices share one."""
+    return target.platform if target.is_address else None
 
 
 def place_name(device_id: str, provider: str, app_id: str | None) -> str:

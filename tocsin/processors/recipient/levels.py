@@ -6,7 +6,7 @@ from tocsin.processors.recipient import access
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import GROUP_DM, Notice
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.vocabulary import ADDRESS_ROUTES, ROUTES, Level, RouteClass
+from tocsin.schemas.vocabulary import ROUTES, Level, RouteClass
 from tocsin.tables.people import Preference
 from tocsin.tables.scopes import channel_in
 
@@ -67,7 +67,7 @@ def route_level(
     if preference is not None and preference.routes and route in preference.routes:
         return preference.routes[route], key
     own = tenant.profiles[user_id].routes.get(route, ROUTES[route].level)
-    needs_asking = route in ADDRESS_ROUTES and KINDS[notice.kind].addressed_on_request
+    needs_asking = ROUTES[route].on_request and KINDS[notice.kind].addressed_on_request
     unasked: Level = "mute" if needs_asking else "all"
     asked = notice.routes.get(route, unasked) if notice.routes else unasked
     return (asked, "request") if _STRICTNESS[asked] > _STRICTNESS[own] else (own, "routes")

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import get_args
+from typing import cast
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import lookups, tokens
+from tocsin.processors.recipient import handles, lookups, tokens
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas import vocabulary as words
@@ -15,11 +15,13 @@ from tocsin.schemas.identity import notification_id
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import LivePreview, NotificationCreated
+from tocsin.schemas.push import Target
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, WEB_PUSH, ResultClass, RouteClass
 from tocsin.tables.people import AWAITING_ACK, Delivery, Registration, Shown
 
 _SYNCED_PROVIDERS = ("apns", "fcm")
+_AWAY_FROM_DESK = MOBILE_PLATFORMS | words.ADDRESS_ROUTES.keys()
 
 
 class Route:
@@ -33,8 +35,9 @@ class Route:
     stays_shown = False
     # It makes a sound, which the rest of a burst then leaves out.
     sounds = True
-    # As in `RouteTraits`.
+    # All that waits for one address goes as one message.
     groups = False
+    # As in `RouteTraits`.
     wait: str | None = None
 
     def plan(
@@ -159,7 +162,10 @@ class _Registered(Route):
 
 
 class Push(_Registered):
-    """A delivery for each registration of the devices that are not connected."""
+    """A delivery for each registration of the devices that are not connected.
+
+    Every address but those for mail is treated as a phone.
+    """
 
     stays_shown = True
     wait = words.ROUTES["mobile"].wait
@@ -170,10 +176,10 @@ class Push(_Registered):
         waits = connected and draft.notice.urgency != "high" and at_desk(connected)
         delayed = self._late(moment, draft) if waits else draft
         return [
-            _to(each, delayed if each.target.platform in MOBILE_PLATFORMS else draft)
+            _to(each, delayed if each.target.platform in _AWAY_FROM_DESK else draft)
             for each in moment.tenant.registrations[user_id]
             if each.device_id not in connected
-            and each.target.platform not in words.ADDRESS_ROUTES
+            and each.target.platform != words.EMAIL
             and lookups.is_usable(moment, user_id, each)
         ]
 
@@ -188,7 +194,16 @@ class Push(_Registered):
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
         held = lookups.registration_of(moment, user_id, delivery)
+        if held and held.target.is_address:
+            return cast(RouteClass, held.target.platform)
         return "mobile" if held and held.target.platform in MOBILE_PLATFORMS else "desktop"
+
+    def sent(
+        self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
+    ) -> Sequence[Delivery]:
+        if delivery.to_address:
+            handles.keep(step, user_id, delivery, attempt)
+        return ()
 
     def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
         """The pushes for a device that did not acknowledge a live delivery."""
@@ -206,8 +221,8 @@ class Push(_Registered):
         return [each for each in planned if each.device_id == unacked.device_id]
 
 
-class BrowserWithdrawal(_Registered):
-    """A browser must show every push, so its only syncs each replace one notification."""
+class Withdrawal(_Registered):
+    """A browser or an address shows every push, so its only syncs each take one back."""
 
     supersedes = False
 
@@ -216,7 +231,8 @@ class BrowserWithdrawal(_Registered):
             _to(each, _withdrawing(user_id, draft, shown))
             for shown in draft.replaces
             for each in moment.tenant.registrations[user_id]
-            if (each.number, each.target.provider) == (shown.registration, WEB_PUSH)
+            if each.number == shown.registration
+            and _takes_withdrawals(each.target)
             and lookups.is_usable(moment, user_id, each)
         ]
 
@@ -227,47 +243,44 @@ class BrowserWithdrawal(_Registered):
         return refusal
 
 
-class ToAddresses(_Registered):
+class Mail(_Registered):
     """A delivery for each address. It may wait, since most of what it would tell is soon read."""
 
     supersedes = False
     sounds = False
-
-    def __init__(self, name: RouteClass) -> None:
-        self._name, self.groups, self.wait = (
-            name,
-            words.ROUTES[name].groups,
-            words.ROUTES[name].wait,
-        )
+    groups = True
+    wait = words.ROUTES[words.EMAIL].wait
 
     def plan(
         self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
-        planned = []
-        for each in moment.tenant.registrations[user_id]:
-            if each.target.platform == self._name and lookups.is_usable(moment, user_id, each):
-                own = replace(_to(each, draft), to_address=True)
-                planned.append(
-                    own if KINDS[own.notice.kind].goes_alone else self._late(moment, own)
-                )
-        return planned
+        return [
+            _to(each, draft if KINDS[draft.notice.kind].goes_alone else self._late(moment, draft))
+            for each in moment.tenant.registrations[user_id]
+            if each.target.platform == words.EMAIL and lookups.is_usable(moment, user_id, each)
+        ]
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
-        return self._name
+        return words.EMAIL
 
 
-PUSH, _BROWSER_WITHDRAWAL, _LIVE = Push(), BrowserWithdrawal(), Live()
-_TO_ADDRESSES = {name: ToAddresses(name) for name in get_args(words.AddressRoute)}
-ROUTES = (_LIVE, PUSH, _BROWSER_WITHDRAWAL, *_TO_ADDRESSES.values())
+PUSH, _WITHDRAWAL, _LIVE, _MAIL = Push(), Withdrawal(), Live(), Mail()
+ROUTES = (_LIVE, PUSH, _WITHDRAWAL, _MAIL)
 
 
 def route_of(delivery: Delivery) -> Route:
     """A push delivery carries its provider's name, which may be any that a plug-in has."""
-    if delivery.to_address:
-        return _TO_ADDRESSES[delivery.route]
-    if delivery.route == WEB_PUSH and KINDS[delivery.notice.kind].silent:
-        return _BROWSER_WITHDRAWAL
+    if delivery.to_address and delivery.route == words.EMAIL:
+        return _MAIL
+    if (delivery.to_address or delivery.route == WEB_PUSH) and KINDS[delivery.notice.kind].silent:
+        return _WITHDRAWAL
     return _LIVE if delivery.route == LIVE else PUSH
+
+
+def _takes_withdrawals(target: Target) -> bool:
+    if (route := words.ADDRESS_ROUTES.get(target.platform)) is None:
+        return target.provider == WEB_PUSH
+    return route.withdraws and target.provider == route.provider
 
 
 def at_desk(connected: dict[str, Connection]) -> str | None:
@@ -310,4 +323,5 @@ def _to(registration: Registration, draft: Delivery) -> Delivery:
         route=target.provider,
         device_id=registration.device_id,
         registration=registration.number,
+        to_address=target.platform in words.ADDRESS_ROUTES,
     )

@@ -260,7 +260,7 @@ def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, A
         _put(routing, [OF_PERSON + owner], kept)
     elif event.type == events.RegistrationDisabled.type:
         formers.append(owner)
-    if given["provider"] in ADDRESS_ROUTES:
+    if given.get("platform", given["provider"]) in ADDRESS_ROUTES:
         _keep_address(routing.directory, kept)
     kept = replace(kept, until=routing.now + settings.push.stale_after + settings.kafka.retention)
     for user_id in formers:

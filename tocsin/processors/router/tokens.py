@@ -12,7 +12,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.push import Target
 from tocsin.schemas.time import DAY, NEVER, to_instant
-from tocsin.schemas.vocabulary import ADDRESS_ROUTES
+from tocsin.schemas.vocabulary import ADDRESS_ROUTES, EMAIL, EXPO, MOBILE_PLATFORMS, SLACK, WEBHOOK
 from tocsin.tables.directory import TokenOwner
 
 _STALE_AN_EVENT = 1000
@@ -20,11 +20,8 @@ _STALE_AN_EVENT = 1000
 
 def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -> None:
     is_address = data.platform in ADDRESS_ROUTES
-    if data.provider not in routing.providers and not is_address:
-        if data.provider in ADDRESS_ROUTES:
-            raise InvalidEvent("data.platform", f"must be {data.provider}, as the provider is")
-        names = ", ".join(sorted(routing.providers))
-        raise InvalidEvent("data.provider", f"must be an installed provider: {names}")
+    if data.provider not in routing.providers:
+        _check_later_provider(routing, data)
     directory, fingerprint = routing.directory, token_fingerprint(data.provider, data.token)
     former = directory.tokens.get(fingerprint)
     if former is not None and former.user_id != data.user_id:
@@ -36,7 +33,8 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
         data.provider,
         data.token,
         data.platform,
-        data.app_id,
+        # A Slack member belongs to this workspace's bot, and no event can choose another's.
+        routing.directory.id if data.provider == data.platform == SLACK else data.app_id,
         data.environment,
         data.payload_mode,
         data.keys.p256dh if data.keys else None,
@@ -46,6 +44,20 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
     routing.tell(data.user_id, facts.Registered(data.user_id, data.device_id, target))
     if routing.shares:
         routing.tell(fingerprint, facts.TokenClaimed(data.user_id, fingerprint, is_address))
+
+
+def _check_later_provider(routing: Routing, data: events.RegistrationUpserted) -> None:
+    """Each provider that came after the plug-ins has platforms of its own."""
+    platforms = [name for name, route in ADDRESS_ROUTES.items() if route.provider == data.provider]
+    if data.provider == EXPO and routing.meaning.knows_expo:
+        platforms = sorted(MOBILE_PLATFORMS)
+    if data.platform in platforms or (data.provider, data.platform) == (WEBHOOK, SLACK):
+        return
+    if platforms:
+        cause = f"must be {' or '.join(platforms)} for the provider {data.provider}"
+        raise InvalidEvent("data.platform", cause)
+    names = ", ".join(sorted({*routing.providers, EXPO, SLACK, WEBHOOK, EMAIL}))
+    raise InvalidEvent("data.provider", f"must be an installed provider: {names}")
 
 
 def registration_removed(routing: Routing, data: events.RegistrationRemoved) -> None:

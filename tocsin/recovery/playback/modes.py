@@ -181,7 +181,7 @@ def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact |
         state = tenant.devices[user_id].states.get(data["device_id"], "active")
         yield facts.DeviceChanged(user_id, data["device_id"], state)
     elif model is events.RegistrationUpserted and data["user_id"] == user_id:
-        yield facts.TokenClaimed(user_id, data["token"], data["provider"] in ADDRESS_ROUTES)
+        yield facts.TokenClaimed(user_id, data["token"], data["platform"] in ADDRESS_ROUTES)
         yield _Stamp(user_id, place_name(data["device_id"], data["provider"], data.get("app_id")))
     # A registration that still stands follows, and any other has ended those before it.
     if model in (events.RegistrationUpserted, events.RegistrationRemoved):

@@ -14,7 +14,7 @@ from tocsin.schemas import events
 from tocsin.schemas import person as views
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.vocabulary import ADDRESS_ROUTES, Level, RouteLevels
+from tocsin.schemas.vocabulary import ADDRESS_ROUTES, EXPO, MOBILE_PLATFORMS, Level, RouteLevels
 from tocsin.settings import Settings
 
 # These rows are the only ones that an end user can add at will and that never expire.
@@ -111,8 +111,9 @@ def _check_registration(
 ) -> None:
     if data.platform in ADDRESS_ROUTES:
         raise InvalidEvent("provider", _NO_ADDRESSES)
-    if data.provider not in _PROVIDERS:
-        raise InvalidEvent("provider", f"must be one of {', '.join(sorted(_PROVIDERS))}")
+    providers = _PROVIDERS | {EXPO} if data.platform in MOBILE_PLATFORMS else _PROVIDERS
+    if data.provider not in providers:
+        raise InvalidEvent("provider", f"must be one of {', '.join(sorted(providers))}")
     if data.provider != "webpush" or data.keys is None:
         return
     try:
@@ -129,7 +130,7 @@ def _check_registration(
 def _check_removal(data: events.RegistrationRemoved, view: PersonView, _: Settings) -> None:
     """Removing an address would let the application's next registration undo an unsubscribing."""
     own = _registrations(view, data.device_id or "").registrations
-    if data.provider in ADDRESS_ROUTES and any(each.platform == data.provider for each in own):
+    if any(each.provider == data.provider and each.platform in ADDRESS_ROUTES for each in own):
         raise InvalidEvent("provider", _NO_ADDRESSES)
 
 
@@ -143,7 +144,7 @@ def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _:
 
 
 _PROVIDERS = installed_providers()
-_NO_ADDRESSES = "must not be email: only the application can vouch for an address"
+_NO_ADDRESSES = "must reach a device: only the application can vouch for an address"
 
 READINGS = (
     Reading(

@@ -15,6 +15,7 @@ from tocsin.connectors.providers.port import ACCEPTED, NotSent
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
+from tocsin.schemas.vocabulary import EMAIL
 from tocsin.settings import Settings
 
 # A router on the way may forget a silent connection without telling either end.
@@ -40,7 +41,7 @@ class Smtp:
         self._idle: dict[SMTP, asyncio.TimerHandle] = {}
 
     def serves(self, target: Target) -> bool:
-        return target.is_address
+        return target.platform == EMAIL
 
     def environment(self, target: Target) -> None:
         return None
