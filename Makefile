@@ -8,7 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
 	--no-loadscope-reorder
 
-.PHONY: demo test lint test-providers test-gateway simulate chaos bench lock system-packages
+.PHONY: dev demo test lint test-providers test-gateway simulate chaos bench lock system-packages
+
+dev: .venv/.runtime
+	@exec $(BIN)/tocsin dev $(if $(PORT),--port $(PORT))
 
 demo: .venv/.runtime
 	@exec $(BIN)/python examples/demo.py $(if $(STAY),--stay) $(if $(SPEED),--speed $(SPEED)) $(if $(FILE),"$(FILE)")

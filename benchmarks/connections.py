@@ -24,7 +24,8 @@ import jwt
 
 from benchmarks.rig import cpu_seconds
 from tocsin.runtime import open_files
-from tocsin.server.backend import Backend
+from tocsin.schemas.queries import ViewQuery
+from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.testing import Stack, services
 
 # Connected before the first reading, so that what is set up once is not counted.
@@ -148,9 +149,9 @@ def measure(connections: int = 5000) -> dict[str, Any]:
 
 def _has_focus(stack: Stack, person: str, thread_id: str) -> bool:
     async def ask() -> bool:
-        backend = Backend(stack.settings)
+        backend = KafkaBackend(stack.settings)
         try:
-            view = await backend.person("default", person)
+            view = await backend.ask(ViewQuery("default", person))
         finally:
             await backend.close()
         return any(thread_id in device.focus for device in view.devices)

@@ -15,3 +15,20 @@ def postgres_service(tocsin_postgres):
 def database_url(postgres_service):
     with postgres_service.database() as url:
         yield url
+
+
+@pytest.fixture(scope="module", params=["dev", "kafka"])
+def engine(request):
+    """See tests/engines.py."""
+    return request.param
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kafka_only: do not run this test on tocsin dev too")
+
+
+def pytest_collection_modifyitems(items):
+    def is_on_dev(item):
+        return hasattr(item, "callspec") and item.callspec.params.get("engine") == "dev"
+
+    items[:] = [i for i in items if not (i.get_closest_marker("kafka_only") and is_on_dev(i))]

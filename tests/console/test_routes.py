@@ -9,8 +9,9 @@ from aiohttp.test_utils import TestClient, TestServer
 from tests.console.support import KEY
 from tocsin.schemas.errors import SettingsError
 from tocsin.server import console
-from tocsin.server.backend import Backend
 from tocsin.server.console.guard import MAX_FAILURES
+from tocsin.server.kafka import status
+from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.server.problems import problems
 from tocsin.settings import settings_from
 
@@ -26,7 +27,7 @@ async def client(request):
         if getattr(request, "param", None) == "hangs":
             deaf.listen()
         brokers = f"127.0.0.1:{deaf.getsockname()[1]}"
-        backend = Backend(settings_from({"console.key": f"{KEY}\n", "kafka.brokers": brokers}))
+        backend = KafkaBackend(settings_from({"console.key": f"{KEY}\n", "kafka.brokers": brokers}))
         app = web.Application(middlewares=[problems])
         console.attach(app, backend)
         async with TestClient(TestServer(app, host="127.0.0.1")) as client:
@@ -74,7 +75,7 @@ async def test_an_outage_is_a_503_that_names_no_address(client, path):
 
 @pytest.mark.parametrize("client", ["hangs"], indirect=True)
 async def test_a_broker_that_hangs_is_reported_and_not_waited_for(client, monkeypatch):
-    monkeypatch.setattr(console.status, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(status, "PATIENCE_SECONDS", 0.1)
     response = await client.get("/console/api/status", headers=bearer(KEY))
     assert response.status == 503 and "Kafka has not answered" in await response.text()
 

@@ -2,8 +2,8 @@ import pytest
 
 from tocsin.explain.words import instant_of
 from tocsin.schemas.time import HOUR, MINUTE, SECOND, format_instant, to_instant
-from tocsin.server.console import tally as tallies
-from tocsin.server.console.tally import Tally
+from tocsin.server import tally as tallies
+from tocsin.server.tally import Tally
 from tocsin.testing import Kit
 
 

@@ -3,13 +3,13 @@ import secrets
 import aiohttp
 import pytest
 
+from tests.engines import stack_on
 from tests.gateway.rig import SETTINGS, Node, Office
-from tocsin.testing import Stack
 
 
 @pytest.fixture(scope="module")
-def stack(kafka_service):
-    with Stack(kafka_service, None, SETTINGS) as stack:
+def stack(request, engine):
+    with stack_on(request, engine, SETTINGS) as stack:
         yield stack
 
 

@@ -6,14 +6,19 @@ import re
 import secrets
 import time
 from contextlib import suppress
+from functools import cached_property
 
 import aiohttp
 import jwt
 
+from tests.engines import DevStack
+
 SECRET = "the-host-application's-secret-of-32-bytes"
+CONSOLE_KEY = "the-key-of-the-console"
 ORIGIN = "https://app.example.com"
 SETTINGS = {
     "serve.port": 0,
+    "console.key": CONSOLE_KEY,
     "gateway.jwt_secret": SECRET,
     "gateway.allowed_origins": ORIGIN,
     "notify.mobile_delay": "4s",
@@ -40,19 +45,23 @@ def sign(*arguments, key=SECRET, algorithm="HS256", headers=None, **others):
 
 
 class Node:
-    """A `tocsin serve` process."""
+    """A `tocsin serve` process, or one more server of `tocsin dev`."""
 
     def __init__(self, stack, settings=None):
         self.stack = stack
-        self.process = stack.start("serve", settings=settings)
+        if isinstance(stack, DevStack):
+            self.process, self.url = None, stack.serve(settings)
+        else:
+            self.process = stack.start("serve", settings=settings)
 
-    @property
+    @cached_property
     def url(self):
         found = self.stack.wait_until(lambda: re.search(r"http://[\d.]+:\d+", self.process.log))
         return found[0]
 
     def wait_until_serving(self, times=1):
-        self.stack.wait_until(lambda: self.process.log.count("following ") >= times)
+        if self.process:
+            self.stack.wait_until(lambda: self.process.log.count("following ") >= times)
         return self
 
 
@@ -113,7 +122,6 @@ class Office:
         self._session = session
         self._url = url
         self._messages = 0
-        self._workers = []
 
     def token(self, user="bob", device=None, **others):
         return sign(self.workspace, user, device, **others)
@@ -140,21 +148,18 @@ class Office:
         return client
 
     def device(self, user="bob", device=None):
-        """What the engine holds, asked of the worker itself."""
-        key = self.stack.values["worker.internal_key"]
-        self._workers = self._workers or self.stack.reports()
-        for worker in self._workers:
-            status, _, view = self.fetch(
-                "GET",
-                f"{worker.address}/internal/person",
-                params={"workspace": self.workspace, "user": user},
-                headers={"Authorization": f"Bearer {key}"},
-            )
-            if status == 200:
-                wanted = device or f"{user}-desk"
-                found = [each for each in view["devices"] if each["device_id"] == wanted]
-                return {"connected": False, "idle": False, "focus": []} | (found or [{}])[0]
-        return {}
+        """What the engine holds, as the console shows it."""
+        status, _, view = self.fetch(
+            "GET",
+            f"{self._url}/console/api/person",
+            params={"workspace": self.workspace, "user": user},
+            headers={"Authorization": f"Bearer {CONSOLE_KEY}"},
+        )
+        if status != 200:
+            return {}
+        wanted = device or f"{user}-desk"
+        found = [each for each in view["devices"] if each["device_id"] == wanted]
+        return {"connected": False, "idle": False, "focus": []} | (found or [{}])[0]
 
     def wait_for_device(self, user="bob", device=None, **fields):
         self.stack.wait_until(lambda: fields.items() <= self.device(user, device).items())

@@ -22,6 +22,7 @@ OFF_THE_NETWORK = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 PATIENCE_MS = 60_000
+pytestmark = pytest.mark.kafka_only
 
 
 @pytest.fixture(scope="module")

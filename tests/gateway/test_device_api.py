@@ -1,4 +1,4 @@
-"""The device API, against a `serve` process, a worker and the broker."""
+"""The device API, on Kafka and on `tocsin dev`."""
 
 import time
 
@@ -319,6 +319,7 @@ def test_the_openapi_document_describes_the_real_requests_and_answers(stack, off
         jsonschema.validate(body, schema | {"components": components})
 
 
+@pytest.mark.kafka_only
 def test_a_node_without_kafka_serves_nobody_and_limits_each_person(office, cut_off):
     def ask(user):
         headers = {"Authorization": f"Bearer {office.token(user)}"}

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -22,15 +21,15 @@ class Recorder:
         self.settings = settings_from({"notify.presence_ttl": "600ms"})
         self.gateways = {"long-dead": 0}
         self.may_announce = self.takes_heartbeats = self.takes_presence = True
-        self.reports, self.heartbeats, self.failures = [], [], 0
+        self.reports, self.announced, self.failures = [], [], 0
 
-    async def control(self):
-        return SimpleNamespace(gateways=self.gateways)
+    async def heartbeats(self):
+        return self.gateways
 
     async def announce(self, heartbeats):
         if not self.takes_heartbeats:
             raise Unavailable("away")
-        self.heartbeats.append(heartbeats)
+        self.announced.append(heartbeats)
         return self.may_announce
 
     async def append(self, rows, ephemeral):
@@ -59,10 +58,10 @@ async def node():
 
 async def test_a_quiet_connection_is_not_reported_while_the_node_beats(node):
     backend, _, _ = node
-    reports, heartbeats = len(backend.reports), len(backend.heartbeats)
-    await until(lambda: len(backend.heartbeats) >= heartbeats + 8)
+    reports, heartbeats = len(backend.reports), len(backend.announced)
+    await until(lambda: len(backend.announced) >= heartbeats + 8)
     assert len(backend.reports) == reports
-    assert backend.heartbeats[0]["long-dead"] is None
+    assert backend.announced[0]["long-dead"] is None
 
 
 @pytest.mark.parametrize(
@@ -86,8 +85,8 @@ async def test_a_close_that_fails_stops_the_heartbeat_and_is_written_twice(node)
     backend.takes_presence = presence.connected = False
     writer.report(presence)
     await until(lambda: backend.failures)
-    heartbeats = len(backend.heartbeats)
+    heartbeats = len(backend.announced)
     await until(lambda: backend.failures > 1)
-    assert len(backend.heartbeats) == heartbeats
+    assert len(backend.announced) == heartbeats
     backend.takes_presence = True
     await until(lambda: [connected for _, connected in backend.reports[-2:]] == [False, False])

@@ -1,4 +1,4 @@
-"""The WebSocket, over real sockets, with `serve` processes, a worker and the broker."""
+"""The WebSocket, over real sockets, on Kafka and on `tocsin dev`."""
 
 import asyncio
 import json
@@ -9,13 +9,14 @@ import pytest
 from aiohttp import web
 from aiokafka import TopicPartition
 
+from tests.engines import DevStack
 from tests.gateway.rig import ORIGIN, SECRET, Node, sign
 from tocsin.runtime.kafka.clients import connected, new_consumer, new_producer
 from tocsin.runtime.kafka.reading import read_until
 from tocsin.schemas.leases import node_of
 from tocsin.schemas.time import SECOND, parse_timestamp, to_instant, wall_clock
 from tocsin.server import gateway
-from tocsin.server.backend import Backend
+from tocsin.server.kafka.backend import KafkaBackend
 
 STRICT = {
     "gateway.max_connections_per_person": 2,
@@ -49,8 +50,12 @@ def second(nodes):
     return nodes["second"].url
 
 
-def events_on(stack, topic):
+def events_on(stack, name):
+    if isinstance(stack, DevStack):
+        return [json.loads(raw) for raw in stack.logged(name)]
+
     async def read():
+        topic = getattr(stack.topics, name)
         kafka, found = stack.settings.kafka, []
         places = [TopicPartition(topic, number) for number in range(kafka.partitions)]
         async with connected(new_consumer(kafka, fetch_max_wait_ms=10), kafka) as reader:
@@ -131,6 +136,7 @@ def test_the_thread_in_focus_gets_nothing_until_the_person_is_idle(stack, office
     assert not stack.outcomes(workspace=office.workspace, outcome="deferred")
 
 
+@pytest.mark.kafka_only
 def test_a_killed_node_s_leases_lapse_and_pushes_resume_while_a_living_one_s_are_kept(
     stack, office, nodes
 ):
@@ -146,16 +152,17 @@ def test_a_killed_node_s_leases_lapse_and_pushes_resume_while_a_living_one_s_are
     assert (sent.route, len(office.alerts(phone))) == ("apns", 1)
     assert not stack.outcomes(workspace=office.workspace, outcome="deferred")
     # Nothing said goodbye: it was the lease that ended it.
-    reports = [event["data"] for event in events_on(stack, stack.topics.presence)]
+    reports = [event["data"] for event in events_on(stack, "presence")]
     assert all(report["connected"] for report in reports)
     assert office.device("ann")["connected"]
 
 
+@pytest.mark.kafka_only
 def test_a_quiet_connection_counts_by_its_node_s_lease_even_behind_a_newer_one(
     stack, office, second
 ):
     def latest():
-        return events_on(stack, stack.topics.presence)[-1]
+        return events_on(stack, "presence")[-1]
 
     office.sit_down().send("focus", thread_ids=["older"])
     stack.wait_until(lambda: node_of(latest()["source"]) and latest()["data"]["focus"])
@@ -167,7 +174,7 @@ def test_a_quiet_connection_counts_by_its_node_s_lease_even_behind_a_newer_one(
     newer.close()
 
     office.wait_for_device(connected=True, focus=["older"])
-    reports = events_on(stack, stack.topics.presence)
+    reports = events_on(stack, "presence")
     assert [each for each in reports if each["source"] == older["source"]][-1] == older
 
 
@@ -216,9 +223,9 @@ def test_presence_counts_from_ready_to_close_and_stays_out_of_the_lasting_log(st
     desk.close()
     office.wait_for_device(connected=False)
 
-    ephemeral = [event["data"] for event in events_on(stack, stack.topics.presence)]
+    ephemeral = [event["data"] for event in events_on(stack, "presence")]
     assert [data["connected"] for data in ephemeral if data["user_id"] == "bob"][-1] is False
-    lasting = [e for e in events_on(stack, stack.topics.events) if "source" in e]
+    lasting = [e for e in events_on(stack, "events") if "source" in e]
     assert [(event["type"], event["data"]) for event in lasting] == [
         ("read_state.updated", {"user_id": "bob", "thread_id": "general", "last_read_seq": 3})
     ]
@@ -363,12 +370,13 @@ def test_losing_access_ends_the_connection_at_once_and_keeps_it_out(
     bystander.catch_up()
 
 
+@pytest.mark.kafka_only
 def test_a_revocation_that_overtakes_the_look_up_still_keeps_the_device_out(stack, office):
     answered = asyncio.Event()
 
-    class LateAnswers(Backend):
-        async def person(self, workspace, user_id):
-            view = await super().person(workspace, user_id)
+    class LateAnswers(KafkaBackend):
+        async def ask(self, query):
+            view = await super().ask(query)
             answered.set()
             await asyncio.Event().wait()
             return view
@@ -398,6 +406,7 @@ def test_a_revocation_that_overtakes_the_look_up_still_keeps_the_device_out(stac
         stack.call(runner.cleanup())
 
 
+@pytest.mark.kafka_only
 def test_a_full_node_refuses_one_that_fell_behind_lets_go_and_one_that_stops_says_so(
     stack, office, nodes
 ):
@@ -419,9 +428,10 @@ def test_a_full_node_refuses_one_that_fell_behind_lets_go_and_one_that_stops_say
 
     assert node.process.stop() == 0
     assert back.ending()[0] == 1001
-    assert events_on(stack, stack.topics.presence)[-1]["data"]["connected"] is False
+    assert events_on(stack, "presence")[-1]["data"]["connected"] is False
 
 
+@pytest.mark.kafka_only
 def test_an_unreadable_live_record_costs_no_other(stack, office):
     desk = office.connect()
     good = {"type": "notification.created", "time": "", "workspace": office.workspace}
@@ -539,6 +549,7 @@ def test_a_token_in_the_url_and_a_foreign_page_are_refused(office, node):
     assert office.fetch("GET", f"{node.url}/v1/live")[0] == 426
 
 
+@pytest.mark.kafka_only
 def test_the_logs_hold_no_token_preview_or_traceback(stack, office, nodes):
     desk = office.sit_down()
     office.mention(preview={"body": "Lunch?"})

@@ -15,10 +15,10 @@ from jwt.utils import base64url_encode
 
 from tests.gateway.rig import SECRET, claims, sign
 from tocsin.schemas.errors import SettingsError
-from tocsin.server.app import build_app
 from tocsin.server.backend import Unavailable
 from tocsin.server.gateway import jwks
 from tocsin.server.gateway.tokens import InvalidToken, Tokens
+from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.settings import settings_from
 
 KEYS = {
@@ -212,4 +212,4 @@ def test_an_unsafe_setting_is_refused(name, value):
 
 def test_the_gateway_does_not_start_without_a_way_to_ask_the_workers():
     with pytest.raises(SettingsError, match=r"worker\.internal_key"):
-        build_app(settings_from({"gateway.jwt_secret": SECRET}))
+        KafkaBackend(settings_from({"gateway.jwt_secret": SECRET}))

@@ -9,16 +9,19 @@ from aiohttp.test_utils import TestClient, TestServer
 from tests.ingest.support import KEY, KEYS, todo
 from tocsin.connectors.kafka.control import set_up_topics
 from tocsin.schemas.errors import SettingsError
-from tocsin.server import backend
 from tocsin.server.app import build_app
 from tocsin.server.ingest import api
+from tocsin.server.kafka import backend
 from tocsin.settings import settings_from
 from tocsin.testing import services
 from tocsin.testing.services.base import free_port
 
 
 def client_for(settings):
-    return TestClient(TestServer(build_app(settings)), headers={"Authorization": f"Bearer {KEY}"})
+    return TestClient(
+        TestServer(build_app(backend.KafkaBackend(settings))),
+        headers={"Authorization": f"Bearer {KEY}"},
+    )
 
 
 def without_a_broker():
@@ -33,7 +36,7 @@ async def eventually(request, status):
 
 def test_it_does_not_start_without_authentication():
     with pytest.raises(SettingsError, match=r"serve\.api_keys"):
-        build_app(settings_from())
+        build_app(backend.KafkaBackend(settings_from()))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Each way in, on a real broker and with clients that are not Tocsin's, up to a sandbox phone."""
+"""Each way in, on a real broker or `tocsin dev` and with clients that are not Tocsin's."""
 
 import asyncio
 import gzip
@@ -19,13 +19,14 @@ import pytest
 from cloudevents.core.bindings import http, kafka
 from cloudevents.core.v1.event import CloudEvent
 
+from tests.engines import DevStack, stack_on
+from tests.gateway.rig import Node
 from tests.ingest.support import KEY, KEYS, address_of, call, outbox_values, todo, wait_for_push
 from tocsin.schemas.envelope import MAX_EVENT_BYTES, split_batch
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.server.ingest.api import MAX_BODY_BYTES
 from tocsin.server.ingest.batch import MAX_BATCH_EVENTS
 from tocsin.server.openapi import openapi_document
-from tocsin.testing import Stack
 
 ACME_KEY, SLOW_KEY = "a-key-for-acme-and-globex", "a-key-with-a-very-low-rate"
 SETTINGS = KEYS | {
@@ -38,8 +39,8 @@ SETTINGS = KEYS | {
 
 
 @pytest.fixture(scope="module")
-def running(kafka_service):
-    with Stack(kafka_service, None, {"serve.port": 0}) as stack:
+def running(request, engine):
+    with stack_on(request, engine, {"serve.port": 0}) as stack:
         yield stack
 
 
@@ -51,12 +52,12 @@ def stack(running):
 
 @pytest.fixture(scope="module")
 def server(running):
-    return running.start("serve", settings=SETTINGS)
+    return Node(running, SETTINGS)
 
 
 @pytest.fixture(scope="module")
 def url(running, server):
-    base = address_of(running, server)
+    base = server.url
     running.wait_until(lambda: call(f"{base}/readyz").status == 200)
     return f"{base}/v1/events"
 
@@ -79,8 +80,11 @@ def brokers(stack):
     return ",".join(stack.settings.kafka.brokers)
 
 
-def written(stack, topic):
+def written(stack, name):
     """The workspace's events on a topic, as they are stored."""
+    if isinstance(stack, DevStack):
+        return stack.logged(name)
+    topic = getattr(stack.topics, name)
     config = {"group.id": "unused", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
     config |= {"bootstrap.servers": brokers(stack), "enable.auto.commit": False}
     consumer = confluent_kafka.Consumer(config)
@@ -110,6 +114,7 @@ def assert_documented(answer, status):
 
 
 @pytest.mark.parametrize("mode", [kafka.to_structured_event, kafka.to_binary_event])
+@pytest.mark.kafka_only
 def test_a_cloudevent_on_kafka_reaches_the_phone(stack, mode):
     token = stack.add_phone("bob")
     message = mode(cloud_event(todo(stack.workspace)))
@@ -117,6 +122,7 @@ def test_a_cloudevent_on_kafka_reaches_the_phone(stack, mode):
     assert wait_for_push(stack, token).kind == "todo"
 
 
+@pytest.mark.kafka_only
 def test_a_batch_on_kafka_reaches_the_phone_though_one_event_is_bad(stack):
     token = stack.add_phone("bob")
     batch = [todo(stack.workspace, "bad", data={}), todo(stack.workspace)]
@@ -126,6 +132,7 @@ def test_a_batch_on_kafka_reaches_the_phone_though_one_event_is_bad(stack):
     assert (letter.index, letter.field) == (0, "data.todo_id")
 
 
+@pytest.mark.kafka_only
 def test_each_shape_of_debeziums_outbox_reaches_the_phone(stack):
     token = stack.add_phone("bob")
     for form in outbox_values({}):
@@ -137,6 +144,7 @@ def test_each_shape_of_debeziums_outbox_reaches_the_phone(stack):
         assert wait_for_push(stack, token, name).kind == "todo"
 
 
+@pytest.mark.kafka_only
 def test_librdkafkas_default_partitioner_gets_a_dead_letter_that_names_the_cure(stack):
     names = (f"{stack.workspace}-{number}" for number in count())
     stack.workspace = next(n for n in names if crc32(n.encode()) % 2 != workspace_partition(n, 2))
@@ -154,7 +162,7 @@ def test_a_cloudevent_over_http_reaches_the_phone(stack, url, mode):
     message = mode(cloud_event(todo(stack.workspace)))
     assert_documented(call(url, message.body, message.headers), 202)
     wait_for_push(stack, token)
-    assert json.loads(written(stack, stack.topics.events)[-1])["source"] == "/chat app/é"
+    assert json.loads(written(stack, "events")[-1])["source"] == "/chat app/é"
 
 
 def test_a_batch_that_is_sent_twice_notifies_once(stack, url):
@@ -178,8 +186,8 @@ def test_accepted_events_are_in_kafka_byte_for_byte_and_presence_on_its_own_topi
     raws = [json.dumps(event, indent=1).encode() for event in events]
     body = gzip.compress(b"\n[%b]\n" % b" , ".join(raws))
     assert call(url, body, {"Content-Encoding": "gzip"}).status == 202
-    assert written(stack, stack.topics.events) == [raws[0], raws[3]]
-    assert written(stack, stack.topics.presence) == raws[1:3]
+    assert written(stack, "events") == [raws[0], raws[3]]
+    assert written(stack, "presence") == raws[1:3]
 
 
 async def test_many_requests_at_once_are_each_written_once(stack, url):
@@ -187,7 +195,7 @@ async def test_many_requests_at_once_are_each_written_once(stack, url):
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {KEY}"}) as session:
         answers = await asyncio.gather(*(session.post(url, json=event) for event in events))
     assert {answer.status for answer in answers} == {202}
-    stored = [json.loads(raw)["id"] for raw in written(stack, stack.topics.events)]
+    stored = [json.loads(raw)["id"] for raw in written(stack, "events")]
     assert sorted(stored) == sorted(event["id"] for event in events)
 
 
@@ -209,7 +217,7 @@ def test_one_refused_event_is_named_and_nothing_is_written(stack, url, members, 
     answer = call(url, [todo("acme"), todo("acme") | members, todo("globex")], key=ACME_KEY)
     assert_documented(answer, status)
     assert [(fault["index"], fault["field"]) for fault in answer.body["errors"]] == [(1, field)]
-    assert written(stack, stack.topics.events) == []
+    assert written(stack, "events") == []
 
 
 def test_a_scoped_key_writes_to_its_own_workspace(url):
@@ -246,11 +254,11 @@ def test_a_bad_body_gets_a_problem_that_says_why(url, name):
 
 
 @pytest.mark.parametrize("header", ["", "Bearer", f"Bearer {KEY}x", f"Basic {KEY}", "Bearer é"])
-def test_without_a_key_nothing_is_accepted_or_logged(stack, url, server, header):
+def test_without_a_key_nothing_is_accepted_or_logged(stack, url, server, caplog, header):
     answer = call(f"{url}?key={KEY}", todo(stack.workspace), {"Authorization": header}, key=None)
     assert_documented(answer, 401)
     assert answer.headers["WWW-Authenticate"] == "Bearer"
-    assert KEY not in server.log
+    assert KEY not in (server.process.log if server.process else caplog.text)
 
 
 def test_a_key_over_its_rate_is_told_when_to_return_and_slows_no_other(stack, url):
@@ -269,6 +277,7 @@ def test_other_errors_are_problems_too_and_the_document_is_served(url):
     assert "/v1/events" in call(url.replace("events", "openapi.json"), key=None).body["paths"]
 
 
+@pytest.mark.kafka_only
 def test_sigterm_lets_a_request_that_has_begun_finish(stack):
     process = stack.start("serve", settings=KEYS)
     place = urlsplit(address_of(stack, process))
@@ -287,4 +296,4 @@ def test_sigterm_lets_a_request_that_has_begun_finish(stack):
     stack.wait_until(lambda: process.status is not None)
     assert process.status == 0
     assert "Traceback" not in process.log
-    assert written(stack, stack.topics.events) == [body]
+    assert written(stack, "events") == [body]

@@ -8,6 +8,7 @@ import typer
 
 from tocsin.cli import (
     backup,
+    dev,
     engine,
     health,
     insight,
@@ -27,7 +28,8 @@ app = typer.Typer(
     # Typer's tracebacks print local variables, and those hold tokens.
     pretty_exceptions_enable=False,
 )
-for module in (engine, topics, postgres, providers, insight, health, recovery, backup, retention):
+_MODULES = dev, engine, topics, postgres, providers, insight, health, recovery, backup, retention
+for module in _MODULES:
     app.add_typer(module.commands)
 
 

@@ -15,7 +15,7 @@ commands = Commands()
 FolderPath = Annotated[Path, typer.Argument(metavar="FOLDER", readable=False)]
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def backup(settings: Settings, folder: FolderPath, style: Format = "table") -> None:
     """Save the log in a folder, or add what is new to it. Workers may keep running."""
     from tocsin.cli import recovery_output as output
@@ -25,7 +25,7 @@ def backup(settings: Settings, folder: FolderPath, style: Format = "table") -> N
     (print_json if style == "json" else output.print_backup)(result)
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def restore(
     settings: Settings,
     folder: FolderPath,

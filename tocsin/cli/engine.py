@@ -35,7 +35,7 @@ def simulate(
         raise typer.Exit(1)
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def worker(
     settings: Settings,
     stage: Annotated[
@@ -70,7 +70,7 @@ def publish(
         raise typer.Exit(1)
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def erase(
     settings: Settings,
     user: Annotated[str, typer.Argument(metavar="USER", help="The person's ID.")],
@@ -87,7 +87,7 @@ def erase(
         print(printable(f"no workspace holds anything of {user}"))
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def serve(settings: Settings) -> None:
     """Serve the ingest API, the gateway and the console: those whose authentication is set."""
     start_process(settings, "serve")

@@ -37,7 +37,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def status(settings: Settings, output: TextFormat = "text") -> None:
     """Show the mirror, the stages, the workers and the providers at a glance."""
     from tocsin.cli.health_text import print_status

@@ -3,6 +3,7 @@
 import sys
 from typing import Annotated
 
+import msgspec
 import typer
 
 from tocsin.cli.options import Commands, TextFormat, run
@@ -40,7 +41,7 @@ def explain(
 ) -> None:
     """Tell why a person was, or was not, notified."""
     from tocsin.cli.explanation_text import print_explanation
-    from tocsin.explain.model import UNKNOWN
+    from tocsin.explain.model import UNKNOWN, Explanation
     from tocsin.explain.question import Question, Subject
 
     subjects: dict[Subject, str | None] = {
@@ -55,7 +56,13 @@ def explain(
         raise typer.BadParameter("give one of --message, --todo, --event, --nid and --since")
     question = Question(user, *given[0], workspace)
 
-    if file is None:
+    if file is None and settings.dev.url:
+        from tocsin.connectors.dev import DevClient
+
+        query = {"user": user, "workspace": workspace or "", question.subject: question.value}
+        told = run(DevClient(settings).console("explain", **query))
+        answer = msgspec.json.decode(told, type=Explanation)
+    elif file is None:
         from tocsin.cli.progress import watching
         from tocsin.explain.live import explain_live
 

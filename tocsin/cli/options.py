@@ -32,14 +32,19 @@ TextFormat = Annotated[Literal["text", "json"], typer.Option("--format")]
 class Commands(typer.Typer):
     """A command whose first parameter is `settings` gets them from `--config` and `--set`."""
 
-    def command(self, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+    def command(
+        self, *arguments: Any, needs_kafka: bool = False, **options: Any
+    ) -> Callable[[Any], Any]:
         register = super().command(*arguments, **options)
-        return lambda function: register(_with_settings(function))
+        return lambda function: register(_with_settings(function, needs_kafka))
 
 
-def _with_settings(function: Callable[..., None]) -> Callable[..., None]:
+def _with_settings(function: Callable[..., None], needs_kafka: bool) -> Callable[..., None]:
     def command(*, config: Config = None, assignments: Assignments = None, **own: Any) -> None:
-        function(settings_of(config, assignments), **own)
+        settings = settings_of(config, assignments)
+        if needs_kafka and settings.dev.url:
+            raise SettingsError("setting dev.url: this command needs Kafka, which tocsin dev lacks")
+        function(settings, **own)
 
     first, *others = signature(function).parameters.values()
     if first.name != "settings":

@@ -47,7 +47,7 @@ def migrate(
             print(f"The role {role} may append.")
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def mirror(settings: Settings) -> None:
     """Copy the Postgres event log to Kafka. Of several mirrors, one leads."""
     import uvloop

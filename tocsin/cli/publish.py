@@ -34,5 +34,6 @@ async def publish_file(
                 entries, append, speed=speed, on_invalid=on_invalid, on_progress=on_progress
             )
     left_out = f", and left out {invalid:,} invalid ones" if invalid else ""
-    print(f"published {count:,} events to {'Postgres' if to_postgres else 'Kafka'}{left_out}")
+    place = "Postgres" if to_postgres else "tocsin dev" if settings.dev.url else "Kafka"
+    print(f"published {count:,} events to {place}{left_out}")
     return invalid

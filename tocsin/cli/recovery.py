@@ -43,7 +43,7 @@ def instant_of(option: str, text: str) -> int:
         ) from None
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def rebuild(
     settings: Settings,
     source: Annotated[
@@ -184,15 +184,15 @@ def list_letters(
 ) -> None:
     """List the refused events with the cause, and without their data."""
     from tocsin.cli import recovery_output as output
-    from tocsin.operations.dead_letters import Summary, read_letters
+    from tocsin.operations.dead_letters import Summary, letter_summaries
 
-    kafka, total = settings.kafka, 0
+    total = 0
     newest: deque[Summary] = deque(maxlen=limit)
 
     async def read() -> None:
         nonlocal total
-        async for letter in read_letters(kafka):
-            if workspace in (None, (summary := letter.summary()).workspace):
+        async for summary in letter_summaries(settings):
+            if workspace in (None, summary.workspace):
                 newest.append(summary)
                 total += 1
 
@@ -202,7 +202,7 @@ def list_letters(
         print(f"the newest {limit:,} of {total:,}: raise --limit for more", file=sys.stderr)
 
 
-@dead_letters.command("show")
+@dead_letters.command("show", needs_kafka=True)
 def show_letter(
     settings: Settings, number: Annotated[int, typer.Argument(metavar="ID", min=0)]
 ) -> None:
@@ -219,7 +219,7 @@ def show_letter(
         sys.stdout.buffer.write(letter.raw)
 
 
-@dead_letters.command("retry")
+@dead_letters.command("retry", needs_kafka=True)
 def retry(
     settings: Settings,
     numbers: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=0)] = None,
@@ -272,7 +272,7 @@ def show_state(
     (print_json if style == "json" else output.print_person)(person)
 
 
-@state.command()
+@state.command(needs_kafka=True)
 def verify(settings: Settings, style: Format = "table") -> None:
     """Compare the live state with a replay of the log. The exit status is 1 if they differ."""
     from tocsin.cli import recovery_output as output

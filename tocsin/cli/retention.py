@@ -19,7 +19,7 @@ commands.add_typer(events, name="events")
 commands.add_typer(erasure, name="erasure")
 
 
-@events.command()
+@events.command(needs_kafka=True)
 def trim(
     settings: Settings,
     older_than: OlderThan,
@@ -35,7 +35,7 @@ def trim(
     (print_json if style == "json" else output.print_trimmed)(result)
 
 
-@erasure.command()
+@erasure.command(needs_kafka=True)
 def status(
     settings: Settings,
     user: Annotated[str, typer.Option(metavar="ID")],
@@ -55,7 +55,7 @@ def status(
     (print_json if style == "json" else output.print_erasure)(result)
 
 
-@commands.command()
+@commands.command(needs_kafka=True)
 def export(
     settings: Settings,
     user: Annotated[str, typer.Option(metavar="ID")],

@@ -19,7 +19,7 @@ topics = Commands(help="Set Kafka up.", no_args_is_help=True)
 commands.add_typer(topics, name="topics")
 
 
-@topics.command()
+@topics.command(needs_kafka=True)
 def create(settings: Settings) -> None:
     """Create the topics that are missing. It is safe to run again."""
     created, findings = run(_create(settings))

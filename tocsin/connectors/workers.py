@@ -13,9 +13,9 @@ from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.schemas.lookup import FactQuery, Facts, NameQuery, Names, Query, SpanQuery, Spans
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import A, PersonQuery, ViewQuery
 from tocsin.settings import Settings
 
-PERSON_PATH = "/internal/person"
 LOOKUP_PATH = "/internal/lookup"
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=3)
@@ -39,18 +39,18 @@ class Workers:
         self._control = control
         self._session = session
 
-    async def person(self, workspace: str, user_id: str) -> PersonView:
-        params = {"workspace": workspace, "user": user_id}
+    async def ask(self, query: PersonQuery[A]) -> A:
         body = await self._ask(
             lambda: (
                 "recipient",
-                self._control.generations.serving.partition_of(workspace, user_id),
+                self._control.generations.serving.partition_of(query.workspace, query.user_id),
             ),
-            lambda base: self._session.get(
-                base + PERSON_PATH, params=params, headers=self._headers, timeout=_TIMEOUT
-            ),
+            lambda base: self._post(base, query, _TIMEOUT),
         )
-        return msgspec.json.decode(body, type=PersonView)
+        return query.decode_answer(body)
+
+    async def person(self, workspace: str, user_id: str) -> PersonView:
+        return await self.ask(ViewQuery(workspace, user_id))
 
     async def spans(self, query: SpanQuery) -> Spans:
         return msgspec.json.decode(await self._look_up(query), type=Spans)
@@ -65,12 +65,17 @@ class Workers:
         return [msgspec.json.decode(body, type=Names) for body in await asyncio.gather(*asked)]
 
     async def _look_up(self, query: Query) -> bytes:
-        body = msgspec.json.encode(query)
         return await self._ask(
             lambda: (query.stage, query.partition),
-            lambda base: self._session.post(
-                base + LOOKUP_PATH, data=body, headers=self._headers, timeout=_LOOKUP_TIMEOUT
-            ),
+            lambda base: self._post(base, query, _LOOKUP_TIMEOUT),
+        )
+
+    def _post(
+        self, base: str, query: object, timeout: aiohttp.ClientTimeout
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        body = msgspec.json.encode(query)
+        return self._session.post(
+            base + LOOKUP_PATH, data=body, headers=self._headers, timeout=timeout
         )
 
     async def _ask(self, place: Callable[[], tuple[StageName, int]], request: _Request) -> bytes:

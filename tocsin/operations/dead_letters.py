@@ -10,6 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
+from tocsin.connectors.dev import DevClient
 from tocsin.connectors.kafka.control import partitions_of
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka.clients import connected, new_consumer, new_producer
@@ -21,6 +22,7 @@ from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import DeadLetter, check_format
 from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import HOUR, MILLISECOND
+from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
 # On a retried event: the letter that it came from. The log itself remembers every retry.
@@ -125,6 +127,17 @@ async def read_letters(
                     unfinished[letter.origin] = letter
                 else:
                     yield letter
+
+
+async def letter_summaries(settings: Settings) -> AsyncGenerator[Summary, None]:
+    """Oldest first. `tocsin dev` lists only its newest."""
+    if settings.dev.url:
+        listing = msgspec.json.decode(await DevClient(settings).console("dead-letters"))
+        for summary in reversed(msgspec.convert(listing["newest"], list[Summary])):
+            yield summary
+    else:
+        async for letter in read_letters(settings.kafka):
+            yield letter.summary()
 
 
 async def letters_naming(

@@ -10,6 +10,7 @@ import msgspec
 import psycopg
 from aiokafka.errors import KafkaError
 
+from tocsin.connectors.dev import DevClient
 from tocsin.connectors.kafka.events import Row, open_event_writer
 from tocsin.connectors.postgres.connection import DatabaseError, connect
 from tocsin.connectors.postgres.log import append_raw, log_status
@@ -98,6 +99,8 @@ async def destination(settings: Settings, *, postgres: bool) -> AsyncIterator[Ap
         opened: Append | None = None
 
         async def connect_now() -> Append:
+            if not postgres and settings.dev.url:
+                return DevClient(settings).append
             if not postgres:
                 return (await stack.enter_async_context(open_event_writer(settings.kafka))).append
             connection = stack.enter_context(connect(settings.postgres))

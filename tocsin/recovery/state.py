@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import msgspec
+
+from tocsin.connectors.dev import DevClient
 from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import Topics
@@ -31,6 +34,9 @@ async def serving_generations(kafka: KafkaSettings) -> Generations:
 
 
 async def stored_person(settings: Settings, workspace: str, user_id: str) -> PersonView:
+    if settings.dev.url:
+        shown = await DevClient(settings).console("person", workspace=workspace, user=user_id)
+        return msgspec.json.decode(shown, type=PersonView)
     generations = await serving_generations(settings.kafka)
     with open_scratch(settings.sharing(generations.serving.shared_accounts)) as scratch:
         state = await load_recipient(scratch, settings, generations, workspace, user_id)

@@ -107,4 +107,3 @@ class Names(Struct, frozen=True):
 
 
 Query = SpanQuery | FactQuery | NameQuery
-Found = Spans | Facts | Names

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
@@ -13,6 +13,7 @@ from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
 from tocsin.server import console, gateway, ingest, unsubscribe
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
+from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
 from tocsin.server.problems import json_response, problems
 from tocsin.settings import Settings
@@ -51,8 +52,9 @@ class _Uploads:
                     await asyncio.sleep(0.02)
 
 
-def build_app(settings: Settings) -> web.Application:
+def build_app(backend: Backend) -> web.Application:
     """Each part is on only when its authentication is configured."""
+    settings = backend.settings
     parts = [part for part in _PARTS.values() if part.is_configured(settings)]
     if not parts:
         raise SettingsError(
@@ -60,7 +62,7 @@ def build_app(settings: Settings) -> web.Application:
             "serve.api_keys.NAME.workspaces for the ingest API, or configure the gateway's or "
             "the console's"
         )
-    backend, has_been_ready = Backend(settings), False
+    has_been_ready = False
 
     async def watch(_: web.Application) -> AsyncIterator[None]:
         watching = asyncio.create_task(backend.watch())
@@ -98,21 +100,34 @@ def build_app(settings: Settings) -> web.Application:
     return app
 
 
-async def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT, then finish the requests that have begun."""
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+@asynccontextmanager
+async def serving(app: web.Application, settings: Settings) -> AsyncIterator[str]:
+    """Give the base URL. On leaving, finish the requests that have begun."""
     # aiohttp logs a request that it cannot parse with the offending line, which may hold a key.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
-    app, uploads = build_app(settings), _Uploads()
+    uploads = _Uploads()
     app.middlewares.append(uploads.track)
     host, port = settings.serve.host, settings.serve.port
     async with listening(app, "serve", host, port, shutdown_seconds=_ANSWER_SECONDS) as runner:
+        url = base_url(*runner.addresses[0][:2])
         names = ", ".join(name for name, part in _PARTS.items() if part.is_configured(settings))
-        logger.info("listening on %s (%s)", base_url(*runner.addresses[0][:2]), names)
-        await stopping.wait()
+        logger.info("listening on %s (%s)", url, names)
+        yield url
         for site in runner.sites:
             await site.stop()
         logger.info("draining")
         await uploads.finish()
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by SIGTERM or SIGINT."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+async def serve(settings: Settings) -> None:
+    stopping = stop_signal()
+    async with serving(build_app(KafkaBackend(settings)), settings):
+        await stopping.wait()

@@ -1,237 +1,86 @@
-"""What the server's parts ask of Kafka and of the workers, each within a bounded time."""
+"""The port between the server and the engine, which is Kafka with its workers, or `tocsin dev`."""
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from itertools import chain
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Protocol
 
-import aiohttp
-from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
+from msgspec import Struct
 
-from tocsin.connectors.kafka.control import Control, open_control
-from tocsin.connectors.kafka.events import EventWriter, open_event_writer
-from tocsin.connectors.workers import Workers
-from tocsin.runtime.kafka.clients import BrokerUnreachable
-from tocsin.runtime.kafka.network import ignore_outcome
+from tocsin.explain.model import Explanation
+from tocsin.explain.question import Question
+from tocsin.operations.dead_letters import Summary
 from tocsin.schemas.errors import TocsinError
-from tocsin.schemas.person import PersonView
+from tocsin.schemas.lookup import Names
+from tocsin.schemas.public import LiveRecord
+from tocsin.schemas.queries import A, PersonQuery
+from tocsin.server.tally import Charts
 from tocsin.settings import Settings
-from tocsin.settings.kafka import KafkaSettings
-
-logger = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 10
 RETRY_SECONDS = 1
 # Clients see this. The brokers' addresses and the cause go to the log.
 NO_KAFKA = "Kafka cannot be used right now"
+MAX_LISTED_LETTERS = 200
+NEW_LETTER_MINUTES = 15
 
-_T = TypeVar("_T")
-_Rows = list[tuple[str, bytes]]
+Deliver = Callable[[LiveRecord], Awaitable[None]]
 
 
 class Unavailable(TocsinError):
-    """Kafka or a worker cannot answer now. It is worth trying again."""
+    """The engine cannot answer now. It is worth trying again."""
 
 
-class Backend:
-    """Connects on first use, and again after a fault."""
+class Listing(Struct):
+    """The newest dead letters, and how many there are."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        # Why Kafka cannot be used, as of the last probe.
-        self.fault: str | None = "not connected to Kafka yet"
-        self._writer = _Link(open_event_writer, settings.kafka)
-        self._control = _Link(open_control, settings.kafka)
-        self._lanes = {ephemeral: _Lane(self._writer, ephemeral) for ephemeral in (False, True)}
-        self._session: aiohttp.ClientSession | None = None
+    newest: list[Summary]
+    total: int
+    # Older ones are not counted.
+    has_more: bool
+    new: int
+    new_minutes: int = NEW_LETTER_MINUTES
+
+
+class Insight(Protocol):
+    """What only the console asks."""
+
+    async def status(self) -> dict[str, object]: ...
+
+    async def charts(self, span: int) -> Charts: ...
+
+    async def dead_letters(self) -> Listing: ...
+
+    async def names(self, workspace: str, user_id: str) -> list[Names]: ...
+
+    async def explain(self, question: Question) -> Explanation: ...
+
+
+class Backend(Protocol):
+    """A call that cannot be answered within `DEADLINE_SECONDS` raises `Unavailable`."""
+
+    settings: Settings
+    insight: Insight
+    # Why the engine cannot be used, as of the last probe.
+    fault: str | None
 
     async def append(self, rows: Iterable[tuple[str, bytes]], ephemeral: bool = False) -> None:
         """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
-        await self._lanes[ephemeral].append(list(rows))
+
+    async def ask(self, query: PersonQuery[A]) -> A:
+        """The answer may not yet reflect an event that was just appended."""
+
+    async def follow(self, deliver: Deliver, on_current: Callable[[bool], None]) -> None:
+        """Deliver every live record from now on, and raise when one may have been missed.
+
+        `on_current` gets True before the first record, and False as soon as there is a gap.
+        """
+
+    async def heartbeats(self) -> Mapping[str, int]:
+        """When each gateway node was last heard of."""
 
     async def announce(self, heartbeats: Mapping[str, int | None]) -> bool:
-        """Write gateway nodes' heartbeats. False means that an ACL forbids it."""
-        async with self._writer.use() as writer:
-            try:
-                await _outlasting(writer.announce(heartbeats))
-            except TopicAuthorizationFailedError:
-                return False
-            return True
-
-    async def control(self) -> Control:
-        async with self._control.use() as control:
-            await control.refresh()
-            control.generations  # noqa: B018 (raises unless the topics are set up)
-            return control
-
-    async def person(self, workspace: str, user_id: str) -> PersonView:
-        async with self.workers() as workers:
-            return await workers.person(workspace, user_id)
-
-    @asynccontextmanager
-    async def workers(self) -> AsyncIterator[Workers]:
-        # What is known of the workers is enough while Kafka is away.
-        control = self._control.client or await self.control()
-        self._session = self._session or aiohttp.ClientSession()
-        try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                yield Workers(self.settings, control, self._session)
-        except TocsinError as fault:
-            raise Unavailable(str(fault)) from None
-        except TimeoutError:
-            raise Unavailable("no worker answered in time") from None
+        """Write gateway nodes' heartbeats. False means that this node cannot hold a lease."""
 
     async def watch(self) -> None:
-        """Keep `fault` current for ever, with a log line for each change."""
-        while True:
-            try:
-                await self.control()
-                async with self._writer.use():
-                    fault = None
-            except Unavailable as error:
-                fault = str(error.__cause__ or error)
-            if fault is None and self.fault is not None:
-                logger.info("connected to Kafka")
-            elif fault != self.fault:
-                logger.error("%s; trying again every second", fault)
-            self.fault = fault
-            await asyncio.sleep(RETRY_SECONDS)
+        """Keep `fault` current, until cancelled."""
 
-    async def close(self) -> None:
-        for lane in self._lanes.values():
-            lane.close()
-        await asyncio.gather(self._writer.close(), self._control.close())
-        if self._session:
-            await self._session.close()
-
-
-class _Link(Generic[_T]):
-    """A Kafka client that its callers share. One that has failed is closed and replaced."""
-
-    def __init__(
-        self,
-        open_client: Callable[[KafkaSettings], AbstractAsyncContextManager[_T]],
-        kafka: KafkaSettings,
-    ) -> None:
-        self.client: _T | None = None
-        self._open_client = open_client
-        self._kafka = kafka
-        self._opening: asyncio.Future[_T | Exception] | None = None
-        self._holder: asyncio.Task[None] | None = None
-        self._holders: set[asyncio.Task[None]] = set()
-
-    @asynccontextmanager
-    async def use(self) -> AsyncIterator[_T]:
-        if self._opening is None:
-            self._opening = asyncio.get_running_loop().create_future()
-            self._holder = asyncio.create_task(self._hold(self._opening))
-            self._holders.add(self._holder)
-            self._holder.add_done_callback(self._holders.discard)
-        opening = self._opening
-        try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                opened = await asyncio.shield(opening)
-                if isinstance(opened, Exception):
-                    raise Unavailable(NO_KAFKA) from opened
-                yield opened
-        except Unavailable:
-            raise
-        except Exception as error:
-            # A closed aiokafka client fails its other callers with errors of any class.
-            if self._opening is opening:
-                self._drop()
-                if not isinstance(error, KafkaError | OSError | TocsinError):
-                    raise
-            raise Unavailable(NO_KAFKA) from self._explained(error)
-
-    async def close(self) -> None:
-        self._drop()
-        await asyncio.gather(*self._holders, return_exceptions=True)
-
-    async def _hold(self, opening: asyncio.Future[_T | Exception]) -> None:
-        fault: Exception = BrokerUnreachable(self._kafka)
-        try:
-            async with self._open_client(self._kafka) as client:
-                self.client = client
-                opening.set_result(client)
-                await asyncio.Event().wait()
-        except Exception as error:
-            fault = self._explained(error)
-        finally:
-            if self._opening is opening:
-                self.client = self._opening = self._holder = None
-            with suppress(asyncio.InvalidStateError):
-                opening.set_result(fault)
-
-    def _drop(self) -> None:
-        if self._holder:
-            self._holder.cancel()
-        self.client = self._opening = self._holder = None
-
-    def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, OSError) or getattr(error, "retriable", False):
-            return BrokerUnreachable(self._kafka)
-        return error
-
-
-class _Lane:
-    """Appends to one topic in the order of the calls. Those that wait share the next write."""
-
-    def __init__(self, writer: _Link[EventWriter], ephemeral: bool) -> None:
-        self._writer = writer
-        self._ephemeral = ephemeral
-        self._waiting: dict[asyncio.Future[Exception | None], _Rows] = {}
-        self._writing: asyncio.Task[None] | None = None
-        self._refusal: type | None = None
-
-    async def append(self, rows: _Rows) -> None:
-        if not rows:
-            return
-        written: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        self._waiting[written] = rows
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write())
-        try:
-            await asyncio.wait([written], timeout=DEADLINE_SECONDS)
-        finally:
-            self._waiting.pop(written, None)
-        if not written.done() or isinstance(written.result(), Unavailable):
-            raise Unavailable(NO_KAFKA)
-        if fault := written.result():
-            raise fault
-
-    def close(self) -> None:
-        if self._writing:
-            self._writing.cancel()
-
-    async def _write(self) -> None:
-        while self._waiting:
-            taken, self._waiting = self._waiting, {}
-            fault = None
-            try:
-                async with self._writer.use() as writer:
-                    rows = chain.from_iterable(taken.values())
-                    await _outlasting(writer.append(rows, ephemeral=self._ephemeral))
-            except Exception as error:
-                fault = error
-                cause = error.__cause__
-                if isinstance(cause, KafkaError) and type(cause) is not self._refusal:
-                    # The probe does not see this: a missing ACL, say, or a record too large.
-                    logger.error("Kafka refuses to take events: %s", cause)
-                self._refusal = type(cause)
-            for written in taken:
-                written.set_result(fault)
-
-
-async def _outlasting(work: Coroutine[Any, Any, None]) -> None:
-    """If the caller gives up, let a write see its producer close, or asyncio logs its fault."""
-    task = asyncio.create_task(work)
-    task.add_done_callback(ignore_outcome)
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        asyncio.get_running_loop().call_later(DEADLINE_SECONDS, task.cancel)
-        raise
-    task.result()
+    async def close(self) -> None: ...

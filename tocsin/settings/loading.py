@@ -25,11 +25,23 @@ def load_settings(
     config: Path | None = None,
     assignments: Iterable[str] = (),
     environ: Mapping[str, str] = os.environ,
+    *,
+    defaults: Mapping[str, object] | None = None,
+    first_file: Path | None = None,
 ) -> Settings:
-    """Read the file, then the environment, then `KEY=VALUE` assignments."""
+    """Read the file, then the environment, then `KEY=VALUE` assignments.
+
+    Beneath them all lie `defaults`, with dotted keys, and above those `first_file`.
+    """
+    tree: _Tree = {}
+    for key, default in (defaults or {}).items():
+        _assign(tree, key, default)
+    if first_file is not None:
+        _merge(tree, read_file(first_file))
     if config is None and environ.get(FILE_VARIABLE):
         config = Path(environ[FILE_VARIABLE])
-    tree = _read_file(config or DEFAULT_FILE) if config or DEFAULT_FILE.exists() else {}
+    if config or DEFAULT_FILE.exists():
+        _merge(tree, read_file(config or DEFAULT_FILE))
     for name, value in environ.items():
         # Kubernetes sets names such as TOCSIN_SERVE_PORT, which have no double underscore.
         if name.startswith(_PREFIX) and "__" in name:
@@ -68,7 +80,7 @@ def _types_in(annotation: object) -> Iterator[type]:
         yield annotation
 
 
-def _read_file(path: Path) -> _Tree:
+def read_file(path: Path) -> _Tree:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -77,6 +89,14 @@ def _read_file(path: Path) -> _Tree:
         raise SettingsError(f"{path}: {not_utf8(error)}") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def _merge(tree: _Tree, later: _Tree) -> None:
+    for name, value in later.items():
+        if isinstance(value, dict) and isinstance(tree.get(name), dict):
+            _merge(tree[name], value)
+        else:
+            tree[name] = value
 
 
 def _assign(tree: _Tree, key: str, value: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from tocsin.settings.console import ConsoleSettings
+from tocsin.settings.dev import DevSettings
 from tocsin.settings.email import EmailSettings
 from tocsin.settings.erasure import ErasureSettings
 from tocsin.settings.gateway import GatewaySettings
@@ -47,6 +48,7 @@ class Settings(Section):
     serve: ServeSettings = Field(default_factory=ServeSettings)
     gateway: GatewaySettings = Field(default_factory=GatewaySettings)
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    dev: DevSettings = Field(default_factory=DevSettings)
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     log: LogSettings = Field(default_factory=LogSettings)
 

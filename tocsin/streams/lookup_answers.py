@@ -1,18 +1,22 @@
-"""A worker's answers to the look-ups of explain and the console."""
+"""A worker's answers to the look-ups of the server and of explain."""
 
 import asyncio
+from typing import Any
 
+from tocsin.processors.recipient.queries import answer
 from tocsin.processors.router import journal
 from tocsin.runtime.partition import Partition
+from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.lookup import (
     MAX_FACTS,
     Facts,
-    Found,
     NameQuery,
     Query,
     SpanQuery,
     Spans,
 )
+from tocsin.schemas.queries import A, PersonQuery
+from tocsin.schemas.time import wall_clock
 from tocsin.streams.session import Session
 from tocsin.tables.directory import RouterState
 from tocsin.tables.names import names_near
@@ -22,8 +26,10 @@ _NONE_KEPT = "the state was built by release 0.1.0, and has no look-ups until a 
 _TOO_MANY = f"over {MAX_FACTS:,} lasting facts concern the question"
 
 
-async def look_up(session: Session, query: Query) -> Found | None:
+async def look_up(session: Session, query: Query | PersonQuery[Any]) -> object | None:
     """None if the partition is not this worker's."""
+    if isinstance(query, PersonQuery):
+        return _about_person(session, query)
     if (partition := _owned(session, query)) is None:
         return None
     state = partition.state
@@ -45,6 +51,21 @@ async def look_up(session: Session, query: Query) -> Found | None:
     return Facts(
         bool(directory.counters.row.events), kept or [], _TOO_MANY if kept is None else None
     )
+
+
+def _about_person(session: Session, query: PersonQuery[A]) -> A | None:
+    if session.sinks is None:
+        return None
+    number = session.context.generation.partition_of(query.workspace, query.user_id)
+    stage = session.sinks.stage
+    partition = stage.partitions.get(number)
+    if partition is None or not partition.running or not stage.has_lease:
+        return None
+    try:
+        return answer(partition.recipient, query, wall_clock())
+    except TocsinError as unreadable:
+        partition.fail(unreadable)
+        return None
 
 
 def _owned(session: Session, query: Query) -> Partition | None:

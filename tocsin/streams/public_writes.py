@@ -7,7 +7,7 @@ from tocsin.runtime.kafka.transactions import Writes, unkeyed
 from tocsin.schemas.events import RegistrationDisabled
 from tocsin.schemas.inbox import json_arrays
 from tocsin.schemas.partitioning import workspace_partition
-from tocsin.schemas.public import FORMAT_HEADER, PUBLIC_FORMAT, DeadLetter
+from tocsin.schemas.public import FORMAT_HEADER, PUBLIC_FORMAT, Change, DeadLetter
 from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.streams.context import Context
 
@@ -19,15 +19,17 @@ def write_dead_letters(context: Context, writes: Writes, letters: list[DeadLette
     writes.add(context.topics.dead_letters, 0, unkeyed(map(_encode, letters)), _HEADERS)
 
 
+def joins_log(change: Change) -> bool:
+    """A provider's verdict does. A rebuild derives the rest from what is there already."""
+    return change.type == RegistrationDisabled.type and change.data["reason"] != UNSUBSCRIBED
+
+
 def write_outputs(context: Context, writes: Writes, partition: int, outputs: Outputs) -> None:
     topics, counts = context.topics, context.partition_counts
     for topic, items in ((topics.outcomes, outputs.outcomes), (topics.live, outputs.live)):
         writes.add(topic, partition % counts[topic], unkeyed(json_arrays(items)), _HEADERS)
     for change in outputs.changes:
         record = change.workspace.encode(), _encode(change)
-        # A provider's verdict joins the log. A rebuild derives the rest from what is there already.
-        is_verdict = change.type == RegistrationDisabled.type
-        is_new_fact = is_verdict and change.data["reason"] != UNSUBSCRIBED
-        for topic in (topics.changes, topics.events) if is_new_fact else (topics.changes,):
+        for topic in (topics.changes, topics.events) if joins_log(change) else (topics.changes,):
             place = workspace_partition(change.workspace, counts[topic])
             writes.add(topic, place, [record], _HEADERS)

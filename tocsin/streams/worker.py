@@ -8,14 +8,11 @@ import signal
 import socket
 from collections.abc import Collection
 from contextlib import suppress
-
-from msgspec.structs import replace
+from typing import Any
 
 from tocsin.connectors.kafka.control import Damaged, unknown_name_writes, write_report
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.telemetry.instruments import observe_worker
-from tocsin.processors.recipient.lookups import erased_at
-from tocsin.processors.recipient.view import view_person
 from tocsin.runtime import open_files
 from tocsin.runtime.kafka.clients import BrokerUnreachable
 from tocsin.runtime.kafka.transactions import send
@@ -32,8 +29,8 @@ from tocsin.schemas.control import (
     WorkerReport,
 )
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError, Trouble
-from tocsin.schemas.lookup import Found, Query
-from tocsin.schemas.person import PersonView
+from tocsin.schemas.lookup import Query
+from tocsin.schemas.queries import PersonQuery
 from tocsin.schemas.time import MINUTE, NEVER, SECOND, wall_clock
 from tocsin.schemas.versions import FORMAT
 from tocsin.settings import Settings
@@ -128,22 +125,7 @@ class Worker:
             and all(report.ready for report in self.standbys())
         )
 
-    def person(self, workspace: str, user_id: str) -> PersonView | None:
-        if self.session is None or self.session.sinks is None:
-            return None
-        context, stage = self.session.context, self.session.sinks.stage
-        partition = stage.partitions.get(context.generation.partition_of(workspace, user_id))
-        if partition is None or not partition.running or not stage.has_lease:
-            return None
-        try:
-            view = view_person(partition.recipient, workspace, user_id, wall_clock())
-            tenant = partition.recipient.state.workspace(workspace)
-            return replace(view, erased_at=erased_at(tenant, user_id))
-        except TocsinError as unreadable:
-            partition.fail(unreadable)
-            return None
-
-    async def look_up(self, query: Query) -> Found | None:
+    async def look_up(self, query: Query | PersonQuery[Any]) -> object | None:
         return None if self.session is None else await look_up(self.session, query)
 
     def _check_mode(self, generation: Generation) -> None:

@@ -3,21 +3,21 @@
 import hmac
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 from aiohttp import web
 
 from tocsin.connectors.listening import base_url, listening
-from tocsin.connectors.workers import LOOKUP_PATH, PERSON_PATH
+from tocsin.connectors.workers import LOOKUP_PATH
 from tocsin.schemas.control import PartitionReport, StandbyReport
 from tocsin.schemas.errors import Trouble
-from tocsin.schemas.lookup import Found, Query
-from tocsin.schemas.person import PersonView
+from tocsin.schemas.lookup import Query
+from tocsin.schemas.queries import ANY_PERSON_QUERY, PersonQuery
 from tocsin.settings.worker import WorkerSettings
 
 _MAX_QUERY_BYTES = 8 * 1024 * 1024
-_decode_query = msgspec.json.Decoder(Query).decode
+_decode_query = msgspec.json.Decoder(Query | ANY_PERSON_QUERY).decode
 
 
 class Inspected(Protocol):
@@ -29,9 +29,7 @@ class Inspected(Protocol):
 
     def is_ready(self) -> bool: ...
 
-    def person(self, workspace: str, user_id: str) -> PersonView | None: ...
-
-    async def look_up(self, query: Query) -> Found | None: ...
+    async def look_up(self, query: Query | PersonQuery[Any]) -> object | None: ...
 
 
 @asynccontextmanager
@@ -61,23 +59,18 @@ async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterat
             body = '{"error":"wrong worker.internal_key"}'
             raise web.HTTPUnauthorized(text=body, content_type="application/json")
 
-    def if_owned(found: object) -> web.Response:
-        return answer(found) if found else answer({"error": "not this worker's partition"}, 421)
-
-    async def person(request: web.Request) -> web.Response:
-        check_key(request)
-        query = request.query
-        return if_owned(worker.person(query.get("workspace", ""), query.get("user", "")))
-
     async def look_up(request: web.Request) -> web.Response:
         check_key(request)
         try:
-            return if_owned(await worker.look_up(_decode_query(await request.read())))
+            query = _decode_query(await request.read())
         except msgspec.DecodeError as error:
             return answer({"error": str(error)}, 400)
+        if (found := await worker.look_up(query)) is None:
+            return answer({"error": "not this worker's partition"}, 421)
+        return answer(found)
 
     app = web.Application(client_max_size=_MAX_QUERY_BYTES)
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
-    app.add_routes([web.get(PERSON_PATH, person), web.post(LOOKUP_PATH, look_up)])
+    app.add_routes([web.post(LOOKUP_PATH, look_up)])
     async with listening(app, "worker", settings.host, settings.port) as runner:
         yield base_url(settings.advertised_host or settings.host, runner.addresses[0][1])

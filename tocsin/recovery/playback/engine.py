@@ -118,6 +118,12 @@ class Engine:
                     yield from self._settle(recipient)
         self.now = max(self.now, to)
 
+    def take_result(self, recipient: Recipient, result: Result) -> None:
+        """Apply what became of a delivery that was owed."""
+        recipient.apply(result)
+        for _ in self._settle(recipient):
+            pass
+
     def run_out(self) -> None:
         """Go on until no window, sync or delivery waits."""
         for recipient in self.recipients:

@@ -10,16 +10,14 @@ from aiohttp.typedefs import Handler
 from aiokafka.errors import KafkaError
 from msgspec.structs import replace
 
-from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question, Subject
 from tocsin.runtime.kafka.clients import BrokerUnreachable
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.queries import ViewQuery
 from tocsin.schemas.time import HOUR, MINUTE
 from tocsin.server.backend import NO_KAFKA, Backend, Unavailable
-from tocsin.server.console.activity import Activity
 from tocsin.server.console.guard import Guard
-from tocsin.server.console.status import Status
 from tocsin.server.console.suggestions import suggest
 from tocsin.server.problems import Problem, json_response
 
@@ -48,8 +46,7 @@ class Console:
         assert key is not None
         self._backend = backend
         self._guard = Guard(key.get_secret_value())
-        self._activity = Activity(backend.settings)
-        self._health = Status(backend)
+        self._insight = backend.insight
         self._replays = asyncio.Semaphore(MAX_REPLAYS)
 
     def attach(self, app: web.Application) -> None:
@@ -92,33 +89,31 @@ class Console:
         return {}
 
     async def _status(self, _: web.Request) -> object:
-        return await self._health.read()
+        return await self._insight.status()
 
     async def _charts(self, request: web.Request) -> object:
         span = _SPANS.get(request.query.get("span", "1h"))
         if span is None:
             raise Problem(400, f"span: must be one of {', '.join(_SPANS)}")
-        return await self._activity.charts(span)
+        return await self._insight.charts(span)
 
     async def _dead_letters(self, _: web.Request) -> object:
-        return await self._activity.dead_letters()
+        return await self._insight.dead_letters()
 
     async def _person(self, request: web.Request) -> object:
         question = _question(request)
-        view = await self._backend.person(question.workspace or "", question.user_id)
+        view = await self._backend.ask(ViewQuery(question.workspace or "", question.user_id))
         return replace(view, erased_at=None)
 
     async def _suggestions(self, request: web.Request) -> object:
         question = _question(request)
         asked = question.workspace or "", question.user_id
-        async with self._backend.workers() as workers:
-            return suggest(*asked, await workers.names(*asked))
+        return suggest(*asked, await self._insight.names(*asked))
 
     async def _explain(self, request: web.Request) -> object:
         question = _question(request)
-        control = await self._backend.control()
         async with self._replays:
-            return await explain_live(self._backend.settings, question, control=control)
+            return await self._insight.explain(question)
 
 
 def _question(request: web.Request) -> Question:

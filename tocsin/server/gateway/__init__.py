@@ -6,7 +6,6 @@ from functools import partial
 from aiohttp import web
 
 from tocsin.runtime import open_files
-from tocsin.schemas.errors import SettingsError
 from tocsin.server.backend import Backend
 from tocsin.server.gateway.description import openapi_paths, openapi_schemas
 from tocsin.server.gateway.device_api import serve_reading, serve_writing
@@ -31,10 +30,6 @@ def is_configured(settings: Settings) -> bool:
 def attach(app: web.Application, backend: Backend) -> None:
     """Add the routes, and the tasks behind them."""
     settings = backend.settings
-    if settings.worker.internal_key is None:
-        raise SettingsError(
-            "setting worker.internal_key: the gateway needs it, the same here and on the workers"
-        )
     if (limit := open_files.limit()) < settings.gateway.max_connections + _OTHER_FILES:
         logger.warning("only %d files may be open: too few for gateway.max_connections", limit)
     node = Node(backend)

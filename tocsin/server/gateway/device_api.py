@@ -7,6 +7,7 @@ from tocsin.schemas.envelope import decode_event, refuse_halves, validate
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import EventData
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import ViewQuery
 from tocsin.schemas.surrogates import exact
 from tocsin.server.backend import DEADLINE_SECONDS
 from tocsin.server.bodies import read_body
@@ -58,7 +59,7 @@ async def _identify(node: Node, request: web.Request) -> Grant:
 
 
 async def _look_up(node: Node, grant: Grant) -> PersonView:
-    view = await node.backend.person(*grant.identity.person)
+    view = await node.backend.ask(ViewQuery(*grant.identity.person))
     if reason := refusal(view, grant):
         raise Problem(403, reason)
     return view

@@ -40,10 +40,10 @@ class Lease:
             await asyncio.sleep(started + pause - time.monotonic())
 
     async def _renew(self) -> None:
-        control, started, now = await self._backend.control(), time.monotonic(), wall_clock()
+        heard_at, started, now = await self._backend.heartbeats(), time.monotonic(), wall_clock()
         abandoned = [
             node
-            for node, heard in control.gateways.items()
+            for node, heard in heard_at.items()
             if node != self._node and heard < now - self._ttl - _ABANDONED_AFTER
         ]
         is_refused = not await self._backend.announce({self._node: now} | dict.fromkeys(abandoned))

@@ -16,6 +16,7 @@ from tocsin.schemas.errors import InvalidEvent, frames_of
 from tocsin.schemas.events import NotificationAcknowledged, PresenceUpdated, ReadStateUpdated
 from tocsin.schemas.frames import ClientFrame, CloseCode
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import ViewQuery
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.server.backend import DEADLINE_SECONDS, RETRY_SECONDS, Unavailable
 from tocsin.server.gateway.access import event_row, refusal
@@ -41,11 +42,11 @@ async def serve_live(node: Node, request: web.Request) -> web.StreamResponse:
     link = Link(node.settings)
     if not link.response.can_prepare(request):
         raise Problem(426, f"{LIVE_PATH} is a WebSocket", headers={"Upgrade": "websocket"})
-    if node.stopping or not node.feed.is_current:
+    if node.stopping or not node.follower.is_current:
         raise Unavailable("this node cannot deliver notifications right now")
     if len(node.hub.links) >= node.settings.max_connections:
         raise Problem(503, "this node has gateway.max_connections", retry_after=RETRY_SECONDS)
-    # In the same turn as the look at the feed, so that a gap in it ends this link too.
+    # In the same turn as the look at the follower, so that a gap ends this link too.
     node.hub.links.add(link)
     try:
         await link.open(request)
@@ -128,7 +129,7 @@ class _Conversation:
         identity = grant.identity
         if self._node.look_ups.take(identity.person):
             raise Unavailable("the person has made too many requests")
-        view = await self._node.backend.person(*identity.person)
+        view = await self._node.backend.ask(ViewQuery(*identity.person))
         if reason := refusal(view, grant):
             self._link.end(CloseCode.ACCESS_ENDED, reason)
         if self._link.ending:

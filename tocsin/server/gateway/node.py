@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tocsin.schemas.frames import CloseCode
 from tocsin.server.backend import Backend, Unavailable
-from tocsin.server.gateway.feed import LiveFeed
+from tocsin.server.gateway.follower import Follower
 from tocsin.server.gateway.hub import Hub
 from tocsin.server.gateway.lease import Lease
 from tocsin.server.gateway.link import BURST_SECONDS
@@ -25,7 +25,7 @@ class Node:
         self.tokens = Tokens(self.settings)
         self.writer = PresenceWriter(backend)
         self.hub = Hub(self.writer, self.settings.max_connections_per_person)
-        self.feed = LiveFeed(backend.settings, self.hub.deliver, self._lost_feed)
+        self.follower = Follower(backend, self.hub.deliver, self._on_gap)
         # By person. Each request, connection and renewal costs a worker a look-up.
         rate = self.settings.max_requests_per_second
         self.look_ups = TokenBuckets(rate, rate * BURST_SECONDS)
@@ -33,7 +33,7 @@ class Node:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, _: web.Application) -> None:
-        jobs = [self.writer.run(), Lease(self.backend, self.writer).run(), self.feed.run()]
+        jobs = [self.writer.run(), Lease(self.backend, self.writer).run(), self.follower.run()]
         if self.tokens.key_set:
             jobs.append(self.tokens.key_set.keep_fresh())
         self._tasks = [asyncio.create_task(job) for job in jobs]
@@ -52,5 +52,5 @@ class Node:
                     await asyncio.sleep(0.02)
                 await self.writer.flush()
 
-    def _lost_feed(self) -> None:
-        self.hub.end_all(CloseCode.UNAVAILABLE, "the server has lost its feed of notifications")
+    def _on_gap(self) -> None:
+        self.hub.end_all(CloseCode.UNAVAILABLE, "the server may have missed a notification")

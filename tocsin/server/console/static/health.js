@@ -51,12 +51,15 @@ function deadLetters(letters) {
 }
 
 export function healthLine({ status, charts, letters }, isKafkaDown) {
-  const checks = Object.entries({
+  const engine = status?.is_dev ? { dev: ["plain", "tocsin dev: one process, without Kafka"] } : {
     mirror: status && mirror(status),
     Kafka: status ? ["good", "Kafka"] : isKafkaDown && ["bad", "Kafka cannot be used"],
     workers: status && workers(status),
     standbys: status && standbys(status),
     lag: status && lag(status),
+  };
+  const checks = Object.entries({
+    ...engine,
     providers: status && providers(status, charts),
     "dead letters": status && letters && deadLetters(letters),
   }).map(([name, check]) => check || ["unknown", `${name}?`]);

@@ -3,25 +3,13 @@
 from collections import deque
 from contextlib import aclosing
 
-from msgspec import Struct
-
 from tocsin.operations.dead_letters import Summary, read_letters
 from tocsin.schemas.time import MINUTE, wall_clock
+from tocsin.server.backend import MAX_LISTED_LETTERS, NEW_LETTER_MINUTES, Listing
 from tocsin.settings.kafka import KafkaSettings
 
-MAX_SHOWN = 200
 # Transaction markers and the parts of long letters take offsets too.
 MAX_COUNTED_OFFSETS = 10_000
-NEW_MINUTES = 15
-
-
-class Listing(Struct):
-    newest: list[Summary]
-    total: int
-    # Older ones are not counted.
-    has_more: bool
-    new: int
-    new_minutes: int = NEW_MINUTES
 
 
 class Letters:
@@ -31,7 +19,7 @@ class Letters:
         self._has_more = False
         # The ID of each, and when it was written.
         self._counted: deque[tuple[int, int]] = deque()
-        self._newest: deque[Summary] = deque(maxlen=MAX_SHOWN)
+        self._newest: deque[Summary] = deque(maxlen=MAX_LISTED_LETTERS)
 
     async def follow(self, first: int, end: int) -> None:
         """Catch up with a topic that has these offsets."""
@@ -55,6 +43,6 @@ class Letters:
         self._read_to = end
 
     def listing(self) -> Listing:
-        since = wall_clock() - NEW_MINUTES * MINUTE
+        since = wall_clock() - NEW_LETTER_MINUTES * MINUTE
         new = sum(written_at > since for _, written_at in self._counted)
         return Listing(list(self._newest), len(self._counted), self._has_more, new)

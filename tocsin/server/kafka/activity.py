@@ -8,8 +8,9 @@ from aiokafka import TopicPartition
 
 from tocsin.operations.records import Records, open_records, outcomes_in
 from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
-from tocsin.server.console.letters import Letters, Listing
-from tocsin.server.console.tally import SPAN, Charts, Tally
+from tocsin.server.backend import Listing
+from tocsin.server.kafka.letters import Letters
+from tocsin.server.tally import SPAN, Charts, Tally
 from tocsin.settings import Settings
 
 # One request reads for this long at most, and the next goes on from there.

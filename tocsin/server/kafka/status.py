@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
+from tocsin.connectors.kafka.control import Control
 from tocsin.operations.doctor.database import LONGEST_WAIT
 from tocsin.operations.doctor.workers import HIGH_LAG
 from tocsin.operations.status import (
@@ -16,7 +17,8 @@ from tocsin.operations.status import (
 from tocsin.runtime.kafka.network import ignore_outcome
 from tocsin.schemas.control import REPORT_LIFETIME
 from tocsin.schemas.time import SECOND, wall_clock
-from tocsin.server.backend import Backend, Unavailable
+from tocsin.server.backend import Unavailable
+from tocsin.settings import Settings
 
 PATIENCE_SECONDS = 4
 
@@ -24,10 +26,12 @@ _T = TypeVar("_T")
 
 
 class Status:
-    def __init__(self, backend: Backend) -> None:
-        self._has_database = backend.settings.postgres.url is not None
-        self._control = _Probe(backend.control)
-        self._mirror = _Probe(lambda: mirror_in_use(backend.settings))
+    def __init__(
+        self, settings: Settings, control: Callable[[], Coroutine[Any, Any, Control]]
+    ) -> None:
+        self._has_database = settings.postgres.url is not None
+        self._control = _Probe(control)
+        self._mirror = _Probe(lambda: mirror_in_use(settings))
 
     async def read(self) -> dict[str, object]:
         control, mirror = await asyncio.gather(

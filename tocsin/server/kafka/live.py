@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -13,7 +13,7 @@ from tocsin.runtime.kafka.clients import connected, new_consumer
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.public import LiveRecord, check_format
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
-from tocsin.server.backend import DEADLINE_SECONDS, RETRY_SECONDS
+from tocsin.server.backend import DEADLINE_SECONDS, Deliver
 from tocsin.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -28,39 +28,14 @@ class _Behind(TocsinError):
         super().__init__("it is cut off, or further behind than gateway.max_live_lag")
 
 
-class LiveFeed:
-    """While `is_current`, `deliver` gets every record. At any gap, `on_gap` is called first.
-
-    A node that may have missed a record can neither notify nor learn of a revocation. So it does
-    not catch up: it lets its connections go, and starts again from the end.
-    """
-
-    def __init__(
-        self,
-        settings: Settings,
-        deliver: Callable[[LiveRecord], Awaitable[None]],
-        on_gap: Callable[[], None],
-    ) -> None:
-        self.is_current = False
+class LiveReader:
+    def __init__(self, settings: Settings, deliver: Deliver) -> None:
         self._kafka = settings.kafka
         self._topic = Topics(settings.kafka.prefix).live
         self._max_lag = settings.gateway.max_live_lag
         self._deliver = deliver
-        self._on_gap = on_gap
-        self._fault: str | None = None
 
-    async def run(self) -> None:
-        while True:
-            try:
-                await self._follow()
-            except Exception as error:
-                fault = str(error) if isinstance(error, TocsinError) else type(error).__name__
-                if fault != self._fault:
-                    logger.error("cannot follow %s, so no client is served: %s", self._topic, fault)
-                self._fault = fault
-            await asyncio.sleep(RETRY_SECONDS)
-
-    async def _follow(self) -> None:
+    async def follow(self, on_current: Callable[[bool], None]) -> None:
         kafka = self._kafka
         async with asyncio.timeout(DEADLINE_SECONDS) as starting:
             count = await partitions_of(kafka, self._topic)
@@ -72,13 +47,12 @@ class LiveFeed:
                 for place in places:
                     consumer.seek(place, ends[place])
                 starting.reschedule(None)
-                self.is_current, self._fault = True, None
+                on_current(True)
                 logger.info("following %s", self._topic)
                 try:
                     await self._read(consumer, places)
                 finally:
-                    self.is_current = False
-                    self._on_gap()
+                    on_current(False)
 
     async def _read(self, consumer: AIOKafkaConsumer, places: list[TopicPartition]) -> None:
         # When each partition was last seen to hold nothing more for us.

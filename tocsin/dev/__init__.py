@@ -1,0 +1,1 @@
+"""`tocsin dev`: the production server and rules in one process, over a local file."""

@@ -1,0 +1,30 @@
+"""What the server asks about a person. `processors/recipient/queries.py` answers each query."""
+
+from typing import Any, Generic, TypeVar, Union, get_args
+
+import msgspec
+from msgspec import Struct
+
+from tocsin.schemas.person import PersonView
+
+A = TypeVar("A")
+
+
+class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
+    """A subclass names the type of its answer, as in `PersonQuery[PersonView]`."""
+
+    workspace: str
+    user_id: str
+
+    def decode_answer(self, encoded: bytes) -> A:
+        [answer_type] = get_args(type(self).__orig_bases__[0])  # type: ignore[attr-defined]
+        answer: A = msgspec.json.decode(encoded, type=answer_type)
+        return answer
+
+
+class ViewQuery(PersonQuery[PersonView], frozen=True):
+    """All that is held about the person."""
+
+
+# This stays below every query.
+ANY_PERSON_QUERY: Any = Union[*PersonQuery.__subclasses__()]

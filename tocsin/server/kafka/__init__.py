@@ -1,0 +1,1 @@
+"""The backend in production: Kafka and the workers."""
