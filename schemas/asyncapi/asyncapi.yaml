@@ -1779,12 +1779,14 @@ components:
         user_ids:
           items:
             maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
           type: array
         target_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -1811,24 +1813,31 @@ components:
           - type: 'null'
           default: null
         user_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
         group_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
         expires_at:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -1854,21 +1863,27 @@ components:
           - type: 'null'
           default: null
         user_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
         group_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
       required:
       - scope
       title: AccessRevoked
@@ -1878,6 +1893,7 @@ components:
       properties:
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -1890,6 +1906,7 @@ components:
       properties:
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -1914,6 +1931,7 @@ components:
           anyOf:
           - items:
               maxLength: 256
+              minLength: 1
               type:
               - string
               - integer
@@ -1939,11 +1957,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -1973,11 +1993,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2007,11 +2029,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2041,42 +2065,56 @@ components:
       properties:
         id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
           description: 'With `source`, it identifies the event: a repeat does nothing.'
         type:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         time:
           format: date-time
+          minLength: 1
           type: string
           description: RFC 3339, with an offset.
         workspace:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
           default: default
-          maxLength: 256
-          type:
-          - string
-          - integer
           description: The tenant, and the Kafka key.
         source:
+          anyOf:
+          - maxLength: 256
+            type:
+            - string
+            - integer
+          - type: 'null'
           default: ''
-          maxLength: 256
-          type:
-          - string
-          - integer
           description: The producer, within which `id` is unique.
         backfill:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
           description: Apply the event's facts, and notify nobody.
         specversion:
-          type: string
-          const: '1.0'
+          anyOf:
+          - type: string
+            const: '1.0'
+          - type: 'null'
         traceparent:
-          type: string
+          anyOf:
+          - type: string
+          - type: 'null'
           description: Continues the producer's trace.
       required:
       - id
@@ -2089,12 +2127,14 @@ components:
       properties:
         group_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         user_ids:
           items:
             maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2102,6 +2142,7 @@ components:
         expires_at:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -2115,12 +2156,14 @@ components:
       properties:
         group_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         user_ids:
           items:
             maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2135,22 +2178,26 @@ components:
       properties:
         message_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         author_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         thread_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2172,43 +2219,57 @@ components:
           - type: 'null'
           default: null
         origin:
+          anyOf:
+          - enum:
+            - human
+            - agent
+            - app
+            - import
+            - system
+            type: string
+          - type: 'null'
           default: human
-          enum:
-          - human
-          - agent
-          - app
-          - import
-          - system
-          type: string
         kind:
+          anyOf:
+          - enum:
+            - text
+            - run
+            - system
+            type: string
+          - type: 'null'
           default: text
-          enum:
-          - text
-          - run
-          - system
-          type: string
         silent:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
         mentions:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
         mention_groups:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
         mention_all:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
         preview:
           anyOf:
           - $ref: '#/components/schemas/Preview'
@@ -2222,6 +2283,7 @@ components:
               - type: integer
               - type: number
               - type: boolean
+              - type: 'null'
             type: object
           - type: 'null'
           default: null
@@ -2236,17 +2298,20 @@ components:
       properties:
         message_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         thread_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2269,17 +2334,20 @@ components:
       properties:
         message_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         thread_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2289,6 +2357,7 @@ components:
           anyOf:
           - items:
               maxLength: 256
+              minLength: 1
               type:
               - string
               - integer
@@ -2299,6 +2368,7 @@ components:
           anyOf:
           - items:
               maxLength: 256
+              minLength: 1
               type:
               - string
               - integer
@@ -2325,25 +2395,30 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         nid:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         state:
+          anyOf:
+          - enum:
+            - received
+            - opened
+            type: string
+          - type: 'null'
           default: received
-          enum:
-          - received
-          - opened
-          type: string
       required:
       - user_id
       - device_id
@@ -2356,12 +2431,14 @@ components:
         user_ids:
           items:
             maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
           type: array
         collapse_key:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2376,6 +2453,7 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2389,6 +2467,7 @@ components:
           type: string
         scope_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2404,12 +2483,15 @@ components:
         muted_until:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
         deleted:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
         routes:
           anyOf:
           - additionalProperties:
@@ -2441,18 +2523,21 @@ components:
         user_ids:
           items:
             maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
           type: array
         category:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         collapse_key:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2471,6 +2556,7 @@ components:
         expires_at:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -2487,12 +2573,14 @@ components:
               - type: integer
               - type: number
               - type: boolean
+              - type: 'null'
             type: object
           - type: 'null'
           default: null
         not_before:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -2525,11 +2613,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2543,26 +2633,36 @@ components:
           - web
           type: string
         connected:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: true
-          type: boolean
         idle:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
         focus:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            maxItems: 100
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          maxItems: 100
-          type: array
         acks:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
         connected_at:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -2599,6 +2699,7 @@ components:
         template:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2612,6 +2713,7 @@ components:
               - type: integer
               - type: number
               - type: boolean
+              - type: 'null'
             type: object
           - type: 'null'
           default: null
@@ -2622,6 +2724,7 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2639,8 +2742,10 @@ components:
       description: A daily span of quiet, on the wall clock.
       properties:
         start:
+          minLength: 1
           type: string
         end:
+          minLength: 1
           type: string
         days:
           anyOf:
@@ -2659,18 +2764,23 @@ components:
           default: null
         time_zone:
           anyOf:
-          - type: string
+          - minLength: 1
+            type: string
           - type: 'null'
           default: null
         mode:
+          anyOf:
+          - enum:
+            - passive
+            - hold
+            type: string
+          - type: 'null'
           default: passive
-          enum:
-          - passive
-          - hold
-          type: string
         enabled:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: true
-          type: boolean
       required:
       - start
       - end
@@ -2681,11 +2791,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         thread_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2697,8 +2809,10 @@ components:
           - type: 'null'
           default: null
         mark_unread:
+          anyOf:
+          - type: boolean
+          - type: 'null'
           default: false
-          type: boolean
       required:
       - user_id
       - thread_id
@@ -2709,21 +2823,26 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         provider:
+          minLength: 1
           type: string
         token:
           maxLength: 4096
+          minLength: 1
           type: string
         reason:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         since:
           format: date-time
+          minLength: 1
           type: string
       required:
       - user_id
@@ -2738,17 +2857,21 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         provider:
+          minLength: 1
           type: string
         token:
           maxLength: 4096
+          minLength: 1
           type: string
         device_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2765,11 +2888,13 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         device_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2787,31 +2912,38 @@ components:
           - sms
           type: string
         provider:
+          minLength: 1
           type: string
         token:
           maxLength: 4096
+          minLength: 1
           type: string
         app_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
           - type: 'null'
           default: null
         environment:
+          anyOf:
+          - enum:
+            - production
+            - sandbox
+            type: string
+          - type: 'null'
           default: production
-          enum:
-          - production
-          - sandbox
-          type: string
         payload_mode:
+          anyOf:
+          - enum:
+            - id_only
+            - full
+            - sealed
+            type: string
+          - type: 'null'
           default: id_only
-          enum:
-          - id_only
-          - full
-          - sealed
-          type: string
         keys:
           anyOf:
           - $ref: '#/components/schemas/WebPushKeys'
@@ -2833,13 +2965,16 @@ components:
           minimum: 0
           type: number
         user_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
           default: []
-          items:
-            maxLength: 256
-            type:
-            - string
-            - integer
-          type: array
       required:
       - percent
       title: RolloutUpdated
@@ -2849,16 +2984,19 @@ components:
       properties:
         run_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         agent_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2874,6 +3012,7 @@ components:
         thread_id:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2882,6 +3021,7 @@ components:
         triggered_by:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -2900,6 +3040,7 @@ components:
               - type: integer
               - type: number
               - type: boolean
+              - type: 'null'
             type: object
           - type: 'null'
           default: null
@@ -2915,6 +3056,7 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2940,6 +3082,7 @@ components:
         paused_until:
           anyOf:
           - format: date-time
+            minLength: 1
             type: string
           - type: 'null'
           default: null
@@ -2976,11 +3119,13 @@ components:
       properties:
         thread_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -2994,11 +3139,13 @@ components:
       properties:
         thread_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         channel_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -3017,11 +3164,13 @@ components:
       properties:
         todo_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -3038,6 +3187,7 @@ components:
               - type: integer
               - type: number
               - type: boolean
+              - type: 'null'
             type: object
           - type: 'null'
           default: null
@@ -3051,11 +3201,13 @@ components:
       properties:
         todo_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -3069,6 +3221,7 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -3081,6 +3234,7 @@ components:
       properties:
         user_id:
           maxLength: 256
+          minLength: 1
           type:
           - string
           - integer
@@ -3105,7 +3259,8 @@ components:
           default: null
         time_zone:
           anyOf:
-          - type: string
+          - minLength: 1
+            type: string
           - type: 'null'
           default: null
         locale:
@@ -3124,6 +3279,7 @@ components:
         p256dh:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -3132,6 +3288,7 @@ components:
         auth:
           anyOf:
           - maxLength: 256
+            minLength: 1
             type:
             - string
             - integer
@@ -3139,7 +3296,8 @@ components:
           default: null
         seal:
           anyOf:
-          - type: string
+          - minLength: 1
+            type: string
           - type: 'null'
           default: null
       title: WebPushKeys

@@ -12,8 +12,10 @@ from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.person import PersonView, PreferenceView
 from tocsin.server import gateway
 from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READINGS, WRITINGS
+from tocsin.server.openapi import openapi_document
 from tocsin.testing.services.base import free_port
 
+PROBLEM = openapi_document()["components"]["schemas"]["Problem"]
 IPHONE = {"platform": "ios", "provider": "apns", "token": "ab" * 32}
 PAST, FUTURE = "2000-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
 BODIES = {
@@ -246,6 +248,7 @@ def test_a_bad_registration_is_refused_with_its_field(stack, office, change, fie
     status, _, problem = office.call("POST", "/v1/me/registrations", body)
     assert (status, problem["field"]) == (400, field)
     assert body["token"] not in str(problem)
+    assert problem.keys() <= PROBLEM["properties"].keys()
 
 
 @pytest.mark.parametrize(

@@ -189,31 +189,34 @@ def mail_address(text: str) -> str:
     return text
 
 
-_ID_JSON = WithJsonSchema({"type": ["string", "integer"], "maxLength": MAX_ID_BYTES})
+def _described(**keywords: object) -> WithJsonSchema:
+    """A string that is not empty, unless the keywords say otherwise."""
+    return WithJsonSchema({"type": "string", "minLength": 1} | keywords)
 
-Id = Annotated[str, _bounded(MAX_ID_BYTES), _ID_JSON]
-IdOrEmpty = Annotated[str, _bounded(MAX_ID_BYTES, empty=True), _ID_JSON]
-Token = Annotated[
-    str, _bounded(MAX_TOKEN_BYTES), WithJsonSchema({"type": "string", "maxLength": MAX_TOKEN_BYTES})
-]
+
+_ID_JSON = {"type": ["string", "integer"], "maxLength": MAX_ID_BYTES}
+
+Id = Annotated[str, _bounded(MAX_ID_BYTES), _described(**_ID_JSON)]
+IdOrEmpty = Annotated[str, _bounded(MAX_ID_BYTES, empty=True), WithJsonSchema(_ID_JSON)]
+Token = Annotated[str, _bounded(MAX_TOKEN_BYTES), _described(maxLength=MAX_TOKEN_BYTES)]
 Flag = Annotated[bool, _also(core_schema.bool_schema(strict=True), _flag)]
 Seq = Annotated[int, _also(core_schema.int_schema(strict=True, ge=1, le=MAX_SEQ), _whole_number)]
 Position = Annotated[
     int, _also(core_schema.int_schema(strict=True, ge=0, le=MAX_SEQ), _whole_number)
 ]
 Day = Annotated[Weekday, any_case(Weekday), BeforeValidator(_weekday)]
-Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
-Zone = Annotated[str, AfterValidator(_zone)]
+Timestamp = Annotated[datetime, BeforeValidator(_timestamp), _described(format="date-time")]
+Zone = Annotated[str, AfterValidator(_zone), _described()]
 LocaleOrEmpty = Annotated[str, AfterValidator(lambda text: text and locale_tag(text))]
-SealKey = Annotated[str, AfterValidator(_seal_key)]
-ClockTime = Annotated[str, AfterValidator(_clock_time)]
-ProviderName = Annotated[str, PlainValidator(_provider, json_schema_input_type=str)]
+SealKey = Annotated[str, AfterValidator(_seal_key), _described()]
+ClockTime = Annotated[str, AfterValidator(_clock_time), _described()]
+ProviderName = Annotated[str, PlainValidator(_provider), _described()]
 RoutingValue = str | int | float | bool
 Routing = Annotated[
     dict[
         str,
         Annotated[
-            RoutingValue, PlainValidator(_routing_value, json_schema_input_type=RoutingValue)
+            RoutingValue, PlainValidator(_routing_value, json_schema_input_type=RoutingValue | None)
         ],
     ],
     BeforeValidator(_without_nulls),

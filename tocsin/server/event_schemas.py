@@ -28,6 +28,16 @@ def reference(name: str) -> dict[str, str]:
     return {"$ref": REFERENCE.format(name=name)}
 
 
+def allow_nulls(model: dict[str, Any]) -> None:
+    """The parser reads `null` as a member that was left out."""
+    null = {"type": "null"}
+    members = model.get("properties", {})
+    for name, member in members.items():
+        if name not in model.get("required", ()) and null not in member.get("anyOf", ()):
+            notes = {key: member.pop(key) for key in ("default", "description") if key in member}
+            members[name] = {"anyOf": [member, null], **notes}
+
+
 def event_schemas() -> dict[str, Any]:
     """`Event`, and for each type its `data` (`MessageCreated`) and whole `MessageCreatedEvent`."""
     models: list[type[BaseModel]] = [Envelope, *CATALOGUE.values()]
@@ -42,6 +52,8 @@ def event_schemas() -> dict[str, Any]:
         members[name]["description"] = description
     members["specversion"] = {"type": "string", "const": SPEC_VERSION}
     members["traceparent"] = {"type": "string", "description": "Continues the producer's trace."}
+    for schema in schemas.values():
+        allow_nulls(schema)
     for name, model in CATALOGUE.items():
         schemas[f"{model.__name__}Event"] = {
             "type": "object",

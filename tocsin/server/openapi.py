@@ -21,6 +21,7 @@ _PROBLEM = {
         "title": {"type": "string"},
         "status": {"type": "integer"},
         "detail": {"type": "string"},
+        "field": {"type": "string", "description": "In the device API: the member at fault."},
         "errors": {"type": "array", "items": reference("Fault"), "maxItems": MAX_LISTED_FAULTS},
     },
     "required": ["type", "title", "status", "detail"],
@@ -45,6 +46,7 @@ def openapi_document() -> dict[str, Any]:
         ),
         DOCUMENT_PATH: _open("getOpenApi", "This document"),
     }
+    schemas = merged({"Problem": _PROBLEM}, answers, event_schemas(), gateway.openapi_schemas())
     return {
         "openapi": "3.1.0",
         "info": {
@@ -58,9 +60,7 @@ def openapi_document() -> dict[str, Any]:
                 "apiKey": {"type": "http", "scheme": "bearer", "description": "`serve.api_keys`"},
                 "userToken": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
             },
-            "schemas": merged(
-                {"Problem": _PROBLEM}, answers, event_schemas(), gateway.openapi_schemas()
-            ),
+            "schemas": {name: _with_defaults_in_words(each) for name, each in schemas.items()},
         },
     }
 
@@ -73,6 +73,20 @@ def merged(*parts: dict[str, Any]) -> dict[str, Any]:
             if whole.setdefault(name, value) != value:
                 raise ValueError(f"{name} is defined twice, differently")
     return whole
+
+
+def _with_defaults_in_words(schema: dict[str, Any]) -> dict[str, Any]:
+    """Generators take a member that has a `default` to be always there, in requests too."""
+
+    def reworded(member: dict[str, Any]) -> dict[str, Any]:
+        member = dict(member)
+        if (default := member.pop("default", None)) not in (None, "", [], {}):
+            words = f"If absent: {msgspec.json.encode(default).decode()}."
+            member["description"] = f"{member.get('description', '')} {words}".lstrip()
+        return member
+
+    members = {name: reworded(member) for name, member in schema.get("properties", {}).items()}
+    return schema | {"properties": members} if members else schema
 
 
 def _post_events() -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from tocsin.server.event_schemas import allow_nulls
 from tocsin.server.gateway.device_routes import FROM_THE_TOKEN, READINGS, WRITINGS, Reading, Writing
 from tocsin.server.problems import PROBLEM_JSON
 
@@ -41,7 +42,10 @@ def openapi_schemas() -> dict[str, Any]:
     for writing in WRITINGS:
         # Prefixed, because the ingest API describes these models too.
         body = writing.event.model_json_schema(ref_template=_SCHEMAS + "Device{model}")
-        schemas |= {f"Device{name}": nested for name, nested in body.pop("$defs", {}).items()}
+        for name, nested in body.pop("$defs", {}).items():
+            allow_nulls(nested)
+            schemas[f"Device{name}"] = nested | {"additionalProperties": False}
+        allow_nulls(body)
         schemas[_body_name(writing)] = body | {
             "title": _body_name(writing),
             "properties": {name: body["properties"][name] for name in writing.members},
