@@ -125,12 +125,9 @@ def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
             tokens.unsubscribe(step, fact.user_id, held)
             return
     stamp(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
-    step.tenant.registrations[fact.user_id] = tuple(
-        replace(each, disabled=fact.reason)
-        if each.fingerprint == fact.fingerprint and each.registered_at <= fact.since
-        else each
-        for each in step.tenant.registrations[fact.user_id]
-    )
+    for held in step.tenant.registrations[fact.user_id]:
+        if held.fingerprint == fact.fingerprint and held.registered_at <= fact.since:
+            tokens.disable(step, fact.user_id, held, fact.reason, fact.since)
 
 
 def device_changed(step: Step, fact: facts.DeviceChanged) -> None:

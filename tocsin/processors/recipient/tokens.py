@@ -9,6 +9,9 @@ from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.tables.people import Delivery, Registration
 
+# The start of the ID of a change that no event in the log accounts for.
+VERDICT = "disabled-"
+
 
 def judge(
     step: Step, user_id: str, old: Registration, delivery: Delivery, attempt: Attempt
@@ -29,7 +32,7 @@ def judge(
         return
     if reason and old.disabled is None and old.registered_at <= since:
         new = replace(new, disabled=reason)
-        change_id = f"disabled-{delivery.nid}-{old.fingerprint}-{delivery.attempts}"
+        change_id = f"{VERDICT}{delivery.nid}-{old.fingerprint}-{delivery.attempts}"
         _publish(step, change_id, user_id, new, since)
     _store(step, user_id, new)
 
@@ -39,6 +42,13 @@ def unsubscribe(step: Step, user_id: str, old: Registration) -> None:
     if old.disabled != UNSUBSCRIBED:
         _store(step, user_id, new := replace(old, disabled=UNSUBSCRIBED))
         _publish(step, f"unsubscribed-{step.event.digest:016x}", user_id, new, step.now)
+
+
+def disable(step: Step, user_id: str, old: Registration, reason: str, since: int) -> None:
+    """For a verdict in the log, such as a bounce. That on an attempt is published already."""
+    _store(step, user_id, new := replace(old, disabled=reason))
+    if old.disabled is None:
+        _publish(step, f"reported-{step.event.digest:016x}", user_id, new, since)
 
 
 def _store(step: Step, user_id: str, new: Registration) -> None:
