@@ -40,6 +40,11 @@ class _Section:
         for key, value in self._store.range(prefix + start, prefix + end):
             yield key[length:], value
 
+    def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        prefix, length = self._prefix, len(self._prefix)
+        for key, value in self._store.range_back(prefix + start, prefix + end):
+            yield key[length:], value
+
     def write(self, rows: Iterable[StoredRow]) -> None:
         prefix = self._prefix
         self._store.write((prefix + key, value) for key, value in rows)

@@ -135,6 +135,20 @@ class RocksStore:
         except Exception as error:
             raise StoreFault(self.path, error) from None
 
+    def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        options = rocksdict.ReadOptions()
+        options.set_iterate_lower_bound(start)
+        options.set_iterate_upper_bound(end)
+        try:
+            cursor = self._db.iter(options)
+            cursor.seek_to_last()
+            while cursor.valid():
+                yield cursor.key(), cursor.value()
+                cursor.prev()
+            cursor.status()
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+
     def write(self, rows: Iterable[StoredRow]) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in rows:

@@ -27,6 +27,9 @@ class Store(Protocol):
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         """In order, from `start` up to but not including `end`, which may be written meanwhile."""
 
+    def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The same rows, from the last to the first."""
+
     def write(self, rows: Iterable[StoredRow]) -> None:
         """All of the rows or none, in order."""
 
@@ -48,6 +51,10 @@ class MemoryStore:
             if len(part) < step:
                 return
             start, step = part[-1][0] + b"\0", min(4 * step, 4096)
+
+    def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        while end := next(self._rows.irange(start, end, (True, False), reverse=True), b""):
+            yield end, self._rows[end]
 
     def write(self, rows: Iterable[StoredRow]) -> None:
         held = self._rows

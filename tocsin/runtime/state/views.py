@@ -5,7 +5,9 @@ Rows are frozen, so an assignment is the only way to change one, and none can go
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from heapq import merge
 from itertools import islice
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tocsin.runtime.state.cache import SAMPLED
@@ -23,6 +25,7 @@ _ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 65, 125, 130, 700
 _FEW = 4
 _UNKNOWN: Any = object()
 _NO_MEMBERS: dict[Any, Any] = {}
+_FIRST = itemgetter(0)
 
 
 class View:
@@ -115,6 +118,34 @@ class View:
             found.update(changes(layer))
         return found and {name: found[name] for name in sorted(found) if found[name] is not None}
 
+    def _walk(
+        self,
+        ids: Key,
+        changes: Callable[[dict[Any, Any]], dict[Any, Any]],
+        after: str | int | None,
+        backwards: bool,
+    ) -> Iterator[tuple[Any, Any]]:
+        name, store, decode = self._name + ids, self.state.store, self.table.decode
+        start, end = bounds(*name)
+        if after is not None:
+            edge = encode_key((*name, after))
+            start, end = (start, edge) if backwards else (edge + b"\0", end)
+        pending = {
+            encode_key((*name, last)): (last, row)
+            for layer in (*self._sealed, self._changed)
+            for last, row in changes(layer).items()
+        }
+        stored = (
+            (key, (decode_key(key)[-1], decode(value)))
+            for key, value in (store.range_back if backwards else store.range)(start, end)
+            if key not in pending
+        )
+        own = [
+            each for each in pending.items() if start <= each[0] < end and each[1][1] is not None
+        ]
+        own.sort(key=_FIRST, reverse=backwards)
+        return (found for _, found in merge(stored, own, key=_FIRST, reverse=backwards))
+
 
 class Cell(View, Generic[R]):
     """A table of one row."""
@@ -190,6 +221,13 @@ class Rows(View, Generic[K, R]):
         """For a table that is small by its nature."""
         return self._listed((), lambda layer: layer, None) or {}
 
+    def walk(self, after: K | None = None) -> Iterator[tuple[K, R]]:
+        """The rows after an ID, read as they are wanted, in the order of the encoded IDs.
+
+        Do not write to the table before the walk is over.
+        """
+        return self._walk((), lambda layer: layer, after, False)
+
     def put(self, ids: Any, row: Any) -> Any:
         old, self[ids[0]] = self.get(ids[0]), row
         return old
@@ -221,6 +259,12 @@ class _ByTwoIds(View, Generic[K, R]):
         """The same, or None as soon as it is clear that the store has more than `most`."""
         limit = None if most is None else most + 1
         return self._listed((first,), lambda layer: layer.get(first, _NO_MEMBERS), limit)
+
+    def walk(
+        self, first: str, after: K | None = None, *, backwards: bool = False
+    ) -> Iterator[tuple[K, R]]:
+        """As in `Rows`, for the rows under the first ID."""
+        return self._walk((first,), lambda layer: layer.get(first, _NO_MEMBERS), after, backwards)
 
     def has_any(self, first: str) -> bool:
         pending: dict[K, R | None] = {}
