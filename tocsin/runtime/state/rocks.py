@@ -136,14 +136,14 @@ class RocksStore:
             raise StoreFault(self.path, error) from None
 
     def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        # rocksdict's `set_iterate_lower_bound` sets the upper bound, so the loop checks the lower.
         options = rocksdict.ReadOptions()
-        options.set_iterate_lower_bound(start)
         options.set_iterate_upper_bound(end)
         try:
             cursor = self._db.iter(options)
             cursor.seek_to_last()
-            while cursor.valid():
-                yield cursor.key(), cursor.value()
+            while cursor.valid() and (key := cursor.key()) >= start:
+                yield key, cursor.value()
                 cursor.prev()
             cursor.status()
         except Exception as error:
