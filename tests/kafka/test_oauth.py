@@ -8,7 +8,8 @@ import pytest
 
 from tests.production.managed import SECRET, issuer
 from tests.providers.support import until
-from tocsin.runtime.kafka.oauth import NoToken, tokens_for
+from tocsin.runtime.kafka.oauth import tokens_for
+from tocsin.runtime.oauth import NoToken
 from tocsin.schemas.errors import SettingsError
 from tocsin.settings import settings_from
 from tocsin.testing.sandbox import Sandbox

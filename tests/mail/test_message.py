@@ -66,7 +66,8 @@ def test_items_are_grouped_by_thread_in_both_parts():
 def test_it_is_in_the_persons_language_and_time_zone(tmp_path):
     (tmp_path / "de.json").write_text('{"TOCSIN_MAIL_SUBJECT": {"body": "{count} Nachrichten"}}')
     settings = {"text.catalogues": tmp_path}
-    mail = compose(a_push(), a_push(), settings=settings, locale="de-AT", time_zone="Asia/Tokyo")
+    pushes = a_push(), a_push(slot="thread:random")
+    mail = compose(*pushes, settings=settings, locale="de-AT", time_zone="Asia/Tokyo")
     assert mail.subject == "2 Nachrichten"
     assert "2. März, 21:00" in mail.text
     assert 'lang="de-AT"' in mail.html
@@ -121,7 +122,9 @@ def test_the_link_hides_its_address_and_opens_with_any_listed_key_and_no_other()
     assert mail.unsubscribe_url in mail.text
 
     def opened(token, keys):
-        return Links(settings_from({"email.unsubscribe_keys": keys}).email).opened(token)
+        return Links(settings_from({"email.unsubscribe_keys": keys}).email).opened(
+            token, Subscriber
+        )
 
     assert opened(token, ["n" * 32, KEY]) == Subscriber("acme", user_id, address, "")
     assert opened(token, ["n" * 32]) is None
@@ -130,7 +133,9 @@ def test_the_link_hides_its_address_and_opens_with_any_listed_key_and_no_other()
 
 def test_one_template_can_be_replaced_and_is_escaped(tmp_path):
     (tmp_path / "html.liquid").write_text("<i>{{ threads[0].items[0].body }}</i>")
-    mail = compose(a_push(content=Content(body="<b>")), settings={"email.templates": tmp_path})
+    mail = compose(
+        a_push(content=Content("<b>", None, "<b>")), settings={"email.templates": tmp_path}
+    )
     assert (mail.html, mail.subject) == ("<i>&lt;b&gt;</i>", "<b>")
 
 
@@ -162,3 +167,20 @@ def test_a_faulty_template_stops_the_start(tmp_path, template):
 def test_a_wrong_setting_is_named(change, complaint):
     with pytest.raises(SettingsError, match=complaint):
         settings_from(SETTINGS | change)
+
+
+def test_the_mails_of_a_thread_have_one_subject_and_reference():
+    def headers(*pushes):
+        message = compose(*pushes).message
+        return message["Subject"], message["References"]
+
+    ann, cy = (a_push(content=Content("#general", name, name)) for name in ("Ann", "Cy"))
+    other = a_push(slot="thread:random", thread_id="random", content=ann.content)
+    assert headers(ann) == headers(cy) == headers(ann, cy) == ("#general", headers(ann)[1])
+    assert headers(other)[1] not in (None, headers(ann)[1])
+    assert headers(ann, other) == ("2 notifications for you", None)
+
+
+def test_a_request_that_is_mailed_alone_is_whole():
+    request = a_push(kind="custom", thread_id=None, slot=None, content=Content(body="ab " * 1000))
+    assert compose(request).text.count("ab") > 999 > compose(request, a_push()).text.count("ab")

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.production.managed import SECRET, issuer
 from tests.providers.support import a_push, until
 from tests.providers.test_commands import tocsin
 from tocsin.connectors.providers import Providers
@@ -60,6 +61,11 @@ async def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(
         ("RCPT", "552 5.2.2 Mailbox full", "config_error"),
         ("MAIL", "550 5.1.1 No such user", "config_error"),
         ("DATA", "554 Message rejected", "config_error"),
+        ("DATA", "454 Throttling failure: Maximum sending rate exceeded.", "throttled"),
+        ("MAIL", "432 4.3.2 Concurrent connections limit exceeded", "throttled"),
+        ("DATA", "550 5.4.5 Daily user sending limit exceeded", "throttled"),
+        ("RCPT", "550 5.2.1 The user is receiving mail at a rate that prevents more", "throttled"),
+        ("RCPT", "550 5.2.1 The account rate@example.com is disabled", "disable"),
     ],
 )
 async def test_a_reply_costs_the_address_only_if_it_names_the_mailbox(
@@ -111,3 +117,29 @@ def test_push_sends_a_mail(sandbox):
     settings = [f"--set={key}={value}" for key, value in sandbox.mail.settings.items()]
     ran = tocsin("push", "email", BOB.token, "--title", "Ann", "--body", "Hi", *settings)
     assert (ran.exit_code, [mail.subject for mail in sandbox.mail.received]) == (0, ["Ann: Hi"])
+
+
+def test_push_blames_the_address_for_an_unknown_mailbox(sandbox):
+    sandbox.mail.answer("550 5.1.1 No such user")
+    settings = [f"--set={key}={value}" for key, value in sandbox.mail.settings.items()]
+    said = tocsin("push", "email", BOB.token, *settings).stdout
+    assert "check the address" in said
+    assert "email.sender" not in said
+
+
+async def test_it_signs_in_with_a_token_and_renews_one_that_is_refused(
+    sandbox, connect, monkeypatch
+):
+    monkeypatch.setattr("tocsin.runtime.oauth.RETRY_SECONDS", 0)
+    with issuer() as server:
+        oauth = {"password": None, "oauth_token_url": f"{server.url}/token"}
+        oauth |= {"oauth_scope": "mail", "oauth_client_id": "tocsin", "oauth_client_secret": SECRET}
+        providers = await connect(**oauth)
+        assert (await providers.send(BOB, MAIL, guarded=False)).detail.startswith("SMTP 535")
+        sandbox.mail.oauth_tokens = server.issued
+        assert (await providers.send(BOB, MAIL)).result == "accepted"
+        assert len(server.issued) == 2
+        wrong = await connect(**oauth | {"oauth_client_secret": "wrong"})
+        assert (await wrong.send(BOB, MAIL)).result == "config_error"
+        server.is_down = True
+        assert (await (await connect(**oauth)).send(BOB, MAIL)).result == "retry"

@@ -67,7 +67,7 @@ def issuer():
             now = int(time.time())
             claims = {
                 "sub": "tocsin",
-                "aud": form["audience"],
+                "aud": form.get("audience") or form["scope"],
                 "iss": "issuer",
                 "jti": str(len(state.issued)),
             }

@@ -37,7 +37,11 @@ def test_push_explains_a_refusal(sandbox):
 
 @pytest.mark.parametrize(
     ("provider", "complaint"),
-    [("sms", "one of apns, email, fcm"), ("apns", "set apns.topic"), ("webpush", "JSON.stringify")],
+    [
+        ("sms", "one of apns, email, expo, fcm"),
+        ("apns", "set apns.topic"),
+        ("webpush", "JSON.stringify"),
+    ],
 )
 def test_push_says_what_is_missing(provider, complaint, tmp_path):
     (tmp_path / "empty.toml").touch()

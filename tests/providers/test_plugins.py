@@ -12,6 +12,7 @@ from tocsin.connectors.providers import Plugin, Providers, installed_providers
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Answer, Target
 from tocsin.settings import settings_from
+from tocsin.testing import Kit
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "provider_plugin"
 
@@ -27,7 +28,8 @@ class Scripted(Plugin):
 def installed(tmp_path, monkeypatch):
     """The example's own entry points, and ours, where importlib finds an installed package's."""
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
-    points = project["entry-points"]["tocsin.providers"] | {"scripted": f"{__name__}:Scripted"}
+    points = project["entry-points"]["tocsin.providers"]
+    points |= dict.fromkeys(["scripted", "webhook"], f"{__name__}:Scripted")
     info = tmp_path / "plugins-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Name: plugins\nVersion: 1\n")
@@ -42,27 +44,40 @@ async def test_the_example_delivers():
 
     async def receive(request):
         posted.append(await request.json())
-        return web.Response(status=410 if posted[-1]["to"] == "gone" else 204)
+        return web.Response(status=429 if posted[-1]["topic"] == "busy" else 200)
 
-    assert "webhook" in installed_providers()
+    assert "ntfy" in installed_providers()
     async with RawTestServer(receive, host="127.0.0.1") as server:
-        settings = settings_from({"plugins.webhook.url": str(server.make_url("/"))})
+        settings = settings_from({"plugins.ntfy.url": str(server.make_url("/"))})
         async with Providers(settings) as providers:
-            push = a_push()
-            first = await providers.send(Target("webhook", "pager-7", "android"), push)
-            second = await providers.send(Target("webhook", "gone", "android"), push)
-    assert (first.result, second.result) == ("accepted", "disable")
-    assert (posted[0]["to"], posted[0]["payload"]["nid"]) == ("pager-7", push.nid)
+            first = await providers.send(Target("ntfy", "pager-7", "android"), a_push())
+            second = await providers.send(Target("ntfy", "busy", "android"), a_push())
+    assert (first.result, second.result) == ("accepted", "throttled")
+    assert posted[0] == {"topic": "pager-7", "message": "New direct message"}
 
 
 async def test_a_plugin_without_settings_is_no_provider():
     async with Providers(settings_from()) as providers:
-        assert not providers.serves(Target("webhook", "pager-7", "android"))
+        assert not providers.serves(Target("ntfy", "pager-7", "android"))
+
+
+async def test_a_plugin_keeps_a_name_that_a_built_in_provider_took_later():
+    async def send(target, push):
+        return Answer("accepted", detail=target.platform)
+
+    Kit().add_phone("bob", "webhook", platform="android")
+    own = {"plugins.webhook.send": send}
+    async with Providers(settings_from(own)) as providers:
+        answer = await providers.send(Target("webhook", "pager-7", "android"), a_push())
+    assert answer == Answer("accepted", detail="android")
+    built_in = {"webhook.url": "https://relay.example", "webhook.secrets": "whsec_" + "A" * 32}
+    with pytest.raises(SettingsError, match="keep one of them"):
+        await Providers(settings_from(own | built_in)).__aenter__()
 
 
 @pytest.mark.parametrize(
     ("key", "complaint"),
-    [("plugins.webhook.uri", "plugins.webhook: url is missing"), ("plugins.nope.a", "installed")],
+    [("plugins.ntfy.uri", "plugins.ntfy: url is missing"), ("plugins.nope.a", "installed")],
 )
 async def test_bad_plugin_settings_are_named(key, complaint):
     with pytest.raises(SettingsError, match=complaint):

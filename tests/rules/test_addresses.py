@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from tocsin.recovery.playback import answers
 from tocsin.recovery.playback.engine import Engine
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.push import Answer
 from tocsin.schemas.upcasting import SECOND_READING
 from tocsin.settings import settings_from
 from tocsin.tables.people import MAX_ADDRESSES
@@ -90,3 +92,15 @@ def test_what_the_second_release_refused_stays_refused(platform, provider):
     engine.apply(parse_event(raw), 1)
     with pytest.raises(InvalidEvent):
         Engine(settings_from({}), lambda _: None).apply(parse_event(raw, SECOND_READING), 1)
+
+
+def test_a_handle_comes_back_until_the_thread_is_read(monkeypatch):
+    monkeypatch.setattr(answers, "ACCEPTED", Answer("accepted", handle="D1 1.0"))
+    kit = office("slack")
+    mention(kit, "m1")
+    mention(kit, "m2")
+    kit.send("read_state.updated", user_id="bob", thread_id="general")
+    mention(kit, "m3")
+    kit.send("message.deleted", message_id="m3", channel_id="general")
+    kit.advance("1m")
+    assert [push.handle for push in kit.received("slack")] == [None, "D1 1.0", None, "D1 1.0"]

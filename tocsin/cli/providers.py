@@ -18,32 +18,44 @@ from tocsin.schemas.fields import mail_address
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Answer, Content, Mail, MailItem, Push, Target
 from tocsin.schemas.time import SECOND, format_instant, parse_duration, wall_clock
-from tocsin.schemas.vocabulary import EMAIL, Environment, Platform, TargetPlatform
+from tocsin.schemas.vocabulary import EMAIL, EXPO, SLACK, WEBHOOK, Environment, TargetPlatform
 from tocsin.settings import Settings
 
 commands = Commands()
 
-_PLATFORMS: dict[str, Platform] = {"apns": "ios", "webpush": "web"}
+_PLATFORMS: dict[str, TargetPlatform] = {
+    "apns": "ios",
+    "webpush": "web",
+    EXPO: "ios",
+    EMAIL: EMAIL,
+    WEBHOOK: WEBHOOK,
+    SLACK: SLACK,
+}
 _FIRST_KEYS = {
     "apns": "apns.topic",
     "fcm": "fcm.credentials_file",
     "webpush": "webpush.key_file",
+    EXPO: "expo.enabled",
     EMAIL: "email.host",
+    WEBHOOK: "webhook.url",
+    SLACK: "slack.token",
 }
 
 
 @commands.command()
 def push(
     settings: Settings,
-    provider: Annotated[str, typer.Argument(help="apns, fcm, webpush, email or a plug-in.")],
+    provider: Annotated[str, typer.Argument(help=f"{', '.join(_FIRST_KEYS)} or a plug-in.")],
     token: Annotated[
         str,
         typer.Argument(
-            help="The device token or mail address, or for webpush the subscription as JSON. "
+            help="The token or address, or for webpush the subscription as JSON. "
             "- reads it from standard input."
         ),
     ],
-    app_id: Annotated[str | None, typer.Option(help="The registration's app.")] = None,
+    app_id: Annotated[
+        str | None, typer.Option(help="The registration's app, or for slack its workspace.")
+    ] = None,
     environment: Annotated[Environment, typer.Option(help="For APNs.")] = "production",
     kind: Annotated[Kind, typer.Option(help="The kind of notification.")] = "custom",
     title: Annotated[str | None, typer.Option(help="Sends a full payload.")] = None,
@@ -58,13 +70,14 @@ def push(
     from tocsin.connectors.providers.advice import explain
 
     provider = provider.lower()
-    if provider not in (installed := installed_providers() | {EMAIL}):
+    if provider not in (installed := installed_providers() | _FIRST_KEYS.keys()):
         raise TocsinError(f"the provider must be one of {', '.join(sorted(installed))}")
     token = (typer.get_text_stream("stdin").read() if token == "-" else token).strip()
     token, p256dh, auth = _subscription(token) if provider == "webpush" else (token, None, None)
     content = Content(title=title, body=body) if title or body else None
-    is_mail = provider == EMAIL and EMAIL not in settings.plugins
-    platform: TargetPlatform = EMAIL if is_mail else _PLATFORMS.get(provider, "android")
+    platform = "android" if provider in settings.plugins else _PLATFORMS.get(provider, "android")
+    if platform == SLACK:
+        app_id = app_id or "default"
     target = Target(
         provider,
         token,
@@ -82,8 +95,9 @@ def push(
         badge=badge,
         quiet=quiet,
         content=content,
+        user_id="test",
     )
-    if is_mail:
+    if platform == EMAIL:
         try:
             mail_address(token)
         except ValueError as error:
@@ -130,7 +144,7 @@ def sandbox(
     ] = 0,
     latency: Annotated[str, typer.Option(help="The delay before each reply.")] = "20ms",
 ) -> None:
-    """Run stand-ins for APNs, FCM, Web Push and SMTP on loopback, and print each push as JSON."""
+    """Run a stand-in for every built-in provider on loopback, and print each push as JSON."""
     from tocsin.testing.sandbox import Received, ReceivedMail, Sandbox
 
     try:
@@ -167,6 +181,7 @@ def sandbox(
     with (servers := Sandbox(directory, seconds, show, port=port)):
         file = Path(servers.settings["apns.ca_file"]).with_name("sandbox.toml")
         servers.mail.on_mail, values = show_mail, servers.settings | servers.mail.settings
+        values |= servers.expo.settings | servers.webhook.settings | servers.slack.settings
         lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
         file.write_text("".join(lines), encoding="utf-8")
         endpoint, p256dh, auth = servers.subscription()

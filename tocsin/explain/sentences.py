@@ -37,6 +37,7 @@ _FACTS_OF_REASONS = {
     "rate_limited": "allowance",
 }
 _TOKEN_FAULTS = {
+    "bounced": "a mail to it came back",
     "token_invalid": "the token is no longer valid",
     "topic_mismatch": "the token belongs to another app",
     "sender_mismatch": "the token belongs to another sender",

@@ -1,11 +1,11 @@
 """Erasing a person in all their workspaces."""
 
-from tocsin.connectors.kafka.events import own_event
 from tocsin.operations.publishing import destination
 from tocsin.recovery.state import stored_person
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.events import UserErased
+from tocsin.schemas.own_events import own_event
 from tocsin.settings import Settings
 
 _SOURCE = "tocsin/erase"

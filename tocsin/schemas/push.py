@@ -65,7 +65,7 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
             return self.provider, _HOST.match(self.token)[1].lower()  # type: ignore[index]
         if self.platform == EMAIL:
             return MAIL_SERVICE
-        return self.provider, self.app_id, self.environment
+        return self.provider, self.app_id, self.platform if self.is_address else self.environment
 
     @property
     def is_address(self) -> bool:

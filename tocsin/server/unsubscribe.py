@@ -5,17 +5,17 @@ from typing import Any
 
 from aiohttp import web
 
-from tocsin.connectors.kafka.events import Row, own_event
-from tocsin.connectors.providers.mail.links import UNSUBSCRIBE_PATH, Links, Subscriber
-from tocsin.schemas.events import RegistrationDisabled
-from tocsin.schemas.time import format_instant, wall_clock
+from tocsin.connectors.kafka.events import Row
+from tocsin.connectors.providers.mail.links import Links, Subscriber
+from tocsin.connectors.providers.port import DeadToken
+from tocsin.schemas.time import wall_clock
 from tocsin.schemas.vocabulary import EMAIL, UNSUBSCRIBED
 from tocsin.server.backend import Backend
 from tocsin.server.limits import TokenBuckets
 from tocsin.server.problems import Problem
 from tocsin.settings import Settings
 
-PATH = UNSUBSCRIBE_PATH + "/{token}"
+PATH = Subscriber.path + "/{token}"
 SOURCE = "tocsin/unsubscribe"
 # For each link, since every click joins the log.
 _CLICKS_AT_ONCE, _CLICKS_A_SECOND = 5, 1 / 60
@@ -48,7 +48,7 @@ def attach(app: web.Application, backend: Backend) -> None:
     catalogues, clicks = text.loaded, TokenBuckets(_CLICKS_A_SECOND, _CLICKS_AT_ONCE)
 
     def subscriber_of(request: web.Request) -> Subscriber:
-        if (subscriber := links.opened(request.match_info["token"])) is None:
+        if (subscriber := links.opened(request.match_info["token"], Subscriber)) is None:
             raise Problem(404, "this link is not valid: use the one in a newer mail")
         return subscriber
 
@@ -95,6 +95,5 @@ def openapi_paths() -> dict[str, Any]:
 
 
 def _event(subscriber: Subscriber) -> Row:
-    address = {"user_id": subscriber.user_id, "provider": EMAIL, "token": subscriber.address}
-    data = address | {"reason": UNSUBSCRIBED, "since": format_instant(wall_clock())}
-    return own_event(SOURCE, subscriber.workspace, RegistrationDisabled, data)
+    who = subscriber.workspace, subscriber.user_id
+    return DeadToken(*who, EMAIL, subscriber.address, wall_clock()).event(SOURCE, UNSUBSCRIBED)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from tocsin.schemas.fields import any_case, mail_address
 from tocsin.schemas.time import MINUTE, SECOND
-from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
+from tocsin.settings.section import Duration, Listed, PositiveDuration, Section, safe_url
 
 MIN_KEY_LENGTH = 32
 LINK_FIELDS = ("workspace", "thread_id", "message_id", "target_id")
@@ -66,6 +66,12 @@ class EmailSettings(Section):
     security: Annotated[Security, any_case(Security)] = "starttls"
     username: str | None = None
     password: SecretStr | None = None
+    # For XOAUTH2, in place of the password. With a refresh token, that is the grant.
+    oauth_token_url: Annotated[str, AfterValidator(safe_url)] | None = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: SecretStr | None = None
+    oauth_refresh_token: SecretStr | None = None
+    oauth_scope: str | None = None
     ca_file: Path | None = None
     timeout: PositiveDuration = 30 * SECOND
     connections: int = Field(4, ge=1, le=100)
@@ -76,9 +82,14 @@ class EmailSettings(Section):
         """The secrets are checked where mail is sent, since no other process needs them."""
         if self.host is None:
             return self
-        for name in ("sender", "unsubscribe_url"):
+        for_oauth = ("oauth_token_url", "oauth_client_id", "username")
+        uses_oauth = self.oauth_token_url or self.oauth_client_id
+        for name in ("sender", "unsubscribe_url", *(for_oauth if uses_oauth else ())):
             if not getattr(self, name):
                 raise ValueError(f"{name} is missing")
-        if self.password is not None and self.security == "none":
-            raise ValueError("the password would travel in the clear: set security to starttls")
+        if uses_oauth and self.password is not None:
+            raise ValueError("set either password or oauth_token_url")
+        if (uses_oauth or self.password is not None) and self.security == "none":
+            secret = "token" if uses_oauth else "password"
+            raise ValueError(f"the {secret} would travel in the clear: set security to starttls")
         return self

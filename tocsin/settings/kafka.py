@@ -2,12 +2,11 @@
 
 import re
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, FilePath, SecretStr, StringConstraints, model_validator
 
 from tocsin.schemas.time import DAY
-from tocsin.settings.section import Listed, PositiveDuration, Section
+from tocsin.settings.section import Listed, PositiveDuration, Section, safe_url
 
 MAX_PARTITIONS = 1024
 AWS_MSK = "aws-msk"
@@ -55,15 +54,6 @@ def _override(text: str) -> str:
     return text
 
 
-def _token_url(url: str) -> str:
-    parts = urlsplit(url)
-    is_local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
-    is_plain = re.fullmatch("[!-~]+", url) and "@" not in parts.netloc and parts.port != 0
-    if not (is_plain and parts.hostname and (parts.scheme == "https" or is_local)):
-        raise ValueError("must be an https: address, without a user or password")
-    return url
-
-
 class KafkaSettings(Section):
     brokers: Annotated[tuple[_Address, ...], Listed, Field(min_length=1)] = ("127.0.0.1:9092",)
     prefix: str = Field("tocsin", pattern=r"^[A-Za-z0-9._-]{1,128}$")
@@ -80,7 +70,7 @@ class KafkaSettings(Section):
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
     # The client's ID and secret are `sasl_username` and `sasl_password`.
-    oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    oauth_token_url: Annotated[str, AfterValidator(safe_url)] | None = None
     oauth_scope: str | None = None
     oauth_audience: str | None = None
     oauth_ca_file: FilePath | None = None

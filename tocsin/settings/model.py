@@ -11,7 +11,14 @@ from tocsin.settings.erasure import ErasureSettings
 from tocsin.settings.gateway import GatewaySettings
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.settings.postgres import MirrorSettings, PostgresSettings, ProducersSettings
-from tocsin.settings.providers import ApnsSettings, FcmSettings, WebPushSettings
+from tocsin.settings.providers import (
+    ApnsSettings,
+    ExpoSettings,
+    FcmSettings,
+    SlackSettings,
+    WebhookSettings,
+    WebPushSettings,
+)
 from tocsin.settings.rules import (
     LiveSettings,
     NotifySettings,
@@ -42,7 +49,10 @@ class Settings(Section):
     apns: ApnsSettings = Field(default_factory=ApnsSettings)
     fcm: FcmSettings = Field(default_factory=FcmSettings)
     webpush: WebPushSettings = Field(default_factory=WebPushSettings)
+    expo: ExpoSettings = Field(default_factory=ExpoSettings)
     email: EmailSettings = Field(default_factory=EmailSettings)
+    webhook: WebhookSettings = Field(default_factory=WebhookSettings)
+    slack: SlackSettings = Field(default_factory=SlackSettings)
     # Each provider plug-in reads, and checks, the table under its own name.
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
     serve: ServeSettings = Field(default_factory=ServeSettings)

@@ -4,16 +4,19 @@ Each section describes one app in its own keys, and further apps in `apps`. An e
 takes what it leaves out from the section.
 """
 
+import re
+from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
-from tocsin.schemas.time import MINUTE, SECOND
+from tocsin.schemas.time import HOUR, MINUTE, SECOND
 from tocsin.schemas.vocabulary import Environment
-from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
+from tocsin.settings.section import Duration, Listed, PositiveDuration, Section, safe_url
 
 KNOWN_PUSH_SERVICES = (
     "fcm.googleapis.com",
@@ -44,6 +47,34 @@ def _contact(subject: str) -> str:
     return subject
 
 
+def _endpoint(url: SecretStr) -> SecretStr:
+    return SecretStr(safe_url(url.get_secret_value().strip()))
+
+
+def _bearer_token(token: SecretStr) -> SecretStr:
+    # A secret that is read from a file often ends in a line break.
+    if re.fullmatch("[!-~]+", text := token.get_secret_value().strip()):
+        return SecretStr(text)
+    raise ValueError("must be ASCII without spaces")
+
+
+def signing_key(secret: SecretStr) -> bytes:
+    with suppress(ValueError):
+        key = b64decode(secret.get_secret_value().strip().removeprefix("whsec_"), validate=True)
+        if 24 <= len(key) <= 64:
+            return key
+    raise ValueError("must be whsec_ and 24 to 64 bytes in base64: openssl rand -base64 32")
+
+
+def _signing_secret(secret: SecretStr) -> SecretStr:
+    signing_key(secret)
+    return secret
+
+
+_Api = Annotated[str, AfterValidator(lambda url: safe_url(url).rstrip("/"))]
+_Endpoint = Annotated[SecretStr, AfterValidator(_endpoint)]
+_BearerToken = Annotated[SecretStr, AfterValidator(_bearer_token)]
+_Secrets = Annotated[tuple[Annotated[SecretStr, AfterValidator(_signing_secret)], ...], Listed]
 _Origin = Annotated[str, AfterValidator(_origin)]
 _Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$")]
 _Contact = Annotated[str, AfterValidator(_contact)]
@@ -175,4 +206,62 @@ class WebPushSettings(Transport):
         _check_distinct(self.apps)
         if not self.subject and (self.key_file or not all(a.subject for a in self.apps.values())):
             raise ValueError("subject is missing: push services want a mailto: or https: contact")
+        return self
+
+
+class ExpoApp(_App):
+    access_token: _BearerToken | None = None
+
+
+class ExpoSettings(Transport):
+    # Expo asks for no credentials unless the project has turned that on.
+    enabled: bool = False
+    access_token: _BearerToken | None = None
+    apps: dict[str, ExpoApp] = Field(default_factory=dict)
+    receipt_delay: PositiveDuration = 15 * MINUTE
+    per_second: float = Field(600, ge=1)
+    url: _Api = "https://exp.host/--/api/v2"
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        _check_distinct(self.apps)
+        return self
+
+
+class WebhookApp(_App):
+    url: _Endpoint
+    secrets: _Secrets = ()
+
+
+class WebhookSettings(Transport):
+    url: _Endpoint | None = None
+    # Each of them signs.
+    secrets: _Secrets = ()
+    apps: dict[str, WebhookApp] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        """The secrets are checked where pushes are sent, since no other process needs them."""
+        _check_distinct(self.apps)
+        return self
+
+
+class SlackWorkspace(Section):
+    token: _BearerToken
+    # The entry's name by default. The environment cannot spell a name that has dots or capitals.
+    id: str | None = None
+
+
+class SlackSettings(Transport):
+    # For the workspaces that have no entry.
+    token: _BearerToken | None = None
+    workspaces: dict[str, SlackWorkspace] = Field(default_factory=dict)
+    update_within: Duration = HOUR
+    per_second: float = Field(4, ge=0.01, le=1000)
+    url: _Api = "https://slack.com/api"
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len({each.id or name for name, each in self.workspaces.items()}) < len(self.workspaces):
+            raise ValueError("two entries of workspaces have the same id")
         return self

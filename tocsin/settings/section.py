@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import msgspec
 from pydantic import (
@@ -67,6 +68,16 @@ PositiveDuration = Annotated[
 Size = Annotated[int, BeforeValidator(_size), PlainSerializer(_format_size)]
 # Lets the environment and --set give a list as JSON, or with commas.
 Listed = BeforeValidator(_listed)
+
+
+def safe_url(url: str) -> str:
+    """One to which a secret may be sent."""
+    parts = urlsplit(url)
+    is_local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+    is_plain = re.fullmatch("[!-~]+", url) and "@" not in parts.netloc and parts.port != 0
+    if not (is_plain and parts.hostname and (parts.scheme == "https" or is_local)):
+        raise ValueError("must be an https: address, without a user or password")
+    return url
 
 
 def header_key(shortest: int) -> AfterValidator:

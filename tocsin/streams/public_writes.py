@@ -3,12 +3,11 @@
 import msgspec
 
 from tocsin.processors.recipient import Outputs
+from tocsin.processors.recipient.tokens import VERDICT
 from tocsin.runtime.kafka.transactions import Writes, unkeyed
-from tocsin.schemas.events import RegistrationDisabled
 from tocsin.schemas.inbox import json_arrays
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.public import FORMAT_HEADER, PUBLIC_FORMAT, Change, DeadLetter
-from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.streams.context import Context
 
 _HEADERS = [(FORMAT_HEADER, b"%d" % PUBLIC_FORMAT)]
@@ -21,7 +20,7 @@ def write_dead_letters(context: Context, writes: Writes, letters: list[DeadLette
 
 def joins_log(change: Change) -> bool:
     """A provider's verdict does. A rebuild derives the rest from what is there already."""
-    return change.type == RegistrationDisabled.type and change.data["reason"] != UNSUBSCRIBED
+    return change.id.startswith(VERDICT)
 
 
 def write_outputs(context: Context, writes: Writes, partition: int, outputs: Outputs) -> None:

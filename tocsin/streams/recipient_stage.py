@@ -2,11 +2,14 @@
 
 import asyncio
 
+from tocsin.connectors.kafka.events import event_writes
 from tocsin.connectors.providers import Providers
 from tocsin.processors.recipient import Recipient
+from tocsin.runtime.kafka import transactions
 from tocsin.runtime.partition import Host, Partition
 from tocsin.runtime.replica import Replica
 from tocsin.runtime.stage import Stage
+from tocsin.runtime.waiting import keep_going
 from tocsin.schemas.push import MAIL_SERVICE
 from tocsin.streams.context import Context
 from tocsin.streams.recipient_partition import RecipientPartition
@@ -47,6 +50,7 @@ class Sinks:
             tasks.create_task(self._ticker.run())
             tasks.create_task(self._ticker.pace_slices())
             tasks.create_task(self._ticker.pass_on_leases())
+            tasks.create_task(keep_going(self._disable_dead_tokens))
 
     async def flush(self) -> None:
         """Finish the requests under way, and append their results. Sending must have stopped."""
@@ -59,6 +63,13 @@ class Sinks:
 
     def new_feed(self, partition: Partition, recipient: Recipient) -> CommandFeed:
         return CommandFeed(self._context, partition, recipient, self._watermarks, self._lane_for)
+
+    async def _disable_dead_tokens(self) -> None:
+        rows, context = await self._providers.next_dead_tokens(), self._context
+        topic = context.topics.events
+        await transactions.send(
+            context.producer, event_writes(topic, context.partition_counts[topic], rows)
+        )
 
     def _new_partition(self, host: Host, replica: Replica) -> RecipientPartition:
         return RecipientPartition(host, replica, self._context, self)

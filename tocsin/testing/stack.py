@@ -41,7 +41,8 @@ class Stack(Scenario):
     """A context manager. It has topics, and with `postgres` a database and a mirror, of its own.
 
     `settings` has dotted keys. `send` writes straight to Kafka; an application under test appends
-    to `database_url`. With `mail`, mail goes to `sandbox.mail`.
+    to `database_url`. With `mail`, mail goes to `sandbox.mail`. `providers` names any of `expo`,
+    `webhook` and `slack`, which then go to the sandbox too.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Stack(Scenario):
         *,
         workers: int = 1,
         mail: bool = False,
+        providers: Iterable[str] = (),
     ) -> None:
         super().__init__()
         self.sandbox = Sandbox()
@@ -68,15 +70,16 @@ class Stack(Scenario):
             "kafka.prefix": f"test-{secrets.token_hex(4)}",
         }
         self._postgres = postgres
-        self._first_workers, self._has_mail = workers, mail
+        self._first_workers = workers
+        self._late_services = [*providers, *(["mail"] if mail else [])]
         self._processes: list[Process] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-")))
             self.values = {**stack.enter_context(self.sandbox).settings, **self.values}
-            if self._has_mail:
-                self.values = {**self.sandbox.mail.settings, **self.values}
+            for name in self._late_services:
+                self.values = {**getattr(self.sandbox, name).settings, **self.values}
             if self._postgres is not None:
                 self.database_url = stack.enter_context(self._postgres.database())
                 self.values["postgres.url"] = self.database_url

@@ -2,9 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from uuid import uuid4
 
-import msgspec
 from aiokafka import AIOKafkaProducer
 
 from tocsin.connectors.kafka.control import heartbeat_writes, partitions_of
@@ -12,10 +10,8 @@ from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_producer
 from tocsin.runtime.kafka.transactions import Writes
-from tocsin.schemas.events import EventData
 from tocsin.schemas.packing import pack_events
 from tocsin.schemas.partitioning import workspace_partition
-from tocsin.schemas.time import format_instant, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
 # Within the notice of a cut-over, so that no writer keeps to a count that the log has outgrown.
@@ -23,19 +19,6 @@ METADATA_AGE_MS = 3000
 
 # A workspace, and the JSON of one of its events.
 Row = tuple[str, bytes]
-
-
-def own_event(source: str, workspace: str, kind: type[EventData], data: object) -> Row:
-    """An event that Tocsin itself writes, now."""
-    event = {
-        "id": uuid4().hex,
-        "source": source,
-        "type": kind.type,
-        "time": format_instant(wall_clock()),
-        "workspace": workspace,
-        "data": data,
-    }
-    return workspace, msgspec.json.encode(event)
 
 
 def event_writes(topic: str, partitions: int, rows: Iterable[Row]) -> Writes:

@@ -33,7 +33,23 @@ _ADVICE = {
     "invalid_grant": "The service account's key was deleted, or this machine's clock is wrong.",
     "VapidPkHashMismatch": "The browser subscribed with another key than webpush.key_file's.",
     "BadJwtToken": "Check webpush.subject, which must not name localhost, and the clock.",
-    "SMTP 535": "Check email.username and email.password.",
+    "DeviceNotRegistered": "The app was removed, or the device has a new token.",
+    "Expo push token": "It looks like ExponentPushToken[...], from getExpoPushTokenAsync().",
+    "InvalidCredentials": "Expo has no valid APNs or FCM key for this app: run eas credentials.",
+    "UNAUTHORIZED": "The project demands an access token: check expo.access_token.",
+    "Slack member ID": "It starts with U or W. In Slack, use Copy member ID in the profile.",
+    "channel_not_found": "The member is not in the Slack workspace of this bot's token.",
+    "invalid_auth": "Check the bot's token, which starts with xoxb-.",
+    "token_revoked": "The Slack app was removed from the workspace: install it again.",
+    "missing_scope": "The Slack app needs the bot scope chat:write.",
+    "messages_tab_disabled": "Turn on the Messages tab in the Slack app's App Home.",
+    "HTTP 401": "Check that the receiver has one of webhook.secrets, and both clocks.",
+    "HTTP 403": "Check that the receiver has one of webhook.secrets, and both clocks.",
+    "HTTP 404": "Check webhook.url.",
+    "HTTP 3": "Redirects are not followed: put the final address in webhook.url.",
+    "OAuth": "The issuer gave no token. Its own log says why.",
+    "SMTP 535": "Check email.username, and email.password or the settings email.oauth_*.",
+    "5.7.30": "The server no longer takes passwords: sign in by OAuth, as docs/mail.md describes.",
     "SMTP 530": "The server wants email.username and email.password, or TLS.",
     "STARTTLS": "Check email.port and email.security: 587 goes with starttls, and 465 with tls.",
     "SMTP 5": "The server's own log says why. Check that it relays for email.sender.",
@@ -47,6 +63,9 @@ _ADVICE = {
 
 
 def advice_for(answer: Answer) -> str | None:
+    if answer.result != "config_error" and (answer.detail or "").startswith("SMTP"):
+        is_gone = answer.result == "disable"
+        return "The server knows no such mailbox: check the address." if is_gone else None
     return next((text for sign, text in _ADVICE.items() if sign in (answer.detail or "")), None)
 
 

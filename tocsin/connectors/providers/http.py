@@ -1,4 +1,4 @@
-"""Requests to one origin of FCM or Web Push through pyreqwest, the Rust HTTP client."""
+"""Requests to one origin through pyreqwest, the Rust HTTP client."""
 
 import asyncio
 import time
@@ -12,8 +12,10 @@ from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.request import RequestBuilder
 from pyreqwest.response import Response
 
+from tocsin.connectors.providers.keys import read_authorities
 from tocsin.connectors.providers.port import UNTRUSTED_CERTIFICATE, NoReply, Reply
 from tocsin.schemas.time import SECOND
+from tocsin.settings import Settings
 from tocsin.settings.providers import Transport
 
 # One client is one connection, and this is the least stream limit that RFC 9113 recommends.
@@ -42,12 +44,13 @@ class HttpClient:
         concurrency: int,
         *,
         pinned: tuple[str, str] | None = None,
+        https_only: bool = True,
     ) -> None:
         """`pinned` is a host and the address to use for it, in place of DNS."""
         self._transport = transport
         self._authorities = authorities
         self._most_connections = ceil(concurrency / STREAMS_PER_CONNECTION)
-        self._pinned = pinned
+        self._pinned, self._https_only = pinned, https_only
         self._connections: list[_Connection] = []
 
     async def post(
@@ -58,8 +61,12 @@ class HttpClient:
         deadline: float,
         *,
         trusted: bool = True,
+        needs_body: bool = False,
     ) -> Reply:
-        """Of a server that is not `trusted`, only the start of the reply is ever read."""
+        """Of a server that is not `trusted`, only the start of the reply is ever read.
+
+        The body of a 200 is left out, unless the caller `needs_body`.
+        """
         connection = self._connection_with_room()
         connection.in_flight += 1
         opening = None
@@ -76,7 +83,8 @@ class HttpClient:
                 reply = await _send_bounded(request)
             else:
                 response = await request.build().send()
-                reply = _OK if response.status == 200 else await _reply_of(response)
+                is_plain = response.status == 200 and not needs_body
+                reply = _OK if is_plain else await _reply_of(response)
             connection.warm = True
             return reply
         except TimeoutError:
@@ -108,7 +116,7 @@ class HttpClient:
         return min(self._connections, key=lambda connection: connection.in_flight)
 
     def _new_client(self) -> Client:
-        builder = ClientBuilder().no_proxy().https_only(True).follow_redirects(False)
+        builder = ClientBuilder().no_proxy().https_only(self._https_only).follow_redirects(False)
         builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
         builder = builder.user_agent("tocsin").pool_idle_timeout(None)
         builder = builder.http2(True)
@@ -123,6 +131,14 @@ class HttpClient:
         if self._pinned:
             builder = builder.resolve(*self._pinned, 0)
         return builder.build()
+
+
+def client_for(section: str, url: str, settings: Settings) -> HttpClient:
+    """For an address from the settings, which allow plain HTTP on loopback."""
+    transport: Transport = getattr(settings, section)
+    authorities = read_authorities(section, transport.ca_file)
+    concurrency = settings.push.max_concurrent_requests
+    return HttpClient(transport, authorities, concurrency, https_only=url.startswith("https:"))
 
 
 async def _wait_or_open(connection: _Connection, deadline: float) -> asyncio.Event | None:

@@ -1,8 +1,10 @@
 """Tocsin's own fields in a push, the same for every provider, and making them fit."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 from hashlib import sha256
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -21,6 +23,9 @@ _PRIVATE = ("title", "subtitle", "body", "url", "routing", "channel_id", "author
 _TAKEN_BACK = ("cleared_keys", "cleared_runs", "cleared_messages")
 # More than a lock screen shows of a title. A longer one gives way before the body does.
 _HEADING_CHARACTERS = 120
+MAX_URL_CHARACTERS = 2000
+_WEB_URL = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
+_URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
 
 
 class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -85,6 +90,14 @@ def seconds_to_live(push: Push, ttl: int) -> int:
 def slot_digest(workspace: str, slot: str) -> str:
     """32 hex digits that stand for a slot. Workspaces never share one."""
     return sha256(f"{len(workspace)}:{workspace}{slot}".encode()).hexdigest()[:32]
+
+
+def web_url(url: str | None) -> str | None:
+    """The address if it is one of the web's, with all escaped that could end it in markup."""
+    if url is None or not _WEB_URL.fullmatch(url):
+        return None
+    url = quote(url, _URL_CHARACTERS)
+    return url if len(url) <= MAX_URL_CHARACTERS else None
 
 
 def _whole(target: Target, push: Push) -> Payload:

@@ -7,7 +7,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+from tocsin.schemas.events import RegistrationDisabled
+from tocsin.schemas.own_events import own_event
 from tocsin.schemas.push import Answer, Push, Target
+from tocsin.schemas.time import format_instant
 
 ACCEPTED = Answer("accepted")
 UNTRUSTED_CERTIFICATE = "the server's certificate is not trusted"
@@ -22,6 +25,25 @@ class Reply(NamedTuple):
     status: int
     body: bytes = b""
     retry_after: str | None = None
+
+
+class DeadToken(NamedTuple):
+    """A token that turned out to be bad after its push was accepted, which was at `since`."""
+
+    workspace: str
+    user_id: str
+    provider: str
+    token: str
+    since: int
+
+    def event(self, source: str, reason: str) -> tuple[str, bytes]:
+        """The workspace, and the event that disables its registration."""
+        data = {"user_id": self.user_id, "provider": self.provider, "token": self.token}
+        data |= {"reason": reason, "since": format_instant(self.since)}
+        return own_event(source, self.workspace, RegistrationDisabled, data)
+
+    def __repr__(self) -> str:
+        return f"DeadToken({self.provider!r})"
 
 
 class NoReply(Exception):

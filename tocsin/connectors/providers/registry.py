@@ -1,24 +1,30 @@
 """Every configured provider behind one `send`, with deadlines and pausing."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from cachetools import LRUCache
 
 from tocsin.connectors.providers.health import Health
 from tocsin.connectors.providers.plugins import PluginProvider
-from tocsin.connectors.providers.port import NoReply, NotSent, Provider
+from tocsin.connectors.providers.port import DeadToken, NoReply, NotSent, Provider
 from tocsin.schemas.errors import SettingsError, frames_of
+from tocsin.schemas.public import SOURCE
 from tocsin.schemas.push import Answer, ProviderState, Push, Target
-from tocsin.schemas.vocabulary import EMAIL
+from tocsin.schemas.vocabulary import EMAIL, EXPO, SLACK, WEBHOOK
 from tocsin.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # App IDs come from registrations. Past this many, the least recently used state is forgotten.
 MAX_STATES = 1024
+# That wait for Kafka. The next push to one that is forgotten reveals it again.
+MAX_DEAD_TOKENS = 100_000
+# The sections of the settings that configure a built-in provider.
+SECTIONS = ("apns", "fcm", "webpush", EXPO, EMAIL, WEBHOOK, SLACK)
 
 
 class Providers:
@@ -28,10 +34,17 @@ class Providers:
         self._settings = settings
         self._providers: dict[str, Provider] = {}
         self._health: LRUCache[tuple[str, str | None, str | None], Health] = LRUCache(MAX_STATES)
+        self._dead: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(MAX_DEAD_TOKENS)
 
     async def __aenter__(self) -> Self:
         try:
-            for name, provider in _configured(self._settings):
+            for name, provider in _configured(self._settings, self._note_dead):
+                if name in self._providers:
+                    await provider.close()
+                    raise SettingsError(
+                        f"setting plugins.{name}: the section {name} configures a built-in "
+                        "provider of the same name: keep one of them"
+                    )
                 self._providers[name] = provider
         except BaseException:
             await self.__aexit__()
@@ -78,6 +91,15 @@ class Providers:
             log.error("a fault in the %s provider: %s", target.provider, frames_of(error))
             return Answer("program_error", detail=f"internal error: {type(error).__name__}")
 
+    async def next_dead_tokens(self) -> list[tuple[str, bytes]]:
+        """Wait for those that receipts reveal, and give the events that disable them."""
+        first = await self._dead.get()
+        return [first, *(self._dead.get_nowait() for _ in range(min(self._dead.qsize(), 1000)))]
+
+    def _note_dead(self, dead: DeadToken) -> None:
+        if not self._dead.full():
+            self._dead.put_nowait(dead.event(SOURCE, "token_invalid"))
+
     def states(self) -> list[ProviderState]:
         """One for each app and environment in use, and one for each provider not yet used."""
         used = {provider for provider, _, _ in self._health}
@@ -105,7 +127,9 @@ async def _attempt(provider: Provider, target: Target, push: Push, deadline: flo
         return Answer("retry", detail=str(error))
 
 
-def _configured(settings: Settings) -> Iterator[tuple[str, Provider]]:
+def _configured(
+    settings: Settings, on_dead: Callable[[DeadToken], None]
+) -> Iterator[tuple[str, Provider]]:
     # Each provider's libraries are loaded only when it has credentials.
     if settings.apns.topic or settings.apns.apps:
         from tocsin.connectors.providers.apns.provider import Apns
@@ -122,8 +146,18 @@ def _configured(settings: Settings) -> Iterator[tuple[str, Provider]]:
     if settings.email.host:
         from tocsin.connectors.providers.mail.provider import Smtp
 
-        if EMAIL in map(str.lower, settings.plugins):
-            raise SettingsError("setting email.host: the plug-in of plugins.email has that name")
         yield EMAIL, Smtp(settings)
+    if settings.expo.enabled or settings.expo.access_token or settings.expo.apps:
+        from tocsin.connectors.providers.expo.provider import Expo
+
+        yield EXPO, Expo(settings, on_dead)
+    if settings.webhook.url or settings.webhook.apps:
+        from tocsin.connectors.providers.webhook import Webhook
+
+        yield WEBHOOK, Webhook(settings)
+    if settings.slack.token or settings.slack.workspaces:
+        from tocsin.connectors.providers.slack.provider import Slack
+
+        yield SLACK, Slack(settings)
     for name, table in settings.plugins.items():
         yield name.lower(), PluginProvider(name.lower(), table)

@@ -1,12 +1,16 @@
 """The checks of the settings: their values, the files that they name, and the mail server."""
 
+import asyncio
 from collections.abc import Iterator
 
 from tocsin.connectors.providers import Providers
 from tocsin.connectors.providers.advice import advice_for
+from tocsin.connectors.providers.port import NoReply
+from tocsin.connectors.providers.registry import SECTIONS
 from tocsin.connectors.telemetry.setup import exporter_for
 from tocsin.operations.doctor.findings import Finding, fault, fault_from, ok, warning
 from tocsin.schemas.errors import TocsinError
+from tocsin.schemas.push import Answer
 from tocsin.settings import Settings
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
@@ -65,10 +69,8 @@ def check_catalogues(settings: Settings) -> Iterator[Finding]:
 async def check_credentials(settings: Settings) -> list[Finding]:
     """Each provider alone, so that one bad file does not hide the next."""
     blank = Settings()
-    nothing = {
-        name: getattr(blank, name) for name in ("apns", "fcm", "webpush", "email", "plugins")
-    }
-    sections = [{name: getattr(settings, name)} for name in ("apns", "fcm", "webpush")]
+    nothing = {name: getattr(blank, name) for name in (*SECTIONS, "plugins")}
+    sections = [{n: getattr(settings, n)} for n in SECTIONS if n not in ("email", "slack")]
     sections += [{"plugins": {name: table}} for name, table in settings.plugins.items()]
     findings = []
     for section in sections:
@@ -82,6 +84,8 @@ async def check_credentials(settings: Settings) -> list[Finding]:
             findings.append(fault_from("credentials", error, remedy))
     if settings.email.host:
         findings.append(await _check_mail(settings))
+    if settings.slack.token or settings.slack.workspaces:
+        findings += await _check_slack(settings)
     return findings or [
         warning(
             "credentials",
@@ -89,6 +93,34 @@ async def check_credentials(settings: Settings) -> list[Finding]:
             "set up apns, fcm or webpush, as docs/providers.md describes",
         )
     ]
+
+
+async def _check_slack(settings: Settings) -> list[Finding]:
+    from tocsin.connectors.providers.slack.provider import Slack
+
+    try:
+        slack = Slack(settings)
+    except TocsinError as error:
+        return [
+            fault_from("credentials", error, "correct that setting, as docs/routes.md describes")
+        ]
+
+    async def check(setting: str, workspace: str | None) -> Finding:
+        try:
+            answer = await slack.try_out(workspace)
+        except (NoReply, TimeoutError) as error:
+            answer = Answer("retry", detail=str(error) or "no answer in time")
+        if answer.result == "accepted":
+            return ok("credentials", f"Slack takes {setting}")
+        return fault("credentials", f"{setting}: {answer.detail}", advice_for(answer) or "check it")
+
+    entries = settings.slack.workspaces.items()
+    checks = [check(f"slack.workspaces.{name}.token", each.id or name) for name, each in entries]
+    checks += [check("slack.token", None)] if settings.slack.token else []
+    try:
+        return await asyncio.gather(*checks)
+    finally:
+        await slack.close()
 
 
 async def _check_mail(settings: Settings) -> Finding:

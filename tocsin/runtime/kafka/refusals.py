@@ -10,7 +10,7 @@ from aiokafka.errors import (
 )
 
 from tocsin.runtime.kafka.network import Address
-from tocsin.runtime.kafka.oauth import NoToken
+from tocsin.runtime.oauth import NoToken
 from tocsin.settings.kafka import KafkaSettings
 
 

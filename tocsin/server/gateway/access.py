@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tocsin.connectors.kafka.events import Row, own_event
+from tocsin.connectors.kafka.events import Row
 from tocsin.schemas.events import EventData
 from tocsin.schemas.leases import source_of
+from tocsin.schemas.own_events import own_event
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.time import SECOND
 from tocsin.server.gateway.tokens import Grant, Identity

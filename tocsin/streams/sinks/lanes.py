@@ -10,8 +10,9 @@ from tocsin.runtime.partition import Partition
 from tocsin.runtime.waiting import is_cancelling
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Command, Refusal, Result
-from tocsin.schemas.push import MAIL_SERVICE
+from tocsin.schemas.push import MAIL_SERVICE, Answer
 from tocsin.schemas.time import wall_clock
+from tocsin.schemas.vocabulary import SLACK
 from tocsin.settings import Settings
 from tocsin.streams.sinks.attempts import Sender
 from tocsin.streams.sinks.inbox_writer import InboxWriter
@@ -23,6 +24,8 @@ MAX_UNRECORDED = 1024
 # Per turn of the event loop, so that a broadcast makes no turn long.
 _STARTS_A_TURN = 64
 _BULK_STARTS_A_TURN = 16
+# For a lane with a rate.
+_LONGEST_SPACING_SECONDS, _RECOVERY = 30, 0.9
 
 Service = tuple[str | None, ...]
 
@@ -38,6 +41,14 @@ class Source(Protocol):
 Job = tuple[Source, Command]
 
 
+def _limits_of(service: Service, settings: Settings) -> tuple[int, float]:
+    """The most requests in flight, and the least seconds from one start to the next."""
+    if service == MAIL_SERVICE:
+        return settings.email.connections, 1 / settings.email.per_second
+    is_slack = service[0] == service[-1] == SLACK
+    return settings.push.max_concurrent_requests, 1 / settings.slack.per_second if is_slack else 0
+
+
 class Lane:
     def __init__(
         self,
@@ -48,7 +59,7 @@ class Lane:
         may_send: Callable[[], bool],
         on_room: Callable[[], None],
     ) -> None:
-        self.service, is_mail = service, service == MAIL_SERVICE
+        self.service = service
         self.requests: set[asyncio.Task[None]] = set()
         # Its urgent and its bulk commands, wherever they wait.
         self.sizes = {False: 0, True: 0}
@@ -56,11 +67,9 @@ class Lane:
         self._sender = sender
         self._writer = writer
         self._may_send = may_send
-        self._limit = (
-            settings.email.connections if is_mail else settings.push.max_concurrent_requests
-        )
         # A rate is kept here and not in the provider, so that the check comes after the wait.
-        self._spacing = 1 / settings.email.per_second if is_mail else 0
+        self._limit, self._least_spacing = _limits_of(service, settings)
+        self._spacing = self._least_spacing
         self._is_resting = False
         # A broadcast leaves room for the rest.
         self._bulk_limit = max(1, self._limit * 3 // 4)
@@ -154,10 +163,21 @@ class Lane:
                 return False
             self._busy[key] = []
             try:
-                self._record(source, await self._sender.attempt(command, cleared, started))
+                self._record(
+                    source, result := await self._sender.attempt(command, cleared, started)
+                )
+                if self._spacing and result.attempt:
+                    self._adapt(result.attempt.answer)
             finally:
                 self._put_back(self._busy.pop(key))
         return True
+
+    def _adapt(self, answer: Answer) -> None:
+        """A throttling that names no time halves the rate, and each acceptance restores some."""
+        if answer.result == "throttled" and answer.retry_after is None:
+            self._spacing = max(self._spacing, min(self._spacing * 2, _LONGEST_SPACING_SECONDS))
+        elif answer.result == "accepted":
+            self._spacing = max(self._spacing * _RECOVERY, self._least_spacing)
 
     def _record(self, source: Source, result: Result) -> None:
         self._writer.append_result(source.partition.number, result)

@@ -1,4 +1,4 @@
-"""Stand-ins for APNs, FCM, Web Push and SMTP: real servers on loopback, strict about input."""
+"""Stand-ins for the built-in providers: real servers on loopback, strict about input."""
 
 from tocsin.testing.sandbox.phone import Phone
 from tocsin.testing.sandbox.records import Received, Subscription

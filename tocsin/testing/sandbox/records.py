@@ -79,3 +79,12 @@ class Service(Protocol):
 
     def render(self, record: Received, verdict: Verdict) -> tuple[dict[str, str], bytes]:
         """The headers and body of the reply."""
+
+
+class LateService(Service, Protocol):
+    """One that starts at first use, and has `settings` of its own."""
+
+    settings: dict[str, str]
+
+    def settings_for(self, origin: str) -> dict[str, str]:
+        """The keys of its section."""

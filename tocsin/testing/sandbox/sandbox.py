@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from aiohttp import web
 
@@ -18,17 +18,21 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.vocabulary import Environment, PayloadMode, Platform, ResultClass
 from tocsin.testing.sandbox.apns import ApnsService
 from tocsin.testing.sandbox.credentials import Credentials
+from tocsin.testing.sandbox.expo import ExpoService
 from tocsin.testing.sandbox.fcm import FcmService, OAuth
 from tocsin.testing.sandbox.phone import Phone
-from tocsin.testing.sandbox.records import Received, Service, Subscription, Verdict
+from tocsin.testing.sandbox.records import LateService, Received, Service, Subscription, Verdict
 from tocsin.testing.sandbox.server import RESET, ServerConnection, Stage
+from tocsin.testing.sandbox.slack import SlackService
 from tocsin.testing.sandbox.smtp import MailServer
+from tocsin.testing.sandbox.webhook import WebhookService
 from tocsin.testing.sandbox.webpush import WebPushService
 from tocsin.testing.threads import background_loop
 
 log = logging.getLogger(__name__)
 
 _HOST = "127.0.0.1"
+_S = TypeVar("_S", bound=LateService)
 
 
 class Sandbox:
@@ -85,6 +89,20 @@ class Sandbox:
         listening = server._listen(min(self._port and self._port + 5, 65535))
         self._servers += asyncio.run_coroutine_threadsafe(listening, self._loop).result()
         return server
+
+    @cached_property
+    def expo(self) -> ExpoService:
+        """Like `webhook` and `slack`, it is started at first use, on a free port."""
+        stage = self._new_stage()
+        return self._add(ExpoService(self._credentials, stage.script, self._owners), stage)
+
+    @cached_property
+    def webhook(self) -> WebhookService:
+        return self._add(WebhookService(self._credentials), self._new_stage())
+
+    @cached_property
+    def slack(self) -> SlackService:
+        return self._add(SlackService(self._credentials), self._new_stage())
 
     def subscription(self, service: str = "webpush") -> Subscription:
         """A new Web Push endpoint, with keys for which the sandbox can decrypt.
@@ -198,7 +216,7 @@ class Sandbox:
         self._each_connection(provider, ServerConnection.go_away)
 
     def bind(self, token: str, app: str, environment: Environment = "production") -> None:
-        """Make a token work only for one APNs topic and environment, or one FCM project."""
+        """Make a token work only for one APNs topic and environment, or one FCM or Expo project."""
         self._owners[token] = (app, environment)
 
     def rotate_keys(self) -> None:
@@ -213,6 +231,14 @@ class Sandbox:
     def limit_apns_keys(self) -> dict[str, str]:
         """Give APNs's two environments a key each, and return the settings of the second."""
         return self._credentials.issue_apns_sandbox_key()
+
+    def _add(self, service: _S, stage: Stage) -> _S:
+        name = service.name
+        self._stages[name], self._services[name] = stage, service
+        asyncio.run_coroutine_threadsafe(self._serve(name, 0), self._loop).result()
+        own = service.settings_for(self._urls[name]) | {"ca_file": str(self._credentials.ca_file)}
+        service.settings = {f"{name}.{key}": value for key, value in own.items()}
+        return service
 
     def _stage(self, provider: str) -> Stage:
         if provider not in self._stages:

@@ -19,7 +19,7 @@ from jh2.stream import StreamClosedBy
 from tocsin.schemas.time import wall_clock
 from tocsin.testing.sandbox.records import Received, Refused, Service, Verdict
 
-_MAX_BODY_BYTES = 64 * 1024
+_MAX_BODY_BYTES = 512 * 1024
 # In place of a status: the stream is reset, with no reply.
 RESET = 0
 _RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)

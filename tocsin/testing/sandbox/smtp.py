@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from email import message_from_bytes, policy
@@ -64,6 +65,8 @@ class MailServer:
         # With `email.security` = "tls". The port in `settings` is for STARTTLS.
         self.tls_port = 0
         self.on_mail: Callable[[ReceivedMail], object] | None = None
+        # The access tokens that it takes for XOAUTH2.
+        self.oauth_tokens: set[str] = set()
         self._keys, self._call = keys, call
         self._password = keys.secret.hex()[:24]
         self._script: dict[tuple[Step, str | None], str] = {}
@@ -123,6 +126,8 @@ class MailServer:
         self._connections.append(
             SMTP(self, hostname="sandbox", authenticator=self._authenticate, **security)
         )
+        # A token is longer than the 512 bytes of any other command.
+        self._connections[-1].command_size_limits["AUTH"] = SMTP.line_length_limit
         return self._connections[-1]
 
     def _authenticate(self, *arguments: object) -> AuthResult:
@@ -133,6 +138,14 @@ class MailServer:
         return self._script.get((step, address)) or self._script.get((step, None), "250 2.0.0 OK")
 
     # aiosmtpd calls these by their names.
+
+    async def auth_XOAUTH2(self, server: SMTP, arguments: list[str]) -> AuthResult:
+        right = (f"user={_USERNAME}\1auth=Bearer {each}\1\1" for each in self.oauth_tokens)
+        if arguments[-1] in (b64encode(each.encode()).decode() for each in right):
+            return AuthResult(success=True)
+        # The cause comes as a challenge, which the client must answer before it gets the 535.
+        await server.challenge_auth('{"status":"401","schemes":"bearer"}')
+        return AuthResult(success=False, handled=False)
 
     async def handle_MAIL(
         self, _: SMTP, session: Session, envelope: Envelope, address: str, options: list[str]

@@ -1,12 +1,13 @@
-"""The links by which people unsubscribe.
+"""The links and the mark in a mail, which only Tocsin can make and read.
 
-A link is sealed with AES-SIV, so it cannot be forged, shows no address to a proxy's log, and is
-the same in a repeated mail. It never expires.
+Each is sealed with AES-SIV, so it cannot be forged, and shows no address to a proxy's log. A link
+is the same in a repeated mail. None of them expires.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from hashlib import sha512
+from typing import ClassVar, TypeVar
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -14,35 +15,59 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from tocsin.settings.email import EmailSettings
 
-UNSUBSCRIBE_PATH = "/v1/unsubscribe"
-# It names the link's version too.
-_PURPOSE = [b"tocsin unsubscribe 1"]
+MARK_HEADER = "X-Tocsin-Mark"
 
 
-class Subscriber(msgspec.Struct, frozen=True, array_like=True):
+class Sealed(msgspec.Struct, frozen=True, array_like=True):
+    # It names the version too. One kind cannot be opened as another.
+    purpose: ClassVar[bytes]
+    path: ClassVar[str]
+
     workspace: str
     user_id: str
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class Subscriber(Sealed, frozen=True):
+    purpose = b"tocsin unsubscribe 1"
+    path = "/v1/unsubscribe"
+
     address: str
     locale: str
 
-    def __repr__(self) -> str:
-        return "Subscriber(...)"
+
+class Mark(Sealed, frozen=True):
+    """It comes back in a bounce, and says whose mail that was."""
+
+    purpose = b"tocsin mark 1"
+    path = "/v1/bounces"
+
+    address: str
+    sent_at: int
+
+
+_S = TypeVar("_S", bound=Sealed)
 
 
 class Links:
     def __init__(self, settings: EmailSettings) -> None:
-        self._base = f"{settings.unsubscribe_url}{UNSUBSCRIBE_PATH}/"
+        self._base = settings.unsubscribe_url
         secrets = (key.get_secret_value().encode() for key in settings.unsubscribe_keys)
         self._keys = [AESSIV(sha512(secret).digest()) for secret in secrets]
 
-    def url_for(self, subscriber: Subscriber) -> str:
-        sealed = self._keys[0].encrypt(msgspec.msgpack.encode(subscriber), _PURPOSE)
-        return self._base + urlsafe_b64encode(sealed).decode().rstrip("=")
+    def sealed(self, value: Sealed) -> str:
+        sealed = self._keys[0].encrypt(msgspec.msgpack.encode(value), [value.purpose])
+        return urlsafe_b64encode(sealed).decode().rstrip("=")
 
-    def opened(self, token: str) -> Subscriber | None:
-        """From the last part of a link's path. None if no key of ours has made it."""
+    def url_for(self, value: Sealed) -> str:
+        return f"{self._base}{value.path}/{self.sealed(value)}"
+
+    def opened(self, token: str, kind: type[_S]) -> _S | None:
+        """None if no key of ours has made it."""
         for key in self._keys:
             with suppress(InvalidTag, ValueError):
-                plain = key.decrypt(urlsafe_b64decode(token + "=="), _PURPOSE)
-                return msgspec.msgpack.decode(plain, type=Subscriber)
+                plain = key.decrypt(urlsafe_b64decode(token + "=="), [kind.purpose])
+                return msgspec.msgpack.decode(plain, type=kind)
         return None

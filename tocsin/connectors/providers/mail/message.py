@@ -14,11 +14,13 @@ from textwrap import wrap
 
 from msgspec.structs import replace
 
-from tocsin.connectors.providers.mail.links import Links, Subscriber
-from tocsin.connectors.providers.mail.outline import one_line, outline
+from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, Mark, Subscriber
+from tocsin.connectors.providers.mail.outline import one_line, outline, sole_thread
 from tocsin.connectors.providers.mail.templates import TemplateFault, Templates
+from tocsin.connectors.providers.payload import slot_digest
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Content, Mail, MailItem, Push
+from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 
 _POLICY = compat32.clone(linesep="\r\n", max_line_length=None)
@@ -57,6 +59,14 @@ class Composer:
         message["Subject"] = _encoded(one_line(self._templates.render("subject", variables)) or "")
         message["Date"] = formatdate()
         message["Message-ID"] = f"<{mail.id}@{self.domain}>"
+        # Postmark would replace the ID.
+        message["X-PM-KeepID"] = "true"
+        if (slot := sole_thread(mail)) is not None:
+            # No mail has this ID, so it holds even if the relay replaces the others.
+            root = f"<thread.{slot_digest(workspace, slot)}@{self.domain}>"
+            message["In-Reply-To"] = message["References"] = root
+        mark = self._links.sealed(Mark(workspace, mail.user_id, address, wall_clock()))
+        message[MARK_HEADER] = "\n ".join(wrap(mark, _LONGEST_LINK_LINE, break_on_hyphens=False))
         message["Auto-Submitted"] = "auto-generated"
         lines = wrap(f"<{link}>", _LONGEST_LINK_LINE, break_on_hyphens=False)
         message["List-Unsubscribe"] = "\n ".join(lines)

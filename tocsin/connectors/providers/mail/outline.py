@@ -4,8 +4,9 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from tocsin.connectors.providers.payload import web_url
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.push import Content, Mail, MailItem, Push
+from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content, Mail, MailItem, Push
 from tocsin.settings import Settings
 from tocsin.settings.email import LINK_FIELDS
 from tocsin.text import cut
@@ -13,26 +14,28 @@ from tocsin.text.mail import day_and_time
 
 MAX_HEADING_CHARACTERS = 120
 MAX_BODY_CHARACTERS = 600
-MAX_URL_CHARACTERS = 2000
 
 # Control characters, and those that would turn the text around them backwards.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_WEB_URL = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
-_URL_CHARACTERS = "%/:?#[]@!$&'()*+,;=~"
 _WORDS = ("open", "why", "unsubscribe")
 
 
 def outline(settings: Settings, workspace: str, mail: Mail, unsubscribe_url: str) -> dict[str, Any]:
     locale, catalogues = mail.locale or settings.text.default_locale, settings.text.loaded
     grouped: dict[str, list[dict[str, Any]]] = {}
+    count = len(mail.items) + mail.more
+    is_whole = count == 1 and KINDS[mail.items[0].push.kind].goes_alone
+    most = MAX_PREVIEW_CHARACTERS if is_whole else MAX_BODY_CHARACTERS
     for item in mail.items:
         own = grouped.setdefault(item.push.slot or item.push.nid, [])
-        own.append(_item(item, settings.email.link, locale, mail.time_zone))
+        own.append(_item(item, settings.email.link, locale, mail.time_zone, most))
     threads = [_thread(items) for items in grouped.values()]
-    count = len(mail.items) + mail.more
     words = {name: catalogues.mail_text(name, locale) for name in _WORDS}
     words["more"] = catalogues.mail_text("more", locale, mail.more)
-    if count > 1:
+    if sole_thread(mail):
+        # Mail clients group only what has the same subject.
+        words["subject"] = threads[0]["title"] or threads[0]["items"][-1]["text"]
+    elif count > 1:
         words["subject"] = catalogues.mail_text("subject", locale, count)
     else:
         (only,) = threads[0]["items"]
@@ -49,6 +52,12 @@ def outline(settings: Settings, workspace: str, mail: Mail, unsubscribe_url: str
     }
 
 
+def sole_thread(mail: Mail) -> str | None:
+    """The slot of the thread that the whole mail is about, if there is one."""
+    slots = {item.push.thread_id and item.push.slot for item in mail.items}
+    return slots.pop() if len(slots) == 1 else None
+
+
 def one_line(text: str | None) -> str | None:
     return _shortened(" ".join((text or "").split()), MAX_HEADING_CHARACTERS)
 
@@ -63,10 +72,12 @@ def _thread(items: list[dict[str, Any]]) -> dict[str, Any]:
     return {"thread_id": items[0]["thread_id"], "title": title, "url": url, "items": items}
 
 
-def _item(item: MailItem, link: str | None, locale: str, time_zone: str) -> dict[str, Any]:
+def _item(
+    item: MailItem, link: str | None, locale: str, time_zone: str, most: int
+) -> dict[str, Any]:
     push, content = item.push, item.push.content or Content()
     text = push.text or KINDS[push.kind].text
-    body = _shortened("\n".join((content.body or "").splitlines()), MAX_BODY_CHARACTERS)
+    body = _shortened("\n".join((content.body or "").splitlines()), most)
     return {
         "kind": push.kind,
         "thread_id": push.thread_id,
@@ -79,7 +90,7 @@ def _item(item: MailItem, link: str | None, locale: str, time_zone: str) -> dict
         "subtitle": one_line(content.subtitle),
         "body": body,
         "lines": [line for line in (body or text).split("\n") if line.strip()],
-        "url": _web_url(content.url) or _web_url(link and _filled(link, push)),
+        "url": web_url(content.url) or web_url(link and _filled(link, push)),
         "routing": content.routing or {},
     }
 
@@ -91,10 +102,3 @@ def _shortened(text: str, most: int) -> str | None:
 
 def _filled(link: str, push: Push) -> str:
     return link.format_map({name: quote(getattr(push, name) or "", "") for name in LINK_FIELDS})
-
-
-def _web_url(url: str | None) -> str | None:
-    if url is None or not _WEB_URL.fullmatch(url):
-        return None
-    url = quote(url, _URL_CHARACTERS)
-    return url if len(url) <= MAX_URL_CHARACTERS else None

@@ -4,24 +4,28 @@ import asyncio
 import ssl
 import time
 from contextlib import suppress
+from functools import partial
 
-from aiosmtplib import SMTP, SMTPException, SMTPSenderRefused
+from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPSenderRefused
 
 from tocsin.connectors.providers.keys import read_authorities
 from tocsin.connectors.providers.mail.answers import answer_for
 from tocsin.connectors.providers.mail.message import Composer
 from tocsin.connectors.providers.mail.templates import TemplateFault
 from tocsin.connectors.providers.port import ACCEPTED, NotSent
+from tocsin.runtime.oauth import Issuer, NoToken, Tokens, ask_issuer
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.push import Answer, Push, Target
 from tocsin.schemas.time import SECOND
 from tocsin.schemas.vocabulary import EMAIL
 from tocsin.settings import Settings
+from tocsin.settings.email import EmailSettings
 
 # A router on the way may forget a silent connection without telling either end.
 IDLE_SECONDS = 60
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _CLOSING = 421
+_SIGNED_OUT = (451, 530, 535)
 
 
 class Smtp:
@@ -31,12 +35,13 @@ class Smtp:
         email = self._settings = settings.email
         if not email.unsubscribe_keys:
             raise SettingsError("setting email.unsubscribe_keys: is missing: openssl rand -hex 32")
-        if (email.username is None) != (email.password is None):
+        if not email.oauth_token_url and (email.username is None) != (email.password is None):
             raise SettingsError("setting email.password: set it and email.username, or neither")
         self.timeout_seconds = email.timeout / SECOND
         self._composer = Composer(settings)
         authorities = read_authorities("email", email.ca_file)
         self._tls = ssl.create_default_context(cadata=authorities.decode() if authorities else None)
+        self._tokens = _tokens_for(email, self._tls)
         # Each with the timer that closes it, the most recently used last.
         self._idle: dict[SMTP, asyncio.TimerHandle] = {}
 
@@ -58,7 +63,7 @@ class Smtp:
         async with asyncio.timeout(deadline - time.monotonic()):
             try:
                 await self._deliver(target.token, message)
-            except (SMTPException, OSError) as error:
+            except (SMTPException, OSError, NoToken) as error:
                 return answer_for(error)
         return ACCEPTED
 
@@ -69,7 +74,7 @@ class Smtp:
                 client = await self._begin()
         except TimeoutError:
             return Answer("retry", detail="no answer in time")
-        except (SMTPException, OSError) as error:
+        except (SMTPException, OSError, NoToken) as error:
             return answer_for(error)
         client.close()
         return ACCEPTED
@@ -99,7 +104,8 @@ class Smtp:
                 with suppress(OSError):
                     return await self._name_sender(client)
             except SMTPSenderRefused as refusal:
-                if refusal.code != _CLOSING:
+                # A session that was opened with a token ends with it.
+                if refusal.code != _CLOSING and not (self._tokens and refusal.code in _SIGNED_OUT):
                     raise
         return await self._name_sender(self._new_client(), connect=True)
 
@@ -108,7 +114,9 @@ class Smtp:
             if connect:
                 await client.connect()
             await client.mail(self._composer.sender)
-        except BaseException:
+        except BaseException as error:
+            if self._tokens and isinstance(error, SMTPAuthenticationError):
+                self._tokens.refused()
             client.close()
             raise
         return client
@@ -120,6 +128,7 @@ class Smtp:
             port=email.port or _PORTS[email.security],
             username=email.username,
             password=email.password.get_secret_value() if email.password else None,
+            oauth_token_generator=self._tokens.token if self._tokens else None,
             local_hostname=self._composer.domain,
             timeout=None,
             use_tls=email.security == "tls",
@@ -130,3 +139,21 @@ class Smtp:
     def _retire(self, client: SMTP) -> None:
         self._idle.pop(client).cancel()
         client.close()
+
+
+def _tokens_for(email: EmailSettings, tls: ssl.SSLContext) -> Tokens | None:
+    if not (email.oauth_token_url and email.oauth_client_id):
+        return None
+    if email.oauth_client_secret is None:
+        raise SettingsError("setting email.oauth_client_secret: is missing")
+    refresh = email.oauth_refresh_token
+    form = {
+        "grant_type": "refresh_token" if refresh else "client_credentials",
+        "refresh_token": refresh.get_secret_value().strip() if refresh else None,
+        "scope": email.oauth_scope,
+    }
+    client = email.oauth_client_id, email.oauth_client_secret.get_secret_value().strip()
+    names = "email.oauth_token_url", "email.ca_file", "the settings email.oauth_*"
+    return Tokens(
+        partial(ask_issuer, Issuer(email.oauth_token_url, tls, *client, form, names)), "email"
+    )
