@@ -3,6 +3,7 @@ RUN python -m venv /opt/tocsin
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE requirements.lock ./
 COPY tocsin tocsin
+COPY clients/src clients/src
 RUN /opt/tocsin/bin/pip install --no-cache-dir -c requirements.lock ".[telemetry]"
 
 FROM python:3.11-slim-bookworm

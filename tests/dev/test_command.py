@@ -63,13 +63,14 @@ def test_the_printed_request_notifies_and_the_commands_talk_to_the_process(dev):
     curl = re.search("^curl .*", dev.start().process.log, re.M)[0]
     sent = subprocess.run(["sh", "-c", f"{curl} --noproxy '*'"], capture_output=True, text=True)
     assert json.loads(sent.stdout) == {"accepted": 1}
+    assert "notified of 1 of 1" in dev.run("explain", "--user", "ada", "--since", "1h").stdout
 
     events = "\n".join(map(json.dumps, [REGISTRATION, todo("default")]))
     assert "2 events to tocsin dev" in dev.run("publish", "-", input=events).stdout
     token = dev.run("token", "--user", "bob").stdout.strip()
     assert call(f"{dev.url}/v1/me/badge", key=token).body["todos"] == ["t1"]
     assert dev.run("explain", "--user", "bob", "--todo", "t1").stdout.startswith("Notified")
-    assert dev.console("charts")["outcomes"]["sent"] == 1
+    assert dev.console("charts")["outcomes"]["sent"] == 2
     assert '"t1"' in dev.run("state", "show", "--user", "bob", "--format", "json").stdout
     assert "needs Kafka" in dev.run("rebuild").stderr
 
@@ -121,7 +122,7 @@ def test_it_follows_the_postgres_log_from_where_it_stopped(dev, database_url):
         wait_until(lambda: dev.console("person?user=bob")["badge"] == 3)
     dev.process.stop()
     with closing(Database(dev.folder / "log.sqlite")) as log:
-        assert len(list(log.read("events"))) == 3
+        assert sum(b"todo.created" in record.body for record in log.read("events")) == 3
 
 
 def test_the_settings_file_keeps_what_its_owner_wrote(tmp_path):

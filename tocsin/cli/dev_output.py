@@ -10,6 +10,7 @@ from tocsin.cli.printing import printable
 from tocsin.dev.folder import KEY_NAME
 from tocsin.dev.process import Dev, running
 from tocsin.explain.question import peek
+from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.server.app import stop_signal
 from tocsin.settings import Settings, load_settings
@@ -42,6 +43,7 @@ async def run_dev(directory: Path, port: int, config: Path | None, assignments: 
     async with running(directory, port, load) as dev:
         start_process(dev.engine.settings, "dev")
         dev.engine.on_dead_letter = _print_dead_letter
+        dev.devices.equip(DEFAULT_WORKSPACE, "ada")
         print(_welcome(dev), flush=True)
         await stopping.wait()
 

@@ -13,6 +13,8 @@ from tocsin.dev.backend import LocalBackend
 from tocsin.dev.database import Database
 from tocsin.dev.engine import LocalEngine
 from tocsin.dev.insight import LocalInsight
+from tocsin.dev.playground.devices import Devices
+from tocsin.dev.playground.routes import playground_routes
 from tocsin.dev.postgres import follow_log
 from tocsin.dev.sink import Sink
 from tocsin.runtime.waiting import beside
@@ -36,6 +38,7 @@ class Dev:
     sink: Sink
     backend: LocalBackend
     sandbox: Sandbox
+    devices: Devices
 
 
 @asynccontextmanager
@@ -62,8 +65,10 @@ async def running(directory: Path, port: int, load: Load) -> AsyncIterator[Dev]:
         stack.push_async_callback(_finish_sending, sink)
 
         backend = LocalBackend(settings, engine, LocalInsight(engine, providers))
-        await stack.enter_async_context(serving(build_app(backend), settings))
-        yield Dev(url, file, engine, sink, backend, sandbox)
+        app, devices = build_app(backend), Devices(engine, sandbox)
+        app.add_routes(playground_routes(settings, devices))
+        await stack.enter_async_context(serving(app, settings))
+        yield Dev(url, file, engine, sink, backend, sandbox, devices)
 
 
 def _defaults(own: Settings, sandbox: Sandbox, url: str) -> dict[str, object]:

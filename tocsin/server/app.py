@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
-from tocsin.server import console, gateway, ingest, unsubscribe
+from tocsin.server import client, console, gateway, ingest, unsubscribe
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
 from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
@@ -93,6 +93,8 @@ def build_app(backend: Backend) -> web.Application:
             web.get(DOCUMENT_PATH, describe),
         ]
     )
+    if gateway in parts:
+        app.add_routes(client.routes(settings))
     for part in parts:
         part.attach(app, backend)
     # Last, because the parts may append while they shut down.

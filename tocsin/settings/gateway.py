@@ -62,6 +62,8 @@ class GatewaySettings(Section):
     max_token_lifetime: PositiveDuration = HOUR
     # The pages that may call. Clients that send no Origin, such as native apps, always may.
     allowed_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], Listed] = ()
+    # For browsers to subscribe with, on a server that does not have `webpush.key_file`.
+    vapid_public_key: str | None = Field(None, pattern=r"^B[A-Za-z0-9_-]{86}$")
     max_connections: int = Field(10_000, ge=1)
     max_connections_per_person: int = Field(32, ge=1)
     max_frame_bytes: int = Field(64 * 1024, ge=1024, le=512 * 1024)

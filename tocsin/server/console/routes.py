@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from importlib.resources import files
+from pathlib import Path
 from typing import get_args
 
 from aiohttp import web
@@ -20,6 +20,7 @@ from tocsin.server.backend import NO_KAFKA, Backend, Unavailable
 from tocsin.server.console.guard import Guard
 from tocsin.server.console.suggestions import suggest
 from tocsin.server.problems import Problem, json_response
+from tocsin.server.static import folder_routes
 
 PATH = "/console"
 # A replay shares its process with the ingest API and the gateway.
@@ -27,7 +28,6 @@ MAX_REPLAYS = 2
 _PATIENCE_SECONDS = 20
 _EXPLAIN_SECONDS = 120
 _SPANS = {"10m": 10 * MINUTE, "1h": HOUR}
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -51,10 +51,7 @@ class Console:
 
     def attach(self, app: web.Application) -> None:
         app.router.add_get(PATH, _to_page)
-        for file in (files(__package__) / "static").iterdir():
-            name = "" if file.name == "index.html" else file.name
-            content_type = _TYPES[file.name.rpartition(".")[2]]
-            app.router.add_get(f"{PATH}/{name}", _static(file.read_bytes(), content_type))
+        app.add_routes(folder_routes(f"{PATH}/", Path(__file__).parent / "static", {}))
         answers = {
             "session": self._session,
             "status": self._status,
@@ -124,13 +121,6 @@ def _question(request: web.Request) -> Question:
         return Question(query.get("user", ""), subject, query.get(subject, "1d"), workspace)
     except TocsinError as fault:
         raise Problem(400, str(fault)) from None
-
-
-def _static(body: bytes, content_type: str) -> Handler:
-    async def handle(_: web.Request) -> web.Response:
-        return web.Response(body=body, content_type=content_type, charset="utf-8")
-
-    return handle
 
 
 async def _to_page(_: web.Request) -> web.Response:
