@@ -21,6 +21,8 @@ def test_a_damaged_store_says_so_or_is_as_it_was_after_some_write(damage, tmp_pa
         damage(folder, Random(seed))
         try:
             with closing(RocksStore(folder)) as store:
-                assert len(list(store.range(b"row ", b"row!"))) == int(store.get(b"rows") or 0)
+                found = store.get_many([b"row %02d" % number for number in range(40)])
+                assert 40 - found.count(None) == int(store.get(b"rows") or 0)
+                assert len(list(store.range(b"row ", b"row!"))) == 40 - found.count(None)
         except StoreFault as fault:
             assert fault.damaged, fault

@@ -35,6 +35,9 @@ class _Section:
     def get(self, key: bytes) -> bytes | None:
         return self._store.get(self._prefix + key)
 
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return self._store.get_many([self._prefix + key for key in keys])
+
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         prefix, length = self._prefix, len(self._prefix)
         for key, value in self._store.range(prefix + start, prefix + end):

@@ -119,12 +119,13 @@ def _weekday(value: object, info: ValidationInfo) -> object:
 
 
 def _timestamp(value: object, info: ValidationInfo) -> datetime:
-    if isinstance(value, datetime):
-        if value.utcoffset() is None:
-            raise ValueError("has no time zone")
-        return value
-    is_readable = isinstance(value, str) and not (info.context and value.endswith("UTC"))
-    return parse_timestamp(str(value) if is_readable else "")
+    if isinstance(value, str) and not (value.endswith("UTC") and info.context):
+        return parse_timestamp(value)
+    if not isinstance(value, datetime):
+        return parse_timestamp("")
+    if value.utcoffset() is None:
+        raise ValueError("has no time zone")
+    return value
 
 
 @cache

@@ -14,12 +14,13 @@ _PASSED_IN_A_ROW = 5000
 class Refused:
     """Gathers one record's invalid events. Those past the limit share one letter, as an array."""
 
-    __slots__ = ("_faults", "_rest", "_rest_count", "read")
+    __slots__ = ("_rest", "_rest_count", "faults", "is_full", "read")
 
     def __init__(self) -> None:
         self.read = self._rest_count = 0
-        self._faults: list[tuple[int, bytes, InvalidEvent]] = []
+        self.faults: list[tuple[int, bytes, InvalidEvent]] = []
         self._rest = bytearray()
+        self.is_full = False
 
     def to_parse(self, events: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         """The events with their places. The caller must `add` each one that it refuses.
@@ -37,20 +38,21 @@ class Refused:
         self.read = index + 1
 
     def add(self, index: int, raw: bytes, fault: InvalidEvent) -> None:
-        if len(self._faults) <= MAX_LETTERS:
-            self._faults.append((index, raw, fault))
-        if len(self._faults) > MAX_LETTERS:
+        if len(self.faults) <= MAX_LETTERS:
+            self.faults.append((index, raw, fault))
+        if len(self.faults) > MAX_LETTERS:
+            self.is_full = True
             self._rest += b"," + raw
             self._rest_count += 1
 
     def letters(self, at: int, topic: str, partition: int, offset: int) -> list[DeadLetter]:
         """Those of the events refused since the last call."""
         letters: list[DeadLetter] = []
-        for number, (index, raw, fault) in enumerate(self._faults):
+        for number, (index, raw, fault) in enumerate(self.faults):
             count = self._rest_count if number == MAX_LETTERS else 1
             whole = b"[%b]" % bytes(self._rest[1:]) if count > 1 else raw
             letters += dead_letters(whole, fault, at, (topic, partition, offset, index), count)
-        self._faults, self._rest_count = [], 0
+        self.faults, self._rest_count, self.is_full = [], 0, False
         self._rest.clear()
         return letters
 

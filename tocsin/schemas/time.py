@@ -20,7 +20,7 @@ _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):(\d\d)(\.\d+)? ?([Zz]|UTC|[+-]\d\d(?::?\d\d){0,2})?",
     re.ASCII,
 )
-_IN_UTC = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?Z", re.ASCII)
+_USUAL = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(ms|s|m|h|d)\s*", re.ASCII)
 
@@ -59,7 +59,9 @@ def clock_correction() -> int:
 
 
 def to_instant(moment: datetime) -> int:
-    return min((moment - _EPOCH) // _TICK, NEVER)
+    since = moment - _EPOCH
+    instant = since.days * DAY + since.seconds * SECOND + since.microseconds
+    return instant if instant < NEVER else NEVER
 
 
 def to_datetime(instant: int) -> datetime:
@@ -68,7 +70,7 @@ def to_datetime(instant: int) -> datetime:
 
 def parse_timestamp(text: str) -> datetime:
     """Read RFC 3339, Postgres's spelling of a `timestamptz`, or a time that ends in UTC."""
-    if _IN_UTC.fullmatch(text):
+    if _USUAL.fullmatch(text):
         try:
             return datetime.fromisoformat(text)
         except ValueError:

@@ -20,6 +20,7 @@ from tocsin.runtime.kafka.transactions import Ends, Writes, unkeyed
 from tocsin.runtime.partition import AT_ONCE, EVENTUALLY, Host, Partition, Steps
 from tocsin.runtime.replica import Replica
 from tocsin.schemas.control import ReadingSwitch
+from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.inbox import InboxItem, pack
 from tocsin.schemas.public import DeadLetter, check_format
@@ -36,9 +37,12 @@ logger = logging.getLogger(__name__)
 # Among the offsets of format 2: how many events of the next record have been applied already.
 _EVENTS_DONE = "events_done"
 _ERASURES_A_COMMIT = 1000
+_GROUP_EVENTS, _GROUP_BYTES = 64, 64 * 1024
 
 # A topic, partition, offset and index in the record.
 EventPlace = tuple[str, int, int, int]
+# An event or its fault; its append time, offset, index and text; and its record's invalid events.
+_Parsed = tuple[Event | Exception, int, int, int, bytes, Refused]
 
 
 class RouterPartition(Partition):
@@ -105,48 +109,76 @@ class RouterPartition(Partition):
         return super().offsets() | ({_EVENTS_DONE: self._events_done} if self._events_done else {})
 
     def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
-        router, is_events = self._router, self.names[place] == "events"
-        route = router.route if is_events else router.route_ephemeral
-        partitions = self.context.partition_counts[place.topic]
-        progress = self.state.progress
-        recorder = self._recorder if self._recorder.has_begun else None
+        """Events go in groups, so that their rows can be fetched together."""
+        is_events, group, size = self.names[place] == "events", list[_Parsed](), 0
+        partitions, progress = self.context.partition_counts[place.topic], self.state.progress
+        taken = []
         for record in records:
             at, refused = record.timestamp * MILLISECOND, Refused()
             if is_events and (switch := progress.switch) and switch.later and at < switch.later.at:
                 progress.switch = switch.not_after(record.offset, at)  # switched behind a backlog
             events = refused.to_parse(each_event_in(record.key, record.value, record.headers))
-            if done := self._events_done if is_events else 0:
-                events = islice(events, done, None)
+            if is_events and self._events_done:
+                events = islice(events, self._events_done, None)
+                self._read, self._events_done = self._read - self._events_done, 0
             for index, raw in events:
-                where = (place.topic, place.partition, record.offset, index)
                 try:
-                    if record.headers:
-                        _check_header(place.topic, record)
-                    if where in self._quarantined:
-                        raise InvalidEvent("event", self._quarantined[where])
-                    event = parse_placed(raw, self.number, partitions)
-                    if event.ignored or event.data is None:
-                        self._traffic.note_unknown(event, at)
-                        self._with_ignored += bool(event.ignored)
-                    if is_events and router.needs_restating(event.workspace):
-                        yield from map(self._add, router.restate(event.workspace, event.data))
-                    self._add(route(event, at))
-                    if recorder and is_events:
-                        recorder.note(event, at, record.offset, index)
-                    elif recorder:
-                        recorder.note_ephemeral(event, at, record.offset)
+                    if record.headers or self._quarantined:
+                        self._check(place, record, index)
+                    parsed: Event | Exception = parse_placed(raw, self.number, partitions)
                 except Exception as error:
-                    if isinstance(error, TocsinError) and not isinstance(error, InvalidEvent):
-                        raise  # the state cannot be read, which is not the event's fault
-                    if not isinstance(error, InvalidEvent):
-                        raise self._quarantine(where, error) from None
-                    refused.add(index, raw, error)
-                yield None
-            if is_events:
-                self._events_done = 0
-            self._read += refused.read - done
+                    parsed = error
+                group.append((parsed, at, record.offset, index, raw, refused))
+                size += len(raw)
+                # Past its limit, `refused` gathers events itself, and they must stay in order.
+                if len(group) == _GROUP_EVENTS or size > _GROUP_BYTES or refused.is_full:
+                    yield from self._route(place, group)
+                    group, size = [], 0
+            taken.append((record, at, refused))
+        yield from self._route(place, group)
+        for record, at, refused in taken:
+            self._read += refused.read
             self._traffic.count(record.key, refused.read)
-            self._letters += refused.letters(at, place.topic, place.partition, record.offset)
+            if refused.faults:
+                self._letters += refused.letters(at, place.topic, place.partition, record.offset)
+
+    def _check(self, place: TopicPartition, record: ConsumerRecord, index: int) -> None:
+        try:
+            check_format(place.topic, record.headers)
+        except NewerFormat as newer:
+            # Any producer can set a header, so this must not stop the partition.
+            raise InvalidEvent("event", str(newer)) from None
+        if cause := self._quarantined.get((place.topic, self.number, record.offset, index)):
+            raise InvalidEvent("event", cause)
+
+    def _route(self, place: TopicPartition, group: list[_Parsed]) -> Steps:
+        router, is_events = self._router, self.names[place] == "events"
+        route = router.route if is_events else router.route_ephemeral
+        recorder = self._recorder if self._recorder.has_begun else None
+        if is_events:
+            router.read_ahead([each[0] for each in group if isinstance(each[0], Event)])
+        for event, at, offset, index, raw, refused in group:
+            try:
+                if not isinstance(event, Event):
+                    raise event
+                if event.ignored or event.data is None:
+                    self._traffic.note_unknown(event, at)
+                    self._with_ignored += bool(event.ignored)
+                if is_events and router.needs_restating(event.workspace):
+                    yield from map(self._add, router.restate(event.workspace, event.data))
+                self._add(route(event, at))
+                if recorder and is_events:
+                    recorder.note(event, at, offset, index)
+                elif recorder:
+                    recorder.note_ephemeral(event, at, offset)
+            except InvalidEvent as fault:
+                # Its traceback would keep the whole group until the collector's rare full pass.
+                refused.add(index, raw, fault.with_traceback(None))
+            except TocsinError:
+                raise  # the state cannot be read, which is not the event's fault
+            except Exception as error:
+                raise self._quarantine((place.topic, self.number, offset, index), error) from None
+            yield None
 
     def _add(self, addressed: Iterable[tuple[int, InboxItem]]) -> None:
         for partition, item in addressed:
@@ -194,11 +226,3 @@ class RouterPartition(Partition):
             "%s at %s:\n%s", name, where, "".join(traceback.format_tb(error.__traceback__))
         )
         return TocsinError(f"the event at offset {where[2]} is set aside after a {name}")
-
-
-def _check_header(topic: str, record: ConsumerRecord) -> None:
-    try:
-        check_format(topic, record.headers)
-    except NewerFormat as newer:
-        # Any producer can set a header, so this must not stop the partition.
-        raise InvalidEvent("event", str(newer)) from None

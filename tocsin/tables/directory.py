@@ -221,7 +221,9 @@ class Directory(Journal):
     def remember(self, digest: int, at: int) -> None:
         """Count an event as applied, and forget the bucket that leaves the window."""
         counters = self.counters.row
-        self.seen[counters.events // _SEEN_BUCKET] += (digest,)
+        bucket = counters.events // _SEEN_BUCKET
+        self.seen.amend(bucket, (*self.seen[bucket], digest))
+        self.digests[digest] = counters.events
         number, place = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
         if number >= 0 and place == _SEEN_BUCKET - 1:
             self.seen[number] = None
@@ -248,10 +250,10 @@ class Directory(Journal):
             for place in range(len(old), len(new)):
                 self.digests[new[place]] = first + place
             return
-        for digest in old:
-            # It may have come again since it left the window.
-            if (self.digests.get(digest) or 0) < first + _SEEN_BUCKET:
-                self.digests[digest] = None
+        # A digest may have come again between leaving the window and the end of its bucket.
+        newest = (first + SEEN_EVENTS) // _SEEN_BUCKET
+        for digest in set(old).difference(self.seen[newest], self.seen[newest + 1]):
+            self.digests[digest] = None
 
     @messages.indexed_by
     def _messages(self, bucket: int, *rows: tuple[Known, ...] | None) -> None:

@@ -5,6 +5,7 @@ are sorted into a segment of 256 rows, by the CRC's first byte, so a search read
 index. The rows reach the changelog, but depend on the batching, and so are no part of the state.
 """
 
+import struct
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from itertools import chain, groupby
@@ -25,6 +26,7 @@ SEGMENT_ENTRIES, SEGMENT_CHUNKS, SEGMENT_AGE = 16_384, 1024, HOUR
 _ANY = "\0"
 _CRC, _ENTRY, _LENGTH_BITS = 4, 12, 20
 _LONGEST = (1 << _LENGTH_BITS) - 1
+_pack_entry = struct.Struct(">IQ").pack
 
 
 class _Part(Struct, frozen=True, array_like=True, gc=False):
@@ -79,9 +81,10 @@ class OffsetIndex(_Rows):
         if not self._new:
             self._start = min(start, self.end)
         while start < end:
-            length = min(end - start, _LONGEST)
+            length = end - start if end - start < _LONGEST else _LONGEST
             span, start = start << _LENGTH_BITS | length, start + length
-            self._new += [(crc32(key.encode()) << 64 | span).to_bytes(_ENTRY) for key in keys]
+            for key in keys:
+                self._new.append(_pack_entry(crc32(key.encode()), span))
         self.end, self._at = end, at
 
     def resume_at(self, offset: int, at: int = 0) -> None:
@@ -115,7 +118,7 @@ class OffsetIndex(_Rows):
 
     def _close(self) -> None:
         whole, last = b"".join([part.entries for part in self._open]), self._open[-1]
-        entries = sorted({whole[n : n + _ENTRY] for n in range(0, len(whole), _ENTRY)})
+        entries = sorted(set(struct.Struct(f"{_ENTRY}s" * self._size).unpack(whole)))
         segment = _Part(self._segment, self._open[0].start, last.end, last.at)
         self._rows += [(self._key("open", n), None) for n in range(len(self._open))]
         for byte, shard in groupby(entries, itemgetter(0)):

@@ -54,7 +54,9 @@ class Recorder:
                 place, key = (at, offset, position), (data.author_id, thread_id)
                 journal.keep_follow(routing.directory, event, place, key)
         else:
-            keys = [index_key(kind, workspace, name) for kind, name in _subjects(routing, event)]
+            keys = [index_key(EVENT, workspace, event.id)]
+            for kind, name in () if data is None else _subjects(routing, data):
+                keys.append(index_key(kind, workspace, name))
             if routing.shares and isinstance(data, events.RegistrationUpserted):
                 keys.append(index_key(TOKEN, "", token_fingerprint(data.provider, data.token)))
             if data is not None and data.lasting and routing.withheld[:1] not in _REPEATS:
@@ -70,11 +72,11 @@ class Recorder:
             self._presence.add([key], offset, offset + 1, at)
 
 
-def _subjects(routing: Routing, event: Event) -> list[tuple[str, str]]:
-    found, data = [(EVENT, event.id)], event.data
+def _subjects(routing: Routing, data: events.EventData) -> list[tuple[str, str]]:
+    found = []
     match data:
-        case None:
-            return found
+        case events.ReadStateUpdated():
+            return [(PERSON, data.user_id)]  # as below, but sooner: reads are many
         case events.UserErased():
             found.append((lookup.ERASURE, data.user_id))
         case events.TodoCreated() | events.TodoResolved():
@@ -87,7 +89,7 @@ def _subjects(routing: Routing, event: Event) -> list[tuple[str, str]]:
         case events.ChannelUpserted() | events.ChannelDeleted():
             found += _concerned_by_channel(routing, data.channel_id)
     if not data.lasting:
-        people = getattr(data, "user_ids", None) or [getattr(data, "user_id", None)]
+        people = vars(data).get("user_ids") or [vars(data).get("user_id")]
         found += [(PERSON, name) for name in people if name is not None]
     return found
 

@@ -1,6 +1,8 @@
 """The router's step."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from tocsin.processors.handlers import handlers_in
 from tocsin.processors.router import (
@@ -26,6 +28,9 @@ from tocsin.tables.directory import Directory, RouterState
 HANDLERS = handlers_in(events.EventData, membership, messages, runs, personal, tokens)
 
 Addressed = list[tuple[int, Routed]]
+_WORTH_READING_AHEAD = 4
+# It is wanted twice: for reading ahead, and for applying the event.
+_digest_of = lru_cache(maxsize=128)(event_digest)
 
 
 def _refuse_taking_away(routing: Routing, data: events.EventData) -> None:
@@ -95,29 +100,44 @@ class Router:
             yield self._items(workspace, counters.clock - 1, backfill=True)
             routing.facts = {}
 
+    def read_ahead(self, upcoming: Iterable[Event]) -> None:
+        """Fetch together the rows that these events will need. It only saves work."""
+        by_workspace: defaultdict[str, list[Event]] = defaultdict(list)
+        for event in upcoming:
+            by_workspace[event.workspace].append(event)
+        for name, own in by_workspace.items():
+            if len(own) < _WORTH_READING_AHEAD:
+                continue
+            directory = self.state.workspace(name)
+            directory.digests.read_ahead([_digest_of(name, e.source, e.id) for e in own])
+            given = [each.data.__dict__ for each in own if each.data is not None]
+            given = [each for each in given if each.get("channel_id")]
+            directory.channels.read_ahead([each["channel_id"] for each in given])
+            directory.threads.read_ahead([g.get("thread_id") or g["channel_id"] for g in given])
+
     def route(self, event: Event, at: int) -> Addressed:
         """Apply an event that was appended at `at`, or raise `InvalidEvent` and change nothing."""
-        if event.data is None:
+        if (data := event.data) is None:
             self.unknown += 1
             return []
         directory = self.state.workspace(event.workspace)
-        routing = self._begin(event, directory, max(directory.counters.row.clock, at))
+        counters = directory.counters.row
+        now = at if at > counters.clock else counters.clock
+        routing = self._begin(event, directory, now)
         if directory.has_seen(routing.origin.digest):
             self.duplicates += 1
             routing.withheld = ("repeated_event", event.id)
             return []
-        is_first = self.sees_every_event and not directory.counters.row.events
-        if is_first and routing.meaning.needs_known_workspace:
-            _refuse_taking_away(routing, event.data)
-        HANDLERS[type(event.data)](routing, event.data)
+        if not counters.events and self.sees_every_event and routing.meaning.needs_known_workspace:
+            _refuse_taking_away(routing, data)
+        HANDLERS[type(data)](routing, data)
         if routing.shares:
-            _admit_named(routing, event.data)
-        before = directory.counters.row.clock
-        directory.remember(routing.origin.digest, routing.now)
-        if directory.expiries.first_due <= routing.now:
-            access.forget_expired(directory, routing.now)
-        tokens.forget_stale(routing, before)
-        return self._items(event.workspace, routing.now, event.backfill)
+            _admit_named(routing, data)
+        directory.remember(routing.origin.digest, now)
+        if directory.expiries.first_due <= now:
+            access.forget_expired(directory, now)
+        tokens.forget_stale(routing, counters.clock)
+        return self._items(event.workspace, now, event.backfill)
 
     def route_ephemeral(self, event: Event, at: int) -> Addressed:
         """Pass on an event of the `presence` topic.
@@ -136,7 +156,7 @@ class Router:
 
     def _begin(self, event: Event, directory: Directory, now: int) -> Routing:
         routing = self._routing
-        digest = event_digest(event.workspace, event.source, event.id)
+        digest = _digest_of(event.workspace, event.source, event.id)
         routing.origin = Origin(event.id, digest, event.time, event.traceparent)
         routing.directory, routing.now, routing.facts = directory, now, {}
         routing.source, routing.withheld = event.source, ()
@@ -148,7 +168,9 @@ class Router:
     def _items(self, workspace: str, at: int, backfill: bool) -> Addressed:
         origin, items = self._routing.origin, []
         for partition, facts in self._routing.facts.items():
-            own = [Routed(workspace, at, origin, fact, backfill, False, False) for fact in facts]
-            own[0].first = own[-1].last = True
-            items += [(partition, item) for item in own]
+            left = len(facts)
+            for fact in facts:
+                is_first, left = left == len(facts), left - 1
+                item = Routed(workspace, at, origin, fact, backfill, is_first, not left)
+                items.append((partition, item))
         return items

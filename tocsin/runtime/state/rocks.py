@@ -120,6 +120,13 @@ class RocksStore:
             raise StoreFault(self.path, error) from None
         return value
 
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            values: list[bytes | None] = self._db.get(keys)
+        except Exception as error:
+            raise StoreFault(self.path, error) from None
+        return values
+
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         # With a bound, the seek does not walk on through other rows' tombstones.
         options = rocksdict.ReadOptions()

@@ -24,6 +24,8 @@ def bounds(*start: str | int) -> tuple[bytes, bytes]:
 class Store(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
+
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         """In order, from `start` up to but not including `end`, which may be written meanwhile."""
 
@@ -41,6 +43,9 @@ class MemoryStore:
     def get(self, key: bytes) -> bytes | None:
         found: bytes | None = self._rows.get(key)
         return found
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self.get, keys))
 
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         rows, step = self._rows, 16

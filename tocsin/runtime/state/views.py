@@ -2,9 +2,12 @@
 
 A read looks in the cache, then among the changes that are not yet written, then in the store.
 Rows are frozen, so an assignment is the only way to change one, and none can go unnoticed.
+
+`read_ahead` brings many rows into the cache at once, at a third of the cost of reading each when a
+rule asks for it. It changes no answer.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from heapq import merge
 from itertools import islice
 from operator import itemgetter
@@ -23,6 +26,8 @@ R = TypeVar("R")
 _ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 65, 125, 130, 700
 # Up to this many keys are looked up one by one, which is cheaper than opening a range.
 _FEW = 4
+# A larger group is not read ahead, since it may not be needed.
+_SMALL_GROUP = 16
 _UNKNOWN: Any = object()
 _NO_MEMBERS: dict[Any, Any] = {}
 _FIRST = itemgetter(0)
@@ -44,7 +49,7 @@ class View:
         # Few products use every table, and one without rows needs neither reads nor cache.
         self.is_unused = next(state.store.range(*bounds(*self._name)), None) is None
 
-    def seal(self) -> Iterator[StoredRow]:
+    def seal(self) -> Iterable[StoredRow]:
         changed, self._changed = self._changed, {}
         self._sealed.append(changed)
         return self._encoded(changed)
@@ -56,9 +61,9 @@ class View:
     def evict(self, part: int) -> None:
         cached = self._cached
         oldest = list(cached if self.table.seldom_read else islice(cached, len(cached) // part + 1))
-        self._cache.used -= sum([self._weigh(cached.pop(key)) for key in oldest])
+        self._cache.used -= self._weigh(list(map(cached.pop, oldest)))
         if not self.table.seldom_read:
-            self._cache.note_evicted(hash((self, k)) for k in oldest if not hash(k) % SAMPLED)
+            self._cache.note_evicted([hash((self, k)) for k in oldest if not hash(k) % SAMPLED])
         if not cached:
             self._cached = {}
             self._cache.used -= _VIEW_WEIGHT
@@ -68,62 +73,73 @@ class View:
         """Set or delete the row of a stored key, and return the one that it replaces."""
         raise NotImplementedError
 
-    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+    def _encoded(self, changed: dict[Any, Any]) -> Iterable[StoredRow]:
         raise NotImplementedError
 
-    def _weigh(self, cached: Any) -> int:
-        if cached is None:
-            return self._KEY_WEIGHT
-        table = self.table
-        return self._KEY_WEIGHT + table.weight + (table.weigh(cached) if table.weigh else 0)
+    def _weigh(self, cached: list[Any]) -> int:
+        table, rows = self.table, [row for row in cached if row is not None]
+        varying = sum(map(table.weigh, rows)) if table.weigh else 0
+        return self._KEY_WEIGHT * len(cached) + table.weight * len(rows) + varying
 
-    def _keep(self, key: object, cached: object) -> None:
+    def _keep(self, found: dict[Any, Any]) -> None:
+        """For keys that are not in the cache."""
         cache = self._cache
-        if not hash(key) % SAMPLED:
-            cache.note_loaded(hash((self, key)))
+        for key in found:
+            if not hash(key) % SAMPLED:
+                cache.note_loaded(hash((self, key)))
         if cache.used > cache.size:
             cache.trim()
         if not self._cached:
             cache.holders.add(self)
             cache.used += _VIEW_WEIGHT
-        cache.used += self._weigh(cached)
-        self._cached[key] = cached
+        cache.used += self._weigh([*found.values()])
+        self._cached.update(found)
 
     def _stored(self, *ids: str | int) -> Any:
         value = self.state.store.get(encode_key(self._name + ids))
         return None if value is None else self.table.decode(value)
 
+    def _load(self, keys: list[Any], stored_keys: list[Key]) -> None:
+        """Cache the rows of keys that have no change which the store lacks."""
+        if keys:
+            decode = self.table.decode
+            values = self.state.store.get_many(list(map(encode_key, stored_keys)))
+            self._keep(dict(zip(keys, [each and decode(each) for each in values], strict=True)))
+
     def _replaced(self, key: object, old: Any, row: Any) -> None:
         """Keep the cache's account and the indexes in step with a row."""
         table = self.table
-        if old is None or row is None:
-            self._cache.used += self._weigh(row) - self._weigh(old)
-        elif table.weigh:
-            self._cache.used += table.weigh(row) - table.weigh(old)
+        if old is None:
+            self._cache.used += table.weight
+        if row is None:
+            self._cache.used -= table.weight
+        if weigh := table.weigh:
+            self._cache.used += (0 if row is None else weigh(row)) - (
+                0 if old is None else weigh(old)
+            )
         self._cached[key] = row
         if table.reindex is not None:
             table.reindex(self._workspace, key, old, row)
 
-    def _listed(
-        self, ids: Key, changes: Callable[[dict[Any, Any]], dict[Any, Any]], limit: int | None
-    ) -> dict[Any, Any] | None:
+    def _listed(self, ids: Key, limit: int | None) -> dict[Any, Any] | None:
+        """The rows under one ID or none, unless the store has as many as the limit."""
+        found: dict[Any, Any] = {}
         if self.is_unused:
-            return {}
+            return found
         stored = list(islice(self.state.store.range(*bounds(*self._name, *ids)), limit))
         if len(stored) == limit:
             return None
         decode = self.table.decode
-        found = {decode_key(key)[-1]: decode(value) for key, value in stored}
+        for key, value in stored:
+            found[decode_key(key)[-1]] = decode(value)
         for layer in (*self._sealed, self._changed):
-            found.update(changes(layer))
-        return found and {name: found[name] for name in sorted(found) if found[name] is not None}
+            if changes := layer.get(ids[0]) if ids else layer:
+                found.update(changes)
+                found = {name: row for name, row in found.items() if row is not None}
+        return found if len(found) < 2 else {name: found[name] for name in sorted(found)}
 
     def _walk(
-        self,
-        ids: Key,
-        changes: Callable[[dict[Any, Any]], dict[Any, Any]],
-        after: str | int | None,
-        backwards: bool,
+        self, ids: Key, after: str | int | None, backwards: bool
     ) -> Iterator[tuple[Any, Any]]:
         name, store, decode = self._name + ids, self.state.store, self.table.decode
         start, end = bounds(*name)
@@ -133,7 +149,7 @@ class View:
         pending = {
             encode_key((*name, last)): (last, row)
             for layer in (*self._sealed, self._changed)
-            for last, row in changes(layer).items()
+            for last, row in (layer.get(ids[0], _NO_MEMBERS) if ids else layer).items()
         }
         stored = (
             (key, (decode_key(key)[-1], decode(value)))
@@ -163,7 +179,7 @@ class Cell(View, Generic[R]):
         self.set(self.table.default if row is None else row)
         return old
 
-    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+    def _encoded(self, changed: dict[Any, Any]) -> Iterable[StoredRow]:
         yield encode_key(self._name), self.table.encode(changed[()])
 
 
@@ -181,7 +197,7 @@ class Rows(View, Generic[K, R]):
                     break
             else:
                 row = self._stored(key)
-            self._keep(key, row)
+            self._keep({key: row})
         return row
 
     def __getitem__(self, key: K) -> R:
@@ -210,6 +226,15 @@ class Rows(View, Generic[K, R]):
             self._changed[key] = row
             self._replaced(key, old, row)
 
+    def read_ahead(self, keys: Iterable[K]) -> None:
+        if self.is_unused:
+            return
+        wanted = list(dict.fromkeys(keys))
+        for known in filter(None, (self._cached, self._changed, *self._sealed)):
+            wanted = [key for key in wanted if key not in known]
+        table, workspace = self._name
+        self._load(wanted, [(table, workspace, key) for key in wanted])
+
     def amend(self, key: K, row: R) -> None:
         """Replace a row by one that has the same entries in every index, and the same weight."""
         if key in self._changed and key in self._cached:
@@ -219,35 +244,40 @@ class Rows(View, Generic[K, R]):
 
     def all(self) -> dict[K, R]:
         """For a table that is small by its nature."""
-        return self._listed((), lambda layer: layer, None) or {}
+        return self._listed((), None) or {}
 
     def walk(self, after: K | None = None) -> Iterator[tuple[K, R]]:
         """The rows after an ID, read as they are wanted, in the order of the encoded IDs.
 
         Do not write to the table before the walk is over.
         """
-        return self._walk((), lambda layer: layer, after, False)
+        return self._walk((), after, False)
 
     def put(self, ids: Any, row: Any) -> Any:
         old, self[ids[0]] = self.get(ids[0]), row
         return old
 
-    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+    def _encoded(self, changed: dict[Any, Any]) -> Iterable[StoredRow]:
         (table, workspace), encode = self._name, self.table.encode
-        for key, row in changed.items():
-            yield encode_key((table, workspace, key)), None if row is None else encode(row)
+        return [
+            (encode_key((table, workspace, key)), None if row is None else encode(row))
+            for key, row in changed.items()
+        ]
 
 
 class Marks(Rows[K, R]):
-    """An index whose keys are seldom asked for twice, so it is written blind and never cached."""
+    """An index whose keys are seldom asked for twice, so it is written blind and takes no room in
+    the cache. It holds only what was last read ahead."""
 
     def __setitem__(self, key: K, row: R | None) -> None:
         self.state.dirty[self] = None
         self.state.changed += 1
         self._changed[key], self.is_unused = row, False
+        self._cached.pop(key, None)
 
-    def _keep(self, key: object, cached: object) -> None:
-        pass
+    def _keep(self, found: dict[Any, Any]) -> None:
+        if len(found) > 1:
+            self._cached = found
 
 
 class _ByTwoIds(View, Generic[K, R]):
@@ -258,13 +288,13 @@ class _ByTwoIds(View, Generic[K, R]):
     def at_most(self, first: str, most: int | None) -> dict[K, R] | None:
         """The same, or None as soon as it is clear that the store has more than `most`."""
         limit = None if most is None else most + 1
-        return self._listed((first,), lambda layer: layer.get(first, _NO_MEMBERS), limit)
+        return self._listed((first,), limit)
 
     def walk(
         self, first: str, after: K | None = None, *, backwards: bool = False
     ) -> Iterator[tuple[K, R]]:
         """As in `Rows`, for the rows under the first ID."""
-        return self._walk((first,), lambda layer: layer.get(first, _NO_MEMBERS), after, backwards)
+        return self._walk((first,), after, backwards)
 
     def has_any(self, first: str) -> bool:
         pending: dict[K, R | None] = {}
@@ -284,12 +314,13 @@ class _ByTwoIds(View, Generic[K, R]):
             self.state.changed += 1
         changed[second] = row
 
-    def _encoded(self, changed: dict[Any, Any]) -> Iterator[StoredRow]:
+    def _encoded(self, changed: dict[Any, Any]) -> Iterable[StoredRow]:
         (table, workspace), encode = self._name, self.table.encode
-        for first, rows in changed.items():
-            for second, row in rows.items():
-                key = encode_key((table, workspace, first, second))
-                yield key, None if row is None else encode(row)
+        return [
+            (encode_key((table, workspace, first, second)), None if row is None else encode(row))
+            for first, rows in changed.items()
+            for second, row in rows.items()
+        ]
 
 
 class Pairs(_ByTwoIds[str, R]):
@@ -309,7 +340,7 @@ class Pairs(_ByTwoIds[str, R]):
                     break
             else:
                 row = self._stored(first, second)
-            self._keep(key, row)
+            self._keep({key: row})
         return row
 
     def __getitem__(self, key: tuple[str, str]) -> R:
@@ -332,6 +363,15 @@ class Pairs(_ByTwoIds[str, R]):
         if row != old:
             self._note(key[0], key[1], row)
             self._replaced(key, old, row)
+
+    def read_ahead(self, keys: Iterable[tuple[str, str]]) -> None:
+        if self.is_unused:
+            return
+        cached = self._cached
+        wanted = [key for key in dict.fromkeys(keys) if key not in cached]
+        for layer in filter(None, (self._changed, *self._sealed)):
+            wanted = [key for key in wanted if key[0] not in layer or key[1] not in layer[key[0]]]
+        self._load(wanted, [self._name + key for key in wanted])
 
     def amend(self, key: tuple[str, str], row: R) -> None:
         """As in `Rows`."""
@@ -372,8 +412,20 @@ class Groups(_ByTwoIds[K, R]):
             if self.is_unused:
                 return _NO_MEMBERS
             group = self.of(first) or _NO_MEMBERS
-            self._keep(first, group)
+            self._keep({first: group})
         return group
+
+    def read_ahead(self, firsts: Iterable[str]) -> None:
+        if self.is_unused:
+            return
+        # In order, so that each seek finds the block of the last.
+        groups = {
+            first: group or _NO_MEMBERS
+            for first in sorted(set(firsts).difference(self._cached))
+            if (group := self._listed((first,), _SMALL_GROUP)) is not None
+        }
+        if groups:
+            self._keep(groups)
 
     def __setitem__(self, key: tuple[str, K], row: R | None) -> None:
         first, second = key
@@ -401,10 +453,10 @@ class Groups(_ByTwoIds[K, R]):
         old, self[ids] = self[ids[0]].get(ids[1]), row
         return old
 
-    def _weigh(self, cached: Any) -> int:
-        if not cached:
-            return _ENTRY_WEIGHT
-        return _ENTRY_WEIGHT + _GROUP_WEIGHT + len(cached) * (_ENTRY_WEIGHT + self.table.weight)
+    def _weigh(self, cached: list[Any]) -> int:
+        groups, members = len(cached) - cached.count(_NO_MEMBERS), sum(map(len, cached))
+        member_weight = _ENTRY_WEIGHT + self.table.weight
+        return _ENTRY_WEIGHT * len(cached) + _GROUP_WEIGHT * groups + member_weight * members
 
 
 def _with(group: Any, second: Any, row: object) -> dict[Any, Any]:
