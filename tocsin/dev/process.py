@@ -58,7 +58,7 @@ async def running(directory: Path, port: int, load: Load) -> AsyncIterator[Dev]:
         providers = await stack.enter_async_context(Providers(settings))
         engine = LocalEngine(settings, database)
         sink = Sink(engine, providers)
-        jobs = [sink.run(), engine.keep_time()]
+        jobs = [sink.run(), engine.keep_time(), _disable_dead_tokens(engine, providers)]
         if settings.postgres.url is not None:
             jobs.append(follow_log(engine))
         await stack.enter_async_context(beside(*jobs))
@@ -76,9 +76,14 @@ def _defaults(own: Settings, sandbox: Sandbox, url: str) -> dict[str, object]:
     has_credentials = {
         "apns": own.apns.topic or own.apns.apps,
         "fcm": own.fcm.credentials_file or own.fcm.apps,
-        "email": own.email.host or "email" in map(str.lower, own.plugins),
+        "email": own.email.host,
+        "expo": own.expo.enabled or own.expo.access_token or own.expo.apps,
+        "webhook": own.webhook.url or own.webhook.apps,
+        "slack": own.slack.token or own.slack.workspaces,
+        **{name.lower(): True for name in own.plugins},
     }
     stand_ins = sandbox.settings | sandbox.mail.settings | {"email.unsubscribe_url": url}
+    stand_ins |= sandbox.expo.settings | sandbox.webhook.settings | sandbox.slack.settings
     return {
         **{k: v for k, v in stand_ins.items() if not has_credentials.get(k.partition(".")[0])},
         # Web Push needs no account, so real browsers get their pushes too.
@@ -86,6 +91,11 @@ def _defaults(own: Settings, sandbox: Sandbox, url: str) -> dict[str, object]:
         "gateway.allowed_origins": "*",
         "gateway.max_connections": 1000,
     }
+
+
+async def _disable_dead_tokens(engine: LocalEngine, providers: Providers) -> None:
+    while True:
+        engine.append([raw for _, raw in await providers.next_dead_tokens()])
 
 
 async def _finish_sending(sink: Sink) -> None:

@@ -6,10 +6,10 @@ from hashlib import sha256
 
 from cachetools import LRUCache
 
-from tocsin.connectors.kafka.events import own_event
 from tocsin.dev.engine import LocalEngine
 from tocsin.processors.recipient import Outputs
 from tocsin.schemas.events import RegistrationUpserted
+from tocsin.schemas.own_events import own_event
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import EMAIL
 from tocsin.testing.sandbox import Phone, Sandbox
