@@ -4,9 +4,11 @@ import urllib.error
 import urllib.request
 
 from tests.ingest.support import address_of
+from tests.production.managed import SECRET, issuer
 from tests.recovery.support import person, post, run_json
 from tocsin.schemas.time import SECOND
 from tocsin.testing import Stack
+from tocsin.testing.sandbox import Sandbox
 
 SETTINGS = {
     "email.delay": "2s",
@@ -76,6 +78,34 @@ def test_one_mail_has_all_that_was_missed_through_an_outage_and_its_link_unsubsc
             assert not [
                 s for s in (address, "first word", link.rpartition("/")[2]) if s in process.log
             ]
+
+
+def test_a_worker_signs_in_by_oauth_and_slows_down_for_a_relay_that_throttles(kafka_service):
+    with issuer() as oauth, Sandbox() as sandbox:
+        server, settings = sandbox.mail, dict(sandbox.mail.settings)
+        del settings["email.password"]
+        settings |= {
+            "email.oauth_token_url": f"{oauth.url}/token",
+            "email.oauth_client_id": "tocsin",
+            "email.oauth_client_secret": SECRET,
+            "email.oauth_scope": "mail",
+            "email.per_second": 50,
+            "email.connections": 1,
+            "email.delay": "0s",
+        }
+        server.oauth_tokens = oauth.issued
+        with Stack(kafka_service, None, SETTINGS | settings) as stack:
+            people = [f"u{number}" for number in range(12)]
+            stack.add_channel("general", "ann", *people)
+            for user_id in people:
+                stack.add_address(user_id)
+            server.answer("454 Throttling failure: Maximum sending rate exceeded.", at="DATA")
+            server.on_mail = lambda _: len(server.received) == 5 and server.restore()
+            post(stack, "m1", mentions=people)
+            stack.wait_until(lambda: len(stack.outcomes(outcome="sent")) == len(people))
+        times = [mail.time for mail in server.received]
+        assert times[7] - times[5] > SECOND / 2
+        assert len({mail.message["References"] for mail in server.received}) == 1
 
 
 def fetch(url, method="GET"):
