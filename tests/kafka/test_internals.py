@@ -37,8 +37,8 @@ INTERNALS = {
     "aiokafka.consumer.fetcher:FetchError": "_error",
     "aiokafka.consumer.fetcher:FetchResult": "_partition_records",
     "aiokafka.consumer.fetcher:Fetcher": (
-        "_create_fetch_waiter _fetch_waiters _get_actions_per_node _notify _proc_fetch_request "
-        "_records"
+        "_create_fetch_waiter _fetch_max_wait_ms _fetch_waiters _get_actions_per_node _notify "
+        "_proc_fetch_request _records"
     ),
     "aiokafka.consumer.fetcher:PartitionRecords": (
         "_consumer_record _contains_abort_marker _records_iterator _tp _unpack_records"

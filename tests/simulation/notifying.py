@@ -157,6 +157,9 @@ class _Provider:
     def states(self):
         return []
 
+    async def next_dead_tokens(self):
+        await asyncio.Event().wait()
+
     async def send(self, target, push):
         world, chance = self._world, self._world.random.random
         await self.is_up.wait()

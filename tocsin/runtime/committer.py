@@ -51,6 +51,8 @@ class Sealed:
     offsets: dict[TopicPartition, int]
     # Called once the transaction is committed.
     afterwards: Callable[[Ends], None]
+    # Somebody waits for its outputs, so bulk work gives way to its transaction.
+    is_awaited: bool
     at: float = field(default_factory=monotonic)
     # A transaction with this batch has failed, so the next try is without the others.
     is_suspect: bool = False
@@ -63,6 +65,8 @@ class Writer(Protocol):
 
     @property
     def running(self) -> bool: ...
+
+    def is_awaited(self) -> bool: ...
 
     def commit_due(self) -> float | None: ...
 
@@ -95,6 +99,7 @@ class Committer:
         # Until then, only a batch that has no more room is sealed.
         self.rests_until = 0.0
         self._kafka, self._spec, self._group = runtime.kafka, spec, group
+        self._turns = runtime.turns
         self._transactional_id = spec.transactional_id(runtime.worker)
         self._wake = asyncio.Event()
         self._is_between = asyncio.Event()
@@ -109,6 +114,8 @@ class Committer:
         """Call this between two records. A busy partition is seldom found there otherwise."""
         if partition in self._passed_over:
             self._seal_if_due(partition)
+        if not self._is_between.is_set() and partition.is_awaited():
+            self._turns.begin_awaited(self)  # its batch is next
         self.wake()
 
     async def finish(self) -> None:
@@ -173,6 +180,8 @@ class Committer:
         for sealed in batches.values():
             writes.extend(sealed.writes)
             offsets.update(sealed.offsets)
+            if sealed.is_awaited:
+                self._turns.begin_awaited(self)
         self._is_between.clear()
         try:
             async with asyncio.timeout(_COMMIT_SECONDS):
@@ -198,6 +207,7 @@ class Committer:
             return False
         finally:
             self._is_between.set()
+            self._turns.end_awaited(self)
         self.rests_until = transactions.next_start(started, monotonic(), self._spec.spacing)
         if self.membership == membership:
             self._group.confirmed(started, offsets)

@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from tocsin.runtime.state.store import Store
 from tocsin.runtime.state.tables import PartitionState
 from tocsin.runtime.state_dir import StateDir
-from tocsin.runtime.waiting import ASK_SECONDS
+from tocsin.runtime.waiting import ASK_SECONDS, Turns
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
@@ -57,9 +57,9 @@ class Runtime(ABC):
     warming: bool = False
     # While it is set, no commit waits for more to share its cost.
     draining: bool = False
-    # How many owned partitions are being restored, and whose turn it is to use the disk.
+    # How many owned partitions are being restored.
     restoring: int = 0
-    disk_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turns: Turns = field(default_factory=Turns)
 
     @abstractmethod
     def known_workers(self) -> set[str]:

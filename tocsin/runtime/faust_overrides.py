@@ -47,6 +47,8 @@ logging.getLogger(__name__).setLevel(logging.CRITICAL)
 _POLL_SECONDS = 1.0
 # Also the longest that a partition waits to be fetched again after it was full or loading.
 _FETCH_WAIT_MS = 100
+# Once every partition is being fetched, and none has had a record for a while.
+_IDLE_FETCH_WAIT_MS, _IDLE_AFTER_SECONDS = 800, 2.0
 # For each partition. Compressed records take several times as much once they are read.
 _FETCH_BYTES = 128 * 1024
 # A member hears of a rebalance by its heartbeat, and the whole group waits for that.
@@ -88,6 +90,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     crash = Service.crash  # type: ignore[assignment]
     _stop_children, _stop_futures = Service._stop_children, Service._stop_futures
     _is_interrupted = False
+    _busy_at = 0.0
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         session_ms = self.app.spec.session_timeout // MILLISECOND
@@ -154,6 +157,10 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             states = {p: assignment.state_value(p) for p in fetcher._records if p in assignment.tps}
             starts = {p: s.position for p, s in states.items() if s.has_valid_position}
             records = await fetcher.fetched_records((), timeout=0)
+        if starts or len(wanted) < len(assignment.tps):
+            self._busy_at = self.loop.time()
+        is_idle = self.loop.time() > self._busy_at + _IDLE_AFTER_SECONDS
+        fetcher._fetch_max_wait_ms = _IDLE_FETCH_WAIT_MS if is_idle else _FETCH_WAIT_MS
         batches = [
             Batch(place, wanted[place], start, states[place].position, records.get(place, []))
             for place, start in starts.items()

@@ -67,6 +67,8 @@ class Host(Protocol):
 
 class Partition(ABC):
     state: PartitionState[Any]
+    # Whether what it applies now can wait for other work.
+    is_doing_bulk = False
 
     def __init__(self, host: Host, replica: Replica, topics: dict[str, str]) -> None:
         """`topics` are the inputs, by the names under which their offsets are stored."""
@@ -118,6 +120,10 @@ class Partition(ABC):
             f"{place.topic} holds offsets {first} to {end}, but the state needs {offset} next: "
             "run tocsin rebuild"
         )
+
+    def is_awaited(self) -> bool:
+        """Whether somebody waits for the outputs so far."""
+        return self.patience() == AT_ONCE and self.inputs.buffered_bytes <= _BACKLOG_BYTES
 
     def offsets(self) -> dict[str, int]:
         """For the progress row."""
@@ -236,7 +242,7 @@ class Partition(ABC):
     def seal(self) -> None:
         """Encode the outputs and the changed rows, which the committer then takes."""
         writes, reached, outputs = Writes(), dict(self.inputs.applied), self.count_outputs()
-        after_outputs = self.take_outputs(writes)
+        is_awaited, after_outputs = self.is_awaited(), self.take_outputs(writes)
         self.state.progress.offsets = self.offsets()
         commit, sealed_at = self.state.seal(), wall_clock()
         writes.add(self.replica.changelog.topic, self.number, commit.rows)
@@ -247,7 +253,7 @@ class Partition(ABC):
             self.has_committed = True
             after_outputs(ends)
 
-        self.sealed = Sealed(writes, outputs, reached, afterwards)
+        self.sealed = Sealed(writes, outputs, reached, afterwards, is_awaited)
         self._dirty_since, self._uncommitted_bytes, self._sealed_at = None, 0, monotonic()
         if self.has_work:
             self.host.wake_agent()

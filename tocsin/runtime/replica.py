@@ -22,7 +22,7 @@ from tocsin.runtime.kafka.reading import PROBE_KEY, new_reader, read_until, rows
 from tocsin.runtime.state.rocks import RocksStore, StoreFault
 from tocsin.runtime.state.store import StoredRow
 from tocsin.runtime.state.tables import Commit, PartitionState
-from tocsin.runtime.waiting import ASK_SECONDS, run_for_a_turn
+from tocsin.runtime.waiting import ASK_SECONDS, run_for_a_turn, until_beat
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, SECOND, monotonic, wall_clock
 from tocsin.schemas.versions import Versioned, versioned
@@ -131,8 +131,7 @@ class Replica:
                 asked_at = wall_clock()
                 self.end = (await self.runtime.committed_ends([self.changelog]))[self.changelog]
                 await self._catch_up(asked_at, is_standby=True)
-                # On the same beat in every partition, so that the process wakes once.
-                await asyncio.sleep(_STANDBY_POLL_SECONDS - monotonic() % _STANDBY_POLL_SECONDS)
+                await until_beat(_STANDBY_POLL_SECONDS)
 
     async def probe(self) -> int:
         return await self.runtime.proven_end(self.changelog, None, PROBE_KEY)
@@ -293,9 +292,8 @@ class Replica:
         return self._reader
 
     async def _take_turn(self, *, is_standby: bool) -> None:
-        """One copy works in each turn of the event loop, however many load. Owners go first."""
+        """One copy works at a time, however many load. Owners go first."""
         if is_standby and self.runtime.restoring:
             await asyncio.sleep(_STANDBY_YIELD_SECONDS)
-        async with self.runtime.disk_turn:
-            await asyncio.sleep(0)
+        await self.runtime.turns.take()
         self.progressed_at = monotonic()

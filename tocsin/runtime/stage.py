@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Generic, Literal, TypeVar
 
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from tocsin.runtime.committer import Committer, fence
 from tocsin.runtime.context import Runtime, StageSpec
@@ -24,6 +25,7 @@ from tocsin.runtime.waiting import (
     describe,
     is_cancelling,
     keep_going,
+    until_beat,
     wait_for,
 )
 from tocsin.schemas.errors import NewerFormat
@@ -73,7 +75,8 @@ class Stage(Generic[_P]):
         self._lease_seconds = min(_LONGEST_LEASE_SECONDS, spec.session_timeout / SECOND / 2)
         self._lease_ends = 0.0
         self._published: dict[TopicPartition, int] = {}
-        self._poke = asyncio.Event()
+        # The offsets to publish may have changed; and they are wanted at once.
+        self._has_moved, self._poke = asyncio.Event(), asyncio.Event()
         # The workers that are not in the group, and whether their transactions have been aborted.
         self._departed: dict[str, bool] = {}
         self._has_departures = asyncio.Event()
@@ -120,9 +123,10 @@ class Stage(Generic[_P]):
                     with _failing(partition):
                         partition.process()
                     if monotonic() > pause_at:
-                        await asyncio.sleep(0)
+                        await self._runtime.turns.take(is_bulk=partition.is_doing_bulk)
                         pause_at = monotonic() + TURN_SECONDS
             self.committer.wake()
+            self._has_moved.set()
             is_trickle = 0 < sum([len(batch.records) for batch in fetch.batches]) < _FEW_RECORDS
             if is_trickle and self._spec.spacing > 1 and not self.has_work:
                 await self.committer.let_input_gather()
@@ -145,7 +149,10 @@ class Stage(Generic[_P]):
                 if self.before_rebalance is not None:
                     await self.before_rebalance()
                 await self.committer.finish()
-        self._member = self._describe_member()
+        on_disk = self._runtime.state_dir.partitions(self._spec.generation, self.name)
+        self._member = replace(
+            self._describe_member(), copies=frozenset({*self.replicas, *on_disk})
+        )
         return self._member
 
     def assigned(self, share: Share, membership: Membership) -> None:
@@ -161,6 +168,7 @@ class Stage(Generic[_P]):
         self._departed = {w: self._departed.get(w, False) for w in sorted(known - share.workers)}
         self.share, self._membership, self.committer.membership = share, membership, membership
         self._lease_ends, self._published = 0.0, {}
+        self._has_moved.set()
         self._poke.set()
         self._has_departures.set()
         self.wake()
@@ -168,6 +176,10 @@ class Stage(Generic[_P]):
         logger.info("%s owns partitions %s, and has standbys of %s", self.name, actives, standbys)
 
     def confirmed(self, since: float, offsets: dict[TopicPartition, int]) -> None:
+        self._has_moved.set()
+        self._renew_lease(since, offsets)
+
+    def _renew_lease(self, since: float, offsets: dict[TopicPartition, int]) -> None:
         had_lease = self.has_lease
         self._published = self._published | offsets
         self._lease_ends = max(self._lease_ends, since + self._lease_seconds)
@@ -187,7 +199,7 @@ class Stage(Generic[_P]):
 
     async def _review(self) -> None:
         while True:
-            await asyncio.sleep(_REVIEW_SECONDS)
+            await until_beat(_REVIEW_SECONDS)
             self._rejoin_with_news()
 
     def _rejoin_with_news(self) -> None:
@@ -215,13 +227,11 @@ class Stage(Generic[_P]):
         spec = self._spec
         # A disk that fails one store would fail the next.
         declined = frozenset(range(spec.partitions) if self.disk_faults else self.unreadable)
-        copies = {*self.replicas, *self._runtime.state_dir.partitions(spec.generation, self.name)}
         caught_up = {n for n, replica in self.standbys().items() if replica.is_caught_up}
         caught_up |= {n for n, partition in self.partitions.items() if partition.running}
         return Member(
             name=self._runtime.worker,
             generation=self._membership.generation,
-            copies=frozenset(copies),
             caught_up=frozenset(caught_up - declined),
             declined=declined,
             standbys=spec.standbys,
@@ -296,6 +306,8 @@ class Stage(Generic[_P]):
     async def _publish_offsets(self) -> None:
         """The state has the true offsets. These show lag and let other stages keep pace, and
         committing them renews the lease."""
+        renew_at = self._lease_ends - self._lease_seconds * 2 / 3
+        await wait_for(self._has_moved, max(0, renew_at - monotonic() - _OFFSET_INTERVAL_SECONDS))
         await wait_for(self._poke, _OFFSET_INTERVAL_SECONDS)
         offsets = self._published | {
             place: offset
@@ -309,7 +321,7 @@ class Stage(Generic[_P]):
         async with asyncio.timeout(ASK_SECONDS):
             await self.app.commit_offsets(offsets)
         if membership == self._membership:
-            self.confirmed(started, offsets)
+            self._renew_lease(started, offsets)
 
 
 @contextmanager

@@ -91,6 +91,9 @@ class RecipientPartition(Partition):
             for item in unpack_inbox(record.value or b""):
                 if isinstance(item, _TIMED) and item.at > appended:
                     item, self.ticked_to = replace(item, at=appended), 0
+                self.is_doing_bulk = isinstance(item, Resume) or (
+                    isinstance(item, Result) and item.command.bulk
+                )
                 yield from step(item)
                 yield
                 if isinstance(item, Result):
@@ -113,6 +116,10 @@ class RecipientPartition(Partition):
         if out.commands or out.live or out.forwards:
             return AT_ONCE
         return SOON if out.outcomes or out.changes else EVENTUALLY
+
+    def is_awaited(self) -> bool:
+        out = self.recipient.out
+        return super().is_awaited() and bool(out.live or not all(c.bulk for c in out.commands))
 
     def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         outputs, self._listed = self.recipient.take_outputs(), 0

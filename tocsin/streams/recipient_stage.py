@@ -48,7 +48,7 @@ class Sinks:
             tasks.create_task(self._watermarks.run())
             tasks.create_task(self.writer.run())
             tasks.create_task(self._ticker.run())
-            tasks.create_task(self._ticker.pace_slices())
+            tasks.create_task(self._ticker.pace_slices(self._is_behind))
             tasks.create_task(self._ticker.pass_on_leases())
             tasks.create_task(keep_going(self._disable_dead_tokens))
 
@@ -88,8 +88,9 @@ class Sinks:
             sender = Sender(
                 self._providers, self._alerts, shadow=settings.worker.shadow, marks=is_one_service
             )
+            turns = self._context.turns
             self._lanes[service] = Lane(
-                service, settings, sender, self.writer, self._may_send, self._refill
+                service, settings, sender, self.writer, turns, self._may_send, self._refill
             )
         return self._lanes[service]
 
@@ -97,6 +98,9 @@ class Sinks:
         for partition in self.stage.partitions.values():
             if partition.running:
                 partition.feed.on_room()
+
+    def _is_behind(self) -> bool:
+        return any(lane.is_behind for lane in self._lanes.values())
 
     def _may_send(self) -> bool:
         return self.stage.has_lease and not self.stopped

@@ -1,12 +1,12 @@
 """What an owner appends to its own inbox: ticks, leases, and the go-ahead for slices."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from aiokafka import TopicPartition
 
-from tocsin.runtime.waiting import KAFKA_FAULTS, wait_for
+from tocsin.runtime.waiting import KAFKA_FAULTS, until_beat, wait_for
 from tocsin.schemas.inbox import Resume, Tick
 from tocsin.schemas.time import NEVER, SECOND, wall_clock
 from tocsin.streams.context import Context
@@ -17,7 +17,8 @@ _ROUTER_POLL_SECONDS = 0.05
 _REST_SECONDS = 0.05
 _LEASE_POLL_SECONDS = 0.5
 # A partition that is far behind does not keep the others from their slices.
-_SLICE_PATIENCE_SECONDS = 0.1
+_SLICE_PATIENCE_SECONDS = 0.25
+_SENDING_POLL_SECONDS = 0.01
 
 
 class Ticker:
@@ -42,14 +43,19 @@ class Ticker:
         if _next_tick(partition) < self._wakes_at:
             self._wake.set()
 
-    async def pace_slices(self) -> None:
-        """One slice at a time for the whole worker, so that a broadcast makes no turn long."""
+    async def pace_slices(self, is_sending_behind: Callable[[], bool]) -> None:
+        """One slice at a time for the whole worker, and none while it has enough to send.
+
+        So a broadcast's deliveries do not pile up, and are sent while their rows are in the cache.
+        """
         while True:
             ready = [p for p in self._running() if p.recipient.needs_resume and not p.resuming]
             if not ready:
                 self._resumed = None
                 await wait_for(self._slice_wanted, 1.0)
             for partition in ready:
+                while is_sending_behind():  # noqa: ASYNC110
+                    await asyncio.sleep(_SENDING_POLL_SECONDS)
                 self._resumed, partition.resuming = partition, True
                 self._slice_wanted.clear()
                 self._writer.append(partition.number, Resume(), urgent=True)
@@ -84,7 +90,7 @@ class Ticker:
                 is_ahead = any(end > now + 2 * ttl for end in held.values())
                 if (is_behind or is_ahead) and not context.draining:
                     self._writer.append(partition.number, Tick(0, leases), urgent=True)
-            await asyncio.sleep(_LEASE_POLL_SECONDS)
+            await until_beat(_LEASE_POLL_SECONDS)
 
     def _running(self) -> list[RecipientPartition]:
         return [partition for partition in self._partitions.values() if partition.running]

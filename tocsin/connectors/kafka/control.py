@@ -149,9 +149,12 @@ class Control:
             end = (await self._reader.end_offsets([self._place]))[self._place]
             # The topic may have been deleted and made again. Then it is shorter, or has reports
             # of a generation whose announcement lies before this reader's position.
+            self._reader.resume(self._place)
             if end < self._end or await self._read_to(end):
                 self._reader.seek(self._place, 0)
                 await self._read_to(end)
+            # Or it would go on fetching, ten times a second.
+            self._reader.pause(self._place)
             self._end = end
             self.refreshed_at = asked_at
 

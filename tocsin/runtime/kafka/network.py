@@ -42,6 +42,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from tocsin.runtime import open_files
 from tocsin.runtime.kafka.sasl import Connection
+from tocsin.runtime.waiting import until_beat
 
 # Tocsin's processes silence it with the rest of aiokafka's lines, and report a fault once.
 logger = logging.getLogger("aiokafka")
@@ -279,7 +280,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_WATCH_SECONDS)
+            await until_beat(_WATCH_SECONDS)
             before = self._loop.time() - _OVERDUE_SECONDS
             if overdue := {node for node, since in self._waits.values() if since < before}:
                 with suppress(KafkaError):

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tocsin.processors.recipient import Recipient
 from tocsin.runtime.partition import Partition
-from tocsin.runtime.waiting import is_cancelling
+from tocsin.runtime.waiting import Turns, is_cancelling
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Command, Refusal, Result
 from tocsin.schemas.push import MAIL_SERVICE, Answer
@@ -23,7 +23,9 @@ MAX_QUEUED = 4096
 MAX_UNRECORDED = 1024
 # Per turn of the event loop, so that a broadcast makes no turn long.
 _STARTS_A_TURN = 64
-_BULK_STARTS_A_TURN = 16
+_BULK_STARTS_A_TURN = 24
+# Enough to send for as long as the next slice takes to get here.
+_BULK_IN_HAND = 256
 # For a lane with a rate.
 _LONGEST_SPACING_SECONDS, _RECOVERY = 30, 0.9
 
@@ -56,6 +58,7 @@ class Lane:
         settings: Settings,
         sender: Sender,
         writer: InboxWriter,
+        turns: Turns,
         may_send: Callable[[], bool],
         on_room: Callable[[], None],
     ) -> None:
@@ -66,6 +69,7 @@ class Lane:
         self._on_room = on_room
         self._sender = sender
         self._writer = writer
+        self._turns = turns
         self._may_send = may_send
         # A rate is kept here and not in the provider, so that the check comes after the wait.
         self._limit, self._least_spacing = _limits_of(service, settings)
@@ -78,6 +82,13 @@ class Lane:
         # One request at a time for a registration and slot; the others wait here in order.
         self._busy: dict[tuple[object, ...], list[Job]] = {}
         self._scheduled = False
+        self._bulk_turn: asyncio.Task[None] | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether bulk commands wait for this worker, and not for the provider."""
+        is_free = self._may_send() and not self._spacing and len(self.requests) < self._bulk_limit
+        return is_free and len(self._bulk) > _BULK_IN_HAND
 
     @property
     def is_idle(self) -> bool:
@@ -89,32 +100,37 @@ class Lane:
         self.pump_soon()
 
     def pump_soon(self) -> None:
-        if not self._scheduled and (self._urgent or self._bulk):
+        if self._urgent and not self._scheduled:
             self._scheduled = True
             asyncio.get_running_loop().call_soon(self._pump)
+        if self._bulk and self._bulk_turn is None:
+            self._bulk_turn = asyncio.create_task(self._pump_bulk())
 
     def _pump(self) -> None:
         self._scheduled = False
+        self._start(self._urgent, self._limit, _STARTS_A_TURN, MAX_UNRECORDED)
+
+    async def _pump_bulk(self) -> None:
+        await self._turns.take(is_bulk=True)
+        self._bulk_turn = None
+        self._start(self._bulk, self._bulk_limit, _BULK_STARTS_A_TURN, MAX_UNRECORDED * 3 // 4)
+
+    def _start(self, queue: deque[Job], limit: int, starts: int, unrecorded: int) -> None:
         if self._is_resting or not self._may_send():
             return
         if self._writer.unwritten >= MAX_UNRECORDED // 2:
             self._writer.hurry()
-        turns = (
-            (self._urgent, self._limit, _STARTS_A_TURN, MAX_UNRECORDED),
-            (self._bulk, self._bulk_limit, _BULK_STARTS_A_TURN, MAX_UNRECORDED * 3 // 4),
-        )
-        for queue, limit, starts, unrecorded in turns:
-            room = min(limit - len(self.requests), unrecorded - self._writer.unwritten)
-            for _ in range(min(room, starts, len(queue))):
-                task = asyncio.create_task(self._attempt(queue.popleft()))
-                self.requests.add(task)
-                task.add_done_callback(self._finished)
-                if self._spacing:
-                    self._is_resting = True
-                    asyncio.get_running_loop().call_later(self._spacing, self._end_rest)
-                    return
-            if room > starts:
-                self.pump_soon()
+        room = min(limit - len(self.requests), unrecorded - self._writer.unwritten)
+        for _ in range(min(room, starts, len(queue))):
+            task = asyncio.create_task(self._attempt(queue.popleft()))
+            self.requests.add(task)
+            task.add_done_callback(self._finished)
+            if self._spacing:
+                self._is_resting = True
+                asyncio.get_running_loop().call_later(self._spacing, self._end_rest)
+                return
+        if room > starts:
+            self.pump_soon()
 
     def _end_rest(self) -> None:
         self._is_resting = False
