@@ -22,18 +22,19 @@ def address_of(stack, process):
     return stack.wait_until(lambda: re.search(r"listening on (http://[\d.:]+)", process.log))[1]
 
 
-def call(url, body=None, headers=None, key=KEY):
+def call(url, body=None, headers=None, key=KEY, method=None):
     if body is not None and not isinstance(body, bytes):
         body = json.dumps(body).encode()
     headers = {"Content-Type": "application/json", **(headers or {})}
     if key:
         headers["Authorization"] = f"Bearer {key}"
+    request = urllib.request.Request(url, body, headers, method=method)
     try:
-        response = _opener.open(urllib.request.Request(url, body, headers), timeout=60)
+        response = _opener.open(request, timeout=60)
     except urllib.error.HTTPError as error:
         response = error
     with response:
-        return Answer(response.status, response.headers, json.load(response))
+        return Answer(response.status, response.headers, json.loads(response.read() or "null"))
 
 
 def todo(workspace, name="t1", **members):
