@@ -29,6 +29,8 @@ channels:
         $ref: '#/components/messages/user.upserted'
       user.erased:
         $ref: '#/components/messages/user.erased'
+      workspace.updated:
+        $ref: '#/components/messages/workspace.updated'
       group.members_added:
         $ref: '#/components/messages/group.members_added'
       group.members_removed:
@@ -65,6 +67,10 @@ channels:
         $ref: '#/components/messages/notification.requested'
       notification.cancelled:
         $ref: '#/components/messages/notification.cancelled'
+      notification.answered:
+        $ref: '#/components/messages/notification.answered'
+      feed.updated:
+        $ref: '#/components/messages/feed.updated'
       notification_pref.updated:
         $ref: '#/components/messages/notification_pref.updated'
       quiet_hours.updated:
@@ -169,6 +175,10 @@ channels:
         $ref: '#/components/messages/change.registration.disabled'
       change.notification.acknowledged:
         $ref: '#/components/messages/change.notification.acknowledged'
+      change.notification.answered:
+        $ref: '#/components/messages/change.notification.answered'
+      change.read_state.updated:
+        $ref: '#/components/messages/change.read_state.updated'
     tags:
     - name: public
     bindings:
@@ -409,6 +419,10 @@ channels:
         $ref: '#/components/messages/frame.notification.created'
       frame.badge.updated:
         $ref: '#/components/messages/frame.badge.updated'
+      frame.feed.updated:
+        $ref: '#/components/messages/frame.feed.updated'
+      frame.feed.counted:
+        $ref: '#/components/messages/frame.feed.counted'
       frame.preferences.updated:
         $ref: '#/components/messages/frame.preferences.updated'
       frame.pong:
@@ -429,6 +443,7 @@ operations:
     messages:
     - $ref: '#/channels/events/messages/user.upserted'
     - $ref: '#/channels/events/messages/user.erased'
+    - $ref: '#/channels/events/messages/workspace.updated'
     - $ref: '#/channels/events/messages/group.members_added'
     - $ref: '#/channels/events/messages/group.members_removed'
     - $ref: '#/channels/events/messages/channel.upserted'
@@ -447,6 +462,8 @@ operations:
     - $ref: '#/channels/events/messages/todo.resolved'
     - $ref: '#/channels/events/messages/notification.requested'
     - $ref: '#/channels/events/messages/notification.cancelled'
+    - $ref: '#/channels/events/messages/notification.answered'
+    - $ref: '#/channels/events/messages/feed.updated'
     - $ref: '#/channels/events/messages/notification_pref.updated'
     - $ref: '#/channels/events/messages/quiet_hours.updated'
     - $ref: '#/channels/events/messages/settings.updated'
@@ -484,6 +501,8 @@ operations:
     - $ref: '#/channels/changes/messages/change.notification_pref.updated'
     - $ref: '#/channels/changes/messages/change.registration.disabled'
     - $ref: '#/channels/changes/messages/change.notification.acknowledged'
+    - $ref: '#/channels/changes/messages/change.notification.answered'
+    - $ref: '#/channels/changes/messages/change.read_state.updated'
   sendLive:
     action: send
     channel:
@@ -518,6 +537,8 @@ operations:
     - $ref: '#/channels/socket/messages/frame.renewed'
     - $ref: '#/channels/socket/messages/frame.notification.created'
     - $ref: '#/channels/socket/messages/frame.badge.updated'
+    - $ref: '#/channels/socket/messages/frame.feed.updated'
+    - $ref: '#/channels/socket/messages/frame.feed.counted'
     - $ref: '#/channels/socket/messages/frame.preferences.updated'
     - $ref: '#/channels/socket/messages/frame.pong'
     - $ref: '#/channels/socket/messages/frame.error'
@@ -562,6 +583,28 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    workspace.updated:
+      name: workspace.updated
+      summary: Sets the defaults of a workspace's people. An absent field keeps its value.
+      payload:
+        $ref: '#/components/schemas/WorkspaceUpdatedEvent'
+      examples:
+      - payload:
+          id: e3
+          type: workspace.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            default_level: all
+            categories:
+              billing:
+                locked: true
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     group.members_added:
       name: group.members_added
       summary: Adds people to a group, or replaces the end of their membership.
@@ -569,7 +612,7 @@ components:
         $ref: '#/components/schemas/GroupMembersAddedEvent'
       examples:
       - payload:
-          id: e3
+          id: e4
           type: group.members_added
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -591,7 +634,7 @@ components:
         $ref: '#/components/schemas/GroupMembersRemovedEvent'
       examples:
       - payload:
-          id: e4
+          id: e5
           type: group.members_removed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -612,7 +655,7 @@ components:
         $ref: '#/components/schemas/ChannelUpsertedEvent'
       examples:
       - payload:
-          id: e5
+          id: e6
           type: channel.upserted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -633,7 +676,7 @@ components:
         $ref: '#/components/schemas/ChannelDeletedEvent'
       examples:
       - payload:
-          id: e6
+          id: e7
           type: channel.deleted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -652,7 +695,7 @@ components:
         $ref: '#/components/schemas/AccessGrantedEvent'
       examples:
       - payload:
-          id: e7
+          id: e8
           type: access.granted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -675,7 +718,7 @@ components:
         $ref: '#/components/schemas/AccessRevokedEvent'
       examples:
       - payload:
-          id: e8
+          id: e9
           type: access.revoked
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -698,7 +741,7 @@ components:
         $ref: '#/components/schemas/AccessExpiringEvent'
       examples:
       - payload:
-          id: e9
+          id: e10
           type: access.expiring
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -719,7 +762,7 @@ components:
         $ref: '#/components/schemas/MessageCreatedEvent'
       examples:
       - payload:
-          id: e10
+          id: e11
           type: message.created
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -745,7 +788,7 @@ components:
         $ref: '#/components/schemas/MessageUpdatedEvent'
       examples:
       - payload:
-          id: e11
+          id: e12
           type: message.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -768,7 +811,7 @@ components:
         $ref: '#/components/schemas/MessageDeletedEvent'
       examples:
       - payload:
-          id: e12
+          id: e13
           type: message.deleted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -788,7 +831,7 @@ components:
         $ref: '#/components/schemas/ThreadMovedEvent'
       examples:
       - payload:
-          id: e13
+          id: e14
           type: thread.moved
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -808,7 +851,7 @@ components:
         $ref: '#/components/schemas/ThreadUpdatedEvent'
       examples:
       - payload:
-          id: e14
+          id: e15
           type: thread.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -829,7 +872,7 @@ components:
         $ref: '#/components/schemas/RunStateChangedEvent'
       examples:
       - payload:
-          id: e15
+          id: e16
           type: run.state_changed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -852,7 +895,7 @@ components:
         $ref: '#/components/schemas/ReadStateUpdatedEvent'
       examples:
       - payload:
-          id: e16
+          id: e17
           type: read_state.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -873,7 +916,7 @@ components:
         $ref: '#/components/schemas/TodoCreatedEvent'
       examples:
       - payload:
-          id: e17
+          id: e18
           type: todo.created
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -895,7 +938,7 @@ components:
         $ref: '#/components/schemas/TodoResolvedEvent'
       examples:
       - payload:
-          id: e18
+          id: e19
           type: todo.resolved
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -910,12 +953,12 @@ components:
           bindingVersion: 0.5.0
     notification.requested:
       name: notification.requested
-      summary: Sends a `custom` notification.
+      summary: Sends a `custom` notification to people, groups or an audience.
       payload:
         $ref: '#/components/schemas/NotificationRequestedEvent'
       examples:
       - payload:
-          id: e19
+          id: e20
           type: notification.requested
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -938,12 +981,12 @@ components:
           bindingVersion: 0.5.0
     notification.cancelled:
       name: notification.cancelled
-      summary: Withdraws the requests of a `collapse_key`, and takes them off the phones.
+      summary: Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the phones.
       payload:
         $ref: '#/components/schemas/NotificationCancelledEvent'
       examples:
       - payload:
-          id: e20
+          id: e21
           type: notification.cancelled
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -957,6 +1000,49 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    notification.answered:
+      name: notification.answered
+      summary: Answers the question of a `collapse_key` or of a run. The first valid answer wins.
+      payload:
+        $ref: '#/components/schemas/NotificationAnsweredEvent'
+      examples:
+      - payload:
+          id: e22
+          type: notification.answered
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            collapse_key: deploy:17
+            action_id: 'yes'
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    feed.updated:
+      name: feed.updated
+      summary: Marks entries of a person's feed. Those that were raised after `until` are left alone.
+      payload:
+        $ref: '#/components/schemas/FeedUpdatedEvent'
+      examples:
+      - payload:
+          id: e23
+          type: feed.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            state: read
+            keys:
+            - key:invoice:1042
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     notification_pref.updated:
       name: notification_pref.updated
       summary: Changes or deletes a preference. What it leaves out stays, but a level ends a timed mute.
@@ -964,7 +1050,7 @@ components:
         $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       examples:
       - payload:
-          id: e21
+          id: e24
           type: notification_pref.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -986,7 +1072,7 @@ components:
         $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       examples:
       - payload:
-          id: e22
+          id: e25
           type: quiet_hours.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1012,7 +1098,7 @@ components:
         $ref: '#/components/schemas/SettingsUpdatedEvent'
       examples:
       - payload:
-          id: e23
+          id: e26
           type: settings.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1032,7 +1118,7 @@ components:
         $ref: '#/components/schemas/DevicePendingEvent'
       examples:
       - payload:
-          id: e24
+          id: e27
           type: device.pending
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1053,7 +1139,7 @@ components:
         $ref: '#/components/schemas/DeviceActivatedEvent'
       examples:
       - payload:
-          id: e25
+          id: e28
           type: device.activated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1074,7 +1160,7 @@ components:
         $ref: '#/components/schemas/DeviceRevokedEvent'
       examples:
       - payload:
-          id: e26
+          id: e29
           type: device.revoked
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1095,7 +1181,7 @@ components:
         $ref: '#/components/schemas/RegistrationUpsertedEvent'
       examples:
       - payload:
-          id: e27
+          id: e30
           type: registration.upserted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1118,7 +1204,7 @@ components:
         $ref: '#/components/schemas/RegistrationRemovedEvent'
       examples:
       - payload:
-          id: e28
+          id: e31
           type: registration.removed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1139,7 +1225,7 @@ components:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
       - payload:
-          id: e29
+          id: e32
           type: registration.disabled
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1162,7 +1248,7 @@ components:
         $ref: '#/components/schemas/PresenceUpdatedEvent'
       examples:
       - payload:
-          id: e30
+          id: e33
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1185,7 +1271,7 @@ components:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-          id: e31
+          id: e34
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1206,7 +1292,7 @@ components:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
       - payload:
-          id: e32
+          id: e35
           type: rollout.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1228,7 +1314,7 @@ components:
           $ref: '#/components/schemas/Event'
       examples:
       - payload:
-        - id: e5
+        - id: e6
           type: channel.upserted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1236,7 +1322,7 @@ components:
             channel_id: general
             kind: channel
             space_id: company
-        - id: e10
+        - id: e11
           type: message.created
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1261,6 +1347,7 @@ components:
         anyOf:
         - $ref: '#/components/schemas/UserUpserted'
         - $ref: '#/components/schemas/UserErased'
+        - $ref: '#/components/schemas/WorkspaceUpdated'
         - $ref: '#/components/schemas/GroupMembersAdded'
         - $ref: '#/components/schemas/GroupMembersRemoved'
         - $ref: '#/components/schemas/ChannelUpserted'
@@ -1279,6 +1366,8 @@ components:
         - $ref: '#/components/schemas/TodoResolved'
         - $ref: '#/components/schemas/NotificationRequested'
         - $ref: '#/components/schemas/NotificationCancelled'
+        - $ref: '#/components/schemas/NotificationAnswered'
+        - $ref: '#/components/schemas/FeedUpdated'
         - $ref: '#/components/schemas/NotificationPrefUpdated'
         - $ref: '#/components/schemas/QuietHoursUpdated'
         - $ref: '#/components/schemas/SettingsUpdated'
@@ -1302,7 +1391,7 @@ components:
             title: 'Ann in #general'
             body: Lunch?
         headers:
-          ce_id: e10
+          ce_id: e11
           ce_type: message.created
           ce_time: '2026-03-02T09:00:00Z'
           ce_workspace: acme
@@ -1344,10 +1433,10 @@ components:
         - array
         - string
       examples:
-      - payload: '{"id":"e10","type":"message.created","time":"2026-03-02T09:00:00Z","workspace":"acme","data":{"message_id":"m1","channel_id":"general","author_id":"ann","mentions":["bob"],"preview":{"title":"Ann
+      - payload: '{"id":"e11","type":"message.created","time":"2026-03-02T09:00:00Z","workspace":"acme","data":{"message_id":"m1","channel_id":"general","author_id":"ann","mentions":["bob"],"preview":{"title":"Ann
           in #general","body":"Lunch?"}}}'
         headers:
-          id: e10
+          id: e11
       headers:
         type: object
         properties:
@@ -1371,7 +1460,7 @@ components:
           - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-        - id: e30
+        - id: e33
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1381,7 +1470,7 @@ components:
             platform: ios
             focus:
             - general
-        - id: e31
+        - id: e34
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1445,6 +1534,8 @@ components:
           - $ref: '#/components/schemas/AccessEnded'
           - $ref: '#/components/schemas/BadgeUpdated'
           - $ref: '#/components/schemas/PreferencesUpdated'
+          - $ref: '#/components/schemas/FeedChanged'
+          - $ref: '#/components/schemas/ThreadCounted'
       examples:
       - payload:
         - type: notification.created
@@ -1472,6 +1563,39 @@ components:
           user_id: bob
           as_of: 1772442000000000
           badge: 0
+        - type: feed.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          user_id: bob
+          as_of: 1772442000000000
+          unread: 1
+          unseen: 1
+          badge: 1
+          entries:
+          - key: thread:general
+            time: '2026-03-02T09:00:00Z'
+            order: 0064c06e79b8c000000000002a
+            kind: mention
+            category: mention
+            read: false
+            in_badge: true
+            text: You were mentioned
+            because:
+              scope: channel
+              scope_id: general
+              source: settings
+              level: mentions
+            preview:
+              title: 'Ann in #general'
+              body: Lunch?
+            count: 1
+        - type: feed.counted
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          as_of: 1772442000000000
+          key: thread:general
+          counts:
+            bob: 2
         - type: preferences.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1516,7 +1640,7 @@ components:
     internal:
       summary: 'Its format may change in any release: do not read or write it.'
     change.notification_pref.updated:
-      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      summary: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
       payload:
         allOf:
         - $ref: '#/components/schemas/Change'
@@ -1552,7 +1676,7 @@ components:
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
     change.registration.disabled:
-      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      summary: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
       payload:
         allOf:
         - $ref: '#/components/schemas/Change'
@@ -1589,7 +1713,7 @@ components:
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
     change.notification.acknowledged:
-      summary: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      summary: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
       payload:
         allOf:
         - $ref: '#/components/schemas/Change'
@@ -1606,6 +1730,76 @@ components:
             user_id: bob
             device_id: bob-phone
             nid: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    change.notification.answered:
+      summary: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Change'
+        - $ref: '#/components/schemas/NotificationAnsweredEvent'
+      examples:
+      - payload:
+          specversion: '1.0'
+          id: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          source: tocsin
+          type: notification.answered
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            collapse_key: deploy:17
+            action_id: 'yes'
+        headers:
+          tocsin-format: '1'
+      headers:
+        type: object
+        properties:
+          tocsin-format:
+            type: string
+            const: '1'
+            description: The version of the record's format.
+        required:
+        - tocsin-format
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
+    change.read_state.updated:
+      summary: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
+      payload:
+        allOf:
+        - $ref: '#/components/schemas/Change'
+        - $ref: '#/components/schemas/ReadStateUpdatedEvent'
+      examples:
+      - payload:
+          specversion: '1.0'
+          id: 019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9
+          source: tocsin
+          type: read_state.updated
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            thread_id: general
+            last_read_seq: 121
         headers:
           tocsin-format: '1'
       headers:
@@ -1744,6 +1938,49 @@ components:
           type: badge.updated
           badge: 0
           as_of: 1772442000000000
+    frame.feed.updated:
+      name: feed.updated
+      summary: Put `entries` into the list, drop the keys in `removed`, and take the counts. Ignore it
+        if the list has a higher `as_of`. With `refresh`, also ask for what has changed since the list's
+        `as_of`.
+      payload:
+        $ref: '#/components/schemas/Feed'
+      examples:
+      - payload:
+          type: feed.updated
+          as_of: 1772442000000000
+          unread: 1
+          unseen: 1
+          badge: 1
+          entries:
+          - key: thread:general
+            time: '2026-03-02T09:00:00Z'
+            order: 0064c06e79b8c000000000002a
+            kind: mention
+            category: mention
+            read: false
+            in_badge: true
+            text: You were mentioned
+            because:
+              scope: channel
+              scope_id: general
+              source: settings
+              level: mentions
+            preview:
+              title: 'Ann in #general'
+              body: Lunch?
+            count: 1
+    frame.feed.counted:
+      name: feed.counted
+      summary: A thread in the badge has another unread count, and nothing else of its entry has changed.
+      payload:
+        $ref: '#/components/schemas/Counted'
+      examples:
+      - payload:
+          type: feed.counted
+          as_of: 1772442000000000
+          key: thread:general
+          count: 2
     frame.preferences.updated:
       name: preferences.updated
       summary: What `/v1/me/` has under the name in `changed` is no longer the same.
@@ -1887,6 +2124,59 @@ components:
       required:
       - scope
       title: AccessRevoked
+      type: object
+    Action:
+      description: A button with which a recipient answers.
+      properties:
+        id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        label:
+          maxLength: 100
+          minLength: 1
+          type: string
+        destructive:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: false
+      required:
+      - id
+      - label
+      title: Action
+      type: object
+    CategoryDefaults:
+      description: What a workspace decides about a category, in place of the settings.
+      properties:
+        routes:
+          anyOf:
+          - additionalProperties:
+              enum:
+              - all
+              - mentions
+              - mute
+              type: string
+            propertyNames:
+              enum:
+              - mobile
+              - desktop
+              - feed
+              - email
+              - webhook
+              - slack
+              - sms
+            type: object
+          - type: 'null'
+          default: null
+        locked:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+      title: CategoryDefaults
       type: object
     ChannelDeleted:
       description: Deletes a channel with its grants and threads.
@@ -2121,6 +2411,43 @@ components:
       - type
       - time
       title: Envelope
+      type: object
+    FeedUpdated:
+      description: Marks entries of a person's feed. Those that were raised after `until` are left alone.
+      properties:
+        user_id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        state:
+          enum:
+          - seen
+          - read
+          - unread
+          - archived
+          type: string
+        keys:
+          anyOf:
+          - items:
+              maxLength: 263
+              type: string
+            maxItems: 1000
+            type: array
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - format: date-time
+            minLength: 1
+            type: string
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - state
+      title: FeedUpdated
       type: object
     GroupMembersAdded:
       description: Adds people to a group, or replaces the end of their membership.
@@ -2425,25 +2752,84 @@ components:
       - nid
       title: NotificationAcknowledged
       type: object
-    NotificationCancelled:
-      description: Withdraws the requests of a `collapse_key`, and takes them off the phones.
+    NotificationAnswered:
+      description: Answers the question of a `collapse_key` or of a run. The first valid answer wins.
       properties:
-        user_ids:
-          items:
-            maxLength: 256
+        user_id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        action_id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        collapse_key:
+          anyOf:
+          - maxLength: 256
             minLength: 1
             type:
             - string
             - integer
-          type: array
+          - type: 'null'
+          default: null
+        run_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        question_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - action_id
+      title: NotificationAnswered
+      type: object
+    NotificationCancelled:
+      description: Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the
+        phones.
+      properties:
+        user_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
         collapse_key:
           maxLength: 256
           minLength: 1
           type:
           - string
           - integer
+        actor_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
       required:
-      - user_ids
       - collapse_key
       title: NotificationCancelled
       type: object
@@ -2504,11 +2890,17 @@ components:
               enum:
               - mobile
               - desktop
+              - feed
               - email
               - webhook
               - slack
               - sms
             type: object
+          - type: 'null'
+          default: null
+        breaks_through:
+          anyOf:
+          - type: boolean
           - type: 'null'
           default: null
       required:
@@ -2518,16 +2910,19 @@ components:
       title: NotificationPrefUpdated
       type: object
     NotificationRequested:
-      description: Sends a `custom` notification.
+      description: Sends a `custom` notification to people, groups or an audience.
       properties:
         user_ids:
-          items:
-            maxLength: 256
-            minLength: 1
-            type:
-            - string
-            - integer
-          type: array
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
         category:
           maxLength: 256
           minLength: 1
@@ -2596,6 +2991,7 @@ components:
               enum:
               - mobile
               - desktop
+              - feed
               - email
               - webhook
               - slack
@@ -2603,8 +2999,84 @@ components:
             type: object
           - type: 'null'
           default: null
+        group_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: null
+        audience:
+          anyOf:
+          - enum:
+            - readers
+            - followers
+            - everyone
+            type: string
+          - type: 'null'
+          default: null
+        except_ids:
+          anyOf:
+          - items:
+              maxLength: 256
+              minLength: 1
+              type:
+              - string
+              - integer
+            type: array
+          - type: 'null'
+          default: []
+        actor_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        channel_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        thread_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        local_time:
+          anyOf:
+          - minLength: 1
+            type: string
+          - type: 'null'
+          default: null
+        badge:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          default: null
+        actions:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/Action'
+            maxItems: 4
+            type: array
+          - type: 'null'
+          default: null
       required:
-      - user_ids
       - category
       title: NotificationRequested
       type: object
@@ -2715,6 +3187,12 @@ components:
               - type: boolean
               - type: 'null'
             type: object
+          - type: 'null'
+          default: null
+        image:
+          anyOf:
+          - pattern: ^https://
+            type: string
           - type: 'null'
           default: null
       title: Preview
@@ -3044,6 +3522,14 @@ components:
             type: object
           - type: 'null'
           default: null
+        actions:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/Action'
+            maxItems: 4
+            type: array
+          - type: 'null'
+          default: null
       required:
       - run_id
       - channel_id
@@ -3103,6 +3589,7 @@ components:
               enum:
               - mobile
               - desktop
+              - feed
               - email
               - webhook
               - slack
@@ -3189,6 +3676,33 @@ components:
               - type: boolean
               - type: 'null'
             type: object
+          - type: 'null'
+          default: null
+        category:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        channel_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+        actor_id:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
           - type: 'null'
           default: null
       required:
@@ -3302,6 +3816,49 @@ components:
           default: null
       title: WebPushKeys
       type: object
+    WorkspaceUpdated:
+      description: Sets the defaults of a workspace's people. An absent field keeps its value.
+      properties:
+        default_level:
+          anyOf:
+          - enum:
+            - all
+            - mentions
+            - mute
+            - inherit
+            type: string
+          - type: 'null'
+          default: null
+        routes:
+          anyOf:
+          - additionalProperties:
+              enum:
+              - all
+              - mentions
+              - mute
+              type: string
+            propertyNames:
+              enum:
+              - mobile
+              - desktop
+              - feed
+              - email
+              - webhook
+              - slack
+              - sms
+            type: object
+          - type: 'null'
+          default: null
+        categories:
+          anyOf:
+          - additionalProperties:
+              $ref: '#/components/schemas/CategoryDefaults'
+            maxProperties: 1000
+            type: object
+          - type: 'null'
+          default: null
+      title: WorkspaceUpdated
+      type: object
     UserUpsertedEvent:
       type: object
       allOf:
@@ -3325,6 +3882,19 @@ components:
           const: user.erased
         data:
           $ref: '#/components/schemas/UserErased'
+      required:
+      - type
+      - data
+    WorkspaceUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: workspace.updated
+        data:
+          $ref: '#/components/schemas/WorkspaceUpdated'
       required:
       - type
       - data
@@ -3562,6 +4132,32 @@ components:
       required:
       - type
       - data
+    NotificationAnsweredEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: notification.answered
+        data:
+          $ref: '#/components/schemas/NotificationAnswered'
+      required:
+      - type
+      - data
+    FeedUpdatedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: feed.updated
+        data:
+          $ref: '#/components/schemas/FeedUpdated'
+      required:
+      - type
+      - data
     NotificationPrefUpdatedEvent:
       type: object
       allOf:
@@ -3722,6 +4318,7 @@ components:
       oneOf:
       - $ref: '#/components/schemas/UserUpsertedEvent'
       - $ref: '#/components/schemas/UserErasedEvent'
+      - $ref: '#/components/schemas/WorkspaceUpdatedEvent'
       - $ref: '#/components/schemas/GroupMembersAddedEvent'
       - $ref: '#/components/schemas/GroupMembersRemovedEvent'
       - $ref: '#/components/schemas/ChannelUpsertedEvent'
@@ -3740,6 +4337,8 @@ components:
       - $ref: '#/components/schemas/TodoResolvedEvent'
       - $ref: '#/components/schemas/NotificationRequestedEvent'
       - $ref: '#/components/schemas/NotificationCancelledEvent'
+      - $ref: '#/components/schemas/NotificationAnsweredEvent'
+      - $ref: '#/components/schemas/FeedUpdatedEvent'
       - $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       - $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       - $ref: '#/components/schemas/SettingsUpdatedEvent'
@@ -3757,21 +4356,21 @@ components:
       description: 'What became of a notification, or of one delivery of it.
 
 
-        `time`, `workspace`, `user_id`, `outcome`, `kind` and `event_id` are always there, and `nid`
+        `time`, `workspace`, `user_id`, `outcome`, `kind`, `category` and `event_id` are always there,
 
-        unless it is collected. `target_id` is the run, to-do or device. A delivery has `route`, and
+        and `nid` unless it is collected. `target_id` is the run, to-do or device. A delivery has
 
-        unless that is `live` a `device_id`. `reason` comes when skipped or failed, `until` when
+        `route`, and unless that is `live` a `device_id`. `reason` comes when skipped or failed, `until`
 
-        deferred or retrying, and `badge`, `quiet` and `count` when sent. A sent sync has `cleared` and
+        when deferred or retrying, and `badge`, `quiet` and `count` when sent. A sent request that has
 
-        `cleared_todos` in place of the last two, and `cleared_messages`, `cleared_keys` and
+        an actor also has `actor_count`. A sent sync has `cleared` and `cleared_todos` in place of
 
-        `cleared_runs` unless they are empty. `shadow` is set in shadow mode. A window''s flush has
+        `quiet` and `count`, and the other `cleared_` lists unless they are empty. `shadow` is set in
 
-        `flushed_at`, and answers the messages that were collected before that time. What a gate
+        shadow mode. A window''s flush has `flushed_at`, and answers what was collected before that time.
 
-        skipped or deferred has its `evidence`, whose form may change.'
+        What a gate skipped or deferred has its `evidence`, whose form may change.'
       type: object
       properties:
         time:
@@ -3936,12 +4535,29 @@ components:
           items:
             type: string
           default: []
+        category:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        actor_count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        cleared_entries:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
       required:
       - time
       - workspace
     Change:
       title: Change
-      description: 'An event that Tocsin itself causes: a follow, or a disabled registration.'
+      description: 'An event that Tocsin itself causes: a follow, a read, a winning answer and the like.'
       type: object
       properties:
         specversion:
@@ -4089,6 +4705,38 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        category:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        collapse_key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        actor_count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        actions:
+          anyOf:
+          - type: array
+            items:
+              $ref: '#/components/schemas/Button'
+          - type: 'null'
+          default: null
+        question_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - type
       - time
@@ -4123,7 +4771,29 @@ components:
           - type: string
           - type: 'null'
           default: null
+        image:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required: []
+    Button:
+      title: Button
+      description: An action, as a device shows it. A push in `id_only` mode has no label.
+      type: object
+      properties:
+        id:
+          type: string
+        label:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        destructive:
+          type: boolean
+          default: false
+      required:
+      - id
     AccessEnded:
       title: AccessEnded
       description: Close the device's live connections, or without `device_id` all of the person's.
@@ -4203,6 +4873,273 @@ components:
       - workspace
       - user_id
       - changed
+    FeedChanged:
+      title: FeedChanged
+      description: Tell every live connection of the person how their feed has changed.
+      type: object
+      properties:
+        type:
+          enum:
+          - feed.updated
+        time:
+          type: string
+        workspace:
+          type: string
+        user_id:
+          type: string
+        as_of:
+          type: integer
+        unread:
+          type: integer
+        unseen:
+          type: integer
+        badge:
+          type: integer
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        entries:
+          type: array
+          items:
+            $ref: '#/components/schemas/EntryView'
+          default: []
+        removed:
+          type: array
+          items:
+            type: string
+          default: []
+        refresh:
+          type: boolean
+          default: false
+      required:
+      - type
+      - time
+      - workspace
+      - user_id
+      - as_of
+      - unread
+      - unseen
+      - badge
+    EntryView:
+      title: EntryView
+      description: One subject. The IDs and the preview are those of its newest notification.
+      type: object
+      properties:
+        key:
+          type: string
+        time:
+          type: string
+        order:
+          type: string
+        kind:
+          enum:
+          - admin
+          - custom
+          - dm
+          - input_needed
+          - mention
+          - message
+          - run_done
+          - run_failed
+          - security
+          - summary
+          - sync
+          - todo
+        category:
+          type: string
+        read:
+          type: boolean
+        in_badge:
+          type: boolean
+        text:
+          type: string
+        because:
+          $ref: '#/components/schemas/Because'
+        archived:
+          type: boolean
+          default: false
+        nid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        event_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        channel_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        thread_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        message_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        target_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        collapse_key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        author_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        preview:
+          anyOf:
+          - $ref: '#/components/schemas/LivePreview'
+          - type: 'null'
+          default: null
+        routing:
+          anyOf:
+          - type: object
+            additionalProperties:
+              anyOf:
+              - type: string
+              - type: integer
+              - type: number
+              - type: boolean
+          - type: 'null'
+          default: null
+        count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        actor_ids:
+          anyOf:
+          - type: array
+            items:
+              type: string
+          - type: 'null'
+          default: null
+        actor_count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        actions:
+          anyOf:
+          - type: array
+            items:
+              $ref: '#/components/schemas/Button'
+          - type: 'null'
+          default: null
+        question_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        answer:
+          anyOf:
+          - $ref: '#/components/schemas/AnswerView'
+          - type: 'null'
+          default: null
+      required:
+      - key
+      - time
+      - order
+      - kind
+      - category
+      - read
+      - in_badge
+      - text
+      - because
+    Because:
+      title: Because
+      description: 'The choice that lets an entry''s notifications through, and who has made it.
+
+
+        Muting this `scope` and `scope_id` stops them, unless `source` is `lock`.'
+      type: object
+      properties:
+        scope:
+          enum:
+          - author
+          - category
+          - channel
+          - space
+          - thread
+        scope_id:
+          type: string
+        source:
+          enum:
+          - channel
+          - lock
+          - person
+          - settings
+          - workspace
+        level:
+          anyOf:
+          - enum:
+            - all
+            - mentions
+            - mute
+          - type: 'null'
+          default: null
+      required:
+      - scope
+      - scope_id
+      - source
+    AnswerView:
+      title: AnswerView
+      description: The answer that has won. `user_id` is absent once that person is erased.
+      type: object
+      properties:
+        action_id:
+          type: string
+        time:
+          type: string
+        user_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - action_id
+      - time
+    ThreadCounted:
+      title: ThreadCounted
+      description: Tell each of these people's live connections the unread count of a thread's entry.
+      type: object
+      properties:
+        type:
+          enum:
+          - feed.counted
+        time:
+          type: string
+        workspace:
+          type: string
+        as_of:
+          type: integer
+        key:
+          type: string
+        counts:
+          type: object
+          additionalProperties:
+            type: integer
+      required:
+      - type
+      - time
+      - workspace
+      - as_of
+      - key
+      - counts
     Authenticate:
       title: Authenticate
       description: The first frame. With `acks`, a notification that is not acknowledged is pushed instead.
@@ -4436,6 +5373,38 @@ components:
           - type: integer
           - type: 'null'
           default: null
+        category:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        collapse_key:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        actor_count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        actions:
+          anyOf:
+          - type: array
+            items:
+              $ref: '#/components/schemas/Button'
+          - type: 'null'
+          default: null
+        question_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - type
       - nid
@@ -4464,6 +5433,70 @@ components:
       - type
       - badge
       - as_of
+    Feed:
+      title: Feed
+      description: 'Put `entries` into the list, drop the keys in `removed`, and take the counts.
+
+
+        Ignore it if the list has a higher `as_of`. With `refresh`, also ask for what has changed since
+
+        the list''s `as_of`.'
+      type: object
+      properties:
+        type:
+          enum:
+          - feed.updated
+        as_of:
+          type: integer
+        unread:
+          type: integer
+        unseen:
+          type: integer
+        badge:
+          type: integer
+        total_badge:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        entries:
+          type: array
+          items:
+            $ref: '#/components/schemas/EntryView'
+          default: []
+        removed:
+          type: array
+          items:
+            type: string
+          default: []
+        refresh:
+          type: boolean
+          default: false
+      required:
+      - type
+      - as_of
+      - unread
+      - unseen
+      - badge
+    Counted:
+      title: Counted
+      description: A thread in the badge has another unread count, and nothing else of its entry has changed.
+      type: object
+      properties:
+        type:
+          enum:
+          - feed.counted
+        as_of:
+          type: integer
+        key:
+          type: string
+        count:
+          type: integer
+      required:
+      - type
+      - as_of
+      - key
+      - count
     Preferences:
       title: Preferences
       description: What `/v1/me/` has under the name in `changed` is no longer the same.

@@ -21,6 +21,8 @@ _CHANGES = (
     events.NotificationPrefUpdated.type,
     events.RegistrationDisabled.type,
     events.NotificationAcknowledged.type,
+    events.NotificationAnswered.type,
+    events.ReadStateUpdated.type,
 )
 _CLIENT_FRAMES, _SERVER_FRAMES = get_args(frames.ClientFrame), get_args(frames.ServerFrame)
 _STRING = {"type": "string"}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tocsin.schemas import frames, public
+from tocsin.schemas import feed, frames, public
 
 TIME, LATER = "2026-03-02T09:00:00Z", "2026-03-09T09:00:00Z"
 NID = "019cadc6-9a80-7c3e-8f21-5b0d6e4a17c9"
@@ -20,11 +20,25 @@ _MENTION: dict[str, Any] = {
     "message_id": "m1",
 }
 _AS_OF = 1_772_442_000_000_000
-_PREVIEW = public.LivePreview(title="Ann in #general", body="Lunch?")
+_PREVIEW = feed.LivePreview(title="Ann in #general", body="Lunch?")
+_ENTRY = feed.EntryView(
+    key="thread:general",
+    time=TIME,
+    order="0064c06e79b8c000000000002a",
+    kind="mention",
+    category="mention",
+    read=False,
+    in_badge=True,
+    text="You were mentioned",
+    because=feed.Because("channel", "general", "settings", "mentions"),
+    preview=_PREVIEW,
+    count=1,
+)
 
 EVENT_DATA: dict[str, dict[str, Any]] = {
     "user.upserted": {"user_id": "bob", "time_zone": "Europe/Berlin"},
     "user.erased": {"user_id": "bob"},
+    "workspace.updated": {"default_level": "all", "categories": {"billing": {"locked": True}}},
     "group.members_added": {"group_id": "on-call", "user_ids": ["bob"], "expires_at": LATER},
     "group.members_removed": {"group_id": "on-call", "user_ids": ["bob"]},
     "channel.upserted": {"channel_id": "general", "kind": "channel", "space_id": "company"},
@@ -63,6 +77,8 @@ EVENT_DATA: dict[str, dict[str, Any]] = {
         "routing": {"invoice": 1042},
     },
     "notification.cancelled": {"user_ids": ["bob"], "collapse_key": "invoice:1042"},
+    "notification.answered": {"user_id": "bob", "collapse_key": "deploy:17", "action_id": "yes"},
+    "feed.updated": {"user_id": "bob", "state": "read", "keys": ["key:invoice:1042"]},
     "notification_pref.updated": {
         "user_id": "bob",
         "scope": "thread",
@@ -106,6 +122,8 @@ LIVE = [
     public.NotificationCreated(TIME, "acme", "bob", preview=_PREVIEW, **_MENTION),
     public.AccessEnded(TIME, "acme", "bob", "bob-laptop"),
     public.BadgeUpdated(TIME, "acme", "bob", _AS_OF, 0),
+    public.FeedChanged(TIME, "acme", "bob", _AS_OF, 1, 1, 1, entries=(_ENTRY,)),
+    public.ThreadCounted(TIME, "acme", _AS_OF, "thread:general", {"bob": 2}),
     public.PreferencesUpdated(TIME, "acme", "bob", "settings"),
 ]
 DEAD_LETTER = public.DeadLetter(
@@ -131,6 +149,8 @@ FRAMES = [
     frames.Renewed(expires_in=900),
     frames.Notification(preview=_PREVIEW, **_MENTION),
     frames.Badge(0, _AS_OF),
+    frames.Feed(_AS_OF, 1, 1, 1, entries=(_ENTRY,)),
+    frames.Counted(_AS_OF, "thread:general", 2),
     frames.Preferences("settings"),
     frames.Pong(),
     frames.Error("invalid_frame", "thread_id: is required", "read"),

@@ -23,10 +23,12 @@ from tocsin.testing import Kit
 HANDED_OVER = (
     facts.Outdated("u1", held_too=True),
     facts.CarriedWindow("u1", "all", '[1,[0,1774734779000000,[],2,["last",1,1774734779000000]]]'),
+    facts.CarriedKeyWindow("u1", "k", None),
     facts.CarriedSync("u1", '[1,[1774734779000000,["last",1,1774734779000000]]]'),
 )
 SETTINGS = settings_from()
 RUN = {"run_id": "r", "channel_id": "all", "thread_id": "job", "agent_id": "bot"}
+ASKED = {"user_ids": ["u1"], "category": "c", "collapse_key": "asked"}
 ENDING = [
     ("channel.upserted", {"channel_id": "all", "default_level": "all"}),
     (
@@ -69,6 +71,12 @@ ENDING = [
         {"user_ids": ["u1"], "category": "c", "not_before": "2026-06-01T00:00:00Z"},
     ),
     ("todo.created", {"user_id": "u1", "todo_id": "open"}),
+    ("user.upserted", {"user_id": "u1", "active": True, "time_zone": "Asia/Tokyo"}),
+    ("workspace.updated", {"default_level": "all", "categories": {"c": {"locked": True}}}),
+    ("notification.requested", {**ASKED, "actions": [{"id": "old", "label": "Old"}]}),
+    ("notification.requested", {**ASKED, "actions": [{"id": "yes", "label": "Yes"}]}),
+    ("notification.answered", {"user_id": "u1", "collapse_key": "asked", "action_id": "yes"}),
+    ("feed.updated", {"user_id": "u1", "state": "seen"}),
     (
         "registration.upserted",
         {
@@ -85,6 +93,7 @@ ENDING = [
         "todo.created",
         {"user_id": "u9", "todo_id": "delayed", "preview": {"body": "text"}, "routing": {"a": 1}},
     ),
+    *[("notification.requested", {**ASKED, "user_ids": ["u9"], "actor_id": "u1"})] * 2,
     (
         "message.created",
         {"message_id": "a", "channel_id": "all", "author_id": "bot", "origin": "agent"},
@@ -141,12 +150,17 @@ def record():
                 recorder.note(played, player.engine.now, offset, 0)
     # A fan-out that is put aside, and so has rows.
     fanout.PUT_ASIDE_FROM = fanout.BULK_FROM = 1
-    last = {"id": "last", "type": "access.expiring", "time": time}
-    event = parse_event(
-        json.dumps({**last, "data": {"user_ids": USERS, "target_id": "x"}}).encode()
-    )
-    for _, item in router.route(event, event.time):
-        recipient.apply(item)
+    to_all = {"category": "c", "audience": "everyone", "preview": {"body": "shared"}}
+    for event_id, name, data in (
+        ("to all", "notification.requested", to_all),
+        ("ahead", "feed.updated", {"user_id": "u2", "state": "seen"}),
+        ("last", "access.expiring", {"user_ids": USERS, "target_id": "x"}),
+    ):
+        event = parse_event(
+            json.dumps({"id": event_id, "type": name, "time": time, "data": data}).encode()
+        )
+        for _, item in router.route(event, event.time):
+            recipient.apply(item)
     command = next(each.commands[0] for each in outputs if each.commands)
     acknowledged = facts.Acknowledged("u1", "u1-ios", "a-nid")
     items += [inbox.Resume(), inbox.Routed("default", 0, item.origin, acknowledged)]

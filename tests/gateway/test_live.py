@@ -198,9 +198,11 @@ def test_a_notification_goes_once_to_each_connection_of_its_person_on_every_node
         common
         | {"nid": mention.nid, "kind": "mention", "badge": mention.badge}
         | {"thread_id": "general", "message_id": "m1"}
+        | {"category": "mention", "key": "thread:general"}
         | {"preview": {"title": "Ann", "body": "<b>Lunch?</b>"}},
         common
-        | {"nid": todo.nid, "kind": "todo", "badge": 2, "target_id": "t1", "routing": {"tab": 2}},
+        | {"nid": todo.nid, "kind": "todo", "badge": 2, "target_id": "t1", "routing": {"tab": 2}}
+        | {"category": "todo", "key": "todo:t1"},
     ]
     for client in own:
         frames = sorted(client.received(), key=lambda frame: frame["kind"])

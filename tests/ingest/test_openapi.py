@@ -8,7 +8,8 @@ import pytest
 from schemas.asyncapi.examples import EVENT_DATA, TIME
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import CATALOGUE, models_in
+from tocsin.schemas.event_data import models_in
+from tocsin.schemas.events import CATALOGUE
 from tocsin.server.openapi import openapi_document
 
 COMPONENTS = openapi_document()["components"]
@@ -24,7 +25,10 @@ def variants(model, given, value):
     for name, field in model.model_fields.items():
         yield name, given | {name: value}
         for inner in models_in(field.annotation):
-            if isinstance(part := given.get(name), dict):
+            if name == "categories":
+                changed = variants(inner, {}, value)
+                yield from ((f"{name}.{n}", given | {name: {"c": each}}) for n, each in changed)
+            elif isinstance(part := given.get(name), dict):
                 changed = variants(inner, part, value)
                 yield from ((f"{name}.{n}", given | {name: each}) for n, each in changed)
             elif part:

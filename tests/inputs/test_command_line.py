@@ -34,6 +34,7 @@ def test_simulate_prints_one_outcome_a_line_without_absent_fields():
         "quiet": False,
         "count": 1,
         "badge": 1,
+        "category": "message",
     }
     assert (second["outcome"], second["user_id"]) == ("collected", "bob")
 

@@ -18,7 +18,8 @@ from tocsin.recovery.postgres.selection import SAVED_TYPES, digest_of
 from tocsin.recovery.state_facts import recipient_facts, row_facts
 from tocsin.schemas import identity
 from tocsin.schemas.envelope import MAX_EVENT_BYTES, parse_event
-from tocsin.schemas.events import CATALOGUE, MANY_PEOPLE, ONE_PERSON
+from tocsin.schemas.event_data import MANY_PEOPLE, ONE_PERSON
+from tocsin.schemas.events import CATALOGUE
 from tocsin.schemas.stand_ins import STAND_IN, stand_in
 from tocsin.schemas.time import HOUR
 

@@ -7,6 +7,8 @@ USERS = [f"u{n}" for n in range(7)]
 CHANNELS = ["c0", "c1", "c2", "c3"]
 GROUPS = ["g0", "g1"]
 SPACES = ["s0", "s1"]
+KEYS = ["k", "j"]
+CATEGORIES = ["news", "news", "likes", "message", "mention"]
 LEVELS = ["all", "all", "mentions", "mute"]
 START = datetime(2026, 3, 28, 21, 0, tzinfo=UTC)  # the night on which Europe's clocks change
 
@@ -127,6 +129,93 @@ class Author:
 
     def token(self):
         return {"provider": self.pick(["apns", "fcm"]), "token": f"k{self.random.randrange(12)}"}
+
+    def request(self):
+        pick, place = self.pick, self.maybe(0.6, self.place())
+        key, actor = self.maybe(0.75, pick(KEYS)), self.maybe(0.6, pick(USERS))
+        audience = self.maybe(
+            0.4, pick(["readers", "followers", "everyone"]) if place else "everyone"
+        )
+        asks = key and audience != "followers" and self.chance(0.3)
+        return {
+            "user_ids": self.some(USERS, 5),
+            "group_ids": self.maybe(0.3, self.some(GROUPS)),
+            "audience": audience,
+            "except_ids": self.maybe(0.2, self.some(USERS)),
+            "category": pick(CATEGORIES),
+            "collapse_key": key,
+            "actor_id": actor,
+            "badge": self.maybe(0.4, self.chance(0.8)),
+            "urgency": self.maybe(0.2, pick(["low", "high"])),
+            "not_before": self.maybe(0.15, self.soon()),
+            "local_time": self.maybe(0.05, f"{self.now + timedelta(minutes=3):%H:%M}"),
+            "expires_at": self.maybe(0.25, self.soon()),
+            "actions": self.actions() if asks else None,
+            "preview": self.maybe(0.7, {"body": f"words of {actor}"}),
+            **(place or {}),
+        }
+
+    def actions(self):
+        return [{"id": name, "label": name} for name in self.pick([["yes", "no"]] * 3 + [["yes"]])]
+
+    def mark(self):
+        keys = [f"thread:{self.place()['thread_id']}", f"key:{self.pick(KEYS)}", "todo:a", "run:r1"]
+        return {
+            "user_id": self.pick(USERS),
+            "state": self.pick(["seen", "read", "read", "unread", "archived"]),
+            "keys": self.maybe(0.7, self.some(keys)),
+            "until": self.maybe(0.15, self.soon()),
+        }
+
+    def defaults(self):
+        category = {"locked": self.chance(0.3), "routes": {"feed": self.pick(LEVELS)}}
+        return {
+            "default_level": self.maybe(0.7, self.pick([*LEVELS, "inherit"])),
+            "routes": self.maybe(0.2, self.routes()),
+            "categories": self.maybe(0.3, {self.pick(CATEGORIES): category}),
+        }
+
+    def feed_kinds(self):
+        """After its type, a name has a word that tells it from the plainer kind of that type."""
+        pick, user = self.pick, lambda: {"user_id": self.pick(USERS)}
+        subject = [{"collapse_key": "k"}, {"collapse_key": "j"}, {"run_id": "r1"}]
+        return {
+            "notification.requested richly": self.request,
+            "notification.cancelled widely": lambda: {
+                "collapse_key": pick(KEYS),
+                "user_ids": self.maybe(0.3, self.some(USERS, 6)),
+                "actor_id": self.maybe(0.6, pick(USERS)),
+            },
+            "notification.answered": lambda: {
+                **user(),
+                **pick(subject),
+                "action_id": pick(["yes", "no"]),
+            },
+            "run.state_changed asking": lambda: {
+                **self.place(),
+                "run_id": "r1",
+                "agent_id": "bot",
+                "triggered_by": pick(USERS),
+                "state": "waiting_input",
+                "actions": self.actions(),
+            },
+            "todo.created placed": lambda: {
+                **user(),
+                "todo_id": pick("abc"),
+                "channel_id": pick(CHANNELS),
+                "actor_id": (actor := pick(USERS)),
+                "preview": {"body": f"words of {actor}"},
+            },
+            "notification_pref.updated widely": lambda: {
+                **user(),
+                "scope": "category",
+                "scope_id": pick(CATEGORIES),
+                "level": pick(LEVELS),
+                "breaks_through": self.chance(0.5),
+            },
+            "feed.updated": self.mark,
+            "workspace.updated": self.defaults,
+        }
 
     def kinds(self):
         pick, user = self.pick, lambda: {"user_id": self.pick(USERS)}
@@ -270,17 +359,29 @@ ABOUT_ACCESS = {
     "read_state.updated": 3,
 }
 
+# And for one that also has all that only feeds, audiences and questions need.
+ABOUT_FEEDS = {
+    "notification.requested richly": 25,
+    "notification.cancelled widely": 4,
+    "notification.answered": 8,
+    "run.state_changed asking": 2,
+    "todo.created placed": 3,
+    "notification_pref.updated widely": 2,
+    "feed.updated": 14,
+    "workspace.updated": 2.5,
+}
+
 
 def random_log(seed, length=250, *, pauses=(0, 0, 0, 1, 1, 4, 15, 70), start=START, weights=None):
     author = Author(seed, start)
-    kinds = author.kinds()
+    kinds = author.kinds() | {name: (0, make) for name, make in author.feed_kinds().items()}
     names = ["channel.upserted"] * 8 + ["access.granted"] * 6 + ["registration.upserted"] * 10
     chances = [(weights or {}).get(name, weight) for name, (weight, _) in kinds.items()]
     names += author.random.choices(list(kinds), chances, k=length)
     log = []
     for number, name in enumerate(names):
         author.now += timedelta(seconds=author.pick(pauses))
-        event = {"id": f"e{number}", "type": name, "time": author.now.isoformat()}
+        event = {"id": f"e{number}", "type": name.split()[0], "time": author.now.isoformat()}
         log.append({**event, "data": kinds[name][1](), "backfill": author.chance(0.03)})
         if author.chance(0.02):
             log.append(author.pick(log))

@@ -7,7 +7,7 @@ import pytest
 from tests.rules.oracle import Oracle
 from tests.rules.random_log import ABOUT_ACCESS, USERS, random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded
-from tocsin.processors.recipient import access, audience
+from tocsin.processors.recipient import access, access_changes
 from tocsin.processors.recipient.badge import badge_of
 from tocsin.recovery.playback.player import Player
 from tocsin.schemas.envelope import parse_event
@@ -57,7 +57,7 @@ def test_forgetting_ended_terms_never_gives_access_or_an_earlier_start(seed, mon
     for event in random_log(seed, weights=ABOUT_ACCESS):
         starts = []
         for player, limit in (exact, 1000), (forgetful, 1):
-            monkeypatch.setattr(audience, "MAX_TERMS", limit)
+            monkeypatch.setattr(access_changes, "MAX_TERMS", limit)
             with suppress(InvalidEvent):
                 player.play(encoded(event))
             tenant = player.engine.recipients[0].state.workspace("default")
@@ -68,7 +68,7 @@ def test_forgetting_ended_terms_never_gives_access_or_an_earlier_start(seed, mon
 
 
 def test_the_badge_follows_a_start_that_was_forgotten(monkeypatch):
-    monkeypatch.setattr(audience, "MAX_TERMS", 1)
+    monkeypatch.setattr(access_changes, "MAX_TERMS", 1)
     kit = Kit({"notify.default_level": "all"})
     kit.send("channel.upserted", channel_id="c")
     kit.send("access.granted", scope="workspace", group_ids=["day", "night"])

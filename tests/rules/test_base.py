@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from tests.rules.random_log import ABOUT_ACCESS, random_log
+from tests.rules.random_log import ABOUT_ACCESS, ABOUT_FEEDS, random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded, small_slices
 from tests.rules.test_accounts import log_of_three
 from tocsin.connectors.kafka.base import pack_rows, unpack_rows
@@ -76,7 +76,7 @@ def differences(live, replayed, restated=()):
 @pytest.mark.parametrize("seed", SEEDS[:20])
 def test_two_trims_change_neither_the_state_nor_what_is_sent_later(seed, shares):
     dice, settings = random.Random(seed), SETTINGS.sharing(shares)
-    log = random_log(seed, weights=ABOUT_ACCESS if seed % 2 else None)
+    log = random_log(seed, weights=ABOUT_ACCESS if seed % 4 == 1 else ABOUT_FEEDS)
     events = events_of(log_of_three(seed) if shares or seed % 4 == 0 else log)
     first, second = sorted(dice.sample(range(len(events) - 30), 2))
     partitions, cut = dice.choice([1, 2, 5]), events[second][1] - 1

@@ -26,7 +26,13 @@ def fits(expected, outcome):
             return bounds[0] <= datetime.fromisoformat(outcome["time"]) <= bounds[-1]
         if field.startswith("cleared"):
             return set(value or ()) == set(outcome.get(field, ()))
-        return outcome.get(field) == value
+        if field == "entries":
+            return len(value) == len(outcome[field]) and all(map(fits, value, outcome[field]))
+        return (
+            fits(value, outcome.get(field, {}))
+            if isinstance(value, dict)
+            else outcome.get(field) == value
+        )
 
     return all(agrees(field, value) for field, value in expected.items())
 
@@ -42,6 +48,7 @@ def test_case(case, partitions):
         )
 
     player = Player(settings_from(case.get("set")), keep, partitions=partitions)
+    player.show_feed = lambda feed: outcomes.append(json.loads(msgspec.json.encode(feed)))
     for event in case["events"]:
         player.play(json.dumps(event).encode())
     player.engine.run_out()
@@ -57,4 +64,4 @@ def test_case(case, partitions):
 
 
 def test_no_case_has_gone_missing():
-    assert len(CASES) == 135
+    assert len(CASES) == 166

@@ -315,5 +315,5 @@ def test_a_rollout_keeps_the_people_that_it_had():
 
 
 def test_a_provider_that_is_not_installed_is_refused():
-    with pytest.raises(InvalidEvent, match="apns, fcm, webpush"):
+    with pytest.raises(InvalidEvent, match="apns, email, expo, fcm"):
         Kit().add_phone("bob", "pigeon")

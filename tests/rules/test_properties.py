@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from tests.rules.oracle import Oracle, instant
-from tests.rules.random_log import USERS, random_log
+from tests.rules.random_log import ABOUT_FEEDS, USERS, random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, outcomes_of, small_slices
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.view import view_person
@@ -103,7 +103,8 @@ def test_every_delivery_ends_once(seed, monkeypatch):
 
     monkeypatch.setattr(delivery, "start", counting_start)
     outcomes, engine = outcomes_of(
-        random_log(seed), prepare=lambda player: setattr(player.engine, "acknowledges_live", False)
+        random_log(seed, weights=ABOUT_FEEDS if seed % 2 else None),
+        prepare=lambda player: setattr(player.engine, "acknowledges_live", False),
     )
     ended = Counter((o.nid, o.route) for o in outcomes if o.route and o.outcome in ENDINGS)
     assert ended == started and ended
@@ -113,14 +114,15 @@ def test_every_delivery_ends_once(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_partition_count_changes_nothing(seed):
-    log = random_log(seed)
+    log = random_log(seed, weights=ABOUT_FEEDS if seed % 2 else None)
     one, *others = (sorted(map(msgspec.json.encode, outcomes_of(log, n)[0])) for n in (1, 2, 7))
     assert others == [one, one]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_fan_out_that_is_put_aside_ends_in_the_same_badges(seed):
-    items = [item for item in inbox_of(random_log(seed)) if isinstance(item, Routed | Tick)]
+    log = random_log(seed, weights=ABOUT_FEEDS if seed % 2 else None)
+    items = [item for item in inbox_of(log) if isinstance(item, Routed | Tick)]
 
     def views(resume_chance):
         dice, recipient = random.Random(seed), Recipient(RecipientState(None, SETTINGS))
@@ -138,7 +140,7 @@ def test_a_fan_out_that_is_put_aside_ends_in_the_same_badges(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:10])
 def test_nothing_names_an_erased_person(seed):
-    log = random_log(seed)
+    log = random_log(seed, weights=ABOUT_FEEDS)
     erasure = {"id": "last", "type": "user.erased", "time": max(e["time"] for e in log)}
     _, engine = outcomes_of([*log, {**erasure, "data": {"user_id": "u3"}}])
     for state in (engine.router.state, engine.recipients[0].state):

@@ -8,7 +8,7 @@ from itertools import count
 import msgspec
 import pytest
 
-from tests.rules.random_log import ABOUT_ACCESS, CHANNELS, USERS, random_log
+from tests.rules.random_log import ABOUT_ACCESS, ABOUT_FEEDS, CHANNELS, USERS, random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, small_slices
 from tocsin.processors.recipient import Recipient, RecipientState, delivery, timers
 from tocsin.processors.recipient.access import can_read
@@ -103,7 +103,9 @@ def test_the_router_is_the_same_on_any_store_and_after_any_failover(seed, on_dis
     def run(chance, *where):
         replicas, items = Replicas(RouterState, random.Random(seed), *where), []
         router = Router(replicas.owner, 3)
-        for event in map(parse_event, map(encoded, random_log(seed))):
+        for event in map(
+            parse_event, map(encoded, random_log(seed, weights=ABOUT_FEEDS if seed % 2 else None))
+        ):
             with suppress(InvalidEvent):
                 items += router.route(event, event.time)
             if replicas.dice.random() < chance:
@@ -125,6 +127,10 @@ def with_lagging_sinks_and_slices(items, dice):
     return mixed + late
 
 
+def weights_of(seed):
+    return ABOUT_ACCESS if seed % 3 == 0 else ABOUT_FEEDS if seed % 3 == 2 else None
+
+
 # The later seeds fail over amid a fan-out, beside a lapsed connection, and as a DM changes kind.
 @pytest.mark.parametrize("lagging", [False, True])
 @pytest.mark.parametrize("seed", [*SEEDS, 31, 46, 64, 69])
@@ -133,7 +139,7 @@ def test_a_recipient_is_the_same_on_any_store_and_after_any_failover(
 ):
     if lagging:
         monkeypatch.setattr(timers, "TIMERS_A_STEP", 2)
-    items = inbox_of(random_log(seed, weights=ABOUT_ACCESS if seed % 3 == 0 else None))
+    items = inbox_of(random_log(seed, weights=weights_of(seed)))
     if lagging:
         items = with_lagging_sinks_and_slices(items, random.Random(seed))
 
@@ -159,6 +165,7 @@ def test_a_recipient_is_the_same_on_any_store_and_after_any_failover(
     for found in run(0.2), run(0.2, on_disk, A_FEW_ROWS):
         for name, made in found[0].items():
             assert made == expected[0][name]
+        assert found[1].items() ^ expected[1].items() == set()
         assert found == expected
 
 
@@ -197,7 +204,7 @@ def test_a_changed_setting_builds_the_indexes_again(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:10])
 def test_a_standby_keeps_no_trace_of_an_erased_person(seed):
-    log = random_log(seed)
+    log = random_log(seed, weights=ABOUT_FEEDS)
     erasure = {"id": "last", "type": "user.erased", "time": max(e["time"] for e in log)}
     replicas = Replicas(RecipientState, random.Random(seed))
     recipient = Recipient(replicas.owner)

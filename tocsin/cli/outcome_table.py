@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from tocsin.cli.printing import printable
+from tocsin.recovery.playback.player import FeedLine
+from tocsin.schemas.feed import EntryView
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 
@@ -29,6 +31,7 @@ _WHY = {
 _WAITS = {
     "mobile_delay": "they are at their desk",
     "quiet_hours": "quiet hours",
+    "not_before": "its time has not come",
     "email_delay": "they may yet read it",
 }
 
@@ -46,9 +49,15 @@ def describe(outcome: Outcome) -> str:
             parts.append(f"{outcome.total_badge} in all")
         if outcome.count and outcome.count > 1:
             parts.append(f"{outcome.count} unread")
+        if outcome.actor_count and outcome.actor_count > 1:
+            parts.append(f"{outcome.actor_count} actors")
         if outcome.quiet:
             parts.append("quiet")
-        if cleared := [*(outcome.cleared or ()), *(outcome.cleared_todos or ())]:
+        if cleared := [
+            *(outcome.cleared or ()),
+            *(outcome.cleared_todos or ()),
+            *(outcome.cleared_entries or ()),
+        ]:
             parts.append(f"clears {' '.join(cleared)}")
         lists = outcome.cleared_messages, outcome.cleared_keys, outcome.cleared_runs
         if taken := [name for names in lists for name in names or ()]:
@@ -58,13 +67,27 @@ def describe(outcome: Outcome) -> str:
         same_day = outcome.until[:10] == outcome.time[:10]
         until = outcome.until[11:19] if same_day else outcome.until[:19].replace("T", " ")
         why = _WAITS.get(outcome.detail or "", outcome.detail)
-        return f"{device} until {until}" + (f": {why}" if why else "")
+        return f"{device or 'planned'} until {until}" + (f": {why}" if why else "")
     text = outcome.reason or ""
     if text in _WHY:
         text += f": {_WHY[text]}"
     if outcome.detail:
         text += f" ({outcome.detail})"
     return f"{text}; {device}" if device else text
+
+
+def describe_entry(entry: EntryView) -> str:
+    parts = ["read" if entry.read else "unread"] + ["in the badge"] * entry.in_badge
+    if entry.count:
+        parts.append(f"count {entry.count}")
+    if entry.actor_ids and entry.actor_count:
+        others = entry.actor_count - len(entry.actor_ids)
+        parts.append(f"by {' '.join(entry.actor_ids)}" + f" and {others} more" * bool(others))
+    if entry.answer:
+        parts.append(f"{entry.answer.user_id or 'somebody'} answered {entry.answer.action_id}")
+    elif entry.actions:
+        parts.append(f"asks {' or '.join(action.id for action in entry.actions)}")
+    return ", ".join(parts)
 
 
 class OutcomeTable:
@@ -97,6 +120,14 @@ class OutcomeTable:
         self._stream.write(
             self._row(outcome.time[11:19], cells, name, printable(describe(outcome)))
         )
+
+    def add_feed(self, feed: FeedLine) -> None:
+        counts = f"{feed.unread} unread, {feed.unseen} unseen, badge {feed.badge}"
+        cells = [printable(feed.workspace), printable(feed.user_id), "", ""]
+        self._stream.write(self._row(feed.time[11:19], cells, "feed", counts))
+        for entry in feed.entries:
+            cells = ["", "", entry.kind, printable(entry.key)]
+            self._stream.write(self._row("", cells, "", printable(describe_entry(entry))))
 
     def _row(self, time: str, cells: list[str], name: str, story: str) -> str:
         columns = "  ".join(c.ljust(w) for c, w in zip(cells, self._widths, strict=True))

@@ -9,9 +9,8 @@ from tocsin.cli.outcome_table import OutcomeTable
 from tocsin.cli.printing import printable
 from tocsin.connectors.providers import installed_providers
 from tocsin.processors.recipient import Outputs
-from tocsin.recovery.playback.answers import ANSWER_TYPE
 from tocsin.recovery.playback.files import open_events, read_entries
-from tocsin.recovery.playback.player import Player
+from tocsin.recovery.playback.player import SCRIPT_TYPES, FeedLine, Player
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.unknown import MAX_UNKNOWN_NAMES, UnknownName, unknown_names
 from tocsin.settings import Settings
@@ -34,7 +33,13 @@ def simulate_file(path: str, settings: Settings, *, as_table: bool) -> int:
             for outcome in outcomes:
                 table.add(outcome)
 
-    player = Player(settings, show, providers=installed_providers())
+    def show_feed(feed: FeedLine) -> None:
+        if table is None:
+            sys.stdout.buffer.write(encode_lines([feed]))
+        else:
+            table.add_feed(feed)
+
+    player = Player(settings, show, providers=installed_providers(), show_feed=show_feed)
     events = invalid = 0
     unknown = Counter[UnknownName]()
     with open_events(path) as stream:
@@ -46,7 +51,7 @@ def simulate_file(path: str, settings: Settings, *, as_table: bool) -> int:
                 invalid += 1
                 report_invalid(entry.line, fault)
             else:
-                for name in unknown_names(event) if event.type != ANSWER_TYPE else ():
+                for name in unknown_names(event) if event.type not in SCRIPT_TYPES else ():
                     if name in unknown or len(unknown) < MAX_UNKNOWN_NAMES:
                         unknown[name] += 1
     player.engine.run_out()

@@ -248,7 +248,7 @@ def _passing(event: Event, own: list[facts.Fact], user_id: str) -> Iterator[Key]
             yield "floor", data.thread_id
         case events.ThreadMoved():
             yield "moved", data.thread_id, data.channel_id
-        case events.NotificationCancelled() if user_id in data.user_ids:
+        case events.NotificationCancelled() if data.user_ids is None or user_id in data.user_ids:
             yield "cancelled", data.collapse_key
         case events.RunStateChanged():
             yield "active_run", data.run_id

@@ -16,7 +16,7 @@ from tocsin.explain.provenance import Access, Provenance
 from tocsin.explain.state import PersonState
 from tocsin.explain.words import by, clock, joined, listed, provider_name, span, thread_of
 from tocsin.processors.recipient import gates
-from tocsin.processors.recipient.levels import route_level
+from tocsin.processors.recipient.categories import route_level
 from tocsin.processors.recipient.lookups import connections, slot_of
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.routes import at_desk
@@ -89,7 +89,7 @@ def cause_of(c: Context) -> Cause | None:
     if not outcome.quiet:
         return None
     moments = (replace(c.state.moment, now=at) for at in (c.notice.origin.time, c.state.now))
-    by_hours = any(any(quiet_for(moment, c.who, c.notice.kind)) for moment in moments)
+    by_hours = any(any(quiet_for(moment, c.who, c.notice)) for moment in moments)
     return word(c, ("burst" if KINDS[c.notice.kind].bursts and not by_hours else "quiet_hours",))
 
 
@@ -213,6 +213,8 @@ def _level(c: Context, rung: str, level: str) -> Cause:
         fact = c.by(f"The {scope} {name} {words}", "level", rung)
     elif rung == "channel_default":
         fact = c.by(f"The default level of {channel_id} is {level}", rung, channel_id)
+    elif rung == "workspace_default":
+        fact = c.by(f"The workspace's default level is {level}", "workspace", "default_level")
     elif rung == "person_default":
         fact = c.by(f"{c.who}'s default level is {level}", "default_level")
     else:
@@ -227,15 +229,23 @@ def _level(c: Context, rung: str, level: str) -> Cause:
 
 def _route(c: Context, source: str, route: str, level: str) -> Cause:
     words = f"the route {route} {'is muted' if level == 'mute' else f'is set to {level}'}"
-    if source == "request" and route not in (c.notice.routes or ()):
+    if source == "unasked":
         how = "mailed" if route == EMAIL else f"sent by {route}"
         return Cause(
             f"A request is {how} only if it, or the category's preference, has routes.{route}."
         )
     if source == "request":
         return by(f"For this request, {words}", c.event, c.state.now)
-    if source == "routes" and route not in c.state.tenant.profiles[c.who].routes:
+    category = c.notice.category or c.notice.kind
+    if source == "route_default":
         return Cause(f"By default, {words}.")
+    if source == "settings_category":
+        return Cause(f"For the category {category}, {words} (categories.{category}.routes).")
+    if source == "workspace_routes":
+        return c.by(f"For this workspace, {words}", "workspace", "routes")
+    if source in ("workspace_category", "lock"):
+        which = "locked category" if source == "lock" else "workspace's category"
+        return c.by(f"For the {which} {category}, {words}", "workspace", "categories")
     if source == "routes":
         return c.by(f"For {c.who}, {words}", "routes")
     return c.by(f"For the {source.replace(':', ' ', 1)}, {words}", "routes", source)
@@ -410,6 +420,7 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "admin_enabled": _admin_enabled,
     "position": _position,
     "floor": _floor,
+    "marked": "{who} had marked it as read in their feed",
     "focus": "{0} had {thread} in focus",
     "allowance": _allowance,
     "quiet_hours": _quiet_hours,

@@ -38,6 +38,7 @@ from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.time import format_instant
 from tocsin.settings import Settings
 from tocsin.tables.directory import Directory, RouterState
+from tocsin.tables.tenant import Tenant
 
 MAX_LISTED = 100
 _ROWS_PER_PAUSE = 1000
@@ -72,6 +73,11 @@ class Side(NamedTuple):
     def facts_of(self, partition: int, restated: Container[str]) -> Iterator[Fact]:
         each = (recipient_facts(share[partition], restated) for share in self.shares)
         return iter(merge(*each, key=attrgetter("place")))
+
+    def has_trimmed(self, partition: int, key: Key) -> bool:
+        """Whether the limits have taken entries from that feed. Which ones depends on timers."""
+        tenants = (share[partition].state.workspace(str(key[1])) for share in self.shares)
+        return any(tenant.feeds[str(key[2])].floor for tenant in tenants)
 
 
 async def verify_state(settings: Settings) -> Verdict:
@@ -135,6 +141,8 @@ async def _verify(
 async def compare(verdict: Verdict, live: Side, replayed: Side, restated: Container[str]) -> None:
     def is_excused(partition: int, key: Key, one: object, other: object) -> bool:
         """A row may be on one side only, if each side's router says so."""
+        if key[0] == Tenant.entries.name:
+            return (live if one is None else replayed).has_trimmed(partition, key)
         if not (verdict.history_begins or key[1] in restated) or not is_spread("recipient", key[0]):
             return False
         number = workspace_partition(str(key[1]), len(live.routers))

@@ -153,7 +153,7 @@ def refuse_halves(read: BaseModel | None, mended: Any, exact: Any, path: str) ->
 def _read_data(
     model: type[EventData], given: Any, reading: int
 ) -> tuple[EventData, tuple[str, ...]]:
-    """A field that a release ignored never makes an event invalid, but for `not_before`."""
+    """A field that a release ignored never makes an event invalid, unless it is `never_dropped`."""
     usable = given if reading == LATEST_READING else upcasting.as_seen_then(model, given, reading)
     dropped: dict[str, InvalidEvent] = {}
     while True:
@@ -164,9 +164,10 @@ def _read_data(
             place = f"{fault.field.partition('[')[0]}."
             added = chain(*model.added_fields.values())
             name = next((n for n in added if place.startswith(f"data.{n}.")), None)
-            if name is None or name == "not_before" or name in dropped:
+            if name is None or name in model.never_dropped or name in dropped:
                 # If the event cannot do without the field, its own fault says more.
-                raise dropped.get(name or "", fault) from None
+                needed = "group_ids" if fault.field == "data.user_ids" else name or ""
+                raise dropped.get(needed, fault) from None
             dropped[name], usable = fault, upcasting.without(usable, name)
     known = data.__pydantic_fields_set__
     if len(known) == len(given) and "rules" not in known and not dropped:

@@ -1,22 +1,17 @@
 """The `data` of every event type, and the catalogue of them all."""
 
-from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
+import re
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetCoreSchemaHandler,
-    ValidationError,
-    model_validator,
-)
-from pydantic_core import InitErrorDetails
+from pydantic import AfterValidator, Field, model_validator
 
 from tocsin.schemas import vocabulary as words
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.event_data import CATALOGUE as CATALOGUE
+from tocsin.schemas.event_data import EventData as EventData
+from tocsin.schemas.event_data import Model
 from tocsin.schemas.fields import (
+    MAX_ID_BYTES,
     ClockTime,
     Day,
     Flag,
@@ -33,13 +28,16 @@ from tocsin.schemas.fields import (
     Zone,
     any_case,
     mail_address,
-    stop_at_first_fault,
 )
 from tocsin.schemas.leases import GATEWAY_SOURCE
 from tocsin.schemas.public import SOURCE
 
 MAX_QUIET_RULES = 50
 MAX_FOCUS_THREADS = 100
+MAX_ACTIONS = 4
+MAX_LABEL_CHARACTERS = 100
+MAX_CATEGORIES = 1000
+MAX_MARKED_KEYS = 1000
 
 _UserKind = Literal["human", "agent", "app"]
 _GrantScope = Literal["workspace", "space", "channel"]
@@ -52,111 +50,26 @@ _Level = Annotated[words.Level, any_case(words.Level)]
 _Platform = Annotated[words.Platform, any_case(words.Platform)]
 _TargetPlatform = Annotated[words.TargetPlatform, any_case(words.TargetPlatform)]
 _RouteLevels = dict[Annotated[words.RouteClass, any_case(words.RouteClass)], _Level]
-
-# The fields that name people. A mention is apart, since it tells nothing of who is there.
-ONE_PERSON = ("user_id", "author_id", "agent_id", "triggered_by")
-_PEOPLE = ("user_ids", "participants")
-MANY_PEOPLE = (*_PEOPLE, "mentions")
+_Urgency = Annotated[words.Urgency, any_case(words.Urgency)]
+# An ID, after the longest of the words that begin a key.
+_EntryKey = Annotated[str, Field(max_length=MAX_ID_BYTES + len("thread:"))]
 _TEMPLATE_FIELDS = ("preview.template", "preview.args")
-_OF_THE_ENVELOPE = ("id", "time", "workspace", "source", "backfill", "traceparent")
-
-CATALOGUE: dict[str, type["EventData"]] = {}
-
-
-def models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    """Those that a field's annotation names, inside a union or a tuple too."""
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for each in get_args(annotation):
-        yield from models_in(each)
+_IMAGE = "preview.image"
+_WHO_AND_WHEN = ("audience", "except_ids", "channel_id", "thread_id", "local_time", "actions")
 
 
-def _unknown(
-    model: type[BaseModel], given: object, place: tuple[str | int, ...] = ()
-) -> Iterator[InitErrorDetails]:
-    """An error for each name that the model, or one inside it, does not have."""
-    for index, each in enumerate(given) if isinstance(given, list | tuple) else ():
-        yield from _unknown(model, each, (*place, index))
-    fields = model.model_fields
-    for name, value in given.items() if isinstance(given, Mapping) else ():
-        if name not in fields:
-            [nearest] = get_close_matches(str(name).lower(), fields, n=1, cutoff=0)
-            advice = f"the nearest is {nearest}, of {', '.join(fields)}"
-            if name in _OF_THE_ENVELOPE:
-                advice = "give it to the call that sends the event"
-            error = ValueError(f"{name} is not a field of {model.__name__}: {advice}")
-            loc = (*place, str(name))
-            yield InitErrorDetails(type="value_error", loc=loc, input=None, ctx={"error": error})
-        elif isinstance(value, Mapping | list | tuple):
-            for inner in models_in(fields[name].annotation):
-                yield from _unknown(inner, value, (*place, name))
+def _https(url: str) -> str:
+    if re.fullmatch(r"https://[^\s/?#]\S*", url, re.IGNORECASE):
+        return url
+    raise ValueError("must be an https URL")
 
 
-if TYPE_CHECKING:
-    from pydantic._internal._model_construction import ModelMetaclass as _Strict
-else:
-
-    class _Strict(type(BaseModel)):
-        """Calling a class refuses unknown arguments. Parsing does not call it, and ignores them."""
-
-        def __call__(cls, /, *positional, **given):
-            if errors := list(_unknown(cls, given)):
-                raise ValidationError.from_exception_data(cls.__name__, errors, hide_input=True)
-            return super().__call__(*positional, **given)
+_HttpsUrl = Annotated[
+    str, AfterValidator(_https), Field(json_schema_extra={"pattern": "^https://"})
+]
 
 
-class _Model(BaseModel, metaclass=_Strict):
-    # Input is hidden because errors get logged, and fields hold tokens and previews.
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        stop_at_first_fault(schema := handler(source))
-        return schema
-
-
-class EventData(_Model):
-    """What one event says. Each subclass is one event type."""
-
-    type: ClassVar[str]
-    # A subclass gives any of the following as a keyword beside its `type`.
-    # Whom or what the lasting fact that it sets is about. The journal keeps it for explain.
-    # The holders are each of its `user_ids` and `group_ids`.
-    lasting: ClassVar[
-        Literal["person", "holders", "token", "channel", "thread", "workspace"] | None
-    ] = None
-    # The field that names the people whom it notifies.
-    notifies: ClassVar[str | None] = None
-    # It may well follow an erasure, which it must not undo, and cannot be a workspace's first.
-    takes_away: ClassVar[bool] = False
-    # When its `user_id` is erased: the fields that stay in the Postgres log, with stand-ins for
-    # what is personal. Without any, the event concerns nobody else, and nothing of it stays.
-    outlives_erasure: ClassVar[tuple[str, ...]] = ()
-    # With shared accounts, it may concern the person in all of their workspaces.
-    shared: ClassVar[bool] = False
-    # It may come by the `presence` topic.
-    ephemeral: ClassVar[bool] = False
-    # The first reading of the log that knows the type, and the fields that each later one added.
-    since_reading: ClassVar[int] = 1
-    added_fields: ClassVar[dict[int, tuple[str, ...]]] = {}
-
-    def __init_subclass__(cls, **declared: Any) -> None:
-        super().__init_subclass__()
-        for name, value in declared.items():
-            if name not in EventData.__class_vars__:
-                raise TypeError(f"{cls.__name__} declares {name}, which no event type has")
-            setattr(cls, name, value)
-        if "type" in declared:
-            CATALOGUE[cls.type] = cls
-
-    def people(self, *, with_mentioned: bool = False) -> list[str]:
-        """Those whom it names."""
-        given, lists = self.__dict__, MANY_PEOPLE if with_mentioned else _PEOPLE
-        named = [given[field] for field in ONE_PERSON if given.get(field)]
-        return named + [user_id for field in lists for user_id in given.get(field) or ()]
-
-
-class Preview(_Model):
+class Preview(Model):
     """Text to show. It reaches live connections, and registrations in `full` or `sealed` mode."""
 
     title: str | None = Field(None, repr=False)
@@ -165,9 +78,34 @@ class Preview(_Model):
     url: str | None = Field(None, repr=False)
     template: Id | None = None
     args: Routing | None = Field(None, repr=False)
+    image: _HttpsUrl | None = Field(None, repr=False)
 
 
-class QuietRule(_Model):
+class Action(Model):
+    """A button with which a recipient answers."""
+
+    id: Id
+    label: Annotated[str, Field(min_length=1, max_length=MAX_LABEL_CHARACTERS, repr=False)]
+    destructive: Flag = False
+
+
+def _distinct(actions: tuple[Action, ...]) -> tuple[Action, ...]:
+    if len({action.id for action in actions}) < len(actions):
+        raise ValueError("must each have an id of their own")
+    return actions
+
+
+_Actions = Annotated[tuple[Action, ...], Field(max_length=MAX_ACTIONS), AfterValidator(_distinct)]
+
+
+class CategoryDefaults(Model):
+    """What a workspace decides about a category, in place of the settings."""
+
+    routes: _RouteLevels | None = None
+    locked: Flag | None = None
+
+
+class QuietRule(Model):
     """A daily span of quiet, on the wall clock."""
 
     start: ClockTime
@@ -178,7 +116,7 @@ class QuietRule(_Model):
     enabled: Flag = True
 
 
-class WebPushKeys(_Model):
+class WebPushKeys(Model):
     """A registration's keys: those of a browser's subscription, and the one for sealed previews."""
 
     p256dh: Id | None = Field(None, repr=False)
@@ -196,7 +134,7 @@ class UserUpserted(EventData, type="user.upserted", lasting="person", shared=Tru
     time_zone: Zone | None = None
     locale: LocaleOrEmpty | None = None
 
-    added_fields = {2: ("locale",)}
+    added_fields: ClassVar = {2: ("locale",)}
     outlives_erasure = ("user_id", "kind", "active", "workspace_owner")
 
 
@@ -206,6 +144,16 @@ class UserErased(EventData, type="user.erased", lasting="person", shared=True, t
     user_id: Id
 
     outlives_erasure = ("user_id",)
+
+
+class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace", since_reading=3):
+    """Sets the defaults of a workspace's people. An absent field keeps its value."""
+
+    default_level: Annotated[_DefaultLevel, any_case(_DefaultLevel)] | None = None
+    routes: _RouteLevels | None = None
+    categories: Annotated[dict[Id, CategoryDefaults], Field(max_length=MAX_CATEGORIES)] | None = (
+        None
+    )
 
 
 class GroupMembersAdded(EventData, type="group.members_added", lasting="holders"):
@@ -289,7 +237,7 @@ class MessageCreated(EventData, type="message.created", notifies="mentions"):
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
 
-    added_fields = {2: ("routing", *_TEMPLATE_FIELDS)}
+    added_fields: ClassVar = {2: ("routing", *_TEMPLATE_FIELDS), 3: (_IMAGE,)}
 
 
 class MessageUpdated(EventData, type="message.updated", notifies="mentions", since_reading=2):
@@ -303,7 +251,7 @@ class MessageUpdated(EventData, type="message.updated", notifies="mentions", sin
     mention_all: Flag | None = None
     preview: Preview | None = None
 
-    added_fields = {2: _TEMPLATE_FIELDS}
+    added_fields: ClassVar = {2: _TEMPLATE_FIELDS, 3: (_IMAGE,)}
 
 
 class MessageDeleted(EventData, type="message.deleted"):
@@ -341,8 +289,10 @@ class RunStateChanged(EventData, type="run.state_changed"):
     triggered_by: Id | None = None
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
+    actions: _Actions | None = None
 
-    added_fields = {2: _TEMPLATE_FIELDS}
+    added_fields: ClassVar = {2: _TEMPLATE_FIELDS, 3: ("actions", _IMAGE)}
+    never_dropped = ("actions",)
 
 
 class ReadStateUpdated(EventData, type="read_state.updated"):
@@ -361,8 +311,15 @@ class TodoCreated(EventData, type="todo.created", notifies="user_id"):
     user_id: Id
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
+    category: Id | None = None
+    channel_id: Id | None = None
+    actor_id: Id | None = None
 
-    added_fields = {2: _TEMPLATE_FIELDS}
+    added_fields: ClassVar = {
+        2: _TEMPLATE_FIELDS,
+        3: ("category", "channel_id", "actor_id", _IMAGE),
+    }
+    never_dropped = ("channel_id",)
 
 
 class TodoResolved(EventData, type="todo.resolved", takes_away=True):
@@ -373,28 +330,89 @@ class TodoResolved(EventData, type="todo.resolved", takes_away=True):
 
 
 class NotificationRequested(EventData, type="notification.requested", notifies="user_ids"):
-    """Sends a `custom` notification."""
+    """Sends a `custom` notification to people, groups or an audience."""
 
-    user_ids: tuple[Id, ...]
+    user_ids: tuple[Id, ...] | None = None
     category: Id
     collapse_key: Id | None = None
-    urgency: Annotated[words.Urgency, any_case(words.Urgency)] | None = None
+    urgency: _Urgency | None = None
     expires_at: Timestamp | None = None
     preview: Preview | None = None
     routing: Routing | None = Field(None, repr=False)
     not_before: Timestamp | None = None
     routes: _RouteLevels | None = None
+    group_ids: tuple[Id, ...] | None = None
+    audience: Annotated[words.Audience, any_case(words.Audience)] | None = None
+    except_ids: tuple[Id, ...] = ()
+    actor_id: Id | None = None
+    channel_id: Id | None = None
+    thread_id: Id | None = None
+    local_time: ClockTime | None = None
+    badge: Flag | None = None
+    actions: _Actions | None = None
 
-    added_fields = {2: ("not_before", "routes", *_TEMPLATE_FIELDS)}
+    added_fields: ClassVar = {
+        2: ("not_before", "routes", *_TEMPLATE_FIELDS),
+        3: (*_WHO_AND_WHEN, "group_ids", "actor_id", "badge", _IMAGE),
+    }
+    never_dropped = ("not_before", *_WHO_AND_WHEN)
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if (self.user_ids, self.group_ids, self.audience) == (None, None, None):
+            raise InvalidEvent("user_ids", "is required, unless group_ids or audience is given")
+        if self.channel_id is None and self.audience in ("readers", "followers"):
+            raise InvalidEvent("channel_id", f"is required for the audience {self.audience}")
+        if self.channel_id is None and self.thread_id is not None:
+            raise InvalidEvent("channel_id", "is required with a thread_id")
+        if self.actions and self.collapse_key is None:
+            raise InvalidEvent("collapse_key", "is required with actions")
+        if self.actions and self.audience == "followers":
+            raise InvalidEvent("actions", "cannot go to the audience followers")
+        return self
 
 
 class NotificationCancelled(
     EventData, type="notification.cancelled", takes_away=True, since_reading=2
 ):
-    """Withdraws the requests of a `collapse_key`, and takes them off the phones."""
+    """Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the phones."""
 
-    user_ids: tuple[Id, ...]
+    user_ids: tuple[Id, ...] | None = None
     collapse_key: Id
+    actor_id: Id | None = None
+
+    added_fields: ClassVar = {3: ("actor_id",)}
+    never_dropped = ("actor_id",)
+
+
+class NotificationAnswered(EventData, type="notification.answered", since_reading=3):
+    """Answers the question of a `collapse_key` or of a run. The first valid answer wins."""
+
+    user_id: Id
+    action_id: Id
+    collapse_key: Id | None = None
+    run_id: Id | None = None
+    question_id: Id | None = None
+
+    # The answer still decides the question for everybody else.
+    outlives_erasure = ("user_id", "action_id", "collapse_key", "run_id", "question_id")
+
+    @model_validator(mode="after")
+    def _names_one_question(self) -> Self:
+        if self.collapse_key is None and self.run_id is None:
+            raise InvalidEvent("collapse_key", "is required, unless run_id is given")
+        if self.collapse_key is not None and self.run_id is not None:
+            raise InvalidEvent("run_id", "must not be given with a collapse_key")
+        return self
+
+
+class FeedUpdated(EventData, type="feed.updated", since_reading=3):
+    """Marks entries of a person's feed. Those that were raised after `until` are left alone."""
+
+    user_id: Id
+    state: Annotated[words.EntryState, any_case(words.EntryState)]
+    keys: Annotated[tuple[_EntryKey, ...], Field(max_length=MAX_MARKED_KEYS)] | None = None
+    until: Timestamp | None = None
 
 
 class NotificationPrefUpdated(EventData, type="notification_pref.updated", lasting="person"):
@@ -407,14 +425,19 @@ class NotificationPrefUpdated(EventData, type="notification_pref.updated", lasti
     muted_until: Timestamp | None = None
     deleted: Flag = False
     routes: _RouteLevels | None = None
+    breaks_through: Flag | None = None
 
-    added_fields = {2: ("routes",)}
+    added_fields: ClassVar = {2: ("routes",), 3: ("breaks_through",)}
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         has_routes = self.routes is not None and self.scope == "category"
-        if not (self.level or self.muted_until or self.deleted or has_routes):
-            cause = "is required, unless muted_until, deleted or a category's routes is given"
+        has_switch = self.breaks_through is not None and self.scope in words.BREAKING_SCOPES
+        if not (self.level or self.muted_until or self.deleted or has_routes or has_switch):
+            cause = (
+                "is required, unless muted_until, deleted, a category's routes, or a category's "
+                "or author's breaks_through is given"
+            )
             raise InvalidEvent("level", cause)
         return self
 
@@ -437,7 +460,7 @@ class SettingsUpdated(EventData, type="settings.updated", lasting="person", shar
     ignore_mention_all: Flag | None = None
     routes: _RouteLevels | None = None
 
-    added_fields = {2: ("paused_until", "ignore_mention_all", "routes")}
+    added_fields: ClassVar = {2: ("paused_until", "ignore_mention_all", "routes")}
 
 
 class _DeviceEvent(EventData, lasting="person", shared=True):
@@ -473,7 +496,7 @@ class RegistrationUpserted(EventData, type="registration.upserted", lasting="tok
     payload_mode: Annotated[words.PayloadMode, any_case(words.PayloadMode)] = "id_only"
     keys: WebPushKeys | None = None
 
-    added_fields = {2: ("keys.seal",)}
+    added_fields: ClassVar = {2: ("keys.seal",)}
     outlives_erasure = ("user_id", "device_id", "platform", "provider", "token", "keys")
 
     @model_validator(mode="after")
@@ -553,7 +576,7 @@ class NotificationAcknowledged(EventData, type="notification.acknowledged", ephe
     nid: Id
     state: Annotated[words.ReceiptState, any_case(words.ReceiptState)] = "received"
 
-    added_fields = {2: ("state",)}
+    added_fields: ClassVar = {2: ("state",)}
 
     def receipt(self, source: str) -> words.ReceiptState | None:
         """A socket's `ack` is no receipt, and neither is one that Tocsin itself has published."""

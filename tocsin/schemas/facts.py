@@ -8,9 +8,11 @@ from operator import or_
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
+from tocsin.schemas import vocabulary as words
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.push import Content, Target
+from tocsin.schemas.push import Button, Content, Target
 from tocsin.schemas.vocabulary import (
     DeviceState,
     Level,
@@ -28,6 +30,38 @@ class Origin(Struct, frozen=True, array_like=True, gc=False):
     digest: int
     time: int
     traceparent: str | None = None
+    # False for an event that a release without a feed has read first.
+    is_recent: bool = False
+
+
+class Question(Struct, frozen=True, array_like=True, gc=False):
+    """What a request or a run asks, and the actions that answer it."""
+
+    id: str
+    actions: tuple[Button, ...]
+
+
+class Reply(Struct, frozen=True, array_like=True, gc=False):
+    """The answer that has won. It loses its `user_id` when that person is erased."""
+
+    question_id: str
+    user_id: str | None
+    action_id: str
+    time: int
+
+    def without(self, user_id: str) -> "Reply":
+        return replace(self, user_id=None) if self.user_id == user_id else self
+
+
+class Request(Struct, frozen=True, array_like=True, gc=False):
+    """What only a request or a question has."""
+
+    # The thread that it is about, unless that is its channel's main thread. It is not its slot.
+    thread_id: str | None = None
+    badge: bool | None = None
+    question: Question | None = None
+    # The different actors that its entry had when it was decided.
+    actor_count: int = 0
 
 
 class Notice(Struct, frozen=True, array_like=True, gc=False):
@@ -46,7 +80,7 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     collapse_key: str | None = None
     urgency: Urgency | None = None
     expires_at: int | None = None
-    # The message's author, as `identity.author_mark` gives them. Zero if there is none.
+    # The author or actor, as `identity.author_mark` gives them. Zero if there is none.
     author: int = 0
     # For a window's flush: the first message that it collected.
     first_seq: int = 0
@@ -58,6 +92,44 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     by_edit: bool = False
     # For a window's flush: when it was decided.
     flushed_at: int = 0
+    request: Request | None = None
+
+    @property
+    def question(self) -> Question | None:
+        return self.request.question if self.request else None
+
+    @property
+    def actor_count(self) -> int:
+        return self.request.actor_count if self.request else 0
+
+    @property
+    def about(self) -> str:
+        """For one with a channel: the thread whose level it must pass."""
+        return self.thread_id or (self.request and self.request.thread_id) or self.channel_id or ""
+
+
+class Audience(Struct, frozen=True, array_like=True, gc=False):
+    """The people whom a request does not list. Whoever joins them after `epoch` is not told."""
+
+    epoch: int
+    group_ids: tuple[str, ...]
+    name: words.Audience | None
+    except_ids: dict[str, bool]
+
+
+class Ending(Struct, frozen=True, array_like=True, gc=False):
+    """Why the requests of a collapse key end: an answer, or else a cancellation."""
+
+    # Only this actor's requests end, unless it is zero.
+    actor: int = 0
+    reply: Reply | None = None
+
+
+class Category(Struct, frozen=True, array_like=True, gc=False):
+    """What a workspace decides about a category. None follows the settings."""
+
+    routes: RouteLevels = {}
+    locked: bool | None = None
 
 
 class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
@@ -221,15 +293,53 @@ class Read(BaseFact, frozen=True):
 
 
 class Announced(BaseFact, frozen=True):
-    """A notification for named people."""
+    """A notification for named people, and for an audience."""
 
     notice: Notice
     user_ids: tuple[str, ...]
+    audience: Audience | None = None
+    # The minute of each person's day at which it is decided, from `not_before` on.
+    local_time: int | None = None
 
 
 class Cancelled(BaseFact, frozen=True):
+    """Without `user_ids` it is for everybody."""
+
     collapse_key: str
-    user_ids: tuple[str, ...]
+    user_ids: tuple[str, ...] | None
+    ending: Ending = Ending()
+
+
+class QuestionReplaced(BaseFact, frozen=True):
+    """Other actions have been asked under the key, so this question can no longer be answered."""
+
+    collapse_key: str
+    question_id: str
+
+
+class AnswerJudged(BaseFact, frozen=True):
+    """For the partition of whoever answered. `reply` is the winner, if they may know of it."""
+
+    user_id: str
+    verdict: words.Verdict
+    reply: Reply | None = None
+    collapse_key: str | None = None
+    run_id: str | None = None
+
+
+class FeedMarked(BaseFact, frozen=True):
+    user_id: str
+    state: words.EntryState
+    keys: tuple[str, ...] | None
+    until: int | None
+
+
+class DefaultsChanged(BaseFact, frozen=True):
+    """None keeps a value."""
+
+    default_level: Literal[Level, "inherit"] | None = None
+    routes: RouteLevels | None = None
+    categories: dict[str, Category] | None = None
 
 
 class RunEnded(BaseFact, frozen=True):
@@ -248,12 +358,16 @@ class QuestionClosed(BaseFact, frozen=True):
     run_id: str
     # It asks them another, whose push takes the place of this one's.
     asks_again: bool = False
+    reply: Reply | None = None
 
 
 class TodoOpened(BaseFact, frozen=True):
     user_id: str
     todo_id: str
     content: Content | None
+    category: str = "todo"
+    channel_id: str | None = None
+    actor_id: str | None = None
 
 
 class TodoClosed(BaseFact, frozen=True):
@@ -299,6 +413,7 @@ class PreferenceChanged(BaseFact, frozen=True):
     muted_until: int | None
     merges: bool = False
     routes: RouteLevels | None = None
+    breaks_through: bool | None = None
 
 
 class DeviceChanged(BaseFact, frozen=True):
@@ -321,9 +436,10 @@ class Unregistered(BaseFact, frozen=True):
 
 
 class Joined(BaseFact, frozen=True):
-    """With shared accounts: the workspace names these people for the first time."""
+    """The workspace names these people for the first time."""
 
     user_ids: tuple[str, ...]
+    epoch: int = 0
 
 
 class TokenClaimed(BaseFact, frozen=True):
@@ -397,6 +513,14 @@ class CarriedWindow(BaseFact, frozen=True):
 
     user_id: str
     thread_id: str
+    row: str | None
+
+
+class CarriedKeyWindow(BaseFact, frozen=True):
+    """From a rebuild: the former generation's window of a collapse key, if it has collected."""
+
+    user_id: str
+    collapse_key: str
     row: str | None
 
 

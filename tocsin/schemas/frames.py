@@ -5,8 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tocsin.schemas.feed import EntryView, LivePreview
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.public import Choices, LivePreview
+from tocsin.schemas.public import Choices
+from tocsin.schemas.push import Button
 from tocsin.schemas.vocabulary import Platform
 
 ErrorCode = Literal["invalid_frame", "unavailable"]
@@ -109,6 +111,13 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
     routing: dict[str, str | int | float | bool] | None = None
     total_badge: int | None = None
     as_of: int | None = None
+    category: str | None = None
+    # Of its entry in the feed.
+    key: str | None = None
+    collapse_key: str | None = None
+    actor_count: int | None = None
+    actions: tuple[Button, ...] | None = None
+    question_id: str | None = None
 
 
 class Badge(_Frame, frozen=True, tag="badge.updated"):
@@ -117,6 +126,31 @@ class Badge(_Frame, frozen=True, tag="badge.updated"):
     badge: int
     as_of: int
     total_badge: int | None = None
+
+
+class Feed(_Frame, frozen=True, tag="feed.updated"):
+    """Put `entries` into the list, drop the keys in `removed`, and take the counts.
+
+    Ignore it if the list has a higher `as_of`. With `refresh`, also ask for what has changed since
+    the list's `as_of`.
+    """
+
+    as_of: int
+    unread: int
+    unseen: int
+    badge: int
+    total_badge: int | None = None
+    entries: tuple[EntryView, ...] = ()
+    removed: tuple[str, ...] = ()
+    refresh: bool = False
+
+
+class Counted(_Frame, frozen=True, tag="feed.counted"):
+    """A thread in the badge has another unread count, and nothing else of its entry has changed."""
+
+    as_of: int
+    key: str
+    count: int
 
 
 class Preferences(_Frame, frozen=True, tag="preferences.updated"):
@@ -139,4 +173,6 @@ class Error(_Frame, frozen=True, tag="error"):
 
 
 ClientFrame = Authenticate | Renew | Ready | Focus | Idle | Read | Ack | Ping
-ServerFrame = Authenticated | Renewed | Notification | Badge | Preferences | Pong | Error
+ServerFrame = (
+    Authenticated | Renewed | Notification | Badge | Feed | Counted | Preferences | Pong | Error
+)

@@ -50,6 +50,12 @@ class Traits(Struct, frozen=True):
     admin: bool = False
     # Its `target_id` is a to-do, which is its slot and ends it when resolved.
     todo: bool = False
+    # Its `target_id` is a run, whose notifications share one entry in the feed.
+    run: bool = False
+    # It has an entry in the feed.
+    listed: bool = True
+    # It breaks through for those who let its author or actor do so.
+    personal: bool = False
     # It goes to an address at once, and with nothing else.
     goes_alone: bool = False
     # It goes to an address only if its request or the person's preference says so.
@@ -67,19 +73,34 @@ KINDS: dict[Kind, Traits] = {
         coalesces=True,
     ),
     "mention": Traits(
-        2, "You were mentioned", "{author} mentioned {mentioned}", chat=True, bursts=True
+        2,
+        "You were mentioned",
+        "{author} mentioned {mentioned}",
+        chat=True,
+        bursts=True,
+        personal=True,
     ),
     "dm": Traits(
-        3, "New direct message", "{who} is a participant of the DM {thread}", chat=True, bursts=True
+        3,
+        "New direct message",
+        "{who} is a participant of the DM {thread}",
+        chat=True,
+        bursts=True,
+        personal=True,
     ),
-    "run_done": Traits(4, "A run has finished", "{who} started the run {target}, which completed"),
-    "run_failed": Traits(5, "A run has failed", "{who} started the run {target}, which failed"),
+    "run_done": Traits(
+        4, "A run has finished", "{who} started the run {target}, which completed", run=True
+    ),
+    "run_failed": Traits(
+        5, "A run has failed", "{who} started the run {target}, which failed", run=True
+    ),
     "input_needed": Traits(
         6,
         "Your input is needed",
         "{who} started the run {target}, which waits for input",
         level="mute",
         interrupts=True,
+        run=True,
     ),
     "security": Traits(
         7,
@@ -101,6 +122,7 @@ KINDS: dict[Kind, Traits] = {
         "What {who}'s phones should show has changed",
         urgency="normal",
         silent=True,
+        listed=False,
     ),
     "todo": Traits(10, "You have a new to-do", "The to-do {target} is {who}'s", todo=True),
     "custom": Traits(
@@ -110,9 +132,14 @@ KINDS: dict[Kind, Traits] = {
         urgency="normal",
         goes_alone=True,
         addressed_on_request=True,
+        personal=True,
     ),
     "summary": Traits(
-        12, "You have more notifications", "{who} reached the rate limit", urgency="normal"
+        12,
+        "You have more notifications",
+        "{who} reached the rate limit",
+        urgency="normal",
+        listed=False,
     ),
 }
 

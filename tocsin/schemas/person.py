@@ -5,7 +5,15 @@ from typing import Any
 from msgspec import Struct
 
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.vocabulary import DeviceState, Level, RouteLevels, TargetPlatform, Weekday
+from tocsin.schemas.vocabulary import (
+    DeviceState,
+    Level,
+    RouteClass,
+    RouteLevels,
+    Source,
+    TargetPlatform,
+    Weekday,
+)
 
 
 class _View(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -33,6 +41,32 @@ class PreferenceView(_View, frozen=True, kw_only=True):
     level: Level | None = None
     muted_until: str | None = None
     routes: RouteLevels | None = None
+    breaks_through: bool | None = None
+
+
+class Switch(_View, frozen=True, kw_only=True):
+    value: bool
+    source: Source
+
+
+class RouteChoice(_View, frozen=True, kw_only=True):
+    value: Level
+    source: Source
+
+
+class CategoryView(_View, frozen=True, kw_only=True):
+    """Each choice that holds for the person, with who made it."""
+
+    name: str
+    label: str
+    locked: bool
+    muted: Switch
+    breaks_through: Switch
+    routes: dict[RouteClass, RouteChoice]
+    # Whether its mail follows the person's `mail_schedule`.
+    digest: bool
+    description: str | None = None
+    muted_until: str | None = None
 
 
 class QuietRuleView(_View, frozen=True, kw_only=True):
@@ -82,6 +116,15 @@ class PlannedView(_View, frozen=True, kw_only=True):
     collapse_key: str | None = None
 
 
+class Standing(_View, frozen=True):
+    """Whether the person is an active human, which devices are not active, and any erasure."""
+
+    reachable: bool
+    devices: dict[str, DeviceState]
+    # In microseconds. Their tokens from before it are refused.
+    erased_at: int | None
+
+
 class PersonView(_View, frozen=True, kw_only=True):
     workspace: str
     user_id: str
@@ -114,5 +157,6 @@ class PersonView(_View, frozen=True, kw_only=True):
     known: bool = True
     # For the gateway alone, which refuses the tokens from before it. In microseconds.
     erased_at: int | None = None
+    categories: list[CategoryView] = []
     # By table: the rows that it declares to be shown, each under its second ID if it has one.
     rows: dict[str, dict[str, Any]] = {}

@@ -8,7 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tocsin.schemas.errors import InvalidEvent, NewerFormat
+from tocsin.schemas.feed import EntryView, LivePreview
 from tocsin.schemas.kinds import Kind
+from tocsin.schemas.push import Button
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName
 
@@ -24,14 +26,14 @@ Choices = Literal["preferences", "quiet-hours", "settings"]
 class Outcome(Struct, omit_defaults=True, gc=False):
     """What became of a notification, or of one delivery of it.
 
-    `time`, `workspace`, `user_id`, `outcome`, `kind` and `event_id` are always there, and `nid`
-    unless it is collected. `target_id` is the run, to-do or device. A delivery has `route`, and
-    unless that is `live` a `device_id`. `reason` comes when skipped or failed, `until` when
-    deferred or retrying, and `badge`, `quiet` and `count` when sent. A sent sync has `cleared` and
-    `cleared_todos` in place of the last two, and `cleared_messages`, `cleared_keys` and
-    `cleared_runs` unless they are empty. `shadow` is set in shadow mode. A window's flush has
-    `flushed_at`, and answers the messages that were collected before that time. What a gate
-    skipped or deferred has its `evidence`, whose form may change.
+    `time`, `workspace`, `user_id`, `outcome`, `kind`, `category` and `event_id` are always there,
+    and `nid` unless it is collected. `target_id` is the run, to-do or device. A delivery has
+    `route`, and unless that is `live` a `device_id`. `reason` comes when skipped or failed, `until`
+    when deferred or retrying, and `badge`, `quiet` and `count` when sent. A sent request that has
+    an actor also has `actor_count`. A sent sync has `cleared` and `cleared_todos` in place of
+    `quiet` and `count`, and the other `cleared_` lists unless they are empty. `shadow` is set in
+    shadow mode. A window's flush has `flushed_at`, and answers what was collected before that time.
+    What a gate skipped or deferred has its `evidence`, whose form may change.
     """
 
     time: str
@@ -66,6 +68,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     flushed_at: str | None = None
     # For explain: the name of the fact that decided, and what tells it from others of that name.
     evidence: tuple[str, ...] = ()
+    category: str | None = None
+    actor_count: int | None = None
+    cleared_entries: tuple[str, ...] | None = None
 
     def per_person(self) -> list["Outcome"]:
         if self.user_ids is None:
@@ -74,7 +79,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
 
 
 class Change(Struct, omit_defaults=True):
-    """An event that Tocsin itself causes: a follow, or a disabled registration."""
+    """An event that Tocsin itself causes: a follow, a read, a winning answer and the like."""
 
     specversion: str
     id: str
@@ -83,13 +88,6 @@ class Change(Struct, omit_defaults=True):
     time: str
     workspace: str
     data: dict[str, Any]
-
-
-class LivePreview(Struct, frozen=True, omit_defaults=True):
-    title: str | None = None
-    subtitle: str | None = None
-    body: str | None = None
-    url: str | None = None
 
 
 class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"):
@@ -110,6 +108,13 @@ class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"
     routing: dict[str, str | int | float | bool] | None = None
     total_badge: int | None = None
     as_of: int | None = None
+    category: str | None = None
+    # Of its entry in the feed.
+    key: str | None = None
+    collapse_key: str | None = None
+    actor_count: int | None = None
+    actions: tuple[Button, ...] | None = None
+    question_id: str | None = None
 
 
 class BadgeUpdated(Struct, omit_defaults=True, tag="badge.updated"):
@@ -121,6 +126,32 @@ class BadgeUpdated(Struct, omit_defaults=True, tag="badge.updated"):
     as_of: int
     badge: int
     total_badge: int | None = None
+
+
+class FeedChanged(Struct, omit_defaults=True, tag="feed.updated"):
+    """Tell every live connection of the person how their feed has changed."""
+
+    time: str
+    workspace: str
+    user_id: str
+    as_of: int
+    unread: int
+    unseen: int
+    badge: int
+    total_badge: int | None = None
+    entries: tuple[EntryView, ...] = ()
+    removed: tuple[str, ...] = ()
+    refresh: bool = False
+
+
+class ThreadCounted(Struct, omit_defaults=True, tag="feed.counted"):
+    """Tell each of these people's live connections the unread count of a thread's entry."""
+
+    time: str
+    workspace: str
+    as_of: int
+    key: str
+    counts: dict[str, int]
 
 
 class PreferencesUpdated(Struct, omit_defaults=True, tag="preferences.updated"):
@@ -141,7 +172,14 @@ class AccessEnded(Struct, omit_defaults=True, tag="access.ended"):
     device_id: str | None = None
 
 
-LiveRecord = NotificationCreated | AccessEnded | BadgeUpdated | PreferencesUpdated
+LiveRecord = (
+    NotificationCreated
+    | AccessEnded
+    | BadgeUpdated
+    | PreferencesUpdated
+    | FeedChanged
+    | ThreadCounted
+)
 
 
 class DeadLetter(Struct, omit_defaults=True):

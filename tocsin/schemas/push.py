@@ -36,6 +36,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     # A push has neither: its texts are in the person's language already.
     template: str | None = None
     args: dict[str, str | int | float | bool] | None = None
+    image: str | None = None
 
     def with_routing_of(self, old: "Content | None") -> "Content":
         """An edit replaces the preview alone."""
@@ -43,6 +44,14 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __repr__(self) -> str:
         return "Content(...)"
+
+
+class Button(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An action, as a device shows it. A push in `id_only` mode has no label."""
+
+    id: str
+    label: str | None = None
+    destructive: bool = False
 
 
 class Target(Struct, frozen=True, array_like=True, gc=False):
@@ -108,7 +117,7 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     as_of: int = 0
     # The kind's generic text, if a catalogue has it in the person's language.
     text: str | None = None
-    # A request's own.
+    # That of its request or to-do, or else the name of its kind.
     category: str | None = None
     channel_id: str | None = None
     author_id: str | None = None
@@ -124,6 +133,15 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     user_id: str = ""
     # The `Answer.handle` of the push that this one replaces or takes back.
     handle: str | None = None
+    # For a request that has an actor: how many different ones its entry has.
+    actor_count: int | None = None
+    actions: tuple[Button, ...] | None = None
+    question_id: str | None = None
+    # From its category's settings.
+    sound: str | None = None
+    android_channel: str | None = None
+    # For a sync, unless empty: the entries of requests that have been read or have ended.
+    cleared_entries: tuple[str, ...] | None = None
 
 
 class MailItem(Struct, frozen=True, gc=False):

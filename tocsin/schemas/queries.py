@@ -5,7 +5,8 @@ from typing import Any, Generic, TypeVar, Union, get_args
 import msgspec
 from msgspec import Struct
 
-from tocsin.schemas.person import PersonView
+from tocsin.schemas.feed import FeedCounts, FeedFilter, FeedPage, Settled
+from tocsin.schemas.person import PersonView, Standing
 
 A = TypeVar("A")
 
@@ -24,6 +25,24 @@ class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
 
 class ViewQuery(PersonQuery[PersonView], frozen=True):
     """All that is held about the person."""
+
+
+class StandingQuery(PersonQuery[Standing], frozen=True):
+    """Only what decides whether their tokens are good."""
+
+
+class FeedQuery(PersonQuery[FeedPage], frozen=True):
+    wanted: FeedFilter = FeedFilter()
+
+
+class CountsQuery(PersonQuery[FeedCounts], frozen=True):
+    of_each_workspace: bool = False
+
+
+class SettledQuery(PersonQuery[Settled], frozen=True):
+    """About a mark or an answer of theirs that has just been appended, by its event's digest."""
+
+    digest: int
 
 
 # This stays below every query.

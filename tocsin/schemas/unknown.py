@@ -7,7 +7,8 @@ from msgspec import Struct
 from pydantic import BaseModel
 
 from tocsin.schemas.envelope import Event
-from tocsin.schemas.events import CATALOGUE, models_in
+from tocsin.schemas.event_data import models_in
+from tocsin.schemas.events import CATALOGUE
 
 # How many different names are kept, by a worker and in the control topic.
 MAX_UNKNOWN_NAMES = 100

@@ -12,8 +12,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import EventData, QuietHoursUpdated, RegistrationUpserted
-from tocsin.schemas.vocabulary import ADDRESS_ROUTES
+from tocsin.schemas.events import (
+    EventData,
+    NotificationCancelled,
+    QuietHoursUpdated,
+    RegistrationUpserted,
+)
+from tocsin.schemas.vocabulary import ADDRESS_ROUTES, ROUTES
 
 # Those of releases 0.1.0 and 0.2.0, and this one's.
 FIRST_READING, SECOND_READING, LATEST_READING = 1, 2, 3
@@ -42,6 +47,8 @@ class Meaning(Struct, frozen=True, gc=False):
     completes_erasures: bool = True
     # A registration may name the provider `expo` though no plug-in has that name.
     knows_expo: bool = True
+    # Its notifications are unread in the feed, and a window may collect its request.
+    is_recent: bool = True
 
 
 _SECOND = Meaning(
@@ -49,6 +56,7 @@ _SECOND = Meaning(
     refuses_null_lists=False,
     completes_erasures=False,
     knows_expo=False,
+    is_recent=False,
 )
 _FIRST = replace(
     _SECOND,
@@ -77,7 +85,9 @@ def as_seen_then(model: type[EventData], given: Any, reading: int) -> Any:
     for (name, value), since in _ADDED_VALUES.items():
         if since > reading and name in model.model_fields and str(given.get(name)).lower() == value:
             raise InvalidEvent(f"data.{name}", f"could not be {value} when the event was written")
-    newer = {name for name, route in ADDRESS_ROUTES.items() if route.since_reading > reading}
+    if model is NotificationCancelled and given.get("user_ids") is None:
+        raise InvalidEvent("data.user_ids", "was required when the event was written")
+    newer = {name for name, route in ROUTES.items() if route.since_reading > reading}
     if isinstance(routes := given.get("routes"), dict) and any(
         name.lower() in newer and level is not None for name, level in routes.items()
     ):

@@ -6,6 +6,14 @@ Level = Literal["all", "mentions", "mute"]
 Urgency = Literal["very-low", "low", "normal", "high"]
 ChannelKind = Literal["channel", "private", "dm"]
 PreferenceScope = Literal["thread", "channel", "space", "category", "author"]
+BREAKING_SCOPES = ("category", "author")
+Audience = Literal["readers", "followers", "everyone"]
+EntryState = Literal["seen", "read", "unread", "archived"]
+# Of an answer: it won, another had won, its question has no such action, or it is not the person's
+# to answer.
+Verdict = Literal["counted", "late", "no_such_action", "not_asked"]
+# Who has made a choice that holds for a person.
+Source = Literal["person", "channel", "workspace", "settings", "lock"]
 RunState = Literal["queued", "running", "waiting_input", "completed", "failed", "cancelled"]
 DeviceState = Literal["active", "pending", "revoked"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -21,7 +29,7 @@ MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
 APPLE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "macos"})
 
 # What a person can give a level of its own.
-RouteClass = Literal["mobile", "desktop", AddressRoute]
+RouteClass = Literal["mobile", "desktop", "feed", AddressRoute]
 RouteLevels = dict[RouteClass, Level]
 
 
@@ -45,6 +53,7 @@ _FOR_THE_DESK = "notify.mobile_delay"
 ROUTES: dict[str, RouteTraits] = {
     "mobile": RouteTraits(wait=_FOR_THE_DESK),
     "desktop": RouteTraits(),
+    "feed": RouteTraits(since_reading=3),
     "email": RouteTraits("email", "mentions", "email.delay", on_request=True),
     "webhook": RouteTraits("webhook", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),
     "slack": RouteTraits("slack", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),

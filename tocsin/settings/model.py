@@ -20,6 +20,8 @@ from tocsin.settings.providers import (
     WebPushSettings,
 )
 from tocsin.settings.rules import (
+    CategorySettings,
+    FeedSettings,
     LiveSettings,
     NotifySettings,
     PushSettings,
@@ -37,6 +39,8 @@ class Settings(Section):
     notify: NotifySettings = Field(default_factory=NotifySettings)
     rate_limit: RateLimitSettings = Field(default_factory=RateLimitSettings)
     push: PushSettings = Field(default_factory=PushSettings)
+    feed: FeedSettings = Field(default_factory=FeedSettings)
+    categories: dict[str, CategorySettings] = Field(default_factory=dict)
     live: LiveSettings = Field(default_factory=LiveSettings)
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
     text: TextSettings = Field(default_factory=TextSettings)

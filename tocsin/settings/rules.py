@@ -7,12 +7,14 @@ from pydantic import Field
 from tocsin.schemas.fields import any_case
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.time import DAY, HOUR, MINUTE, SECOND
-from tocsin.schemas.vocabulary import Level
+from tocsin.schemas.vocabulary import Level, RouteClass
 from tocsin.settings.section import Duration, Listed, PositiveDuration, Section
+
+_Level = Annotated[Level, any_case(Level)]
 
 
 class NotifySettings(Section):
-    default_level: Annotated[Level, any_case(Level)] = "mentions"
+    default_level: _Level = "mentions"
     coalesce_window: Duration = 60 * SECOND
     mobile_delay: Duration = 60 * SECOND
     badge_sync_min_interval: Duration = 60 * SECOND
@@ -43,6 +45,26 @@ class PushSettings(Section):
     max_concurrent_requests: int = Field(256, ge=1, le=10_000)
     max_registrations: int = Field(20, ge=1, le=200)
     stale_after: PositiveDuration = 90 * DAY
+
+
+class FeedSettings(Section):
+    max_age: PositiveDuration = 30 * DAY
+    max_entries: int = Field(1000, ge=0, le=10_000)
+
+
+class CategorySettings(Section):
+    label: str | None = Field(None, max_length=100)
+    description: str | None = Field(None, max_length=1000)
+    routes: dict[Annotated[RouteClass, any_case(RouteClass)], _Level] = Field(default_factory=dict)
+    locked: bool = False
+    badge: bool = False
+    # Without one, it is `notify.coalesce_window`.
+    window: Duration | None = None
+    breaks_through: bool = False
+    digest: bool = True
+    # The names of a sound file and of a notification channel in the application's own apps.
+    sound: str | None = Field(None, min_length=1, max_length=100)
+    android_channel: str | None = Field(None, min_length=1, max_length=100)
 
 
 class LiveSettings(Section):

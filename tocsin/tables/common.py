@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tocsin.schemas.facts import Notice
+from tocsin.schemas.facts import Audience, Category, Ending, Notice
 from tocsin.schemas.push import Content
-from tocsin.schemas.vocabulary import Level
+from tocsin.schemas.vocabulary import Level, RouteLevels
 from tocsin.tables.spans import Spans
 
 # The ended terms that are kept of one link, and of one channel's scopes.
@@ -27,6 +27,14 @@ class Counters(Struct, frozen=True, array_like=True, gc=False):
 class Rollout(Struct, frozen=True, array_like=True, gc=False):
     percent: float
     user_ids: Mapping[str, bool]
+
+
+class Defaults(Struct, frozen=True, array_like=True, gc=False):
+    """What a workspace decides for its people. None follows the settings."""
+
+    default_level: Level | None = None
+    routes: RouteLevels = {}
+    categories: Mapping[str, Category] = {}
 
 
 class Channel(Struct, frozen=True, array_like=True, gc=False):
@@ -62,6 +70,9 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     newest_content: Content | None = None
     newest_author: int = 0
     newest_author_id: str | None = None
+    # When the newest message came, and the `as_of` of the last change that a feed shows.
+    newest_at: int = 0
+    changed: int = 0
 
     def without_preview(self) -> "Thread":
         return replace(self, newest_content=None, newest_author=0, newest_author_id=None)
@@ -74,6 +85,10 @@ class FanOut(Struct, frozen=True, array_like=True, gc=False):
     alerts: bool = True
     raises_badge: bool = False
     mentions: bool = False
+    # As in `Announced`.
+    local_time: int | None = None
+    # If set, the job is to end the requests of the notice's collapse key.
+    ending: Ending | None = None
 
 
 class Slice(Struct, frozen=True, array_like=True, gc=False):
@@ -81,6 +96,9 @@ class Slice(Struct, frozen=True, array_like=True, gc=False):
 
     job: FanOut
     user_ids: tuple[str, ...]
+    # An audience is not listed, but walked in the order of its IDs, from `after` on.
+    audience: Audience | None = None
+    after: str | None = None
 
 
 class Erasure(Struct, frozen=True, array_like=True, gc=False):

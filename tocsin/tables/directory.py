@@ -15,8 +15,9 @@ from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import ChannelKind, Level, RunState
-from tocsin.tables.journal import Journal, Pair, relist
+from tocsin.tables.journal import Pair, relist
 from tocsin.tables.owned import Owned
+from tocsin.tables.questions import QuestionTables
 from tocsin.tables.scopes import WORKSPACE_SCOPE
 from tocsin.tables.spans import Spans, without_epochs
 from tocsin.tables.state import StageState
@@ -110,6 +111,9 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
     message: RunMessage | None = None
     # While it waits for input: the digest of what it asks, or zero if it did not say.
     question: int = 0
+    # Likewise for its actions, and the ID of the question that they answer.
+    actions: int = 0
+    question_id: str | None = None
 
 
 class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
@@ -136,7 +140,7 @@ def _verified_runs(runs: tuple[Run, ...]) -> object:
     return [(r.run_id, r.state, r.starter_id, r.message and r.message.message_id) for r in runs]
 
 
-class Directory(Journal):
+class Directory(QuestionTables):
     counters = Owned(
         Cell[Counters], "workspace", verified=lambda row: {"events": row.events}, default=Counters()
     )
@@ -187,8 +191,8 @@ class Directory(Journal):
     user_grants = Owned(Pairs[int], "person", keys_of=_held("scopes_of_user"), seldom_read=True)
     group_grants = Owned(Groups[str, int], "workspace")
     members = Owned(Pairs[int], "person", keys_of=_held("groups_of"), seldom_read=True)
-    # With shared accounts: the people whose partitions know that they are in this workspace.
-    joined = Owned(Rows[str, bool], "person")
+    # The people whose partitions know that they are in this workspace.
+    joined = Owned(Rows[str, bool], "person", verified=None)
     # The instants at which somebody was erased. A row goes once that has been carried out.
     erasures = Owned(Rows[int, bool], "workspace", verified=None, seldom_read=True)
 

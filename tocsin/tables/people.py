@@ -11,6 +11,7 @@ from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Target
 from tocsin.schemas.vocabulary import DeviceState, Level, RouteLevels, SkipReason
 from tocsin.tables.common import Link
+from tocsin.tables.entries import Entry
 
 MAX_MENTIONS = 100
 # Past this many, no position is kept for a thread in which the person can have no messages yet.
@@ -77,6 +78,7 @@ class Preference(Struct, frozen=True, array_like=True, gc=False):
     level: Level | None
     muted_until: int | None = None
     routes: RouteLevels | None = None
+    breaks_through: bool | None = None
 
 
 class Sound(Struct, frozen=True, array_like=True, gc=False):
@@ -127,11 +129,12 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     shown_number: int = 0
     # Whether a `Shown` has ever named this thread, so that a newer push must look for it.
     taken_back: bool = False
+    entry: Entry | None = None
 
     @property
     def is_involved(self) -> bool:
         """Whether it holds more than a read position."""
-        return bool(self.window_end or self.mentions) or self.since is not None
+        return bool(self.window_end or self.mentions or self.entry) or self.since is not None
 
     def as_logged(self) -> object:
         """The part that depends on no timer and no provider."""
@@ -171,6 +174,7 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
     shown_runs: tuple[str, ...] = ()
     # Oldest first.
     handles: tuple[Handle, ...] = ()
+    entries: tuple[str, ...] | None = ()
 
     def anew(self, due: int, origin: Origin | None = None) -> "Sync":
         return Sync(
@@ -250,6 +254,11 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     # While it is issued together with others: the number of the one that has the command.
     party: int = 0
     cleared_runs: tuple[str, ...] | None = ()
+    cleared_entries: tuple[str, ...] | None = ()
+    # Its entry in the feed has been marked read or archived since it was decided.
+    marked_read: bool = False
+    # For the flush of a key's window, which is otherwise quiet: it has superseded a loud one.
+    sounds: bool = False
 
     @property
     def takes_back(self) -> bool:

@@ -15,7 +15,7 @@ from tocsin.settings import Settings
 from tocsin.tables.offset_index import OffsetIndex
 
 # Raise it whenever an index is added or changes its meaning: stores then build theirs again.
-INDEX_VERSION = 5
+INDEX_VERSION = 6
 
 _W = TypeVar("_W", bound=Workspace)
 
@@ -31,6 +31,8 @@ class Progress(Position, array_like=True):
     switch: ReadingSwitch | None = None
     # A recipient's: the time of its last change, but always later than that of the one before.
     as_of: int = 0
+    # And the time of its first change in this format, which earlier messages are dated by.
+    began: int = 0
 
 
 class StageState(PartitionState[_W]):

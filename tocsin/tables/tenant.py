@@ -1,19 +1,30 @@
 """The recipient stage's tables: one workspace's share of an inbox partition."""
 
 from collections.abc import Mapping
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from tocsin.runtime.state.schedule import Schedule
+from cachetools import FIFOCache
+
 from tocsin.runtime.state.tables import Table
 from tocsin.runtime.state.views import Cell, Groups, Pairs, Rows
-from tocsin.schemas.facts import CarriedSync, CarriedWindow, Notice
+from tocsin.schemas.facts import AnswerJudged, CarriedSync, CarriedWindow, Notice
 from tocsin.schemas.identity import author_mark, digest_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.time import NEVER, format_instant
-from tocsin.tables.common import Channel, Counters, Erasure, Link, Rollout, Slice, Terms, Thread
-from tocsin.tables.owned import Carry, Owned, OwnedTables
+from tocsin.tables.common import (
+    Channel,
+    Counters,
+    Defaults,
+    Erasure,
+    Link,
+    Rollout,
+    Slice,
+    Terms,
+    Thread,
+)
+from tocsin.tables.feeds import FeedTables
+from tocsin.tables.owned import Carry, Owned
 from tocsin.tables.people import (
     Account,
     Allowance,
@@ -31,29 +42,9 @@ from tocsin.tables.people import (
 from tocsin.tables.scopes import OWNERS_SCOPE, channel_in
 from tocsin.tables.spans import without_epochs
 from tocsin.tables.state import StageState
+from tocsin.tables.timers import Pair, Phase, Timer
 
-
-class Phase(IntEnum):
-    """The order of timers that are due at one instant. Some are expiries of rows."""
-
-    MEMBERSHIP = 0
-    GROUP = 1
-    GRANT = 2
-    GROUP_GRANT = 3
-    PREFERENCE = 4
-    REGISTRATION = 5
-    WINDOW = 6
-    SYNC = 7
-    PLANNED = 8
-    DELIVERY = 9
-    CLAIM = 10
-    STAY = 11
-    ERASURE = 12
-
-
-# Due, phase, rank within the phase, person or scope, and the second ID of the row if it is a name.
-Timer = tuple[int, Phase, int, str, str]
-Pair = tuple[str, str]
+_SETTLED_EVENTS = 10_000
 
 
 def _end_of(member: Link | int) -> str | None:
@@ -61,9 +52,10 @@ def _end_of(member: Link | int) -> str | None:
     return format_instant(end) if end < NEVER else None
 
 
-class Tenant(OwnedTables):
+class Tenant(FeedTables):
     counters = Owned(Cell[Counters], "workspace", verified=None, default=Counters())
     rollout = Owned(Cell[Rollout | None], "workspace")
+    defaults = Owned(Cell[Defaults], "workspace", default=Defaults())
     # The newest epoch of any link or scope here. Whatever ends, ends at it.
     epoch = Owned(Cell[int], "workspace", verified=None, default=0)
     channels = Owned(
@@ -94,6 +86,10 @@ class Tenant(OwnedTables):
     # By an erased person's mark, in every partition.
     erasures = Owned(Rows[str, Erasure], "workspace", verified=None, weight=120)
 
+    # Everybody whom the workspace has named, with the epoch at which it first did.
+    people = Owned(Rows[str, int], "person", verified=None, seldom_read=True)
+    # The slices of an audience that the person has run ahead of.
+    ahead = Owned(Rows[str, tuple[int, ...]], "person", verified=None, default=(), seldom_read=True)
     profiles = Owned(
         Rows[str, Profile],
         "person",
@@ -140,6 +136,7 @@ class Tenant(OwnedTables):
         carried=Carry(lambda row: row.collected_by, CarriedWindow),
         default=Cursor(),
         weight=200,
+        weigh=lambda row: 500 if row.entry else 0,
     )
     groups = Owned(
         Groups[str, Link | int],
@@ -197,9 +194,10 @@ class Tenant(OwnedTables):
     unreachable = Table(Groups[str, bool], index=True)
     # Grows whenever somebody may have gained access by reference.
     gains = Table(Cell[int], index=True, default=0)
-    timers = Table(Schedule[Timer], index=True)
-    # Apart, since everybody has one, and each delivery would climb past them all.
-    expiries = Table(Schedule[Timer], index=True)
+    # Under the workspace too: those who have connections, of which some may have lapsed.
+    connected = Table(Groups[str, bool], index=True)
+    # By category: how many people have a preference for it.
+    category_choices = Table(Rows[str, int], index=True, default=0)
 
     # Indexes of several rows, which the rules work out on first use and then keep up to date.
     # A channel's readers at level `all`: each in whose badge it counts for that reason, and all of
@@ -215,8 +213,6 @@ class Tenant(OwnedTables):
     # Beside it: the workspaces in which a person has connections, which hear of that sum.
     connected_in = Table(Groups[str, bool], index=True)
 
-    state: "TenantState"
-
     def __init__(self, name: str, state: "TenantState") -> None:
         super().__init__(name, state)
         self.shares = state.settings.notify.shared_accounts
@@ -228,8 +224,9 @@ class Tenant(OwnedTables):
         # By thread: people for whom one more plain message is collected and changes nothing.
         # It only saves work, and may be forgotten. Unlike a set, it stays nearly sorted.
         self.settled: dict[str, dict[str, None]] = {}
-        # The slices' numbers, and by person those that name them, oldest first.
+        # The slices' numbers, those of audiences among them, and by person those that name them.
         self.unfinished: set[int] = set()
+        self.sweeps: set[int] = set()
         self.backlog: dict[str, tuple[int, ...]] = {}
         for number, waiting in self.slices.all().items():
             self._slice(number, None, waiting)
@@ -237,17 +234,6 @@ class Tenant(OwnedTables):
     @property
     def clock(self) -> int:
         return max(self.counters.row.clock, self.state.progress.clock)
-
-    @property
-    def first_due(self) -> int:
-        timer, expiry = self.timers.first_due, self.expiries.first_due
-        return timer if timer < expiry else expiry
-
-    @property
-    def first_timer(self) -> Timer:
-        return (
-            self.timers if self.timers.first_due < self.expiries.first_due else self.expiries
-        ).first
 
     def next_serial(self) -> int:
         counters = self.counters.row
@@ -295,9 +281,12 @@ class Tenant(OwnedTables):
                 self.account.totals[user_id] = None
 
     @devices.indexed_by
-    def _devices(self, user_id: str, _: Devices | None, new: Devices | None) -> None:
-        if self.shares:
-            self.account.connected_in[user_id, self.id] = True if new and new.connections else None
+    def _devices(self, user_id: str, *rows: Devices | None) -> None:
+        was_connected, is_connected = (bool(row and row.connections) for row in rows)
+        if was_connected != is_connected:
+            self.connected[self.id, user_id] = is_connected or None
+            if self.shares:
+                self.account.connected_in[user_id, self.id] = is_connected or None
 
     @badges.indexed_by
     def _badge(self, user_id: str, old: int | None, new: int | None) -> None:
@@ -306,8 +295,11 @@ class Tenant(OwnedTables):
 
     @todos.indexed_by
     def _todo(self, key: Pair, old: bool | None, new: bool | None) -> None:
-        if self.shares and self.profiles[key[0]].reachable:
-            self._add_to_total(key[0], bool(new) - bool(old))
+        self._count_request(key[0], bool(new) - bool(old))
+
+    def _count_request(self, user_id: str, change: int) -> None:
+        if self.shares and self.profiles[user_id].reachable:
+            self._add_to_total(user_id, change)
 
     def _add_to_total(self, user_id: str, change: int) -> None:
         if change and (total := self.account.totals.get(user_id)) is not None:
@@ -337,6 +329,7 @@ class Tenant(OwnedTables):
 
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
+        self._list_planned(key, *rows)
         self.timers.move(
             *((row.not_before, Phase.PLANNED, key[1], key[0], "") if row else None for row in rows)
         )
@@ -359,7 +352,8 @@ class Tenant(OwnedTables):
     def _slice(self, number: int, old: Slice | None, new: Slice | None) -> None:
         backlog, own = self.backlog, (number,)
         before, after = (set(each.user_ids if each else ()) for each in (old, new))
-        (self.unfinished.add if after else self.unfinished.discard)(number)
+        (self.unfinished.add if new else self.unfinished.discard)(number)
+        (self.sweeps.add if new and new.audience else self.sweeps.discard)(number)
         for user_id in after - before:
             held = backlog.get(user_id)
             backlog[user_id] = own if held is None else tuple(sorted({*held, number}))
@@ -376,6 +370,9 @@ class Tenant(OwnedTables):
 
     @syncs.indexed_by
     def _sync(self, user_id: str, *rows: Sync | None) -> None:
+        before, after = (row.shown_keys if row else () for row in rows)
+        if before != after:
+            self._list_shown(user_id, before, after)
         self.timers.move(
             *((row.due, Phase.SYNC, 0, user_id, "") if row and row.origin else None for row in rows)
         )
@@ -395,6 +392,8 @@ class Tenant(OwnedTables):
             self.thread_preferences[scope_id, key[0]] = None if new is None else True
         elif scope in ("channel", "space"):
             self.level_preferences[key[1], key[0]] = None if new is None else True
+        elif scope == "category":
+            self.category_choices[scope_id] += (old is None) - (new is None)
         elif scope == "author":
             mark = author_mark(self.id, scope_id)
             self.author_preferences[str(mark), key[0]] = None if new is None else True
@@ -412,6 +411,9 @@ class Tenant(OwnedTables):
             is_involved = None if new is None else new.is_involved
             if is_involved is not (None if old is None else old.is_involved):
                 self.cursor_holders[thread_id, user_id] = is_involved
+        before, after = old.entry if old else None, new.entry if new else None
+        if before is not after:
+            self._list_entry((user_id, f"thread:{thread_id}"), before, after)
         if (old and old.collected_by) or (new and new.collected_by):
             self.timers.move(_window(key, old), _window(key, new))
 
@@ -445,6 +447,8 @@ class Tenant(OwnedTables):
     @deliveries.indexed_by
     def _delivery(self, key: tuple[str, int], old: Delivery | None, new: Delivery | None) -> None:
         self.state.pending_deliveries += (old is None) - (new is None)
+        if (row := new or old) and row.notice.thread_id is None:
+            self._list_delivery(key, old.notice if old else None, new.notice if new else None)
         was = old is not None and old.state == "issued"
         is_now = new is not None and new.state == "issued"
         self.state.issued_deliveries += is_now - was
@@ -459,11 +463,6 @@ class Tenant(OwnedTables):
         self.timers.move(
             None if old is None or old.state == "issued" else (old.due, *rest),
             None if new is None or new.state == "issued" else (new.due, *rest),
-        )
-
-    def _expire(self, phase: Phase, key: Pair, *ends: int | None) -> None:
-        self.expiries.move(
-            *(None if end is None or end >= NEVER else (end, phase, 0, *key) for end in ends)
         )
 
 
@@ -483,6 +482,12 @@ class TenantState(StageState[Tenant]):
         """The workspaces whose timers the current step may have changed, besides its own."""
         return []
 
+    @cached_property
+    def settled_events(self) -> FIFOCache[int, AnswerJudged | None]:
+        """By digest: the last marks and answers, for the servers that wait for them."""
+        return FIFOCache(_SETTLED_EVENTS)
+
     def index_basis(self) -> tuple[Any, ...]:
         notify, push = self.settings.notify, self.settings.push
-        return *super().index_basis(), notify.default_level, push.stale_after
+        limits = self.settings.feed.max_age, self.settings.feed.max_entries
+        return *super().index_basis(), notify.default_level, push.stale_after, *limits

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from typing import Any
 
 from tocsin.connectors.providers import installed_providers
 from tocsin.processors.recipient import Cleared, Outputs
@@ -10,9 +11,11 @@ from tocsin.processors.recipient.view import view_person
 from tocsin.recovery.playback.answers import ScriptedAnswer, StandingAnswers
 from tocsin.recovery.playback.engine import Engine
 from tocsin.schemas.envelope import parse_event, validate
+from tocsin.schemas.feed import FeedFilter, FeedPage
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.public import Change, NotificationCreated, Outcome
 from tocsin.schemas.push import Answer, Push
+from tocsin.schemas.queries import FeedQuery
 from tocsin.schemas.time import SECOND, parse_duration, parse_timestamp, to_datetime, to_instant
 from tocsin.settings import settings_from
 from tocsin.testing.scenario import Scenario
@@ -77,6 +80,13 @@ class Kit(Scenario):
     def person(self, user_id: str) -> PersonView:
         """The person's badge, unread threads, preferences and devices."""
         return view_person(self._engine.recipients[0], self.workspace, user_id, self._engine.now)
+
+    def feed(self, user_id: str, **wanted: Any) -> FeedPage:
+        """A page of the person's feed: also `limit`, `unread`, `archived`, `category` and `since`.
+
+        For the next page, pass this one's `cursor` as `below`.
+        """
+        return self._engine.ask(FeedQuery(self.workspace, user_id, FeedFilter(**wanted)))
 
     def _clock(self) -> int:
         return self._engine.now

@@ -22,6 +22,8 @@ OWN_PREFIX = "TOCSIN_"
 OWN_TEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(LOC_KEYS.values(), ("count",))
 OWN_TEXTS |= {name: ("count",) if "{count" in text else () for name, text in ENGLISH.items()}
 
+# These have their default in the settings or in the event.
+_LABELS = ("category.", "action.")
 _PARTS = ("title", "subtitle", "body")
 # What translators and their tools write beside the texts.
 _NOTES = ("description", "comment", "context", "meaning", "note", "notes", "remarks")
@@ -37,12 +39,17 @@ class Catalogues:
         self.by_locale = {} if folder is None else _read_folder(folder)
         self._default_locale = default_locale
         self.own_text = lru_cache(4096)(self._own_text)
+        self.label = lru_cache(4096)(self._label)
         self._fallbacks = lru_cache(4096)(self._find_fallbacks)
 
     def render(self, content: Content, locale: str | None, time_zone: str = "UTC") -> Content:
         """The preview with its template's texts, or with its own if no catalogue can give them."""
         texts = self._texts(content.template or "", content.args or {}, locale, time_zone)
         return replace(content, template=None, args=None, **texts)
+
+    def _label(self, name: str, locale: str | None) -> dict[str, str]:
+        """The texts of a category or an action. A `title` is its label."""
+        return self._texts(name, {}, locale, "UTC")
 
     def mail_text(self, word: str, locale: str, count: int = 0) -> str:
         name = f"TOCSIN_MAIL_{word.upper()}"
@@ -52,7 +59,7 @@ class Catalogues:
         """The application's templates that only other locales than the default have."""
         names = {name for templates in self.by_locale.values() for name in templates}
         names.difference_update(*self._fallbacks(None))
-        return sorted(names - OWN_TEXTS.keys())
+        return sorted(name for name in names - OWN_TEXTS.keys() if not name.startswith(_LABELS))
 
     def _own_text(self, name: str, locale: str | None, /, **arguments: str | int) -> str | None:
         """One of `OWN_TEXTS`, if it is translated."""

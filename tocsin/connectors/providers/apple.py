@@ -45,11 +45,12 @@ def aps_of(push: Push, payload: Payload, group: str | None, time_sensitive: bool
     if group is not None:
         aps["thread-id"] = group
     if not traits.silent:
-        aps["category"] = push.category or payload.loc_key
+        is_named = push.kind == "custom" or push.category != push.kind
+        aps["category"] = (is_named and push.category) or payload.loc_key
     if push.quiet or traits.silent:
         aps["interruption-level"] = "passive"
     else:
-        aps["sound"] = "default"
+        aps["sound"] = push.sound or "default"
         if push.urgency == "high" or (time_sensitive and traits.interrupts):
             aps["interruption-level"] = "time-sensitive"
     return aps

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from tocsin.connectors.providers.port import NotSent
 from tocsin.connectors.providers.sealing import seal, sealed_length
 from tocsin.schemas.kinds import KINDS, LOC_KEYS, Kind
-from tocsin.schemas.push import Answer, Content, Push, Target
+from tocsin.schemas.push import Answer, Button, Content, Push, Target
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.text import cut
 
 PAYLOAD_VERSION = 1
 # What `full` adds to `id_only`, and `sealed` encrypts.
-_PRIVATE = ("title", "subtitle", "body", "url", "routing", "channel_id", "author_id")
-_TAKEN_BACK = ("cleared_keys", "cleared_runs", "cleared_messages")
+_PRIVATE = ("title", "subtitle", "body", "url", "routing", "channel_id", "author_id", "image")
+_TAKEN_BACK = ("cleared_keys", "cleared_runs", "cleared_messages", "cleared_entries")
 # More than a lock screen shows of a title. A longer one gives way before the body does.
 _HEADING_CHARACTERS = 120
 MAX_URL_CHARACTERS = 2000
@@ -61,6 +61,14 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     unread: tuple[str, ...] | None = None
     open_todos: tuple[str, ...] | None = None
     as_of: int | None = None
+    category: str | None = None
+    actor_count: int | None = None
+    actions: tuple[Button, ...] | None = None
+    question_id: str | None = None
+    image: str | None = None
+    sound: str | None = None
+    android_channel: str | None = None
+    cleared_entries: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         return f"Payload(nid={self.nid!r})"
@@ -115,6 +123,7 @@ def _whole(target: Target, push: Push) -> Payload:
             cleared_messages=push.cleared_messages,
             cleared_keys=push.cleared_keys,
             cleared_runs=push.cleared_runs,
+            cleared_entries=push.cleared_entries,
             unread=push.unread,
             open_todos=push.open_todos,
             thread_id=push.thread_id if push.replaces else None,
@@ -139,9 +148,15 @@ def _whole(target: Target, push: Push) -> Payload:
         loc_key=LOC_KEYS[kind],
         text=push.text or KINDS[kind].text,
         as_of=push.as_of,
+        category=push.category,
+        actor_count=push.actor_count,
+        actions=push.actions,
+        question_id=push.question_id,
+        sound=push.sound,
+        android_channel=push.android_channel,
     )
     if target.payload_mode == "id_only":
-        return payload
+        return _unlabelled(payload)
     content = push.content or Content()
     return replace(
         payload,
@@ -152,7 +167,14 @@ def _whole(target: Target, push: Push) -> Payload:
         routing=content.routing or None,
         channel_id=push.channel_id,
         author_id=push.author_id,
+        image=content.image,
     )
+
+
+def _unlabelled(payload: Payload) -> Payload:
+    if payload.actions is None:
+        return payload
+    return replace(payload, actions=tuple(replace(each, label=None) for each in payload.actions))
 
 
 def _sealed(payload: Payload, target: Target, fits: Callable[[Payload], bool]) -> Payload:
@@ -166,9 +188,10 @@ def _sealed(payload: Payload, target: Target, fits: Callable[[Payload], bool]) -
 
 def _concealed(payload: Payload, conceal: Callable[[bytes], str | None]) -> Payload:
     private = {name: value for name in _PRIVATE if (value := getattr(payload, name)) is not None}
-    if not private:
-        return payload
-    return replace(payload, sealed=conceal(msgspec.json.encode(private)), **dict.fromkeys(private))
+    outside = replace(_unlabelled(payload), **dict.fromkeys(private))
+    if outside.actions != payload.actions:
+        private["actions"] = payload.actions
+    return replace(outside, sealed=conceal(msgspec.json.encode(private))) if private else payload
 
 
 def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
@@ -181,6 +204,8 @@ def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
             if fits(more := replace(kept, **{name: getattr(payload, name)})):
                 kept = more
         return kept if fits(kept) else _with_longest(kept, "text", fits)
+    if payload.image is not None and fits(payload := replace(payload, image=None)):
+        return payload
     # Half a URL or half the routing keys would send the app to the wrong place.
     textless = replace(payload, title=None, subtitle=None, body=None)
     if not fits(textless):
@@ -201,7 +226,7 @@ def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
     if fits(payload):
         return payload
     # A translation is no ID either.
-    payload = replace(payload, channel_id=None, author_id=None)
+    payload = replace(_unlabelled(payload), channel_id=None, author_id=None)
     return payload if fits(payload) else _with_longest(payload, "text", fits)
 
 

@@ -1,4 +1,4 @@
-"""With shared accounts: joining a workspace, leaving the last one, and who owns a token."""
+"""Joining a workspace, and with shared accounts, leaving the last one and who owns a token."""
 
 from msgspec.structs import replace
 
@@ -16,6 +16,9 @@ _NO_EVENT = facts.Origin("", 0, 0)
 def joined(step: Step, fact: facts.Joined) -> None:
     tenant, account = step.tenant, step.tenant.account
     for user_id in fact.user_ids:
+        tenant.people[user_id] = fact.epoch
+        if not tenant.shares or tenant.id in account.workspaces[user_id]:
+            continue
         account.workspaces[user_id, tenant.id] = step.appended_at
         if (shared := account.profiles.get(user_id)) is not None:
             copied = {name: getattr(shared, name) for name in SHARED_PROFILE}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import gates, handles, lookups
+from tocsin.processors.recipient import categories, gates, handles, lookups
 from tocsin.processors.recipient.badge import (
     badge_of,
     counting_threads,
@@ -21,11 +21,12 @@ from tocsin.processors.recipient.badge import (
 from tocsin.processors.recipient.lookups import slot_of, without_erased_preview
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.step import Moment
+from tocsin.schemas.facts import Notice
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Answer, Mail, MailItem, Push, Target
 from tocsin.schemas.vocabulary import WEB_PUSH
-from tocsin.tables.people import Delivery, Shown, Sync
+from tocsin.tables.people import Delivery, Registration, Shown, Sync
 
 # A sync looks at each thread of a badge only up to this size.
 MAX_LISTED_BADGE = 50
@@ -67,7 +68,7 @@ def check(
         return refusal
     if delivery.quiet or delivery.in_burst:
         return True
-    return bool(profile.quiet) and any(quiet_for(moment, user_id, notice.kind))
+    return bool(profile.quiet) and any(quiet_for(moment, user_id, notice))
 
 
 def clear(
@@ -97,10 +98,14 @@ def clear(
         expires_at=notice.expires_at,
         as_of=moment.as_of,
         user_id=user_id,
-        category=notice.category if notice.kind == "custom" else None,
+        category=notice.category or notice.kind,
     )
+    if notice.request is not None or moment.settings.categories:
+        push = _with_extras(moment, user_id, notice, registration, push)
     if moment.settings.text.catalogues is not None:
-        push = replace(push, text=lookups.translated_text(moment, user_id, notice))
+        push = replace(
+            push, text=lookups.translated_text(moment, user_id, notice.kind, notice.count)
+        )
     if registration is None or registration.target.payload_mode != "id_only":
         push = replace(
             push,
@@ -123,6 +128,22 @@ def clear(
     return Cleared(registration.target, registration.fingerprint, push, delivery)
 
 
+def _with_extras(
+    moment: Moment, user_id: str, notice: Notice, registration: Registration | None, push: Push
+) -> Push:
+    """With what its category's settings and its request add."""
+    category = notice.category or notice.kind
+    declared = categories.declared(moment, category)
+    push = replace(push, sound=declared.sound, android_channel=declared.android_channel)
+    push = replace(push, actor_count=notice.actor_count or None)
+    if (question := notice.question) is None:
+        return push
+    actions = lookups.actions_of(moment, user_id, category, question)
+    if registration is not None and registration.target.payload_mode == "id_only":
+        actions = tuple(replace(action, label=None) for action in actions)
+    return replace(push, actions=actions, question_id=question.id)
+
+
 def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
     """It carries this moment's `as_of`, so it must not remove what has come since it fell due."""
     todos = counting_todos(moment, user_id)
@@ -132,6 +153,7 @@ def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
         and tuple(t for t in sync.cleared if not is_counting(moment, user_id, t)),
         cleared_todos=sync.cleared_todos and tuple(t for t in sync.cleared_todos if t not in todos),
         cleared_messages=sync.cleared_messages or None,
+        cleared_entries=lookups.still_cleared(moment, user_id, sync.cleared_entries) or None,
     )
     if sync.cleared_keys or sync.cleared_runs:
         keys, runs = _renewed(moment, user_id, sync.registration)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from tocsin.processors.recipient import syncs
+from tocsin.processors.recipient import entries, syncs
 from tocsin.processors.recipient.access import (
     can_read,
     channels_once_direct,
@@ -113,7 +113,9 @@ def _count_backlog(moment: Moment, user_id: str) -> int:
 
 
 def badge_of(moment: Moment, user_id: str) -> int:
-    return count_threads(moment, user_id) + len(counting_todos(moment, user_id))
+    others = len(moment.tenant.todos[user_id]) + len(moment.tenant.counted_requests[user_id])
+    is_active = others and moment.tenant.profiles[user_id].reachable
+    return count_threads(moment, user_id) + (others if is_active else 0)
 
 
 def total_badge_of(moment: Moment, user_id: str) -> int | None:
@@ -161,16 +163,25 @@ def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
     step.watch_badge(user_id)
     if user_id not in tenant.badges:
         return
-    for thread_id in list(thread_ids):
+    for thread_id in sorted(thread_ids):
         unsettle(step, user_id, thread_id)
         if is_in := counts(step, user_id, thread_id):
             _list_subscriber(step, user_id, thread_id)
         if is_in != ((user_id, thread_id) in tenant.counting):
             tenant.counting[user_id, thread_id] = is_in or None
             count += 1 if is_in else -1
-            if not is_in:
-                syncs.clear(step, user_id, "threads", thread_id)
+            _follow_in_feed(step, user_id, thread_id, is_in)
     tenant.badges[user_id] = count
+
+
+def _follow_in_feed(step: Step, user_id: str, thread_id: str, is_in: bool) -> None:
+    if step.is_restoring:
+        return  # the changelog brings the entries too
+    if not is_in:
+        syncs.clear(step, user_id, "threads", thread_id)
+        entries.leave_badge(step, user_id, thread_id)
+    elif not step.backfill:
+        entries.enter_badge(step, user_id, thread_id)
 
 
 def _list_subscriber(moment: Moment, user_id: str, thread_id: str) -> None:
@@ -241,6 +252,11 @@ def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
         settled.pop(user_id, None)
         if not settled:
             del moment.tenant.settled[thread_id]
+
+
+def unsettle_all(moment: Moment, user_id: str) -> None:
+    for thread_id in list(moment.tenant.settled):
+        unsettle(moment, user_id, thread_id)
 
 
 def _hears_all(moment: Moment, user_id: str, channel_id: str) -> bool:

@@ -65,6 +65,14 @@ def carry_window(step: Step, fact: facts.CarriedWindow) -> None:
     )
 
 
+def carry_key_window(step: Step, fact: facts.CarriedKeyWindow) -> None:
+    rows, key = step.tenant.key_windows, (fact.user_id, fact.collapse_key)
+    if fact.row is not None and fact.user_id in step.tenant.people:
+        rows[key] = Tenant.key_windows.decode(fact.row.encode())
+    elif (own := rows.get(key)) is not None:
+        rows[key] = replace(own, collected=())
+
+
 def carry_sync(step: Step, fact: facts.CarriedSync) -> None:
     syncs = step.tenant.syncs
     if not step.tenant.registrations[fact.user_id]:

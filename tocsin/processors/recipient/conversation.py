@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import badge, losses, shown, syncs
+from tocsin.processors.recipient import badge, endings, entries, feed, losses, shown, syncs, updates
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.access import can_read, news_since, readers_of
 from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
@@ -48,12 +48,20 @@ def posted(step: Step, fact: facts.Posted) -> None:
             newest_author_id=fact.author_id,
         )
     newest_id = fact.message_id if is_newest else thread.newest_id
-    tenant.threads[thread_id] = replace(thread, spans=grown, newest_id=newest_id)
+    newest_at = min(step.event.time, step.now) if step.backfill else step.now
+    tenant.threads[thread_id] = replace(
+        thread, spans=grown, newest_id=newest_id, newest_at=newest_at, changed=step.as_of
+    )
     badge.count_new_message(step, fact.author_id, thread_id)
+    if not (dm and {fact.author_id}.issuperset(readers_of(tenant, fact.channel_id))):
+        _tell_readers(step, fact, author, is_newest)
+    if not tenant.connected.is_unused:
+        updates.tell_count(step, thread_id, fact.author_id)
 
-    if dm and {fact.author_id}.issuperset(readers_of(tenant, fact.channel_id)):
-        return
 
+def _tell_readers(step: Step, fact: facts.Posted, author: int, is_newest: bool) -> None:
+    tenant, thread_id = step.tenant, fact.thread_id
+    dm = tenant.channels[fact.channel_id].dm
     kind: Kind = "dm" if dm else "message"
     notice = facts.Notice(
         kind,
@@ -75,8 +83,12 @@ def posted(step: Step, fact: facts.Posted) -> None:
 
     passed_over = mentioned | {fact.author_id}
     if fact.alerts != "readers" or step.backfill:
-        for user_id in _listeners(step, notice, passed_over):
+        for user_id in sorted(_listeners(step, notice, passed_over)):
             badge.count_new_message(step, user_id, thread_id)
+            if step.backfill:
+                step.watch_entry(user_id, entries.THREAD + thread_id)
+            elif badge.is_raised_by(step, user_id, notice):
+                entries.enter_badge(step, user_id, thread_id)
         return
     settled = tenant.settled.get(thread_id, _NOBODY)
     if settled and is_newest and step.now - step.event.time <= step.settings.push.max_age:
@@ -135,6 +147,7 @@ def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
 
     catch_up(step, fact.user_id)
     deliveries.amend(step, fact.user_id, asks, obsolete="resolved")
+    endings.settle_entry(step, fact.user_id, f"run:{fact.run_id}", fact.reply)
     if not fact.asks_again:
         # One that turns out to have been on the wire is then taken back too.
         deliveries.drop_all(
@@ -145,9 +158,10 @@ def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
 
 def floor_moved(step: Step, fact: facts.FloorMoved) -> None:
     threads, touched = step.tenant.threads, touched_by(step, fact.thread_id)
-    threads[fact.thread_id] = replace(threads[fact.thread_id], floor=fact.floor)
+    threads[fact.thread_id] = replace(threads[fact.thread_id], floor=fact.floor, changed=step.as_of)
     for user_id in touched:
         badge.recount(step, user_id, [fact.thread_id])
+    updates.tell_count(step, fact.thread_id)
 
 
 def touched_by(step: Step, thread_id: str) -> list[str]:
@@ -172,6 +186,10 @@ def read(step: Step, fact: facts.Read) -> None:
         is_lowered = fact.position < cursor.position
         may_start = is_lowered and not badge.is_counting(step, user_id, thread_id)
         badge.recount(step, user_id, [thread_id])
+        if cursor.entry is not None or badge.is_counting(step, user_id, thread_id):
+            thread = tenant.threads[thread_id]
+            if spans.highest(thread.spans) > min(cursor.position, fact.position):
+                entries.touch(step, user_id, thread_id)  # its count has changed
         if may_start and badge.is_counting(step, user_id, thread_id):
             syncs.require(step, user_id)
     if fact.follows and (user_id, f"thread:{thread_id}") not in tenant.preferences:
@@ -186,9 +204,10 @@ def retracted(step: Step, fact: facts.Retracted) -> None:
     thread = tenant.threads[thread_id]
     if fact.newest_id != thread.newest_id:
         thread = replace(thread.without_preview(), newest_id=fact.newest_id)
-    tenant.threads[thread_id] = replace(thread, spans=spans.removed(thread.spans, fact.seq))
+    rest = spans.removed(thread.spans, fact.seq)
+    tenant.threads[thread_id] = replace(thread, spans=rest, changed=step.as_of)
     for user_id in touched:
-        _unmention(step, user_id, thread_id, fact.seq)
+        _unmention(step, user_id, thread_id, fact.seq, is_deleted=True)
         deliveries.rewrite(
             step, user_id, thread_id, partial(_without, step, user_id, fact, "deleted")
         )
@@ -207,7 +226,7 @@ def edited(step: Step, fact: facts.Edited) -> None:
     now = mentioned_by(step, fact, fact.author)
     withdrawal = facts.Retracted(thread_id, fact.seq, None)
     for user_id in sorted(before - now):
-        _unmention(step, user_id, thread_id, fact.seq)
+        _unmention(step, user_id, thread_id, fact.seq, is_deleted=False)
         if not is_dm:
             change = partial(_without, step, user_id, withdrawal, "withdrawn")
             deliveries.rewrite(step, user_id, thread_id, change)
@@ -242,18 +261,22 @@ def thread_moved(step: Step, fact: facts.ThreadMoved) -> None:
         before_recount(step, user_id)
     moved = spans.shifted(tenant.threads[thread_id].spans, fact.shift)
     tenant.threads[thread_id] = replace(
-        tenant.threads[thread_id], channel_id=fact.channel_id, spans=moved
+        tenant.threads[thread_id], channel_id=fact.channel_id, spans=moved, changed=step.as_of
     )
+    can_follow = partial(can_read, tenant, channel_id=fact.channel_id)
+    endings.follow_thread(step, thread_id, old_channel, fact.channel_id, can_follow)
 
     def follow(delivery: Delivery) -> Delivery:
         return replace(delivery, notice=replace(delivery.notice, channel_id=fact.channel_id))
 
     for user_id in readers:
-        if can_read(tenant, user_id, fact.channel_id):
+        if can_follow(user_id):
             since = news_since(tenant, user_id, old_channel, thread_id)
             cursor = tenant.cursors[user_id, thread_id]
             tenant.cursors[user_id, thread_id] = replace(cursor, since=since - fact.shift)
             deliveries.rewrite(step, user_id, thread_id, follow)
+            if cursor.entry is not None or (user_id, thread_id) in tenant.counting:
+                step.watch_entry(user_id, entries.THREAD + thread_id)
         else:
             losses.leave_thread(step, user_id, thread_id)
             deliveries.drop_all(
@@ -262,12 +285,16 @@ def thread_moved(step: Step, fact: facts.ThreadMoved) -> None:
         badge.recount(step, user_id, [thread_id])
 
 
-def _unmention(step: Step, user_id: str, thread_id: str, seq: int) -> None:
+def _unmention(step: Step, user_id: str, thread_id: str, seq: int, *, is_deleted: bool) -> None:
     cursor = step.tenant.cursors[user_id, thread_id]
     if seq in cursor.mentions:
         others = tuple(other for other in cursor.mentions if other != seq)
         step.tenant.cursors[user_id, thread_id] = replace(cursor, mentions=others)
+    was_counting = (user_id, thread_id) in step.tenant.counting
     badge.recount(step, user_id, [thread_id])
+    feed.forget_message(
+        step, user_id, thread_id, seq, was_counting=was_counting, is_deleted=is_deleted
+    )
 
 
 def _without(
@@ -337,3 +364,4 @@ def _replace_preview(step: Step, fact: facts.Edited, content: Content) -> None:
     for user_id, is_involved in list(tenant.cursor_holders[thread_id].items()):
         if is_involved:
             deliveries.rewrite(step, user_id, thread_id, partial(change, user_id))
+            feed.edit_preview(step, user_id, thread_id, fact.seq, content, fact.author)

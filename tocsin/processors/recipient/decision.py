@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import delivery as deliveries
-from tocsin.processors.recipient import gates, lookups, shown, windows
+from tocsin.processors.recipient import feed, gates, key_windows, lookups, syncs, windows
 from tocsin.processors.recipient.badge import counting_todos, is_counting
 from tocsin.processors.recipient.levels import subscribers_of
 from tocsin.processors.recipient.quiet import quiet_for
@@ -22,6 +22,8 @@ from tocsin.tables.people import MAX_PLANNED, MAX_TALLIES, Allowance, Delivery
 
 # A fan-out to more people of one partition than this is sent after the other deliveries.
 BULK_FROM = 64
+# With these reasons, a sync tells the phones of a badge that the event has raised.
+UNTOLD = ("expired", "rate_limited")
 
 
 def decide(
@@ -29,7 +31,7 @@ def decide(
 ) -> SkipReason | Literal["collected"] | None:
     """Take the steps in order, and say why nothing goes. The caller records `collected`."""
     case = gates.Case(user_id, step.tenant.profiles[user_id], notice, age_from)
-    thread_id = notice.thread_id
+    thread_id, collapse_key = notice.thread_id, notice.collapse_key
     refusal = gates.first_refusal(gates.DECISION, step, case)
     if refusal is None and KINDS[notice.kind].coalesces:
         assert thread_id is not None
@@ -37,16 +39,24 @@ def decide(
             return "collected"
 
     nid, is_first_over_limit = notification_id(notice.origin, user_id, purpose), False
+    raises_badge = _raise_entry(step, case, refusal, nid, bulk)
+    notice = case.notice
     if refusal is None:
+        if collapse_key is not None and key_windows.collect_if_open(
+            step, user_id, collapse_key, notice
+        ):
+            return "collected"
         case.deliveries = _plan(step, case, nid, bulk)
         refusal = gates.first_refusal(gates.DISPATCH, step, case)
         is_counted = refusal is None or refusal.reason == "rate_limited"
         if is_counted and gates.is_rate_limited(step, notice):
             is_first_over_limit = _count(step, user_id, notice) == step.settings.rate_limit.max + 1
     if refusal is not None:
-        skip(step, user_id, notice, nid, refusal)
+        step.skip(user_id, notice, nid, refusal)
         if is_first_over_limit:
             decide(step, user_id, Notice("summary", notice.origin), age_from, bulk, "summary")
+        if raises_badge and refusal.reason in UNTOLD:
+            require_sync(step, user_id, notice)
         return refusal.reason
     for delivery in case.deliveries:
         if len(case.deliveries) > 1 and gates.route_refusal(step, user_id, delivery):
@@ -56,7 +66,51 @@ def decide(
             deliveries.report_wait(step, user_id, delivery)
     if thread_id is not None:
         windows.open_if_closed(step, user_id, thread_id)
+    elif collapse_key is not None:
+        key_windows.note_sent(step, user_id, collapse_key, notice)
     return None
+
+
+def _raise_entry(
+    step: Step, case: gates.Case, refusal: Refusal | None, nid: str, bulk: bool
+) -> bool:
+    """Returns whether a request has entered the badge. The case's notice gets its actor count."""
+    user_id, notice = case.user_id, case.notice
+    is_raised = not lookups.is_key_flush(notice) and gates.reaches_feed(step, case, refusal)
+    if notice.kind != "custom":
+        if is_raised:
+            feed.raise_entry(step, user_id, notice, nid, bulk)
+        return KINDS[notice.kind].todo
+    key = notice.collapse_key
+    entry = old = None if key is None else step.tenant.entries.get((user_id, f"key:{key}"))
+    if is_raised:
+        entry = feed.raise_entry(step, user_id, notice, nid, bulk)
+    is_added_up = is_raised or notice.flushed_at
+    if count := (feed.actor_count(entry) if is_added_up else 0) or int(bool(notice.author)):
+        case.notice = lookups.with_actor_count(notice, count)
+    return bool(entry and entry.is_counted_request and not (old and old.is_counted_request))
+
+
+def require_sync(step: Step, user_id: str, notice: Notice) -> None:
+    """No push will carry the badge that the notice has raised. Its event may be long past."""
+    syncs.require(replace(step, origin=notice.origin, backfill=False), user_id)
+
+
+def flush_key_window(step: Step, user_id: str, collapse_key: str) -> None:
+    rows = step.tenant.key_windows
+    window, rows[user_id, collapse_key] = rows[user_id, collapse_key], None
+    if not window.collected:
+        return
+    notice = replace(lookups.located(step, window.collected[-1]), flushed_at=step.now)
+    if window.read:
+        step.skip(user_id, notice, notification_id(notice.origin, user_id), gates.MARKED_READ)
+    else:
+        decide(step, user_id, notice, step.now, _is_crowded(step))
+
+
+def _is_crowded(step: Step) -> bool:
+    """Many timers that are due together are bulk work."""
+    return len(step.started) > BULK_FROM
 
 
 def flush_window(step: Step, user_id: str, thread_id: str) -> None:
@@ -85,13 +139,13 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
         decide(step, user_id, notice, step.now, bulk, "window")
     else:
         nid = notification_id(notice.origin, user_id, "window")
-        skip(step, user_id, notice, nid, Refusal("read"))
+        step.skip(user_id, notice, nid, Refusal("read"))
 
 
 def plan_request(step: Step, user_id: str, notice: Notice) -> None:
     nid = notification_id(notice.origin, user_id)
     if len(step.tenant.planned[user_id]) >= MAX_PLANNED:
-        skip(step, user_id, notice, nid, Refusal("rate_limited", "planned"))
+        step.skip(user_id, notice, nid, Refusal("rate_limited", "planned"))
         return
     step.tenant.planned[user_id, step.tenant.next_serial()] = notice
     outcome = step.record(user_id, "deferred", notice)
@@ -104,23 +158,9 @@ def plan_request(step: Step, user_id: str, notice: Notice) -> None:
 
 def decide_planned(step: Step, user_id: str, number: int) -> None:
     notice, step.tenant.planned[user_id, number] = step.tenant.planned[user_id][number], None
-    decide(step, user_id, notice, notice.not_before, False)
-
-
-def drop_planned(
-    step: Step, user_id: str, reason: SkipReason, collapse_key: str | None = None
-) -> None:
-    for number, notice in list(step.tenant.planned[user_id].items()):
-        if collapse_key in (None, notice.collapse_key):
-            step.tenant.planned[user_id, number] = None
-            nid = notification_id(notice.origin, user_id)
-            skip(step, user_id, notice, nid, Refusal(reason))
-
-
-def cancel_request(step: Step, user_id: str, collapse_key: str) -> None:
-    drop_planned(step, user_id, "withdrawn", collapse_key)
-    deliveries.drop_all(step, user_id, "withdrawn", lambda d: d.notice.collapse_key == collapse_key)
-    shown.take_back_request(step, user_id, collapse_key)
+    notice = lookups.located(step, notice)
+    if decide(step, user_id, notice, notice.not_before, _is_crowded(step)) == "collected":
+        step.record(None, "collected", notice).user_ids = [user_id]
 
 
 def send_sync(step: Step, user_id: str) -> None:
@@ -135,17 +175,12 @@ def send_sync(step: Step, user_id: str) -> None:
     draft = Delivery(nid, notice, "", None, 0, "waiting", step.now, step.now)
     draft = replace(draft, cleared=threads, cleared_todos=todos, cleared_messages=sync.messages)
     draft = replace(draft, cleared_keys=sync.keys, cleared_runs=sync.runs, replaces=sync.replaces)
+    draft = replace(draft, cleared_entries=lookups.still_cleared(step, user_id, sync.entries))
     # A cancelled call must stop ringing, so it does not queue behind a broadcast.
     draft = replace(draft, bulk=sync.keys == sync.runs == ())
     for route in ROUTES:
         for delivery in route.plan_sync(step, user_id, draft):
             deliveries.start(step, user_id, delivery)
-
-
-def skip(step: Step, user_id: str, notice: Notice, nid: str, refusal: Refusal) -> None:
-    outcome = step.record(user_id, "skipped", notice)
-    outcome.nid, outcome.reason, outcome.detail = nid, refusal.reason, refusal.detail
-    outcome.evidence = refusal.evidence
 
 
 def _count(step: Step, user_id: str, notice: Notice) -> int:
@@ -159,7 +194,9 @@ def _count(step: Step, user_id: str, notice: Notice) -> int:
 
 def _plan(step: Step, case: gates.Case, nid: str, bulk: bool) -> list[Delivery]:
     user_id, notice = case.user_id, case.notice
-    quiet = bool(case.profile.quiet) and quiet_for(step, user_id, notice.kind).passive
+    quiet = notice.urgency in ("low", "very-low") or (
+        bool(case.profile.quiet) and quiet_for(step, user_id, notice).passive
+    )
     ends_when_read = lookups.is_void_once_read(notice) or lookups.is_unread(step, user_id, notice)
     draft = Delivery(
         nid, notice, "", None, 0, "waiting", step.now, case.age_from, quiet, ends_when_read, bulk

@@ -18,10 +18,17 @@ from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.schemas.vocabulary import LIVE, OutcomeName, ResultClass, SkipReason
 from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
-from tocsin.tables.tenant import Phase
+from tocsin.tables.timers import Phase
 
 Which = Callable[[Delivery], bool]
-_LISTS = ("cleared", "cleared_todos", "cleared_messages", "cleared_keys", "cleared_runs")
+_LISTS = (
+    "cleared",
+    "cleared_todos",
+    "cleared_messages",
+    "cleared_keys",
+    "cleared_runs",
+    "cleared_entries",
+)
 
 
 def start(step: Step, user_id: str, delivery: Delivery) -> None:
@@ -265,6 +272,8 @@ def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
         lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}
         replaces = syncs.newest_places(*old.replaces, *delivery.replaces)
         return replace(delivery, replaces=replaces, **lists)
+    if lookups.is_key_flush(delivery.notice):
+        return replace(delivery, sounds=delivery.sounds or shown.would_sound(old))
     if not KINDS[delivery.notice.kind].chat:
         return delivery
     own = Superseded(notice.kind, notice.message_id, notice.seq, notice.first_seq, notice.author)
@@ -304,8 +313,10 @@ def _answered(
             outcome.cleared_messages = delivery.cleared_messages or None
             outcome.cleared_keys = delivery.cleared_keys or None
             outcome.cleared_runs = delivery.cleared_runs or None
+            outcome.cleared_entries = delivery.cleared_entries or None
         else:
             outcome.quiet, outcome.count = attempt.quiet, delivery.notice.count
+            outcome.actor_count = delivery.notice.actor_count or None
             shown.note_sent(step, user_id, number, delivery, attempt)
         for sequel in route.sent(step, user_id, delivery, attempt):
             start(step, user_id, sequel)

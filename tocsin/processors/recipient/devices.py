@@ -173,6 +173,8 @@ def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
     _set_devices(step, fact.user_id, Devices(devices.states, kept, badges))
     if badges is None:
         step.watch_badge(fact.user_id)
+    if fact.connected and not is_known:
+        step.refresh_feed(fact.user_id)
 
 
 def _set_devices(step: Step, user_id: str, devices: Devices) -> None:

@@ -2,18 +2,28 @@
 
 A large fan-out is put aside in slices, which `Resume` items work off, so that a broadcast holds up
 nobody else. Order is kept person by person: whatever concerns somebody first runs their backlog,
-the slices that still name them.
+the slices that still name them. An audience is one slice that names nobody, and is walked.
 """
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import syncs, windows
+from tocsin.processors.recipient import audiences, endings, entries, lookups, windows
+from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.badge import count_new_message, count_threads, is_raised_by
-from tocsin.processors.recipient.decision import BULK_FROM, decide, plan_request
+from tocsin.processors.recipient.decision import (
+    BULK_FROM,
+    UNTOLD,
+    decide,
+    plan_request,
+    require_sync,
+)
 from tocsin.processors.recipient.step import Step
+from tocsin.schemas.facts import Audience
 from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.wall_time import next_wall_time
 from tocsin.tables.common import FanOut, Slice
 from tocsin.tables.people import MAX_MENTIONS
 
@@ -21,18 +31,40 @@ SLICE_SIZE = 256
 PUT_ASIDE_FROM = 2 * SLICE_SIZE
 # Somebody with this long a backlog is caught up instead, so that slices cannot pile up.
 MAX_BACKLOG = 4
+# With this many audiences under way, the oldest is finished before another begins.
+MAX_SWEEPS = 64
 
 
 def catch_up(step: Step, user_id: str) -> None:
     """Call this before anything about the person changes."""
-    slices = step.tenant.slices
-    for number in step.tenant.backlog.get(user_id, ()):
-        waiting = slices[number]
-        others = tuple(other for other in waiting.user_ids if other != user_id)
-        slices[number] = Slice(waiting.job, others) if others else None
+    tenant = step.tenant
+    numbers: Iterable[int] = tenant.backlog.get(user_id, ())
+    if tenant.sweeps:
+        numbers = sorted([*numbers, *_run_ahead(step, user_id)])
+    for number in numbers:
+        waiting = tenant.slices[number]
+        if waiting.audience is None:
+            others = tuple(other for other in waiting.user_ids if other != user_id)
+            tenant.slices[number] = Slice(waiting.job, others) if others else None
         step.watch_badge(user_id)
         if _run(step, user_id, waiting.job, True):
             _record_collected(step, waiting.job, [user_id])
+
+
+def _run_ahead(step: Step, user_id: str) -> list[int]:
+    """The audiences that have yet to reach the person. Their walks will now pass them by."""
+    tenant = step.tenant
+    done, found = tenant.ahead[user_id], []
+    for number in sorted(tenant.sweeps.difference(done)):
+        waiting = tenant.slices[number]
+        assert waiting.audience is not None
+        if not audiences.is_passed(user_id, waiting.after) and audiences.includes(
+            step, waiting.job.notice, waiting.audience, user_id
+        ):
+            found.append(number)
+    if found:
+        tenant.ahead[user_id] = (*(number for number in done if number in tenant.sweeps), *found)
+    return found
 
 
 def before_recount(step: Step, user_id: str) -> None:
@@ -65,7 +97,7 @@ def fan_out(
             now = sorted(set(now).difference(costly))
     collected = list(settled)
     for user_id in now:
-        if user_id in backlog:
+        if user_id in backlog or tenant.sweeps:
             step.is_fanning_out = False
             catch_up(step, user_id)
         step.is_fanning_out = True
@@ -75,41 +107,91 @@ def fan_out(
     _record_collected(step, job, collected)
 
 
+def fan_out_to_audience(
+    step: Step, job: FanOut, named: Collection[str], audience: Audience
+) -> None:
+    tenant = step.tenant
+    audience = replace(audience, except_ids=audience.except_ids | dict.fromkeys(named, True))
+    first = list(islice(audiences.walk(step, job.notice, audience, None), PUT_ASIDE_FROM + 1))
+    if len(first) <= PUT_ASIDE_FROM:
+        fan_out(step, job, [*named, *(user_id for user_id, is_in in first if is_in)])
+        return
+    while len(tenant.sweeps) >= MAX_SWEEPS:
+        resume(step)
+        deliveries.place_fresh(step, may_issue=False)
+    tenant.slices[tenant.next_serial()] = Slice(job, (), audience)
+    fan_out(step, job, named)
+
+
 def resume(step: Step) -> None:
     """Work off the oldest slice. Its people have nothing older in their backlog."""
     number = min(step.tenant.unfinished)
     oldest, step.tenant.slices[number] = step.tenant.slices[number], None
-    for user_id in oldest.user_ids:
+    user_ids = oldest.user_ids or _walk_on(step, number, oldest)
+    for user_id in user_ids:
         step.watch_badge(user_id)  # it may have counted the message already, without telling
     step.is_fanning_out = True
-    collected = [user_id for user_id in oldest.user_ids if _run(step, user_id, oldest.job, True)]
+    collected = [user_id for user_id in user_ids if _run(step, user_id, oldest.job, True)]
     step.is_fanning_out = False
     _record_collected(step, oldest.job, collected)
 
 
+def _walk_on(step: Step, number: int, waiting: Slice) -> list[str]:
+    """The next people of an audience. Its slice is stored again if there may be more."""
+    tenant, found = step.tenant, []
+    assert waiting.audience is not None
+    walk = audiences.walk(step, waiting.job.notice, waiting.audience, waiting.after)
+    met = list(islice(walk, SLICE_SIZE))
+    if len(met) == SLICE_SIZE:
+        tenant.slices[number] = replace(waiting, after=met[-1][0])
+    for user_id, is_in in met:
+        if number in (ahead := tenant.ahead[user_id]):
+            tenant.ahead[user_id] = tuple(other for other in ahead if other != number)
+        elif is_in:
+            found.append(user_id)
+    return found
+
+
 def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
-    tenant, notice, thread_id = step.tenant, job.notice, job.notice.thread_id
-    if thread_id is not None:
-        if job.mentions:
-            cursor = tenant.cursors[user_id, thread_id]
-            mentions = tuple(sorted((*cursor.mentions, notice.seq))[-MAX_MENTIONS:])
-            tenant.cursors[user_id, thread_id] = replace(cursor, mentions=mentions)
-        if job.raises_badge:
-            count_new_message(step, user_id, thread_id, notice.seq)
+    """Returns whether a window has collected it."""
+    if job.ending is not None:
+        own = replace(step, origin=job.notice.origin, backfill=not job.alerts)
+        endings.end_requests(own, user_id, job.notice.collapse_key or "", job.ending)
+        return False
+    if job.raises_badge:
+        return _post(step, user_id, job, bulk)
+    notice = lookups.located(step, job.notice)
+    if job.local_time is not None:
+        zone = step.tenant.profiles[user_id].time_zone
+        notice = replace(notice, not_before=next_wall_time(notice.not_before, zone, job.local_time))
     if notice.not_before > step.now:
         plan_request(step, user_id, notice)
         return False
     age_from = min(max(notice.origin.time, notice.not_before), step.now)
+    return decide(step, user_id, notice, age_from, bulk) == "collected"
+
+
+def _post(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
+    """For a message, or a mention that an edit has added."""
+    tenant, notice, thread_id = step.tenant, job.notice, job.notice.thread_id or ""
+    cursor = tenant.cursors[user_id, thread_id]
+    if job.mentions:
+        mentions = tuple(sorted((*cursor.mentions, notice.seq))[-MAX_MENTIONS:])
+        tenant.cursors[user_id, thread_id] = replace(cursor, mentions=mentions)
+    count_new_message(step, user_id, thread_id, notice.seq)
+    age_from = min(notice.origin.time, step.now)
     verdict = decide(step, user_id, notice, age_from, bulk) if job.alerts else None
-    if verdict in ("expired", "rate_limited") and (
-        KINDS[notice.kind].todo or (job.raises_badge and is_raised_by(step, user_id, notice))
-    ):
-        # No push will carry the new badge. A slice runs in a later step than its event's.
-        syncs.require(replace(step, origin=notice.origin, backfill=False), user_id)
+    is_unlisted = tenant.cursors[user_id, thread_id].entry == cursor.entry
+    if (is_unlisted or verdict in UNTOLD) and is_raised_by(step, user_id, notice):
+        if is_unlisted:
+            entries.enter_badge(step, user_id, thread_id)
+        if verdict in UNTOLD:
+            require_sync(step, user_id, notice)
+    elif is_unlisted and job.mentions:
+        entries.touch(step, user_id, thread_id)  # its kind is now `mention`
     if verdict != "collected":
         return False
-    if job.raises_badge and thread_id is not None:
-        tenant.settled.setdefault(thread_id, {})[user_id] = None
+    tenant.settled.setdefault(thread_id, {})[user_id] = None
     return True
 
 

@@ -9,17 +9,15 @@ from enum import Flag, auto
 
 from msgspec import Struct
 
-from tocsin.processors.recipient import lookups
+from tocsin.processors.recipient import categories, lookups
 from tocsin.processors.recipient.access import can_be_told
 from tocsin.processors.recipient.levels import (
     admin_enabled,
     allows,
     level_in,
     muting,
-    route_level,
-    standing_level,
 )
-from tocsin.processors.recipient.quiet import input_breaks_quiet, quiet_for
+from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.processors.recipient.routes import route_of
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice
@@ -27,6 +25,7 @@ from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import NEVER
+from tocsin.schemas.vocabulary import RouteClass
 from tocsin.tables.people import Allowance, Delivery, Profile, Tally
 
 
@@ -39,6 +38,8 @@ class Case(Struct, gc=False):
     age_from: int
     deliveries: Sequence[Delivery] = ()
 
+
+MARKED_READ = Refusal("read", evidence=("marked",))
 
 Gate = Callable[[Moment, Case], Refusal | None]
 
@@ -104,24 +105,37 @@ def still_stands(moment: Moment, case: Case) -> Refusal | None:
 
 def preference(moment: Moment, case: Case) -> Refusal | None:
     user_id, notice = case.user_id, case.notice
-    if notice.channel_id is not None:
-        level, rung = level_in(moment, user_id, notice.channel_id, notice.thread_id)
+    if notice.channel_id is not None and (notice.thread_id is not None or _can_be_muted(notice)):
+        level, rung = level_in(moment, user_id, notice.channel_id, notice.about)
         if level != "all" and not allows(moment, user_id, level, notice):
             return Refusal("preference", rung, evidence=("level", rung, level))
-    elif notice.category is not None:
-        key = f"category:{notice.category}"
-        if standing_level(moment.tenant.preferences.get((user_id, key)), moment.now) == "mute":
-            return Refusal("opted_out", key, evidence=("level", key, "mute"))
     elif KINDS[notice.kind].admin and not admin_enabled(moment, user_id):
         return Refusal("preference", "admin_enabled", evidence=("admin_enabled",))
     return None
 
 
-def author(moment: Moment, case: Case) -> Refusal | None:
-    """A flush passes, since it stands for other people's messages too."""
-    if case.notice.first_seq or moment.tenant.authors_of.is_unused:
+def _can_be_muted(notice: Notice) -> bool:
+    """For a request: muting its thread or its actor stops it, unless it asks a question."""
+    return notice.kind == "custom" and notice.question is None
+
+
+def category(moment: Moment, case: Case) -> Refusal | None:
+    name = case.notice.category or case.notice.kind
+    if not categories.is_muted(moment, case.user_id, name):
         return None
-    key = muting(moment, case.user_id, case.notice.author)
+    key, traits = f"category:{name}", KINDS[case.notice.kind]
+    if traits.essential or traits.silent:
+        return None
+    return Refusal("opted_out", key, evidence=("level", key, "mute"))
+
+
+def author(moment: Moment, case: Case) -> Refusal | None:
+    """A thread's flush passes, since it stands for other people's messages too."""
+    notice = case.notice
+    if notice.first_seq or moment.tenant.authors_of.is_unused:
+        return None
+    is_concerned = KINDS[notice.kind].chat or _can_be_muted(notice)
+    key = muting(moment, case.user_id, notice.author) if is_concerned else None
     return Refusal("preference", key, evidence=("level", key, "mute")) if key else None
 
 
@@ -129,9 +143,11 @@ def pause(moment: Moment, case: Case) -> Refusal | None:
     if moment.now >= case.profile.paused_until:
         return None
     traits = KINDS[case.notice.kind]
-    if traits.essential or traits.silent:
-        return None
-    if traits.interrupts and input_breaks_quiet(moment, case.user_id):
+    if (
+        traits.essential
+        or traits.silent
+        or categories.breaks_through(moment, case.user_id, case.notice)
+    ):
         return None
     return Refusal("paused", evidence=("pause",))
 
@@ -139,6 +155,8 @@ def pause(moment: Moment, case: Case) -> Refusal | None:
 def unread(moment: Moment, case: Case) -> Refusal | None:
     notice, thread_id = case.notice, case.notice.thread_id
     planned = case.deliveries
+    if planned and planned[0].marked_read:
+        return MARKED_READ
     applies = planned[0].ends_when_read if planned else lookups.is_void_once_read(notice)
     if not applies or thread_id is None:
         return None
@@ -163,7 +181,7 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
 
 def route_levels(moment: Moment, case: Case) -> Refusal | None:
     """It refuses if no route's level allows the notification."""
-    refusal, has_own = None, case.notice.category or case.profile.routes
+    refusal, has_own = None, categories.has_route_levels(moment, case.profile, case.notice)
     for delivery in case.deliveries:
         if not (has_own or delivery.to_address):
             return None  # only a route to addresses has a level by default
@@ -173,11 +191,16 @@ def route_levels(moment: Moment, case: Case) -> Refusal | None:
 
 
 def route_refusal(moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
-    notice = delivery.notice
-    route, traits = route_of(delivery).class_of(moment, user_id, delivery), KINDS[notice.kind]
-    if route is None or traits.essential or traits.silent:
+    route = route_of(delivery).class_of(moment, user_id, delivery)
+    return None if route is None else _level_refusal(moment, user_id, delivery.notice, route)
+
+
+def _level_refusal(
+    moment: Moment, user_id: str, notice: Notice, route: RouteClass
+) -> Refusal | None:
+    if KINDS[notice.kind].essential or KINDS[notice.kind].silent:
         return None
-    level, source = route_level(moment, user_id, notice, route)
+    level, source = categories.route_level(moment, user_id, notice, route)
     if allows(moment, user_id, level, notice):
         return None
     return Refusal("preference", f"route:{route}", evidence=("route", source, route, level))
@@ -196,7 +219,7 @@ def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
     if not case.profile.quiet:
         return None
     kind = case.notice.kind
-    until = quiet_for(moment, case.user_id, kind).held_until
+    until = quiet_for(moment, case.user_id, case.notice).held_until
     if until is None or KINDS[kind].essential or not route_of(case.deliveries[0]).can_be_held:
         return None
     if until == NEVER:
@@ -214,6 +237,7 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (age, When.DECISION),
     (still_stands, When.ATTEMPT),
     (preference, When.DECISION | When.ATTEMPT),
+    (category, When.DECISION | When.ATTEMPT),
     (author, When.DECISION | When.ATTEMPT),
     (pause, When.DECISION | When.ATTEMPT),
     (unread, When.DECISION | When.ATTEMPT),
@@ -235,9 +259,29 @@ def first_refusal(gates: Sequence[Gate], moment: Moment, case: Case) -> Refusal 
     return None
 
 
+def reaches_feed(moment: Moment, case: Case, refusal: Refusal | None) -> bool:
+    """Whether a decision raises the entry: what kept it from the phone is no wish to be spared."""
+    if refusal is not None:
+        if refusal.reason == "expired" and refusal.detail is None:
+            refusal = first_refusal((preference, category, author), moment, case)
+        if refusal and refusal.reason in (
+            "disabled",
+            "no_access",
+            "expired",
+            "preference",
+            "opted_out",
+        ):
+            return False
+    return not (
+        categories.has_route_levels(moment, case.profile, case.notice)
+        and _level_refusal(moment, case.user_id, case.notice, "feed")
+    )
+
+
 def is_rate_limited(moment: Moment, notice: Notice) -> bool:
-    """The limit's own summary never is."""
-    return notice.kind in moment.settings.rate_limit.kinds and notice.kind != "summary"
+    """The limit's own summary never is, and neither is the flush of a key's window."""
+    is_listed = notice.kind in moment.settings.rate_limit.kinds
+    return is_listed and notice.kind != "summary" and not lookups.is_key_flush(notice)
 
 
 def tally_of(moment: Moment, user_id: str, notice: Notice) -> Tally:

@@ -6,11 +6,11 @@ from tocsin.processors.recipient import access
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import GROUP_DM, Notice
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.vocabulary import ROUTES, Level, RouteClass
+from tocsin.schemas.vocabulary import Level
 from tocsin.tables.people import Preference
 from tocsin.tables.scopes import channel_in
 
-_STRICTNESS = {"all": 0, "mentions": 1, "mute": 2}
+STRICTNESS = {"all": 0, "mentions": 1, "mute": 2}
 
 
 def standing_level(preference: Preference | None, now: int) -> Level | None:
@@ -46,7 +46,14 @@ def level_in(
         return "all", "dm_default"
     if level := tenant.profiles[user_id].default_level:
         return level, "person_default"
+    if level := tenant.defaults.row.default_level:
+        return level, "workspace_default"
     return moment.settings.notify.default_level, "default"
+
+
+def default_level(moment: Moment) -> Level:
+    """For a person who has none of their own."""
+    return moment.tenant.defaults.row.default_level or moment.settings.notify.default_level
 
 
 def allows(moment: Moment, user_id: str, level: Level, notice: Notice) -> bool:
@@ -55,22 +62,7 @@ def allows(moment: Moment, user_id: str, level: Level, notice: Notice) -> bool:
         channel = tenant.channels[notice.channel_id]
         if channel.dm and channel.pair == GROUP_DM:
             return notice.seq in tenant.cursors[user_id, notice.thread_id].mentions
-    return _STRICTNESS[level] <= _STRICTNESS[traits.level]
-
-
-def route_level(
-    moment: Moment, user_id: str, notice: Notice, route: RouteClass
-) -> tuple[Level, str]:
-    """A route's own level, and what gave it."""
-    tenant, key = moment.tenant, f"category:{notice.category}"
-    preference = tenant.preferences.get((user_id, key)) if notice.category else None
-    if preference is not None and preference.routes and route in preference.routes:
-        return preference.routes[route], key
-    own = tenant.profiles[user_id].routes.get(route, ROUTES[route].level)
-    needs_asking = ROUTES[route].on_request and KINDS[notice.kind].addressed_on_request
-    unasked: Level = "mute" if needs_asking else "all"
-    asked = notice.routes.get(route, unasked) if notice.routes else unasked
-    return (asked, "request") if _STRICTNESS[asked] > _STRICTNESS[own] else (own, "routes")
+    return STRICTNESS[level] <= STRICTNESS[traits.level]
 
 
 def muting(moment: Moment, user_id: str, author: int) -> str | None:
@@ -113,7 +105,7 @@ def subscribers_of(moment: Moment, channel_id: str) -> Collection[str]:
         return access.readers_of(tenant, channel_id)
     if tenant.subscribed.get(channel_id) != tenant.gains.row:
         among = None
-        if (channel.default_level or moment.settings.notify.default_level) != "all":
+        if (channel.default_level or default_level(moment)) != "all":
             among = set(tenant.level_preferences[f"channel:{channel_id}"])
             if channel.space_id is not None:
                 among.update(tenant.level_preferences[f"space:{channel.space_id}"])
@@ -132,7 +124,7 @@ def channels_maybe_heard(moment: Moment, user_id: str) -> set[str]:
     tenant, found = moment.tenant, set[str]()
     if not (scopes := access.scopes_held(tenant, user_id)):
         return found
-    level = tenant.profiles[user_id].default_level or moment.settings.notify.default_level
+    level = tenant.profiles[user_id].default_level or default_level(moment)
     for scope in scopes:
         is_any = level == "all" or channel_in(scope) is not None
         found.update(

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from tocsin.processors.recipient.levels import muting
 from tocsin.processors.recipient.presence import counting
 from tocsin.processors.recipient.step import Moment
-from tocsin.schemas.facts import Connection, Notice
+from tocsin.schemas.facts import Connection, Notice, Question, Request
+from tocsin.schemas.feed import LivePreview
 from tocsin.schemas.identity import author_mark
-from tocsin.schemas.kinds import KINDS, LOC_KEYS
-from tocsin.schemas.push import Content
+from tocsin.schemas.kinds import KINDS, LOC_KEYS, Kind
+from tocsin.schemas.push import Button, Content
 from tocsin.schemas.vocabulary import MOBILE_PLATFORMS
+from tocsin.tables import spans
 from tocsin.tables.people import Delivery, Registration, Shown
 from tocsin.tables.tenant import Tenant
 
@@ -18,6 +20,11 @@ def read_up_to(moment: Moment, user_id: str, thread_id: str) -> int:
     tenant = moment.tenant
     position, floor = tenant.cursors[user_id, thread_id].position, tenant.threads[thread_id].floor
     return position if position > floor else floor
+
+
+def unread_count(moment: Moment, user_id: str, thread_id: str) -> int:
+    position = read_up_to(moment, user_id, thread_id)
+    return spans.count_above(moment.tenant.threads[thread_id].spans, position)
 
 
 def is_unread(moment: Moment, user_id: str, notice: Notice) -> bool:
@@ -97,18 +104,75 @@ def hides_author(moment: Moment, user_id: str, notice: Notice) -> bool:
 
 
 def shown_content(moment: Moment, user_id: str, notice: Notice) -> Content | None:
-    """The preview, in the person's language."""
     content = None if hides_author(moment, user_id, notice) else notice.content
+    return rendered(moment, user_id, content, notice.actor_count)
+
+
+def rendered(
+    moment: Moment, user_id: str, content: Content | None, actor_count: int
+) -> Content | None:
+    """The preview, in the person's language."""
     if content is None or content.template is None:
         return content
+    if actor_count:
+        counted = {"actor_count": actor_count, "others": actor_count - 1}
+        content = replace(content, args={**(content.args or {}), **counted})
     profile = moment.tenant.profiles[user_id]
     return moment.settings.text.loaded.render(content, profile.locale, profile.time_zone)
 
 
-def translated_text(moment: Moment, user_id: str, notice: Notice) -> str | None:
+def live_preview(content: Content | None) -> LivePreview | None:
+    if content is None:
+        return None
+    preview = LivePreview(content.title, content.subtitle, content.body, content.url, content.image)
+    return None if preview == LivePreview() else preview
+
+
+def translated_text(moment: Moment, user_id: str, kind: Kind, count: int) -> str | None:
     """The kind's generic text, if a catalogue has it for the person."""
     locale = moment.tenant.profiles[user_id].locale
-    return moment.settings.text.loaded.own_text(LOC_KEYS[notice.kind], locale, count=notice.count)
+    return moment.settings.text.loaded.own_text(LOC_KEYS[kind], locale, count=count)
+
+
+def actions_of(
+    moment: Moment, user_id: str, category: str, question: Question
+) -> tuple[Button, ...]:
+    """With their labels in the person's language."""
+    label, locale = moment.settings.text.loaded.label, moment.tenant.profiles[user_id].locale
+
+    def translated(action: Button) -> Button:
+        texts = label(f"action.{category}.{action.id}", locale) or label(
+            f"action.{action.id}", locale
+        )
+        return replace(action, label=texts.get("title", action.label))
+
+    return tuple(map(translated, question.actions))
+
+
+def is_key_flush(notice: Notice) -> bool:
+    return notice.flushed_at > 0 and notice.collapse_key is not None
+
+
+def with_actor_count(notice: Notice, count: int) -> Notice:
+    return replace(notice, request=replace(notice.request or Request(), actor_count=count))
+
+
+def located(moment: Moment, notice: Notice) -> Notice:
+    """A request with the channel that its thread is in now. A deleted thread is in none."""
+    if notice.request is None or notice.request.thread_id is None:
+        return notice
+    thread = moment.tenant.threads.get(notice.request.thread_id)
+    return replace(notice, channel_id=thread.channel_id if thread else "")
+
+
+def still_cleared(
+    moment: Moment, user_id: str, keys: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """Without the entries that have become unread again."""
+    tenant = moment.tenant
+    if not keys or not tenant.profiles[user_id].reachable:
+        return keys
+    return tuple(key for key in keys if key not in tenant.unread_entries[user_id])
 
 
 def without_erased_preview(tenant: Tenant, number: int, delivery: Delivery) -> Delivery:

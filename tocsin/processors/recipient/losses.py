@@ -1,13 +1,13 @@
 """Losing access. Only those are visited who have something in the channel.
 
-That is a place in the badge, a mention, a window, a delivery or the level `all`. Each context
+That is an entry in the feed, a mention, a window, a delivery or the level `all`. Each context
 manager here wraps a change: it finds such people first, and afterwards sees who can still read.
 """
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from tocsin.processors.recipient import badge, windows
+from tocsin.processors.recipient import badge, endings, entries, windows
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.access import can_read, channels_under, readers_of
 from tocsin.processors.recipient.fanout import before_recount
@@ -17,6 +17,7 @@ from tocsin.processors.recipient.levels import (
     update_subscription,
 )
 from tocsin.processors.recipient.step import Moment, Step
+from tocsin.tables.feeds import IN_CHANNEL
 from tocsin.tables.people import Cursor
 
 
@@ -63,15 +64,15 @@ def channels_if_cheaper(moment: Moment, scope: str, people: int) -> list[str] | 
 
 def people_at_stake(moment: Moment, channel_id: str) -> set[str]:
     tenant = moment.tenant
-    if not tenant.threads_of[channel_id]:
-        forget_subscribers(moment, channel_id)
-        return set()
-    found: set[str] = set()
-    for thread_id in list(tenant.threads_of[channel_id]):
-        found |= badge.people_involved(moment, thread_id)
+    found = {held.user_id for held in tenant.holdings.of(IN_CHANNEL + channel_id).values()}
     for number in tenant.unfinished:
         if (waiting := tenant.slices[number]).job.notice.channel_id == channel_id:
             found.update(waiting.user_ids)
+    if not tenant.threads_of[channel_id]:
+        forget_subscribers(moment, channel_id)
+        return found
+    for thread_id in list(tenant.threads_of[channel_id]):
+        found |= badge.people_involved(moment, thread_id)
     readers = readers_of(tenant, channel_id, found) if found else ()
     return {*readers, *subscribers_of(moment, channel_id)}
 
@@ -79,6 +80,8 @@ def people_at_stake(moment: Moment, channel_id: str) -> set[str]:
 def leave_thread(step: Step, user_id: str, thread_id: str) -> None:
     """Only the read position stays."""
     windows.close(step, user_id, thread_id)
+    if step.tenant.cursors[user_id, thread_id].entry is not None:
+        entries.put(step, user_id, entries.THREAD + thread_id, None)
     if (cursor := step.tenant.cursors[user_id, thread_id]).is_involved:
         step.tenant.cursors[user_id, thread_id] = Cursor(
             cursor.position, taken_back=cursor.taken_back
@@ -90,7 +93,8 @@ def _channels_at_stake(step: Step, user_id: str) -> set[str]:
     tenant = step.tenant
     thread_ids = {*(badge.own_threads(step, user_id) or ()), *badge.counting_threads(step, user_id)}
     found = {thread.channel_id for name in thread_ids if (thread := tenant.threads.get(name))}
-    return found.union(tenant.subscriptions.of(user_id))
+    held = (each.channel_id or "" for each in endings.held_by(step, user_id))
+    return found.union(tenant.subscriptions.of(user_id), held)
 
 
 @contextmanager
@@ -116,3 +120,4 @@ def _leave_channel(step: Step, user_id: str, channel_id: str) -> None:
         leave_thread(step, user_id, thread_id)
     badge.recount(step, user_id, thread_ids)
     deliveries.drop_all(step, user_id, "no_access", lambda d: d.notice.channel_id == channel_id)
+    endings.leave_channel(step, user_id, channel_id)

@@ -1,21 +1,21 @@
-"""Facts about a person: profile, preferences, to-dos, notices for them, and erasure."""
+"""Facts about a person: their profile, their preferences, and their erasure."""
 
 from contextlib import nullcontext
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import badge, decision, losses, sharing, syncs, updates
+from tocsin.processors.recipient import badge, endings, entries, losses, sharing, syncs, updates
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.devices import end_connections
-from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out
+from tocsin.processors.recipient.fanout import before_recount, catch_up
 from tocsin.processors.recipient.lookups import bare
 from tocsin.processors.recipient.preferences import follow_default_level, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.identity import author_mark
 from tocsin.settings.gateway import ISSUER_SKEW
-from tocsin.tables.common import Erasure, FanOut, Rollout
+from tocsin.tables.common import Erasure, Rollout
 from tocsin.tables.people import SHARED_PROFILE, Preference
 
 
@@ -50,13 +50,16 @@ def change_profile(step: Step, user_id: str, given: dict[str, Any]) -> None:
         updates.tell_choices(step, user_id, "settings")
     if old.reachable != new.reachable:
         step.watch_badge(user_id)
+    if (old.reachable, old.locale, old.time_zone) != (new.reachable, new.locale, new.time_zone):
+        entries.outdate(step, user_id)
     if old.reachable and not new.reachable:
         end_connections(step, user_id)
         for todo_id in sorted(step.tenant.todos[user_id]):
             syncs.clear(step, user_id, "todos", todo_id)
+        for key in sorted(step.tenant.counted_requests[user_id]):
+            syncs.clear(step, user_id, "entries", key)
     if new.paused_until > step.now:
-        for thread_id in list(step.tenant.settled):
-            badge.unsettle(step, user_id, thread_id)
+        badge.unsettle_all(step, user_id)
     if new.default_level != old.default_level:
         follow_default_level(step, user_id)
     deliveries.amend(step, user_id, lambda delivery: delivery.state == "held", due=step.now)
@@ -66,46 +69,17 @@ def preference_changed(step: Step, fact: facts.PreferenceChanged) -> None:
     before_recount(step, fact.user_id)
     key, new = (
         f"{fact.scope}:{fact.scope_id}",
-        Preference(fact.level, fact.muted_until, fact.routes),
+        Preference(fact.level, fact.muted_until, fact.routes, fact.breaks_through),
     )
     if fact.merges and (old := step.tenant.preferences.get((fact.user_id, key))):
         until = old.muted_until if new.muted_until is None and not new.level else new.muted_until
         new = Preference(
-            new.level or old.level, until, old.routes if new.routes is None else new.routes
+            new.level or old.level,
+            until,
+            old.routes if new.routes is None else new.routes,
+            old.breaks_through if new.breaks_through is None else new.breaks_through,
         )
     set_preference(step, fact.user_id, key, new)
-
-
-def cancelled(step: Step, fact: facts.Cancelled) -> None:
-    for user_id in fact.user_ids:
-        catch_up(step, user_id)
-        decision.cancel_request(step, user_id, fact.collapse_key)
-
-
-def announced(step: Step, fact: facts.Announced) -> None:
-    if not step.backfill:
-        fan_out(step, FanOut(fact.notice), fact.user_ids)
-
-
-def todo_opened(step: Step, fact: facts.TodoOpened) -> None:
-    catch_up(step, fact.user_id)
-    if fact.todo_id in step.tenant.todos[fact.user_id]:
-        return
-    step.tenant.todos[fact.user_id, fact.todo_id] = True
-    step.watch_badge(fact.user_id)
-    notice = facts.Notice(
-        "todo", step.event, content=fact.content, target_id=fact.todo_id, category="todo"
-    )
-    announced(step, facts.Announced(notice, (fact.user_id,)))
-
-
-def todo_closed(step: Step, fact: facts.TodoClosed) -> None:
-    catch_up(step, fact.user_id)
-    if fact.todo_id in step.tenant.todos[fact.user_id]:
-        step.tenant.todos[fact.user_id, fact.todo_id] = None
-        step.watch_badge(fact.user_id)
-        if step.tenant.profiles[fact.user_id].reachable:
-            syncs.clear(step, fact.user_id, "todos", fact.todo_id)
 
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:
@@ -121,7 +95,8 @@ def erased(step: Step, fact: facts.Erased) -> None:
             for name in table.of(user_id):
                 table[user_id, name] = None
     deliveries.drop_all(step, user_id, "no_access", lambda _: True)
-    decision.drop_planned(step, user_id, "no_access")
+    endings.drop_planned(step, user_id, "no_access", lambda _: True)
+    entries.remove_all(step, user_id)
     end_connections(step, user_id)
     if (rollout := tenant.rollout.row) and user_id in rollout.user_ids:
         others = {other: True for other in rollout.user_ids if other != user_id}
@@ -140,6 +115,12 @@ def author_erased(step: Step, fact: facts.AuthorErased) -> None:
         if waiting.job.notice.author == mark:
             job = replace(waiting.job, notice=bare(waiting.job.notice))
             tenant.slices[number] = replace(waiting, job=job)
+        elif (ending := waiting.job.ending) and ending.reply:
+            job = replace(
+                waiting.job, ending=replace(ending, reply=ending.reply.without(fact.user_id))
+            )
+            tenant.slices[number] = replace(waiting, job=job)
+    endings.forget_author(step, fact.user_id)
     for thread_id in tenant.previewed_threads.of(str(mark)):
         tenant.threads[thread_id] = tenant.threads[thread_id].without_preview()
     for number, user_id in tenant.previewed_deliveries.of(str(mark)).items():

@@ -1,7 +1,9 @@
 """Changing a person's levels, and following each change through to the badge."""
 
+from msgspec.structs import replace
+
 from tocsin.processors.recipient.access import channels_of
-from tocsin.processors.recipient.badge import recount, threads_to_count
+from tocsin.processors.recipient.badge import recount, threads_to_count, unsettle_all
 from tocsin.processors.recipient.levels import standing_level, update_subscription
 from tocsin.processors.recipient.step import Step
 from tocsin.processors.recipient.updates import tell_choices
@@ -12,7 +14,9 @@ from tocsin.tables.people import Preference
 def set_preference(step: Step, user_id: str, key: str, preference: Preference | None) -> None:
     """`key` is "scope:ID"."""
     if preference and preference.muted_until is not None and preference.muted_until <= step.now:
-        preference = Preference(standing_level(preference, step.now), None, preference.routes)
+        preference = replace(
+            preference, level=standing_level(preference, step.now), muted_until=None
+        )
     if preference in (Preference(None), Preference(None, None, {})):
         preference = None
     if preference != step.tenant.preferences.get((user_id, key)):
@@ -32,6 +36,8 @@ def follow_preference(step: Step, user_id: str, key: str) -> None:
         for channel_id in tenant.memberships.of(user_id):
             if (channel := tenant.channels.get(channel_id)) is not None and channel.pair == pair:
                 relevel(step, user_id, channel_id)
+    elif scope == "category":
+        unsettle_all(step, user_id)
     elif scope == "space":
         for channel_id in sorted(tenant.channels_in_space[scope_id]):
             relevel(step, user_id, channel_id)

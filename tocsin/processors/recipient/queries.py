@@ -6,11 +6,22 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tocsin.processors.handlers import handlers_in
+from tocsin.processors.recipient import feed_view
+from tocsin.processors.recipient.badge import total_badge_of
 from tocsin.processors.recipient.lookups import erased_at
 from tocsin.processors.recipient.recipient import Recipient
 from tocsin.processors.recipient.view import view_person
-from tocsin.schemas.person import PersonView
-from tocsin.schemas.queries import A, PersonQuery, ViewQuery
+from tocsin.schemas.feed import FeedCounts, FeedPage, Settled
+from tocsin.schemas.person import PersonView, Standing
+from tocsin.schemas.queries import (
+    A,
+    CountsQuery,
+    FeedQuery,
+    PersonQuery,
+    SettledQuery,
+    StandingQuery,
+    ViewQuery,
+)
 from tocsin.tables.tenant import Tenant
 
 
@@ -32,6 +43,39 @@ def answer(recipient: Recipient, query: PersonQuery[A], now: int) -> A:
 def view(asked: Asked, query: ViewQuery) -> PersonView:
     found = view_person(asked.recipient, query.workspace, query.user_id, asked.now)
     return replace(found, erased_at=erased_at(asked.tenant, query.user_id))
+
+
+def standing(asked: Asked, query: StandingQuery) -> Standing:
+    tenant, user_id = asked.tenant, query.user_id
+    states = dict(tenant.account.devices[user_id].states)
+    return Standing(tenant.profiles[user_id].reachable, states, erased_at(tenant, user_id))
+
+
+def feed_page(asked: Asked, query: FeedQuery) -> FeedPage:
+    moment = asked.recipient.moment(asked.tenant)
+    return feed_view.page_of(moment, query.user_id, query.wanted, asked.recipient.as_of)
+
+
+def feed_counts(asked: Asked, query: CountsQuery) -> FeedCounts:
+    recipient, tenant, user_id = asked.recipient, asked.tenant, query.user_id
+    own = feed_view.counts_of(recipient.moment(tenant), user_id)
+    found = FeedCounts(unread=own.unread, unseen=own.unseen, badge=own.badge, as_of=recipient.as_of)
+    found.total_badge = total_badge_of(recipient.moment(tenant), user_id)
+    if tenant.shares and query.of_each_workspace:
+        found.workspaces = {
+            name: feed_view.counts_of(recipient.moment(recipient.state.workspace(name)), user_id)
+            for name in sorted(tenant.workspaces_of(user_id))
+        }
+    return found
+
+
+def settled(asked: Asked, query: SettledQuery) -> Settled:
+    recent = asked.recipient.state.settled_events
+    if (judged := recent.get(query.digest)) is None:
+        return Settled(query.digest in recent)
+    return Settled(
+        True, judged.verdict, feed_view.view_answer(judged.reply) if judged.reply else None
+    )
 
 
 _HANDLERS = handlers_in(PersonQuery, sys.modules[__name__])

@@ -4,9 +4,10 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from tocsin.processors.recipient.categories import breaks_through
 from tocsin.processors.recipient.step import Moment
-from tocsin.schemas.facts import QuietSpan
-from tocsin.schemas.kinds import KINDS, Kind
+from tocsin.schemas.facts import Notice, QuietSpan
+from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.time import DAY, MINUTE, NEVER, to_datetime
 
 LONGEST_HOLD = 8 * DAY
@@ -22,18 +23,12 @@ class Quiet(NamedTuple):
 _LOUD = Quiet()
 
 
-def quiet_for(moment: Moment, user_id: str, kind: Kind) -> Quiet:
+def quiet_for(moment: Moment, user_id: str, notice: Notice) -> Quiet:
     profile = moment.tenant.profiles[user_id]
-    if not profile.quiet or KINDS[kind].silent:
+    if not profile.quiet or KINDS[notice.kind].silent:
         return _LOUD
-    if KINDS[kind].interrupts and input_breaks_quiet(moment, user_id):
-        return _LOUD
-    return _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
-
-
-def input_breaks_quiet(moment: Moment, user_id: str) -> bool:
-    own = moment.tenant.profiles[user_id].input_breaks_quiet
-    return moment.settings.notify.default_input_needed_breaks_quiet_hours if own is None else own
+    quiet = _quiet_at(profile.quiet, profile.time_zone, moment.now // MINUTE)
+    return _LOUD if quiet == _LOUD or breaks_through(moment, user_id, notice) else quiet
 
 
 @lru_cache(maxsize=8192)

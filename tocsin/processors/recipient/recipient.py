@@ -5,14 +5,17 @@ from heapq import heappop, heappush
 
 from tocsin.processors.handlers import handlers_in
 from tocsin.processors.recipient import (
+    access_changes,
     accounts,
-    audience,
     carrying,
     conversation,
+    defaults,
     delivery,
     devices,
     fanout,
+    marks,
     personal,
+    requests,
     shown,
     timers,
     updates,
@@ -34,7 +37,16 @@ from tocsin.tables.tenant import Tenant
 OVERTAKEN_AFTER = 5 * SECOND
 
 _HANDLERS = handlers_in(
-    facts.BaseFact, accounts, audience, carrying, conversation, devices, personal
+    facts.BaseFact,
+    access_changes,
+    accounts,
+    carrying,
+    conversation,
+    defaults,
+    devices,
+    marks,
+    personal,
+    requests,
 )
 
 
@@ -46,6 +58,8 @@ class Recipient:
         self.state = state
         self.settings = state.settings
         self.out = Outputs()
+        # That of the last item that has been applied to its end.
+        self.as_of = state.progress.as_of
         # The workspaces by their next timer, and those with slices or overdue timers left.
         self._agenda: list[tuple[int, str]] = []
         self._listed_at: dict[str, int] = {}
@@ -92,6 +106,9 @@ class Recipient:
             yield from self._resume()
         while self.state.reached:
             self._note(self.state.reached.pop())
+        if self.out.watched_feeds:
+            updates.tell_feeds(self.state, self.out)
+        self.as_of = self.state.progress.as_of
         if self.out.watched:
             updates.tell_badges(self.state, self.out)
 
@@ -128,7 +145,7 @@ class Recipient:
             return verdict
         is_late = pending.overtaken and (pending.bulk or now - pending.due > OVERTAKEN_AFTER)
         # Those that overtook the one with the sound are quiet, so that one goes in any case.
-        if is_late and (verdict or not shown.makes_bursts(applied, pending.notice)):
+        if is_late and (verdict or not shown.has_only_sound(applied, user_id, pending)):
             return Refusal("superseded")
         badges = badge_of(applied, user_id), total_badge_of(applied, user_id)
         return clear(applied, user_id, pending, verdict, *badges)
@@ -153,6 +170,7 @@ class Recipient:
     def _count_change(self, now: int) -> None:
         progress = self.state.progress
         progress.as_of = now if now > progress.as_of else progress.as_of + 1
+        progress.began = progress.began or now
 
     def _tick(self, at: int) -> Iterator[None]:
         self._count_change(at)

@@ -6,7 +6,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import handles, lookups, tokens
+from tocsin.processors.recipient import entries, handles, lookups, tokens
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas import vocabulary as words
@@ -14,7 +14,7 @@ from tocsin.schemas.facts import Connection
 from tocsin.schemas.identity import notification_id
 from tocsin.schemas.inbox import Attempt, Refusal
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.public import LivePreview, NotificationCreated
+from tocsin.schemas.public import NotificationCreated
 from tocsin.schemas.push import Target
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE, MOBILE_PLATFORMS, WEB_PUSH, ResultClass, RouteClass
@@ -126,11 +126,16 @@ class Live(Route):
             notice.target_id,
             total_badge=attempt.total_badge,
             as_of=step.as_of,
+            category=notice.category or notice.kind,
+            key=entries.key_of(notice, delivery.nid),
+            collapse_key=notice.collapse_key,
+            actor_count=notice.actor_count or None,
         )
         if content := lookups.shown_content(step, user_id, notice):
-            preview = LivePreview(content.title, content.subtitle, content.body, content.url)
-            record.preview = None if preview == LivePreview() else preview
-            record.routing = content.routing
+            record.preview, record.routing = lookups.live_preview(content), content.routing
+        if question := notice.question:
+            record.actions = lookups.actions_of(step, user_id, record.category or "", question)
+            record.question_id = question.id
         step.out.live.append(record)
         due = step.now + step.settings.live.ack_timeout
         wait = replace(delivery, state=AWAITING_ACK, due=due, ack_devices=(), attempts=0)
@@ -310,6 +315,7 @@ def _withdrawing(user_id: str, sync: Delivery, shown: Shown) -> Delivery:
         cleared_messages=own(sync.cleared_messages),
         cleared_keys=own(sync.cleared_keys),
         cleared_runs=own(sync.cleared_runs),
+        cleared_entries=(),
     )
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tocsin.processors.recipient import syncs
 from tocsin.processors.recipient.access import can_be_told
-from tocsin.processors.recipient.lookups import read_up_to, registration_of, slot_of
+from tocsin.processors.recipient.lookups import is_key_flush, read_up_to, registration_of, slot_of
 from tocsin.processors.recipient.routes import route_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import Notice
@@ -20,10 +20,24 @@ def makes_bursts(moment: Moment, notice: Notice) -> bool:
     return KINDS[notice.kind].bursts and moment.settings.notify.quiet_bursts
 
 
+def would_sound(delivery: Delivery) -> bool:
+    return not delivery.quiet and (delivery.sounds or not is_key_flush(delivery.notice))
+
+
+def has_only_sound(moment: Moment, user_id: str, delivery: Delivery) -> bool:
+    """For a loud one that has been overtaken: whether those that overtook it are quiet."""
+    key, pending = delivery.notice.collapse_key, moment.tenant.deliveries[user_id].values()
+    return makes_bursts(moment, delivery.notice) or any(
+        other.in_burst and other.notice.collapse_key == key is not None for other in pending
+    )
+
+
 def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
     """Whether its like has just sounded on this registration, or is about to, and is unread."""
     tenant, notice, thread_id = moment.tenant, delivery.notice, delivery.notice.thread_id
-    if thread_id is None or not makes_bursts(moment, notice) or not route_of(delivery).sounds:
+    if thread_id is None:
+        return is_key_flush(notice) and not delivery.sounds
+    if not makes_bursts(moment, notice) or not route_of(delivery).sounds:
         return False
     sounds = list(tenant.cursors[user_id, thread_id].sounds)
     for other in tenant.deliveries[user_id].values():
@@ -135,7 +149,9 @@ def _note_request(step: Step, user_id: str, number: int, delivery: Delivery) -> 
         shown_requests=syncs.newest_places(*sync.shown_requests, push),
         **{f"shown_{what}": names[-MAX_SHOWN_KEYS:]},
     )
-    if delivery.dropped in ("withdrawn", "resolved"):
+    # After one actor's cancellation, the entry stays for the others.
+    goes_on = delivery.dropped == "withdrawn" and (user_id, f"key:{name}") in step.tenant.entries
+    if delivery.dropped in ("withdrawn", "resolved") and not goes_on:
         _take_back(replace(step, origin=notice.origin), user_id, what, name, push.slot)
 
 

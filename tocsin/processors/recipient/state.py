@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 from typing import Any
 
-from tocsin.processors.recipient import badge, levels, losses, preferences
+from tocsin.processors.recipient import badge, defaults, levels, losses, preferences
 from tocsin.processors.recipient.access import readers_of
 from tocsin.processors.recipient.step import Outputs, Step
 from tocsin.runtime.state.store import bounds, decode_key
 from tocsin.runtime.state.tables import Change, Table
-from tocsin.tables.common import Channel, Slice, Thread
+from tocsin.tables.common import Channel, Defaults, Slice, Thread
 from tocsin.tables.people import Cursor, Membership, Profile
 from tocsin.tables.tenant import Tenant, TenantState
 
@@ -42,7 +42,12 @@ class RecipientState(TenantState):
 
     def _between_events(self, tenant: Tenant) -> Step:
         """It has no event, so it starts no sync."""
-        return Step(self.settings, tenant, 0, Outputs())
+        return Step(self.settings, tenant, 0, Outputs(), is_restoring=True)
+
+
+def _defaults(step: Step, old: Defaults, new: Defaults | None) -> None:
+    if old.default_level != (new or Defaults()).default_level:
+        defaults.forget_all_badges(step)
 
 
 def _thread_gone(step: Step, old: Thread | None, new: Thread | None, thread_id: str) -> None:
@@ -152,6 +157,7 @@ def _slice(step: Step, old: Slice | None, new: Slice | None, _: int) -> None:
 # A thread that has left its channel comes first, while the former subscribers are still listed.
 _FOLLOWERS: list[tuple[Table[Any], Callable[..., None]]] = [
     (Tenant.threads, _thread_gone),
+    (Tenant.defaults, _defaults),
     (Tenant.groups, _link),
     (Tenant.grants, _link),
     (Tenant.former_links, _link),

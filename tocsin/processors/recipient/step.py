@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tocsin.schemas.envelope import SPEC_VERSION
 from tocsin.schemas.facts import Notice, Origin
-from tocsin.schemas.inbox import Command, Routed
+from tocsin.schemas.inbox import Command, Refusal, Routed
 from tocsin.schemas.public import SOURCE, Change, LiveRecord, Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import OutcomeName
@@ -24,6 +24,8 @@ class Outputs(Struct):
     forwards: list[tuple[str, Routed]] = []
     # Until the step ends: the connected people, with their workspace, whose badge may have changed.
     watched: set[tuple[str, str]] = set()
+    # Likewise for their feeds, with the keys that have changed. None stands for any of them.
+    watched_feeds: dict[tuple[str, str], set[str] | None] = {}
 
 
 class Moment(Struct, gc=False):
@@ -51,6 +53,8 @@ class Step(Moment, gc=False):
     # Those of a fan-out that have no row yet, since most are issued before the step ends.
     fresh: list[tuple[str, int, Delivery]] = []
     is_fanning_out: bool = False
+    # Only the indexes are being brought up to date with rows from the changelog.
+    is_restoring: bool = False
 
     @property
     def event(self) -> Origin:
@@ -67,6 +71,23 @@ class Step(Moment, gc=False):
         elif tenant.devices[user_id].connections:
             self.out.watched.add((tenant.id, user_id))
 
+    def watch_entry(self, user_id: str, key: str | None) -> None:
+        """Call it wherever an entry of their feed changes, or with None only its counts."""
+        tenant = self.tenant
+        if tenant.devices[user_id].connections:
+            keys = self.out.watched_feeds.setdefault((tenant.id, user_id), set())
+            if keys is not None and key is not None:
+                keys.add(key)
+
+    def refresh_feed(self, user_id: str) -> None:
+        if self.tenant.devices[user_id].connections:
+            self.out.watched_feeds[self.tenant.id, user_id] = None
+
+    def skip(self, user_id: str, notice: Notice, nid: str, refusal: Refusal) -> None:
+        outcome = self.record(user_id, "skipped", notice)
+        outcome.nid, outcome.reason, outcome.detail = nid, refusal.reason, refusal.detail
+        outcome.evidence = refusal.evidence
+
     def record(self, user_id: str | None, name: OutcomeName, notice: Notice) -> Outcome:
         """Add an outcome, for the caller to complete."""
         outcome = Outcome(
@@ -81,6 +102,7 @@ class Step(Moment, gc=False):
             notice.message_id,
             notice.target_id,
         )
+        outcome.category = notice.category or notice.kind
         if notice.flushed_at:
             outcome.flushed_at = format_instant(notice.flushed_at)
         self.out.outcomes.append(outcome)

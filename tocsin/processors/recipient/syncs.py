@@ -31,7 +31,7 @@ def require(step: Step, user_id: str, *, at_once: bool = False) -> Sync | None:
 def clear(
     step: Step,
     user_id: str,
-    what: Literal["threads", "todos", "messages", "keys", "runs"],
+    what: Literal["threads", "todos", "messages", "keys", "runs", "entries"],
     name: str,
     *,
     at_once: bool = False,

@@ -5,12 +5,12 @@ A timer is an index of its row, so firing it changes the row.
 
 from collections.abc import Iterator
 
-from tocsin.processors.recipient import accounts, audience, decision, delivery
+from tocsin.processors.recipient import access_changes, accounts, decision, delivery, feed
 from tocsin.processors.recipient.devices import remove_registrations
 from tocsin.processors.recipient.fanout import before_recount, catch_up
 from tocsin.processors.recipient.preferences import set_preference
 from tocsin.processors.recipient.step import Step
-from tocsin.tables.tenant import Phase, Timer
+from tocsin.tables.timers import Phase, Timer
 
 # The rest wait for the next `Resume`, so that windows which end together hold up nobody else.
 TIMERS_A_STEP = 512
@@ -65,17 +65,16 @@ def _ring(step: Step, timer: Timer) -> None:
     elif phase is Phase.SYNC:
         catch_up(step, user_id)
         decision.send_sync(step, user_id)
-    elif phase is Phase.PLANNED:
-        catch_up(step, user_id)
-        decision.decide_planned(step, user_id, rank)
+    elif phase in (Phase.PLANNED, Phase.KEY_WINDOW, Phase.ENTRY, Phase.FEED):
+        _ring_if_still_due(step, timer)
     elif phase is Phase.MEMBERSHIP:
-        audience.end_membership(step, user_id, name)
+        access_changes.end_membership(step, user_id, name)
     elif phase is Phase.GROUP:
-        audience.leave_group(step, user_id, name)
+        access_changes.leave_group(step, user_id, name)
     elif phase is Phase.GRANT:
-        audience.end_grant(step, user_id, name)
+        access_changes.end_grant(step, user_id, name)
     elif phase is Phase.GROUP_GRANT:
-        audience.end_group_grant(step, user_id, name)
+        access_changes.end_group_grant(step, user_id, name)
     elif phase is Phase.PREFERENCE:
         before_recount(step, user_id)
         set_preference(step, user_id, name, tenant.preferences[user_id, name])
@@ -90,3 +89,19 @@ def _ring(step: Step, timer: Timer) -> None:
         remove_registrations(
             step, user_id, lambda r: r.registered_at <= oldest and not r.target.is_address
         )
+
+
+def _ring_if_still_due(step: Step, timer: Timer) -> None:
+    """The person's backlog may hold a request or a cancellation that changes the timer's row."""
+    _, phase, rank, user_id, name = timer
+    catch_up(step, user_id)
+    if step.tenant.first_due > timer[0] or step.tenant.first_timer != timer:
+        return
+    if phase is Phase.PLANNED:
+        decision.decide_planned(step, user_id, rank)
+    elif phase is Phase.KEY_WINDOW:
+        decision.flush_key_window(step, user_id, name)
+    elif phase is Phase.ENTRY:
+        feed.expire(step, user_id, name)
+    else:
+        feed.trim(step, user_id)

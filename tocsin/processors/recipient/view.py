@@ -4,10 +4,10 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import access, lookups
+from tocsin.processors.recipient import access, categories, lookups
 from tocsin.processors.recipient.badge import badge_of, counting_threads, total_badge_of
-from tocsin.processors.recipient.levels import admin_enabled, level_in
-from tocsin.processors.recipient.quiet import input_breaks_quiet
+from tocsin.processors.recipient.category_view import view_categories
+from tocsin.processors.recipient.levels import admin_enabled, default_level, level_in
 from tocsin.processors.recipient.recipient import Recipient
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import person as views
@@ -34,9 +34,9 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         unread=[_unread(applied, user_id, t) for t in counting_threads(applied, user_id)],
         todos=sorted(tenant.todos[user_id]),
         time_zone=shared.time_zone,
-        default_level=profile.default_level or applied.settings.notify.default_level,
+        default_level=profile.default_level or default_level(applied),
         admin_enabled=admin_enabled(applied, user_id),
-        input_needed_breaks_quiet_hours=input_breaks_quiet(applied, user_id),
+        input_needed_breaks_quiet_hours=categories.input_breaks_quiet(applied, user_id),
         preferences=[_preference(*entry) for entry in tenant.preferences.of(user_id).items()],
         quiet_hours=[_quiet_rule(span) for span in shared.quiet],
         channels=[_channel(applied, user_id, name) for name in access.channels_of(tenant, user_id)],
@@ -71,10 +71,13 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         ],
         workspaces=sorted(tenant.workspaces_of(user_id)) if tenant.shares else None,
         total_badge=total_badge_of(applied, user_id),
+        categories=view_categories(
+            Moment(applied.settings, tenant, max(now, applied.now)), user_id
+        ),
         rows=_declared_rows(tenant, user_id),
     )
     held = view.channels, view.devices, view.preferences, view.todos, view.planned, view.workspaces
-    has_rows = user_id in tenant.profiles or any(held) or view.rows
+    has_rows = user_id in tenant.profiles or user_id in tenant.feeds or any(held) or view.rows
     return view if has_rows else replace(view, known=False)
 
 
@@ -122,6 +125,7 @@ def _preference(key: str, preference: Preference) -> views.PreferenceView:
         level=preference.level,
         muted_until=until,
         routes=preference.routes,
+        breaks_through=preference.breaks_through,
     )
 
 

@@ -4,14 +4,15 @@ The router works out only who reads a channel directly. Groups, wider grants and
 go on as they are, and the partitions join them: see `recipient/access.py`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from msgspec.structs import replace
 
-from tocsin.processors.router.routing import Routing, in_parts
+from tocsin.processors.router.routing import Routing, in_parts, opening
 from tocsin.schemas import facts
 from tocsin.tables.directory import Channel, Directory, LinkTable
-from tocsin.tables.scopes import WORKSPACE_SCOPE, channel_in
+from tocsin.tables.scopes import OWNERS_SCOPE, WORKSPACE_SCOPE, channel_in
 
 _EXPIRIES_AN_EVENT = 1000
 
@@ -26,6 +27,43 @@ def is_referred(directory: Directory, channel_id: str, channel: Channel) -> bool
     if channel.kind == "private":
         return bool(directory.group_grants[f"channel:{channel_id}"])
     return channel.kind == "channel"
+
+
+def can_read(routing: Routing, user_id: str, channel_id: str) -> bool:
+    """For judging an answer. Everything else is judged in the person's own partition."""
+    directory = routing.directory
+    channel, user = directory.channels.get(channel_id), directory.users[user_id]
+    if channel is None or not user.reachable:
+        return False
+    return any(
+        (scope == OWNERS_SCOPE and user.owner)
+        or routing.now < (directory.user_grants.get((scope, user_id)) or 0)
+        or any(
+            routing.now < min(until, directory.members.get((group_id, user_id)) or 0)
+            for group_id, until in directory.group_grants[scope].items()
+        )
+        for scope in _scopes(channel_id, channel)
+    )
+
+
+def readers_of(routing: Routing, channel_id: str) -> Iterator[str]:
+    """Some come more than once."""
+    directory, found = routing.directory, list[Iterable[str]]()
+    for scope in _scopes(channel_id, directory.channels[channel_id]):
+        found.append(user_id for user_id, _ in directory.user_grants.walk(scope))
+        found += [members_of(routing, group_id) for group_id in directory.group_grants[scope]]
+        if scope == OWNERS_SCOPE:
+            found.append(user_id for user_id, user in directory.users.walk() if user.owner)
+    return (user_id for user_id in chain(*found) if can_read(routing, user_id, channel_id))
+
+
+def members_of(routing: Routing, group_id: str) -> Iterator[str]:
+    members = routing.directory.members.walk(group_id)
+    return (user_id for user_id, until in members if routing.now < until)
+
+
+def _scopes(channel_id: str, channel: Channel) -> tuple[str, ...]:
+    return opening(channel_id, channel, 0).scopes or (direct_scope(channel_id, channel),)
 
 
 def message_epoch(directory: Directory, channel_id: str, channel: Channel) -> int:

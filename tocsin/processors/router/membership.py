@@ -7,7 +7,7 @@ from operator import xor
 
 from msgspec.structs import replace
 
-from tocsin.processors.router import access, runs
+from tocsin.processors.router import access, questions, runs
 from tocsin.processors.router.routing import Routing, declaration, in_parts, opening
 from tocsin.schemas import events, facts
 from tocsin.schemas.errors import InvalidEvent
@@ -25,6 +25,8 @@ def user_upserted(routing: Routing, data: events.UserUpserted) -> None:
         old.owner if data.workspace_owner is None else data.workspace_owner,
     )
     directory.users[user_id], is_back = new, new.reachable and not old.reachable
+    if data.time_zone is not None:
+        directory.zones[user_id] = data.time_zone
     changed = facts.ProfileChanged(user_id, new.reachable, data.time_zone, locale=data.locale)
     routing.tell(user_id, replace(changed, since=routing.epoch) if is_back else changed)
     if new.owner != old.owner:
@@ -38,6 +40,7 @@ def user_upserted(routing: Routing, data: events.UserUpserted) -> None:
 
 def user_erased(routing: Routing, data: events.UserErased) -> None:
     directory, user_id = routing.directory, data.user_id
+    questions.forget_person(directory, user_id)
     directory.forget(user_id)
     runs.forget_person(directory, user_id)
     routing.tell(user_id, facts.Erased(user_id))
@@ -144,7 +147,8 @@ def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:
     thread_ids = [channel_id, *directory.side_threads.of(channel_id)]
     for thread_id in thread_ids:
         directory.threads[thread_id] = None
-        for agent_id in directory.runs.of(thread_id):
+        for agent_id, known in directory.runs.of(thread_id).items():
+            questions.close(directory, known[-1].question_id)
             directory.runs[thread_id, agent_id] = None
     # Anybody may hold a read position, and it would swallow the messages of a reused ID.
     for part in in_parts(thread_ids):

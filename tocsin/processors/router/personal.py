@@ -5,14 +5,13 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tocsin.processors.router.routing import Routing, content_of
+from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events, facts
-from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.leases import node_of
-from tocsin.schemas.time import DAY, to_instant
-from tocsin.schemas.vocabulary import Weekday
+from tocsin.schemas.time import to_instant
+from tocsin.schemas.vocabulary import BREAKING_SCOPES, Weekday
+from tocsin.schemas.wall_time import minute_of_day
 
-MAX_PLANNED_AHEAD = 366 * DAY
 _WEEKDAYS = get_args(Weekday)
 
 
@@ -21,41 +20,22 @@ def access_expiring(routing: Routing, data: events.AccessExpiring) -> None:
     _announce(routing, notice, data.user_ids)
 
 
-def notification_requested(routing: Routing, data: events.NotificationRequested) -> None:
-    not_before = 0 if data.not_before is None else to_instant(data.not_before)
-    if not_before > routing.now + MAX_PLANNED_AHEAD:
-        raise InvalidEvent("data.not_before", f"is more than {MAX_PLANNED_AHEAD // DAY} days ahead")
-    notice = facts.Notice(
-        "custom",
-        routing.origin,
-        content=content_of(data.preview, data.routing),
-        category=data.category,
-        collapse_key=data.collapse_key,
-        urgency=data.urgency,
-        expires_at=None if data.expires_at is None else to_instant(data.expires_at),
-        not_before=not_before,
-        routes=data.routes,
-    )
-    _announce(routing, notice, data.user_ids)
-
-
-def notification_cancelled(routing: Routing, data: events.NotificationCancelled) -> None:
-    for partition, here in routing.by_partition(data.user_ids).items():
-        routing.send(partition, facts.Cancelled(data.collapse_key, tuple(here)))
-
-
 def _announce(routing: Routing, notice: facts.Notice, user_ids: Iterable[str]) -> None:
     for partition, here in routing.by_partition(user_ids).items():
         routing.send(partition, facts.Announced(notice, tuple(here)))
 
 
-def todo_created(routing: Routing, data: events.TodoCreated) -> None:
-    content = content_of(data.preview, data.routing)
-    routing.tell(data.user_id, facts.TodoOpened(data.user_id, data.todo_id, content))
+def feed_updated(routing: Routing, data: events.FeedUpdated) -> None:
+    until = None if data.until is None else to_instant(data.until)
+    routing.tell(data.user_id, facts.FeedMarked(data.user_id, data.state, data.keys, until))
 
 
-def todo_resolved(routing: Routing, data: events.TodoResolved) -> None:
-    routing.tell(data.user_id, facts.TodoClosed(data.user_id, data.todo_id))
+def workspace_updated(routing: Routing, data: events.WorkspaceUpdated) -> None:
+    categories = None
+    if data.categories is not None:
+        given = data.categories.items()
+        categories = {name: facts.Category(each.routes or {}, each.locked) for name, each in given}
+    routing.send_to_all(facts.DefaultsChanged(data.default_level, data.routes, categories))
 
 
 def preference_updated(routing: Routing, data: events.NotificationPrefUpdated) -> None:
@@ -67,6 +47,7 @@ def preference_updated(routing: Routing, data: events.NotificationPrefUpdated) -
             muted_until=None if data.muted_until is None else to_instant(data.muted_until),
             merges=routing.meaning.merges_preferences,
             routes=data.routes if data.scope == "category" else None,
+            breaks_through=data.breaks_through if data.scope in BREAKING_SCOPES else None,
         )
     routing.tell(data.user_id, changed)
 
@@ -77,7 +58,7 @@ def quiet_hours_updated(routing: Routing, data: events.QuietHoursUpdated) -> Non
 
 
 def _span(rule: events.QuietRule) -> facts.QuietSpan:
-    start, end = (int(text[:2]) % 24 * 60 + int(text[3:]) for text in (rule.start, rule.end))
+    start, end = minute_of_day(rule.start), minute_of_day(rule.end)
     days = _WEEKDAYS if rule.days is None else rule.days
     bits = sum(1 << number for number, day in enumerate(_WEEKDAYS) if day in days)
     return facts.QuietSpan(start, end, bits, rule.mode == "hold", rule.time_zone, rule.enabled)

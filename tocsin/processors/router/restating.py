@@ -7,22 +7,25 @@ then only tell since when each person had been reading. Nobody's access changes.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from msgspec.structs import replace
 
 from tocsin.processors.router import access
-from tocsin.processors.router.routing import Routing, opening
+from tocsin.processors.router.routing import IDS_PER_FACT, Routing, opening
 from tocsin.runtime.state.tables import Table
 from tocsin.schemas import events
 from tocsin.schemas.time import NEVER
 from tocsin.tables.directory import Directory
+from tocsin.tables.journal import OF_PERSON
 from tocsin.tables.scopes import OWNERS_SCOPE, channel_in
 
 
 def restate(routing: Routing, upcoming: events.EventData | None) -> Iterator[None]:
     """It pauses after each row that it reads."""
     directory = routing.directory
+    yield from _admit_everybody(routing)
     wide: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
     for (scope, user_id), until in _stored(directory, Directory.user_grants):
         if channel_in(scope) is None:
@@ -54,6 +57,25 @@ def restate(routing: Routing, upcoming: events.EventData | None) -> Iterator[Non
         yield
     counters = directory.counters.row
     directory.counters.set(replace(counters, restated_after=counters.events))
+
+
+def _admit_everybody(routing: Routing) -> Iterator[None]:
+    """Those formats kept a list of a workspace's people only with shared accounts."""
+    directory = routing.directory
+    if routing.shares:
+        named: Iterator[str] = (key[0] for key, _ in _stored(directory, Directory.joined))
+    else:
+        owners = (key[0] for key, _ in _stored(directory, Directory.journal))
+        named = chain(
+            (owner.removeprefix(OF_PERSON) for owner in owners if owner.startswith(OF_PERSON)),
+            (key[0] for key, _ in _stored(directory, Directory.users)),
+            (row.user_id for _, row in _stored(directory, Directory.tokens)),
+            (key[1] for key, _ in _stored(directory, Directory.user_grants)),
+            (key[1] for key, _ in _stored(directory, Directory.members)),
+        )
+    while part := list(islice(named, IDS_PER_FACT)):
+        (routing.tell_joined if routing.shares else routing.admit)(part)
+        yield
 
 
 def _may_be_half_told(upcoming: events.EventData | None) -> bool:

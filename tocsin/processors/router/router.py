@@ -10,22 +10,26 @@ from tocsin.processors.router import (
     membership,
     messages,
     personal,
+    questions,
+    requests,
     restating,
     runs,
     tokens,
 )
-from tocsin.processors.router.routing import Routing, in_parts
+from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.facts import Joined, Origin
+from tocsin.schemas.facts import Origin
 from tocsin.schemas.identity import event_digest
 from tocsin.schemas.inbox import Routed
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.tables.directory import Directory, RouterState
 
 # A handler that refuses its event does so before it changes anything.
-HANDLERS = handlers_in(events.EventData, membership, messages, runs, personal, tokens)
+HANDLERS = handlers_in(
+    events.EventData, membership, messages, runs, personal, questions, requests, tokens
+)
 
 Addressed = list[tuple[int, Routed]]
 _WORTH_READING_AHEAD = 4
@@ -43,20 +47,6 @@ def _refuse_taking_away(routing: Routing, data: events.EventData) -> None:
             f"is missing or mistyped: nothing is known of {routing.directory.id!r}, so "
             f"{data.type} has nothing to take away there",
         )
-
-
-def _admit_named(routing: Routing, data: events.EventData | None) -> None:
-    """With shared accounts: those whom the event is the first to name join the workspace, ahead of
-    its other facts."""
-    if data is None or data.takes_away:
-        return
-    joined = routing.directory.joined
-    for partition, here in routing.by_partition(
-        u for u in data.people() if u not in joined
-    ).items():
-        for user_id in here:
-            joined[user_id] = True
-        routing.facts.setdefault(partition, [])[:0] = map(Joined, in_parts(here))
 
 
 class Router:
@@ -111,6 +101,9 @@ class Router:
             directory = self.state.workspace(name)
             directory.digests.read_ahead([_digest_of(name, e.source, e.id) for e in own])
             given = [each.data.__dict__ for each in own if each.data is not None]
+            directory.joined.read_ahead(
+                [u for g in given if (u := g.get("author_id") or g.get("user_id"))]
+            )
             given = [each for each in given if each.get("channel_id")]
             directory.channels.read_ahead([each["channel_id"] for each in given])
             directory.threads.read_ahead([g.get("thread_id") or g["channel_id"] for g in given])
@@ -131,11 +124,13 @@ class Router:
         if not counters.events and self.sees_every_event and routing.meaning.needs_known_workspace:
             _refuse_taking_away(routing, data)
         HANDLERS[type(data)](routing, data)
-        if routing.shares:
-            _admit_named(routing, data)
+        if not data.takes_away:
+            routing.admit(data.people())
         directory.remember(routing.origin.digest, now)
         if directory.expiries.first_due <= now:
             access.forget_expired(directory, now)
+        if directory.question_expiries.first_due <= now:
+            questions.forget_expired(directory, now)
         tokens.forget_stale(routing, counters.clock)
         return self._items(event.workspace, now, event.backfill)
 
@@ -157,10 +152,12 @@ class Router:
     def _begin(self, event: Event, directory: Directory, now: int) -> Routing:
         routing = self._routing
         digest = _digest_of(event.workspace, event.source, event.id)
-        routing.origin = Origin(event.id, digest, event.time, event.traceparent)
+        routing.origin = Origin(
+            event.id, digest, event.time, event.traceparent, event.meaning.is_recent
+        )
         routing.directory, routing.now, routing.facts = directory, now, {}
         routing.source, routing.withheld = event.source, ()
-        routing.meaning = event.meaning
+        routing.meaning, routing.backfill = event.meaning, event.backfill
         # Formats 1 and 2 counted up to the number of events, and a restatement takes the next.
         routing.epoch = directory.counters.row.events + 2
         return routing

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import Preview
-from tocsin.schemas.facts import ChannelDeclared, ChannelOpened, Fact, Origin, ThreadHistory
+from tocsin.schemas.facts import ChannelDeclared, ChannelOpened, Fact, Joined, Origin, ThreadHistory
 from tocsin.schemas.fields import MAX_ID_BYTES, RoutingValue
 from tocsin.schemas.identity import author_mark
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
@@ -42,6 +42,7 @@ class Routing:
         # Numbers the event's changes of access. It is above that of every message so far.
         self.epoch = 0
         self.meaning = Meaning()
+        self.backfill = False
         self.facts: dict[int, list[Fact]] = {}
         # Why the event alerts no readers, in the form of a `Refusal`'s evidence.
         self.withheld: tuple[str, ...] = ()
@@ -71,6 +72,19 @@ class Routing:
 
     def send_to_all(self, fact: Fact) -> None:
         self.send_to_each((1 << self.partitions) - 1, fact)
+
+    def admit(self, user_ids: Iterable[str]) -> None:
+        """Those who are named for the first time join the workspace, ahead of the other facts."""
+        joined = self.directory.joined
+        if newcomers := [user_id for user_id in user_ids if user_id not in joined]:
+            for user_id in newcomers:
+                joined[user_id] = True
+            self.tell_joined(newcomers)
+
+    def tell_joined(self, user_ids: Iterable[str]) -> None:
+        for partition, here in self.by_partition(user_ids).items():
+            parts = in_parts(here)
+            self.facts.setdefault(partition, [])[:0] = (Joined(part, self.epoch) for part in parts)
 
     def introduce(self, channel_id: str, partition: int) -> Channel:
         """Make sure that a partition knows the channel, and hears of it from now on."""
@@ -155,6 +169,7 @@ def content_of(
         routing,
         preview.template,
         _arguments(preview.args) if preview.template and preview.args else None,
+        preview.image if preview.image and len(preview.image) <= limit else None,
     )
 
 

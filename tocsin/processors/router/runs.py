@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from tocsin.processors.router import questions
 from tocsin.processors.router.routing import Routing, content_of
 from tocsin.schemas import events, facts
 from tocsin.schemas.identity import question_digest
 from tocsin.schemas.kinds import Kind
-from tocsin.schemas.push import Content
+from tocsin.schemas.push import Button, Content
+from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import RunState
 from tocsin.tables.directory import RECENT_RUNS, Channel, Directory, Run, RunMessage, Thread
+from tocsin.tables.questions import Ask
 
 ENDED: frozenset[RunState] = frozenset({"completed", "failed", "cancelled"})
 _STARTER_IS_TOLD: dict[RunState, Kind] = {
@@ -27,10 +30,14 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
     current = known[-1] if known else None
     run = next((run for run in known if run.run_id == data.run_id), None)
     question = question_of(data)
+    actions = questions.actions_of(data.actions or ()) if data.state == "waiting_input" else ()
+    choices = question_digest(actions)
     is_repeat = run is current and run is not None and run.state == data.state
     if run is None:
         run = Run(data.run_id, data.state)
-    elif run.state in ENDED or (is_repeat and question in (0, run.question)):
+    elif run.state in ENDED or (
+        is_repeat and question in (0, run.question) and choices in (0, run.actions)
+    ):
         routing.withheld = ("repeated_run", run.run_id, run.state)
         return
 
@@ -39,7 +46,14 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
         asks_again = is_repeat and starter_id == current.starter_id
         closed = facts.QuestionClosed(current.starter_id, thread_id, current.run_id, asks_again)
         routing.tell(current.starter_id, closed)
-    run = Run(run.run_id, data.state, routing.now, starter_id, run.message, question)
+    questions.close(directory, current.question_id if current else None)
+    run = Run(run.run_id, data.state, routing.now, starter_id, run.message, question, choices)
+    asked = None
+    if actions and starter_id and not routing.backfill:
+        asked = _ask(
+            routing, run.run_id, actions, starter_id, Ask(data.channel_id, thread_id, 0, 0, NEVER)
+        )
+        run = replace(run, question_id=asked.id)
     # Of an ended run only the ID is still needed, to ignore its late events.
     kept = Run(run.run_id, run.state) if run.state in ENDED else run
     others = (other for other in known if other.run_id != run.run_id)
@@ -49,7 +63,18 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
         channel = routing.introduce(data.channel_id, routing.partition_of(run.starter_id))
     thread = thread or Thread(data.channel_id)
     directory.threads[thread_id] = routing.share_history(channel, thread_id, thread)
-    _notify(routing, data, channel, thread_id, run)
+    _notify(routing, data, channel, thread_id, run, asked)
+
+
+def _ask(
+    routing: Routing, run_id: str, actions: tuple[Button, ...], starter_id: str, own: Ask
+) -> facts.Question:
+    """A run of the same ID in another thread gives way."""
+    other = questions.open_question(routing, f"run:{run_id}")
+    questions.close(routing.directory, other and other[0])
+    question = questions.ask(routing, f"run:{run_id}", actions, NEVER)
+    questions.name(routing.directory, question.id, starter_id, own)
+    return question
 
 
 def question_of(data: events.RunStateChanged) -> int:
@@ -60,7 +85,12 @@ def question_of(data: events.RunStateChanged) -> int:
 
 
 def _notify(
-    routing: Routing, data: events.RunStateChanged, channel: Channel, thread_id: str, run: Run
+    routing: Routing,
+    data: events.RunStateChanged,
+    channel: Channel,
+    thread_id: str,
+    run: Run,
+    asked: facts.Question | None,
 ) -> None:
     message = run.message
     notice = facts.Notice(
@@ -77,6 +107,8 @@ def _notify(
     if run.starter_id and (kind := _STARTER_IS_TOLD.get(run.state)):
         not_readers.append(run.starter_id)
         own = replace(notice, kind=kind, target_id=run.run_id, content=own_content)
+        if asked is not None:
+            own = replace(own, request=facts.Request(question=asked))
         routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
     if message and run.state in ENDED:
         notice = replace(
@@ -134,6 +166,8 @@ def _change_messages(
 def forget_person(directory: Directory, user_id: str) -> None:
     for thread_id, agent_id in directory.runs_of.of(user_id).values():
         known = directory.runs[thread_id, agent_id]
+        if agent_id == user_id:
+            questions.close(directory, known[-1].question_id)
         rest = (
             replace(run, starter_id=None) if run.starter_id == user_id else run for run in known
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tocsin.processors.recipient import Cleared, Outputs, Recipient, RecipientState
+from tocsin.processors.recipient.queries import answer
 from tocsin.processors.router import Router
 from tocsin.runtime.state.cache import Cache
 from tocsin.runtime.state.schedule import NOTHING_DUE
@@ -14,6 +15,7 @@ from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Rout
 from tocsin.schemas.leases import REPORT_TTLS, node_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import Answer
+from tocsin.schemas.queries import A, PersonQuery
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
@@ -130,6 +132,11 @@ class Engine:
             for tenant in recipient.waiting_workspaces():
                 while tenant.timers.first_due != NOTHING_DUE:
                     self.advance(tenant.timers.first_due)
+
+    def ask(self, query: PersonQuery[A]) -> A:
+        scope = EVERY_WORKSPACE if self.router.last.shares else query.workspace
+        partition = person_partition(scope, query.user_id, len(self.recipients))
+        return answer(self.recipients[partition], query, self.now)
 
     def save(self) -> None:
         """For a run without a changelog: call it often, and changed rows will not pile up."""

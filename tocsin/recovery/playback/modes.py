@@ -110,7 +110,7 @@ def split(routers: Sequence[RouterState], old: RecipientState) -> Converted:
     account = old.workspace(EVERY_WORKSPACE)
     for router in routers:
         for row in router.stored_rows():
-            if decode_key(row[0])[0] not in (Directory.joined.name, Directory.tokens.name):
+            if decode_key(row[0])[0] != Directory.tokens.name:
                 yield "router", _workspace(row), row
     for row in old.stored_rows():
         key: Any = decode_key(row[0])

@@ -56,6 +56,8 @@ class Spreader:
                     found[key[1], _LINKED] = found.get((key[1], _LINKED), 0) | 1 << partition
                 elif key[0] == Tenant.cursors.name and Tenant.cursors.decode(value).collected_by:
                     self._collecting[key[1], key[3], partition] += 1
+                for need in self._needs(key, value):
+                    found[key[1], *need] = found.get((key[1], *need), 0) | 1 << partition
             self._reaches.write(
                 [(encode_key(k), b"%d" % (bits | self._reach(*k))) for k, bits in found.items()]
             )
@@ -72,6 +74,18 @@ class Spreader:
                 self._reaches.write([(encode_key(place), b"%d" % reach)])
                 yield
 
+    def _needs(self, key: Any, value: bytes) -> Iterator[tuple[str, ...]]:
+        """The shared preview that an entry names, or the channel of a planned request's thread."""
+        table = Tenant.TABLES[key[0]]
+        if table is Tenant.cursors or table is Tenant.entries:
+            row = table.decode(value)
+            entry = row.entry if table is Tenant.cursors else row
+            if entry is not None and isinstance(entry.preview, str):
+                yield Tenant.previews.name, entry.preview
+        elif table is Tenant.planned and (request := table.decode(value).request):
+            thread = self._recipient.workspace(key[1]).threads.get(request.thread_id or "")
+            yield from [(thread.channel_id,)] if thread else ()
+
     def recipient_rows(self) -> Iterator[tuple[int, Row]]:
         """Each with its partition."""
         for row in self._recipient.stored_rows():
@@ -80,7 +94,11 @@ class Spreader:
                 yield self._target.partition_of(key[1], key[2]), row
             elif key[0] == Tenant.threads.name:
                 yield from self._threads(row, *key[1:])
-            elif key[0] == Tenant.erasures.name or (
+            elif key[0] == Tenant.previews.name:
+                yield from (
+                    (each, row) for each in partitions_in(self._reach(key[1], key[0], key[2]))
+                )
+            elif key[0] in (Tenant.erasures.name, Tenant.defaults.name) or (
                 key[0] == Tenant.counters.name and self._has_erasures(key[1])
             ):
                 yield from ((each, row) for each in range(self._target.partitions))

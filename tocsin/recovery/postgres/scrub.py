@@ -27,6 +27,7 @@ from tocsin.schemas.envelope import (
     split_batch,
 )
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.event_data import MANY_PEOPLE, ONE_PERSON
 from tocsin.schemas.stand_ins import stand_in, token_stand_in
 from tocsin.schemas.surrogates import encode_exactly, exact
 
@@ -191,8 +192,14 @@ def _without(
     assert data is not None
     read, given = data.__dict__, document["data"]
     is_theirs = read.get("user_id") in gone
-    told = read.get("user_ids") if not data.lasting else None
-    if (is_theirs and not data.outlives_erasure) or (told and gone.issuperset(told)):
+    told = (
+        None
+        if data.lasting or read.get("group_ids") or read.get("audience")
+        else read.get("user_ids")
+    )
+    is_only_for_them = bool(told and gone.issuperset(told))
+    # A question has its ID from its first request, and later ones may ask other people.
+    if (is_theirs and not data.outlives_erasure) or (is_only_for_them and not read.get("actions")):
         # As its workspace's first event, one that takes away was refused, and so is its blank.
         blank = events.GroupMembersRemoved if data.takes_away else events.GroupMembersAdded
         nothing: dict[str, object] = {"group_id": "erased", "user_ids": []}
@@ -205,13 +212,13 @@ def _without(
         given |= {"keys": _NO_KEYS} if "keys" in given else {}
         given |= {"token": token_stand_in(read["token"])} if "token" in given else {}
         given |= {"device_id": stand_in(read["device_id"])} if "device_id" in given else {}
-    alone = [name for name in events.ONE_PERSON if read.get(name) in gone]
-    if alone or is_their_edit:
+    alone = [name for name in ONE_PERSON if read.get(name) in gone]
+    if alone or is_their_edit or is_only_for_them:
         given = _only(given, given.keys() - set(_TEXTS))
     if read.get("scope") == "author" and read["scope_id"] in gone:
         alone.append("scope_id")
     given |= {name: stand_in(read[name]) for name in alone}
-    lists = [name for name in events.MANY_PEOPLE if not gone.isdisjoint(read.get(name) or ())]
+    lists = [name for name in MANY_PEOPLE if not gone.isdisjoint(read.get(name) or ())]
     replaced = {name: [stand_in(u) if u in gone else u for u in read[name]] for name in lists}
     if len(raw := encode_exactly(document | {"data": given | replaced})) <= MAX_EVENT_BYTES:
         return raw

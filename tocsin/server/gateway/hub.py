@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 
-from tocsin.schemas.frames import Badge, CloseCode, Notification, Preferences, ServerFrame
+from tocsin.schemas.frames import (
+    Badge,
+    CloseCode,
+    Counted,
+    Feed,
+    Notification,
+    Preferences,
+    ServerFrame,
+)
 from tocsin.schemas.public import (
     AccessEnded,
     BadgeUpdated,
+    FeedChanged,
     LiveRecord,
     NotificationCreated,
     PreferencesUpdated,
+    ThreadCounted,
 )
 from tocsin.server.gateway.link import Link, encode_frame
 from tocsin.server.gateway.presence import Presence, PresenceWriter
@@ -16,6 +26,7 @@ from tocsin.server.gateway.presence import Presence, PresenceWriter
 _FRAMES: dict[type, type[ServerFrame]] = {
     NotificationCreated: Notification,
     BadgeUpdated: Badge,
+    FeedChanged: Feed,
     PreferencesUpdated: Preferences,
 }
 
@@ -83,6 +94,12 @@ class Hub:
             link.end(code, reason)
 
     async def deliver(self, record: LiveRecord) -> None:
+        if isinstance(record, ThreadCounted):
+            for user_id, count in record.counts.items():
+                for member in self._people.get((record.workspace, user_id), [])[:]:
+                    if member.admitted:
+                        await member.link.send(Counted(record.as_of, record.key, count))
+            return
         members = self._people.get((record.workspace, record.user_id))
         if not members:
             return

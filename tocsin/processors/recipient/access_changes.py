@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import access, badge, losses
+from tocsin.processors.recipient import access, badge, entries, losses
 from tocsin.processors.recipient.fanout import before_recount, catch_up
 from tocsin.processors.recipient.levels import (
     forget_subscribers,
@@ -36,8 +36,14 @@ def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:
     tenant.channels[channel_id] = new
     forget_subscribers(step, channel_id)
     if tenant.threads_of[channel_id]:
-        for user_id in sorted(user_ids.union(subscribers_of(step, channel_id))):
+        for user_id in sorted(user_ids):
             recount_channel(step, user_id, channel_id)
+        # These only gain, and may be everybody. So no row of theirs is written, as in a restore.
+        newcomers = sorted(set(subscribers_of(step, channel_id)) - user_ids)
+        for user_id in newcomers:
+            recount_channel(replace(step, is_restoring=True), user_id, channel_id)
+        if newcomers or new.dm != old.dm:
+            entries.outdate_all(step)
 
 
 def channel_opened(step: Step, fact: facts.ChannelOpened) -> None:

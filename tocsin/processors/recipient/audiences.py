@@ -1,0 +1,75 @@
+"""Who is in the audience of a request. It is walked, so that its size takes no memory.
+
+An audience is that of the moment at which its event was applied. Whoever leaves it later is first
+caught up, and whoever joins it later has a later epoch.
+"""
+
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import groupby
+
+from tocsin.processors.recipient.access import can_read, reads_since
+from tocsin.processors.recipient.levels import default_level, level_in, subscribers_of
+from tocsin.processors.recipient.step import Moment
+from tocsin.runtime.state.store import encode_key
+from tocsin.schemas.facts import Audience, Notice
+from tocsin.tables.people import as_link
+
+
+def walk(
+    moment: Moment, notice: Notice, audience: Audience, after: str | None
+) -> Iterator[tuple[str, bool]]:
+    """Those who may be in it, in order from an ID on, each with whether they are."""
+    tenant = moment.tenant
+    if audience.name == "everyone":
+        for user_id, since in tenant.people.walk(after):
+            yield user_id, since <= audience.epoch and user_id not in audience.except_ids
+        return
+    sources = [tenant.group_members.walk(name, after) for name in audience.group_ids]
+    lists: list[Iterable[str]] = [(user_id for user_id, _ in each) for each in sources]
+    if audience.name is not None and (notice.channel_id or "") in tenant.channels:
+        lists += _maybe_reading(moment, notice, audience, after)
+    for user_id, _ in groupby(merge(*lists, key=encode_key)):
+        yield user_id, includes(moment, notice, audience, user_id)
+
+
+def _maybe_reading(
+    moment: Moment, notice: Notice, audience: Audience, after: str | None
+) -> list[Iterable[str]]:
+    tenant, channel_id = moment.tenant, notice.channel_id or ""
+    channel = tenant.channels[channel_id]
+    if audience.name == "followers" and (channel.default_level or default_level(moment)) != "all":
+        # Those who have chosen to follow are few beside the readers.
+        chosen = {*subscribers_of(moment, channel_id), *tenant.thread_preferences[notice.about]}
+        return [sorted((u for u in chosen if not is_passed(u, after)), key=encode_key)]
+    sources = [tenant.readers.walk(channel_id, after)]
+    for scope in channel.scopes:
+        sources.append(tenant.holders.walk(scope, after))
+        sources += [tenant.group_members.walk(name, after) for name in tenant.group_grants[scope]]
+    return [(user_id for user_id, _ in each) for each in sources]
+
+
+def includes(moment: Moment, notice: Notice, audience: Audience, user_id: str) -> bool:
+    tenant, channel_id = moment.tenant, notice.channel_id or ""
+    if user_id in audience.except_ids:
+        return False
+    if audience.name == "everyone":
+        return user_id in tenant.people and tenant.people[user_id] <= audience.epoch
+    for group_id in audience.group_ids:
+        member = tenant.groups[user_id].get(group_id)
+        if member and as_link(member).since <= audience.epoch:
+            return True
+    return (
+        audience.name is not None
+        and channel_id in tenant.channels
+        and can_read(tenant, user_id, channel_id)
+        and reads_since(tenant, user_id, channel_id) <= audience.epoch
+        and (
+            audience.name == "readers"
+            or level_in(moment, user_id, channel_id, notice.about)[0] == "all"
+        )
+    )
+
+
+def is_passed(user_id: str, after: str | None) -> bool:
+    return after is not None and encode_key(user_id) <= encode_key(after)

@@ -1,0 +1,104 @@
+"""Facts about requests and to-dos, their cancellations and their answers."""
+
+from msgspec.structs import replace
+
+from tocsin.processors.recipient import endings, entries
+from tocsin.processors.recipient.access import can_read
+from tocsin.processors.recipient.fanout import catch_up, fan_out, fan_out_to_audience
+from tocsin.processors.recipient.step import Step
+from tocsin.schemas import facts
+from tocsin.schemas.events import NotificationAnswered
+from tocsin.schemas.identity import author_mark
+from tocsin.tables.common import FanOut
+from tocsin.tables.entries import Entry, Subject
+from tocsin.tables.feeds import OF_KEY
+
+
+def announced(step: Step, fact: facts.Announced) -> None:
+    if step.backfill:
+        return
+    job = FanOut(fact.notice, local_time=fact.local_time)
+    if fact.audience is None:
+        fan_out(step, job, fact.user_ids)
+    else:
+        fan_out_to_audience(step, job, fact.user_ids, fact.audience)
+
+
+def cancelled(step: Step, fact: facts.Cancelled) -> None:
+    notice = facts.Notice("sync", step.event, collapse_key=fact.collapse_key)
+    job = FanOut(notice, alerts=not step.backfill, ending=fact.ending)
+    fan_out(
+        step,
+        job,
+        _holders(step, fact.collapse_key, fact.ending.actor)
+        if fact.user_ids is None
+        else fact.user_ids,
+    )
+
+
+def _holders(step: Step, collapse_key: str, actor: int) -> set[str]:
+    """All who have or will have a request of the key. An audience's walk ends where it is."""
+    tenant = step.tenant
+    found = {held.user_id for held in tenant.holdings.of(OF_KEY + collapse_key).values()}
+    for number in sorted(tenant.unfinished):
+        waiting = tenant.slices[number]
+        if waiting.job.notice.collapse_key == collapse_key:
+            found.update(waiting.user_ids)
+            if waiting.audience is not None and actor in (0, waiting.job.notice.author):
+                tenant.slices[number] = None
+    return found
+
+
+def question_replaced(step: Step, fact: facts.QuestionReplaced) -> None:
+    def asks(notice: facts.Notice) -> bool:
+        return notice.question is not None and notice.question.id == fact.question_id
+
+    for user_id in sorted(_holders(step, fact.collapse_key, _NO_ACTOR)):
+        catch_up(step, user_id)
+        endings.drop_planned(step, user_id, "superseded", asks)
+
+
+# No actor has this mark.
+_NO_ACTOR = -1
+
+
+def answer_judged(step: Step, fact: facts.AnswerJudged) -> None:
+    step.tenant.state.settled_events[step.event.digest] = fact
+    if fact.verdict == "counted" and (reply := fact.reply) and not step.backfill:
+        data = {
+            "user_id": fact.user_id,
+            "action_id": reply.action_id,
+            "question_id": reply.question_id,
+        }
+        data |= (
+            {"run_id": fact.run_id} if fact.run_id else {"collapse_key": fact.collapse_key or ""}
+        )
+        step.publish(f"answer-{reply.question_id}", NotificationAnswered.type, data, reply.time)
+
+
+def todo_opened(step: Step, fact: facts.TodoOpened) -> None:
+    """It is in the badge, and so in the feed, whatever becomes of its notification."""
+    tenant, user_id, key = step.tenant, fact.user_id, f"todo:{fact.todo_id}"
+    catch_up(step, user_id)
+    if fact.todo_id in tenant.todos[user_id]:
+        return
+    if fact.channel_id is None or can_read(tenant, user_id, fact.channel_id):
+        tenant.todos[user_id, fact.todo_id] = True
+        step.watch_badge(user_id)
+    before = tenant.entries.get((user_id, key))
+    notice = facts.Notice("todo", step.event, fact.channel_id, content=fact.content)
+    notice = replace(notice, target_id=fact.todo_id, category=fact.category)
+    if fact.actor_id is not None:
+        notice = replace(
+            notice, author=author_mark(tenant.id, fact.actor_id), author_id=fact.actor_id
+        )
+    announced(step, facts.Announced(notice, (user_id,)))
+    if fact.todo_id in tenant.todos[user_id] and tenant.entries.get((user_id, key)) == before:
+        subject = Subject(fact.category, fact.channel_id, target_id=fact.todo_id)
+        listed = Entry(step.now, tenant.next_serial(), 0, "todo", subject=subject)
+        entries.put(step, user_id, key, replace(listed, badge_only=True, seen=True))
+
+
+def todo_closed(step: Step, fact: facts.TodoClosed) -> None:
+    catch_up(step, fact.user_id)
+    endings.close_todo(step, fact.user_id, fact.todo_id)

@@ -1,0 +1,32 @@
+"""Finding a time of day on the wall clock of a zone."""
+
+from datetime import datetime, time, timedelta
+from functools import lru_cache
+from itertools import count
+from zoneinfo import ZoneInfo
+
+from tocsin.schemas.time import MINUTE, to_datetime, to_instant
+
+EVERY_DAY = 0b1111111
+
+
+def minute_of_day(text: str) -> int:
+    """For a time as `HH:MM`."""
+    return int(text[:2]) % 24 * 60 + int(text[3:])
+
+
+@lru_cache(maxsize=4096)
+def next_wall_time(start: int, zone: str, minute: int, days: int = EVERY_DAY) -> int:
+    """The first instant from `start` on at which the zone's clocks show that minute of the day.
+
+    Bit 0 of `days` is Monday, and one of them must be set. On a day whose change of clocks skips
+    the minute, they never show it.
+    """
+    place, shown = ZoneInfo(zone), time(*divmod(minute, 60))
+    today = to_datetime(start).astimezone(place).date()
+    for day in (today + timedelta(days=ahead) for ahead in count()):
+        for fold in (0, 1) if days >> day.weekday() & 1 else ():
+            instant = to_instant(datetime.combine(day, shown.replace(fold=fold), place))
+            if start < instant + MINUTE and to_datetime(instant).astimezone(place).time() == shown:
+                return max(start, instant)
+    raise AssertionError

@@ -1,0 +1,59 @@
+"""The recipient stage's timers. Each is an index of the row that it will change."""
+
+from enum import IntEnum
+
+from tocsin.runtime.state.schedule import Schedule
+from tocsin.runtime.state.tables import Table
+from tocsin.schemas.time import NEVER
+from tocsin.tables.owned import OwnedTables
+
+
+class Phase(IntEnum):
+    """The order of timers that are due at one instant. Some are expiries of rows."""
+
+    MEMBERSHIP = 0
+    GROUP = 1
+    GRANT = 2
+    GROUP_GRANT = 3
+    PREFERENCE = 4
+    REGISTRATION = 5
+    ENTRY = 6
+    FEED = 7
+    WINDOW = 8
+    KEY_WINDOW = 9
+    SYNC = 10
+    PLANNED = 11
+    DELIVERY = 12
+    CLAIM = 13
+    STAY = 14
+    ERASURE = 15
+
+
+# Due, phase, rank within the phase, person or scope, and the second ID of the row if it is a name.
+Timer = tuple[int, Phase, int, str, str]
+Pair = tuple[str, str]
+
+
+class TimedTables(OwnedTables):
+    # What may lead to a push.
+    timers = Table(Schedule[Timer], index=True)
+    # The ends of rows. Everybody has one, so among the others they would slow down every look-up.
+    expiries = Table(Schedule[Timer], index=True)
+
+    @property
+    def first_due(self) -> int:
+        timer, expiry = self.timers.first_due, self.expiries.first_due
+        return timer if timer < expiry else expiry
+
+    @property
+    def first_timer(self) -> Timer:
+        return (
+            self.timers if self.timers.first_due < self.expiries.first_due else self.expiries
+        ).first
+
+    def _expire(self, phase: Phase, key: Pair, *ends: int | None) -> None:
+        self.expiries.move(*(timer_at(end, phase, key) for end in ends))
+
+
+def timer_at(due: int | None, phase: Phase, key: Pair) -> Timer | None:
+    return None if due is None or due >= NEVER else (due, phase, 0, *key)
