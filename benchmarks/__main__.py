@@ -16,7 +16,19 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import chat, disk, giant, latency, million, pieces, state, throughput
+from benchmarks import (
+    chat,
+    disk,
+    giant,
+    latency,
+    million,
+    operating,
+    pieces,
+    planned,
+    sending,
+    state,
+    throughput,
+)
 from benchmarks.figures import Result
 from benchmarks.rig import ROOT, Bench
 from benchmarks.sizes import SMOKE, Sizes
@@ -24,25 +36,30 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.testing.services import KAFKA_VARIABLE, kafka, postgres
 
 PARTS: dict[str, Callable[[Bench], Awaitable[Result]]] = {
+    "holds": sending.holds,
+    "steady": sending.steady,
+    "pushes": sending.pushes,
+    "crowd": sending.crowd,
+    "restart": operating.restart,
+    "failover": operating.failover,
+    "rebuild": operating.rebuild,
+    "history": operating.history,
+    "latency": latency.latency,
     "fanout": throughput.fanout,
     "dm": throughput.dm,
     "restore": state.restore,
-    "apns": pieces.apns,
-    "latency": latency.latency,
-    "broadcast": latency.broadcast,
-    "scale": state.scale,
     "million": million.million,
-    "disk": disk.disk,
-    "giant": giant.giant,
     "chat": chat.chat,
     "router": chat.router,
-    "pushes": latency.pushes,
-    "commit": pieces.commit,
+    "disk": disk.disk,
+    "giant": giant.giant,
+    "planned": planned.planned,
+    "apns": pieces.apns,
     "append": pieces.append,
 }
 SIDES = ("ours", "plain_faust", "kafka_streams", "kafka_streams_at_least_once", "bare_relay")
 _ONLY_BY_NAME = {"million"}
-_NEED_POSTGRES = {"latency", "broadcast"}
+_NEED_POSTGRES = {"latency"}
 # A smoke run measures nothing, and is mostly waiting for processes to start.
 _SMOKE_PARTS_AT_ONCE = 4
 

@@ -10,7 +10,7 @@ import msgspec
 from benchmarks.figures import Result, cost_row, rounded
 from benchmarks.ours import up_to_deliveries, worker_on_own_time
 from benchmarks.rig import ROOT, Bench, Cost, memory_mb
-from benchmarks.workloads import Event, Script, Step
+from benchmarks.workloads import READS_PER_MESSAGE, Event, Script, Step, user
 from tocsin.recovery.playback.files import open_events, read_entries
 from tocsin.schemas.envelope import decode_event, read_event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
@@ -18,6 +18,7 @@ from tocsin.schemas.time import DAY, format_instant, wall_clock
 
 _DEFAULT_FILE = ROOT / "examples" / "story.jsonl"
 _EVENTS_A_STEP = 2000
+_ROOM = 50
 _WEEK = 7 * DAY
 
 # A workspace, an instant and the event.
@@ -83,15 +84,24 @@ def _steps(recording: list[Recorded], run: str, copies: int) -> Iterator[Step]:
 
 async def router(bench: Bench) -> Result:
     events, script = bench.sizes.router_events, Script()
-    people = events // 3
+    people = [user(number) for number in range(events // 3)]
+    rooms = {f"c{n}": people[n : n + _ROOM] for n in range(0, len(people) - _ROOM + 1, _ROOM)}
+
+    def talk() -> Step:
+        """As in a chat, a few channels have most of the messages."""
+        weights = [1 / rank for rank in range(1, len(rooms) + 1)]
+        names = script.random.choices(list(rooms), weights, k=events // (1 + READS_PER_MESSAGE))
+        traffic = (script.traffic(name, rooms[name], n) for n, name in enumerate(names))
+        return Step("talk", [event for each in traffic for event in each])
+
     async with worker_on_own_time(bench, "router") as worker:
-        await worker.play(Step("population", list(script.dm_ring(people))))
-        await worker.play(Step("warm-up", script.dms(people, people)))
-        costs = []
-        for _ in range(bench.repeats):
-            dms = [script.dm(script.random.randrange(people), people) for _ in range(events)]
-            costs.append(await worker.play(Step("dms", dms), measured=True))
+        channels = [event for room in rooms.items() for event in script.channel(*room)]
+        await worker.play(Step("population", [*script.phones(people), *channels]))
+        # The window of event IDs fills up, so that each new one pushes an old one out.
+        for _ in range(2 * bench.sizes.warm_up_rounds):
+            await worker.play(talk())
+        costs = [await worker.play(talk(), measured=True) for _ in range(bench.repeats)]
         row = cost_row(bench, costs, events, memory_mb(worker.process.pid))
-    result = Result("router: for each DM of one workspace, the router stage alone", {"ours": row})
+    result = Result("router: for each message or read of one workspace", {"ours": row})
     result.keys["router_events_per_second"] = result.figure("ours", "per_second")
     return result

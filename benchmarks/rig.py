@@ -33,7 +33,7 @@ from tocsin.testing.processes import Process, environment_for
 from tocsin.testing.services import Postgres
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def compiler_seconds(pid: int) -> float:
 
 
 def memory_mb(pid: int, field: str = "VmHWM") -> float:
-    """The peak resident memory, or with VmRSS the present one."""
+    """The peak resident memory. VmRSS is the present one, and RssAnon that without files."""
     found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     assert found is not None
     return int(found[1]) / 1024
@@ -123,8 +123,8 @@ class Rig:
     async def create_ours(self) -> None:
         await set_up_topics(self.kafka)
 
-    def start(self, command: Sequence[object]) -> Process:
-        environment = environment_for(self.values) | {"PYTHONPATH": str(ROOT)}
+    def start(self, command: Sequence[object], more: Mapping[str, object] = {}) -> Process:
+        environment = environment_for({**self.values, **more}) | {"PYTHONPATH": str(ROOT)}
         log_file = self.folder / f"{len(self._processes)}.log"
         process = Process(list(map(str, command)), environment, log_file)
         self._processes.append(process)

@@ -25,7 +25,11 @@ class Sizes:
 
     restore_people: int = 40_000
     faust_restore_rows: int = 30_000
-    scale_people: int = 2000
+    few_people: int = 1000
+    many_people: int = 50_000
+    held_people: int = 200_000
+    messages_in_history: int = 30_000
+    planned_requests: int = 10_000
     million_people: int = 1_000_000
     cold_dms: int = 5000
     steady_events: int = 25_000
@@ -34,16 +38,16 @@ class Sizes:
     giant_channels: int = 5000
     chat_events: int = 20_000
     router_events: int = 30_000
-    pushes: int = 10_000
+    pushes: int = 24_000
 
     rate: int = 300
-    broadcast_rate: int = 100
     latency_seconds: float = 6
+    # For a worker to finish what follows a push.
+    rest_seconds: float = 3
 
     apns_requests: int = 4000
     # For each repeat. Many short rounds let every side meet the machine's changes of speed.
     apns_rounds: int = 3
-    transactions: int = 200
     appends: int = 1000
 
 
@@ -60,7 +64,11 @@ SMOKE = Sizes(
     java_compiler_tier=1,
     restore_people=400,
     faust_restore_rows=3000,
-    scale_people=100,
+    few_people=100,
+    many_people=200,
+    held_people=600,
+    messages_in_history=20,
+    planned_requests=50,
     million_people=200,
     cold_dms=20,
     steady_events=50,
@@ -69,12 +77,11 @@ SMOKE = Sizes(
     giant_channels=20,
     chat_events=200,
     router_events=200,
-    pushes=100,
+    pushes=200,
     rate=50,
-    broadcast_rate=50,
     latency_seconds=0.4,
+    rest_seconds=0.5,
     apns_requests=100,
     apns_rounds=1,
-    transactions=5,
     appends=10,
 )
