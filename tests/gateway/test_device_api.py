@@ -26,8 +26,15 @@ BODIES = {
     "setQuietHours": {"rules": [{"start": "22:00", "end": "07:00"}]},
     "setSettings": {"default_level": "all"},
 }
-REQUESTS = [("GET", route.path, None) for route in READINGS] + [
-    (route.method, route.path, BODIES[route.name]) for route in WRITINGS
+REQUESTS = [("GET", f"/v1/me/{route.path}", None) for route in READINGS if route.for_devices] + [
+    (route.method, f"/v1/me/{route.path}", BODIES[route.name]) for route in WRITINGS
+]
+ANSWER = {"collapse_key": "k", "question_id": "q", "action_id": "yes"}
+OF_THE_FEED = [
+    ("GET", "/v1/me/feed", None),
+    ("GET", "/v1/me/feed/counts", None),
+    ("POST", "/v1/me/feed", {"state": "read"}),
+    ("POST", "/v1/me/answers", ANSWER),
 ]
 
 
@@ -79,7 +86,7 @@ def test_reads_hold_no_token_and_nothing_of_another_device(stack, office):
 
     (own,) = read(office, "/v1/me/registrations")["registrations"]
     assert own["provider"] == "webpush"
-    everything = str([office.call("GET", route.path)[2] for route in READINGS])
+    everything = str([office.call("GET", path)[2] for _, path, body in REQUESTS if not body])
     for secret in (IPHONE["token"], "phone", browser["token"], *browser["keys"].values()):
         assert secret not in everything
 
@@ -288,14 +295,14 @@ def test_every_route_refuses_a_bad_token_a_revoked_device_and_an_inactive_person
         office.token("bob", "new"): 403,
         office.token("ann"): 403,
     }
-    for method, path, body in REQUESTS:
+    for method, path, body in REQUESTS + OF_THE_FEED:
         assert {token: office.call(method, path, body, token)[0] for token in refused} == refused
         assert office.call(method, path, body, headers={"Authorization": ""})[0] == 401
     assert read(office, "/v1/me/preferences")["preferences"] == []
 
 
 def test_only_an_allowed_page_passes_cors_and_it_can_read_errors_too(office, node):
-    for _, path, _ in REQUESTS:
+    for _, path, _ in REQUESTS + OF_THE_FEED:
         status, headers, _ = office.fetch("OPTIONS", node.url + path, headers={"Origin": ORIGIN})
         assert (status, headers["Access-Control-Allow-Origin"]) == (204, ORIGIN)
         assert "Authorization" in headers["Access-Control-Allow-Headers"]

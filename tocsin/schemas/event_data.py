@@ -84,6 +84,8 @@ class EventData(Model):
     notifies: ClassVar[str | None] = None
     # It may well follow an erasure, which it must not undo, and cannot be a workspace's first.
     takes_away: ClassVar[bool] = False
+    # It sets no lasting fact, but an application has no record of it from which to send it again.
+    irreplaceable: ClassVar[bool] = False
     # When its `user_id` is erased: the fields that stay in the Postgres log, with stand-ins for
     # what is personal. Without any, the event concerns nobody else, and nothing of it stays.
     outlives_erasure: ClassVar[tuple[str, ...]] = ()

@@ -385,7 +385,9 @@ class NotificationCancelled(
     never_dropped = ("actor_id",)
 
 
-class NotificationAnswered(EventData, type="notification.answered", since_reading=3):
+class NotificationAnswered(
+    EventData, type="notification.answered", since_reading=3, irreplaceable=True
+):
     """Answers the question of a `collapse_key` or of a run. The first valid answer wins."""
 
     user_id: Id
@@ -406,7 +408,7 @@ class NotificationAnswered(EventData, type="notification.answered", since_readin
         return self
 
 
-class FeedUpdated(EventData, type="feed.updated", since_reading=3):
+class FeedUpdated(EventData, type="feed.updated", since_reading=3, irreplaceable=True):
     """Marks entries of a person's feed. Those that were raised after `until` are left alone."""
 
     user_id: Id

@@ -9,11 +9,11 @@ from tocsin.schemas.time import format_instant, wall_clock
 
 
 def own_event(
-    source: str, workspace: str, kind: type[EventData], data: object
+    source: str, workspace: str, kind: type[EventData], data: object, event_id: str = ""
 ) -> tuple[str, bytes]:
     """The workspace, and the JSON of an event that happens now."""
     event = {
-        "id": uuid4().hex,
+        "id": event_id or uuid4().hex,
         "source": source,
         "type": kind.type,
         "time": format_instant(wall_clock()),

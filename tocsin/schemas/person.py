@@ -155,8 +155,6 @@ class PersonView(_View, frozen=True, kw_only=True):
     locale: str | None = None
     # False if nothing is held: nobody has this ID, or they have no access, device or setting.
     known: bool = True
-    # For the gateway alone, which refuses the tokens from before it. In microseconds.
-    erased_at: int | None = None
     categories: list[CategoryView] = []
     # By table: the rows that it declares to be shown, each under its second ID if it has one.
     rows: dict[str, dict[str, Any]] = {}

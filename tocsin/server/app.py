@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
-from tocsin.server import bounces, client, console, gateway, ingest, unsubscribe
+from tocsin.server import bounces, client, console, gateway, ingest, people, unsubscribe
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
 from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _PARTS = {
     "ingest API": ingest,
+    "people API": people,
     "gateway": gateway,
     "console": console,
     "unsubscribing": unsubscribe,

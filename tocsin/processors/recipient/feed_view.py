@@ -110,10 +110,10 @@ def _walk(moment: Moment, user_id: str, below: str | None) -> Iterator[_Listed]:
     todos = (f"todo:{name}" for name in badge.counting_todos(moment, user_id))
     keys += [key for key in todos if (user_id, key) not in tenant.entries]
     unstored = [
-        (entry.order + key, key, entry)
+        (entry.order + key.encode().hex(), key, entry)
         for key in keys
         if (entry := find_entry(moment, user_id, key))
-        and (below is None or entry.order + key < below)
+        and (below is None or entry.order + key.encode().hex() < below)
     ]
     stored = (
         (order, key, cast(Entry, entry_of(tenant, user_id, key)))

@@ -3,8 +3,6 @@
 import sys
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from tocsin.processors.handlers import handlers_in
 from tocsin.processors.recipient import feed_view
 from tocsin.processors.recipient.badge import total_badge_of
@@ -41,8 +39,7 @@ def answer(recipient: Recipient, query: PersonQuery[A], now: int) -> A:
 
 
 def view(asked: Asked, query: ViewQuery) -> PersonView:
-    found = view_person(asked.recipient, query.workspace, query.user_id, asked.now)
-    return replace(found, erased_at=erased_at(asked.tenant, query.user_id))
+    return view_person(asked.recipient, query.workspace, query.user_id, asked.now)
 
 
 def standing(asked: Asked, query: StandingQuery) -> Standing:

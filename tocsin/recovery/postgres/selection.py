@@ -13,7 +13,11 @@ from tocsin.schemas.events import CATALOGUE, UserErased
 from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
 
 # What gives is saved with what takes away, or a refill would keep a revocation and lose its end.
-SAVED_TYPES = frozenset(name for name, each in CATALOGUE.items() if each.lasting or each.takes_away)
+SAVED_TYPES = frozenset(
+    name
+    for name, each in CATALOGUE.items()
+    if each.lasting or each.takes_away or each.irreplaceable
+)
 
 _ESCAPED_LETTER = re.compile(rb"\\u00[2-7]")
 

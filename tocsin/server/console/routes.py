@@ -8,7 +8,6 @@ from typing import get_args
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from aiokafka.errors import KafkaError
-from msgspec.structs import replace
 
 from tocsin.explain.question import Question, Subject
 from tocsin.runtime.kafka.clients import BrokerUnreachable
@@ -99,8 +98,7 @@ class Console:
 
     async def _person(self, request: web.Request) -> object:
         question = _question(request)
-        view = await self._backend.ask(ViewQuery(question.workspace or "", question.user_id))
-        return replace(view, erased_at=None)
+        return await self._backend.ask(ViewQuery(question.workspace or "", question.user_id))
 
     async def _suggestions(self, request: web.Request) -> object:
         question = _question(request)

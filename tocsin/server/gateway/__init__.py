@@ -8,8 +8,9 @@ from aiohttp import web
 from tocsin.runtime import open_files
 from tocsin.server.backend import Backend
 from tocsin.server.gateway.description import openapi_paths, openapi_schemas
-from tocsin.server.gateway.device_api import serve_reading, serve_writing
-from tocsin.server.gateway.device_routes import READINGS, WRITINGS
+from tocsin.server.gateway.device_api import serve_device
+from tocsin.server.gateway.device_routes import ENDPOINTS
+from tocsin.server.gateway.endpoints import DEVICE_PREFIX
 from tocsin.server.gateway.live import LIVE_PATH, serve_live
 from tocsin.server.gateway.node import Node
 from tocsin.server.gateway.origins import Origins
@@ -33,16 +34,18 @@ def attach(app: web.Application, backend: Backend) -> None:
     if (limit := open_files.limit()) < settings.gateway.max_connections + _OTHER_FILES:
         logger.warning("only %d files may be open: too few for gateway.max_connections", limit)
     node = Node(backend)
-    paths = sorted({route.path for route in READINGS} | {route.path for route in WRITINGS})
+    own = [each for each in ENDPOINTS if each.for_devices]
+    paths = sorted({DEVICE_PREFIX + each.path for each in own})
     origins = Origins(settings.gateway.allowed_origins, paths)
     guard = origins.guard
     app.add_routes(
         [
             web.get(LIVE_PATH, guard(partial(serve_live, node)), allow_head=False),
-            *(web.get(r.path, guard(partial(serve_reading, node, r))) for r in READINGS),
             *(
-                web.route(w.method, w.path, guard(partial(serve_writing, node, w)))
-                for w in WRITINGS
+                web.route(
+                    each.method, DEVICE_PREFIX + each.path, guard(partial(serve_device, node, each))
+                )
+                for each in own
             ),
             *(web.options(path, guard(origins.preflight)) for path in paths),
         ]

@@ -6,21 +6,21 @@ from tocsin.connectors.kafka.events import Row
 from tocsin.schemas.events import EventData
 from tocsin.schemas.leases import source_of
 from tocsin.schemas.own_events import own_event
-from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import StandingQuery
 from tocsin.schemas.time import SECOND
+from tocsin.server.backend import Backend
 from tocsin.server.gateway.tokens import Grant, Identity
 
 
-def refusal(view: PersonView, grant: Grant) -> str | None:
+async def refusal(backend: Backend, grant: Grant) -> str | None:
     """Why a valid token is not enough, if it is not."""
-    if view.erased_at is not None and grant.issued_at * SECOND <= view.erased_at:
+    standing = await backend.ask(StandingQuery(*grant.identity.person))
+    if standing.erased_at is not None and grant.issued_at * SECOND <= standing.erased_at:
         return "the token is older than the person's erasure"
-    if not view.reachable:
+    if not standing.reachable:
         return "the person is not an active human"
-    for device in view.devices:
-        if device.device_id == grant.identity.device_id and device.state != "active":
-            return f"the device is {device.state}"
-    return None
+    state = standing.devices.get(grant.identity.device_id)
+    return state and f"the device is {state}"
 
 
 def event_row(

@@ -1,46 +1,70 @@
 """Serving the device API: a token acts on its own person and device, and on nothing else."""
 
 from aiohttp import web
+from msgspec import Struct
 from pydantic import BaseModel
 
 from tocsin.schemas.envelope import decode_event, refuse_halves, validate
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import EventData
-from tocsin.schemas.person import PersonView
-from tocsin.schemas.queries import ViewQuery
+from tocsin.schemas.leases import source_of
+from tocsin.schemas.own_events import own_event
 from tocsin.schemas.surrogates import exact
 from tocsin.server.backend import DEADLINE_SECONDS
 from tocsin.server.bodies import read_body
-from tocsin.server.gateway.access import event_row, refusal
-from tocsin.server.gateway.device_routes import FROM_THE_TOKEN, Reading, Writing
+from tocsin.server.gateway.access import refusal
+from tocsin.server.gateway.endpoints import FROM_THE_CALLER, Endpoint, Person, Reading, Writing
 from tocsin.server.gateway.node import Node
-from tocsin.server.gateway.tokens import Grant, Identity, InvalidToken
+from tocsin.server.gateway.tokens import Grant, InvalidToken
 from tocsin.server.problems import Problem, json_response
 
 MAX_BODY_BYTES = 64 * 1024
 
 
-async def serve_reading(node: Node, route: Reading, request: web.Request) -> web.Response:
+async def serve_device(node: Node, endpoint: Endpoint, request: web.Request) -> web.Response:
     grant = await _identify(node, request)
-    return json_response(route.read(await _look_up(node, grant), grant.identity.device_id))
-
-
-async def serve_writing(node: Node, route: Writing, request: web.Request) -> web.Response:
-    grant = await _identify(node, request)
+    # Before the look-up, since a client may send its body slowly.
+    body = await read_body(request, MAX_BODY_BYTES, DEADLINE_SECONDS)
+    if reason := await refusal(node.backend, grant):
+        raise Problem(403, reason)
     identity = grant.identity
+    return await serve(
+        endpoint, Person(node.backend, *identity.person, identity.device_id), request, body
+    )
+
+
+async def serve(
+    endpoint: Endpoint, person: Person, request: web.Request, body: bytes
+) -> web.Response:
+    """For a caller who may act for the person."""
     try:
-        body = await read_body(request, MAX_BODY_BYTES, DEADLINE_SECONDS)
-        data = _event_data(route, identity, body)
-        # After the body, which a client may send slowly.
-        view = await _look_up(node, grant)
-        if route.check is not None:
-            route.check(data, view, node.backend.settings)
+        if isinstance(endpoint, Reading):
+            return json_response(await endpoint.read(person, _parameters(endpoint, request)))
+        answer = await _write(endpoint, person, _event_data(endpoint, person, body))
     except InvalidEvent as fault:
         field = "body" if fault.field == "event" else fault.field
         raise Problem(400, f"{field}: {fault.cause}", field=field) from None
+    return web.Response(status=202) if answer is None else json_response(answer)
+
+
+def _parameters(endpoint: Reading, request: web.Request) -> dict[str, str]:
+    for name in request.query if endpoint.parameters else ():
+        if name not in endpoint.parameters:
+            raise InvalidEvent(name[:64], f"is not one of {', '.join(endpoint.parameters)}")
+        if len(request.query.getall(name)) > 1:
+            raise InvalidEvent(name, "must be given only once")
+    return dict(request.query)
+
+
+async def _write(endpoint: Writing, person: Person, data: EventData) -> Struct | None:
+    if endpoint.check is not None:
+        endpoint.check(data, await person.view(), person.backend.settings)
+    if endpoint.settle is not None:
+        return await endpoint.settle(person, data)
     fields = data.model_dump(mode="json", exclude_none=True)
-    await node.backend.append([event_row(identity, route.event, fields)], route.is_fleeting)
-    return web.Response(status=202)
+    row = own_event(source_of(None), person.workspace, endpoint.event, fields)
+    await person.backend.append([row], endpoint.is_fleeting)
+    return None
 
 
 async def _identify(node: Node, request: web.Request) -> Grant:
@@ -58,21 +82,17 @@ async def _identify(node: Node, request: web.Request) -> Grant:
     return grant
 
 
-async def _look_up(node: Node, grant: Grant) -> PersonView:
-    view = await node.backend.ask(ViewQuery(*grant.identity.person))
-    if reason := refusal(view, grant):
-        raise Problem(403, reason)
-    return view
-
-
-def _event_data(route: Writing, identity: Identity, body: bytes) -> EventData:
+def _event_data(route: Writing, person: Person, body: bytes) -> EventData:
     document = decode_event(body)
     for name in document:
-        if name in FROM_THE_TOKEN:
-            raise InvalidEvent(name, "comes from the token: leave it out")
+        if name in FROM_THE_CALLER:
+            raise InvalidEvent(name, "comes from the token or the path: leave it out")
         if name not in route.members:
             raise InvalidEvent(name[:64], f"is not one of {', '.join(route.members)}")
-    own = {"user_id": identity.user_id, "device_id": identity.device_id}
+    for name in route.required:
+        if document.get(name) is None:
+            raise InvalidEvent(name, "is required")
+    own = {"user_id": person.user_id, "device_id": person.device_id}
     data = validate(route.event, document | own, "")
     refuse_halves(data, document, exact(document), "")
     _refuse_ignored(data, document, "")

@@ -1,7 +1,6 @@
 """The device API's routes: what each one reads, or which event it writes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
@@ -14,13 +13,20 @@ from tocsin.schemas import events
 from tocsin.schemas import person as views
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.vocabulary import ADDRESS_ROUTES, EXPO, MOBILE_PLATFORMS, Level, RouteLevels
+from tocsin.schemas.vocabulary import (
+    ADDRESS_ROUTES,
+    BREAKING_SCOPES,
+    EXPO,
+    MOBILE_PLATFORMS,
+    Level,
+    RouteLevels,
+)
+from tocsin.server.gateway.endpoints import Endpoint, Person, Reading, Writing
+from tocsin.server.gateway.feed_routes import FEED_ENDPOINTS
 from tocsin.settings import Settings
 
 # These rows are the only ones that an end user can add at will and that never expire.
 MAX_PREFERENCES = 10_000
-# The token says these, and a body never does.
-FROM_THE_TOKEN = ("workspace", "user_id", "device_id")
 
 
 class DeviceBadge(Struct, omit_defaults=True):
@@ -39,10 +45,11 @@ class DeviceRegistrations(Struct):
 
 
 class DevicePreferences(Struct):
-    """The person's own levels and mutes, and the level that results in each of their channels."""
+    """The person's own levels and mutes, and what results for each channel and category."""
 
     preferences: list[views.PreferenceView]
     channels: list[views.ChannelView]
+    categories: list[views.CategoryView]
 
 
 class DeviceQuietHours(Struct):
@@ -64,29 +71,19 @@ class DeviceSwitches(Struct, omit_defaults=True):
     paused_until: str | None = None
 
 
-@dataclass(frozen=True)
-class Reading:
-    path: str
-    name: str
-    summary: str
-    answer: type[Struct]
-    read: Callable[[PersonView, str], Struct]
+class Devices(Struct):
+    """All of the person's devices and registrations, without their tokens."""
+
+    devices: list[views.DeviceView]
 
 
-@dataclass(frozen=True)
-class Writing:
-    method: str
-    path: str
-    name: str
-    summary: str
-    event: type[events.EventData]
-    check: Callable[[Any, PersonView, Settings], None] | None = None
-    # It goes to the `presence` topic, since no rebuild needs it.
-    is_fleeting: bool = False
+def _from_view(
+    part: Callable[[PersonView, str], Struct],
+) -> Callable[[Person, Any], Awaitable[Struct]]:
+    async def read(person: Person, _: object) -> Struct:
+        return part(await person.view(), person.device_id or "")
 
-    @property
-    def members(self) -> list[str]:
-        return [name for name in self.event.model_fields if name not in FROM_THE_TOKEN]
+    return read
 
 
 def _registrations(view: PersonView, device_id: str) -> DeviceRegistrations:
@@ -137,6 +134,8 @@ def _check_removal(data: events.RegistrationRemoved, view: PersonView, _: Settin
 def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _: Settings) -> None:
     if data.routes is not None and data.scope != "category":
         raise InvalidEvent("routes", "is only for the scope category")
+    if data.breaks_through is not None and data.scope not in BREAKING_SCOPES:
+        raise InvalidEvent("breaks_through", "is only for the scopes category and author")
     if data.deleted or len(view.preferences) < MAX_PREFERENCES:
         return
     if not any((p.scope, p.scope_id) == (data.scope, data.scope_id) for p in view.preferences):
@@ -148,40 +147,53 @@ _NO_ADDRESSES = "must reach a device: only the application can vouch for an addr
 
 READINGS = (
     Reading(
-        "/v1/me/badge",
+        "badge",
         "getBadge",
         "Read the badge and the unread threads",
         DeviceBadge,
-        lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge),
+        _from_view(
+            lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge)
+        ),
     ),
     Reading(
-        "/v1/me/registrations",
+        "registrations",
         "getRegistrations",
         "Read this device's registrations",
         DeviceRegistrations,
-        _registrations,
+        _from_view(_registrations),
+        for_servers=False,
     ),
     Reading(
-        "/v1/me/preferences",
+        "devices",
+        "getDevices",
+        "Read the devices and their registrations",
+        Devices,
+        _from_view(lambda view, _: Devices(view.devices)),
+        for_devices=False,
+    ),
+    Reading(
+        "preferences",
         "getPreferences",
         "Read the levels and mutes",
         DevicePreferences,
-        lambda view, _: DevicePreferences(view.preferences, view.channels),
+        _from_view(
+            lambda view, _: DevicePreferences(view.preferences, view.channels, view.categories)
+        ),
     ),
     Reading(
-        "/v1/me/quiet-hours",
+        "quiet-hours",
         "getQuietHours",
         "Read the quiet hours",
         DeviceQuietHours,
-        lambda view, _: DeviceQuietHours(view.quiet_hours),
+        _from_view(lambda view, _: DeviceQuietHours(view.quiet_hours)),
     ),
-    Reading("/v1/me/settings", "getSettings", "Read the switches", DeviceSwitches, _switches),
+    Reading("settings", "getSettings", "Read the switches", DeviceSwitches, _from_view(_switches)),
 )
 
 WRITINGS = (
     Writing(
         "POST",
-        "/v1/me/registrations",
+        "registrations",
         "register",
         "Register or refresh a push token or Web Push subscription",
         events.RegistrationUpserted,
@@ -190,7 +202,7 @@ WRITINGS = (
     # Not DELETE: the token must stay out of the URL, and proxies may drop a DELETE's body.
     Writing(
         "POST",
-        "/v1/me/registrations/remove",
+        "registrations/remove",
         "removeRegistration",
         "Remove a push token or Web Push subscription",
         events.RegistrationRemoved,
@@ -198,7 +210,7 @@ WRITINGS = (
     ),
     Writing(
         "POST",
-        "/v1/me/preferences",
+        "preferences",
         "setPreference",
         "Change or delete one preference; what is left out stays, but a level ends a timed mute",
         events.NotificationPrefUpdated,
@@ -206,18 +218,20 @@ WRITINGS = (
     ),
     Writing(
         "PUT",
-        "/v1/me/quiet-hours",
+        "quiet-hours",
         "setQuietHours",
         "Replace the quiet hours",
         events.QuietHoursUpdated,
     ),
-    Writing("PATCH", "/v1/me/settings", "setSettings", "Change switches", events.SettingsUpdated),
+    Writing("PATCH", "settings", "setSettings", "Change switches", events.SettingsUpdated),
     Writing(
         "POST",
-        "/v1/me/receipts",
+        "receipts",
         "reportReceipt",
         "Report that this device received a push, or that the person opened it",
         events.NotificationAcknowledged,
         is_fleeting=True,
     ),
 )
+
+ENDPOINTS: tuple[Endpoint, ...] = (*READINGS, *WRITINGS, *FEED_ENDPOINTS)

@@ -15,8 +15,7 @@ from tocsin.schemas.envelope import validate
 from tocsin.schemas.errors import InvalidEvent, frames_of
 from tocsin.schemas.events import NotificationAcknowledged, PresenceUpdated, ReadStateUpdated
 from tocsin.schemas.frames import ClientFrame, CloseCode
-from tocsin.schemas.person import PersonView
-from tocsin.schemas.queries import ViewQuery
+from tocsin.schemas.queries import CountsQuery
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.server.backend import DEADLINE_SECONDS, RETRY_SECONDS, Unavailable
 from tocsin.server.gateway.access import event_row, refusal
@@ -117,24 +116,23 @@ class _Conversation:
         presence = Presence(grant.identity, frame.platform, bool(frame.acks), wall_clock())
         member = self._member = Member(self._link, presence)
         self._node.hub.join(member)
-        view = await self._look_up(grant)
-        member.badges = view.badge, view.total_badge
+        await self._look_up(grant)
+        counts = await self._node.backend.ask(CountsQuery(*grant.identity.person))
+        if self._link.ending:
+            raise Ended
+        member.badges = counts.badge, counts.total_badge
         self._node.hub.admit(member)
-        await self._link.send(
-            frames.Authenticated(_whole_seconds(grant), view.badge, view.total_badge)
-        )
+        await self._link.send(frames.Authenticated(_whole_seconds(grant), *member.badges))
         return member
 
-    async def _look_up(self, grant: Grant) -> PersonView:
+    async def _look_up(self, grant: Grant) -> None:
         identity = grant.identity
         if self._node.look_ups.take(identity.person):
             raise Unavailable("the person has made too many requests")
-        view = await self._node.backend.ask(ViewQuery(*identity.person))
-        if reason := refusal(view, grant):
+        if reason := await refusal(self._node.backend, grant):
             self._link.end(CloseCode.ACCESS_ENDED, reason)
         if self._link.ending:
             raise Ended
-        return view
 
     async def _handle(self, member: Member, text: str) -> None:
         try:

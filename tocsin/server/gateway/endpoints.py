@@ -1,0 +1,74 @@
+"""What an endpoint about one person is made of, whether a device calls it or a server does."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from tocsin.schemas.events import EventData
+from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import ViewQuery
+from tocsin.server.backend import Backend
+from tocsin.settings import Settings
+
+DEVICE_PREFIX = "/v1/me/"
+SERVER_PREFIX = "/v1/workspaces/{workspace}/users/{user_id}/"
+# The token or the path says these, and a body never does.
+FROM_THE_CALLER = ("workspace", "user_id", "device_id")
+
+
+@dataclass(frozen=True)
+class Person:
+    """Whom a request is about. The application's server has no `device_id`."""
+
+    backend: Backend
+    workspace: str
+    user_id: str
+    device_id: str | None = None
+
+    async def view(self) -> PersonView:
+        return await self.backend.ask(ViewQuery(self.workspace, self.user_id))
+
+
+@dataclass(frozen=True)
+class Reading:
+    # After the prefix.
+    path: str
+    name: str
+    summary: str
+    answer: type[Struct]
+    # It gets the query's parameters, which it has declared with their JSON Schemas.
+    read: Callable[[Person, Mapping[str, str]], Awaitable[Struct]]
+    parameters: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    for_devices: bool = True
+    for_servers: bool = True
+    method = "GET"
+
+
+@dataclass(frozen=True)
+class Writing:
+    method: str
+    path: str
+    name: str
+    summary: str
+    event: type[EventData]
+    check: Callable[[Any, PersonView, Settings], None] | None = None
+    # It goes to the `presence` topic, since no rebuild needs it.
+    is_fleeting: bool = False
+    # For one that waits until it is applied: it appends the event itself, and gives the `answer`,
+    # or None if that takes too long.
+    settle: Callable[[Person, Any], Awaitable[Struct | None]] | None = None
+    answer: type[Struct] | None = None
+    # Members that the event can do without, and this endpoint cannot.
+    required: tuple[str, ...] = ()
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    for_devices: bool = True
+    for_servers: bool = False
+
+    @property
+    def members(self) -> list[str]:
+        return [name for name in self.event.model_fields if name not in FROM_THE_CALLER]
+
+
+Endpoint = Reading | Writing
