@@ -18,6 +18,7 @@ SEEDS = range(30)
 @pytest.fixture
 def small_slices(monkeypatch):
     monkeypatch.setattr(fanout, "SLICE_SIZE", 2)
+    monkeypatch.setattr(fanout, "PART_SIZE", 1)
     monkeypatch.setattr(fanout, "PUT_ASIDE_FROM", 3)
     monkeypatch.setattr(fanout, "BULK_FROM", 2)
     monkeypatch.setattr(decision, "BULK_FROM", 2)

@@ -5,11 +5,11 @@ from itertools import count
 
 import pytest
 
-from tocsin.processors.recipient import Recipient, RecipientState, fanout
+from tocsin.processors.recipient import Recipient, RecipientState, fanout, timers
 from tocsin.processors.router import Router
 from tocsin.runtime.state.store import decode_key
 from tocsin.schemas.envelope import parse_event
-from tocsin.schemas.inbox import Resume
+from tocsin.schemas.inbox import Resume, Tick
 from tocsin.settings import settings_from
 from tocsin.tables.directory import RouterState
 
@@ -83,3 +83,18 @@ def test_slices_do_not_pile_up_and_a_settled_reader_costs_no_row(busy):
     assert [outcome.user_ids for outcome in busy.post().outcomes] == [PEOPLE]
     changed = [decode_key(key)[::2] for key, _ in busy.recipient.state.save()]
     assert sorted(changed) == [("cursors", "ann"), ("progress",), ("threads", "all")]
+
+
+def test_holds_that_end_together_are_bulk_work_which_no_tick_hurries(busy):
+    night = [{"start": "08:00", "end": "10:00", "mode": "hold"}]
+    for person in PEOPLE:
+        busy.send("quiet_hours.updated", user_id=person, rules=night)
+        assert not busy.send("todo.created", user_id=person, todo_id="t").commands
+    morning = busy.recipient.next_due()
+    for later in range(3):
+        busy.recipient.apply(Tick(morning + later))
+    first = busy.recipient.take_outputs().commands
+    assert len(first) == timers.TIMERS_A_STEP and busy.recipient.next_due() is None
+    commands = first + busy.resume_all().commands
+    assert sorted(command.user_id for command in commands) == PEOPLE
+    assert sum(not command.bulk for command in commands) == fanout.BULK_FROM

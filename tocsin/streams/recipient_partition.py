@@ -88,7 +88,8 @@ class RecipientPartition(Partition):
             appended = (record.timestamp + 1) * MILLISECOND if record.timestamp_type else NEVER
             if progress.clock > appended + MINUTE:  # state of format 1 may hold a wrong clock
                 progress.clock = appended
-            for item in unpack_inbox(record.value or b""):
+            self.recipient.read_ahead(items := unpack_inbox(record.value or b""))
+            for item in items:
                 if isinstance(item, _TIMED) and item.at > appended:
                     item, self.ticked_to = replace(item, at=appended), 0
                 self.is_doing_bulk = isinstance(item, Resume) or (

@@ -15,7 +15,7 @@ from tocsin.settings import Settings
 from tocsin.tables.offset_index import OffsetIndex
 
 # Raise it whenever an index is added or changes its meaning: stores then build theirs again.
-INDEX_VERSION = 6
+INDEX_VERSION = 7
 
 _W = TypeVar("_W", bound=Workspace)
 

@@ -7,7 +7,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from tocsin.runtime.state.tables import Table
-from tocsin.runtime.state.views import Cell, Groups, Pairs, Rows
+from tocsin.runtime.state.views import Cell, Groups, Numbered, Pairs, Rows
 from tocsin.schemas.facts import AnswerJudged, CarriedSync, CarriedWindow, Notice
 from tocsin.schemas.identity import author_mark, digest_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
@@ -154,7 +154,7 @@ class Tenant(FeedTables):
     deliveries = Owned(
         Groups[int, Delivery], "person", outlasts_erasure=True, verified=None, weight=900
     )
-    planned = Owned(Groups[int, Notice], "person", verified=None, weight=700)
+    planned = Owned(Numbered[Notice], "person", verified=None, weight=700)
 
     # With shared accounts, in `EVERY_WORKSPACE`, which then also has the registrations, the
     # devices' states and the profiles' shared part. `workspaces` says since when.
@@ -180,7 +180,11 @@ class Tenant(FeedTables):
     # By thread: who has a preference for it, and who a cursor, with whether it is involved.
     thread_preferences = Table(Groups[str, bool], index=True)
     cursor_holders = Table(Groups[str, bool], index=True)
-    cursor_counts = Table(Rows[str, int], index=True, default=0, seldom_read=True)
+    # By person: their number of cursors, once it has been asked for, and of planned requests.
+    cursor_counts = Table(Rows[str, int], index=True, seldom_read=True)
+    planned_counts = Table(Rows[str, int], index=True, default=0)
+    # By a person and a collapse key: the numbers of the planned requests.
+    planned_by_key = Table(Groups[int, bool], index=True)
     # By an author's mark: who has a preference for them. By person: those preferences' keys.
     author_preferences = Table(Groups[str, bool], index=True)
     authors_of = Table(Groups[int, str], index=True)
@@ -239,6 +243,16 @@ class Tenant(FeedTables):
         counters = self.counters.row
         self.counters.set(Counters(counters.clock, counters.serial + 1))
         return counters.serial + 1
+
+    def count_cursors(self, user_id: str) -> int:
+        if user_id not in self.cursor_counts:
+            self.cursor_counts[user_id] = sum(1 for _ in self.cursors.walk(user_id)) or None
+        return self.cursor_counts.get(user_id) or 0
+
+    def planned_numbers(self, user_id: str, collapse_key: str | None) -> list[int]:
+        if collapse_key is None:
+            return list(self.planned.of(user_id))
+        return list(self.planned_by_key.of(_joined(user_id, collapse_key)))
 
     def _erases(self, table: Owned[Any]) -> bool:
         """Shared registrations go with the account, when the person leaves their last workspace."""
@@ -330,6 +344,10 @@ class Tenant(FeedTables):
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
         self._list_planned(key, *rows)
+        old, new = rows
+        self.planned_counts[key[0]] += (old is None) - (new is None)
+        if (row := new or old) and row.collapse_key is not None:
+            self.planned_by_key[_joined(key[0], row.collapse_key), key[1]] = bool(new) or None
         self.timers.move(
             *((row.not_before, Phase.PLANNED, key[1], key[0], "") if row else None for row in rows)
         )
@@ -405,8 +423,8 @@ class Tenant(FeedTables):
     @cursors.indexed_by
     def _cursor(self, key: Pair, old: Cursor | None, new: Cursor | None) -> None:
         user_id, thread_id = key
-        if old is None or new is None:
-            self.cursor_counts[user_id] += 1 if old is None else -1
+        if (old is None or new is None) and (count := self.cursor_counts.get(user_id)):
+            self.cursor_counts[user_id] = count + (1 if old is None else -1) or None
         if not (old and new and old.window_end and new.window_end):
             is_involved = None if new is None else new.is_involved
             if is_involved is not (None if old is None else old.is_involved):
@@ -464,6 +482,10 @@ class Tenant(FeedTables):
             None if old is None or old.state == "issued" else (old.due, *rest),
             None if new is None or new.state == "issued" else (new.due, *rest),
         )
+
+
+def _joined(user_id: str, collapse_key: str) -> str:
+    return f"{len(user_id)}:{user_id}{collapse_key}"
 
 
 def _window(key: Pair, cursor: Cursor | None) -> Timer | None:

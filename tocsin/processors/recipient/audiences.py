@@ -40,12 +40,16 @@ def _maybe_reading(
     channel = tenant.channels[channel_id]
     if audience.name == "followers" and (channel.default_level or default_level(moment)) != "all":
         # Those who have chosen to follow are few beside the readers.
-        chosen = {*subscribers_of(moment, channel_id), *tenant.thread_preferences[notice.about]}
-        return [sorted((u for u in chosen if not is_passed(u, after)), key=encode_key)]
-    sources = [tenant.readers.walk(channel_id, after)]
-    for scope in channel.scopes:
-        sources.append(tenant.holders.walk(scope, after))
-        sources += [tenant.group_members.walk(name, after) for name in tenant.group_grants[scope]]
+        subscribers_of(moment, channel_id)  # it brings their index up to date
+        listed = tenant.readers if channel.dm else tenant.subscribers
+        by_thread = tenant.thread_preferences.walk(notice.about or "", after)
+        sources = [listed.walk(channel_id, after), by_thread]
+    else:
+        sources = [tenant.readers.walk(channel_id, after)]
+        for scope in channel.scopes:
+            sources.append(tenant.holders.walk(scope, after))
+            groups = tenant.group_grants[scope]
+            sources += [tenant.group_members.walk(name, after) for name in groups]
     return [(user_id for user_id, _ in each) for each in sources]
 
 

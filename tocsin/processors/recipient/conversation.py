@@ -176,8 +176,8 @@ def read(step: Step, fact: facts.Read) -> None:
     before_recount(step, user_id)
     if (
         (user_id, thread_id) not in tenant.cursors
-        and tenant.cursor_counts[user_id] >= MAX_CURSORS
         and thread_id not in tenant.threads
+        and tenant.count_cursors(user_id) >= MAX_CURSORS
     ):
         return  # devices report reads, and can make up thread IDs
     cursor = tenant.cursors[user_id, thread_id]

@@ -105,12 +105,7 @@ def flush_key_window(step: Step, user_id: str, collapse_key: str) -> None:
     if window.read:
         step.skip(user_id, notice, notification_id(notice.origin, user_id), gates.MARKED_READ)
     else:
-        decide(step, user_id, notice, step.now, _is_crowded(step))
-
-
-def _is_crowded(step: Step) -> bool:
-    """Many timers that are due together are bulk work."""
-    return len(step.started) > BULK_FROM
+        decide(step, user_id, notice, step.now, step.is_crowded)
 
 
 def flush_window(step: Step, user_id: str, thread_id: str) -> None:
@@ -135,7 +130,7 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
     )
     windows.close(step, user_id, thread_id)
     if has_news:
-        bulk = len(subscribers_of(step, thread.channel_id)) > BULK_FROM
+        bulk = step.is_crowded or len(subscribers_of(step, thread.channel_id)) > BULK_FROM
         decide(step, user_id, notice, step.now, bulk, "window")
     else:
         nid = notification_id(notice.origin, user_id, "window")
@@ -144,7 +139,7 @@ def flush_window(step: Step, user_id: str, thread_id: str) -> None:
 
 def plan_request(step: Step, user_id: str, notice: Notice) -> None:
     nid = notification_id(notice.origin, user_id)
-    if len(step.tenant.planned[user_id]) >= MAX_PLANNED:
+    if step.tenant.planned_counts[user_id] >= MAX_PLANNED:
         step.skip(user_id, notice, nid, Refusal("rate_limited", "planned"))
         return
     step.tenant.planned[user_id, step.tenant.next_serial()] = notice
@@ -157,9 +152,9 @@ def plan_request(step: Step, user_id: str, notice: Notice) -> None:
 
 
 def decide_planned(step: Step, user_id: str, number: int) -> None:
-    notice, step.tenant.planned[user_id, number] = step.tenant.planned[user_id][number], None
+    notice, step.tenant.planned[user_id, number] = step.tenant.planned[user_id, number], None
     notice = lookups.located(step, notice)
-    if decide(step, user_id, notice, notice.not_before, _is_crowded(step)) == "collected":
+    if decide(step, user_id, notice, notice.not_before, step.is_crowded) == "collected":
         step.record(None, "collected", notice).user_ids = [user_id]
 
 

@@ -98,7 +98,7 @@ def fall_due(step: Step, user_id: str, number: int) -> None:
             start(step, user_id, push)
         return
     if delivery.state == "held":
-        delivery = replace(delivery, age_from=step.now)
+        delivery = replace(delivery, age_from=step.now, bulk=delivery.bulk or step.is_crowded)
     _attempt(step, user_id, number, delivery, gates.ATTEMPT)
 
 

@@ -23,7 +23,7 @@ def end_requests(step: Step, user_id: str, collapse_key: str, ending: Ending) ->
     def is_hit(notice: Notice) -> bool:
         return notice.collapse_key == collapse_key and ending.actor in (0, notice.author)
 
-    drop_planned(step, user_id, reason, is_hit)
+    drop_planned(step, user_id, reason, collapse_key, is_hit)
     key_windows.drop_collected(step, user_id, collapse_key, reason, is_hit)
     deliveries.drop_all(step, user_id, reason, lambda each: is_hit(each.notice))
     if ending.actor and _goes_on_without(step, user_id, collapse_key, ending.actor):
@@ -86,9 +86,15 @@ def settle_entry(step: Step, user_id: str, key: str, reply: Reply | None) -> Non
 
 
 def drop_planned(
-    step: Step, user_id: str, reason: SkipReason, which: Callable[[Notice], bool]
+    step: Step,
+    user_id: str,
+    reason: SkipReason,
+    collapse_key: str | None = None,
+    which: Callable[[Notice], bool] = lambda _: True,
 ) -> None:
-    for number, notice in list(step.tenant.planned[user_id].items()):
+    """Without a key, all of them."""
+    for number in step.tenant.planned_numbers(user_id, collapse_key):
+        notice = step.tenant.planned[user_id, number]
         if which(notice):
             step.tenant.planned[user_id, number] = None
             step.skip(user_id, notice, notification_id(notice.origin, user_id), Refusal(reason))
@@ -175,7 +181,7 @@ def forget_author(step: Step, author_id: str) -> None:
     for held in sorted(tenant.holdings.of(f"{BY_AUTHOR}{mark}").values(), key=str):
         user_id, name = held.user_id, str(held.name)
         if held.table == "planned":
-            tenant.planned[user_id, int(name)] = bare(tenant.planned[user_id][int(name)])
+            tenant.planned[user_id, int(name)] = bare(tenant.planned[user_id, int(name)])
         elif held.table == "window":
             key_windows.rewrite(step, user_id, name, unnamed)
         elif held.table == "preview" and name in tenant.previews:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import audiences, endings, entries, lookups, windows
+from tocsin.processors.recipient import audiences, endings, entries, lookups, reading_ahead, windows
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.badge import count_new_message, count_threads, is_raised_by
 from tocsin.processors.recipient.decision import (
@@ -27,7 +27,8 @@ from tocsin.schemas.wall_time import next_wall_time
 from tocsin.tables.common import FanOut, Slice
 from tocsin.tables.people import MAX_MENTIONS
 
-SLICE_SIZE = 256
+# The people of a slice, and of the part of it that is worked off without a pause.
+SLICE_SIZE, PART_SIZE = 256, 32
 PUT_ASIDE_FROM = 2 * SLICE_SIZE
 # Somebody with this long a backlog is caught up instead, so that slices cannot pile up.
 MAX_BACKLOG = 4
@@ -96,6 +97,7 @@ def fan_out(
                 tenant.slices[tenant.next_serial()] = Slice(job, part)
             now = sorted(set(now).difference(costly))
     collected = list(settled)
+    reading_ahead.for_fan_out(tenant, job.notice, now[:PUT_ASIDE_FROM])
     for user_id in now:
         if user_id in backlog or tenant.sweeps:
             step.is_fanning_out = False
@@ -124,10 +126,15 @@ def fan_out_to_audience(
 
 
 def resume(step: Step) -> None:
-    """Work off the oldest slice. Its people have nothing older in their backlog."""
-    number = min(step.tenant.unfinished)
-    oldest, step.tenant.slices[number] = step.tenant.slices[number], None
-    user_ids = oldest.user_ids or _walk_on(step, number, oldest)
+    """Work off a part of the oldest slice. Its people have nothing older in their backlog."""
+    slices, number = step.tenant.slices, min(step.tenant.unfinished)
+    oldest = slices[number]
+    if oldest.audience is None:
+        user_ids, rest = list(oldest.user_ids[:PART_SIZE]), oldest.user_ids[PART_SIZE:]
+        slices[number] = Slice(oldest.job, rest) if rest else None
+    else:
+        user_ids = _walk_on(step, number, oldest)
+    reading_ahead.for_fan_out(step.tenant, oldest.job.notice, user_ids)
     for user_id in user_ids:
         step.watch_badge(user_id)  # it may have counted the message already, without telling
     step.is_fanning_out = True
@@ -137,13 +144,12 @@ def resume(step: Step) -> None:
 
 
 def _walk_on(step: Step, number: int, waiting: Slice) -> list[str]:
-    """The next people of an audience. Its slice is stored again if there may be more."""
+    """The next people of an audience. Its slice stays if there may be more."""
     tenant, found = step.tenant, []
     assert waiting.audience is not None
     walk = audiences.walk(step, waiting.job.notice, waiting.audience, waiting.after)
-    met = list(islice(walk, SLICE_SIZE))
-    if len(met) == SLICE_SIZE:
-        tenant.slices[number] = replace(waiting, after=met[-1][0])
+    met = list(islice(walk, PART_SIZE))
+    tenant.slices[number] = replace(waiting, after=met[-1][0]) if len(met) == PART_SIZE else None
     for user_id, is_in in met:
         if number in (ahead := tenant.ahead[user_id]):
             tenant.ahead[user_id] = tuple(other for other in ahead if other != number)

@@ -95,7 +95,7 @@ def erased(step: Step, fact: facts.Erased) -> None:
             for name in table.of(user_id):
                 table[user_id, name] = None
     deliveries.drop_all(step, user_id, "no_access", lambda _: True)
-    endings.drop_planned(step, user_id, "no_access", lambda _: True)
+    endings.drop_planned(step, user_id, "no_access")
     entries.remove_all(step, user_id)
     end_connections(step, user_id)
     if (rollout := tenant.rollout.row) and user_id in rollout.user_ids:

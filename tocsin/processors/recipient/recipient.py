@@ -1,6 +1,6 @@
 """The recipient stage's step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 
 from tocsin.processors.handlers import handlers_in
@@ -15,6 +15,7 @@ from tocsin.processors.recipient import (
     fanout,
     marks,
     personal,
+    reading_ahead,
     requests,
     shown,
     timers,
@@ -70,6 +71,9 @@ class Recipient:
         for name in {name for table in tables for name in state.workspaces_in(table)}:
             self._note(state.workspace(name))
 
+    def read_ahead(self, upcoming: Iterable[InboxItem]) -> None:
+        reading_ahead.for_items(self.state, upcoming)
+
     def step(self, item: InboxItem) -> Iterator[None]:
         """Apply one item. Run this to its end: it pauses only to let an event loop turn."""
         if isinstance(item, Routed):
@@ -121,7 +125,7 @@ class Recipient:
         return taken
 
     def next_due(self) -> int | None:
-        """When the next `Tick` is needed."""
+        """When the next `Tick` is needed. Timers that are overdue need a `Resume` instead."""
         agenda = self._agenda
         while agenda and self._listed_at.get(agenda[0][1]) != agenda[0][0]:
             heappop(agenda)
@@ -165,7 +169,9 @@ class Recipient:
 
     def waiting_workspaces(self) -> list[Tenant]:
         """Those with a timer of any kind."""
-        return [self.state.workspace(name) for name in sorted(self._listed_at)]
+        return [
+            self.state.workspace(name) for name in sorted({*self._listed_at, *self._unfinished})
+        ]
 
     def _count_change(self, now: int) -> None:
         progress = self.state.progress
@@ -180,7 +186,8 @@ class Recipient:
             del self._listed_at[due[-1]]
         for name in sorted(due):
             tenant = self.state.workspace(name)
-            yield from timers.fire(Step(self.settings, tenant, tenant.clock, self.out), at)
+            if tenant.first_due > tenant.clock:
+                yield from timers.fire(Step(self.settings, tenant, tenant.clock, self.out), at)
         self.state.progress.clock = max(self.state.progress.clock, at)
         for name in due:
             self._note(self.state.workspace(name))
@@ -188,20 +195,26 @@ class Recipient:
     def _resume(self) -> Iterator[None]:
         for name in sorted(self._unfinished):
             tenant = self.state.workspace(name)
-            step = Step(self.settings, tenant, tenant.clock, self.out)
-            self._count_change(step.now)
-            if tenant.unfinished and tenant.first_due > step.now:
-                fanout.resume(step)
-                delivery.place_fresh(step, may_issue=delivery.is_fresh_next(step))
-            yield from timers.fire(step, step.now)
+            # In parts, so that no turn of the event loop is long.
+            for _ in range(0, fanout.SLICE_SIZE, fanout.PART_SIZE):
+                step = Step(self.settings, tenant, tenant.clock, self.out, is_crowded=True)
+                self._count_change(step.now)
+                if tenant.unfinished and tenant.first_due > step.now:
+                    fanout.resume(step)
+                    delivery.place_fresh(step, may_issue=delivery.is_fresh_next(step))
+                yield from timers.fire(step, step.now, fanout.PART_SIZE)
+                if not tenant.unfinished and tenant.first_due > step.now:
+                    break
+                yield
             self._note(tenant)
 
     def _note(self, tenant: Tenant) -> None:
         due = tenant.first_due
-        if due < self._listed_at.get(tenant.id, NOTHING_DUE):
+        is_overdue = due <= tenant.counters.row.clock or due <= self.state.progress.clock
+        if not is_overdue and due < self._listed_at.get(tenant.id, NOTHING_DUE):
             self._listed_at[tenant.id] = due
             heappush(self._agenda, (due, tenant.id))
-        if tenant.unfinished or due <= tenant.clock:
+        if is_overdue or tenant.unfinished:
             self._unfinished.add(tenant.id)
         elif self._unfinished:
             self._unfinished.discard(tenant.id)

@@ -55,7 +55,7 @@ def question_replaced(step: Step, fact: facts.QuestionReplaced) -> None:
 
     for user_id in sorted(_holders(step, fact.collapse_key, _NO_ACTOR)):
         catch_up(step, user_id)
-        endings.drop_planned(step, user_id, "superseded", asks)
+        endings.drop_planned(step, user_id, "superseded", fact.collapse_key, asks)
 
 
 # No actor has this mark.

@@ -53,6 +53,8 @@ class Step(Moment, gc=False):
     # Those of a fan-out that have no row yet, since most are issued before the step ends.
     fresh: list[tuple[str, int, Delivery]] = []
     is_fanning_out: bool = False
+    # Many timers have fallen due together, so what they send is bulk work.
+    is_crowded: bool = False
     # Only the indexes are being brought up to date with rows from the changelog.
     is_restoring: bool = False
 

@@ -5,7 +5,14 @@ A timer is an index of its row, so firing it changes the row.
 
 from collections.abc import Iterator
 
-from tocsin.processors.recipient import access_changes, accounts, decision, delivery, feed
+from tocsin.processors.recipient import (
+    access_changes,
+    accounts,
+    decision,
+    delivery,
+    feed,
+    reading_ahead,
+)
 from tocsin.processors.recipient.devices import remove_registrations
 from tocsin.processors.recipient.fanout import before_recount, catch_up
 from tocsin.processors.recipient.preferences import set_preference
@@ -14,22 +21,26 @@ from tocsin.tables.timers import Phase, Timer
 
 # The rest wait for the next `Resume`, so that windows which end together hold up nobody else.
 TIMERS_A_STEP = 512
-_TIMERS_A_PAUSE = 64
+_TIMERS_A_PAUSE = 32
 
 
-def fire(step: Step, until: int) -> Iterator[None]:
+def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
     """Fire the oldest timers that are due by then. The step has no event, so starts no sync."""
-    tenant = step.tenant
-    for count in range(1, TIMERS_A_STEP + 1):
+    tenant, most = step.tenant, min(most or TIMERS_A_STEP, TIMERS_A_STEP)
+    for count in range(1, most + 1):
         if tenant.first_due > until:
             return
+        if count > decision.BULK_FROM:
+            step.is_crowded = True
+        if step.is_crowded and count % _TIMERS_A_PAUSE == 1:
+            reading_ahead.for_timers(tenant, tenant.timers.upcoming(until, _TIMERS_A_PAUSE))
         timer = tenant.first_timer
         if timer[0] > step.now:
             step.now = timer[0]
         _ring(step, timer)
         # Windows that end together are a fan-out.
-        if step.fresh and (count == TIMERS_A_STEP or not _window_is_due(step, timer[0])):
-            may_pass = count == TIMERS_A_STEP or timer[0] < step.now  # as in `issue_started`
+        if step.fresh and (count == most or not _window_is_due(step, timer[0])):
+            may_pass = count == most or timer[0] < step.now  # as in `issue_started`
             delivery.place_fresh(step, may_issue=may_pass or delivery.is_fresh_next(step))
         if not count % _TIMERS_A_PAUSE:
             yield

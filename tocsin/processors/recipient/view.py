@@ -67,7 +67,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
                 category=each.category,
                 collapse_key=each.collapse_key,
             )
-            for each in tenant.planned[user_id].values()
+            for each in tenant.planned.of(user_id).values()
         ],
         workspaces=sorted(tenant.workspaces_of(user_id)) if tenant.shares else None,
         total_badge=total_badge_of(applied, user_id),

@@ -44,6 +44,10 @@ class Schedule(View, Generic[E]):
     def first(self) -> E:
         return self._heap[0]
 
+    def upcoming(self, until: int, most: int) -> list[E]:
+        """About those that fall due next. A heap is in order only roughly."""
+        return [entry for entry in sorted(self._heap[: 8 * most])[:most] if entry[0] <= until]
+
     def move(self, old: E | None, new: E | None) -> None:
         """Follow a row, which had the entry `old` and now has `new`."""
         if old == new:

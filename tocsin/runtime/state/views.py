@@ -323,12 +323,12 @@ class _ByTwoIds(View, Generic[K, R]):
         ]
 
 
-class Pairs(_ByTwoIds[str, R]):
+class _OneByOne(_ByTwoIds[K, R]):
     """Rows by two IDs, each loaded by itself."""
 
     _KEY_WEIGHT = _PAIR_WEIGHT
 
-    def get(self, key: tuple[str, str]) -> R | None:
+    def get(self, key: tuple[str, K]) -> R | None:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
             if self.is_unused:
@@ -343,7 +343,7 @@ class Pairs(_ByTwoIds[str, R]):
             self._keep({key: row})
         return row
 
-    def __getitem__(self, key: tuple[str, str]) -> R:
+    def __getitem__(self, key: tuple[str, K]) -> R:
         row: R | None = self._cached.get(key, _UNKNOWN)
         if row is _UNKNOWN:
             row = None if self.is_unused else self.get(key)
@@ -351,11 +351,11 @@ class Pairs(_ByTwoIds[str, R]):
             raise KeyError(key)
         return row
 
-    def __contains__(self, key: tuple[str, str]) -> bool:
+    def __contains__(self, key: tuple[str, K]) -> bool:
         row = self._cached.get(key, _UNKNOWN)
         return (self.get(key) if row is _UNKNOWN else row) is not None
 
-    def __setitem__(self, key: tuple[str, str], row: R | None) -> None:
+    def __setitem__(self, key: tuple[str, K], row: R | None) -> None:
         if row is not None:
             self.is_unused = False
         if (old := self._cached.get(key, _UNKNOWN)) is _UNKNOWN:
@@ -364,7 +364,7 @@ class Pairs(_ByTwoIds[str, R]):
             self._note(key[0], key[1], row)
             self._replaced(key, old, row)
 
-    def read_ahead(self, keys: Iterable[tuple[str, str]]) -> None:
+    def read_ahead(self, keys: Iterable[tuple[str, K]]) -> None:
         if self.is_unused:
             return
         cached = self._cached
@@ -373,14 +373,14 @@ class Pairs(_ByTwoIds[str, R]):
             wanted = [key for key in wanted if key[0] not in layer or key[1] not in layer[key[0]]]
         self._load(wanted, [self._name + key for key in wanted])
 
-    def amend(self, key: tuple[str, str], row: R) -> None:
+    def amend(self, key: tuple[str, K], row: R) -> None:
         """As in `Rows`."""
         if key[1] in (changed := self._changed.get(key[0], _NO_MEMBERS)) and key in self._cached:
             changed[key[1]] = self._cached[key] = row
         else:
             self[key] = row
 
-    def add(self, key: tuple[str, str], row: R) -> None:
+    def add(self, key: tuple[str, K], row: R) -> None:
         """Set a row that is known to be missing, without reading or caching it."""
         self.is_unused = False
         self._note(*key, row)
@@ -389,7 +389,7 @@ class Pairs(_ByTwoIds[str, R]):
         elif self.table.reindex is not None:
             self.table.reindex(self._workspace, key, None, row)
 
-    def among(self, first: str, seconds: Collection[str]) -> dict[str, R]:
+    def among(self, first: str, seconds: Collection[K]) -> dict[K, R]:
         """The rows of these IDs under the first, at the cost of whichever are fewer."""
         if len(seconds) > _FEW and (rows := self.at_most(first, _FEW * len(seconds))) is not None:
             return {second: rows[second] for second in seconds if second in rows} if rows else {}
@@ -398,6 +398,14 @@ class Pairs(_ByTwoIds[str, R]):
     def put(self, ids: Any, row: Any) -> Any:
         old, self[ids] = self.get(ids), row
         return old
+
+
+class Pairs(_OneByOne[str, R]):
+    """Its second IDs are names."""
+
+
+class Numbered(_OneByOne[int, R]):
+    """Its second IDs are numbers."""
 
 
 class Groups(_ByTwoIds[K, R]):
