@@ -6,5 +6,13 @@ from tocsin.schemas.events import *  # noqa: F403
 # Only Tocsin writes `registration.disabled`.
 __all__ = sorted(
     {model.__name__ for model in _events.CATALOGUE.values()} - {"RegistrationDisabled"}
-    | {"Action", "CategoryDefaults", "EventData", "Preview", "QuietRule", "WebPushKeys"}
+    | {
+        "Action",
+        "CategoryDefaults",
+        "EventData",
+        "MailSchedule",
+        "Preview",
+        "QuietRule",
+        "WebPushKeys",
+    }
 )

@@ -89,6 +89,8 @@ channels:
         $ref: '#/components/messages/registration.removed'
       registration.disabled:
         $ref: '#/components/messages/registration.disabled'
+      registration.unsubscribed:
+        $ref: '#/components/messages/registration.unsubscribed'
       presence.updated:
         $ref: '#/components/messages/presence.updated'
       notification.acknowledged:
@@ -473,6 +475,7 @@ operations:
     - $ref: '#/channels/events/messages/registration.upserted'
     - $ref: '#/channels/events/messages/registration.removed'
     - $ref: '#/channels/events/messages/registration.disabled'
+    - $ref: '#/channels/events/messages/registration.unsubscribed'
     - $ref: '#/channels/events/messages/presence.updated'
     - $ref: '#/channels/events/messages/notification.acknowledged'
     - $ref: '#/channels/events/messages/rollout.updated'
@@ -1220,7 +1223,7 @@ components:
           bindingVersion: 0.5.0
     registration.disabled:
       name: registration.disabled
-      summary: Written by Tocsin when a provider rejects a token, or a person unsubscribes.
+      summary: Written by Tocsin when a provider rejects a token, or a mail bounces.
       payload:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
@@ -1241,6 +1244,28 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    registration.unsubscribed:
+      name: registration.unsubscribed
+      summary: Stops a category's mail, or without one all mail but `security` and locked categories.
+      payload:
+        $ref: '#/components/schemas/RegistrationUnsubscribedEvent'
+      examples:
+      - payload:
+          id: e33
+          type: registration.unsubscribed
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            user_id: bob
+            provider: email
+            token: bob@example.com
+            category: billing
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     presence.updated:
       name: presence.updated
       summary: A device's connection. Of two connections, the one with the later `connected_at` wins.
@@ -1248,7 +1273,7 @@ components:
         $ref: '#/components/schemas/PresenceUpdatedEvent'
       examples:
       - payload:
-          id: e33
+          id: e34
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1271,7 +1296,7 @@ components:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-          id: e34
+          id: e35
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1292,7 +1317,7 @@ components:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
       - payload:
-          id: e35
+          id: e36
           type: rollout.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1377,6 +1402,7 @@ components:
         - $ref: '#/components/schemas/RegistrationUpserted'
         - $ref: '#/components/schemas/RegistrationRemoved'
         - $ref: '#/components/schemas/RegistrationDisabled'
+        - $ref: '#/components/schemas/RegistrationUnsubscribed'
         - $ref: '#/components/schemas/PresenceUpdated'
         - $ref: '#/components/schemas/NotificationAcknowledged'
         - $ref: '#/components/schemas/RolloutUpdated'
@@ -1460,7 +1486,7 @@ components:
           - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-        - id: e33
+        - id: e34
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1470,7 +1496,7 @@ components:
             platform: ios
             focus:
             - general
-        - id: e34
+        - id: e35
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -2500,6 +2526,31 @@ components:
       - user_ids
       title: GroupMembersRemoved
       type: object
+    MailSchedule:
+      description: When the digest goes, on each person's wall clock.
+      properties:
+        at:
+          minLength: 1
+          type: string
+        days:
+          anyOf:
+          - items:
+              enum:
+              - mon
+              - tue
+              - wed
+              - thu
+              - fri
+              - sat
+              - sun
+              type: string
+            type: array
+          - type: 'null'
+          default: null
+      required:
+      - at
+      title: MailSchedule
+      type: object
     MessageCreated:
       description: A message was written.
       properties:
@@ -3297,7 +3348,7 @@ components:
       title: ReadStateUpdated
       type: object
     RegistrationDisabled:
-      description: Written by Tocsin when a provider rejects a token, or a person unsubscribes.
+      description: Written by Tocsin when a provider rejects a token, or a mail bounces.
       properties:
         user_id:
           maxLength: 256
@@ -3360,6 +3411,37 @@ components:
       - provider
       - token
       title: RegistrationRemoved
+      type: object
+    RegistrationUnsubscribed:
+      description: Stops a category's mail, or without one all mail but `security` and locked categories.
+      properties:
+        user_id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        provider:
+          minLength: 1
+          type: string
+        token:
+          maxLength: 4096
+          minLength: 1
+          type: string
+        category:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
+      required:
+      - user_id
+      - provider
+      - token
+      title: RegistrationUnsubscribed
       type: object
     RegistrationUpserted:
       description: Registers or refreshes a token. It is the endpoint for Web Push, the address for mail.
@@ -3595,6 +3677,15 @@ components:
               - slack
               - sms
             type: object
+          - type: 'null'
+          default: null
+        mail_schedule:
+          anyOf:
+          - $ref: '#/components/schemas/MailSchedule'
+          - enum:
+            - none
+            - inherit
+            type: string
           - type: 'null'
           default: null
       required:
@@ -3855,6 +3946,15 @@ components:
               $ref: '#/components/schemas/CategoryDefaults'
             maxProperties: 1000
             type: object
+          - type: 'null'
+          default: null
+        mail_schedule:
+          anyOf:
+          - $ref: '#/components/schemas/MailSchedule'
+          - enum:
+            - none
+            - inherit
+            type: string
           - type: 'null'
           default: null
       title: WorkspaceUpdated
@@ -4275,6 +4375,19 @@ components:
       required:
       - type
       - data
+    RegistrationUnsubscribedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: registration.unsubscribed
+        data:
+          $ref: '#/components/schemas/RegistrationUnsubscribed'
+      required:
+      - type
+      - data
     PresenceUpdatedEvent:
       type: object
       allOf:
@@ -4348,6 +4461,7 @@ components:
       - $ref: '#/components/schemas/RegistrationUpsertedEvent'
       - $ref: '#/components/schemas/RegistrationRemovedEvent'
       - $ref: '#/components/schemas/RegistrationDisabledEvent'
+      - $ref: '#/components/schemas/RegistrationUnsubscribedEvent'
       - $ref: '#/components/schemas/PresenceUpdatedEvent'
       - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       - $ref: '#/components/schemas/RolloutUpdatedEvent'

@@ -96,6 +96,12 @@ EVENT_DATA: dict[str, dict[str, Any]] = {
     "registration.upserted": _PHONE | _TOKEN,
     "registration.removed": _TOKEN,
     "registration.disabled": _TOKEN | {"reason": "token_invalid", "since": TIME},
+    "registration.unsubscribed": {
+        "user_id": "bob",
+        "provider": "email",
+        "token": "bob@example.com",
+        "category": "billing",
+    },
     "presence.updated": _PHONE | {"focus": ["general"]},
     "notification.acknowledged": {"user_id": "bob", "device_id": "bob-phone", "nid": NID},
     "rollout.updated": {"percent": 10, "user_ids": ["ann"]},

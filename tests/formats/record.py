@@ -48,6 +48,7 @@ ENDING = [
             "since": "2026-01-01T00:00:00Z",
         },
     ),
+    ("registration.unsubscribed", {"user_id": "u1", "provider": "email", "token": "u@example.com"}),
     ("channel.upserted", {"channel_id": "gone", "kind": "dm", "participants": ["u1"]}),
     ("channel.deleted", {"channel_id": "gone"}),
     ("run.state_changed", {**RUN, "state": "running"}),

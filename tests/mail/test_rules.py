@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.random_log import USERS, random_log
+from tests.rules.random_log import ABOUT_FEEDS, USERS, random_log
 from tests.rules.support import SEEDS, outcomes_of
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.errors import InvalidEvent
@@ -190,9 +190,10 @@ def test_an_invalid_address_is_refused_with_its_field(change, field):
     assert refusal.value.field == f"data.{field}"
 
 
+@pytest.mark.parametrize("weights", [None, ABOUT_FEEDS], ids=["chat", "digests"])
 @pytest.mark.parametrize("seed", SEEDS[:8])
-def test_in_a_random_log_every_mail_ends_once_in_any_number_of_partitions(seed):
-    log, kit = random_log(seed, 250), Kit()
+def test_in_a_random_log_every_mail_ends_once_in_any_number_of_partitions(seed, weights):
+    log, kit = random_log(seed, 250, weights=weights), Kit()
     for user_id in USERS:
         data = ADDRESS | {"user_id": user_id, "token": f"{user_id}@example.com"}
         fields = {"time": log[0]["time"], "id": user_id, "device_id": "mail", "platform": "email"}

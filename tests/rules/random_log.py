@@ -173,7 +173,11 @@ class Author:
             "default_level": self.maybe(0.7, self.pick([*LEVELS, "inherit"])),
             "routes": self.maybe(0.2, self.routes()),
             "categories": self.maybe(0.3, {self.pick(CATEGORIES): category}),
+            "mail_schedule": self.maybe(0.5, self.schedule()),
         }
+
+    def schedule(self):
+        return self.pick(["none", "inherit", {"at": f"{self.now + timedelta(minutes=9):%H:%M}"}])
 
     def feed_kinds(self):
         """After its type, a name has a word that tells it from the plainer kind of that type."""
@@ -215,6 +219,7 @@ class Author:
             },
             "feed.updated": self.mark,
             "workspace.updated": self.defaults,
+            "settings.updated scheduled": lambda: {**user(), "mail_schedule": self.schedule()},
         }
 
     def kinds(self):
@@ -369,6 +374,7 @@ ABOUT_FEEDS = {
     "notification_pref.updated widely": 2,
     "feed.updated": 14,
     "workspace.updated": 2.5,
+    "settings.updated scheduled": 2,
 }
 
 

@@ -64,4 +64,4 @@ def test_case(case, partitions):
 
 
 def test_no_case_has_gone_missing():
-    assert len(CASES) == 166
+    assert len(CASES) == 169

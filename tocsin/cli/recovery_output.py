@@ -209,6 +209,8 @@ def print_person(person: PersonView) -> None:
         print(f"paused until {person.paused_until}")
     if person.ignore_mention_all:
         print("ignores mention_all")
+    if schedule := person.mail_schedule:
+        print(f"digest at {schedule.at} on {', '.join(schedule.days)}, by the {schedule.source}")
     if person.routes:
         print(f"routes {_routes(person.routes)}")
     print_section(

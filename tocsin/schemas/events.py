@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from tocsin.schemas import vocabulary as words
 from tocsin.schemas.errors import InvalidEvent
@@ -116,6 +116,31 @@ class QuietRule(Model):
     enabled: Flag = True
 
 
+class MailSchedule(Model):
+    """When the digest goes, on each person's wall clock."""
+
+    at: ClockTime
+    days: tuple[Day, ...] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_day(self) -> Self:
+        if self.days == ():
+            raise InvalidEvent("days", "must name a day: leave it out for every day")
+        return self
+
+
+def _schedule(value: object) -> object:
+    if not isinstance(value, str):
+        return MailSchedule.model_validate(value)
+    if value.lower() not in ("none", "inherit"):
+        raise ValueError("must be none, inherit, or an object with at and perhaps days")
+    return value.lower()
+
+
+_AnySchedule = MailSchedule | Literal["none", "inherit"]
+_Schedule = Annotated[_AnySchedule, PlainValidator(_schedule, json_schema_input_type=_AnySchedule)]
+
+
 class WebPushKeys(Model):
     """A registration's keys: those of a browser's subscription, and the one for sealed previews."""
 
@@ -154,6 +179,7 @@ class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace",
     categories: Annotated[dict[Id, CategoryDefaults], Field(max_length=MAX_CATEGORIES)] | None = (
         None
     )
+    mail_schedule: _Schedule | None = None
 
 
 class GroupMembersAdded(EventData, type="group.members_added", lasting="holders"):
@@ -461,8 +487,12 @@ class SettingsUpdated(EventData, type="settings.updated", lasting="person", shar
     paused_until: Timestamp | None = None
     ignore_mention_all: Flag | None = None
     routes: _RouteLevels | None = None
+    mail_schedule: _Schedule | None = None
 
-    added_fields: ClassVar = {2: ("paused_until", "ignore_mention_all", "routes")}
+    added_fields: ClassVar = {
+        2: ("paused_until", "ignore_mention_all", "routes"),
+        3: ("mail_schedule",),
+    }
 
 
 class _DeviceEvent(EventData, lasting="person", shared=True):
@@ -549,12 +579,28 @@ class RegistrationRemoved(_TokenEvent, type="registration.removed", takes_away=T
 
 
 class RegistrationDisabled(_TokenEvent, type="registration.disabled", takes_away=True):
-    """Written by Tocsin when a provider rejects a token, or a person unsubscribes."""
+    """Written by Tocsin when a provider rejects a token, or a mail bounces."""
 
     reason: Id
     since: Timestamp
 
     outlives_erasure = ("user_id", "provider", "token", "reason", "since")
+
+
+class RegistrationUnsubscribed(
+    _TokenEvent, type="registration.unsubscribed", takes_away=True, since_reading=3
+):
+    """Stops a category's mail, or without one all mail but `security` and locked categories."""
+
+    category: Id | None = None
+
+    outlives_erasure = ("user_id", "provider", "token")
+
+    @model_validator(mode="after")
+    def _is_for_mail(self) -> Self:
+        if self.provider != words.EMAIL:
+            raise InvalidEvent("provider", "must be email")
+        return self
 
 
 class PresenceUpdated(EventData, type="presence.updated", ephemeral=True):

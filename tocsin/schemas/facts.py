@@ -132,6 +132,16 @@ class Category(Struct, frozen=True, array_like=True, gc=False):
     locked: bool | None = None
 
 
+class Schedule(Struct, frozen=True, array_like=True, gc=False):
+    """The minute of the day at which the digest goes. Bit 0 of `days` is Monday.
+
+    Without any day there is no digest.
+    """
+
+    minute: int = 0
+    days: int = 0
+
+
 class QuietSpan(Struct, frozen=True, array_like=True, gc=False):
     """A quiet-hours rule, in minutes of the day. Bit 0 of `days` is Monday."""
 
@@ -340,6 +350,7 @@ class DefaultsChanged(BaseFact, frozen=True):
     default_level: Literal[Level, "inherit"] | None = None
     routes: RouteLevels | None = None
     categories: dict[str, Category] | None = None
+    mail_schedule: Schedule | Literal["inherit"] | None = None
 
 
 class RunEnded(BaseFact, frozen=True):
@@ -391,6 +402,7 @@ class ProfileChanged(BaseFact, frozen=True):
     locale: str | None = None
     # As in `Profile`.
     since: int | None = None
+    mail_schedule: Schedule | Literal["inherit"] | None = None
 
 
 class Erased(BaseFact, frozen=True):
@@ -472,6 +484,12 @@ class TokenDisabled(BaseFact, frozen=True):
     fingerprint: str
     reason: str
     since: int
+
+
+class Unsubscribed(BaseFact, frozen=True):
+    user_id: str
+    fingerprint: str
+    category: str | None
 
 
 class PresenceChanged(BaseFact, frozen=True):

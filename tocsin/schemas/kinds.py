@@ -145,3 +145,16 @@ KINDS: dict[Kind, Traits] = {
 
 # The name of each kind's text, in an app's strings and in a catalogue.
 LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in KINDS}
+# Of the categories that kinds have, unless the settings or a catalogue give one.
+KIND_LABELS = {
+    "message": "Messages",
+    "mention": "Mentions",
+    "dm": "Direct messages",
+    "run_done": "Finished runs",
+    "run_failed": "Failed runs",
+    "input_needed": "Questions",
+    "security": "Security",
+    "admin": "Expiring access",
+    "todo": "To-dos",
+    "summary": "More notifications",
+}

@@ -69,6 +69,28 @@ class CategoryView(_View, frozen=True, kw_only=True):
     muted_until: str | None = None
 
 
+class ScheduleView(_View, frozen=True, kw_only=True):
+    """When the digest goes, and who has chosen that."""
+
+    at: str
+    days: list[Weekday]
+    source: Source
+
+
+class MailChoice(_View, frozen=True, kw_only=True):
+    category: str
+    label: str
+    is_mailed: bool
+    is_locked: bool
+
+
+class MailChoices(_View, frozen=True, kw_only=True):
+    """For the page behind a mail's link. It is empty unless the address is the person's."""
+
+    categories: list[MailChoice] = []
+    schedule: ScheduleView | None = None
+
+
 class QuietRuleView(_View, frozen=True, kw_only=True):
     start: str
     end: str
@@ -156,5 +178,7 @@ class PersonView(_View, frozen=True, kw_only=True):
     # False if nothing is held: nobody has this ID, or they have no access, device or setting.
     known: bool = True
     categories: list[CategoryView] = []
+    # Absent if they get no digest.
+    mail_schedule: ScheduleView | None = None
     # By table: the rows that it declares to be shown, each under its second ID if it has one.
     rows: dict[str, dict[str, Any]] = {}

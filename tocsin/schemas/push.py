@@ -147,6 +147,10 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 class MailItem(Struct, frozen=True, gc=False):
     time: int
     push: Push
+    # Its category's, in the person's language.
+    label: str = ""
+    # The thread that a request is about. Its push names none.
+    about: str | None = None
 
 
 class Mail(Struct, frozen=True, gc=False):
@@ -160,6 +164,8 @@ class Mail(Struct, frozen=True, gc=False):
     more: int = 0
     locale: str = ""
     time_zone: str = "UTC"
+    # That of all its items, if they have the same one and the person can unsubscribe from it.
+    category: str | None = None
 
 
 class Answer(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from tocsin.schemas.feed import FeedCounts, FeedFilter, FeedPage, Settled
-from tocsin.schemas.person import PersonView, Standing
+from tocsin.schemas.person import MailChoices, PersonView, Standing
 
 A = TypeVar("A")
 
@@ -43,6 +43,13 @@ class SettledQuery(PersonQuery[Settled], frozen=True):
     """About a mark or an answer of theirs that has just been appended, by its event's digest."""
 
     digest: int
+
+
+class MailQuery(PersonQuery[MailChoices], frozen=True):
+    """What is mailed to one address of theirs. `category` is listed even if nobody declared it."""
+
+    fingerprint: str
+    category: str | None = None
 
 
 # This stays below every query.

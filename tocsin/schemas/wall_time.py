@@ -3,9 +3,11 @@
 from datetime import datetime, time, timedelta
 from functools import lru_cache
 from itertools import count
+from typing import get_args
 from zoneinfo import ZoneInfo
 
 from tocsin.schemas.time import MINUTE, to_datetime, to_instant
+from tocsin.schemas.vocabulary import Weekday
 
 EVERY_DAY = 0b1111111
 
@@ -13,6 +15,14 @@ EVERY_DAY = 0b1111111
 def minute_of_day(text: str) -> int:
     """For a time as `HH:MM`."""
     return int(text[:2]) % 24 * 60 + int(text[3:])
+
+
+def time_of_day(minute: int) -> str:
+    return f"{minute // 60:02}:{minute % 60:02}"
+
+
+def day_names(days: int) -> list[Weekday]:
+    return [day for number, day in enumerate(get_args(Weekday)) if days >> number & 1]
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from tocsin.connectors.listening import base_url, listening
 from tocsin.schemas.errors import SettingsError
-from tocsin.server import bounces, client, console, gateway, ingest, people, unsubscribe
+from tocsin.server import client, console, gateway, ingest, mail, people
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
 from tocsin.server.kafka.backend import KafkaBackend
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
@@ -25,8 +25,7 @@ _PARTS = {
     "people API": people,
     "gateway": gateway,
     "console": console,
-    "unsubscribing": unsubscribe,
-    "bounces": bounces,
+    "links and bounces of mail": mail,
 }
 # Together they stay within the 30 seconds that Kubernetes grants.
 _UPLOAD_SECONDS = 5

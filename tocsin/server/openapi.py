@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.server import bounces, gateway, unsubscribe
+from tocsin.server import gateway, mail
 from tocsin.server.event_schemas import REFERENCE, event_schemas, reference
 from tocsin.server.ingest.api import MAX_BODY_BYTES, PATH, READ_SECONDS, Accepted
 from tocsin.server.ingest.batch import MAX_BATCH_EVENTS, MAX_LISTED_FAULTS
@@ -54,9 +54,7 @@ def openapi_document() -> dict[str, Any]:
             "version": "1",
             "description": "The ingest API for servers, and the device API for end users' apps.",
         },
-        "paths": merged(
-            own_paths, gateway.openapi_paths(), unsubscribe.openapi_paths(), bounces.openapi_paths()
-        ),
+        "paths": merged(own_paths, gateway.openapi_paths(), mail.openapi_paths()),
         "components": {
             "securitySchemes": {
                 "apiKey": {"type": "http", "scheme": "bearer", "description": "`serve.api_keys`"},

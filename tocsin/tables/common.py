@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tocsin.schemas.facts import Audience, Category, Ending, Notice
+from tocsin.schemas.facts import Audience, Category, Ending, Notice, Schedule
 from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import Level, RouteLevels
 from tocsin.tables.spans import Spans
@@ -35,6 +35,7 @@ class Defaults(Struct, frozen=True, array_like=True, gc=False):
     default_level: Level | None = None
     routes: RouteLevels = {}
     categories: Mapping[str, Category] = {}
+    mail_schedule: Schedule | None = None
 
 
 class Channel(Struct, frozen=True, array_like=True, gc=False):
@@ -89,6 +90,8 @@ class FanOut(Struct, frozen=True, array_like=True, gc=False):
     local_time: int | None = None
     # If set, the job is to end the requests of the notice's collapse key.
     ending: Ending | None = None
+    # If set, the job is to move the mail that waits, since the workspace has a new schedule.
+    moves_mail: bool = False
 
 
 class Slice(Struct, frozen=True, array_like=True, gc=False):

@@ -6,7 +6,7 @@ from typing import Final, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tocsin.schemas.facts import Connection, Notice, Origin, QuietSpan
+from tocsin.schemas.facts import Connection, Notice, Origin, QuietSpan, Schedule
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.push import Target
 from tocsin.schemas.vocabulary import DeviceState, Level, RouteLevels, SkipReason
@@ -52,6 +52,7 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     locale: str = ""
     # The epoch at which they became reachable again.
     since: int = 0
+    mail_schedule: Schedule | None = None
 
     def as_logged(self) -> object:
         """Without the epoch, whose number depends on the release that gave it."""
@@ -152,6 +153,8 @@ class Registration(Struct, frozen=True, array_like=True, gc=False):
     disabled: str | None = None
     failures: int = 0
     provider_mark: int = 0
+    # Though it is disabled as `unsubscribed`, it gets `security` and the locked categories.
+    gets_essentials: bool = False
 
 
 class Sync(Struct, frozen=True, array_like=True, gc=False):
@@ -259,6 +262,8 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     marked_read: bool = False
     # For the flush of a key's window, which is otherwise quiet: it has superseded a loud one.
     sounds: bool = False
+    # It waits for the person's `mail_schedule`, or goes in a mail with one that did.
+    digest: bool = False
 
     @property
     def takes_back(self) -> bool:

@@ -13,14 +13,14 @@ from tocsin.schemas.kinds import LOC_KEYS
 from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content
 from tocsin.text.cutting import cut
 from tocsin.text.locales import best_first
-from tocsin.text.mail import ENGLISH, in_english
+from tocsin.text.mail import ENGLISH, arguments_of, in_english
 from tocsin.text.message import Arguments, Message
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 # Tocsin's own texts, with the arguments that each is given. They have a body alone.
 OWN_PREFIX = "TOCSIN_"
 OWN_TEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(LOC_KEYS.values(), ("count",))
-OWN_TEXTS |= {name: ("count",) if "{count" in text else () for name, text in ENGLISH.items()}
+OWN_TEXTS |= {name: arguments_of(name) for name in ENGLISH}
 
 # These have their default in the settings or in the event.
 _LABELS = ("category.", "action.")
@@ -51,9 +51,9 @@ class Catalogues:
         """The texts of a category or an action. A `title` is its label."""
         return self._texts(name, {}, locale, "UTC")
 
-    def mail_text(self, word: str, locale: str, count: int = 0) -> str:
+    def mail_text(self, word: str, locale: str, /, **arguments: str | int) -> str:
         name = f"TOCSIN_MAIL_{word.upper()}"
-        return self.own_text(name, locale, count=count) or in_english(name, count)
+        return self._own_text(name, locale, **arguments) or in_english(name, arguments)
 
     def without_default(self) -> list[str]:
         """The application's templates that only other locales than the default have."""

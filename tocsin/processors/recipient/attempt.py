@@ -6,6 +6,7 @@ it, and its command stands for them all. Each member is checked by itself, and h
 
 from collections.abc import Sequence
 from hashlib import blake2b
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -209,7 +210,7 @@ def members(moment: Moment, user_id: str, leader: int) -> dict[int, Delivery]:
     pending = moment.tenant.deliveries[user_id]
     return {
         number: without_erased_preview(moment.tenant, number, each)
-        for number, each in pending.items()
+        for number, each in sorted(pending.items(), key=itemgetter(0))
         if each.party == leader
     }
 
@@ -229,17 +230,23 @@ def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared
     profile, newest = applied.tenant.profiles[user_id], listed[-1]
     # Of the whole party, so that it is the same after a crash, whatever has been read meanwhile.
     names = " ".join([newest.fingerprint, *(each.nid for each in party.values())])
+    own = {party[number].notice.category or party[number].notice.kind for number in passing}
+    is_optional = not categories.is_compulsory(applied, newest.delivery.notice)
     mail = Mail(
         blake2b(names.encode(), digest_size=16).hexdigest(),
         user_id,
-        tuple(MailItem(_time_of(each.delivery), each.push) for each in listed),
+        tuple(_item(applied, user_id, each) for each in listed),
         len(passing) - len(listed),
         profile.locale,
         profile.time_zone,
+        own.pop() if len(own) == 1 and is_optional else None,
     )
     left_out = tuple(number for number in party if number not in passing)
     return newest._replace(push=replace(newest.push, mail=mail), left_out=left_out)
 
 
-def _time_of(delivery: Delivery) -> int:
-    return max(delivery.notice.origin.time, delivery.notice.not_before)
+def _item(moment: Moment, user_id: str, cleared: Cleared) -> MailItem:
+    notice = cleared.delivery.notice
+    label = categories.label_of(moment, user_id, notice.category or notice.kind)
+    about = notice.request.thread_id if notice.request else None
+    return MailItem(max(notice.origin.time, notice.not_before), cleared.push, label, about)

@@ -3,7 +3,7 @@
 from tocsin.processors.recipient.levels import STRICTNESS, standing_level
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Category, Notice
-from tocsin.schemas.kinds import KINDS
+from tocsin.schemas.kinds import KIND_LABELS, KINDS
 from tocsin.schemas.vocabulary import ROUTES, Level, RouteClass
 from tocsin.settings.rules import CategorySettings
 from tocsin.tables.people import Preference, Profile
@@ -24,6 +24,17 @@ def choice_of(moment: Moment, user_id: str, category: str) -> Preference | None:
 def is_locked(moment: Moment, category: str) -> bool:
     locked = moment.tenant.defaults.row.categories.get(category, _UNDECIDED).locked
     return declared(moment, category).locked if locked is None else locked
+
+
+def is_compulsory(moment: Moment, notice: Notice) -> bool:
+    """Whether nobody can unsubscribe from it."""
+    return KINDS[notice.kind].essential or is_locked(moment, notice.category or notice.kind)
+
+
+def label_of(moment: Moment, user_id: str, category: str) -> str:
+    locale = moment.tenant.profiles[user_id].locale
+    translated = moment.settings.text.loaded.label(f"category.{category}", locale).get("title")
+    return translated or declared(moment, category).label or KIND_LABELS.get(category, category)
 
 
 def is_muted(moment: Moment, user_id: str, category: str) -> bool:

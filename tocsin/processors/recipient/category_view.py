@@ -2,13 +2,24 @@
 
 from typing import get_args
 
-from tocsin.processors.recipient import categories
+from msgspec.structs import replace
+
+from tocsin.processors.recipient import categories, digests
+from tocsin.processors.recipient.levels import STRICTNESS
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Notice, Origin
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.person import CategoryView, RouteChoice, Switch
+from tocsin.schemas.person import (
+    CategoryView,
+    MailChoice,
+    MailChoices,
+    RouteChoice,
+    ScheduleView,
+    Switch,
+)
 from tocsin.schemas.time import format_instant
-from tocsin.schemas.vocabulary import RouteClass, Source
+from tocsin.schemas.vocabulary import EMAIL, RouteClass, Source
+from tocsin.schemas.wall_time import day_names, time_of_day
 
 _SOURCES: dict[str, Source] = {
     "lock": "lock",
@@ -19,13 +30,60 @@ _SOURCES: dict[str, Source] = {
 }
 
 
+# What most people are mailed, though nobody declares it.
+_USUALLY_MAILED = ("mention", "dm", "todo")
+
+
 def view_categories(moment: Moment, user_id: str) -> list[CategoryView]:
+    return [_view(moment, user_id, name) for name in _names(moment, user_id)]
+
+
+def view_schedule(moment: Moment, user_id: str) -> ScheduleView | None:
+    if (schedule := digests.schedule_of(moment, user_id)) is None:
+        return None
+    source: Source = "person" if moment.tenant.profiles[user_id].mail_schedule else "workspace"
+    return ScheduleView(
+        at=time_of_day(schedule.minute), days=day_names(schedule.days), source=source
+    )
+
+
+def view_mail(moment: Moment, user_id: str, fingerprint: str, category: str | None) -> MailChoices:
+    own = moment.tenant.registrations[user_id]
+    if (held := next((each for each in own if each.fingerprint == fingerprint), None)) is None:
+        return MailChoices()
+
+    def choice(name: str) -> MailChoice:
+        # Unless the settings decide, a request may ask to be mailed.
+        sample = replace(
+            _sample(name), routes={EMAIL: "all", **categories.declared(moment, name).routes}
+        )
+        level, _ = categories.route_level(moment, user_id, sample, EMAIL)
+        is_locked = categories.is_compulsory(moment, sample)
+        is_wanted = level != "mute" and STRICTNESS[level] <= STRICTNESS[KINDS[sample.kind].level]
+        is_wanted &= not categories.is_muted(moment, user_id, name)
+        is_open = held.disabled is None or (held.gets_essentials and is_locked)
+        return MailChoice(
+            category=name,
+            label=categories.label_of(moment, user_id, name),
+            is_mailed=is_open and (is_wanted or KINDS[sample.kind].essential),
+            is_locked=is_locked,
+        )
+
+    names = filter(None, [category, *_USUALLY_MAILED, *_names(moment, user_id), "security"])
+    listed = list(map(choice, dict.fromkeys(names)))
+    return MailChoices(categories=listed, schedule=view_schedule(moment, user_id))
+
+
+def _names(moment: Moment, user_id: str) -> list[str]:
     """Those of the settings in their order, then the workspace's, then the person's own."""
     tenant = moment.tenant
     keys = (key.partition(":") for key in tenant.preferences.of(user_id))
     own = (name for scope, _, name in keys if scope == "category")
-    names = dict.fromkeys([*moment.settings.categories, *tenant.defaults.row.categories, *own])
-    return [_view(moment, user_id, name) for name in names]
+    return list(dict.fromkeys([*moment.settings.categories, *tenant.defaults.row.categories, *own]))
+
+
+def _sample(name: str) -> Notice:
+    return Notice(name if name in KINDS else "custom", Origin("", 0, 0), category=name)
 
 
 def _view(moment: Moment, user_id: str, name: str) -> CategoryView:
@@ -36,7 +94,7 @@ def _view(moment: Moment, user_id: str, name: str) -> CategoryView:
     texts = moment.settings.text.loaded.label(
         f"category.{name}", moment.tenant.profiles[user_id].locale
     )
-    sample = Notice(name if name in KINDS else "custom", Origin("", 0, 0), category=name)
+    sample = _sample(name)
     is_essential = KINDS[sample.kind].essential
     is_locked = is_essential or categories.is_locked(moment, name)
     is_muted = not is_locked and categories.is_muted(moment, user_id, name)
@@ -52,7 +110,7 @@ def _view(moment: Moment, user_id: str, name: str) -> CategoryView:
         )
     return CategoryView(
         name=name,
-        label=texts.get("title") or declared.label or name,
+        label=categories.label_of(moment, user_id, name),
         description=texts.get("body") or declared.description,
         locked=is_locked,
         muted=Switch(

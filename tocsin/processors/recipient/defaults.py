@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import badge, entries
-from tocsin.processors.recipient.fanout import before_recount, catch_up
+from tocsin.processors.recipient.fanout import before_recount, catch_up, fan_out_to_audience
 from tocsin.processors.recipient.levels import default_level, forget_subscribers, subscribers_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.processors.recipient.updates import tell_choices
 from tocsin.schemas import facts
+from tocsin.schemas.time import NEVER
+from tocsin.tables.common import FanOut
 
 
 def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
@@ -19,6 +21,8 @@ def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
         new = replace(new, routes=fact.routes)
     if fact.categories is not None:
         new = replace(new, categories=fact.categories)
+    if (schedule := fact.mail_schedule) is not None:
+        new = replace(new, mail_schedule=None if schedule == "inherit" else schedule)
     if new == old:
         return
     was_all = default_level(step) == "all"
@@ -41,6 +45,11 @@ def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
             step.watch_badge(user_id)
     for user_id in sorted(tenant.connected[tenant.id]):
         tell_choices(step, user_id, "preferences")
+        if new.mail_schedule != old.mail_schedule:
+            tell_choices(step, user_id, "settings")
+    if new.mail_schedule != old.mail_schedule:
+        job = FanOut(facts.Notice("sync", step.event), moves_mail=True)
+        fan_out_to_audience(step, job, (), facts.Audience(NEVER, (), "everyone", {}))
 
 
 def forget_all_badges(moment: Moment) -> None:

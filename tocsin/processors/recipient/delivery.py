@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import gates, lookups, shown, syncs
+from tocsin.processors.recipient import digests, gates, lookups, shown, syncs
 from tocsin.processors.recipient.attempt import check, members
 from tocsin.processors.recipient.lookups import slot_of
 from tocsin.processors.recipient.routes import PUSH, route_of
@@ -112,7 +113,7 @@ def _attempt(
 ) -> None:
     rows, verdict = step.tenant.deliveries, check(step, user_id, delivery, listed)
     if not isinstance(verdict, Refusal):
-        if len(rows[user_id]) > 1 and route_of(delivery).supersedes:
+        if len(rows[user_id]) > 1 and not leader and route_of(delivery).supersedes(delivery):
             delivery = _supersede(step, user_id, number, delivery)
         in_burst = not verdict and shown.is_in_burst(step, user_id, delivery)
         attempts = delivery.attempts + 1
@@ -141,10 +142,33 @@ def _gather(step: Step, user_id: str, leader: Delivery) -> None:
         is_waiting = other.registration == leader.registration and other.state != "issued"
         return is_waiting and route_of(other).gathers(other)
 
-    for number, other in _chosen(step, user_id, may_join):
+    # Newest first, so that a request which passes supersedes the older ones of its key.
+    keys = set()
+    for number, other in sorted(_chosen(step, user_id, may_join), key=itemgetter(0), reverse=True):
+        if other.notice.collapse_key in keys:
+            _skip(step, user_id, number, Refusal("superseded"))
+            continue
         age_from = step.now if other.state == "held" else min(other.age_from, step.now)
-        early = replace(other, due=step.now, age_from=age_from)
+        early = replace(
+            other, due=step.now, age_from=age_from, digest=other.digest or leader.digest
+        )
         _attempt(step, user_id, number, early, gates.ATTEMPT, leader.party)
+        joined = step.tenant.deliveries[user_id].get(number)
+        if joined is not None and joined.party and route_of(joined).supersedes(joined):
+            keys.add(joined.notice.collapse_key)
+
+
+def move_mail(step: Step, user_id: str) -> None:
+    """After a change of the person's schedule or zone."""
+
+    def waits(each: Delivery) -> bool:
+        is_untried = each.state == "waiting" and not each.attempts
+        return is_untried and each.due > step.now and route_of(each).groups
+
+    for number, old in _chosen(step, user_id, waits):
+        new = step.tenant.deliveries[user_id, number] = digests.moved(step, user_id, old)
+        if step.now < new.due != old.due:
+            report_wait(step, user_id, new)
 
 
 def take_result(step: Step, delivery: Delivery, result: Result) -> None:
@@ -187,7 +211,8 @@ def _take(
 
 def report_wait(step: Step, user_id: str, delivery: Delivery) -> None:
     """For the wait of its route. The detail is named after the setting, such as `email_delay`."""
-    setting = route_of(delivery).wait or ""
+    is_scheduled = delivery.digest and digests.schedule_of(step, user_id)
+    setting = "mail_schedule" if is_scheduled else route_of(delivery).wait or ""
     detail = setting.removeprefix("notify.").replace(".", "_")
     _defer(step, user_id, delivery, Refusal(None, detail, evidence=("wait", setting)))
 
@@ -259,7 +284,7 @@ def _replaces(delivery: Delivery, old: Delivery) -> bool:
     return (
         old.registration == delivery.registration
         and old.state != AWAITING_ACK
-        and route_of(old).supersedes
+        and route_of(old).supersedes(old)
         and (old.notice.kind == delivery.notice.kind or KINDS[old.notice.kind].coalesces)
         and slot_of(old.notice) == slot_of(delivery.notice) is not None
     )
@@ -335,6 +360,9 @@ def _retry(step: Step, user_id: str, number: int, delivery: Delivery, attempt: A
     jitter = stable_fraction(f"{delivery.nid}:{attempt.fingerprint}:{retries}")
     asked = min((attempt.answer.retry_after or 0) * SECOND, max_age + 1)
     due = step.now + round(max(pause * (1 + jitter) / 2, asked))
+    if delivery.digest:  # its time in the relay's queue does not count
+        queued = max(0, attempt.started - delivery.due)
+        delivery = replace(delivery, age_from=delivery.age_from + queued)
     if due - delivery.age_from > max_age:
         _skip(step, user_id, number, Refusal("expired", attempt.answer.detail))
         return

@@ -51,13 +51,11 @@ def registered(step: Step, fact: facts.Registered) -> None:
     for each in steps if replaced else ():
         deliveries.amend(each, user_id, lambda d: d.registration in replaced, **moved)
 
-    is_unsubscribed = any((r.fingerprint, r.disabled) == (fingerprint, UNSUBSCRIBED) for r in held)
-    disabled = (
-        UNSUBSCRIBED
-        if is_unsubscribed and target.is_address
-        else _disabled_since(step, user_id, fingerprint)
-    )
+    disabled = _disabled_since(step, user_id, fingerprint)
     new = Registration(number, fact.device_id, target, fingerprint, at, disabled)
+    for old in held if target.is_address else ():
+        if (old.fingerprint, old.disabled) == (fingerprint, UNSUBSCRIBED):
+            new = replace(new, disabled=UNSUBSCRIBED, gets_essentials=old.gets_essentials)
     kept = sorted([*(r for r in held if r.number not in replaced), new], key=_AGE)
     account.registrations[user_id] = tuple(kept)
     most = MAX_ADDRESSES if target.is_address else step.settings.push.max_registrations
@@ -122,7 +120,7 @@ def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
     for held in step.tenant.registrations[fact.user_id]:
         is_named = held.fingerprint == fact.fingerprint and held.target.is_address
         if is_named and UNSUBSCRIBED in (fact.reason, held.disabled):
-            tokens.unsubscribe(step, fact.user_id, held)
+            tokens.unsubscribe(step, fact.user_id, held, from_all=True)
             return
     stamp(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
     for held in step.tenant.registrations[fact.user_id]:

@@ -164,6 +164,9 @@ def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
         own = replace(step, origin=job.notice.origin, backfill=not job.alerts)
         endings.end_requests(own, user_id, job.notice.collapse_key or "", job.ending)
         return False
+    if job.moves_mail:
+        deliveries.move_mail(step, user_id)
+        return False
     if job.raises_badge:
         return _post(step, user_id, job, bulk)
     notice = lookups.located(step, job.notice)

@@ -76,6 +76,8 @@ def age(moment: Moment, case: Case) -> Refusal | None:
     if case.notice.expires_at is not None and moment.now >= case.notice.expires_at:
         return Refusal("expired", "expires_at", evidence=("expires_at",))
     if moment.now - case.age_from > max_age_of(moment, case.notice):
+        if any(d.digest and (d.state == "issued" or not d.retries) for d in case.deliveries):
+            return None  # all digests fall due together, and may queue for hours
         return Refusal("expired", evidence=("max_age",))
     return None
 
@@ -201,7 +203,9 @@ def _level_refusal(
     if KINDS[notice.kind].essential or KINDS[notice.kind].silent:
         return None
     level, source = categories.route_level(moment, user_id, notice, route)
-    if allows(moment, user_id, level, notice):
+    # Even `mute` lets a question through, unless that is what the person has unsubscribed from.
+    is_unsubscribed = (route, level) == ("email", "mute") and source.startswith("category:")
+    if allows(moment, user_id, level, notice) and not is_unsubscribed:
         return None
     return Refusal("preference", f"route:{route}", evidence=("route", source, route, level))
 

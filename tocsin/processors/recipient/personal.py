@@ -5,7 +5,16 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from tocsin.processors.recipient import badge, endings, entries, losses, sharing, syncs, updates
+from tocsin.processors.recipient import (
+    badge,
+    endings,
+    entries,
+    losses,
+    sharing,
+    syncs,
+    tokens,
+    updates,
+)
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.devices import end_connections
 from tocsin.processors.recipient.fanout import before_recount, catch_up
@@ -13,7 +22,9 @@ from tocsin.processors.recipient.lookups import bare
 from tocsin.processors.recipient.preferences import follow_default_level, set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
+from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.identity import author_mark
+from tocsin.schemas.vocabulary import EMAIL, RouteLevels
 from tocsin.settings.gateway import ISSUER_SKEW
 from tocsin.tables.common import Erasure, Rollout
 from tocsin.tables.people import SHARED_PROFILE, Preference
@@ -22,6 +33,8 @@ from tocsin.tables.people import SHARED_PROFILE, Preference
 def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:
     given = {name: value for name, value in asdict(fact).items() if value is not None}
     user_id = given.pop("user_id")
+    if fact.mail_schedule == "inherit":
+        given["mail_schedule"] = None
     if step.tenant.shares:
         for name in SHARED_PROFILE:
             if name in given and not sharing.stamp(step, user_id, name):
@@ -62,6 +75,8 @@ def change_profile(step: Step, user_id: str, given: dict[str, Any]) -> None:
         badge.unsettle_all(step, user_id)
     if new.default_level != old.default_level:
         follow_default_level(step, user_id)
+    if (old.mail_schedule, old.time_zone) != (new.mail_schedule, new.time_zone):
+        deliveries.move_mail(step, user_id)
     deliveries.amend(step, user_id, lambda delivery: delivery.state == "held", due=step.now)
 
 
@@ -80,6 +95,26 @@ def preference_changed(step: Step, fact: facts.PreferenceChanged) -> None:
             old.breaks_through if new.breaks_through is None else new.breaks_through,
         )
     set_preference(step, fact.user_id, key, new)
+
+
+def unsubscribed(step: Step, fact: facts.Unsubscribed) -> None:
+    """Nothing happens if the address is no longer theirs."""
+    user_id, category = fact.user_id, fact.category
+    sharing.everywhere(step, user_id)
+    own = (each for each in step.tenant.registrations[user_id] if each.target.is_address)
+    if (held := next((r for r in own if r.fingerprint == fact.fingerprint), None)) is None:
+        return
+    if category is None:
+        tokens.unsubscribe(step, user_id, held, from_all=False)
+        return
+    before_recount(step, user_id)
+    key = f"category:{category}"
+    old = step.tenant.preferences.get((user_id, key)) or Preference(None)
+    routes: RouteLevels = {**(old.routes or {}), EMAIL: "mute"}
+    if routes != old.routes:
+        set_preference(step, user_id, key, replace(old, routes=routes))
+        data = {"user_id": user_id, "scope": "category", "scope_id": category, "routes": routes}
+        step.publish(f"unsubscribed-{step.event.digest:016x}", NotificationPrefUpdated.type, data)
 
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:

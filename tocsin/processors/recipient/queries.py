@@ -4,17 +4,18 @@ import sys
 from dataclasses import dataclass
 
 from tocsin.processors.handlers import handlers_in
-from tocsin.processors.recipient import feed_view
+from tocsin.processors.recipient import category_view, feed_view
 from tocsin.processors.recipient.badge import total_badge_of
 from tocsin.processors.recipient.lookups import erased_at
 from tocsin.processors.recipient.recipient import Recipient
 from tocsin.processors.recipient.view import view_person
 from tocsin.schemas.feed import FeedCounts, FeedPage, Settled
-from tocsin.schemas.person import PersonView, Standing
+from tocsin.schemas.person import MailChoices, PersonView, Standing
 from tocsin.schemas.queries import (
     A,
     CountsQuery,
     FeedQuery,
+    MailQuery,
     PersonQuery,
     SettledQuery,
     StandingQuery,
@@ -46,6 +47,11 @@ def standing(asked: Asked, query: StandingQuery) -> Standing:
     tenant, user_id = asked.tenant, query.user_id
     states = dict(tenant.account.devices[user_id].states)
     return Standing(tenant.profiles[user_id].reachable, states, erased_at(tenant, user_id))
+
+
+def mail_choices(asked: Asked, query: MailQuery) -> MailChoices:
+    moment = asked.recipient.moment(asked.tenant)
+    return category_view.view_mail(moment, query.user_id, query.fingerprint, query.category)
 
 
 def feed_page(asked: Asked, query: FeedQuery) -> FeedPage:

@@ -1,12 +1,11 @@
 """The ways to a person: whom each reaches, after what wait, and what an answer means for it."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import cast
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import entries, handles, lookups, tokens
+from tocsin.processors.recipient import categories, digests, entries, handles, lookups, tokens
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas import vocabulary as words
@@ -27,8 +26,6 @@ _AWAY_FROM_DESK = MOBILE_PLATFORMS | words.ADDRESS_ROUTES.keys()
 class Route:
     # Quiet hours of mode `hold` keep its deliveries back. Otherwise they go quiet.
     can_be_held = True
-    # A newer delivery for the same slot and registration drops an older one that still waits.
-    supersedes = True
     # A sink's attempt reaches the device. Otherwise `sent` does, and a drop can still prevent it.
     leaves_at_attempt = True
     # What it delivers stays on the device, until a sync takes it back.
@@ -49,15 +46,13 @@ class Route:
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return []
 
+    def supersedes(self, delivery: Delivery) -> bool:
+        """Whether it drops an older one that still waits for the same slot and registration."""
+        return True
+
     def gathers(self, delivery: Delivery) -> bool:
         """Whether it travels together with the others of its like for the same registration."""
-        return self.groups and not KINDS[delivery.notice.kind].goes_alone
-
-    def _late(self, moment: Moment, draft: Delivery) -> Delivery:
-        delay = attrgetter(self.wait)(moment.settings) if self.wait else 0
-        return (
-            replace(draft, due=moment.now + delay, age_from=moment.now + delay) if delay else draft
-        )
+        return self.groups and (delivery.digest or not KINDS[delivery.notice.kind].goes_alone)
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
         """The name under which a person gives this delivery's route a level, if they can."""
@@ -145,13 +140,18 @@ class Live(Route):
 class _Registered(Route):
     """A way that ends at a registration."""
 
+    def _reaches(
+        self, moment: Moment, user_id: str, held: Registration, delivery: Delivery
+    ) -> bool:
+        return lookups.is_usable(moment, user_id, held)
+
     def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
         held = lookups.registration_of(moment, user_id, delivery)
         return held is not None and held.target.payload_mode != "id_only"
 
     def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
         held = lookups.registration_of(moment, user_id, delivery)
-        if held is not None and lookups.is_usable(moment, user_id, held):
+        if held is not None and self._reaches(moment, user_id, held, delivery):
             return None
         evidence = ("registration", delivery.device_id or "", delivery.route)
         return Refusal("no_registration", held.disabled if held else None, evidence=evidence)
@@ -179,7 +179,8 @@ class Push(_Registered):
         self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         waits = connected and draft.notice.urgency != "high" and at_desk(connected)
-        delayed = self._late(moment, draft) if waits else draft
+        due = moment.now + (moment.settings.notify.mobile_delay if waits else 0)
+        delayed = replace(draft, due=due, age_from=due) if due > moment.now else draft
         return [
             _to(each, delayed if each.target.platform in _AWAY_FROM_DESK else draft)
             for each in moment.tenant.registrations[user_id]
@@ -229,7 +230,8 @@ class Push(_Registered):
 class Withdrawal(_Registered):
     """A browser or an address shows every push, so its only syncs each take one back."""
 
-    supersedes = False
+    def supersedes(self, delivery: Delivery) -> bool:
+        return False
 
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return [
@@ -251,7 +253,6 @@ class Withdrawal(_Registered):
 class Mail(_Registered):
     """A delivery for each address. It may wait, since most of what it would tell is soon read."""
 
-    supersedes = False
     sounds = False
     groups = True
     wait = words.ROUTES[words.EMAIL].wait
@@ -260,10 +261,20 @@ class Mail(_Registered):
         self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
         return [
-            _to(each, draft if KINDS[draft.notice.kind].goes_alone else self._late(moment, draft))
+            _to(each, digests.timed(moment, user_id, draft))
             for each in moment.tenant.registrations[user_id]
-            if each.target.platform == words.EMAIL and lookups.is_usable(moment, user_id, each)
+            if each.target.platform == words.EMAIL and self._reaches(moment, user_id, each, draft)
         ]
+
+    def supersedes(self, delivery: Delivery) -> bool:
+        return delivery.notice.collapse_key is not None
+
+    def _reaches(
+        self, moment: Moment, user_id: str, held: Registration, delivery: Delivery
+    ) -> bool:
+        if held.gets_essentials and categories.is_compulsory(moment, delivery.notice):
+            held = replace(held, disabled=None)
+        return lookups.is_usable(moment, user_id, held)
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
         return words.EMAIL

@@ -30,17 +30,20 @@ def judge(
             reason = "repeated_failures"
     else:
         return
-    if reason and old.disabled is None and old.registered_at <= since:
-        new = replace(new, disabled=reason)
+    if reason and (old.disabled is None or old.gets_essentials) and old.registered_at <= since:
+        new = replace(new, disabled=old.disabled or reason, gets_essentials=False)
         change_id = f"{VERDICT}{delivery.nid}-{old.fingerprint}-{delivery.attempts}"
         _publish(step, change_id, user_id, new, since)
     _store(step, user_id, new)
 
 
-def unsubscribe(step: Step, user_id: str, old: Registration) -> None:
+def unsubscribe(step: Step, user_id: str, old: Registration, *, from_all: bool) -> None:
     """It holds however lately the address was registered, and until it is removed."""
+    gets_essentials = not from_all and (old.disabled is None or old.gets_essentials)
+    _store(
+        step, user_id, new := replace(old, disabled=UNSUBSCRIBED, gets_essentials=gets_essentials)
+    )
     if old.disabled != UNSUBSCRIBED:
-        _store(step, user_id, new := replace(old, disabled=UNSUBSCRIBED))
         _publish(step, f"unsubscribed-{step.event.digest:016x}", user_id, new, step.now)
 
 

@@ -1,19 +1,17 @@
 """A person's state, told in the words of the contract."""
 
-from typing import get_args
-
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import access, categories, lookups
 from tocsin.processors.recipient.badge import badge_of, counting_threads, total_badge_of
-from tocsin.processors.recipient.category_view import view_categories
+from tocsin.processors.recipient.category_view import view_categories, view_schedule
 from tocsin.processors.recipient.levels import admin_enabled, default_level, level_in
 from tocsin.processors.recipient.recipient import Recipient
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import person as views
 from tocsin.schemas.facts import QuietSpan
 from tocsin.schemas.time import NEVER, format_instant
-from tocsin.schemas.vocabulary import Weekday
+from tocsin.schemas.wall_time import day_names, time_of_day
 from tocsin.tables import spans
 from tocsin.tables.people import Preference, Registration
 from tocsin.tables.tenant import Tenant
@@ -74,6 +72,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         categories=view_categories(
             Moment(applied.settings, tenant, max(now, applied.now)), user_id
         ),
+        mail_schedule=view_schedule(applied, user_id),
         rows=_declared_rows(tenant, user_id),
     )
     held = view.channels, view.devices, view.preferences, view.todos, view.planned, view.workspaces
@@ -130,11 +129,10 @@ def _preference(key: str, preference: Preference) -> views.PreferenceView:
 
 
 def _quiet_rule(span: QuietSpan) -> views.QuietRuleView:
-    start, end = (f"{minute // 60:02}:{minute % 60:02}" for minute in (span.start, span.end))
     return views.QuietRuleView(
-        start=start,
-        end=end,
-        days=[day for number, day in enumerate(get_args(Weekday)) if span.days >> number & 1],
+        start=time_of_day(span.start),
+        end=time_of_day(span.end),
+        days=day_names(span.days),
         mode="hold" if span.hold else "passive",
         time_zone=span.time_zone,
         enabled=span.enabled,

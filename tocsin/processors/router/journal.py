@@ -271,7 +271,9 @@ def _keep_address(directory: Directory, kept: Kept) -> None:
     """An address never goes stale, and an unsubscribing outlasts later registrations."""
     owner, name = OF_PERSON + kept.data["user_id"], f"address {kept.data['token']}"
     if kept.type != events.RegistrationUpserted.type:
-        directory.journal[owner, f"{name} {kept.data.get('reason')}"] = kept
+        is_link = kept.type == events.RegistrationUnsubscribed.type
+        cause = f"link {kept.data.get('category')}" if is_link else kept.data.get("reason")
+        directory.journal[owner, f"{name} {cause}"] = kept
     elif directory.journal.get((owner, name)) is None:
         directory.journal[owner, name] = kept
     if kept.type == events.RegistrationRemoved.type:

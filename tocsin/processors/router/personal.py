@@ -1,7 +1,7 @@
 """Events that need nothing from the directory, and go straight to the people they name."""
 
 from collections.abc import Iterable
-from typing import get_args
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
@@ -35,7 +35,22 @@ def workspace_updated(routing: Routing, data: events.WorkspaceUpdated) -> None:
     if data.categories is not None:
         given = data.categories.items()
         categories = {name: facts.Category(each.routes or {}, each.locked) for name, each in given}
-    routing.send_to_all(facts.DefaultsChanged(data.default_level, data.routes, categories))
+    schedule = _schedule(data.mail_schedule)
+    routing.send_to_all(
+        facts.DefaultsChanged(data.default_level, data.routes, categories, schedule)
+    )
+
+
+def _schedule(
+    given: events.MailSchedule | str | None,
+) -> facts.Schedule | Literal["inherit"] | None:
+    if isinstance(given, events.MailSchedule):
+        return facts.Schedule(minute_of_day(given.at), _bits(given.days))
+    return None if given is None else facts.Schedule() if given == "none" else "inherit"
+
+
+def _bits(days: tuple[Weekday, ...] | None) -> int:
+    return sum(1 << number for number, day in enumerate(_WEEKDAYS) if days is None or day in days)
 
 
 def preference_updated(routing: Routing, data: events.NotificationPrefUpdated) -> None:
@@ -59,8 +74,7 @@ def quiet_hours_updated(routing: Routing, data: events.QuietHoursUpdated) -> Non
 
 def _span(rule: events.QuietRule) -> facts.QuietSpan:
     start, end = minute_of_day(rule.start), minute_of_day(rule.end)
-    days = _WEEKDAYS if rule.days is None else rule.days
-    bits = sum(1 << number for number, day in enumerate(_WEEKDAYS) if day in days)
+    bits = _bits(rule.days)
     return facts.QuietSpan(start, end, bits, rule.mode == "hold", rule.time_zone, rule.enabled)
 
 
@@ -73,6 +87,7 @@ def settings_updated(routing: Routing, data: events.SettingsUpdated) -> None:
         paused_until=None if data.paused_until is None else to_instant(data.paused_until),
         ignores_mention_all=data.ignore_mention_all,
         routes=data.routes,
+        mail_schedule=_schedule(data.mail_schedule),
     )
     routing.tell(data.user_id, changed)
 

@@ -77,6 +77,11 @@ def registration_disabled(routing: Routing, data: events.RegistrationDisabled) -
     routing.tell(data.user_id, disabled)
 
 
+def registration_unsubscribed(routing: Routing, data: events.RegistrationUnsubscribed) -> None:
+    fingerprint = token_fingerprint(data.provider, data.token)
+    routing.tell(data.user_id, facts.Unsubscribed(data.user_id, fingerprint, data.category))
+
+
 def forget_stale(routing: Routing, before: int) -> None:
     """Drop what was stale at the day's first event, some at a time. `before` is the last event.
 

@@ -165,7 +165,9 @@ def _retold(routers: Sequence[RouterState], old: RecipientState) -> _Dated:
             at, name = each.registered_at, each.fingerprint
             yield workspace, at, facts.Registered(user_id, each.device_id, each.target)
             yield workspace, at, facts.TokenClaimed(user_id, name, each.target.is_address)
-            if each.disabled:
+            if each.gets_essentials:
+                yield workspace, at, facts.Unsubscribed(user_id, name, None)
+            elif each.disabled:
                 yield workspace, at, facts.TokenDisabled(user_id, name, each.disabled, at)
 
 

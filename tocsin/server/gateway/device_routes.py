@@ -69,6 +69,8 @@ class DeviceSwitches(Struct, omit_defaults=True):
     routes: RouteLevels
     # Set while the pause lasts.
     paused_until: str | None = None
+    # Absent if they get no digest.
+    mail_schedule: views.ScheduleView | None = None
 
 
 class Devices(Struct):
@@ -100,6 +102,7 @@ def _switches(view: PersonView, _: str) -> DeviceSwitches:
         view.ignore_mention_all,
         view.routes or {},
         view.paused_until,
+        view.mail_schedule,
     )
 
 

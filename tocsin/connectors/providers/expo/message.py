@@ -28,6 +28,8 @@ def build_message(target: Target, push: Push, ttl: int, *, time_sensitive: bool)
     }
     if target.platform == "ios":
         fixed["mutableContent"] = True
+    elif push.android_channel is not None:
+        fixed["channelId"] = push.android_channel
     if push.slot is not None:
         # On Android a `collapseId` is FCM's collapse key, of which a phone keeps only four.
         name = "collapseId" if target.platform == "ios" else "tag"
@@ -40,9 +42,10 @@ def build_message(target: Target, push: Push, ttl: int, *, time_sensitive: bool)
             fixed
             | {name: aps[key] for key, name in _NAMES.items() if key in aps}
             | {name: text for name, text in texts.items() if text}
+            | ({"richContent": {"image": payload.image}} if payload.image else {})
             | {
                 "body": payload.body or payload.text,
-                "data": replace(payload, title=None, subtitle=None, body=None),
+                "data": replace(payload, title=None, subtitle=None, body=None, image=None),
             }
         )
 

@@ -36,6 +36,23 @@ class Subscriber(Sealed, frozen=True):
 
     address: str
     locale: str
+    # Without one, the link stops all that can be stopped. Links of release 0.2.0 have none.
+    category: str | None = None
+
+
+class Ballot(Sealed, frozen=True):
+    """One action of a question, for one person. `label` and `title` are for its page."""
+
+    purpose = b"tocsin answer 1"
+    path = "/v1/answer"
+
+    locale: str
+    question_id: str
+    action_id: str
+    collapse_key: str | None
+    run_id: str | None
+    label: str
+    title: str | None
 
 
 class Mark(Sealed, frozen=True):

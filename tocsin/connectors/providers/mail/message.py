@@ -15,11 +15,11 @@ from textwrap import wrap
 from msgspec.structs import replace
 
 from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, Mark, Subscriber
-from tocsin.connectors.providers.mail.outline import one_line, outline, sole_thread
+from tocsin.connectors.providers.mail.outline import Outline, one_line, sole_thread
 from tocsin.connectors.providers.mail.templates import TemplateFault, Templates
 from tocsin.connectors.providers.payload import slot_digest
 from tocsin.schemas.errors import SettingsError
-from tocsin.schemas.push import Content, Mail, MailItem, Push
+from tocsin.schemas.push import Button, Content, Mail, MailItem, Push
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 
@@ -43,6 +43,7 @@ class Composer:
         self.domain = self.sender.rpartition("@")[2]
         bare = Push(nid="0", kind="mention", workspace="default", badge=0)
         full = replace(bare, nid="1", content=Content("a", "b", "c", "https://example.com/"))
+        full = replace(full, actor_count=2, actions=(Button("yes", "Yes"),))
         try:
             for pushes in (bare,), (bare, full):
                 items = tuple(MailItem(0, push) for push in pushes)
@@ -51,8 +52,9 @@ class Composer:
             raise SettingsError(f"setting email.templates: {fault}") from None
 
     def compose(self, address: str, workspace: str, mail: Mail) -> bytes:
-        link = self._links.url_for(Subscriber(workspace, mail.user_id, address, mail.locale))
-        variables = outline(self._settings, workspace, mail, link)
+        subscriber = Subscriber(workspace, mail.user_id, address, mail.locale, mail.category)
+        link = self._links.url_for(subscriber)
+        variables = Outline(self._settings, self._links, workspace, mail).variables(link)
         message = MIMEMultipart("alternative")
         message["From"] = self._from
         message["To"] = address

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from tocsin.connectors.providers.mail.links import Ballot, Links
 from tocsin.connectors.providers.payload import web_url
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content, Mail, MailItem, Push
@@ -17,82 +18,131 @@ MAX_BODY_CHARACTERS = 600
 
 # Control characters, and those that would turn the text around them backwards.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_WORDS = ("open", "why", "unsubscribe")
+_WORDS = ("open", "why", "unsubscribe", "conversations")
+
+Variables = dict[str, Any]
 
 
-def outline(settings: Settings, workspace: str, mail: Mail, unsubscribe_url: str) -> dict[str, Any]:
-    locale, catalogues = mail.locale or settings.text.default_locale, settings.text.loaded
-    grouped: dict[str, list[dict[str, Any]]] = {}
-    count = len(mail.items) + mail.more
-    is_whole = count == 1 and KINDS[mail.items[0].push.kind].goes_alone
-    most = MAX_PREVIEW_CHARACTERS if is_whole else MAX_BODY_CHARACTERS
-    for item in mail.items:
-        own = grouped.setdefault(item.push.slot or item.push.nid, [])
-        own.append(_item(item, settings.email.link, locale, mail.time_zone, most))
-    threads = [_thread(items) for items in grouped.values()]
-    words = {name: catalogues.mail_text(name, locale) for name in _WORDS}
-    words["more"] = catalogues.mail_text("more", locale, mail.more)
-    if sole_thread(mail):
-        # Mail clients group only what has the same subject.
-        words["subject"] = threads[0]["title"] or threads[0]["items"][-1]["text"]
-    elif count > 1:
-        words["subject"] = catalogues.mail_text("subject", locale, count)
-    else:
-        (only,) = threads[0]["items"]
-        words["subject"] = ": ".join(filter(None, [only["title"], only["body"] or only["text"]]))
-    return {
-        "workspace": workspace,
-        "user_id": mail.user_id,
-        "locale": locale,
-        "count": count,
-        "more": mail.more,
-        "threads": threads,
-        "words": words,
-        "unsubscribe_url": unsubscribe_url,
-    }
+class Outline:
+    def __init__(self, settings: Settings, links: Links, workspace: str, mail: Mail) -> None:
+        self._settings, self._links, self._workspace, self._mail = settings, links, workspace, mail
+        self._locale = mail.locale or settings.text.default_locale
+        self._count = len(mail.items) + mail.more
+
+    def variables(self, unsubscribe_url: str) -> Variables:
+        mail, words = self._mail, {name: self._word(name) for name in _WORDS}
+        # Conversations come first, and then each category. In both, a thread is one card.
+        grouped: dict[str | None, dict[str, list[Variables]]] = {None: {}}
+        labels: dict[str | None, str] = {None: words["conversations"]}
+        for item in mail.items:
+            push = item.push
+            category = None if push.thread_id else push.category or push.kind
+            labels.setdefault(category, item.label)
+            cards = grouped.setdefault(category, {})
+            cards.setdefault(_thread_of(item) or push.slot or push.nid, []).append(self._item(item))
+        sections: list[Variables] = [
+            {"category": name, "label": labels[name], "threads": list(map(_card, cards.values()))}
+            for name, cards in grouped.items()
+            if cards
+        ]
+        threads = [card for section in sections for card in section["threads"]]
+        words |= {"more": self._word("more", count=mail.more), "subject": self._subject(threads[0])}
+        return {
+            "workspace": self._workspace,
+            "user_id": mail.user_id,
+            "locale": self._locale,
+            "count": self._count,
+            "more": mail.more,
+            "sections": sections,
+            "threads": threads,
+            "words": words,
+            "unsubscribe_url": unsubscribe_url,
+        }
+
+    def _word(self, name: str, /, **arguments: str | int) -> str:
+        return self._settings.text.loaded.mail_text(name, self._locale, **arguments)
+
+    def _subject(self, card: Variables) -> str:
+        newest = card["items"][-1]
+        if sole_thread(self._mail) and (card["title"] or newest["kind"] != "custom"):
+            # Mail clients group only what has the same subject.
+            return str(card["title"] or newest["text"])
+        if self._count > 1:
+            return self._word("subject", count=self._count)
+        return ": ".join(filter(None, [newest["title"], newest["body"] or newest["text"]]))
+
+    def _item(self, item: MailItem) -> Variables:
+        push, content = item.push, item.push.content or Content()
+        text, title = push.text or KINDS[push.kind].text, one_line(content.title)
+        is_whole = self._count == 1 and KINDS[push.kind].goes_alone
+        most = MAX_PREVIEW_CHARACTERS if is_whole else MAX_BODY_CHARACTERS
+        body = _shortened("\n".join((content.body or "").splitlines()), most)
+        who = subtitle = one_line(content.subtitle)
+        if others := (push.actor_count or 1) - 1:
+            who = self._word("actors" if subtitle else "others", name=subtitle or "", count=others)
+        link = self._settings.email.link
+        return {
+            "kind": push.kind,
+            "category": push.category,
+            "thread_id": push.thread_id or item.about,
+            "message_id": push.message_id,
+            "target_id": push.target_id,
+            "count": push.count,
+            "actor_count": push.actor_count,
+            "time": day_and_time(item.time, self._locale, self._mail.time_zone),
+            "text": text,
+            "title": title,
+            "subtitle": subtitle,
+            "who": who,
+            "body": body,
+            "lines": [line for line in (body or text).split("\n") if line.strip()],
+            "url": web_url(content.url) or web_url(link and _filled(link, item)),
+            "routing": content.routing or {},
+            "actions": self._actions(push, title or one_line(body)),
+        }
+
+    def _actions(self, push: Push, title: str | None) -> list[Variables]:
+        run_id, found = None if push.collapse_key else push.target_id, []
+        for action in push.actions or ():
+            label = one_line(action.label) or action.id
+            ballot = Ballot(
+                workspace=self._workspace,
+                user_id=self._mail.user_id,
+                locale=self._mail.locale,
+                question_id=push.question_id or "",
+                action_id=action.id,
+                collapse_key=push.collapse_key,
+                run_id=run_id,
+                label=label,
+                title=title,
+            )
+            url = self._links.url_for(ballot)
+            found.append({"label": label, "destructive": action.destructive, "url": url})
+        return found
 
 
 def sole_thread(mail: Mail) -> str | None:
     """The slot of the thread that the whole mail is about, if there is one."""
-    slots = {item.push.thread_id and item.push.slot for item in mail.items}
-    return slots.pop() if len(slots) == 1 else None
+    slots = set(map(_thread_of, mail.items))
+    return slots.pop() if len(slots) == 1 and not mail.more else None
 
 
 def one_line(text: str | None) -> str | None:
     return _shortened(" ".join((text or "").split()), MAX_HEADING_CHARACTERS)
 
 
-def _thread(items: list[dict[str, Any]]) -> dict[str, Any]:
+def _thread_of(item: MailItem) -> str | None:
+    return item.push.slot if item.push.thread_id else item.about and f"thread:{item.about}"
+
+
+def _card(items: list[Variables]) -> Variables:
     """It is headed by its newest title, and its link leads to its oldest item."""
     title = next((item["title"] for item in reversed(items) if item["title"]), None)
     for item in items:
         own = None if item["title"] == title else item["title"]
-        item["label"] = " · ".join(filter(None, [own, item["subtitle"], item["time"]]))
+        item["label"] = " · ".join(filter(None, [own, item["who"], item["time"]]))
     url = next((item["url"] for item in items if item["url"]), None)
     return {"thread_id": items[0]["thread_id"], "title": title, "url": url, "items": items}
-
-
-def _item(
-    item: MailItem, link: str | None, locale: str, time_zone: str, most: int
-) -> dict[str, Any]:
-    push, content = item.push, item.push.content or Content()
-    text = push.text or KINDS[push.kind].text
-    body = _shortened("\n".join((content.body or "").splitlines()), most)
-    return {
-        "kind": push.kind,
-        "thread_id": push.thread_id,
-        "message_id": push.message_id,
-        "target_id": push.target_id,
-        "count": push.count,
-        "time": day_and_time(item.time, locale, time_zone),
-        "text": text,
-        "title": one_line(content.title),
-        "subtitle": one_line(content.subtitle),
-        "body": body,
-        "lines": [line for line in (body or text).split("\n") if line.strip()],
-        "url": web_url(content.url) or web_url(link and _filled(link, push)),
-        "routing": content.routing or {},
-    }
 
 
 def _shortened(text: str, most: int) -> str | None:
@@ -100,5 +150,7 @@ def _shortened(text: str, most: int) -> str | None:
     return (text if len(text) <= most else cut(text, most - 1) + "…") or None
 
 
-def _filled(link: str, push: Push) -> str:
-    return link.format_map({name: quote(getattr(push, name) or "", "") for name in LINK_FIELDS})
+def _filled(link: str, item: MailItem) -> str:
+    values = {name: getattr(item.push, name) for name in LINK_FIELDS}
+    values["thread_id"] = values["thread_id"] or item.about
+    return link.format_map({name: quote(value or "", "") for name, value in values.items()})

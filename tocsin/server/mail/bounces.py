@@ -14,9 +14,6 @@ from tocsin.server.backend import DEADLINE_SECONDS, Backend
 from tocsin.server.bodies import read_body
 from tocsin.server.limits import TokenBucket, TokenBuckets
 from tocsin.server.problems import Problem, json_response
-from tocsin.server.unsubscribe import is_configured
-
-__all__ = ["attach", "is_configured", "openapi_paths"]
 
 SOURCE = "tocsin/bounces"
 BOUNCED = "bounced"
