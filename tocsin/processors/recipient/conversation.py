@@ -158,9 +158,12 @@ def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
 
 def floor_moved(step: Step, fact: facts.FloorMoved) -> None:
     threads, touched = step.tenant.threads, touched_by(step, fact.thread_id)
+    low, high = sorted((threads[fact.thread_id].floor, fact.floor))
     threads[fact.thread_id] = replace(threads[fact.thread_id], floor=fact.floor, changed=step.as_of)
     for user_id in touched:
         badge.recount(step, user_id, [fact.thread_id])
+        if any(low < seq <= high for seq in step.tenant.cursors[user_id, fact.thread_id].mentions):
+            entries.touch(step, user_id, fact.thread_id)  # its kind may have changed
     updates.tell_count(step, fact.thread_id)
 
 
