@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
 	--no-loadscope-reorder
 
-.PHONY: dev demo test lint test-providers test-gateway simulate chaos bench lock system-packages
+.PHONY: dev demo test lint test-providers test-gateway test-client simulate chaos bench lock system-packages
 
 dev: .venv/.runtime
 	@exec $(BIN)/tocsin dev $(if $(PORT),--port $(PORT))
@@ -30,6 +30,9 @@ test-providers: .venv/.dev system-packages
 
 test-gateway: .venv/.dev system-packages
 	$(PYTEST) tests/gateway
+
+test-client: .venv/.dev system-packages
+	$(PYTEST) tests/browser
 
 simulate: .venv/.dev
 	@$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED)) $(if $(SEEDS),--seeds $(SEEDS))

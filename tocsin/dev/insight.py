@@ -39,7 +39,7 @@ class LocalInsight:
 
     async def status(self) -> dict[str, object]:
         report = WorkerReport("dev", wall_clock(), 0, "", (), tuple(self._providers.states()))
-        return {"is_dev": True, "workers": 1, "providers": providers_of([report])}
+        return {"is_dev": True, "workers": 1, "stages": [], "providers": providers_of([report])}
 
     async def charts(self, span: int) -> Charts:
         now = wall_clock()

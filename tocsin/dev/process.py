@@ -18,6 +18,7 @@ from tocsin.dev.playground.routes import playground_routes
 from tocsin.dev.postgres import follow_log
 from tocsin.dev.sink import Sink
 from tocsin.runtime.waiting import beside
+from tocsin.schemas.errors import SettingsError
 from tocsin.server.app import build_app, serving
 from tocsin.settings import Settings
 from tocsin.settings.providers import KNOWN_PUSH_SERVICES
@@ -67,7 +68,10 @@ async def running(directory: Path, port: int, load: Load) -> AsyncIterator[Dev]:
         backend = LocalBackend(settings, engine, LocalInsight(engine, providers))
         app, devices = build_app(backend), Devices(engine, sandbox)
         app.add_routes(playground_routes(settings, devices))
-        await stack.enter_async_context(serving(app, settings))
+        try:
+            await stack.enter_async_context(serving(app, settings))
+        except SettingsError:
+            raise SettingsError(f"--port: cannot listen on {port}: choose another") from None
         yield Dev(url, file, engine, sink, backend, sandbox, devices)
 
 

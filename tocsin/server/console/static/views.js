@@ -23,6 +23,7 @@ export function stages({ stages: all }) {
       stage.stage, state(stage), stage.lag === null ? "unknown" : number(stage.lag),
       stage.stage === "router" ? "–" : number(stage.pending),
     ]),
+    "In tocsin dev the stages have no partitions, and no lag.",
   );
 }
 

@@ -1,0 +1,1 @@
+importScripts("/v1/client/service-worker.js");
