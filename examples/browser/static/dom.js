@@ -10,13 +10,18 @@ export function element(tag, properties, ...children) {
 
 export const button = (text, onclick) => element("button", { onclick }, text);
 
+const FAULT_MS = 5000;
+let faultEnd;
+
 // Runs something that the person asked for, and tells them if it fails.
 export async function attempt(action) {
   try {
+    clearTimeout(faultEnd);
     $("#fault").textContent = "";
     await action();
   } catch (error) {
     console.warn(error, error.cause);
-    $("#fault").textContent = error.message;
+    $("#fault").textContent = error.name === "TocsinError" ? "That did not work. Please try again." : error.message;
+    faultEnd = setTimeout(() => ($("#fault").textContent = ""), FAULT_MS);
   }
 }

@@ -5,7 +5,7 @@ import { $, attempt, button, element, titled } from "./dom.js";
 const RECONNECT_MS = 2000;
 const NEAR_THE_END_PX = 24;
 
-export async function askHost(method, path, fields) {
+async function askHost(method, path, fields) {
   const response = await fetch(path, { method, body: fields && new URLSearchParams(fields) }).catch((cause) => {
     throw new Error("There is no connection.", { cause });
   });
@@ -15,21 +15,21 @@ export async function askHost(method, path, fields) {
 }
 
 export class Messages {
-  #thread = null;
+  thread = null;
   #stored = new Map();
   // What the host has not sent back yet.
   #outbox = new Map();
   #rows = new WeakMap();
   #sending = Promise.resolve();
+  #wasAtEnd = true;
 
-  // onChange(messages) gets all of them first, and then those that are new, edited or deleted.
-  constructor(me, onChange) {
-    Object.assign(this, { me, onChange });
-    this.#connect();
+  // onChange() is called when the messages change, or those in sight.
+  constructor(me, { isSeen, onChange }) {
+    Object.assign(this, { me, isSeen, onChange });
+    this.loaded = new Promise((resolve) => this.#connect(resolve));
     // A phone's keyboard, say, must not push the newest message out of sight.
-    let wasAtEnd = true;
-    $("#messages").addEventListener("scroll", () => (wasAtEnd = this.isAtEnd));
-    new ResizeObserver(() => this.#draw(wasAtEnd)).observe($("#messages"));
+    $("#messages").addEventListener("scroll", () => ((this.#wasAtEnd = this.isAtEnd), onChange()));
+    new ResizeObserver(() => this.#draw(this.#wasAtEnd)).observe($("#messages"));
   }
 
   get isAtEnd() {
@@ -37,17 +37,30 @@ export class Messages {
     return scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX;
   }
 
-  get newestSeq() {
-    return [...this.#stored.values()].findLast(({ thread }) => thread === this.#thread)?.seq;
+  // The `seq` of the last message that the person has scrolled to.
+  get lastInSight() {
+    const { bottom } = $("#messages").getBoundingClientRect();
+    const isInSight = (row) => row.dataset.seq && row.getBoundingClientRect().bottom < bottom + NEAR_THE_END_PX;
+    return Number([...$("#messages").children].findLast(isInSight)?.dataset.seq ?? 0);
   }
 
-  open(thread) {
-    this.#thread = thread;
+  newest(thread, count) {
+    return count ? [...this.#stored.values()].filter((each) => each.thread === thread && each.text).slice(-count) : [];
+  }
+
+  // At its first unread message, or else at its end.
+  open(thread, unreadCount) {
+    const [first] = this.newest((this.thread = thread), unreadCount);
     this.#draw(true);
+    $(".first-unread")?.classList.remove("first-unread");
+    const row = first && this.#rows.get(first);
+    row?.classList.add("first-unread");
+    if (row) $("#messages").scrollTop = row.offsetTop - NEAR_THE_END_PX;
+    this.#wasAtEnd = this.isAtEnd;
   }
 
   // One at a time, so that they arrive in order.
-  send(text, id = crypto.randomUUID(), thread = this.#thread) {
+  send(text, id = crypto.randomUUID(), thread = this.thread) {
     const message = { id, thread, text, author: this.me };
     this.#outbox.set(id, message);
     this.#draw(true);
@@ -59,24 +72,24 @@ export class Messages {
       });
   }
 
-  #connect() {
+  #connect(onLoaded) {
     const socket = new WebSocket(`${location.origin.replace(/^http/, "ws")}/messages`);
-    socket.onclose = () => setTimeout(() => this.#connect(), RECONNECT_MS);
+    socket.onclose = () => setTimeout(() => this.#connect(onLoaded), RECONNECT_MS);
     socket.onmessage = ({ data }) => {
-      const changed = JSON.parse(data);
-      for (const message of changed) {
+      for (const message of JSON.parse(data)) {
         this.#stored.set(message.id, message);
         this.#outbox.delete(message.id);
       }
       this.#draw();
-      this.onChange(changed);
+      onLoaded();
+      this.onChange();
     };
   }
 
-  // Somebody who has scrolled up stays where they are, and keeps their selection.
-  #draw(toEnd = this.isAtEnd) {
+  // Somebody who has scrolled up, or is away, stays where they are, and keeps their selection.
+  #draw(toEnd = this.isAtEnd && this.isSeen()) {
     const list = $("#messages"), all = [...this.#stored.values(), ...this.#outbox.values()];
-    const rows = all.filter(({ thread }) => thread === this.#thread).map((message) => {
+    const rows = all.filter(({ thread }) => thread === this.thread).map((message) => {
       if (!this.#rows.has(message)) this.#rows.set(message, this.#row(message));
       return this.#rows.get(message);
     });
@@ -86,14 +99,17 @@ export class Messages {
     });
     while (list.children.length > rows.length) list.lastChild.remove();
     if (toEnd) list.scrollTop = list.scrollHeight;
+    this.#wasAtEnd = this.isAtEnd;
   }
 
   #row(message) {
-    const { author, text } = message;
-    return element("li", { className: author === this.me ? "own" : "" },
+    const { author, text, seq } = message;
+    const row = element("li", { className: author === this.me ? "own" : "" },
       element("b", {}, titled(author)),
       element("span", { className: text ? "text" : "note" }, text ?? "Deleted"),
       text && element("small", {}, ...this.#footer(message)));
+    if (seq) row.dataset.seq = seq;
+    return row;
   }
 
   #footer({ id, thread, seq, author, text, edited, fault }) {

@@ -1,46 +1,39 @@
-// One toast for each thread. Its time runs only while the person can see it.
+// One toast for each thread. It is drawn from what is unread now, so it follows edits, deletions and reads.
 
-import { $, button, element } from "./dom.js";
+import { $, button, element, titled } from "./dom.js";
 
 const SEEN_SECONDS = 8;
 
 export class Toasts {
   #byThread = new Map();
 
-  constructor({ isSeen, onOpen }) {
-    this.onOpen = onOpen;
-    setInterval(() => isSeen() && this.closeIf((toast) => ++toast.seen > SEEN_SECONDS), 1000);
+  constructor(me, { isSeen, onOpen, unread }) {
+    Object.assign(this, { me, onOpen, unread });
+    // A toast's time runs only while the person can see it.
+    setInterval(() => this.#byThread.forEach((toast, thread) => isSeen() && ++toast.seen > SEEN_SECONDS && this.#close(thread)), 1000);
   }
 
-  show(frame, title, body) {
-    const thread = frame.thread_id, toast = this.#byThread.get(thread) ?? this.#add(thread);
-    Object.assign(toast, { frame, seen: 0, shownAt: performance.now() });
-    toast.node.querySelector("b").textContent = title;
-    toast.node.querySelector("span").textContent = body;
+  add({ thread_id: thread, as_of }) {
+    this.#close(thread);
+    const text = element("button", { onclick: () => this.onOpen(thread) }, element("b"), element("span"));
+    const cross = Object.assign(button("×", () => this.#close(thread)), { ariaLabel: "Close" });
+    this.#byThread.set(thread, { as_of, seen: 0, node: element("div", { className: "toast" }, text, cross) });
   }
 
-  // A toast follows an edit of the message that it quotes.
-  reword(messageId, text) {
-    for (const { frame, node } of this.#byThread.values()) {
-      if (frame.message_id === messageId && frame.count === 1) node.querySelector("span").textContent = text;
+  draw(feedAsOf) {
+    for (const [thread, { node, as_of }] of this.#byThread) {
+      const unread = this.unread(thread), shown = unread.findLast(({ mentions }) => mentions.includes(this.me)) ?? unread.at(-1);
+      // The feed may hear of a message a moment after its notification.
+      if (!shown && feedAsOf > as_of) this.#close(thread);
+      if (!shown) continue;
+      node.querySelector("b").textContent = titled(shown.author) + (unread.length > 1 ? ` · ${unread.length} unread` : "");
+      node.querySelector("span").textContent = shown.text;
+      if (!node.isConnected) $("#toasts").append(node);
     }
   }
 
-  closeIf(test) {
-    for (const [thread, toast] of this.#byThread) {
-      if (!test(toast)) continue;
-      toast.node.remove();
-      this.#byThread.delete(thread);
-    }
-  }
-
-  #add(thread) {
-    const close = () => this.closeIf(({ frame }) => frame.thread_id === thread);
-    const text = element("button", { onclick: () => (close(), this.onOpen(thread)) }, element("b"), element("span"));
-    const cross = Object.assign(button("×", close), { ariaLabel: "Close" });
-    const toast = { node: element("div", { className: "toast" }, text, cross) };
-    $("#toasts").append(toast.node);
-    this.#byThread.set(thread, toast);
-    return toast;
+  #close(thread) {
+    this.#byThread.get(thread)?.node.remove();
+    this.#byThread.delete(thread);
   }
 }
