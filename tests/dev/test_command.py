@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -144,3 +145,11 @@ def test_the_log_of_a_later_release_is_refused(tmp_path):
         sql.execute("pragma user_version = 99")
     with pytest.raises(NewerFormat, match="version 99"):
         Database(tmp_path / "log.sqlite")
+
+
+def test_the_readme_s_request_notifies_somebody(dev):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    script = re.search(r"^KEY=.*?(?=\n```)", readme, re.M | re.S)[0]
+    script = script.replace("http://127.0.0.1:8080", dev.start().url).replace(".tocsin/", "")
+    subprocess.run(["sh", "-c", f"{script} --noproxy '*'"], cwd=dev.folder, check=True)
+    wait_until(lambda: dev.console("explain?user=ada&event=hello-1").get("outcome") == "sent")
