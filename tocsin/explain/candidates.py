@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tocsin.explain.model import Cause
 from tocsin.explain.sentences import Context, word
-from tocsin.explain.words import by
+from tocsin.explain.words import by, joined, listed
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.access import news_since
+from tocsin.processors.recipient.levels import level_in
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.identity import author_mark
@@ -47,7 +50,7 @@ class Applied(NamedTuple):
         origin = facts.Origin(self.event.id, 0, self.event.time)
         for fact in self.made:
             match fact:
-                case facts.Announced() if user_id in fact.user_ids:
+                case facts.Announced() if user_id in fact.user_ids or fact.audience:
                     return fact.notice
                 case facts.RunEnded():
                     return fact.notice
@@ -58,7 +61,8 @@ class Applied(NamedTuple):
                     place = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
                     return facts.Notice(_PLAIN, origin, *place, author=author)
                 case facts.TodoOpened():
-                    return facts.Notice(_TODO, origin, target_id=fact.todo_id, category=_TODO)
+                    notice = facts.Notice(_TODO, origin, fact.channel_id, target_id=fact.todo_id)
+                    return replace(notice, category=fact.category)
         return facts.Notice(_PLAIN, origin, getattr(self.event.data, "channel_id", None))
 
 
@@ -99,11 +103,32 @@ def why_no_outcome(c: Context, applied: Applied) -> NoOutcome:
     if isinstance(data, events.TodoCreated) and data.user_id == who:
         fact = f"The to-do {data.todo_id} was already open"
         return NoOutcome("duplicate", c.by(fact, "todo", data.todo_id))
+    if isinstance(data, events.NotificationRequested):
+        return _not_requested(c, data)
     if addressees(event) is not None:
         other = getattr(data, "user_id", "those in its user_ids")
         return NoOutcome("not_addressed", Cause(f"It is for {other}, not for {who}."))
     fact = f"An event of type {event.type} starts no notification."
     return NoOutcome("no_notification", Cause(fact))
+
+
+def _not_requested(c: Context, data: events.NotificationRequested) -> NoOutcome:
+    who, channel_id = c.who, data.channel_id or ""
+    if who == data.actor_id:
+        return NoOutcome("author", Cause(f"{who} is its actor."))
+    if who in data.except_ids:
+        return NoOutcome("not_addressed", Cause(f"{who} is in its except_ids."))
+    if data.audience in ("readers", "followers"):
+        if not c.state.reads_until(channel_id):
+            return NoOutcome("no_access", word(c, ("membership", channel_id)), "skipped")
+        level, rung = level_in(c.state.moment, who, channel_id, data.thread_id or channel_id)
+        fact = Cause(f"It is for the followers of {data.thread_id or channel_id}.")
+        return NoOutcome("not_addressed", joined(fact, word(c, ("level", rung, level))))
+    if data.audience is not None:
+        return NoOutcome("not_addressed", Cause(f"No event had named {who} yet."))
+    groups = f" and the members of {listed(data.group_ids)}" if data.group_ids else ""
+    fact = Cause(f"It is for those in its user_ids{groups}, not for {who}.")
+    return NoOutcome("not_addressed", fact)
 
 
 def _of_a_reader(c: Context, applied: Applied) -> NoOutcome:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
+from tocsin.explain.answers import answer_step
 from tocsin.explain.candidates import Applied, NoOutcome, addressees, why_no_outcome
 from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
 from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
@@ -30,7 +31,7 @@ from tocsin.processors.router.runs import ENDED
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.facts import Notice, Origin
+from tocsin.schemas.facts import AnswerJudged, Notice, Origin
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
 
@@ -90,7 +91,26 @@ class Explainer:
             draft = self._open(applied, own)
             if change and (found := draft.no_outcome) and found.reason == "no_notification":
                 draft.no_outcome = found._replace(cause=joined(found.cause, Cause(change)))
+        self._note_answer(applied)
         self.take_replayed(own)
+
+    def _note_answer(self, applied: Applied) -> None:
+        """Add an answer to its own story, and if it has won, to those of its question."""
+        judged = next((f for f in applied.made if isinstance(f, AnswerJudged)), None)
+        if judged is None:
+            return
+        event, now = applied.event, self._state.now
+        is_own = judged.user_id == self.question.user_id
+        if is_own and self._is_timeline and now >= self._since and not self._has_draft(event):
+            self._open(applied, [])
+        won = judged.reply.question_id if judged.verdict == "counted" and judged.reply else None
+        for draft in self.drafts:
+            question = draft.notice.question if draft.notice else None
+            if draft.event is event or (question is not None and question.id == won):
+                draft.answer = answer_step(event, judged, now)
+
+    def _has_draft(self, event: Event) -> bool:
+        return bool(self.drafts) and self.drafts[-1].event is event
 
     def take_foreign(self, applied: Applied, caused: Outputs) -> None:
         """With shared accounts: an event of another workspace."""

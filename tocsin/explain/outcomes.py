@@ -1,7 +1,7 @@
 """A person's outcomes, and the events that they answer."""
 
 from collections.abc import Iterable
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
@@ -42,15 +42,18 @@ def still_waits(outcomes: Iterable[Outcome]) -> bool:
 
 
 class Windows:
-    """The outcomes of a window's end carry the ID of the first event, and answer them all."""
+    """The outcomes of a window's end carry the ID of one of its events, and answer them all."""
 
     def __init__(self) -> None:
         # By thread and event, oldest first.
         self._collected: dict[str | None, FIFOCache[str, Outcome]] = {}
+        self._of_keys: dict[str | None, FIFOCache[str, Outcome]] = {}
         self._flushed = FIFOCache[str, tuple[str, ...]](MAX_STEPS)
 
     def events_of(self, outcome: Outcome) -> tuple[str, ...]:
         event_id = outcome.event_id or ""
+        if outcome.collapse_key is not None:
+            return self._events_of_key(outcome)
         if not coalesces(outcome):
             return (event_id,)
         collected = self._collected.setdefault(outcome.thread_id, FIFOCache(_MAX_COLLECTED))
@@ -60,6 +63,19 @@ class Windows:
             since = list(dropwhile(lambda each: each.event_id != event_id, collected.values()))
             self._flushed[outcome.nid] = _answered_by(outcome, since)
         return self._flushed.get(outcome.nid or "", (event_id,))
+
+    def _events_of_key(self, outcome: Outcome) -> tuple[str, ...]:
+        """A key's window ends as its newest request does, unless only that one is cancelled."""
+        event_id, nid = outcome.event_id or "", outcome.nid
+        collected = self._of_keys.setdefault(outcome.collapse_key, FIFOCache(_MAX_COLLECTED))
+        if nid is None:
+            collected[event_id] = outcome
+        elif event_id in collected:
+            earlier = () if outcome.reason == "withdrawn" else takewhile(event_id.__ne__, collected)
+            self._flushed[nid] = (*earlier, event_id)
+            for each in self._flushed[nid]:
+                del collected[each]
+        return self._flushed.get(nid or "", (event_id,))
 
 
 def _answered_by(flush: Outcome, collected: list[Outcome]) -> tuple[str, ...]:

@@ -131,6 +131,11 @@ class Provenance:
             case events.RolloutUpdated():
                 self._lasting["rollout",] = event, data.percent
                 return f"The rollout is at {data.percent:g}%."
+            case events.WorkspaceUpdated():
+                given = data.model_dump(exclude_none=True)
+                for name, value in given.items():
+                    self._set(("workspace", name), event, value)
+                return f"The workspace set its {listed(given)}." if given else None
             case events.ChannelUpserted() if data.default_level is not None:
                 self._set(("channel_default", data.channel_id), event, data.default_level)
             case events.TodoCreated() | events.TodoResolved():
@@ -156,6 +161,9 @@ class Provenance:
         if data.routes is not None:
             self._lasting["routes", rung] = event, None
             told.append(f"set the routes of {what} to {self._shown(data.routes)}")
+        if data.breaks_through is not None:
+            verb = "let" if data.breaks_through else "no longer let"
+            told.append(f"{verb} {what} break through")
         return f"{who} {listed(told)}."
 
     def _shown(self, value: object) -> str:
@@ -227,7 +235,7 @@ class Provenance:
         return told
 
 
-_OF_THE_WORKSPACE = ("rollout", "channel_default")
+_OF_THE_WORKSPACE = ("rollout", "channel_default", "workspace")
 _ABOUT_TOKENS = (
     facts.Registered
     | facts.Unregistered
@@ -260,6 +268,10 @@ def _passing(event: Event, own: list[facts.Fact], user_id: str) -> Iterator[Key]
                 yield "message", fact.thread_id, fact.message_id
             case facts.Edited() if fact.mentions is not None and user_id not in fact.mentions:
                 yield "edit", fact.message_id
+            case facts.Cancelled() if fact.ending.reply:
+                yield "answered", fact.collapse_key
+            case facts.FeedMarked() if fact.state in ("read", "archived"):
+                yield ("marked",)
             case facts.QuestionClosed():
                 yield "run", fact.run_id
             case facts.PresenceChanged() if fact.connected:

@@ -38,6 +38,10 @@ class _Data(Struct, gc=False):
     thread_id: Any = None
     provider: Any = None
     token: Any = None
+    actor_id: Any = None
+    audience: Any = None
+    actions: Any = None
+    collapse_key: Any = None
 
 
 class Peek(Struct, gc=False):

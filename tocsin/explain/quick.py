@@ -71,6 +71,8 @@ class LookedUp:
             always, lazily, query = await self._of_subject(wish)
         else:
             always, lazily, query = await self._of_timeline(wish, wish.since)
+        keys = (self._key(lookup.KEY, name, self._tail[1], _RUNS_BEFORE) for name in query.collapse_keys)
+        always += self._flat(await self._find(keys)) if query.collapse_keys else []
         facts = await self._facts(query)
         selection.knows_workspace |= facts.exists
         workspace = self._inquiry.workspace
@@ -230,6 +232,7 @@ class LookedUp:
             or is_id(data.user_id, who)
             or is_id(data.author_id, who)
             or has_id(data.mentions, who)
+            or has_id(data.user_ids, who)
         )
 
     def _query(self, about: list[Logged], changes_from: int | None = None) -> FactQuery:
@@ -237,11 +240,14 @@ class LookedUp:
         channels = {str(data.channel_id) for data in given if data.channel_id is not None}
         threads = {str(data.thread_id or data.channel_id) for data in given} - {"None"}
         names = sorted(threads)[:MAX_KEYS], sorted(channels)[:MAX_KEYS]
-        return FactQuery(self._partition, self._inquiry.workspace, self._who, *names, changes_from)
+        keys = sorted({str(data.collapse_key) for data in given if data.collapse_key is not None})
+        workspace = self._inquiry.workspace
+        return FactQuery(self._partition, workspace, self._who, *names, changes_from, keys[:MAX_KEYS])
 
     def _erasures(self, about: list[Logged]) -> list[Wanted]:
         given = (each.seen.data for each in about if each.seen.data is not None)
-        names = {str(n) for data in given for n in (data.author_id, data.agent_id) if n is not None}
+        named = (name for data in given for name in (data.author_id, data.agent_id, data.actor_id))
+        names = {str(name) for name in named if name is not None}
         return [self._key(lookup.ERASURE, name) for name in (self._who, *names)]
 
     def _too_old(self) -> None:

@@ -8,6 +8,10 @@ from tocsin.explain.provenance import Provenance
 from tocsin.explain.question import Question
 from tocsin.explain.state import PersonState
 from tocsin.processors.recipient import Cleared, Outputs, Recipient
+from tocsin.processors.router import questions
+from tocsin.schemas.events import NotificationAnswered
+from tocsin.schemas.time import NEVER
+from tocsin.tables.questions import Ask
 from tocsin.recovery.playback.engine import ACCEPTED, Engine, Steps
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.facts import Fact
@@ -45,6 +49,8 @@ class Replay(Engine):
         return self.explainers[workspace]
 
     def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
+        if not self.router.sees_every_event:
+            self._let_win(event)
         caused = self._caused = Outputs()
         self._made = []
         try:
@@ -62,6 +68,13 @@ class Replay(Engine):
             self._shared.note_foreign(event, self._made)
             for name in self.explainers.keys() - {event.workspace}:
                 self.explainers[name].take_foreign(applied, caused)
+
+    def _let_win(self, event: Event) -> None:
+        """Of other people's answers, a replay of one person's events gets only those that won."""
+        data, directory = event.data, self.router.state.workspace(event.workspace)
+        if isinstance(data, NotificationAnswered) and data.user_id != self._question.user_id:
+            for question_id in directory.open_questions.of(f"key:{data.collapse_key}"):
+                questions.name(directory, question_id, data.user_id, Ask(None, None, 0, 0, NEVER))
 
     def advancing(self, to: int) -> Steps:
         caused, self._caused = self._caused, None

@@ -14,7 +14,7 @@ from tocsin.schemas.identity import token_fingerprint
 _ALWAYS = {
     name
     for name, model in events.CATALOGUE.items()
-    if model.lasting in ("channel", "thread", "workspace")
+    if model.lasting in ("channel", "thread", "workspace") or model is events.NotificationCancelled
 }
 # What counts in another workspace, with shared accounts.
 OF_AN_ACCOUNT = {name for name, model in events.CATALOGUE.items() if model.shared}
@@ -38,6 +38,9 @@ class Selection:
         # For a timeline: messages that mention the person, or those of all their channels.
         self.mentions_from: int | None = None
         self.all_threads = False
+        # The answers of others that have won, by key, person and append time. The replay cannot
+        # judge them, since it leaves other people's access out.
+        self.winners: set[tuple[str, str, int]] = set()
         self._question = explainer.question
         self._workspace = explainer.workspace
         self._provenance = explainer.provenance
@@ -79,7 +82,10 @@ class Selection:
             self.erased[str(data.user_id)] = at
         if name == events.RegistrationUpserted.type:
             return self._is_of_the_account(seen)
-        return name in _ALWAYS or bool(data.group_ids) or has_id(data.user_ids, who)
+        if name == events.NotificationAnswered.type:
+            return (str(data.collapse_key), str(data.user_id), at) in self.winners
+        is_unlisted = bool(data.group_ids or data.audience or data.actions)
+        return name in _ALWAYS or is_unlisted or has_id(data.user_ids, who)
 
     def _is_of_the_account(self, seen: Peek) -> bool:
         if (data := seen.data) is None or seen.type_name not in OF_AN_ACCOUNT:
@@ -109,15 +115,17 @@ class Selection:
             (at_work.discard if is_over else at_work.add)((thread_of(event), data.agent_id))
         update: dict[str, object] = {}
         is_author = data.__dict__.get("scope") == "author"
-        for name in ("author_id", "agent_id", "user_id", *["scope_id"] * is_author):
-            if (other := data.__dict__.get(name, who)) != who:
+        for name in ("author_id", "agent_id", "actor_id", "user_id", *["scope_id"] * is_author):
+            if (other := data.__dict__.get(name) or who) != who:
                 self._shown.add(other)
                 update |= {name: ERASED} if at <= self._hidden.get(other, -1) else {}
-        for name in ("user_ids", "participants", "mentions"):
+        for name in ("user_ids", "participants", "mentions", "except_ids"):
             if people := data.__dict__.get(name):
                 # The rules tell a DM of two from a larger one.
                 own = people if name == "participants" else (who,)
                 update[name] = own if who in people else ()
+        if isinstance(data, events.NotificationAnswered) and data.user_id != who:
+            update["question_id"] = None
         update |= {name: None for name in ("preview", "routing") if data.__dict__.get(name)}
         if isinstance(data, events.RunStateChanged) and (question := question_of(data)):
             # The rules tell a new question from a repeat by its preview.

@@ -88,6 +88,10 @@ def cause_of(c: Context) -> Cause | None:
         return word(c, outcome.evidence or _implied_evidence(c))
     if not outcome.quiet:
         return None
+    if c.notice.urgency in ("low", "very-low"):
+        return Cause(f"It is quiet, because its urgency is {c.notice.urgency}.")
+    if outcome.collapse_key and outcome.flushed_at:
+        return Cause("It is quiet, because it only updates a request that had just sounded.")
     moments = (replace(c.state.moment, now=at) for at in (c.notice.origin.time, c.state.now))
     by_hours = any(any(quiet_for(moment, c.who, c.notice)) for moment in moments)
     return word(c, ("burst" if KINDS[c.notice.kind].bursts and not by_hours else "quiet_hours",))
@@ -120,6 +124,8 @@ def _implied_evidence(c: Context) -> tuple[str, ...]:
             return "message", notice.message_id or ""
         case "withdrawn" if thread_id:
             return "edit", notice.message_id or ""
+        case "resolved" if notice.collapse_key is not None:
+            return "answered", notice.collapse_key
         case "resolved":
             return "run" if thread_id else "todo", c.outcome.target_id or ""
         case "mobile_delay" | "email_delay":
@@ -133,6 +139,8 @@ def ground_of(c: Context) -> Cause:
     traits, data = KINDS[c.notice.kind], c.event.data if c.event else None
     if traits.level == "all" and (found := c.state.level(c.notice)) and found[0] == "all":
         return _level(c, found[1], "all")
+    if isinstance(data, events.NotificationRequested) and c.who not in (data.user_ids or ()):
+        return _in_audience(c, data)
     author, mentioned = "The message", c.who
     if isinstance(data, events.MessageCreated | events.MessageUpdated):
         author = getattr(data, "author_id", "An edit")
@@ -143,6 +151,15 @@ def ground_of(c: Context) -> Cause:
             mentioned = f"{listed(groups)}, which {c.who} is in" if groups else "everybody"
     names = {"who": c.who, "thread": c.outcome.thread_id, "target": c.outcome.target_id}
     return Cause(f"{traits.why}.".format(author=author, mentioned=mentioned, **names))
+
+
+def _in_audience(c: Context, data: events.NotificationRequested) -> Cause:
+    if groups := [name for name in data.group_ids or () if name in c.state.tenant.groups[c.who]]:
+        return Cause(f"It is for {listed(groups)}, which {c.who} is in.")
+    if data.audience in (None, "everyone"):
+        return Cause(f"It is for {data.audience or listed(data.group_ids or ())}.")
+    place = data.thread_id if data.audience == "followers" and data.thread_id else data.channel_id
+    return Cause(f"It is for the {data.audience} of {place}, and {c.who} is one.")
 
 
 def ended_access(who: str, channel_id: str, known: Access, now: int) -> Cause:
@@ -219,7 +236,7 @@ def _level(c: Context, rung: str, level: str) -> Cause:
         fact = c.by(f"{c.who}'s default level is {level}", "default_level")
     else:
         fact = Cause(f"{c.who} is at the default level, {level} (notify.default_level).")
-    if level != "mentions":
+    if level != "mentions" or isinstance(c.event and c.event.data, events.NotificationRequested):
         return fact
     to_all = getattr(c.event and c.event.data, "mention_all", False)
     if to_all and c.provenance.value("ignore_mention_all"):
@@ -388,6 +405,8 @@ def _active_run(c: Context, run_id: str, state: str, agent_id: str) -> Cause:
 
 def _superseded(c: Context) -> Cause:
     outcome = c.outcome
+    if outcome.route is None:
+        return Cause(f"A newer request with the key {outcome.collapse_key} took its place.")
     newer = c.provenance.event("pushed", outcome.route, outcome.device_id, slot_of(c.notice))
     fact = f"A newer push to {outcome.device_id} took its place"
     return by(fact, None if newer and newer.id == outcome.event_id else newer, c.state.now)
@@ -433,11 +452,13 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "uncounted": "A message of kind {0} and origin {1} notifies nobody",
     "not_recent": "The message {0} is deleted, uncounted, or not among its thread's newest",
     "active_run": _active_run,
+    "answer": "The answer did not count",
     # What no gate decides.
     "wait": _wait,
     "not_before": lambda c: by("It was planned for then", c.event, c.state.now),
     "burst": _burst,
     "withdrawn": lambda c: c.by("It was cancelled", "cancelled", c.notice.collapse_key),
+    "answered": "The question of {0} was answered",
     "superseded": _superseded,
     "no_provider": _no_provider,
     "read": "Nothing in {thread} was left for {who} to read",

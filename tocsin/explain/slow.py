@@ -5,6 +5,10 @@ from collections.abc import AsyncIterator, Callable
 
 from aiokafka import TopicPartition
 
+from tocsin.connectors.kafka.control import partitions_of
+from tocsin.explain.words import instant_of
+from tocsin.schemas.events import NotificationAnswered
+from tocsin.schemas.partitioning import workspace_partition
 from tocsin.explain.question import peek
 from tocsin.explain.selection import OF_AN_ACCOUNT, Selection
 from tocsin.explain.source import Inquiry, Journaled, Logged, Wish
@@ -18,6 +22,7 @@ from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.journal import OF_CHANNEL, OF_PERSON, OF_THREAD
 
 _ENTRIES_PER_PAUSE = 200
+_ANSWERED = NotificationAnswered.type
 
 
 class WholeLog:
@@ -42,6 +47,7 @@ class WholeLog:
         elif is_cut:
             self.notes = ["The start of the log was deleted, so causes may be wrong."]
         ends = {number: await log.ends(number) for number in numbers}
+        selection.winners |= await self._winners()
         first = sum(each[EVENTS] for each in starts.values())
         total = sum(each[EVENTS] for each in ends.values()) - first
         for number, end in ends.items():
@@ -65,6 +71,17 @@ class WholeLog:
             async for entry in log.entries(partition, start=start, end=end, before=before):
                 if (seen := peek(entry.raw)) is not None:
                     yield Logged(entry, seen)
+
+    async def _winners(self) -> set[tuple[str, str, int]]:
+        """As far as the `changes` topic still has them."""
+        records, workspace, found = self._inquiry.records, self._inquiry.workspace, set()
+        count = await partitions_of(self._inquiry.settings.kafka, records.topics.changes)
+        place = TopicPartition(records.topics.changes, workspace_partition(workspace, count))
+        async for record in records.read(place, 0):
+            seen = peek(record.value) if _ANSWERED.encode() in (record.value or b"") else None
+            if seen and seen.data and (seen.type, seen.workspace) == (_ANSWERED, workspace):
+                found.add((seen.data.collapse_key, seen.data.user_id, instant_of(seen.time)))
+        return found
 
     async def _presence_offset(self, at: int) -> int:
         records = self._inquiry.records

@@ -38,7 +38,7 @@ class PersonState:
     def level(self, notice: Notice) -> tuple[str, str] | None:
         if notice.channel_id is None or not self.reads_until(notice.channel_id):
             return None
-        return level_in(self.moment, self.user_id, notice.channel_id, notice.thread_id)
+        return level_in(self.moment, self.user_id, notice.channel_id, notice.about)
 
     def reads_until(self, channel_id: str) -> int:
         """Zero if they cannot read it."""

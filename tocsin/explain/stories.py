@@ -22,7 +22,7 @@ from tocsin.explain.words import (
 )
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.events import NotificationAcknowledged
+from tocsin.schemas.events import NotificationAcknowledged, NotificationAnswered
 from tocsin.schemas.facts import Notice
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
@@ -65,6 +65,8 @@ class Draft:
     sequel: Cause | None = None
     # Its thread went to a channel that the person cannot read.
     moved_away: Cause | None = None
+    # For a question: the answer that has won. For an answer: what became of it.
+    answer: Step | None = None
 
     @property
     def channel_id(self) -> str:
@@ -112,6 +114,13 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
         story.outcome, story.reason = found.outcome, found.reason
         story.verdict = "" if found.reason == "change" else f"Not notified: {found.reason}."
         story.cause = joined(found.cause, draft.sequel) if draft.sequel else found.cause
+    if (answer := draft.answer) is not None and answer.cause is not None:
+        story.steps.append(answer)
+        if isinstance(data, NotificationAnswered):
+            story.outcome, story.reason, story.cause = "none", answer.reason, answer.cause
+            story.verdict = f"Answered: {answer.reason}."
+        else:
+            story.cause = joined(story.cause, answer.cause)
     return story
 
 
@@ -227,7 +236,8 @@ def _text(outcome: Outcome, basis: Basis) -> str:
     until = clock(instant_of(outcome.until), instant_of(outcome.time)) if outcome.until else ""
     match outcome.outcome:
         case "collected":
-            return f"{outcome.thread_id} had just notified, so this waits for the window's end."
+            subject = outcome.thread_id or f"The key {outcome.collapse_key}"
+            return f"{subject} had just notified, so this waits for the window's end."
         case "deferred":
             return f"Waits until {until}."
         case "retrying":
@@ -246,6 +256,8 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
     else:
         verb = "Due to go through" if basis == "replayed" else "Accepted by"
         parts = [f"{verb} {provider_name(outcome.route)}"]
+    if outcome.actor_count and outcome.actor_count > 1:
+        parts.append(f"for {outcome.actor_count:,} actors")
     if outcome.count and outcome.count > 1:
         parts.append(f"for {counted(outcome.count, 'unread message')}")
     # A replay leaves out the person's other threads, so its badge would be wrong.
@@ -254,7 +266,7 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
         if outcome.total_badge is not None:
             parts.append(f"{outcome.total_badge} in all")
     taken_back = outcome.cleared_messages, outcome.cleared_keys, outcome.cleared_runs
-    lists = outcome.cleared, outcome.cleared_todos, *taken_back
+    lists = outcome.cleared, outcome.cleared_todos, outcome.cleared_entries, *taken_back
     if cleared := [name for names in lists for name in names or ()]:
         parts.append(f"clears {listed(cleared)}")
     return ", ".join(parts) + (", quiet." if outcome.quiet else ".")

@@ -69,6 +69,12 @@ def title_of(event: Event) -> str:
             return f"To-do {data.todo_id}"
         case events.NotificationRequested():
             return f"Notification of category {data.category}"
+        case events.NotificationAnswered():
+            return f"Answer of {data.user_id} to {data.collapse_key or data.run_id}"
+        case events.NotificationCancelled():
+            return f"Cancellation of {data.collapse_key}"
+        case events.FeedUpdated():
+            return f"Marked {data.state}: {listed(data.keys or ['all entries'])}"
         case events.ReadStateUpdated():
             verb = "Marked unread" if data.mark_unread else "Read"
             return f"{verb}: {data.thread_id}, by {data.user_id}"

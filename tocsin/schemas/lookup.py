@@ -18,6 +18,8 @@ MAX_FACTS = 50_000
 EVENT, MESSAGE, TODO, PERSON, ERASURE, OPEN_CHANNELS = "emdpxw"
 # Of a thread: its messages; their edits and deletions; its runs, what they hold, and its floor.
 THREAD, CHANGES, RUNS = "tcr"
+# Of a collapse key: the requests that ask a question, and the cancellations.
+KEY = "q"
 # With shared accounts, and of no workspace: a token's registrations, by its fingerprint.
 TOKEN = "k"
 
@@ -79,6 +81,8 @@ class FactQuery(Struct, frozen=True, tag="facts"):
     channel_ids: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
     # If their access may have changed since this instant, add every channel that it may concern.
     changes_from: int | None = None
+    # For the answers that have won.
+    collapse_keys: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
 
     stage: ClassVar[StageName] = "router"
 

@@ -71,6 +71,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     category: str | None = None
     actor_count: int | None = None
     cleared_entries: tuple[str, ...] | None = None
+    collapse_key: str | None = None
 
     def per_person(self) -> list["Outcome"]:
         if self.user_ids is None:

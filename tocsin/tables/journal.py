@@ -7,7 +7,7 @@ from tocsin.schemas.lookup import Kept
 from tocsin.tables.owned import Owned, OwnedTables, keys_under
 
 # Whom or what a fact is about: one of these, and an ID.
-OF_PERSON, OF_GROUP, OF_CHANNEL, OF_THREAD, OF_WORKSPACE, OF_FOLLOWER = "pgctwf"
+OF_PERSON, OF_GROUP, OF_CHANNEL, OF_THREAD, OF_WORKSPACE, OF_FOLLOWER, OF_KEY = "pgctwfq"
 Pair = tuple[str, str]
 
 

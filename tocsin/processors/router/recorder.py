@@ -61,6 +61,8 @@ class Recorder:
                 keys.append(index_key(TOKEN, "", token_fingerprint(data.provider, data.token)))
             if data is not None and data.lasting and routing.withheld[:1] not in _REPEATS:
                 journal.keep(routing, event, (at, offset, position))
+            elif isinstance(data, events.NotificationAnswered) and not routing.withheld:
+                journal.keep_answer(routing, event, (at, offset, position))
         if is_here:
             self._events.add(keys, offset, offset + 1, at)
         if data is not None and routing.directory.journal_expiries.first_due <= routing.now:
@@ -86,6 +88,10 @@ def _subjects(routing: Routing, data: events.EventData) -> list[tuple[str, str]]
             found += [(PERSON, name) for name in getattr(data, "mentions", None) or ()]
         case events.RunStateChanged() | events.ThreadUpdated():
             found.append((RUNS, data.thread_id or data.channel_id))
+        case events.NotificationRequested(collapse_key=str(key)) if data.actions:
+            found.append((lookup.KEY, key))
+        case events.NotificationCancelled():
+            found.append((lookup.KEY, data.collapse_key))
         case events.ChannelUpserted() | events.ChannelDeleted():
             found += _concerned_by_channel(routing, data.channel_id)
     if not data.lasting:

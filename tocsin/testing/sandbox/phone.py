@@ -57,6 +57,21 @@ class Phone:
         with self._lock:
             return self._screen.badge
 
+    def press(self, action_id: str) -> dict[str, str]:
+        """Press a button of the newest notification that has it, which dismisses that one.
+
+        Returns the body for `POST /v1/me/answers`. With a `user_id`, it is the event's data.
+        """
+        with self._lock:
+            for tag, shown in reversed(self._screen.shown.items()):
+                push = shown.payload
+                if any(action["id"] == action_id for action in push.get("actions", ())):
+                    del self._screen.shown[tag]
+                    key = push.get("collapse_key")
+                    subject = {"run_id": push["target_id"]} if key is None else {"collapse_key": key}
+                    return subject | {"question_id": push["question_id"], "action_id": action_id}
+        raise LookupError(f"no notification on the phone has the action {action_id}")
+
     def disconnect(self) -> None:
         """Go offline. The provider keeps as much as its real counterpart would."""
         self._link = "offline"

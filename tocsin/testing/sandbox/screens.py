@@ -103,4 +103,7 @@ def _removes(sync: Fields, push: Fields) -> bool:
         return True
     if push["kind"] == "input_needed" and push["target_id"] in sync.get("cleared_runs", ()):
         return True
+    key = f"key:{push['collapse_key']}" if "collapse_key" in push else f"nid:{push['nid']}"
+    if key in sync.get("cleared_entries", ()):
+        return True
     return any(push.get(name) in sync.get(listed, ()) for listed, name in _LISTS.items())
