@@ -35,5 +35,5 @@ async def publish_file(
             )
     left_out = f", and left out {invalid:,} invalid ones" if invalid else ""
     place = "Postgres" if to_postgres else "tocsin dev" if settings.dev.url else "Kafka"
-    print(f"published {count:,} events to {place}{left_out}")
+    print(f"published {count:,} event{'s' * (count != 1)} to {place}{left_out}")
     return invalid
