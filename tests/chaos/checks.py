@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tests.chaos.ledger import OWED_KINDS, Ledger
-from tests.chaos.workload import DESKS
+from tests.chaos.workload import BOARD, DESKS
 from tocsin.schemas.time import SECOND
 
 _ENDINGS = ("sent", "skipped", "failed")
@@ -56,6 +56,8 @@ class Evidence:
     copies: dict = field(default_factory=dict)
     # What the live connections saw and acknowledged.
     frames: list = field(default_factory=list)
+    # The workspace, key, person and action of each answer that was published.
+    answers: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     logs: dict = field(default_factory=dict)
 
@@ -77,6 +79,7 @@ def judge(evidence):
         check_log,
         check_owed,
         check_live,
+        check_answers,
         check_endings,
         check_revocations,
         check_retries,
@@ -121,7 +124,7 @@ def check_owed(evidence, ledger, verdict):
         owed = ledger.backlog.get(key)
         # A push whose mention is gone may go on for the plain message that it had superseded.
         kind = owed.kind if owed and outcome.kind == "message" else outcome.kind
-        if kind not in OWED_KINDS or outcome.outcome not in _ENDINGS or key[0] == DESKS:
+        if kind not in OWED_KINDS or outcome.outcome not in _ENDINGS or key[0] in (DESKS, BOARD):
             continue
         found.append((*key, kind, outcome.device_id))
         if owed is None or outcome.outcome == "sent":
@@ -153,6 +156,12 @@ def check_live(evidence, ledger, verdict):
             verdict.lost.append(("reached neither a connection nor a phone", (user_id, owed)))
     for frame, count in Counter(evidence.frames).items():
         verdict.wrong += [("shown again on one connection", frame)] * (count - 1)
+
+
+def check_answers(evidence, ledger, verdict):
+    """The first valid answer to each question is published once, and no other is."""
+    expected = ((*key, *answer) for key, answer in ledger.winners.items())
+    _compare(expected, evidence.answers, "the published answers", verdict)
 
 
 def _delivery_of(outcome):

@@ -7,11 +7,12 @@ import msgspec
 from aiokafka import TopicPartition
 
 from tests.chaos.checks import Evidence, Request
-from tests.chaos.workload import POST
+from tests.chaos.workload import PLANNER, POST
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import read_log
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.access import news_since, readers_of
+from tocsin.processors.recipient.queries import answer
 from tocsin.processors.recipient.view import view_person
 from tocsin.recovery.playback.engine import Engine
 from tocsin.runtime.kafka.clients import connected
@@ -19,6 +20,8 @@ from tocsin.runtime.kafka.reading import changelog_rows, new_reader, read_until
 from tocsin.runtime.state.rocks import RocksStore, StoreFault
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
+from tocsin.schemas.feed import FeedFilter
+from tocsin.schemas.queries import FeedQuery
 from tocsin.tables import spans
 from tocsin.tables.directory import RouterState
 
@@ -38,6 +41,11 @@ def gather(stack, appended, state_dirs, mirrored):
         outcomes=stack.outcomes(),
         dead_letters=[msgspec.json.decode(letter.raw()) for letter in stack.dead_letters],
         requests=[*map(_request, stack.sandbox.received), *_mailed(stack)],
+        answers=[
+            (each.workspace, *map(each.data.get, ("collapse_key", "user_id", "action_id")))
+            for each in stack.changes
+            if each.type == "notification.answered"
+        ],
         state=summarise(map(Recipient, stored["recipient"])),
         offline_state=summarise(_offline(stack.settings, rows)),
         copies={
@@ -76,8 +84,19 @@ def summarise(recipients):
                 "devices": {d.device_id: (d.state, len(d.registrations)) for d in view.devices},
                 "pending deliveries": len(view.deliveries),
             }
+            if user_id != PLANNER:  # the moment of a reminder decides which entries fit in
+                facts["feed"] = _feed(recipient, workspace, user_id)
             found |= {(workspace, f"{name} of {user_id}"): fact for name, fact in facts.items()}
     return found
+
+
+def _feed(recipient, workspace, user_id):
+    wanted = FeedFilter(limit=1_000_000)
+    page = answer(recipient, FeedQuery(workspace, user_id, wanted), 0)
+    return page.unread, {
+        each.key: (each.read, each.in_badge, each.actor_count, each.answer and each.answer.user_id)
+        for each in page.entries
+    }
 
 
 def _was_news(tenant, thread_id, thread):

@@ -7,7 +7,7 @@ workspace.
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.chaos.workload import HOME
+from tests.chaos.workload import BOARD, HOME
 
 OWED_KINDS = ("dm", "mention", "todo", "admin", "custom")
 
@@ -37,6 +37,9 @@ class Ledger:
         self.spells = defaultdict(list)
         # By workspace, person, skip reason and subject: the last position that gave the reason.
         self._reasons = {}
+        # By workspace and collapse key: the person and action of the first valid answer.
+        self.winners = {}
+        self._asked = defaultdict(set)
         self._kinds = {}
         self._readers = defaultdict(set)
         self._devices = defaultdict(set)
@@ -171,14 +174,28 @@ class Ledger:
         for user_id in self._readers[self._workspace, channel_id]:
             self._note(user_id, "deleted", channel_id)
 
-    def _notification_requested(self, user_ids, category, collapse_key, not_before):
-        if category == "tomorrow":
+    def _notification_requested(self, category, collapse_key, user_ids=(), not_before=None, **more):
+        if self._workspace == BOARD:
+            if "actions" in more and not_before is None:
+                self._asked[self._workspace, collapse_key].update(user_ids)
+        elif category == "tomorrow":
             self._postponed[self._workspace, collapse_key] = self._event_id
         else:
             self._owe(*user_ids, "custom", collapse_key)
 
-    def _notification_cancelled(self, user_ids, collapse_key):
-        self._note(*user_ids, "withdrawn", collapse_key)
+    def _notification_answered(self, user_id, action_id, collapse_key):
+        key = self._workspace, collapse_key
+        if user_id in self._asked[key] & self._readers[self._workspace, "project"]:
+            self.winners.setdefault(key, (user_id, action_id))
+
+    def _feed_updated(self, **_):
+        """It owes nothing. The comparison of the state shows whether it was applied."""
+
+    _group_members_added = _feed_updated
+
+    def _notification_cancelled(self, collapse_key, user_ids=(), **_):
+        for user_id in user_ids:
+            self._note(user_id, "withdrawn", collapse_key)
         if event_id := self._postponed.get((self._workspace, collapse_key)):
             owed = Owed(self._position, "custom", collapse_key, frozenset(), "withdrawn")
             self.backlog[self._workspace, event_id, *user_ids] = owed

@@ -21,7 +21,7 @@ from tests.chaos.desks import Desks
 from tests.chaos.evidence import Mirrored, gather
 from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
-from tests.chaos.workload import DESKS, HOME, POST, Desk, Home, Post, Town, Workspace, interleaved
+from tests.chaos.workload import BOARD, Board, DESKS, HOME, POST, Desk, Home, Post, Town, Workspace, interleaved
 from tests.gateway.rig import SECRET
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import connect
@@ -160,7 +160,7 @@ class Run:
         stack.call(self.hasten_compaction())
         self.mirrored = Mirrored(stack.settings.kafka, stack.topics.events)
         self._asides = [
-            kind(name, self._seed, 8, None) for kind, name in ((Desk, DESKS), (Post, POST))
+            kind(name, self._seed, 8, None, time.time) for kind, name in ((Desk, DESKS), (Post, POST), (Board, BOARD))
         ]
         self._desks = Desks(port, self._asides[0].phones(), self._seed)
         self._town = Town(
@@ -252,10 +252,10 @@ class Run:
         return sum(int(newest.get(name, "e0")[1:]) - at for name, at in self._answered.items())
 
     def _append_asides(self, others):
-        """A few a second for the live connections and for mail, while the others go on."""
+        """A few a second for the live connections, mail and approvals, while the others go on."""
         events, connection = interleaved(self._asides), None
         while not all(each.done() for each in others) and not self.fleet.given_up.wait(0.5):
-            connection = self._commit(connection, list(islice(events, 6)))
+            connection = self._commit(connection, list(islice(events, 9)))
         if connection is not None:
             connection.close()
 

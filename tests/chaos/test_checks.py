@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from tests.chaos.checks import FLIGHT, Evidence, Fault, Request, judge
 from tests.chaos.desks import Frame
 from tests.chaos.faults import TRACKS, plan
-from tests.chaos.workload import Workspace
+from tests.chaos.ledger import Ledger
+from tests.chaos.workload import BOARD, Board, Workspace
+from tocsin.testing import Kit
 from tocsin.schemas.public import Outcome
 
 
@@ -96,6 +98,7 @@ DOCTORED = {
     "wrong: the state differs from the offline run's": lambda e: e.state.clear(),
     "wrong: repeated, though no fault had it in flight": lambda e: e.requests.append(e.requests[0]),
     "wrong: shown again on one connection": lambda e: e.frames.extend([Frame(1, "bob", "x")] * 2),
+    "wrong: once too often in the published answers": lambda e: e.answers.append(("acme", "q")),
     "wrong: an error in a log": lambda e: e.logs.update(mirror="Traceback (most recent call"),
 }
 
@@ -156,6 +159,15 @@ def test_a_recorded_retry_needs_no_fault(evidence, status, repeats):
     evidence.requests.insert(0, request("todo", "todo", -1, status))
     evidence.outcomes.insert(1, outcome("todo", "todo", "retrying"))
     assert (complaints(evidence), judge(evidence).repeats) == (set(), repeats)
+
+
+def test_the_ledger_and_the_rules_agree_on_who_answered_first():
+    kit = Kit()
+    log = list(islice(Board(BOARD, 1, 8, None, kit.now.timestamp).events(), 200))
+    for event in log:
+        kit.send(event)
+    published = [(each.data["user_id"], each.data["action_id"]) for each in kit.changes]
+    assert published == list(Ledger(log).winners.values()) != []
 
 
 def test_a_seed_fixes_the_events_and_the_faults():

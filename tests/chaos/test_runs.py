@@ -31,6 +31,7 @@ def test_a_short_run_loses_nothing(servers):
         str(text) for _, text in verdict.wrong[:5]
     )
     assert len(run.faults) == 13
+    assert run.evidence.answers
     sent = {outcome.kind for outcome in run.stack.outcomes(outcome="sent")}
     assert sent == {"message", "mention", "dm", "todo", "admin", "custom", "sync"}
 

@@ -17,6 +17,8 @@ PLANNER = "planner"
 HOME = "home"
 # The workspaces whose people are at live connections, and have only mail addresses.
 DESKS, POST = "desks", "post"
+# The workspace of approvals, reactions and marks in the feed.
+BOARD = "board"
 _SPARE_PHONES = 20
 
 
@@ -29,7 +31,7 @@ class Workspace:
         """
         self.name = name
         self._random = Random(f"{seed}/{name}")
-        own = name if name in (DESKS, POST) else "u"
+        own = name if name in (DESKS, POST, BOARD) else "u"
         self._people = [f"{own}{number}" for number in range(people)]
         self._locals, self._spares = self._people, []
         if shared:
@@ -336,6 +338,55 @@ class Post(Workspace):
             message = self._message(self._random.choice(self._dms))
             message["data"]["preview"] = {"body": f"({message['data']['message_id']})"}
             yield message
+
+
+class Board(Workspace):
+    """Requests to audiences, and what people do with them."""
+
+    def events(self):
+        for user_id in self._people:
+            token = sha256(f"{self.name}/{user_id}".encode()).hexdigest()
+            phone = {"device_id": "phone", "platform": "ios", "provider": "apns", "token": token}
+            yield self._event("registration.upserted", user_id=user_id, **phone)
+        yield self._event("channel.upserted", channel_id="project", kind="private")
+        yield self._access("access.granted", "project", self._people)
+        yield self._event("group.members_added", group_id="team", user_ids=self._people[:3])
+        while True:
+            yield from self._random.choice((self._approve, self._react, self._mark))()
+
+    def _approve(self):
+        """Three are asked. The first of them and the deputy answer in vain, before the others."""
+        revoked, deputy, *asked = self._random.sample(self._people, 4)
+        key = f"q{next(self._numbers)}"
+        question = {"category": "approvals", "channel_id": "project", "collapse_key": key}
+        question["actions"] = [{"id": name, "label": name} for name in ("yes", "no")]
+        tomorrow = datetime.fromtimestamp(self._clock() + 86_400, UTC).isoformat()
+        yield self._event("notification.requested", user_ids=[revoked, *asked], **question)
+        yield self._event(
+            "notification.requested", user_ids=[deputy], not_before=tomorrow, **question
+        )
+        yield self._access("access.revoked", "project", [revoked])
+        for user_id in (revoked, deputy, *asked):
+            answer = {"user_id": user_id, "action_id": self._random.choice(("yes", "no"))}
+            yield self._event("notification.answered", collapse_key=key, **answer)
+        yield self._access("access.granted", "project", [revoked])
+
+    def _react(self):
+        like = {"collapse_key": self._random.choice("abc"), "actor_id": self._somebody()}
+        if self._random.random() < 0.2:
+            yield self._event("notification.cancelled", **like)
+        else:
+            audiences = {"audience": "everyone"}, {"audience": "readers"}, {"group_ids": ["team"]}
+            like |= self._random.choice(audiences) | {"category": "likes", "badge": True}
+            yield self._event("notification.requested", channel_id="project", **like)
+
+    def _somebody(self):
+        return self._random.choice(self._people)
+
+    def _mark(self):
+        keys = self._random.choice((None, [f"key:{self._random.choice('abc')}"]))
+        state = self._random.choice(("seen", "read", "unread", "archived") if keys else ("read",))
+        yield self._event("feed.updated", user_id=self._somebody(), state=state, keys=keys)
 
 
 def spare_tokens(workspace):

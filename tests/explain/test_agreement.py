@@ -9,7 +9,7 @@ import pytest
 
 from tests.explain.cases import Script
 from tests.explain.test_offline import NINE, explain
-from tests.rules.random_log import USERS, random_log
+from tests.rules.random_log import ABOUT_FEEDS, USERS, random_log
 from tocsin.explain import explainer
 from tocsin.explain.offline import explain_entries
 from tocsin.explain.question import Question
@@ -56,7 +56,13 @@ def fates_of(event_id, outcomes):
     """An event's final outcomes. A collected one shares those of its window's end."""
     own = [each for each in outcomes if each.event_id == event_id]
     own = [each for each in own if each.kind not in ("sync", "summary")] or own
-    if own and own[0].outcome == "collected":
+    if own and own[-1].outcome == "collected" and own[-1].collapse_key:
+        later = outcomes[next(n for n, each in enumerate(outcomes) if each is own[-1]) :]
+        waiting = {o.event_id for o in later if o.outcome == "collected"}
+        ends = (o for o in later if o.collapse_key == own[-1].collapse_key and o.nid)
+        last = next((o for o in ends if o.event_id in waiting), None)
+        return fates_of(last.event_id, outcomes) if last else [("skipped", "no_access")]
+    if own and own[0].outcome == "collected" and not own[0].collapse_key:
         place = next(n for n, each in enumerate(outcomes) if each is own[0])
         thread = (own[0].thread_id, "message")
         before = {o.event_id for o in outcomes[: place + 1] if o.outcome == "collected"}
@@ -70,8 +76,11 @@ def fates_of(event_id, outcomes):
 
 @pytest.mark.parametrize("seed", [*range(7), 24])
 def test_explain_and_the_outcomes_agree(seed, monkeypatch):
+    check_agreement(random_log(seed), monkeypatch)
+
+
+def check_agreement(log, monkeypatch):
     monkeypatch.setattr(explainer, "MAX_STORIES", 1000)
-    log = random_log(seed)
     entries = [Entry(line, json.dumps(each).encode()) for line, each in enumerate(log, 1)]
     outcomes, readable = simulate(entries)
     for user in USERS:
@@ -123,3 +132,8 @@ def test_an_earlier_release_s_outcomes_are_explained_alike_without_evidence(seed
     for one, other in zip(answers(), expected, strict=True):
         assert [s.cause.text for s in one.stories] == [s.cause.text for s in other.stories]
     assert any(stripped)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_they_agree_on_audiences_windows_of_keys_and_answers(seed, monkeypatch):
+    check_agreement(random_log(seed, weights=ABOUT_FEEDS), monkeypatch)
