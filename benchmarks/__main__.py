@@ -19,6 +19,7 @@ import uvloop
 from benchmarks import (
     chat,
     disk,
+    feed,
     giant,
     latency,
     million,
@@ -52,6 +53,7 @@ PARTS: dict[str, Callable[[Bench], Awaitable[Result]]] = {
     "chat": chat.chat,
     "router": chat.router,
     "disk": disk.disk,
+    "feed": feed.feed,
     "giant": giant.giant,
     "planned": planned.planned,
     "apns": pieces.apns,

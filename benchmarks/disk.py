@@ -66,15 +66,15 @@ class Stores:
         settings, cache, (first, *others) = Settings(), Cache(), self._stores
         recipients = [RecipientState(store, settings, cache) for store in others]
         router = RouterState(first, settings, cache)
-        self._engine = Engine(
+        self.engine = Engine(
             settings, lambda _: None, router_state=router, recipient_states=recipients
         )
 
     def apply(self, events: Iterable[Event]) -> None:
         for event in events:
-            self._engine.apply(parse_event(event.raw), event.at)
-            self._engine.save()
-        for state in self._engine.states:
+            self.engine.apply(parse_event(event.raw), event.at)
+            self.engine.save()
+        for state in self.engine.states:
             state.save()
 
     def size_after(self, events: Iterable[Event]) -> int:

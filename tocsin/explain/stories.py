@@ -115,11 +115,11 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
         story.verdict = "" if found.reason == "change" else f"Not notified: {found.reason}."
         story.cause = joined(found.cause, draft.sequel) if draft.sequel else found.cause
     if (answer := draft.answer) is not None and answer.cause is not None:
-        story.steps.append(answer)
         if isinstance(data, NotificationAnswered):
-            story.outcome, story.reason, story.cause = "none", answer.reason, answer.cause
-            story.verdict = f"Answered: {answer.reason}."
+            story.verdict, story.cause = f"Answered: {answer.reason}.", answer.cause
+            story.reason = answer.reason if story.outcome == "none" else story.reason
         else:
+            story.steps.append(answer)
             story.cause = joined(story.cause, answer.cause)
     return story
 

@@ -104,7 +104,7 @@ class Step(Moment, gc=False):
             notice.message_id,
             notice.target_id,
         )
-        outcome.category = notice.category or notice.kind
+        outcome.category, outcome.collapse_key = notice.category or notice.kind, notice.collapse_key
         if notice.flushed_at:
             outcome.flushed_at = format_instant(notice.flushed_at)
         self.out.outcomes.append(outcome)
