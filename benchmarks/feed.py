@@ -1,4 +1,4 @@
-"""`feed`: whether a long feed is slower to read or to mark than a short one, and an entry's size."""
+"""`feed`: whether a long feed is slower than a short one, and an entry's size."""
 
 import time
 from collections.abc import Callable, Iterator

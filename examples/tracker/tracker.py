@@ -1,4 +1,4 @@
-"""The notifications of a small issue tracker. Each action returns the events that say what happened.
+"""The notifications of a small issue tracker. Each action returns its events.
 
 A project is a private channel, and an issue is a thread in it. The tracker never works out who is
 told, and remembers nothing about notifications.

@@ -2797,6 +2797,15 @@ components:
             type: string
           - type: 'null'
           default: received
+        category:
+          anyOf:
+          - maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          - type: 'null'
+          default: null
       required:
       - user_id
       - device_id
@@ -4484,7 +4493,12 @@ components:
 
         shadow mode. A window''s flush has `flushed_at`, and answers what was collected before that time.
 
-        What a gate skipped or deferred has its `evidence`, whose form may change.'
+        What a gate skipped or deferred has its `evidence`, whose form may change.
+
+
+        `opened` is a device''s receipt. It has `nid` and `device_id`, and `kind`, `category` and
+
+        `event_id` only if they are known.'
       type: object
       properties:
         time:
@@ -4502,6 +4516,7 @@ components:
             - collected
             - deferred
             - failed
+            - opened
             - retrying
             - sent
             - skipped
@@ -4664,6 +4679,11 @@ components:
           - type: array
             items:
               type: string
+          - type: 'null'
+          default: null
+        collapse_key:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:

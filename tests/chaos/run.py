@@ -21,7 +21,19 @@ from tests.chaos.desks import Desks
 from tests.chaos.evidence import Mirrored, gather
 from tests.chaos.faults import PROVIDERS
 from tests.chaos.fleet import PATIENCE_SECONDS, Fleet
-from tests.chaos.workload import BOARD, Board, DESKS, HOME, POST, Desk, Home, Post, Town, Workspace, interleaved
+from tests.chaos.workload import (
+    BOARD,
+    DESKS,
+    HOME,
+    POST,
+    Board,
+    Desk,
+    Home,
+    Post,
+    Town,
+    Workspace,
+    interleaved,
+)
 from tests.gateway.rig import SECRET
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.connection import connect
@@ -160,7 +172,8 @@ class Run:
         stack.call(self.hasten_compaction())
         self.mirrored = Mirrored(stack.settings.kafka, stack.topics.events)
         self._asides = [
-            kind(name, self._seed, 8, None, time.time) for kind, name in ((Desk, DESKS), (Post, POST), (Board, BOARD))
+            kind(name, self._seed, 8, None, time.time)
+            for kind, name in ((Desk, DESKS), (Post, POST), (Board, BOARD))
         ]
         self._desks = Desks(port, self._asides[0].phones(), self._seed)
         self._town = Town(

@@ -10,8 +10,8 @@ from tests.chaos.desks import Frame
 from tests.chaos.faults import TRACKS, plan
 from tests.chaos.ledger import Ledger
 from tests.chaos.workload import BOARD, Board, Workspace
-from tocsin.testing import Kit
 from tocsin.schemas.public import Outcome
+from tocsin.testing import Kit
 
 
 def outcome(event_id, kind, name="sent", **fields):

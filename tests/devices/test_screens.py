@@ -216,4 +216,16 @@ def test_as_of_goes_on_growing_after_a_rebuild_and_a_receipt_is_published_and_ex
     dm(stack, "cy")
     all_show(stack, [phone], ["ann", "cy"], 2)
     assert phone.notifications[1].payload["as_of"] > first["as_of"]
-    assert [change.data for change in stack.changes] == [receipt]
+    assert [change.data for change in stack.changes] == [receipt | {"category": "dm"}]
+
+
+def test_pressing_a_button_answers_the_question_and_clears_the_other_phones(stack):
+    phones = hand_out(stack)
+    actions = [{"id": "yes", "label": "Approve"}, {"id": "no", "label": "Deny"}]
+    call(stack, "deploy", actions=actions, preview={"body": "Deploy?"})
+    all_show(stack, phones, ["Deploy?"], 1)
+    stack.send("notification.answered", user_id="bob", **phones[2].press("no"))
+    all_show(stack, phones[:2], [WITHDRAWN], 0)
+    all_show(stack, phones[2:], [], 0)
+    [published] = (each for each in stack.changes if each.workspace == stack.workspace)
+    assert published.data["action_id"] == "no"

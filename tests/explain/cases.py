@@ -398,6 +398,21 @@ def unsubscribed(s):
 
 
 @case
+def unsubscribed_by_a_link(s):
+    click = s.bob("registration.unsubscribed", provider="email", token=only_by_mail(s))
+    s.mention()
+    return skipped("no_registration", "bob unsubscribed the address of bob-mail", click)
+
+
+@case
+def unsubscribed_from_a_category(s):
+    address = {"provider": "email", "token": only_by_mail(s)}
+    click = s.bob("registration.unsubscribed", category="mention", **address)
+    s.mention()
+    return skipped("preference", "For the category mention, the route email is muted", click)
+
+
+@case
 def route_muted_for_a_category_while_held(s):
     s.hold()
     s.bob("todo.created", todo_id="t1")

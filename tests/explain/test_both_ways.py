@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import UTC, datetime
+from difflib import unified_diff
 from random import Random
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 
 from tests.explain.test_agreement import FATES, fates_of
 from tests.explain.test_live import append, ask
-from tests.rules.random_log import USERS, random_log
+from tests.rules.random_log import ABOUT_FEEDS, USERS, random_log
 from tocsin.testing import Stack
 
 SETTINGS = {
@@ -22,7 +23,8 @@ SETTINGS = {
     "rate_limit.window": "1s",
 }
 SUBJECTS = {"message.created": "message", "todo.created": "todo"}
-SEEDS, QUESTIONS = (0, 3), 12
+WAITING = ("deferred", "retrying")
+SEEDS, QUESTIONS = (0, 3, 101), 12
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,9 @@ def play(stack, seed):
     script = SimpleNamespace(workspace=f"w{seed}", token="no-such-token")
     log = [
         each | {"workspace": script.workspace, "time": now.isoformat()}
-        for each in random_log(seed, 150, pauses=(0,), start=now)
+        for each in random_log(
+            seed, 150, pauses=(0,), start=now, weights=ABOUT_FEEDS if seed > 100 else None
+        )
         if each["type"] != "sandbox.answer"
     ]
     rest = list(log)
@@ -95,9 +99,11 @@ def test_the_quick_way_the_slow_way_and_the_outcomes_agree(stack, seed):
             fates = fates_of(story.event.id, outcomes)
             if story.outcome in FATES and (story.steps or story.deliveries):
                 assert (story.outcome, story.reason) in fates, (user, about, story)
-            elif story.reason not in ("duplicate", "dead_letter") and story.outcome != "deferred":
+            elif story.reason not in ("duplicate", "dead_letter") and story.outcome not in WAITING:
                 assert not fates or story.outcome == "collected", (user, about, story)
-        assert shown(quick) == shown(slow), (user, about)
+        if shown(quick) != shown(slow):
+            texts = (json.dumps(shown(each), indent=0).splitlines() for each in (quick, slow))
+            pytest.fail("\n".join([f"{user} {about}", *unified_diff(*texts, n=12)]))
 
     async def every(asked):
         await asyncio.gather(*(check(*each) for each in asked))

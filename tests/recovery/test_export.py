@@ -44,6 +44,9 @@ def live(stack):
     stack.send(
         "message.updated", message_id="hello", channel_id="general", preview={"body": "hers"}
     )
+    for channel_id in "general", "secret":
+        said = {"category": "news", "preview": {"body": f"{channel_id} news"}}
+        stack.send("notification.requested", user_ids=["bob"], channel_id=channel_id, **said)
     stack.send("todo.created", user_id="bob", todo_id=[])
     stack.add_phone("gone")
     stack.send("user.erased", user_id="gone")
@@ -74,7 +77,10 @@ def test_an_export_has_what_is_the_persons_and_no_more(kafka_service, shares):
         ]
         texts = [e["data"]["preview"]["body"] for e in own["events"] if "preview" in e["data"]]
         assert texts == ["own words", "better words"]
-        foreign = HANDED_ON, OTHERS, "bystander", "stranger", "their-tablet", "secret", "elsewhere"
+        assert [each["preview"]["body"] for each in own["feed"]] == ["general news", "hers"]
+        foreign = HANDED_ON, OTHERS, "bystander", "stranger", "their-tablet", "elsewhere"
+        foreign += "secret words", "secret news"
+        assert "secret" not in json.dumps([own["summary"], own["feed"], own["rows"]])
         assert not [each for each in foreign if each in done.stdout]
 
         everywhere = exported(stack, "bob")

@@ -12,7 +12,15 @@ from tocsin.schemas.feed import EntryView
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 
-_COLOURS = {"sent": 32, "skipped": 2, "collected": 2, "deferred": 33, "retrying": 33, "failed": 31}
+_COLOURS = {
+    "sent": 32,
+    "skipped": 2,
+    "collected": 2,
+    "deferred": 33,
+    "retrying": 33,
+    "failed": 31,
+    "opened": 32,
+}
 _WHY = {
     "disabled": "outside the rollout",
     "no_access": "has no access",
@@ -40,6 +48,8 @@ def describe(outcome: Outcome) -> str:
     """What happened, in a few words."""
     if outcome.outcome == "collected":
         return "waits for the end of the window"
+    if outcome.outcome == "opened":
+        return f"on {outcome.device_id}"
     device = "live connections" if outcome.route == "live" else outcome.device_id
     if device and outcome.route != "live":
         device += f" ({outcome.route})"

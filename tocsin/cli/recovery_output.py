@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from tocsin.cli.outcome_table import describe_entry
 from tocsin.cli.printing import print_section, print_table, printable
 from tocsin.recovery.playback.replay import Comparison, Pair
 from tocsin.recovery.progress import Progress
@@ -218,14 +219,19 @@ def print_person(person: PersonView) -> None:
         [(u.thread_id, u.channel_id, u.count, "yes" if u.mentioned else "") for u in person.unread],
     )
     print_section(("to-do",), [(todo,) for todo in person.todos])
+    if (feed := person.feed) is not None:
+        print_section(
+            (f"feed: {feed.unread} unread, {feed.unseen} unseen", "category", "time", "state"),
+            [(e.key, e.category, e.time, describe_entry(e)) for e in feed.entries],
+        )
     print_section(
         ("channel", "level", "from", "access until"),
         [(c.channel_id, c.level, c.level_from, c.access_until) for c in person.channels],
     )
     print_section(
-        ("preference", "level", "muted until", "routes"),
+        ("preference", "level", "muted until", "routes", "breaks through"),
         [
-            (f"{p.scope} {p.scope_id}", p.level, p.muted_until, _routes(p.routes))
+            (f"{p.scope} {p.scope_id}", p.level, p.muted_until, _routes(p.routes), p.breaks_through)
             for p in person.preferences
         ],
     )

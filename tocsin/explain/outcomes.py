@@ -22,6 +22,8 @@ def own_outcomes(outcomes: Iterable[Outcome], workspace: str, user_id: str) -> l
         for each in outcomes
         if (each.user_id == user_id or user_id in (each.user_ids or ()))
         and each.workspace == workspace
+        # A story has its receipts from the log.
+        and each.outcome != "opened"
     ]
 
 

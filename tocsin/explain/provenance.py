@@ -62,7 +62,8 @@ class Provenance:
         own = [fact for fact in made if getattr(fact, "user_id", who) == who]
         for change in changes:
             if change.data["user_id"] == who and (scope := change.data.get("scope")):
-                self._lasting["level", f"{scope}:{change.data['scope_id']}"] = event, None
+                what = "routes" if "routes" in change.data else "level"
+                self._lasting[what, f"{scope}:{change.data['scope_id']}"] = event, None
         for key in _passing(event, own, who):
             self.recent[key] = event
         told = [self._note_setting(event), *self._note_access(event, own)]
@@ -240,6 +241,7 @@ _ABOUT_TOKENS = (
     facts.Registered
     | facts.Unregistered
     | facts.TokenDisabled
+    | facts.Unsubscribed
     | facts.DeviceChanged
     | facts.Erased
     | facts.TokenLost

@@ -71,7 +71,9 @@ class LookedUp:
             always, lazily, query = await self._of_subject(wish)
         else:
             always, lazily, query = await self._of_timeline(wish, wish.since)
-        keys = (self._key(lookup.KEY, name, self._tail[1], _RUNS_BEFORE) for name in query.collapse_keys)
+        keys = (
+            self._key(lookup.KEY, name, self._tail[1], _RUNS_BEFORE) for name in query.collapse_keys
+        )
         always += self._flat(await self._find(keys)) if query.collapse_keys else []
         facts = await self._facts(query)
         selection.knows_workspace |= facts.exists
@@ -242,7 +244,9 @@ class LookedUp:
         names = sorted(threads)[:MAX_KEYS], sorted(channels)[:MAX_KEYS]
         keys = sorted({str(data.collapse_key) for data in given if data.collapse_key is not None})
         workspace = self._inquiry.workspace
-        return FactQuery(self._partition, workspace, self._who, *names, changes_from, keys[:MAX_KEYS])
+        return FactQuery(
+            self._partition, workspace, self._who, *names, changes_from, keys[:MAX_KEYS]
+        )
 
     def _erasures(self, about: list[Logged]) -> list[Wanted]:
         given = (each.seen.data for each in about if each.seen.data is not None)

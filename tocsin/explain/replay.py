@@ -9,16 +9,16 @@ from tocsin.explain.question import Question
 from tocsin.explain.state import PersonState
 from tocsin.processors.recipient import Cleared, Outputs, Recipient
 from tocsin.processors.router import questions
-from tocsin.schemas.events import NotificationAnswered
-from tocsin.schemas.time import NEVER
-from tocsin.tables.questions import Ask
 from tocsin.recovery.playback.engine import ACCEPTED, Engine, Steps
 from tocsin.schemas.envelope import Event
+from tocsin.schemas.events import NotificationAnswered
 from tocsin.schemas.facts import Fact
 from tocsin.schemas.inbox import Routed
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.push import Answer
+from tocsin.schemas.time import NEVER
 from tocsin.settings import Settings
+from tocsin.tables.questions import Ask
 
 
 class Replay(Engine):

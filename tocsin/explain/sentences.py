@@ -389,6 +389,10 @@ def _quiet_hours(c: Context) -> Cause:
 
 
 def _wait(c: Context, setting: str) -> Cause:
+    if setting == "mail_schedule":
+        own = c.state.tenant.profiles[c.who].mail_schedule
+        whose, key = (f"{c.who}'s", ()) if own else ("this workspace's", ("workspace",))
+        return c.by(f"Mail waits for {whose} digest", *key, setting)
     delay = span(attrgetter(setting)(c.state.settings))
     if setting != ROUTES["mobile"].wait:
         what = "Mail" if c.outcome.route == EMAIL else f"The route {c.outcome.route}"

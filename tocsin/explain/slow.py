@@ -6,18 +6,18 @@ from collections.abc import AsyncIterator, Callable
 from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.control import partitions_of
-from tocsin.explain.words import instant_of
-from tocsin.schemas.events import NotificationAnswered
-from tocsin.schemas.partitioning import workspace_partition
 from tocsin.explain.question import peek
 from tocsin.explain.selection import OF_AN_ACCOUNT, Selection
 from tocsin.explain.source import Inquiry, Journaled, Logged, Wish
+from tocsin.explain.words import instant_of
 from tocsin.processors.router import journal
 from tocsin.recovery.event_log import EVENTS, PRESENCE
 from tocsin.recovery.scratch import index, open_scratch
 from tocsin.runtime.state.store import decode_key
 from tocsin.schemas.base import Base
+from tocsin.schemas.events import NotificationAnswered
 from tocsin.schemas.lookup import FactQuery, Kept
+from tocsin.schemas.partitioning import workspace_partition
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.journal import OF_CHANNEL, OF_PERSON, OF_THREAD
 

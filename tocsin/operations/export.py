@@ -1,6 +1,7 @@
 """All that is held about one person, and nothing that belongs to anybody else."""
 
-from collections.abc import Collection, Container, Mapping
+import sys
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from tocsin.operations.records import open_records, outcomes_in
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.access import can_read, channels_of
 from tocsin.processors.recipient.lookups import bare, erased_at
+from tocsin.processors.recipient.queries import answer
 from tocsin.processors.recipient.view import view_person
 from tocsin.recovery.event_log import EventLog, open_event_log
 from tocsin.recovery.progress import Progress
@@ -25,15 +27,18 @@ from tocsin.schemas import events
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, Event
 from tocsin.schemas.facts import Notice
+from tocsin.schemas.feed import EntryView, FeedFilter
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.lookup import Kept
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, workspace_partition
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.public import Outcome
+from tocsin.schemas.queries import FeedQuery
 from tocsin.schemas.time import format_instant, parse_timestamp, to_instant, wall_clock
 from tocsin.schemas.vocabulary import ADDRESS_ROUTES
 from tocsin.settings import Settings
 from tocsin.tables.directory import Directory
+from tocsin.tables.entries import Entry
 from tocsin.tables.owned import OwnedTables
 from tocsin.tables.tenant import Tenant
 
@@ -53,6 +58,8 @@ class WorkspaceExport(Struct, kw_only=True, omit_defaults=True):
     state: State
     erased_at: str | None = None
     summary: PersonView | None = None
+    # Newest first, and then the archived ones.
+    feed: list[EntryView] | None = None
     # By stage.
     rows: dict[str, Tables] | None = None
     # These two are held encoded, since there may be very many.
@@ -166,10 +173,17 @@ def _workspace(
         state="known",
         erased_at=when,
         summary=view_person(Recipient(state), name, user_id, now),
+        feed=[e for e in _feed(state, name, user_id, now) if e.channel_id in (None, *readable)],
         rows={"router": router, "recipient": recipient},
         notifications=history.notifications,
         events=history.events,
     )
+
+
+def _feed(state: RecipientState, workspace: str, user_id: str, now: int) -> Iterator[EntryView]:
+    for archived in False, True:
+        query = FeedQuery(workspace, user_id, FeedFilter(limit=sys.maxsize - 1, archived=archived))
+        yield from answer(Recipient(state), query, now).entries
 
 
 def _rows(tables: OwnedTables, user_id: str, readable: Container[str]) -> Tables:
@@ -188,6 +202,9 @@ def _with_names(value: object, readable: Container[str]) -> object:
     """Rows are stored as arrays. A preview stays only while the person can read its channel."""
     if isinstance(value, Notice) and value.channel_id and value.channel_id not in readable:
         value = bare(value)
+    if isinstance(value, Entry):  # the export's feed has what the person is shown of these
+        subject = value.subject and replace(value.subject, actor_ids=())
+        value = replace(value, preview=None, subject=subject)
     if isinstance(value, Struct):
         value = asdict(value)
     if isinstance(value, Mapping):
@@ -238,10 +255,13 @@ async def _read_events(
 def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> dict[str, Any]:
     assert event.data is not None
     data = event.data.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    for name in data.keys() & {"user_ids", "participants"}:
-        data[name] = [user_id]
+    for name in data.keys() & {"user_ids", "participants", "except_ids"}:
+        data[name] = [user_id] if user_id in data[name] else []
     others: set[str] = {"group_ids"}
-    if data.get("agent_id", user_id) != user_id:
+    # The export's feed has the previews that they may read of what others did in a channel.
+    is_placed = isinstance(event.data, events.NotificationRequested | events.TodoCreated)
+    is_another_s = is_placed and "channel_id" in data and data.get("actor_id") != user_id
+    if is_another_s or data.get("agent_id", user_id) != user_id:
         others |= {"preview", "routing"}
     if data.get("triggered_by", user_id) != user_id:
         others.add("triggered_by")

@@ -9,13 +9,14 @@ from tocsin.connectors.kafka.control import open_control
 from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.processors.recipient import Recipient, RecipientState
-from tocsin.processors.recipient.view import view_person
+from tocsin.processors.recipient.queries import answer
 from tocsin.recovery.scratch import Scratch, open_scratch
 from tocsin.runtime.state.store import StoredRow, encode_key
 from tocsin.runtime.state.tables import PROGRESS_KEY
 from tocsin.schemas.control import Generations
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import ViewQuery
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
@@ -40,7 +41,7 @@ async def stored_person(settings: Settings, workspace: str, user_id: str) -> Per
     generations = await serving_generations(settings.kafka)
     with open_scratch(settings.sharing(generations.serving.shared_accounts)) as scratch:
         state = await load_recipient(scratch, settings, generations, workspace, user_id)
-        return view_person(Recipient(state), workspace, user_id, wall_clock())
+        return answer(Recipient(state), ViewQuery(workspace, user_id, with_feed=True), wall_clock())
 
 
 async def load_recipient(

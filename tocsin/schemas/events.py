@@ -623,8 +623,9 @@ class NotificationAcknowledged(EventData, type="notification.acknowledged", ephe
     device_id: Id
     nid: Id
     state: Annotated[words.ReceiptState, any_case(words.ReceiptState)] = "received"
+    category: Id | None = None
 
-    added_fields: ClassVar = {2: ("state",)}
+    added_fields: ClassVar = {2: ("state",), 3: ("category",)}
 
     def receipt(self, source: str) -> words.ReceiptState | None:
         """A socket's `ack` is no receipt, and neither is one that Tocsin itself has published."""

@@ -505,6 +505,7 @@ class Acknowledged(BaseFact, frozen=True):
     nid: str
     # None for a socket's `ack`, which only ends the wait for it.
     receipt: ReceiptState | None = None
+    category: str | None = None
 
 
 class RolloutChanged(BaseFact, frozen=True):

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tocsin.schemas.feed import FeedPage
 from tocsin.schemas.kinds import Kind
 from tocsin.schemas.vocabulary import (
     DeviceState,
@@ -180,5 +181,7 @@ class PersonView(_View, frozen=True, kw_only=True):
     categories: list[CategoryView] = []
     # Absent if they get no digest.
     mail_schedule: ScheduleView | None = None
+    # For operators: the feed's first page, without previews.
+    feed: FeedPage | None = None
     # By table: the rows that it declares to be shown, each under its second ID if it has one.
     rows: dict[str, dict[str, Any]] = {}

@@ -34,6 +34,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     `quiet` and `count`, and the other `cleared_` lists unless they are empty. `shadow` is set in
     shadow mode. A window's flush has `flushed_at`, and answers what was collected before that time.
     What a gate skipped or deferred has its `evidence`, whose form may change.
+
+    `opened` is a device's receipt. It has `nid` and `device_id`, and `kind`, `category` and
+    `event_id` only if they are known.
     """
 
     time: str

@@ -26,6 +26,8 @@ class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
 class ViewQuery(PersonQuery[PersonView], frozen=True):
     """All that is held about the person."""
 
+    with_feed: bool = False
+
 
 class StandingQuery(PersonQuery[Standing], frozen=True):
     """Only what decides whether their tokens are good."""

@@ -75,7 +75,7 @@ UNSUBSCRIBED = "unsubscribed"
 
 ResultClass = Literal["accepted", "disable", "retry", "throttled", "config_error", "program_error"]
 DisableReason = Literal["token_invalid", "topic_mismatch", "sender_mismatch", "repeated_failures"]
-OutcomeName = Literal["sent", "skipped", "collected", "deferred", "retrying", "failed"]
+OutcomeName = Literal["sent", "skipped", "collected", "deferred", "retrying", "failed", "opened"]
 SkipReason = Literal[
     "disabled",
     "no_access",

@@ -133,9 +133,10 @@ class RecipientPartition(Partition):
         def afterwards(ends: Ends) -> None:
             if outputs.commands:
                 self.feed.on_committed(ends[self.feed.place])
-            count_outcomes(outputs.outcomes)
+            declared = self.context.settings.categories
+            count_outcomes(outputs.outcomes, declared)
             if outputs.changes:
-                count_receipts(outputs.changes)
+                count_receipts(outputs.changes, declared)
             if outputs.outcomes:
                 self._note_outcomes(outputs.outcomes, ends[self._outcomes])
 

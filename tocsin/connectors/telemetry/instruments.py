@@ -5,7 +5,7 @@ provider's name.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import attrgetter
@@ -41,7 +41,7 @@ _CAUSES = (
 _RECEIPT = NotificationAcknowledged.type
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _NO_CONTEXT = Context()
-_tallied = attrgetter("outcome", "route", "kind", "reason", "shadow")
+_tallied = attrgetter("outcome", "route", "kind", "reason", "shadow", "category")
 
 meter = metrics.get_meter("tocsin")
 _tracer = trace.get_tracer("tocsin")
@@ -97,25 +97,31 @@ def turn_on(telemetry: TelemetrySettings, *, traces: bool, metrics: bool) -> Non
     _on.spans_per_second = telemetry.max_spans_per_second if traces else 0
 
 
-def count_outcomes(outcomes: Sequence[Outcome]) -> None:
+def count_outcomes(outcomes: Sequence[Outcome], declared: Container[str]) -> None:
     """Call this after the commit, so that a batch that is tried again counts once."""
     timeliness.count(outcomes)
     if not _on.metrics:
         return
-    for (name, route, kind, reason, shadow), count in Counter(map(_tallied, outcomes)).items():
+    for tallied, count in Counter(map(_tallied, outcomes)).items():
+        name, route, kind, reason, shadow, category = tallied
+        about = {"kind": kind, "category": _label(category, declared)}
         if name == "skipped":
-            _skipped.add(count, {"reason": reason, "kind": kind})
-        elif name != "collected":
+            _skipped.add(count, about | {"reason": reason})
+        elif name not in ("collected", "opened"):
             outcome = "shadow" if shadow and name == "sent" else name
-            _deliveries.add(count, {"provider": route or "none", "kind": kind, "outcome": outcome})
+            _deliveries.add(count, about | {"provider": route or "none", "outcome": outcome})
 
 
-def count_receipts(changes: Iterable[Change]) -> None:
+def count_receipts(changes: Iterable[Change], declared: Container[str]) -> None:
     """Call this after the commit."""
-    if _on.metrics:
-        states = (each.data["state"] for each in changes if each.type == _RECEIPT)
-        for state, count in Counter(states).items():
-            _receipts.add(count, {"state": state})
+    for data in (each.data for each in changes if _on.metrics and each.type == _RECEIPT):
+        category = _label(data.get("category"), declared)
+        _receipts.add(1, {"state": data["state"], "category": category})
+
+
+def _label(category: str | None, declared: Container[str]) -> str:
+    """Events can name any number of categories, so only the settings' get series of their own."""
+    return category if category is not None and category in declared else "other"
 
 
 def count_events(*, applied: int, duplicate: int, unknown: int, dead: int) -> None:

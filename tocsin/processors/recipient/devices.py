@@ -12,7 +12,6 @@ from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.sharing import everywhere, stamp, stamps_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.schemas.events import NotificationAcknowledged
 from tocsin.schemas.identity import token_fingerprint
 from tocsin.schemas.public import AccessEnded
 from tocsin.schemas.push import Target
@@ -180,16 +179,3 @@ def _set_devices(step: Step, user_id: str, devices: Devices) -> None:
     for connection in devices.connections.values():
         for thread_id in connection.focus:
             unsettle(step, user_id, thread_id)
-
-
-def acknowledged(step: Step, fact: facts.Acknowledged) -> None:
-    deliveries.acknowledge(step, fact.user_id, fact.nid, fact.device_id)
-    if fact.receipt is not None and not step.backfill:
-        data = {"user_id": fact.user_id, "device_id": fact.device_id, "nid": fact.nid}
-        change_id = f"receipt-{step.event.digest:016x}"
-        step.publish(
-            change_id,
-            NotificationAcknowledged.type,
-            data | {"state": fact.receipt},
-            step.event.time,
-        )

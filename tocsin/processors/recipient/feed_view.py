@@ -35,13 +35,23 @@ _SOURCES: dict[str, Source] = {
 
 # An order, a key and its entry.
 _Listed = tuple[str, str, Entry]
+# The threads in the badge, each with its entry if one is stored.
+_Threads = dict[str, Entry | None]
 
 
 def counts_of(moment: Moment, user_id: str) -> Counts:
+    return _counts(moment, user_id, _unread_threads(moment, user_id))
+
+
+def _unread_threads(moment: Moment, user_id: str) -> _Threads:
+    cursors = moment.tenant.cursors
+    return {name: cursors[user_id, name].entry for name in badge.counting_threads(moment, user_id)}
+
+
+def _counts(moment: Moment, user_id: str, threads: _Threads) -> Counts:
     """It looks at each unread entry, and at no other."""
     tenant, seen = moment.tenant, moment.tenant.feeds[user_id].seen
-    threads = [tenant.cursors[user_id, t].entry for t in badge.counting_threads(moment, user_id)]
-    orders = [each.order if each and not each.seen else "" for each in threads]
+    orders = [each.order if each and not each.seen else "" for each in threads.values()]
     others = tenant.unread_entries[user_id]
     if tenant.profiles[user_id].reachable:
         orders += others.values()
@@ -57,7 +67,8 @@ def counts_of(moment: Moment, user_id: str) -> Counts:
 
 
 def page_of(moment: Moment, user_id: str, wanted: FeedFilter, as_of: int) -> FeedPage:
-    counts, total = counts_of(moment, user_id), badge.total_badge_of(moment, user_id)
+    threads = _unread_threads(moment, user_id)
+    counts, total = _counts(moment, user_id, threads), badge.total_badge_of(moment, user_id)
     page = FeedPage(
         entries=[],
         unread=counts.unread,
@@ -67,12 +78,14 @@ def page_of(moment: Moment, user_id: str, wanted: FeedFilter, as_of: int) -> Fee
         total_badge=total,
     )
     if wanted.since is not None and wanted.since <= as_of:
-        changes = _changes(moment, user_id, wanted.since)
+        changes = _changes(moment, user_id, threads, wanted.since)
         if changes is not None:
             page.entries, page.removed = changes
             return page
     rows = (
-        row for row in _walk(moment, user_id, wanted.below) if _fits(moment, user_id, row, wanted)
+        row
+        for row in _walk(moment, user_id, threads, wanted.below)
+        if _fits(moment, user_id, row, wanted)
     )
     found = list(islice(rows, wanted.limit + 1))
     page.entries = [
@@ -102,11 +115,10 @@ def is_hidden(moment: Moment, user_id: str, key: str, entry: Entry) -> bool:
     return (entry.archived or entry.badge_only) and not is_in_badge(moment, user_id, key, entry)
 
 
-def _walk(moment: Moment, user_id: str, below: str | None) -> Iterator[_Listed]:
+def _walk(moment: Moment, user_id: str, threads: _Threads, below: str | None) -> Iterator[_Listed]:
     """Newest first."""
     tenant = moment.tenant
-    threads = badge.counting_threads(moment, user_id)
-    keys = [THREAD + name for name in threads if tenant.cursors[user_id, name].entry is None]
+    keys = [THREAD + name for name, entry in threads.items() if entry is None]
     todos = (f"todo:{name}" for name in badge.counting_todos(moment, user_id))
     keys += [key for key in todos if (user_id, key) not in tenant.entries]
     unstored = [
@@ -140,13 +152,15 @@ def _fits(moment: Moment, user_id: str, row: _Listed, wanted: FeedFilter) -> boo
     )
 
 
-def _changes(moment: Moment, user_id: str, since: int) -> tuple[list[EntryView], list[str]] | None:
+def _changes(
+    moment: Moment, user_id: str, threads: _Threads, since: int
+) -> tuple[list[EntryView], list[str]] | None:
     """The entries that have changed, and the keys that have gone. None if it cannot be told."""
     tenant, feed = moment.tenant, moment.tenant.feeds[user_id]
     if since < max(feed.horizon, tenant.feed_horizon.row):
         return None
     removed, changed = {key for key, as_of in feed.removed if as_of > since}, {}
-    for _, key, entry in _walk(moment, user_id, None):
+    for _, key, entry in _walk(moment, user_id, threads, None):
         last = entry.changed
         if (thread_id := thread_in(key)) is not None:
             last = max(last, tenant.threads[thread_id].changed)

@@ -3,6 +3,8 @@
 import sys
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tocsin.processors.handlers import handlers_in
 from tocsin.processors.recipient import category_view, feed_view
 from tocsin.processors.recipient.badge import total_badge_of
@@ -40,7 +42,13 @@ def answer(recipient: Recipient, query: PersonQuery[A], now: int) -> A:
 
 
 def view(asked: Asked, query: ViewQuery) -> PersonView:
-    return view_person(asked.recipient, query.workspace, query.user_id, asked.now)
+    found = view_person(asked.recipient, query.workspace, query.user_id, asked.now)
+    if not query.with_feed:
+        return found
+    page = feed_page(asked, FeedQuery(query.workspace, query.user_id))
+    for entry in page.entries:
+        entry.preview = entry.routing = entry.actions = None
+    return replace(found, feed=page)
 
 
 def standing(asked: Asked, query: StandingQuery) -> Standing:

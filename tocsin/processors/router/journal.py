@@ -25,6 +25,7 @@ from tocsin.tables.journal import (
     OF_CHANNEL,
     OF_FOLLOWER,
     OF_GROUP,
+    OF_KEY,
     OF_PERSON,
     OF_THREAD,
     OF_WORKSPACE,
@@ -75,6 +76,15 @@ def keep(routing: Routing, event: Event, place: Place) -> None:
             _keep_after_follow(routing, (given["user_id"], given["scope_id"]), kept)
     else:
         _put(routing, [OF_WORKSPACE], _kept(event, place, given))
+
+
+def keep_answer(routing: Routing, event: Event, place: Place) -> None:
+    """For an answer that has won, which a replay of somebody else's events could not judge."""
+    assert isinstance(event.data, events.NotificationAnswered)
+    if (key := event.data.collapse_key) is not None:
+        given = event.data.model_dump(mode="json", exclude_none=True)
+        kept = _ending(routing, _kept(event, place, given))
+        routing.directory.journal[OF_KEY + key, f"{place}"] = kept
 
 
 def keep_follow(directory: Directory, event: Event, place: Place, key: tuple[str, str]) -> None:
@@ -157,6 +167,8 @@ def _concerning(directory: Directory, query: FactQuery) -> Iterator[Kept]:
         own += of(OF_GROUP + group_id, "group_ids")
     yield from own
     yield from of(OF_WORKSPACE)
+    for key in query.collapse_keys:
+        yield from of(OF_KEY + key)
     channel_ids = set(query.channel_ids)
     for thread_id in query.thread_ids:
         thread = directory.threads.get(thread_id)

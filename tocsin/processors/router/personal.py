@@ -122,7 +122,8 @@ def presence_updated(routing: Routing, data: events.PresenceUpdated) -> None:
 
 def notification_acknowledged(routing: Routing, data: events.NotificationAcknowledged) -> None:
     receipt = data.receipt(routing.source) if routing.meaning.gives_receipts else None
-    routing.tell(data.user_id, facts.Acknowledged(data.user_id, data.device_id, data.nid, receipt))
+    fact = facts.Acknowledged(data.user_id, data.device_id, data.nid, receipt, data.category)
+    routing.tell(data.user_id, fact)
 
 
 def rollout_updated(routing: Routing, data: events.RolloutUpdated) -> None:

@@ -98,7 +98,9 @@ class Console:
 
     async def _person(self, request: web.Request) -> object:
         question = _question(request)
-        return await self._backend.ask(ViewQuery(question.workspace or "", question.user_id))
+        return await self._backend.ask(
+            ViewQuery(question.workspace or "", question.user_id, with_feed=True)
+        )
 
     async def _suggestions(self, request: web.Request) -> object:
         question = _question(request)

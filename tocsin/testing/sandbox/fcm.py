@@ -22,7 +22,18 @@ _TTL = re.compile(r"(\d{1,7})(\.\d{1,9})?s")
 _RESERVED = re.compile(r"from$|message_type$|google|gcm")
 _TAKEN_BACK = ("cleared_messages", "cleared_keys", "cleared_runs")
 _LISTS = ("cleared", "cleared_todos", "cleared_entries", *_TAKEN_BACK, "unread", "open_todos")
-_NOT_TEXT = ("v", "badge", "total_badge", "count", "quiet", "routing", "as_of", "actor_count", "actions", *_LISTS)
+_NOT_TEXT = (
+    "v",
+    "badge",
+    "total_badge",
+    "count",
+    "quiet",
+    "routing",
+    "as_of",
+    "actor_count",
+    "actions",
+    *_LISTS,
+)
 _FCM_CODES = frozenset(
     {"UNREGISTERED", "SENDER_ID_MISMATCH", "INVALID_ARGUMENT", "THIRD_PARTY_AUTH_ERROR"}
     | {"QUOTA_EXCEEDED", "INTERNAL", "UNAVAILABLE", "UNSPECIFIED_ERROR"}

@@ -68,7 +68,9 @@ class Phone:
                 if any(action["id"] == action_id for action in push.get("actions", ())):
                     del self._screen.shown[tag]
                     key = push.get("collapse_key")
-                    subject = {"run_id": push["target_id"]} if key is None else {"collapse_key": key}
+                    subject = (
+                        {"run_id": push["target_id"]} if key is None else {"collapse_key": key}
+                    )
                     return subject | {"question_id": push["question_id"], "action_id": action_id}
         raise LookupError(f"no notification on the phone has the action {action_id}")
 
