@@ -150,6 +150,13 @@ def test_an_unusable_schedule_is_dropped_or_refused_and_an_old_event_has_none(gi
     assert old.mail_schedule is None
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("given", ["none", "inherit", EVENING, EVENING | {"days": ["fri"]}])
+def test_a_schedule_is_written_as_it_was_read(given):
+    data = {"user_id": "bob", "mail_schedule": given}
+    assert read("settings.updated", data).model_dump(mode="json", exclude_none=True) == data
+
+
 def one_of_each(kit):
     before = len(kit.received("bob-mail"))
     request(kit)

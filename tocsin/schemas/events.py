@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tocsin.schemas import vocabulary as words
 from tocsin.schemas.errors import InvalidEvent
@@ -137,8 +137,8 @@ def _schedule(value: object) -> object:
     return value.lower()
 
 
-_AnySchedule = MailSchedule | Literal["none", "inherit"]
-_Schedule = Annotated[_AnySchedule, PlainValidator(_schedule, json_schema_input_type=_AnySchedule)]
+# Read first, so that an error names the field and not each member of the union.
+_Schedule = Annotated[MailSchedule | Literal["none", "inherit"], BeforeValidator(_schedule)]
 
 
 class WebPushKeys(Model):
