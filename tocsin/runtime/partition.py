@@ -39,6 +39,9 @@ _UNCOMMITTED_BYTES = 8 * 1024 * 1024
 _UNCOMMITTED_OUTPUTS = 24_000
 _FEWEST_SHARES, _MOST_SHARES = 2, 16
 _RECORDS_A_STEP = 2000
+_BULK_TURN_SECONDS = TURN_SECONDS * 3 / 4
+# For this long a partition's bulk work gives way. Then what is queued behind it matters more.
+_GIVING_WAY_SECONDS = 0.25
 # An idle partition commits too, which keeps its copies' checkpoints fresh, and lets the broker
 # close and compact the changelog's last segment.
 _IDLE_COMMIT_SECONDS = 300
@@ -81,7 +84,7 @@ class Partition(ABC):
 
         # The records that are being applied, and what that waits for.
         self._step: Steps | None = None
-        self._pause_at = 0.0
+        self._pause_at = self._busy_since = 0.0
 
         # The batch that is being committed. Applying goes on meanwhile, into the next one.
         self.sealed: Sealed | None = None
@@ -148,6 +151,14 @@ class Partition(ABC):
         return self._next_input() is not None and self._has_room()
 
     @property
+    def gives_way(self) -> bool:
+        return self.is_doing_bulk and monotonic() < self._busy_since + _GIVING_WAY_SECONDS
+
+    @property
+    def is_amid_record(self) -> bool:
+        return self._step is not None
+
+    @property
     def is_quiet(self) -> bool:
         """Whether everything that may be applied has been, and is committed."""
         return self._dirty_since is None and self.sealed is None and self._next_input() is None
@@ -197,18 +208,21 @@ class Partition(ABC):
         return self.inputs.fetched if self.running and not is_full else {}
 
     def offer(self, batch: Batch) -> None:
+        if self._next_input() is None:
+            self._busy_since = monotonic()
         self.inputs.add(batch)
 
     def process(self) -> None:
         """Apply input for one turn of the event loop."""
         now = self.progressed_at = monotonic()
         # It pauses between records if it can, since only there can a batch be sealed.
-        self._pause_at, latest = now + TURN_SECONDS, now + 2 * TURN_SECONDS
+        self._pause_at = now + TURN_SECONDS
         while self.has_work and monotonic() <= self._pause_at:
             if self._step is None:
                 self._step = self._apply_next()
             for _ in self._step:
-                if monotonic() > latest:
+                spent = monotonic() - now
+                if spent > 2 * TURN_SECONDS or (spent > _BULK_TURN_SECONDS and self.gives_way):
                     return
             self._step = None
             self._note_done()

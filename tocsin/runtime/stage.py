@@ -122,8 +122,8 @@ class Stage(Generic[_P]):
                 if partition.has_work:
                     with _failing(partition):
                         partition.process()
-                    if monotonic() > pause_at:
-                        await self._runtime.turns.take(is_bulk=partition.is_doing_bulk)
+                    if monotonic() > pause_at or partition.is_amid_record:
+                        await self._runtime.turns.take(is_bulk=partition.gives_way)
                         pause_at = monotonic() + TURN_SECONDS
             self.committer.wake()
             self._has_moved.set()

@@ -18,7 +18,7 @@ KAFKA_FAULTS = (KafkaError, OSError)
 # Longer than a cluster takes to replace a silent broker.
 ASK_SECONDS = 30
 # How long a piece of work may hold the event loop, on which the group's heartbeats run too.
-TURN_SECONDS = 0.002
+TURN_SECONDS = 0.004
 # It takes the Kafka client about this many turns to get from an answer to its next request.
 _FREE_TURNS = 6
 _STANDSTILL_SHARE, _LONGEST_STANDSTILL_SECONDS = 0.5, 0.05

@@ -60,6 +60,9 @@ class Ticker:
                 self._slice_wanted.clear()
                 self._writer.append(partition.number, Resume(), urgent=True)
                 await wait_for(self._slice_wanted, _SLICE_PATIENCE_SECONDS)
+                # On a slow machine, slices side by side would each hold up a partition for longer.
+                while partition.resuming and partition.is_doing_bulk and partition.has_work:
+                    await wait_for(self._slice_wanted, _SLICE_PATIENCE_SECONDS)
 
     async def run(self) -> None:
         while True:

@@ -107,7 +107,8 @@ class FeedTables(TimedTables):
                 self.preview_uses[before] -= 1
             if type(after) is str:
                 self.preview_uses[after] += 1
-        self._relist("entry", *key, self._of_entry(key[1], old), self._of_entry(key[1], new))
+        if before != after or (old and old.subject) or (new and new.subject):
+            self._relist("entry", *key, self._of_entry(key[1], old), self._of_entry(key[1], new))
 
     def _of_entry(self, key: str, entry: Entry | None) -> _Concerns:
         if entry is None:
@@ -125,15 +126,14 @@ class FeedTables(TimedTables):
         self._relist("preview", "", name, *((None, None, _author_of(row)) for row in rows))
 
     @feeds.indexed_by
-    def _feed(self, user_id: str, *rows: Feed | None) -> None:
+    def _feed(self, user_id: str, old: Feed | None, new: Feed | None) -> None:
+        self._expire(Phase.FEED, (user_id, ""), self._trimmed_at(old), self._trimmed_at(new))
+
+    def _trimmed_at(self, feed: Feed | None) -> int | None:
+        if feed is None or not feed.size:
+            return None
         limits = self.state.settings.feed
-        ends = (
-            row.oldest + (limits.max_age if row.size <= limits.max_entries else 0)
-            if row and row.size
-            else None
-            for row in rows
-        )
-        self._expire(Phase.FEED, (user_id, ""), *ends)
+        return feed.oldest + (limits.max_age if feed.size <= limits.max_entries else 0)
 
     @key_windows.indexed_by
     def _key_window(self, key: Pair, old: KeyWindow | None, new: KeyWindow | None) -> None:
@@ -188,7 +188,7 @@ class FeedTables(TimedTables):
 
 def _names(user_id: str, concerns: _Concerns) -> set[str]:
     channel_id, key, authors = concerns
-    found = {f"{BY_AUTHOR}{mark}" for mark in authors}
+    found = {f"{BY_AUTHOR}{mark}" for mark in authors} if authors else set()
     if channel_id is not None:
         found.update((IN_CHANNEL + channel_id, OF_PERSON + user_id))
     if key is not None:

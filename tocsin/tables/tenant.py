@@ -96,6 +96,7 @@ class Tenant(FeedTables):
         verified=Profile.as_logged,
         stored_as="profile",
         default=Profile(),
+        alike=True,
         weight=250,
     )
     # Least recently registered first.
@@ -425,7 +426,7 @@ class Tenant(FeedTables):
         user_id, thread_id = key
         if (old is None or new is None) and (count := self.cursor_counts.get(user_id)):
             self.cursor_counts[user_id] = count + (1 if old is None else -1) or None
-        if not (old and new and old.window_end and new.window_end):
+        if not (old and new and (old.window_end or old.entry) and (new.window_end or new.entry)):
             is_involved = None if new is None else new.is_involved
             if is_involved is not (None if old is None else old.is_involved):
                 self.cursor_holders[thread_id, user_id] = is_involved

@@ -51,8 +51,9 @@ class TimedTables(OwnedTables):
             self.timers if self.timers.first_due < self.expiries.first_due else self.expiries
         ).first
 
-    def _expire(self, phase: Phase, key: Pair, *ends: int | None) -> None:
-        self.expiries.move(*(timer_at(end, phase, key) for end in ends))
+    def _expire(self, phase: Phase, key: Pair, old: int | None, new: int | None) -> None:
+        if old != new:
+            self.expiries.move(timer_at(old, phase, key), timer_at(new, phase, key))
 
 
 def timer_at(due: int | None, phase: Phase, key: Pair) -> Timer | None:

@@ -52,14 +52,18 @@ def raise_entry(step: Step, user_id: str, notice: Notice, nid: str, bulk: bool) 
 
 
 def _preview(step: Step, notice: Notice, is_shared: bool) -> Preview | str:
-    if not is_shared or notice.content is None:
-        return Preview(notice.content, notice.author, notice.author_id)
-    name = f"{notice.origin.digest:x}"
+    own = Preview(notice.content, notice.author, notice.author_id)
+    if not is_shared or (notice.content is None and notice.author_id is None):
+        return own
     if KINDS[notice.kind].chat:
         name = _shared_name(notice.thread_id or "", notice.message_id or "")
+    else:
+        name = f"{notice.origin.digest:x}"
     held = step.tenant.previews.get(name)
+    if held is not None and notice.content is None and held != own:
+        return own
     if held is None or held.content != notice.content:
-        step.tenant.previews[name] = Preview(notice.content, notice.author, notice.author_id)
+        step.tenant.previews[name] = own
     return name
 
 

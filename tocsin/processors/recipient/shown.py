@@ -90,7 +90,7 @@ def note_sent(step: Step, user_id: str, number: int, delivery: Delivery, attempt
         cursor = replace(
             cursor, sounds=sounds, shown_seq=notice.seq, shown_on=shown_on, shown_number=number
         )
-    tenant.cursors[user_id, notice.thread_id] = cursor
+    tenant.cursors.amend((user_id, notice.thread_id), cursor)
 
 
 def take_back_message(step: Step, user_id: str, thread_id: str, seq: int, message_id: str) -> None:

@@ -19,7 +19,7 @@ def open_if_closed(step: Step, user_id: str, thread_id: str) -> None:
     cursor = cursors[user_id, thread_id]
     if step.now >= cursor.window_end and cursor.collected_by is None:
         opened = replace(cursor, window_end=step.now + length if length else _ENDED)
-        if cursor.window_end:
+        if cursor.is_involved:
             cursors.amend((user_id, thread_id), opened)
         else:
             cursors[user_id, thread_id] = opened

@@ -93,7 +93,7 @@ class Schedule(View, Generic[E]):
         entries = [decode(value) for _, value in islice(stored, self._length + 1)]
         horizon = entries.pop() if len(entries) > self._length else _END
         found = dict.fromkeys(entries, True)
-        for layer in (*self._sealed, self._changed):
+        for layer in reversed(self._layers):
             found.update(each for each in layer.items() if start <= each[0] < horizon)
         self._hold(sorted([entry for entry, is_there in found.items() if is_there]), horizon)
 

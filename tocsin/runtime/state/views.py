@@ -43,20 +43,21 @@ class View:
         self._name = table.name, workspace.id
         self._cached: dict[Any, Any] = {}
         self._cache = state.cache
-        # The changes since the last seal, and those of each seal that is not yet written.
+        # The changes since the last seal. The layers have those, and then the changes of each seal
+        # that is not yet written, newest first.
         self._changed: dict[Any, Any] = {}
-        self._sealed: list[dict[Any, Any]] = []
+        self._layers = [self._changed]
         # Few products use every table, and one without rows needs neither reads nor cache.
         self.is_unused = next(state.store.range(*bounds(*self._name)), None) is None
 
     def seal(self) -> Iterable[StoredRow]:
         changed, self._changed = self._changed, {}
-        self._sealed.append(changed)
+        self._layers.insert(0, self._changed)
         return self._encoded(changed)
 
     def release(self) -> None:
         """The oldest seal is in the store."""
-        del self._sealed[0]
+        del self._layers[-1]
 
     def evict(self, part: int) -> None:
         cached = self._cached
@@ -76,10 +77,13 @@ class View:
     def _encoded(self, changed: dict[Any, Any]) -> Iterable[StoredRow]:
         raise NotImplementedError
 
-    def _weigh(self, cached: list[Any]) -> int:
-        table, rows = self.table, [row for row in cached if row is not None]
-        varying = sum(map(table.weigh, rows)) if table.weigh else 0
-        return self._KEY_WEIGHT * len(cached) + table.weight * len(rows) + varying
+    def _weigh(self, cached: Collection[Any]) -> int:
+        table, weight = self.table, self._KEY_WEIGHT * len(cached)
+        each, weigh = table.weight, table.weigh
+        for row in cached:
+            if row is not None:
+                weight += each + weigh(row) if weigh else each
+        return weight
 
     def _keep(self, found: dict[Any, Any]) -> None:
         """For keys that are not in the cache."""
@@ -92,8 +96,8 @@ class View:
         if not self._cached:
             cache.holders.add(self)
             cache.used += _VIEW_WEIGHT
-        cache.used += self._weigh([*found.values()])
-        self._cached.update(found)
+        cache.used += self._weigh(found.values())
+        self._cached |= found
 
     def _stored(self, *ids: str | int) -> Any:
         value = self.state.store.get(encode_key(self._name + ids))
@@ -126,13 +130,12 @@ class View:
         found: dict[Any, Any] = {}
         if self.is_unused:
             return found
-        stored = list(islice(self.state.store.range(*bounds(*self._name, *ids)), limit))
-        if len(stored) == limit:
-            return None
         decode = self.table.decode
-        for key, value in stored:
+        for key, value in self.state.store.range(*bounds(*self._name, *ids)):
             found[decode_key(key)[-1]] = decode(value)
-        for layer in (*self._sealed, self._changed):
+            if len(found) == limit:
+                return None
+        for layer in reversed(self._layers):
             if changes := layer.get(ids[0]) if ids else layer:
                 found.update(changes)
                 found = {name: row for name, row in found.items() if row is not None}
@@ -148,7 +151,7 @@ class View:
             start, end = (start, edge) if backwards else (edge + b"\0", end)
         pending = {
             encode_key((*name, last)): (last, row)
-            for layer in (*self._sealed, self._changed)
+            for layer in reversed(self._layers)
             for last, row in (layer.get(ids[0], _NO_MEMBERS) if ids else layer).items()
         }
         stored = (
@@ -191,7 +194,7 @@ class Rows(View, Generic[K, R]):
         if row is _UNKNOWN:
             if self.is_unused:
                 return None
-            for layer in (self._changed, *reversed(self._sealed)):
+            for layer in self._layers:
                 if key in layer:
                     row = layer[key]
                     break
@@ -230,7 +233,7 @@ class Rows(View, Generic[K, R]):
         if self.is_unused:
             return
         wanted = list(dict.fromkeys(keys))
-        for known in filter(None, (self._cached, self._changed, *self._sealed)):
+        for known in filter(None, (self._cached, *self._layers)):
             wanted = [key for key in wanted if key not in known]
         table, workspace = self._name
         self._load(wanted, [(table, workspace, key) for key in wanted])
@@ -298,7 +301,7 @@ class _ByTwoIds(View, Generic[K, R]):
 
     def has_any(self, first: str) -> bool:
         pending: dict[K, R | None] = {}
-        for layer in (*self._sealed, self._changed):
+        for layer in reversed(self._layers):
             pending.update(layer.get(first, _NO_MEMBERS))
         if any(row is not None for row in pending.values()):
             return True
@@ -334,7 +337,7 @@ class _OneByOne(_ByTwoIds[K, R]):
             if self.is_unused:
                 return None
             first, second = key
-            for layer in (self._changed, *reversed(self._sealed)):
+            for layer in self._layers:
                 if first in layer and second in layer[first]:
                     row = layer[first][second]
                     break
@@ -369,16 +372,17 @@ class _OneByOne(_ByTwoIds[K, R]):
             return
         cached = self._cached
         wanted = [key for key in dict.fromkeys(keys) if key not in cached]
-        for layer in filter(None, (self._changed, *self._sealed)):
+        for layer in filter(None, self._layers):
             wanted = [key for key in wanted if key[0] not in layer or key[1] not in layer[key[0]]]
         self._load(wanted, [self._name + key for key in wanted])
 
     def amend(self, key: tuple[str, K], row: R) -> None:
         """As in `Rows`."""
-        if key[1] in (changed := self._changed.get(key[0], _NO_MEMBERS)) and key in self._cached:
-            changed[key[1]] = self._cached[key] = row
-        else:
+        if self._cached.get(key) is None:
             self[key] = row
+        else:
+            self._note(key[0], key[1], row)
+            self._cached[key] = row
 
     def add(self, key: tuple[str, K], row: R) -> None:
         """Set a row that is known to be missing, without reading or caching it."""
@@ -461,10 +465,12 @@ class Groups(_ByTwoIds[K, R]):
         old, self[ids] = self[ids[0]].get(ids[1]), row
         return old
 
-    def _weigh(self, cached: list[Any]) -> int:
-        groups, members = len(cached) - cached.count(_NO_MEMBERS), sum(map(len, cached))
-        member_weight = _ENTRY_WEIGHT + self.table.weight
-        return _ENTRY_WEIGHT * len(cached) + _GROUP_WEIGHT * groups + member_weight * members
+    def _weigh(self, cached: Collection[Any]) -> int:
+        weight, each = _ENTRY_WEIGHT * len(cached), _ENTRY_WEIGHT + self.table.weight
+        for group in cached:
+            if group:
+                weight += _GROUP_WEIGHT + each * len(group)
+        return weight
 
 
 def _with(group: Any, second: Any, row: object) -> dict[Any, Any]:
