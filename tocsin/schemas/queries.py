@@ -26,6 +26,8 @@ class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
 class ViewQuery(PersonQuery[PersonView], frozen=True):
     """All that is held about the person."""
 
+    # A person may be able to read thousands of them.
+    with_channels: bool = True
     with_feed: bool = False
 
 

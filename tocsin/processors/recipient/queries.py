@@ -42,7 +42,8 @@ def answer(recipient: Recipient, query: PersonQuery[A], now: int) -> A:
 
 
 def view(asked: Asked, query: ViewQuery) -> PersonView:
-    found = view_person(asked.recipient, query.workspace, query.user_id, asked.now)
+    who = query.workspace, query.user_id
+    found = view_person(asked.recipient, *who, asked.now, with_channels=query.with_channels)
     if not query.with_feed:
         return found
     page = feed_page(asked, FeedQuery(query.workspace, query.user_id))

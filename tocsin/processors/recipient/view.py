@@ -19,11 +19,14 @@ from tocsin.tables.tenant import Tenant
 _SHOWN = {name: table for name, table in Tenant.owned_by("person").items() if table.shown}
 
 
-def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) -> views.PersonView:
+def view_person(
+    recipient: Recipient, workspace: str, user_id: str, now: int, *, with_channels: bool = True
+) -> views.PersonView:
     """Of somebody for whom nothing is held it has the defaults."""
     tenant = recipient.state.workspace(workspace)
     profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
     shared = tenant.account.profiles[user_id]
+    channel_ids = access.channels_of(tenant, user_id) if with_channels else ()
     view = views.PersonView(
         workspace=workspace,
         user_id=user_id,
@@ -37,7 +40,7 @@ def view_person(recipient: Recipient, workspace: str, user_id: str, now: int) ->
         input_needed_breaks_quiet_hours=categories.input_breaks_quiet(applied, user_id),
         preferences=[_preference(*entry) for entry in tenant.preferences.of(user_id).items()],
         quiet_hours=[_quiet_rule(span) for span in shared.quiet],
-        channels=[_channel(applied, user_id, name) for name in access.channels_of(tenant, user_id)],
+        channels=[_channel(applied, user_id, name) for name in channel_ids],
         devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), user_id),
         deliveries=[
             views.DeliveryView(

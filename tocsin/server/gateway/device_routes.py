@@ -80,10 +80,10 @@ class Devices(Struct):
 
 
 def _from_view(
-    part: Callable[[PersonView, str], Struct],
+    part: Callable[[PersonView, str], Struct], *, with_channels: bool = False
 ) -> Callable[[Person, Any], Awaitable[Struct]]:
     async def read(person: Person, _: object) -> Struct:
-        return part(await person.view(), person.device_id or "")
+        return part(await person.view(with_channels=with_channels), person.device_id or "")
 
     return read
 
@@ -180,7 +180,8 @@ READINGS = (
         "Read the levels and mutes",
         DevicePreferences,
         _from_view(
-            lambda view, _: DevicePreferences(view.preferences, view.channels, view.categories)
+            lambda view, _: DevicePreferences(view.preferences, view.channels, view.categories),
+            with_channels=True,
         ),
     ),
     Reading(

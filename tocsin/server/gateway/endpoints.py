@@ -27,8 +27,9 @@ class Person:
     user_id: str
     device_id: str | None = None
 
-    async def view(self) -> PersonView:
-        return await self.backend.ask(ViewQuery(self.workspace, self.user_id))
+    async def view(self, *, with_channels: bool = False) -> PersonView:
+        query = ViewQuery(self.workspace, self.user_id, with_channels=with_channels)
+        return await self.backend.ask(query)
 
 
 @dataclass(frozen=True)
