@@ -24,6 +24,10 @@ def test_every_example_notifies_and_each_screen_says_why(stack, context, violati
         expect(page.locator("#details")).to_contain_text("Notified")
         page.get_by_role("button", name="Close").click()
 
+    page.locator("#mails li").last.get_by_role("button", name="Open").click()
+    expect(page.frame_locator("iframe").locator("body")).to_contain_text("Your invoice is ready")
+    page.get_by_role("button", name="Close").click()
+
     data = {"message_id": "m", "channel_id": "nowhere", "author_id": "ann"}
     page.locator("#event").fill(json.dumps({"type": "message.created", "data": data}))
     send.click()
