@@ -5,6 +5,7 @@ import json
 import threading
 from contextlib import contextmanager
 
+import msgspec
 from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.topics import (
@@ -58,8 +59,13 @@ def run_json(stack, *arguments):
     return json.loads(done.stdout)
 
 
-def person(stack, user_id, workspace=None):
-    return stack.call(stored_person(stack.settings, workspace or stack.workspace, user_id))
+def person(stack, user_id, workspace=None, settings=None):
+    """Of the feed it keeps what a rebuild must preserve, which leaves out the instants."""
+    view = stack.call(
+        stored_person(settings or stack.settings, workspace or stack.workspace, user_id)
+    )
+    entries = sorted((each.key, each.read, each.in_badge) for each in view.feed.entries)
+    return msgspec.structs.replace(view, feed=entries)
 
 
 def post(stack, message_id, channel_id="general", **fields):

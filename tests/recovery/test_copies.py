@@ -26,7 +26,6 @@ from tocsin.recovery.playback.replay import Scope
 from tocsin.recovery.progress import Progress
 from tocsin.recovery.rebuild.steps import Plan, rebuild
 from tocsin.recovery.replay import replay_topic
-from tocsin.recovery.state import stored_person
 from tocsin.recovery.state_verify import verify_state
 from tocsin.recovery.trim import trim
 from tocsin.schemas.errors import TocsinError
@@ -79,8 +78,7 @@ def test_the_real_mirror_maker_gives_the_same_state(kafka_service, second_kafka)
         for stack, copy in zip(stacks, copies, strict=True):
             rebuild_now(stack, copy)
             for name in PEOPLE:
-                there = stack.call(stored_person(copy, stack.workspace, name))
-                assert there == person(stack, name)
+                assert person(stack, name, settings=copy) == person(stack, name)
             # New events get the broker's time again, which MirrorMaker's topics do not give.
             assert records_of(stack, "events", copy.kafka)[-1].timestamp_type == 1
 
