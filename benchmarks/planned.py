@@ -9,7 +9,7 @@ from benchmarks.rig import Bench
 from benchmarks.workloads import Script, user
 from tocsin.schemas.time import DAY, HOUR, format_instant
 
-_PEOPLE = 20
+_PEOPLE, _DAYS = 20, 300
 
 
 async def planned(bench: Bench) -> Result:
@@ -23,7 +23,7 @@ async def planned(bench: Bench) -> Result:
                 user_ids=[user(number % _PEOPLE)],
                 category="reminders",
                 collapse_key=f"r{number}",
-                not_before=format_instant(script.at + HOUR + script.random.randrange(300 * DAY)),
+                not_before=format_instant(script.at + HOUR + script.random.randrange(_DAYS * DAY)),
             )
             for number in range(count)
         ]
@@ -33,8 +33,11 @@ async def planned(bench: Bench) -> Result:
             )
             for n in script.random.sample(range(count), count // 10)
         ]
-        script.move_to(script.at + 301 * DAY)
-        steps = {"plan": requests, "cancel_a_tenth": cancellations, "send": script.phones(["late"])}
+        days = []
+        for _ in range(_DAYS + 1):
+            script.move_to(script.at + DAY)
+            days.append(script.event("user.upserted", user_id="somebody"))
+        steps = {"plan": requests, "cancel_a_tenth": cancellations, "send": days}
         row = result.rows[name] = {"requests": count, "total_s": 0}
         with ExitStack() as held:
             stores = Stores(held, bench.sizes.partitions)

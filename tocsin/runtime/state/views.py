@@ -149,18 +149,18 @@ class View:
         if after is not None:
             edge = encode_key((*name, after))
             start, end = (start, edge) if backwards else (edge + b"\0", end)
-        pending = {
-            encode_key((*name, last)): (last, row)
-            for layer in reversed(self._layers)
-            for last, row in (layer.get(ids[0], _NO_MEMBERS) if ids else layer).items()
-        }
+        pending: dict[Any, Any] = {}
+        for layer in reversed(self._layers):
+            pending.update(layer.get(ids[0], _NO_MEMBERS) if ids else layer)
         stored = (
-            (key, (decode_key(key)[-1], decode(value)))
+            (key, (last, decode(value)))
             for key, value in (store.range_back if backwards else store.range)(start, end)
-            if key not in pending
+            if (last := decode_key(key)[-1]) not in pending
         )
         own = [
-            each for each in pending.items() if start <= each[0] < end and each[1][1] is not None
+            (key, (last, row))
+            for last, row in pending.items()
+            if row is not None and start <= (key := encode_key((*name, last))) < end
         ]
         own.sort(key=_FIRST, reverse=backwards)
         return (found for _, found in merge(stored, own, key=_FIRST, reverse=backwards))
