@@ -119,3 +119,93 @@ def test_what_is_opened_can_be_counted_by_category_from_the_outcomes(kit):
     kit.send("notification.acknowledged", nid=replaced, state="opened", category="likes", **device)
     assert [each.category for each in kit.outcomes(outcome="opened")] == ["news", "likes"]
     assert [each.data["category"] for each in kit.changes] == ["news", "news", "likes"]
+
+
+def ask(kit, actor_id, **fields):
+    request(kit, **{"collapse_key": "k", "actions": YES_OR_NO, "actor_id": actor_id} | fields)
+
+
+SOON, LATER = "2026-03-02T09:30:00Z", "2026-03-03T09:00:00Z"
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+@pytest.mark.parametrize(
+    ("others", "cancelled", "is_open"),
+    [
+        ([], "ann", False),
+        ([], "cy", True),
+        ([{}], "ann", True),
+        ([{"user_ids": ["eve"]}], "ann", False),
+        ([{"not_before": LATER}], "ann", False),
+        ([{"expires_at": SOON}], "ann", False),
+    ],
+)
+def test_after_an_actor_cancels_an_entry_asks_only_what_can_be_answered(
+    kit, others, cancelled, is_open, is_read
+):
+    ask(kit, "ann")
+    for fields in others:
+        ask(kit, "dee", **fields)
+    if is_read:
+        kit.send("feed.updated", user_id="bob", state="read")
+    request(kit, collapse_key="k", actor_id="cy")
+    kit.send("notification.cancelled", collapse_key="k", actor_id=cancelled)
+    kit.advance("1h")
+    page = kit.feed("bob")
+    [entry] = page.entries
+    assert (bool(entry.actions), page.badge) == (is_open, is_open)
+    assert kit.received("bob-phone")[-1].badge == is_open
+    kit.send("notification.answered", user_id="bob", collapse_key="k", action_id="yes")
+    assert len(kit.changes) == is_open
+
+
+@pytest.mark.parametrize("counted", [{"badge": True}, {"actions": YES_OR_NO}])
+@pytest.mark.parametrize("expiring", ["request", "grant", "membership", "grant of the group"])
+def test_any_expiry_that_takes_a_request_out_of_the_badge_starts_a_sync(kit, counted, expiring):
+    def end(name):
+        return {"expires_at": SOON} if name == expiring else {}
+
+    kit.add_channel("secret", "ann")
+    scope = {"scope": "channel", "scope_id": "secret"}
+    if expiring == "grant":
+        kit.send("access.granted", user_ids=["bob"], **scope, **end("grant"))
+    else:
+        kit.send("group.members_added", group_id="g", user_ids=["bob"], **end("membership"))
+        kit.send("access.granted", group_ids=["g"], **scope, **end("grant of the group"))
+    request(kit, collapse_key="k", channel_id="secret", **counted, **end("request"))
+    kit.advance("1h")
+    [sync] = kit.outcomes(kind="sync")
+    assert (sync.time, sync.badge, sync.cleared_entries) == (SOON, 0, ("key:k",))
+
+
+@pytest.mark.parametrize("state", ["waiting_input", "completed", "failed"])
+def test_an_erased_agent_s_preview_leaves_the_feed_and_what_waits(kit, state):
+    kit.add_phone("bob", payload_mode="full")
+    kit.send("presence.updated", user_id="bob", device_id="desk", platform="web")
+    run = {"run_id": "r", "channel_id": "general", "agent_id": "bot", "triggered_by": "bob"}
+    kit.send("run.state_changed", state=state, preview={"body": "My words"}, **run)
+    assert "My words" in repr(kit.feed("bob"))
+    kit.send("user.erased", user_id="bot")
+    kit.run_out()
+    [entry], [push] = kit.feed("bob").entries, kit.received("bob-phone")
+    assert (entry.preview, push.content) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("event", "fields"),
+    [
+        ("workspace.updated", {"default_level": "all"}),
+        ("channel.upserted", {"channel_id": "general", "default_level": "all"}),
+        ("channel.upserted", {"channel_id": "general", "space_id": "loud"}),
+        ("settings.updated", {"user_id": "bob", "default_level": "all"}),
+    ],
+)
+def test_a_thread_that_a_level_puts_in_the_badge_is_listed_at_that_time(kit, event, fields):
+    kit.send(
+        "notification_pref.updated", user_id="bob", scope="space", scope_id="loud", level="all"
+    )
+    kit.send("message.created", message_id="m", channel_id="general", author_id="ann")
+    kit.advance("30m")
+    kit.send(event, **fields)
+    kit.advance("30m")
+    assert [(each.key, each.time) for each in kit.feed("bob").entries] == [("thread:general", SOON)]

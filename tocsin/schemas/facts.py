@@ -123,6 +123,9 @@ class Ending(Struct, frozen=True, array_like=True, gc=False):
     # Only this actor's requests end, unless it is zero.
     actor: int = 0
     reply: Reply | None = None
+    # The question that others still ask of these people, and when it ends for them at the latest.
+    question_id: str | None = None
+    question_until: int = 0
 
 
 class Category(Struct, frozen=True, array_like=True, gc=False):

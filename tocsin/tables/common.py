@@ -36,6 +36,11 @@ class Defaults(Struct, frozen=True, array_like=True, gc=False):
     routes: RouteLevels = {}
     categories: Mapping[str, Category] = {}
     mail_schedule: Schedule | None = None
+    # When the default level last became `all`, which puts threads in badges.
+    loud_since: int = 0
+
+    def as_logged(self) -> object:
+        return self.default_level, self.routes, self.categories, self.mail_schedule
 
 
 class Channel(Struct, frozen=True, array_like=True, gc=False):
@@ -49,6 +54,8 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     former_scopes: tuple[tuple[str, int, int], ...] = ()
     # The epoch from which only those of its memberships stand that are `direct`.
     restated: int = 0
+    # When a change of the channel last gave some of its readers the level `all`.
+    loud_since: int = 0
 
     def as_logged(self) -> object:
         return self.dm, self.space_id, self.default_level, self.pair, sorted(self.scopes)

@@ -55,7 +55,7 @@ def _end_of(member: Link | int) -> str | None:
 class Tenant(FeedTables):
     counters = Owned(Cell[Counters], "workspace", verified=None, default=Counters())
     rollout = Owned(Cell[Rollout | None], "workspace")
-    defaults = Owned(Cell[Defaults], "workspace", default=Defaults())
+    defaults = Owned(Cell[Defaults], "workspace", verified=Defaults.as_logged, default=Defaults())
     # The newest epoch of any link or scope here. Whatever ends, ends at it.
     epoch = Owned(Cell[int], "workspace", verified=None, default=0)
     channels = Owned(

@@ -42,6 +42,8 @@ def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:
         newcomers = sorted(set(subscribers_of(step, channel_id)) - user_ids)
         for user_id in newcomers:
             recount_channel(replace(step, is_restoring=True), user_id, channel_id)
+        if newcomers:
+            tenant.channels[channel_id] = replace(new, loud_since=step.now)
         if newcomers or new.dm != old.dm:
             entries.outdate_all(step)
 

@@ -32,7 +32,7 @@ def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
     hearing = sorted(_hearing_by_default(step)) if was_all > is_all else []
     for user_id in hearing:
         before_recount(step, user_id)
-    tenant.defaults.set(new)
+    tenant.defaults.set(replace(new, loud_since=step.now) if is_all > was_all else new)
     tenant.settled.clear()
     if was_all > is_all:
         forget_all_subscribers(step)

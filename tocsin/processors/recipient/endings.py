@@ -26,7 +26,7 @@ def end_requests(step: Step, user_id: str, collapse_key: str, ending: Ending) ->
     drop_planned(step, user_id, reason, collapse_key, is_hit)
     key_windows.drop_collected(step, user_id, collapse_key, reason, is_hit)
     deliveries.drop_all(step, user_id, reason, lambda each: is_hit(each.notice))
-    if ending.actor and _goes_on_without(step, user_id, collapse_key, ending.actor):
+    if ending.actor and _goes_on_without(step, user_id, collapse_key, ending):
         return
     key_windows.drop_collected(step, user_id, collapse_key, reason)
     deliveries.drop_all(step, user_id, reason, lambda d: d.notice.collapse_key == collapse_key)
@@ -38,8 +38,8 @@ def end_requests(step: Step, user_id: str, collapse_key: str, ending: Ending) ->
         settle_entry(step, user_id, f"key:{collapse_key}", ending.reply)
 
 
-def _goes_on_without(step: Step, user_id: str, collapse_key: str, actor: int) -> bool:
-    """Take the actor out of the entry, unless they were its last."""
+def _goes_on_without(step: Step, user_id: str, collapse_key: str, ending: Ending) -> bool:
+    """Take the actor out of the entry, unless they were its last and nobody else asks in it."""
     tenant, key = step.tenant, f"key:{collapse_key}"
     if (entry := tenant.entries.get((user_id, key))) is None:
         window = tenant.key_windows.get((user_id, collapse_key))
@@ -47,10 +47,10 @@ def _goes_on_without(step: Step, user_id: str, collapse_key: str, actor: int) ->
             each.notice.collapse_key == collapse_key and not each.dropped
             for each in tenant.deliveries[user_id].values()
         )
-    rest = _without(step, entry, actor)
+    rest = _asked_by_others(step, _without(step, entry, ending.actor), ending)
     if rest == entry:
         return True
-    if not (count := feed.actor_count(rest)):
+    if not (count := feed.actor_count(rest)) and not rest.awaits_answer:
         return False
     entries.put(step, user_id, key, rest)
     for number, each in list(tenant.deliveries[user_id].items()):
@@ -58,6 +58,16 @@ def _goes_on_without(step: Step, user_id: str, collapse_key: str, actor: int) ->
             notice = with_actor_count(each.notice, count)
             tenant.deliveries[user_id, number] = replace(each, notice=notice)
     return True
+
+
+def _asked_by_others(step: Step, entry: Entry, ending: Ending) -> Entry:
+    """An entry keeps its question only while the person can answer it."""
+    if (subject := entry.subject) is None or subject.question is None or subject.reply:
+        return entry
+    until = min(subject.question_until, ending.question_until)
+    if subject.question.id == ending.question_id and step.now < until:
+        return replace(entry, subject=replace(subject, question_until=until))
+    return replace(entry, subject=replace(subject, question=None))
 
 
 def _without(step: Step, entry: Entry, actor: int) -> Entry:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from tocsin.processors.recipient import syncs
 from tocsin.processors.recipient.step import Step
-from tocsin.schemas.facts import Notice
+from tocsin.schemas.facts import Notice, Origin
+from tocsin.schemas.identity import event_digest
 from tocsin.schemas.kinds import KINDS
 from tocsin.tables.entries import MAX_REMOVED, Entry
 from tocsin.tables.tenant import Tenant
@@ -53,9 +54,9 @@ def put(step: Step, user_id: str, key: str, new: Entry | None) -> None:
         if new is not None and new.badge_only and not counts_by_itself(tenant, user_id, new):
             new = None
         old, tenant.entries[user_id, key] = tenant.entries.get((user_id, key)), new
-        has_left = old and old.is_counted_request and not (new and new.is_counted_request)
-        if has_left and tenant.profiles[user_id].reachable:
-            syncs.clear(step, user_id, "entries", key)
+        counts = new is not None and new.is_counted_request
+        if old and old.is_counted_request and not counts and tenant.profiles[user_id].reachable:
+            syncs.clear(_with_origin(step, key, old), user_id, "entries", key)
         step.watch_badge(user_id)
     else:
         cursor = tenant.cursors[user_id, thread_id]
@@ -68,6 +69,15 @@ def put(step: Step, user_id: str, key: str, new: Entry | None) -> None:
     if new is None:
         _note_removal(step, user_id, key)
     step.watch_entry(user_id, key)
+
+
+def _with_origin(step: Step, key: str, entry: Entry) -> Step:
+    """A request that leaves the badge by an expiry starts a sync too, which must name an event."""
+    if step.origin is not None:
+        return step
+    event_id = entry.event_id or ""
+    origin = Origin(event_id, event_digest(step.tenant.id, key, event_id), step.now)
+    return replace(step, origin=origin, backfill=False)
 
 
 def touch(step: Step, user_id: str, thread_id: str) -> None:

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from tocsin.processors.recipient import badge, categories, entries, lookups
 from tocsin.processors.recipient.entries import THREAD, entry_of
 from tocsin.processors.recipient.step import Moment, Step
-from tocsin.schemas.facts import Notice, Origin, Request
-from tocsin.schemas.identity import event_digest
+from tocsin.schemas.facts import Notice, Request
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
@@ -153,11 +152,7 @@ def expire(step: Step, user_id: str, key: str) -> None:
     entry = step.tenant.entries[user_id, key]
     assert entry.subject is not None
     rest = replace(entry, subject=replace(entry.subject, question=None))
-    # Unlike other expiries, this one starts a sync, which must name an event.
-    event_id = entry.event_id or ""
-    origin = Origin(event_id, event_digest(step.tenant.id, key, event_id), step.now)
-    own = replace(step, origin=origin, backfill=False)
-    entries.put(own, user_id, key, rest if step.now < entry.subject.until else None)
+    entries.put(step, user_id, key, rest if step.now < entry.subject.until else None)
 
 
 def forget_message(

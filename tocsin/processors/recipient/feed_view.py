@@ -103,12 +103,23 @@ def find_entry(moment: Moment, user_id: str, key: str) -> Entry | None:
         return entry if not entry.badge_only or is_in_badge(moment, user_id, key, entry) else None
     began, (kind, _, name) = tenant.state.progress.began or moment.now, key.partition(":")
     if kind == "thread" and badge.is_counting(moment, user_id, name):
-        time = tenant.threads[name].newest_at or began
+        time = max(tenant.threads[name].newest_at or began, _loud_since(moment, user_id, name))
         return Entry(time, 0, 0, "message", badge_only=True, seen=True)
     if kind == "todo" and name in badge.counting_todos(moment, user_id):
         subject = Subject("todo", target_id=name)
         return Entry(began, 0, 0, "todo", subject=subject, badge_only=True, seen=True)
     return None
+
+
+def _loud_since(moment: Moment, user_id: str, thread_id: str) -> int:
+    """When a change for many readers put the thread in the badge. It wrote no row for each."""
+    channel_id = moment.tenant.threads[thread_id].channel_id
+    level, rung = level_in(moment, user_id, channel_id, thread_id)
+    if level != "all" or rung.startswith(("thread:", "channel:")):
+        return 0
+    since = moment.tenant.channels[channel_id].loud_since
+    is_default = rung in ("workspace_default", "default")
+    return max(since, moment.tenant.defaults.row.loud_since) if is_default else since
 
 
 def is_hidden(moment: Moment, user_id: str, key: str, entry: Entry) -> bool:

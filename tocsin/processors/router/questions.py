@@ -3,6 +3,7 @@
 The router meets all of a workspace's events in one order, so it is where the first answer wins.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -71,18 +72,27 @@ def _forget(directory: Directory, question_id: str) -> None:
         directory.asked[question_id, user_id] = None
 
 
-def withdraw(routing: Routing, subject: str, user_ids: Iterable[str] | None, actor: int) -> None:
-    """For a cancellation. The question goes on for as long as somebody else is asked."""
-    directory = routing.directory
+def withdraw(
+    routing: Routing, subject: str, user_ids: Iterable[str] | None, actor: int
+) -> dict[int, list[str]]:
+    """For a cancellation. The question goes on for as long as somebody else is asked.
+
+    Returns those who have lost a request, by the end of the others that have reached them.
+    """
+    directory, losers = routing.directory, defaultdict(list)
     if (found := open_question(routing, subject)) is None:
-        return
+        return {}
     question_id, question = found
     asked = directory.asked.of(question_id)
-    for user_id in asked.keys() & (asked if user_ids is None else user_ids):
-        asked[user_id] = tuple(each for each in asked[user_id] if actor not in (0, each.actor))
-        directory.asked[question_id, user_id] = asked[user_id] or None
+    for user_id in sorted(asked.keys() & (asked if user_ids is None else user_ids)):
+        rest = tuple(each for each in asked[user_id] if actor not in (0, each.actor))
+        if rest != asked[user_id]:
+            asked[user_id], directory.asked[question_id, user_id] = rest, rest or None
+            ends = (each.until for each in rest if each.since <= routing.now)
+            losers[max(ends, default=0)].append(user_id)
     until = max((each.until for asks in asked.values() for each in asks), default=0)
     directory.questions[question_id] = replace(question, until=until) if until else None
+    return losers
 
 
 def notification_answered(routing: Routing, data: events.NotificationAnswered) -> None:

@@ -142,11 +142,23 @@ def _known_zone(routing: Routing, user_id: str) -> str | None:
 
 def notification_cancelled(routing: Routing, data: events.NotificationCancelled) -> None:
     ending = facts.Ending(0 if data.actor_id is None else routing.mark(data.actor_id))
-    questions.withdraw(routing, f"key:{data.collapse_key}", data.user_ids, ending.actor)
+    subject = f"key:{data.collapse_key}"
+    losers = questions.withdraw(routing, subject, data.user_ids, ending.actor)
+    if ending.actor and (left := questions.open_question(routing, subject)):
+        ending = replace(ending, question_id=left[0], question_until=NEVER)
+        for until, user_ids in losers.items():
+            _cancel_for(routing, data.collapse_key, user_ids, replace(ending, question_until=until))
     if data.user_ids is None:
         routing.send_to_all(facts.Cancelled(data.collapse_key, None, ending))
-    for partition, here in routing.by_partition(data.user_ids or ()).items():
-        routing.send(partition, facts.Cancelled(data.collapse_key, tuple(here), ending))
+    _cancel_for(routing, data.collapse_key, data.user_ids or (), ending)
+
+
+def _cancel_for(
+    routing: Routing, collapse_key: str, user_ids: Iterable[str], ending: facts.Ending
+) -> None:
+    for partition, here in routing.by_partition(user_ids).items():
+        for part in in_parts(here):
+            routing.send(partition, facts.Cancelled(collapse_key, part, ending))
 
 
 def todo_created(routing: Routing, data: events.TodoCreated) -> None:

@@ -101,6 +101,7 @@ def _notify(
         message.message_id if message else None,
         message.seq if message else 0,
         message.content if message else None,
+        author=routing.mark(data.agent_id),
     )
     own_content = content_of(data.preview, data.routing)
     not_readers = [data.agent_id]
@@ -111,12 +112,7 @@ def _notify(
             own = replace(own, request=facts.Request(question=asked))
         routing.tell(run.starter_id, facts.Announced(own, (run.starter_id,)))
     if message and run.state in ENDED:
-        notice = replace(
-            notice,
-            content=message.content or own_content,
-            author=routing.mark(data.agent_id),
-            author_id=data.agent_id,
-        )
+        notice = replace(notice, content=message.content or own_content, author_id=data.agent_id)
         routing.send_to_each(
             channel.reach, facts.RunEnded(notice, message.epoch, tuple(not_readers))
         )
