@@ -33,6 +33,8 @@ class Progress(Position, array_like=True):
     as_of: int = 0
     # And the time of its first change in this format, which earlier messages are dated by.
     began: int = 0
+    # And the time of its first event that a release with a feed has read first.
+    feed_since: int = 0
 
 
 class StageState(PartitionState[_W]):

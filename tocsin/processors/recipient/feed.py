@@ -40,7 +40,7 @@ def raise_entry(step: Step, user_id: str, notice: Notice, nid: str, bulk: bool) 
         None if is_chat else _subject(step, notice, old),
         not keeps_entries,
         False,
-        not notice.origin.is_recent,
+        not _is_news(step, notice),
     )
     entries.put(step, user_id, key, new)
     if (old is None or old.badge_only) and tenant.feeds[
@@ -48,6 +48,13 @@ def raise_entry(step: Step, user_id: str, notice: Notice, nid: str, bulk: bool) 
     ].size > step.settings.feed.max_entries:
         trim(step, user_id)
     return new
+
+
+def _is_news(moment: Moment, notice: Notice) -> bool:
+    """What was sent before there was a feed comes into it only by a rebuild, as read and seen."""
+    if notice.origin.is_recent:
+        return True
+    return 0 < moment.tenant.state.progress.feed_since <= max(notice.not_before, notice.flushed_at)
 
 
 def _preview(step: Step, notice: Notice, is_shared: bool) -> Preview | str:
@@ -78,7 +85,7 @@ def _subject(moment: Moment, notice: Notice, old: Entry | None) -> Subject:
         notice.channel_id,
         notice.thread_id or request.thread_id,
         notice.target_id,
-        read=not (notice.origin.is_recent or KINDS[notice.kind].todo),
+        read=not (_is_news(moment, notice) or KINDS[notice.kind].todo),
         badge=categories.declared(moment, category).badge
         if request.badge is None
         else request.badge,

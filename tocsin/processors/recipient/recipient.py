@@ -89,6 +89,8 @@ class Recipient:
                 tenant.counters.set(Counters(item.at, tenant.counters.row.serial))
             step = Step(self.settings, tenant, now, self.out, item.origin, item.at, item.backfill)
             self._count_change(now)
+            if not self.state.progress.feed_since and item.origin.is_recent:
+                self.state.progress.feed_since = item.at
             _HANDLERS[type(item.fact)](step, item.fact)
             if step.fresh:
                 delivery.place_fresh(step, may_issue=item.last and delivery.is_fresh_next(step))
