@@ -11,9 +11,9 @@ from tocsin.processors.router.router import HANDLERS
 from tocsin.schemas.events import CATALOGUE, EventData, RegistrationDisabled
 
 ROOT = Path(__file__).parent.parent
-DOCUMENT, GUIDE = "schemas/asyncapi/asyncapi.yaml", "docs/events.md"
+DOCUMENT, GUIDE = "schemas/asyncapi/asyncapi.yaml", "docs/event-types.md"
 
-_ROW = re.compile(r"^\| `([a-z_]+\.[a-z_]+)` \|", re.MULTILINE)
+_HEADING = re.compile(r"^### `([a-z_]+\.[a-z_]+)`$", re.MULTILINE)
 
 
 def drift(root: Path = ROOT) -> list[str]:
@@ -45,5 +45,5 @@ def _copies(root: Path) -> dict[str, list[str]]:
         ],
         # The channel's other messages, such as the batch, have no dot in their names.
         DOCUMENT: [name for name in document["channels"]["events"]["messages"] if "." in name],
-        GUIDE: _ROW.findall((root / GUIDE).read_text(encoding="utf-8")),
+        GUIDE: _HEADING.findall((root / GUIDE).read_text(encoding="utf-8")),
     }

@@ -1,4 +1,4 @@
-"""Write the AsyncAPI and OpenAPI documents from the models: `python -m schemas.generate`."""
+"""Write the API documents and the manual's reference from the models."""
 
 import argparse
 import json
@@ -9,11 +9,24 @@ import yaml
 
 from schemas import catalogue
 from schemas.asyncapi.document import asyncapi_document
+from schemas.reference import events_reference, settings_reference
 from tocsin.server.openapi import openapi_document
 
 FOLDER = Path(__file__).parent
 ASYNCAPI, OPENAPI = "asyncapi/asyncapi.yaml", "openapi/openapi.json"
 COMMAND = "python -m schemas.generate"
+# In a page of the manual, all that follows this line is generated.
+MARKER = f"<!-- The rest of this page is written by `{COMMAND}`. -->\n"
+_PAGES = {"settings.md": settings_reference, "event-types.md": events_reference}
+
+
+def pages() -> dict[Path, str]:
+    found = {}
+    for name, reference in _PAGES.items():
+        path = FOLDER.parent / "docs" / name
+        introduction = path.read_text().partition(MARKER)[0]
+        found[path] = "\n".join([introduction + MARKER, *reference()])
+    return found
 
 
 def documents() -> dict[str, str]:
@@ -27,11 +40,13 @@ def documents() -> dict[str, str]:
 
 
 def stale(folder: Path = FOLDER) -> list[str]:
-    return [
-        f"schemas/{name} differs from the models: run {COMMAND}"
+    names = [
+        f"schemas/{name}"
         for name, text in documents().items()
         if not (folder / name).exists() or (folder / name).read_text() != text
     ]
+    names += [f"docs/{path.name}" for path, text in pages().items() if path.read_text() != text]
+    return [f"{name} differs from the models: run {COMMAND}" for name in names]
 
 
 def main() -> None:
@@ -44,6 +59,8 @@ def main() -> None:
     if not parser.parse_args().check:
         for name, text in documents().items():
             (FOLDER / name).write_text(text)
+        for path, text in pages().items():
+            path.write_text(text)
     elif faults := catalogue.drift() + stale():
         sys.exit("\n".join(faults))
 

@@ -549,7 +549,9 @@ components:
   messages:
     user.upserted:
       name: user.upserted
-      summary: Declares or changes a person. An absent field keeps its value.
+      summary: Declares or changes a person. A field that is left out keeps its value. Until an event
+        says otherwise, anybody is an active human in UTC who owns no workspace. `locale` is a BCP 47
+        tag, or empty for the default language.
       payload:
         $ref: '#/components/schemas/UserUpsertedEvent'
       examples:
@@ -588,7 +590,8 @@ components:
           bindingVersion: 0.5.0
     workspace.updated:
       name: workspace.updated
-      summary: Sets the defaults of a workspace's people. An absent field keeps its value.
+      summary: Sets the defaults of a workspace's people. A field that is left out keeps its value. The
+        level `inherit` clears the workspace's own. `categories` replaces the whole map.
       payload:
         $ref: '#/components/schemas/WorkspaceUpdatedEvent'
       examples:
@@ -610,7 +613,7 @@ components:
           bindingVersion: 0.5.0
     group.members_added:
       name: group.members_added
-      summary: Adds people to a group, or replaces the end of their membership.
+      summary: Adds people to a group. Adding somebody again replaces their `expires_at`.
       payload:
         $ref: '#/components/schemas/GroupMembersAddedEvent'
       examples:
@@ -653,7 +656,9 @@ components:
           bindingVersion: 0.5.0
     channel.upserted:
       name: channel.upserted
-      summary: Declares or changes a channel. An absent field keeps its value.
+      summary: Declares or changes a channel. A field that is left out keeps its value. A new channel's
+        `kind` is `channel` by default. `participants` is the whole list of a DM's people. An empty `space_id`
+        takes the channel out of its space, and the level `inherit` clears the channel's own.
       payload:
         $ref: '#/components/schemas/ChannelUpsertedEvent'
       examples:
@@ -674,7 +679,7 @@ components:
           bindingVersion: 0.5.0
     channel.deleted:
       name: channel.deleted
-      summary: Deletes a channel with its grants and threads.
+      summary: Deletes a channel with its grants, its threads and what people have stored for those.
       payload:
         $ref: '#/components/schemas/ChannelDeletedEvent'
       examples:
@@ -693,7 +698,8 @@ components:
           bindingVersion: 0.5.0
     access.granted:
       name: access.granted
-      summary: Lets people and groups read a workspace, space or channel.
+      summary: Lets people and groups read a workspace, a space or a channel. The last two need a `scope_id`.
+        Granting again replaces the `expires_at`.
       payload:
         $ref: '#/components/schemas/AccessGrantedEvent'
       examples:
@@ -739,7 +745,7 @@ components:
           bindingVersion: 0.5.0
     access.expiring:
       name: access.expiring
-      summary: Sends an `admin` reminder.
+      summary: Warns people that their access to `target_id` is about to end, with the kind `admin`.
       payload:
         $ref: '#/components/schemas/AccessExpiringEvent'
       examples:
@@ -760,7 +766,9 @@ components:
           bindingVersion: 0.5.0
     message.created:
       name: message.created
-      summary: A message was written.
+      summary: A message was written. Without a `thread_id` it is in the channel's main thread, whose
+        ID is the channel's. `seq` is its position in the thread. That starts at 1, may have gaps, and
+        is by default one more than the thread's highest.
       payload:
         $ref: '#/components/schemas/MessageCreatedEvent'
       examples:
@@ -786,7 +794,9 @@ components:
           bindingVersion: 0.5.0
     message.updated:
       name: message.updated
-      summary: A message was edited. Any of the three mention fields replaces all of its mentions.
+      summary: A message was edited. Any of the three mention fields replaces all of its mentions. It
+        has no effect once the message is not among its thread's newest 100. Tocsin finds a reply's thread
+        without `thread_id`, and `channel_id` may be a moved thread's former channel.
       payload:
         $ref: '#/components/schemas/MessageUpdatedEvent'
       examples:
@@ -809,7 +819,8 @@ components:
           bindingVersion: 0.5.0
     message.deleted:
       name: message.deleted
-      summary: A message was deleted. `seq` is needed once it is not among the thread's newest 100.
+      summary: A message was deleted. Give its `seq` if it may not be among its thread's newest 100. A
+        deletion may arrive before its message. The thread is found as for an edit.
       payload:
         $ref: '#/components/schemas/MessageDeletedEvent'
       examples:
@@ -829,7 +840,8 @@ components:
           bindingVersion: 0.5.0
     thread.moved:
       name: thread.moved
-      summary: A thread moved to another channel, and takes that one's readers and levels.
+      summary: A thread moved to the channel `channel_id`, and takes that one's readers and levels. A
+        channel's main thread cannot move.
       payload:
         $ref: '#/components/schemas/ThreadMovedEvent'
       examples:
@@ -849,7 +861,7 @@ components:
           bindingVersion: 0.5.0
     thread.updated:
       name: thread.updated
-      summary: Sets the position at or below which nothing is unread for anybody.
+      summary: Sets a thread's floor. No message at or below it is unread for anybody.
       payload:
         $ref: '#/components/schemas/ThreadUpdatedEvent'
       examples:
@@ -870,7 +882,8 @@ components:
           bindingVersion: 0.5.0
     run.state_changed:
       name: run.state_changed
-      summary: An agent's run moved on.
+      summary: An agent's run changed its state. `triggered_by` is the person who started it, and need
+        be given only once. In the state `waiting_input`, `actions` ask that person a question.
       payload:
         $ref: '#/components/schemas/RunStateChangedEvent'
       examples:
@@ -893,7 +906,9 @@ components:
           bindingVersion: 0.5.0
     read_state.updated:
       name: read_state.updated
-      summary: A person read a thread, or marked it unread.
+      summary: A person read a thread, or marked it unread. Without `last_read_seq`, all of the thread
+        is read. The position moves back only with `mark_unread`, by default to just below the newest
+        message.
       payload:
         $ref: '#/components/schemas/ReadStateUpdatedEvent'
       examples:
@@ -914,7 +929,8 @@ components:
           bindingVersion: 0.5.0
     todo.created:
       name: todo.created
-      summary: Opens a to-do, which counts in the badge until it is resolved.
+      summary: Opens a to-do, which counts in the badge until it is resolved. Its category is `todo` by
+        default. With a `channel_id`, the person must be able to read that channel.
       payload:
         $ref: '#/components/schemas/TodoCreatedEvent'
       examples:
@@ -956,7 +972,7 @@ components:
           bindingVersion: 0.5.0
     notification.requested:
       name: notification.requested
-      summary: Sends a `custom` notification to people, groups or an audience.
+      summary: Sends a `custom` notification. It needs `user_ids`, `group_ids` or `audience`.
       payload:
         $ref: '#/components/schemas/NotificationRequestedEvent'
       examples:
@@ -1005,7 +1021,8 @@ components:
           bindingVersion: 0.5.0
     notification.answered:
       name: notification.answered
-      summary: Answers the question of a `collapse_key` or of a run. The first valid answer wins.
+      summary: Answers a question, and needs either its `collapse_key` or its `run_id`. The first valid
+        answer wins.
       payload:
         $ref: '#/components/schemas/NotificationAnsweredEvent'
       examples:
@@ -1026,7 +1043,8 @@ components:
           bindingVersion: 0.5.0
     feed.updated:
       name: feed.updated
-      summary: Marks entries of a person's feed. Those that were raised after `until` are left alone.
+      summary: Marks the entries of a person's feed that have these `keys`, or else all of them. An entry
+        whose time is after `until` is left alone.
       payload:
         $ref: '#/components/schemas/FeedUpdatedEvent'
       examples:
@@ -1048,7 +1066,9 @@ components:
           bindingVersion: 0.5.0
     notification_pref.updated:
       name: notification_pref.updated
-      summary: Changes or deletes a preference. What it leaves out stays, but a level ends a timed mute.
+      summary: Changes or deletes a preference for one thread, channel, space, category or author. It
+        needs one of the optional fields. What it leaves out stays, except that a `level` alone ends a
+        timed mute. `routes` is for a category, and `breaks_through` for a category or an author.
       payload:
         $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       examples:
@@ -1070,7 +1090,7 @@ components:
           bindingVersion: 0.5.0
     quiet_hours.updated:
       name: quiet_hours.updated
-      summary: Replaces a person's quiet hours.
+      summary: Replaces the whole list of a person's quiet hours.
       payload:
         $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       examples:
@@ -1096,7 +1116,8 @@ components:
           bindingVersion: 0.5.0
     settings.updated:
       name: settings.updated
-      summary: Changes a person's switches. An absent field keeps its value.
+      summary: Changes a person's own settings. A field that is left out keeps its value. A `paused_until`
+        in the past ends the pause.
       payload:
         $ref: '#/components/schemas/SettingsUpdatedEvent'
       examples:
@@ -1116,7 +1137,8 @@ components:
           bindingVersion: 0.5.0
     device.pending:
       name: device.pending
-      summary: A device awaits approval. The person's other devices get a `security` notification.
+      summary: A device awaits approval, and gets nothing until then. The person's other devices get a
+        `security` notification.
       payload:
         $ref: '#/components/schemas/DevicePendingEvent'
       examples:
@@ -1158,7 +1180,7 @@ components:
           bindingVersion: 0.5.0
     device.revoked:
       name: device.revoked
-      summary: A device loses its registrations and its connection.
+      summary: A device is no longer trusted. It loses its registrations and its connection.
       payload:
         $ref: '#/components/schemas/DeviceRevokedEvent'
       examples:
@@ -1179,7 +1201,10 @@ components:
           bindingVersion: 0.5.0
     registration.upserted:
       name: registration.upserted
-      summary: Registers or refreshes a token. It is the endpoint for Web Push, the address for mail.
+      summary: Registers or renews a place to which a person's notifications are sent. `provider` is `apns`,
+        `fcm`, `webpush`, `expo`, `email`, `slack`, `webhook` or an installed plug-in. For `webpush`,
+        the token is the subscription's endpoint and `keys` is required. For `email`, the token is the
+        address. The mode `sealed` needs `keys.seal`.
       payload:
         $ref: '#/components/schemas/RegistrationUpsertedEvent'
       examples:
@@ -1202,7 +1227,8 @@ components:
           bindingVersion: 0.5.0
     registration.removed:
       name: registration.removed
-      summary: A logout. Nothing happens if the token is now another person's, or another device's.
+      summary: A person logged out. Nothing happens if the token now belongs to another person, or to
+        another device than the one that is named.
       payload:
         $ref: '#/components/schemas/RegistrationRemovedEvent'
       examples:
@@ -1223,7 +1249,8 @@ components:
           bindingVersion: 0.5.0
     registration.disabled:
       name: registration.disabled
-      summary: Written by Tocsin when a provider rejects a token, or a mail bounces.
+      summary: Tocsin appends this itself when a provider rejects a token or a mail bounces. That is how
+        a rebuild knows of it. A token that was registered after `since` is left alone.
       payload:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
@@ -1247,6 +1274,7 @@ components:
     registration.unsubscribed:
       name: registration.unsubscribed
       summary: Stops a category's mail, or without one all mail but `security` and locked categories.
+        `provider` must be `email`. Nothing happens unless the address is the person's.
       payload:
         $ref: '#/components/schemas/RegistrationUnsubscribedEvent'
       examples:
@@ -1268,7 +1296,9 @@ components:
           bindingVersion: 0.5.0
     presence.updated:
       name: presence.updated
-      summary: A device's connection. Of two connections, the one with the later `connected_at` wins.
+      summary: Reports the whole state of a device's connection. `focus` lists the threads that the person
+        is looking at. `acks` says that the connection confirms each notification. A report is ignored
+        if its `connected_at` is older than that of the connection which Tocsin knows.
       payload:
         $ref: '#/components/schemas/PresenceUpdatedEvent'
       examples:
@@ -1291,7 +1321,8 @@ components:
           bindingVersion: 0.5.0
     notification.acknowledged:
       name: notification.acknowledged
-      summary: A device received a push or a live notification, or the person opened it there.
+      summary: A device received a notification, or the person opened it there. It also confirms a live
+        notification for a connection that declared `acks`.
       payload:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
@@ -1312,7 +1343,8 @@ components:
           bindingVersion: 0.5.0
     rollout.updated:
       name: rollout.updated
-      summary: Sets the share of people who are notified. Zero is the kill switch.
+      summary: Sets the share of a workspace's people who are notified. Those in `user_ids` always are.
+        With 0 and no `user_ids`, nothing more is sent.
       payload:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
@@ -2037,7 +2069,7 @@ components:
           frame: read
   schemas:
     AccessExpiring:
-      description: Sends an `admin` reminder.
+      description: Warns people that their access to `target_id` is about to end, with the kind `admin`.
       properties:
         user_ids:
           items:
@@ -2059,7 +2091,10 @@ components:
       title: AccessExpiring
       type: object
     AccessGranted:
-      description: Lets people and groups read a workspace, space or channel.
+      description: 'Lets people and groups read a workspace, a space or a channel.
+
+
+        The last two need a `scope_id`. Granting again replaces the `expires_at`.'
       properties:
         scope:
           enum:
@@ -2205,7 +2240,7 @@ components:
       title: CategoryDefaults
       type: object
     ChannelDeleted:
-      description: Deletes a channel with its grants and threads.
+      description: Deletes a channel with its grants, its threads and what people have stored for those.
       properties:
         channel_id:
           maxLength: 256
@@ -2218,7 +2253,14 @@ components:
       title: ChannelDeleted
       type: object
     ChannelUpserted:
-      description: Declares or changes a channel. An absent field keeps its value.
+      description: 'Declares or changes a channel. A field that is left out keeps its value.
+
+
+        A new channel''s `kind` is `channel` by default. `participants` is the whole list of a DM''s
+
+        people. An empty `space_id` takes the channel out of its space, and the level `inherit` clears
+
+        the channel''s own.'
       properties:
         channel_id:
           maxLength: 256
@@ -2305,7 +2347,10 @@ components:
       title: DeviceActivated
       type: object
     DevicePending:
-      description: A device awaits approval. The person's other devices get a `security` notification.
+      description: 'A device awaits approval, and gets nothing until then.
+
+
+        The person''s other devices get a `security` notification.'
       properties:
         user_id:
           maxLength: 256
@@ -2341,7 +2386,7 @@ components:
       title: DevicePending
       type: object
     DeviceRevoked:
-      description: A device loses its registrations and its connection.
+      description: A device is no longer trusted. It loses its registrations and its connection.
       properties:
         user_id:
           maxLength: 256
@@ -2439,7 +2484,10 @@ components:
       title: Envelope
       type: object
     FeedUpdated:
-      description: Marks entries of a person's feed. Those that were raised after `until` are left alone.
+      description: 'Marks the entries of a person''s feed that have these `keys`, or else all of them.
+
+
+        An entry whose time is after `until` is left alone.'
       properties:
         user_id:
           maxLength: 256
@@ -2476,7 +2524,7 @@ components:
       title: FeedUpdated
       type: object
     GroupMembersAdded:
-      description: Adds people to a group, or replaces the end of their membership.
+      description: Adds people to a group. Adding somebody again replaces their `expires_at`.
       properties:
         group_id:
           maxLength: 256
@@ -2527,7 +2575,7 @@ components:
       title: GroupMembersRemoved
       type: object
     MailSchedule:
-      description: When the digest goes, on each person's wall clock.
+      description: When the digest is sent, on each person's own clock. Without `days` it is daily.
       properties:
         at:
           minLength: 1
@@ -2552,7 +2600,14 @@ components:
       title: MailSchedule
       type: object
     MessageCreated:
-      description: A message was written.
+      description: 'A message was written.
+
+
+        Without a `thread_id` it is in the channel''s main thread, whose ID is the channel''s. `seq` is
+
+        its position in the thread. That starts at 1, may have gaps, and is by default one more than the
+
+        thread''s highest.'
       properties:
         message_id:
           maxLength: 256
@@ -2672,7 +2727,12 @@ components:
       title: MessageCreated
       type: object
     MessageDeleted:
-      description: A message was deleted. `seq` is needed once it is not among the thread's newest 100.
+      description: 'A message was deleted.
+
+
+        Give its `seq` if it may not be among its thread''s newest 100. A deletion may arrive before its
+
+        message. The thread is found as for an edit.'
       properties:
         message_id:
           maxLength: 256
@@ -2708,7 +2768,12 @@ components:
       title: MessageDeleted
       type: object
     MessageUpdated:
-      description: A message was edited. Any of the three mention fields replaces all of its mentions.
+      description: 'A message was edited. Any of the three mention fields replaces all of its mentions.
+
+
+        It has no effect once the message is not among its thread''s newest 100. Tocsin finds a reply''s
+
+        thread without `thread_id`, and `channel_id` may be a moved thread''s former channel.'
       properties:
         message_id:
           maxLength: 256
@@ -2769,7 +2834,10 @@ components:
       title: MessageUpdated
       type: object
     NotificationAcknowledged:
-      description: A device received a push or a live notification, or the person opened it there.
+      description: 'A device received a notification, or the person opened it there.
+
+
+        It also confirms a live notification for a connection that declared `acks`.'
       properties:
         user_id:
           maxLength: 256
@@ -2813,7 +2881,10 @@ components:
       title: NotificationAcknowledged
       type: object
     NotificationAnswered:
-      description: Answers the question of a `collapse_key` or of a run. The first valid answer wins.
+      description: 'Answers a question, and needs either its `collapse_key` or its `run_id`.
+
+
+        The first valid answer wins.'
       properties:
         user_id:
           maxLength: 256
@@ -2894,8 +2965,12 @@ components:
       title: NotificationCancelled
       type: object
     NotificationPrefUpdated:
-      description: Changes or deletes a preference. What it leaves out stays, but a level ends a timed
-        mute.
+      description: 'Changes or deletes a preference for one thread, channel, space, category or author.
+
+
+        It needs one of the optional fields. What it leaves out stays, except that a `level` alone ends
+
+        a timed mute. `routes` is for a category, and `breaks_through` for a category or an author.'
       properties:
         user_id:
           maxLength: 256
@@ -2970,7 +3045,7 @@ components:
       title: NotificationPrefUpdated
       type: object
     NotificationRequested:
-      description: Sends a `custom` notification to people, groups or an audience.
+      description: Sends a `custom` notification. It needs `user_ids`, `group_ids` or `audience`.
       properties:
         user_ids:
           anyOf:
@@ -3141,7 +3216,14 @@ components:
       title: NotificationRequested
       type: object
     PresenceUpdated:
-      description: A device's connection. Of two connections, the one with the later `connected_at` wins.
+      description: 'Reports the whole state of a device''s connection.
+
+
+        `focus` lists the threads that the person is looking at. `acks` says that the connection
+
+        confirms each notification. A report is ignored if its `connected_at` is older than that of the
+
+        connection which Tocsin knows.'
       properties:
         user_id:
           maxLength: 256
@@ -3205,8 +3287,10 @@ components:
       title: PresenceUpdated
       type: object
     Preview:
-      description: Text to show. It reaches live connections, and registrations in `full` or `sealed`
-        mode.
+      description: 'The text of a notification. No registration in the mode `id_only` gets it.
+
+
+        `template` names a translation, and `args` has its arguments. `image` must be an https URL.'
       properties:
         title:
           anyOf:
@@ -3258,7 +3342,7 @@ components:
       title: Preview
       type: object
     QuietHoursUpdated:
-      description: Replaces a person's quiet hours.
+      description: Replaces the whole list of a person's quiet hours.
       properties:
         user_id:
           maxLength: 256
@@ -3277,7 +3361,7 @@ components:
       title: QuietHoursUpdated
       type: object
     QuietRule:
-      description: A daily span of quiet, on the wall clock.
+      description: A daily span of quiet hours, on the clock of `time_zone` or else the person's.
       properties:
         start:
           minLength: 1
@@ -3325,7 +3409,12 @@ components:
       title: QuietRule
       type: object
     ReadStateUpdated:
-      description: A person read a thread, or marked it unread.
+      description: 'A person read a thread, or marked it unread.
+
+
+        Without `last_read_seq`, all of the thread is read. The position moves back only with
+
+        `mark_unread`, by default to just below the newest message.'
       properties:
         user_id:
           maxLength: 256
@@ -3357,7 +3446,10 @@ components:
       title: ReadStateUpdated
       type: object
     RegistrationDisabled:
-      description: Written by Tocsin when a provider rejects a token, or a mail bounces.
+      description: 'Tocsin appends this itself when a provider rejects a token or a mail bounces.
+
+
+        That is how a rebuild knows of it. A token that was registered after `since` is left alone.'
       properties:
         user_id:
           maxLength: 256
@@ -3391,7 +3483,12 @@ components:
       title: RegistrationDisabled
       type: object
     RegistrationRemoved:
-      description: A logout. Nothing happens if the token is now another person's, or another device's.
+      description: 'A person logged out.
+
+
+        Nothing happens if the token now belongs to another person, or to another device than the one
+
+        that is named.'
       properties:
         user_id:
           maxLength: 256
@@ -3422,7 +3519,10 @@ components:
       title: RegistrationRemoved
       type: object
     RegistrationUnsubscribed:
-      description: Stops a category's mail, or without one all mail but `security` and locked categories.
+      description: 'Stops a category''s mail, or without one all mail but `security` and locked categories.
+
+
+        `provider` must be `email`. Nothing happens unless the address is the person''s.'
       properties:
         user_id:
           maxLength: 256
@@ -3453,7 +3553,14 @@ components:
       title: RegistrationUnsubscribed
       type: object
     RegistrationUpserted:
-      description: Registers or refreshes a token. It is the endpoint for Web Push, the address for mail.
+      description: 'Registers or renews a place to which a person''s notifications are sent.
+
+
+        `provider` is `apns`, `fcm`, `webpush`, `expo`, `email`, `slack`, `webhook` or an installed
+
+        plug-in. For `webpush`, the token is the subscription''s endpoint and `keys` is required. For
+
+        `email`, the token is the address. The mode `sealed` needs `keys.seal`.'
       properties:
         user_id:
           maxLength: 256
@@ -3527,7 +3634,10 @@ components:
       title: RegistrationUpserted
       type: object
     RolloutUpdated:
-      description: Sets the share of people who are notified. Zero is the kill switch.
+      description: 'Sets the share of a workspace''s people who are notified.
+
+
+        Those in `user_ids` always are. With 0 and no `user_ids`, nothing more is sent.'
       properties:
         percent:
           maximum: 100
@@ -3549,7 +3659,12 @@ components:
       title: RolloutUpdated
       type: object
     RunStateChanged:
-      description: An agent's run moved on.
+      description: 'An agent''s run changed its state.
+
+
+        `triggered_by` is the person who started it, and need be given only once. In the state
+
+        `waiting_input`, `actions` ask that person a question.'
       properties:
         run_id:
           maxLength: 256
@@ -3629,7 +3744,10 @@ components:
       title: RunStateChanged
       type: object
     SettingsUpdated:
-      description: Changes a person's switches. An absent field keeps its value.
+      description: 'Changes a person''s own settings. A field that is left out keeps its value.
+
+
+        A `paused_until` in the past ends the pause.'
       properties:
         user_id:
           maxLength: 256
@@ -3702,7 +3820,10 @@ components:
       title: SettingsUpdated
       type: object
     ThreadMoved:
-      description: A thread moved to another channel, and takes that one's readers and levels.
+      description: 'A thread moved to the channel `channel_id`, and takes that one''s readers and levels.
+
+
+        A channel''s main thread cannot move.'
       properties:
         thread_id:
           maxLength: 256
@@ -3722,7 +3843,7 @@ components:
       title: ThreadMoved
       type: object
     ThreadUpdated:
-      description: Sets the position at or below which nothing is unread for anybody.
+      description: Sets a thread's floor. No message at or below it is unread for anybody.
       properties:
         thread_id:
           maxLength: 256
@@ -3747,7 +3868,12 @@ components:
       title: ThreadUpdated
       type: object
     TodoCreated:
-      description: Opens a to-do, which counts in the badge until it is resolved.
+      description: 'Opens a to-do, which counts in the badge until it is resolved.
+
+
+        Its category is `todo` by default. With a `channel_id`, the person must be able to read that
+
+        channel.'
       properties:
         todo_id:
           maxLength: 256
@@ -3844,7 +3970,12 @@ components:
       title: UserErased
       type: object
     UserUpserted:
-      description: Declares or changes a person. An absent field keeps its value.
+      description: 'Declares or changes a person. A field that is left out keeps its value.
+
+
+        Until an event says otherwise, anybody is an active human in UTC who owns no workspace. `locale`
+
+        is a BCP 47 tag, or empty for the default language.'
       properties:
         user_id:
           maxLength: 256
@@ -3917,7 +4048,10 @@ components:
       title: WebPushKeys
       type: object
     WorkspaceUpdated:
-      description: Sets the defaults of a workspace's people. An absent field keeps its value.
+      description: 'Sets the defaults of a workspace''s people. A field that is left out keeps its value.
+
+
+        The level `inherit` clears the workspace''s own. `categories` replaces the whole map.'
       properties:
         default_level:
           anyOf:

@@ -1,11 +1,7 @@
 """The issue tracker of `examples/tracker`: its actions on the kit, and its README as typed."""
 
-import os
-import re
 import runpy
 import shutil
-import subprocess
-import sys
 import tomllib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.ingest.support import call
+from tests.examples.support import followed
 from tocsin.testing import Kit
-from tocsin.testing.processes import COMMAND, Process, environment_for, wait_until
+from tocsin.testing.processes import wait_until
 
 FOLDER = Path(__file__).parents[2] / "examples" / "tracker"
 tracker = SimpleNamespace(**runpy.run_path(str(FOLDER / "tracker.py")))
@@ -83,28 +79,8 @@ def test_an_approval_escalates_unless_it_is_answered(kit, hours, is_deputy_asked
 
 def test_the_readme_works_as_it_is_typed(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path / "tracker"))
-    environment = environment_for({})
-    del environment["TOCSIN_CONFIG"]
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    start, *steps = re.findall(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
-    assert start == "tocsin dev\n"
-    dev = Process([*COMMAND, "dev", "--port", "0"], environment, tmp_path / "dev.log")
-    try:
-        wait_until(lambda: "tocsin explain" in dev.log, explain=lambda: dev.log)
-        subprocess.run(["bash", "-e", "-c", "".join(steps)], env=environment, check=True)
-        values = tomllib.loads(Path(".tocsin/tocsin.toml").read_text())
-
-        def feed(user_id):
-            url = f"{values['dev']['url']}/v1/workspaces/default/users/{user_id}/feed"
-            return call(url, key=values["serve"]["api_keys"]["dev"]["key"]).body
-
+    with followed(Path("README.md")) as (feed, _):
         wait_until(lambda: not feed("cy")["entries"])
-        assert [each["preview"]["body"] for each in feed("ann")["entries"]] == [
-            "dee and 2 others liked your issue"
-        ]
-        assert (feed("bob")["entries"][0]["preview"]["body"], feed("bob")["badge"]) == (
-            "ann closed it",
-            0,
-        )
-    finally:
-        dev.kill()
+        [liked], bob = feed("ann")["entries"], feed("bob")
+        assert liked["preview"]["body"] == "dee and 2 others liked your issue"
+        assert (bob["entries"][0]["preview"]["body"], bob["badge"]) == ("ann closed it", 0)

@@ -13,6 +13,7 @@ from tocsin.cli.app import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+PAGES += [ROOT / "CHANGELOG.md"]
 PAGES += [ROOT / folder / "README.md" for folder in ("benchmarks", "k8s", "schemas")]
 SURFACE = (ROOT / "docs/public-surface.md").read_text()
 

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from tocsin.connectors.providers.registry import SECTIONS
 from tocsin.schemas.errors import SettingsError
 from tocsin.schemas.time import MINUTE, SECOND
 from tocsin.settings import load_settings
@@ -58,10 +57,7 @@ def test_an_unknown_variable_is_an_error_that_does_not_show_its_value():
 
 
 def test_every_setting_is_in_the_docs():
-    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    docs = docs.replace(".NAME.", ".") + "".join(
-        docs.replace("`PROVIDER.", f"`{name}.") for name in SECTIONS
-    )
+    docs = (Path(__file__).parents[2] / "docs/settings.md").read_text().replace(".NAME.", ".")
     # The entries of a table of apps have the same keys as their provider.
     missing = [key for key in known_keys() if ".apps." not in key and f"`{key}" not in docs]
     assert missing == []

@@ -70,7 +70,10 @@ _HttpsUrl = Annotated[
 
 
 class Preview(Model):
-    """Text to show. It reaches live connections, and registrations in `full` or `sealed` mode."""
+    """The text of a notification. No registration in the mode `id_only` gets it.
+
+    `template` names a translation, and `args` has its arguments. `image` must be an https URL.
+    """
 
     title: str | None = Field(None, repr=False)
     subtitle: str | None = Field(None, repr=False)
@@ -106,7 +109,7 @@ class CategoryDefaults(Model):
 
 
 class QuietRule(Model):
-    """A daily span of quiet, on the wall clock."""
+    """A daily span of quiet hours, on the clock of `time_zone` or else the person's."""
 
     start: ClockTime
     end: ClockTime
@@ -117,7 +120,7 @@ class QuietRule(Model):
 
 
 class MailSchedule(Model):
-    """When the digest goes, on each person's wall clock."""
+    """When the digest is sent, on each person's own clock. Without `days` it is daily."""
 
     at: ClockTime
     days: tuple[Day, ...] | None = None
@@ -150,7 +153,11 @@ class WebPushKeys(Model):
 
 
 class UserUpserted(EventData, type="user.upserted", lasting="person", shared=True):
-    """Declares or changes a person. An absent field keeps its value."""
+    """Declares or changes a person. A field that is left out keeps its value.
+
+    Until an event says otherwise, anybody is an active human in UTC who owns no workspace. `locale`
+    is a BCP 47 tag, or empty for the default language.
+    """
 
     user_id: Id
     kind: Annotated[_UserKind, any_case(_UserKind)] | None = None
@@ -172,7 +179,10 @@ class UserErased(EventData, type="user.erased", lasting="person", shared=True, t
 
 
 class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace", since_reading=3):
-    """Sets the defaults of a workspace's people. An absent field keeps its value."""
+    """Sets the defaults of a workspace's people. A field that is left out keeps its value.
+
+    The level `inherit` clears the workspace's own. `categories` replaces the whole map.
+    """
 
     default_level: Annotated[_DefaultLevel, any_case(_DefaultLevel)] | None = None
     routes: _RouteLevels | None = None
@@ -183,7 +193,7 @@ class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace",
 
 
 class GroupMembersAdded(EventData, type="group.members_added", lasting="holders"):
-    """Adds people to a group, or replaces the end of their membership."""
+    """Adds people to a group. Adding somebody again replaces their `expires_at`."""
 
     group_id: Id
     user_ids: tuple[Id, ...]
@@ -200,7 +210,12 @@ class GroupMembersRemoved(
 
 
 class ChannelUpserted(EventData, type="channel.upserted", lasting="channel"):
-    """Declares or changes a channel. An absent field keeps its value."""
+    """Declares or changes a channel. A field that is left out keeps its value.
+
+    A new channel's `kind` is `channel` by default. `participants` is the whole list of a DM's
+    people. An empty `space_id` takes the channel out of its space, and the level `inherit` clears
+    the channel's own.
+    """
 
     channel_id: Id
     kind: Annotated[words.ChannelKind, any_case(words.ChannelKind)] | None = None
@@ -210,7 +225,7 @@ class ChannelUpserted(EventData, type="channel.upserted", lasting="channel"):
 
 
 class ChannelDeleted(EventData, type="channel.deleted", lasting="channel", takes_away=True):
-    """Deletes a channel with its grants and threads."""
+    """Deletes a channel with its grants, its threads and what people have stored for those."""
 
     channel_id: Id
 
@@ -229,7 +244,10 @@ class _Grant(EventData, lasting="holders"):
 
 
 class AccessGranted(_Grant, type="access.granted"):
-    """Lets people and groups read a workspace, space or channel."""
+    """Lets people and groups read a workspace, a space or a channel.
+
+    The last two need a `scope_id`. Granting again replaces the `expires_at`.
+    """
 
     expires_at: Timestamp | None = None
 
@@ -239,14 +257,19 @@ class AccessRevoked(_Grant, type="access.revoked", takes_away=True):
 
 
 class AccessExpiring(EventData, type="access.expiring", notifies="user_ids"):
-    """Sends an `admin` reminder."""
+    """Warns people that their access to `target_id` is about to end, with the kind `admin`."""
 
     user_ids: tuple[Id, ...]
     target_id: Id
 
 
 class MessageCreated(EventData, type="message.created", notifies="mentions"):
-    """A message was written."""
+    """A message was written.
+
+    Without a `thread_id` it is in the channel's main thread, whose ID is the channel's. `seq` is
+    its position in the thread. That starts at 1, may have gaps, and is by default one more than the
+    thread's highest.
+    """
 
     message_id: Id
     channel_id: Id
@@ -267,7 +290,11 @@ class MessageCreated(EventData, type="message.created", notifies="mentions"):
 
 
 class MessageUpdated(EventData, type="message.updated", notifies="mentions", since_reading=2):
-    """A message was edited. Any of the three mention fields replaces all of its mentions."""
+    """A message was edited. Any of the three mention fields replaces all of its mentions.
+
+    It has no effect once the message is not among its thread's newest 100. Tocsin finds a reply's
+    thread without `thread_id`, and `channel_id` may be a moved thread's former channel.
+    """
 
     message_id: Id
     channel_id: Id
@@ -281,7 +308,11 @@ class MessageUpdated(EventData, type="message.updated", notifies="mentions", sin
 
 
 class MessageDeleted(EventData, type="message.deleted"):
-    """A message was deleted. `seq` is needed once it is not among the thread's newest 100."""
+    """A message was deleted.
+
+    Give its `seq` if it may not be among its thread's newest 100. A deletion may arrive before its
+    message. The thread is found as for an edit.
+    """
 
     message_id: Id
     channel_id: Id
@@ -290,14 +321,17 @@ class MessageDeleted(EventData, type="message.deleted"):
 
 
 class ThreadMoved(EventData, type="thread.moved", lasting="thread", since_reading=2):
-    """A thread moved to another channel, and takes that one's readers and levels."""
+    """A thread moved to the channel `channel_id`, and takes that one's readers and levels.
+
+    A channel's main thread cannot move.
+    """
 
     thread_id: Id
     channel_id: Id
 
 
 class ThreadUpdated(EventData, type="thread.updated"):
-    """Sets the position at or below which nothing is unread for anybody."""
+    """Sets a thread's floor. No message at or below it is unread for anybody."""
 
     thread_id: Id
     channel_id: Id
@@ -305,7 +339,11 @@ class ThreadUpdated(EventData, type="thread.updated"):
 
 
 class RunStateChanged(EventData, type="run.state_changed"):
-    """An agent's run moved on."""
+    """An agent's run changed its state.
+
+    `triggered_by` is the person who started it, and need be given only once. In the state
+    `waiting_input`, `actions` ask that person a question.
+    """
 
     run_id: Id
     channel_id: Id
@@ -322,7 +360,11 @@ class RunStateChanged(EventData, type="run.state_changed"):
 
 
 class ReadStateUpdated(EventData, type="read_state.updated"):
-    """A person read a thread, or marked it unread."""
+    """A person read a thread, or marked it unread.
+
+    Without `last_read_seq`, all of the thread is read. The position moves back only with
+    `mark_unread`, by default to just below the newest message.
+    """
 
     user_id: Id
     thread_id: Id
@@ -331,7 +373,11 @@ class ReadStateUpdated(EventData, type="read_state.updated"):
 
 
 class TodoCreated(EventData, type="todo.created", notifies="user_id"):
-    """Opens a to-do, which counts in the badge until it is resolved."""
+    """Opens a to-do, which counts in the badge until it is resolved.
+
+    Its category is `todo` by default. With a `channel_id`, the person must be able to read that
+    channel.
+    """
 
     todo_id: Id
     user_id: Id
@@ -356,7 +402,7 @@ class TodoResolved(EventData, type="todo.resolved", takes_away=True):
 
 
 class NotificationRequested(EventData, type="notification.requested", notifies="user_ids"):
-    """Sends a `custom` notification to people, groups or an audience."""
+    """Sends a `custom` notification. It needs `user_ids`, `group_ids` or `audience`."""
 
     user_ids: tuple[Id, ...] | None = None
     category: Id
@@ -414,7 +460,10 @@ class NotificationCancelled(
 class NotificationAnswered(
     EventData, type="notification.answered", since_reading=3, irreplaceable=True
 ):
-    """Answers the question of a `collapse_key` or of a run. The first valid answer wins."""
+    """Answers a question, and needs either its `collapse_key` or its `run_id`.
+
+    The first valid answer wins.
+    """
 
     user_id: Id
     action_id: Id
@@ -435,7 +484,10 @@ class NotificationAnswered(
 
 
 class FeedUpdated(EventData, type="feed.updated", since_reading=3, irreplaceable=True):
-    """Marks entries of a person's feed. Those that were raised after `until` are left alone."""
+    """Marks the entries of a person's feed that have these `keys`, or else all of them.
+
+    An entry whose time is after `until` is left alone.
+    """
 
     user_id: Id
     state: Annotated[words.EntryState, any_case(words.EntryState)]
@@ -444,7 +496,11 @@ class FeedUpdated(EventData, type="feed.updated", since_reading=3, irreplaceable
 
 
 class NotificationPrefUpdated(EventData, type="notification_pref.updated", lasting="person"):
-    """Changes or deletes a preference. What it leaves out stays, but a level ends a timed mute."""
+    """Changes or deletes a preference for one thread, channel, space, category or author.
+
+    It needs one of the optional fields. What it leaves out stays, except that a `level` alone ends
+    a timed mute. `routes` is for a category, and `breaks_through` for a category or an author.
+    """
 
     user_id: Id
     scope: Annotated[words.PreferenceScope, any_case(words.PreferenceScope)]
@@ -471,14 +527,17 @@ class NotificationPrefUpdated(EventData, type="notification_pref.updated", lasti
 
 
 class QuietHoursUpdated(EventData, type="quiet_hours.updated", lasting="person", shared=True):
-    """Replaces a person's quiet hours."""
+    """Replaces the whole list of a person's quiet hours."""
 
     user_id: Id
     rules: Annotated[tuple[QuietRule, ...], Field(max_length=MAX_QUIET_RULES)]
 
 
 class SettingsUpdated(EventData, type="settings.updated", lasting="person", shared=True):
-    """Changes a person's switches. An absent field keeps its value."""
+    """Changes a person's own settings. A field that is left out keeps its value.
+
+    A `paused_until` in the past ends the pause.
+    """
 
     user_id: Id
     default_level: _Level | None = None
@@ -502,7 +561,10 @@ class _DeviceEvent(EventData, lasting="person", shared=True):
 
 
 class DevicePending(_DeviceEvent, type="device.pending", notifies="user_id"):
-    """A device awaits approval. The person's other devices get a `security` notification."""
+    """A device awaits approval, and gets nothing until then.
+
+    The person's other devices get a `security` notification.
+    """
 
 
 class DeviceActivated(_DeviceEvent, type="device.activated"):
@@ -510,13 +572,18 @@ class DeviceActivated(_DeviceEvent, type="device.activated"):
 
 
 class DeviceRevoked(_DeviceEvent, type="device.revoked", takes_away=True):
-    """A device loses its registrations and its connection."""
+    """A device is no longer trusted. It loses its registrations and its connection."""
 
     outlives_erasure = ("user_id", "device_id")
 
 
 class RegistrationUpserted(EventData, type="registration.upserted", lasting="token", shared=True):
-    """Registers or refreshes a token. It is the endpoint for Web Push, the address for mail."""
+    """Registers or renews a place to which a person's notifications are sent.
+
+    `provider` is `apns`, `fcm`, `webpush`, `expo`, `email`, `slack`, `webhook` or an installed
+    plug-in. For `webpush`, the token is the subscription's endpoint and `keys` is required. For
+    `email`, the token is the address. The mode `sealed` needs `keys.seal`.
+    """
 
     user_id: Id
     device_id: Id
@@ -571,7 +638,11 @@ class _TokenEvent(EventData, lasting="token", shared=True):
 
 
 class RegistrationRemoved(_TokenEvent, type="registration.removed", takes_away=True):
-    """A logout. Nothing happens if the token is now another person's, or another device's."""
+    """A person logged out.
+
+    Nothing happens if the token now belongs to another person, or to another device than the one
+    that is named.
+    """
 
     device_id: Id | None = None
 
@@ -579,7 +650,10 @@ class RegistrationRemoved(_TokenEvent, type="registration.removed", takes_away=T
 
 
 class RegistrationDisabled(_TokenEvent, type="registration.disabled", takes_away=True):
-    """Written by Tocsin when a provider rejects a token, or a mail bounces."""
+    """Tocsin appends this itself when a provider rejects a token or a mail bounces.
+
+    That is how a rebuild knows of it. A token that was registered after `since` is left alone.
+    """
 
     reason: Id
     since: Timestamp
@@ -590,7 +664,10 @@ class RegistrationDisabled(_TokenEvent, type="registration.disabled", takes_away
 class RegistrationUnsubscribed(
     _TokenEvent, type="registration.unsubscribed", takes_away=True, since_reading=3
 ):
-    """Stops a category's mail, or without one all mail but `security` and locked categories."""
+    """Stops a category's mail, or without one all mail but `security` and locked categories.
+
+    `provider` must be `email`. Nothing happens unless the address is the person's.
+    """
 
     category: Id | None = None
 
@@ -604,7 +681,12 @@ class RegistrationUnsubscribed(
 
 
 class PresenceUpdated(EventData, type="presence.updated", ephemeral=True):
-    """A device's connection. Of two connections, the one with the later `connected_at` wins."""
+    """Reports the whole state of a device's connection.
+
+    `focus` lists the threads that the person is looking at. `acks` says that the connection
+    confirms each notification. A report is ignored if its `connected_at` is older than that of the
+    connection which Tocsin knows.
+    """
 
     user_id: Id
     device_id: Id
@@ -617,7 +699,10 @@ class PresenceUpdated(EventData, type="presence.updated", ephemeral=True):
 
 
 class NotificationAcknowledged(EventData, type="notification.acknowledged", ephemeral=True):
-    """A device received a push or a live notification, or the person opened it there."""
+    """A device received a notification, or the person opened it there.
+
+    It also confirms a live notification for a connection that declared `acks`.
+    """
 
     user_id: Id
     device_id: Id
@@ -634,7 +719,10 @@ class NotificationAcknowledged(EventData, type="notification.acknowledged", ephe
 
 
 class RolloutUpdated(EventData, type="rollout.updated", lasting="workspace"):
-    """Sets the share of people who are notified. Zero is the kill switch."""
+    """Sets the share of a workspace's people who are notified.
+
+    Those in `user_ids` always are. With 0 and no `user_ids`, nothing more is sent.
+    """
 
     percent: Annotated[float, Field(strict=True, ge=0, le=100)]
     user_ids: tuple[Id, ...] = ()

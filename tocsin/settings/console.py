@@ -10,5 +10,7 @@ MIN_KEY_LENGTH = 16
 
 
 class ConsoleSettings(Section):
-    # Without it, there is no console.
+    """The operator's console."""
+
     key: Annotated[SecretStr, header_key(MIN_KEY_LENGTH)] | None = None
+    """A secret of at least 16 ASCII characters. Without it, there is no console."""

@@ -51,31 +51,53 @@ def _key(key: SecretStr) -> SecretStr:
 
 
 class EmailSettings(Section):
+    """Mail, and the SMTP server that takes it."""
+
     delay: Duration = 15 * MINUTE
+    """How long a notification must stay unread before it is mailed."""
     max_items: int = Field(20, ge=1, le=100)
+    """How many items one mail lists. It counts the rest."""
     sender: Annotated[str, AfterValidator(_sender)] | None = None
+    """The `From` of every mail. Bounces go there."""
     link: Annotated[str, AfterValidator(_link)] | None = None
+    """The address for an item without a `preview.url`. It may have `{workspace}`, `{thread_id}`,
+    `{message_id}` and `{target_id}`."""
     templates: Path | None = None
+    """A folder of your own Liquid templates."""
     unsubscribe_url: Annotated[str, AfterValidator(_public_url)] | None = None
-    # The first makes links, and all of them open one.
+    """The `https` address at which people reach `tocsin serve`."""
     unsubscribe_keys: Annotated[tuple[Annotated[SecretStr, AfterValidator(_key)], ...], Listed] = ()
+    """Secrets of at least 32 characters, for the workers and `tocsin serve`. The first encrypts new
+    links, and all of them open one."""
 
     host: str | None = Field(None, pattern=r"^[A-Za-z0-9._:-]{1,253}$")
-    # None follows `security`.
+    """The server. Without one, mail is skipped as `no_provider`."""
     port: int | None = Field(None, ge=1, le=65535)
+    """By default it is 587, 465 or 25, according to `email.security`."""
     security: Annotated[Security, any_case(Security)] = "starttls"
+    """The certificate is always checked. `none` allows no password or token."""
     username: str | None = None
+    """The user name for signing in."""
     password: SecretStr | None = None
-    # For XOAUTH2, in place of the password. With a refresh token, that is the grant.
+    """The password."""
     oauth_token_url: Annotated[str, AfterValidator(safe_url)] | None = None
+    """Where to get a token for XOAUTH2, which takes the password's place."""
     oauth_client_id: str | None = None
+    """The OAuth client's ID."""
     oauth_client_secret: SecretStr | None = None
+    """The OAuth client's secret."""
     oauth_refresh_token: SecretStr | None = None
+    """A refresh token. Without one, the grant is `client_credentials`."""
     oauth_scope: str | None = None
+    """The scope to ask for."""
     ca_file: Path | None = None
+    """Authorities to trust for the server's certificate."""
     timeout: PositiveDuration = 30 * SECOND
+    """The longest that one mail may take."""
     connections: int = Field(4, ge=1, le=100)
+    """The most connections of one worker. An idle one is kept for a minute."""
     per_second: float = Field(10, ge=0.01, le=1000)
+    """The most mails a second, for each worker."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -5,8 +5,10 @@ from tocsin.settings.section import PositiveDuration, Section
 
 
 class ErasureSettings(Section):
-    # From a `user.erased` until no copy of the person remains.
+    """How soon an erasure is carried out."""
+
     deadline: PositiveDuration = 30 * DAY
+    """The time from a `user.erased` until no copy of the person remains."""
 
     @property
     def step(self) -> int:

@@ -55,30 +55,52 @@ def _override(text: str) -> str:
 
 
 class KafkaSettings(Section):
+    """How Kafka is reached, and how topics are created."""
+
     brokers: Annotated[tuple[_Address, ...], Listed, Field(min_length=1)] = ("127.0.0.1:9092",)
+    """The bootstrap addresses, each as `host:port`."""
     prefix: str = Field("tocsin", pattern=r"^[A-Za-z0-9._-]{1,128}$")
+    """The start of the name of every topic, consumer group and transactional ID."""
     partitions: int = Field(8, ge=1, le=MAX_PARTITIONS)
-    # None means three, or as many as a smaller cluster has brokers.
+    """The partition count of the topics that `tocsin topics create` makes. Changing it later takes
+    a rebuild."""
     replication: int | None = Field(None, ge=1)
+    """The replicas of a new topic. By default it is three, or one on each broker of a smaller
+    cluster."""
     retention: PositiveDuration = 7 * DAY
+    """The retention of `outcomes`, `changes` and the inbox, set when they are created."""
     topic_config: Annotated[tuple[Annotated[str, AfterValidator(_override)], ...], Listed] = ()
+    """Changes to the configuration of new topics, each as `[TOPIC:]KEY=[VALUE]`."""
     tls: bool = False
+    """Whether connections use TLS."""
     tls_ca_file: FilePath | None = None
+    """The authorities to trust, in place of the system's."""
     tls_cert_file: FilePath | None = None
+    """A client certificate."""
     tls_key_file: FilePath | None = None
+    """The client certificate's key."""
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    """How Tocsin authenticates."""
     sasl_username: str | None = None
+    """The user name, or with OAuth the client's ID."""
     sasl_password: SecretStr | None = None
-    # The client's ID and secret are `sasl_username` and `sasl_password`.
+    """The password, or with OAuth the client's secret."""
     oauth_token_url: Annotated[str, AfterValidator(safe_url)] | None = None
+    """Where to get a token. It is asked with the client credentials grant and HTTP Basic, and
+    through no proxy."""
     oauth_scope: str | None = None
+    """The scope to ask for."""
     oauth_audience: str | None = None
+    """The audience to ask for."""
     oauth_ca_file: FilePath | None = None
+    """The token issuer's authority, if the system does not know it."""
     oauth_plugin: (
         Annotated[str, _written(rf"{AWS_MSK}|\w+(\.\w+)*:\w+", f"{AWS_MSK} or MODULE:FUNCTION")]
         | None
     ) = None
+    """In place of the URL: `aws-msk`, or a `MODULE:FUNCTION` that returns a token."""
     oauth_extensions: Annotated[tuple[_Extension, ...], Listed] = ()
+    """SASL extensions for the broker, each as `NAME=VALUE`."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

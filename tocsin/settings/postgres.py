@@ -7,19 +7,27 @@ from tocsin.settings.section import PositiveDuration, Section
 
 
 class PostgresSettings(Section):
+    """The database of the event log."""
+
     url: SecretStr | None = None
+    """A libpq URL or connection string."""
 
 
 class MirrorSettings(Section):
-    # How often to look when no wake-up comes.
+    """`tocsin mirror`."""
+
     poll_interval: PositiveDuration = SECOND
-    # How long a silent leader keeps the lead, and how long one step may wait for a server.
+    """How often the leader looks for events when no append wakes it."""
     lease: PositiveDuration = Field(20 * SECOND, ge=SECOND, le=HOUR)
-    # Health checks. Port 0 takes a free one.
+    """How long a silent leader keeps the lead, and how long one batch may wait for a server."""
     host: str = "127.0.0.1"
+    """The address for health checks."""
     port: int = Field(0, ge=0, le=65535)
+    """Their port. With 0 it takes a free one, which is logged."""
 
 
 class ProducersSettings(Section):
-    # None means producers.toml in the current folder, if there is one.
+    """The inventory of the code that appends."""
+
     file: FilePath | None = None
+    """By default it is `producers.toml` in the current folder, if there is one."""

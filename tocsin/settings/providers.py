@@ -87,14 +87,17 @@ class Transport(Section):
     """How a provider is reached."""
 
     timeout: PositiveDuration = 15 * SECOND
+    """The longest that an attempt may take, with connecting and authorising."""
     ca_file: Path | None = None
+    """Authorities to trust beside the system's."""
     proxy: Annotated[SecretStr, AfterValidator(_proxy)] | None = None
+    """An HTTP proxy, as `http://[USER:PASSWORD@]HOST:PORT`. `HTTPS_PROXY` is ignored."""
 
 
 class _App(Section):
-    # For an entry of `apps`, whose name is the default. The environment cannot spell a name
-    # that has dots or capitals.
     app_id: str | None = None
+    """The `app_id` of the registrations that it serves, if that is not NAME. `--set` and the
+    environment cannot spell a NAME with dots or capitals."""
 
 
 def _check_distinct(apps: Mapping[str, _App]) -> None:
@@ -114,14 +117,21 @@ class ApnsKey(NamedTuple):
 
 class _ApnsCredentials(Section):
     topic: _Name | None = None
+    """The app's bundle ID."""
     team_id: _Name | None = None
+    """The ID of your Apple developer team."""
     key_file: Path | None = None
+    """The `.p8` key."""
     key_id: _Name | None = None
+    """That key's ID."""
     key_id_file: Path | None = None
-    # Apple can limit a key to one environment.
+    """A file with the key's ID, in place of `key_id`."""
     sandbox_key_file: Path | None = None
+    """A key for Apple's sandbox environment, if the other is limited to production."""
     sandbox_key_id: _Name | None = None
+    """The sandbox key's ID."""
     sandbox_key_id_file: Path | None = None
+    """A file with the sandbox key's ID."""
 
     def keys_for(self, environment: Environment, prefix: str) -> list[ApnsKey]:
         """Those of which anything is given, the most fitting first."""
@@ -137,11 +147,17 @@ class ApnsApp(_App, _ApnsCredentials):
 
 
 class ApnsSettings(Transport, _ApnsCredentials):
+    """Apple's push service."""
+
     apps: dict[str, ApnsApp] = Field(default_factory=dict)
     time_sensitive: bool = False
+    """Whether an agent's question is marked time-sensitive. The app needs that capability."""
     server_error_pause: Duration = 15 * MINUTE
+    """The least wait after a 5xx, as Apple asks."""
     production_url: _Origin = "https://api.push.apple.com"
+    """Where production pushes go."""
     sandbox_url: _Origin = "https://api.sandbox.push.apple.com"
+    """Where pushes to development builds go."""
 
     def key_of(self, name: str | None, environment: Environment) -> ApnsKey:
         """The key of an entry of `apps`, or without a name of the section's own app."""
@@ -168,15 +184,22 @@ class ApnsSettings(Transport, _ApnsCredentials):
 
 class FcmApp(_App):
     credentials_file: Path | None = None
+    """The key of this app's service account."""
     project_id: _Name | None = None
+    """This app's project."""
 
 
 class FcmSettings(Transport):
+    """Firebase Cloud Messaging. If `fcm.ca_file` is set, the OAuth request trusts only those
+    authorities."""
+
     credentials_file: Path | None = None
-    # The service account's own project by default.
+    """A service account's key."""
     project_id: _Name | None = None
+    """The project, if it is not the service account's own."""
     apps: dict[str, FcmApp] = Field(default_factory=dict)
     url: _Origin = "https://fcm.googleapis.com"
+    """Where pushes go."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -191,15 +214,24 @@ class FcmSettings(Transport):
 
 class WebPushApp(_App):
     key_file: Path
+    """This app's VAPID key."""
     subject: _Contact | None = None
+    """This app's contact."""
 
 
 class WebPushSettings(Transport):
+    """Browsers' push services."""
+
     key_file: Path | None = None
+    """The VAPID key, in PEM or base64url. `tocsin vapid` makes one."""
     subject: _Contact | None = None
+    """A `mailto:` or `https:` address at which push services can reach you. Apple refuses one at
+    localhost."""
     apps: dict[str, WebPushApp] = Field(default_factory=dict)
     allowed_hosts: Annotated[tuple[_HostPattern, ...], Listed] = KNOWN_PUSH_SERVICES
+    """The hosts that a subscription's endpoint may name. Each is a name, `*.suffix` or `*`."""
     allow_private_addresses: bool = False
+    """Whether an endpoint may resolve to a private address."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -211,16 +243,23 @@ class WebPushSettings(Transport):
 
 class ExpoApp(_App):
     access_token: _BearerToken | None = None
+    """This app's access token."""
 
 
 class ExpoSettings(Transport):
-    # Expo asks for no credentials unless the project has turned that on.
+    """Expo's push service."""
+
     enabled: bool = False
+    """Turns it on for a project that needs no token."""
     access_token: _BearerToken | None = None
+    """Turns it on for a project with enhanced push security."""
     apps: dict[str, ExpoApp] = Field(default_factory=dict)
     receipt_delay: PositiveDuration = 15 * MINUTE
+    """How long after a push its receipt is read."""
     per_second: float = Field(600, ge=1)
+    """The most pushes a second, for each worker and app."""
     url: _Api = "https://exp.host/--/api/v2"
+    """Where pushes go."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -230,13 +269,19 @@ class ExpoSettings(Transport):
 
 class WebhookApp(_App):
     url: _Endpoint
+    """A further endpoint. It gets the registrations whose `app_id` is NAME, or else whose platform
+    is, as with `webhook.apps.sms`."""
     secrets: _Secrets = ()
+    """This endpoint's secrets."""
 
 
 class WebhookSettings(Transport):
+    """Your own receiver of notifications."""
+
     url: _Endpoint | None = None
-    # Each of them signs.
+    """It must be `https`, or `http` on loopback."""
     secrets: _Secrets = ()
+    """Each of them signs every request."""
     apps: dict[str, WebhookApp] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -248,17 +293,23 @@ class WebhookSettings(Transport):
 
 class SlackWorkspace(Section):
     token: _BearerToken
-    # The entry's name by default. The environment cannot spell a name that has dots or capitals.
+    """The bot token for the workspace NAME."""
     id: str | None = None
+    """The workspace's ID, if the environment cannot spell it as a NAME."""
 
 
 class SlackSettings(Transport):
-    # For the workspaces that have no entry.
+    """Direct messages from a Slack bot."""
+
     token: _BearerToken | None = None
+    """The bot token for the workspaces that have no table of their own."""
     workspaces: dict[str, SlackWorkspace] = Field(default_factory=dict)
     update_within: Duration = HOUR
+    """A message is updated only while it is younger than this. With `0s`, none is."""
     per_second: float = Field(4, ge=0.01, le=1000)
+    """The most messages a second, for each worker and workspace."""
     url: _Api = "https://slack.com/api"
+    """Where requests go."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -27,18 +27,30 @@ def _collector(url: str) -> str:
 
 
 class TelemetrySettings(Section):
+    """Traces and metrics. Nothing is exported until an endpoint or a port is set."""
+
     otlp_endpoint: Annotated[str, AfterValidator(_collector)] | None = None
+    """The address of an OTLP/HTTP collector, without `/v1/...`. gRPC is not supported."""
     otlp_signals: Annotated[tuple[_Signal, ...], Listed] = ("traces", "metrics")
+    """Leave out what the collector does not take."""
     otlp_interval: PositiveDuration = 15 * SECOND
+    """The time between exports. Spans wait five seconds at most."""
     prometheus_host: str = "127.0.0.1"
+    """The address at which `/metrics` is served."""
     prometheus_port: int | None = Field(None, ge=0, le=65535)
-    # For events without a traceparent. The others follow their producer's decision.
+    """Serves `/metrics` on this port, without authentication. With 0 it takes a free one."""
     sample_ratio: float = Field(0.01, ge=0, le=1)
-    # One sampled broadcast would otherwise be a span for every phone.
+    """The share of the events without a `traceparent` that are traced. The others follow their
+    producer's decision."""
     max_spans_per_second: int = Field(200, ge=0)
+    """The most spans of one worker. Without a limit, a traced broadcast would make a span for every
+    phone."""
 
 
 class LogSettings(Section):
+    """The log of every process."""
+
     level: Annotated[_LogLevel, any_case(_LogLevel)] = "info"
-    # "auto" is text on a terminal, and JSON elsewhere.
+    """The least severe level that is written."""
     format: Annotated[_LogFormat, any_case(_LogFormat)] = "auto"
+    """`auto` is text on a terminal, and JSON elsewhere."""

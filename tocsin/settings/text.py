@@ -12,8 +12,12 @@ from tocsin.text import Catalogues
 
 
 class TextSettings(Section):
+    """Translations."""
+
     catalogues: Path | None = None
+    """The folder of the `LOCALE.json` files."""
     default_locale: Annotated[str, AfterValidator(locale_tag)] = "en"
+    """The language for a person who has no `locale`, or for whom no catalogue has the text."""
 
     @cached_property
     def loaded(self) -> Catalogues:

@@ -9,22 +9,37 @@ from tocsin.settings.section import Duration, PositiveDuration, Section, Size
 
 
 class WorkerSettings(Section):
-    # Record outcomes, and send nothing.
+    """`tocsin worker`."""
+
     shadow: bool = False
-    # Take partitions although other workers have a provider that this one lacks.
+    """Whether the worker only records its outcomes, and sends nothing."""
     allow_missing_providers: bool = False
-    # Health checks and the internal API. Port 0 takes a free one.
+    """Whether the worker takes partitions even though other workers have a provider that it
+    lacks."""
     host: str = "127.0.0.1"
+    """The address for health checks and for questions from `tocsin serve`."""
     port: int = Field(0, ge=0, le=65535)
-    # Where other Tocsin processes reach this worker, when that is not `host`.
+    """Their port. With 0 it takes a free one."""
     advertised_host: str | None = None
-    # Authenticates `tocsin serve` to the workers. Without it the internal API is off.
+    """The address at which `tocsin serve` reaches this worker, if that is not `worker.host`."""
     internal_key: SecretStr | None = Field(None, min_length=16)
-    # Without it, a worker takes a folder under the user's own state folder.
+    """A secret of at least 16 characters, with which `tocsin serve` may ask the workers about
+    people. These requests are plain HTTP, so keep them on a private network."""
     state_dir: Path | None = None
+    """A folder for this worker's state alone. By default it is `~/.local/state/tocsin/PREFIX/N`,
+    where N is the lowest number that no running worker uses. `XDG_STATE_HOME` is obeyed, and macOS
+    uses `~/Library/Application Support`."""
     cache_size: Size = 160 * 1024 * 1024
+    """The most memory for decoded rows."""
     standbys: int = Field(1, ge=0, le=8)
+    """How many other workers keep a copy of each partition."""
     session_timeout: PositiveDuration = 10 * SECOND
+    """The consumer group gives a worker's partitions away after it has been silent for this
+    long."""
     tick_grace: Duration = 5 * SECOND
+    """The longest that a timer waits for a lagging router."""
     drain_timeout: Duration = 20 * SECOND
+    """The longest that a worker takes to finish its work after SIGTERM."""
     stall_timeout: PositiveDuration = 2 * MINUTE
+    """A partition that has work and makes no progress for this long fails `/healthz`. `/readyz` and
+    `doctor` show it after 20 seconds."""
