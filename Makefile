@@ -8,7 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
 	--no-loadscope-reorder
 
-.PHONY: dev demo test lint test-providers test-gateway test-client simulate chaos bench lock system-packages
+.PHONY: dev demo test test-slow lint test-providers test-gateway test-client simulate chaos bench \
+	lock system-packages
 
 dev: .venv/.runtime
 	@exec $(BIN)/tocsin dev $(if $(PORT),--port $(PORT))
@@ -17,7 +18,10 @@ demo: .venv/.runtime
 	@exec $(BIN)/python examples/demo.py $(if $(STAY),--stay) $(if $(SPEED),--speed $(SPEED)) $(if $(FILE),"$(FILE)")
 
 test: lint system-packages
-	$(PYTEST)
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev system-packages
+	$(PYTEST) -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

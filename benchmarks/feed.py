@@ -56,6 +56,8 @@ def _times(stores: Stores, script: Script, make: _Make) -> Iterator[tuple[str, f
 
     yield "unread_page_us", min(page() for _ in range(_TRIES))
     mark_all()
+    # Until a compaction, RocksDB still steps over the index rows of what has just been read.
+    stores.size_after([])
     yield "read_page_us", min(page() for _ in range(_TRIES))
     yield "mark_all_us", min(mark_all() for _ in range(3))
 

@@ -25,6 +25,7 @@ def engine(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kafka_only: do not run this test on tocsin dev too")
+    config.addinivalue_line("markers", "slow: a smoke run, or a test against an outside program")
 
 
 def pytest_collection_modifyitems(items):

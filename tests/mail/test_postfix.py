@@ -73,8 +73,11 @@ def postfix(port, url):
             print((folder / "log").read_text())
 
 
-@pytest.mark.skipif(not POSTFIX or os.geteuid() != 0, reason="needs Postfix, which root must start")
+@pytest.mark.slow
 def test_a_late_bounce_disables_its_address_and_no_other(kafka_service):
+    if not POSTFIX or os.geteuid() != 0:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("it needs Postfix, which only root can start")
     settings = {
         "email.host": "127.0.0.1",
         "email.port": (port := free_port()),

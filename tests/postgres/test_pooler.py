@@ -23,6 +23,8 @@ from tocsin.settings import settings_from
 from tocsin.testing.services.base import LOOPBACK, free_port
 from tocsin.testing.services.process import Server
 
+pytestmark = pytest.mark.slow
+
 SESSIONS = 2
 LEFT_BEHIND = """
 select name from pg_settings
