@@ -6,6 +6,7 @@ import pytest
 from msgspec import json as encoding
 
 from tests.recovery.support import post, workspace_on
+from tests.rules.test_changes import read
 from tocsin.operations import export
 from tocsin.recovery import trim as trimming
 from tocsin.recovery.progress import Progress
@@ -107,6 +108,24 @@ def test_an_export_has_what_is_the_persons_and_no_more(kafka_service, shares):
 def test_a_row_keeps_a_preview_only_while_its_channel_can_be_read(channel_id, is_shown):
     notice = Notice("mention", Origin("e", 0, 0), channel_id, content=Content(body="words"))
     assert ("words" in str(export._with_names({"a": (notice,)}, {"open"}))) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "is_shown"),
+    [
+        ("notification.requested", {}, True),
+        ("notification.requested", {"channel_id": "c", "actor_id": "bob"}, True),
+        ("notification.requested", {"channel_id": "c"}, False),
+        ("notification.requested", {"except_ids": ["bob"]}, False),
+        ("run.state_changed", {"channel_id": "c", "triggered_by": "bob"}, False),
+    ],
+)
+def test_an_event_has_no_words_that_the_person_may_never_have_been_shown(name, fields, is_shown):
+    data = {"preview": {"body": "words"}, "actions": [{"id": "a", "label": "words"}]}
+    data |= {"user_ids": ["bob"], "category": "c", "collapse_key": "k"}
+    data |= {"run_id": "r", "agent_id": "bot", "state": "waiting_input"}
+    own = export._own_part(read(name, data | fields), 0, "bob", ())
+    assert str(own).count("words") == 2 * is_shown
 
 
 def test_a_reader_by_reference_gets_their_waiting_preview_and_no_other_members_name():

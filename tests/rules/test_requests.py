@@ -138,11 +138,13 @@ SOON, LATER = "2026-03-02T09:30:00Z", "2026-03-03T09:00:00Z"
         ([{"user_ids": ["eve"]}], "ann", False),
         ([{"not_before": LATER}], "ann", False),
         ([{"expires_at": SOON}], "ann", False),
+        ([{"channel_id": "secret"}], "ann", False),
     ],
 )
 def test_after_an_actor_cancels_an_entry_asks_only_what_can_be_answered(
     kit, others, cancelled, is_open, is_read
 ):
+    kit.add_channel("secret", "dee")
     ask(kit, "ann")
     for fields in others:
         ask(kit, "dee", **fields)
@@ -157,6 +159,25 @@ def test_after_an_actor_cancels_an_entry_asks_only_what_can_be_answered(
     assert kit.received("bob-phone")[-1].badge == is_open
     kit.send("notification.answered", user_id="bob", collapse_key="k", action_id="yes")
     assert len(kit.changes) == is_open
+
+
+@pytest.mark.parametrize(
+    ("new", "end", "fields"),
+    [
+        ({"expires_at": SOON}, "user.upserted", {"user_id": "eve"}),
+        ({}, "notification.cancelled", {}),
+        ({}, "notification.cancelled", {"actor_id": "dee"}),
+        ({}, "notification.answered", {"user_id": "eve", "action_id": "yes"}),
+    ],
+)
+def test_a_replaced_question_leaves_the_badge_when_the_new_one_ends(kit, new, end, fields):
+    ask(kit, "ann")
+    ask(kit, "dee", user_ids=["eve"], actions=YES_OR_NO[:1], **new)
+    assert kit.feed("bob").badge == 1
+    kit.send(end, collapse_key="k", **fields)
+    kit.advance("1h")
+    assert not any(each.actions for each in kit.feed("bob").entries)
+    assert kit.received("bob-phone")[-1].badge == 0
 
 
 @pytest.mark.parametrize("counted", [{"badge": True}, {"actions": YES_OR_NO}])

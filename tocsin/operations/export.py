@@ -261,8 +261,9 @@ def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> di
     # The export's feed has the previews that they may read of what others did in a channel.
     is_placed = isinstance(event.data, events.NotificationRequested | events.TodoCreated)
     is_another_s = is_placed and "channel_id" in data and data.get("actor_id") != user_id
-    if is_another_s or data.get("agent_id", user_id) != user_id:
-        others |= {"preview", "routing"}
+    is_left_out = data.get("except_ids") and data.get("actor_id") != user_id
+    if is_another_s or is_left_out or data.get("agent_id", user_id) != user_id:
+        others |= {"preview", "routing", "actions"}
     if data.get("triggered_by", user_id) != user_id:
         others.add("triggered_by")
     # A push token that they no longer hold may have passed to somebody else, with its device.

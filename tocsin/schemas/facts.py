@@ -328,6 +328,8 @@ class QuestionReplaced(BaseFact, frozen=True):
 
     collapse_key: str
     question_id: str
+    # When the new question expires.
+    until: int
 
 
 class AnswerJudged(BaseFact, frozen=True):

@@ -47,7 +47,8 @@ def _goes_on_without(step: Step, user_id: str, collapse_key: str, ending: Ending
             each.notice.collapse_key == collapse_key and not each.dropped
             for each in tenant.deliveries[user_id].values()
         )
-    rest = _asked_by_others(step, _without(step, entry, ending.actor), ending)
+    rest = _without(step, entry, ending.actor)
+    rest = asking_only(step, rest, ending.question_id, ending.question_until)
     if rest == entry:
         return True
     if not (count := feed.actor_count(rest)) and not rest.awaits_answer:
@@ -60,12 +61,12 @@ def _goes_on_without(step: Step, user_id: str, collapse_key: str, ending: Ending
     return True
 
 
-def _asked_by_others(step: Step, entry: Entry, ending: Ending) -> Entry:
-    """An entry keeps its question only while the person can answer it."""
+def asking_only(step: Step, entry: Entry, question_id: str | None, until: int) -> Entry:
+    """The entry without an open question other than this one, which then ends by `until`."""
     if (subject := entry.subject) is None or subject.question is None or subject.reply:
         return entry
-    until = min(subject.question_until, ending.question_until)
-    if subject.question.id == ending.question_id and step.now < until:
+    until = min(subject.question_until, until)
+    if subject.question.id == question_id and step.now < until:
         return replace(entry, subject=replace(subject, question_until=until))
     return replace(entry, subject=replace(subject, question=None))
 

@@ -50,12 +50,20 @@ def _holders(step: Step, collapse_key: str, actor: int) -> set[str]:
 
 
 def question_replaced(step: Step, fact: facts.QuestionReplaced) -> None:
+    """Those whom the new question does not ask keep their entries, but not beyond its end."""
+    key = f"key:{fact.collapse_key}"
+
     def asks(notice: facts.Notice) -> bool:
         return notice.question is not None and notice.question.id == fact.question_id
 
     for user_id in sorted(_holders(step, fact.collapse_key, _NO_ACTOR)):
         catch_up(step, user_id)
         endings.drop_planned(step, user_id, "superseded", fact.collapse_key, asks)
+        entry = step.tenant.entries.get((user_id, key))
+        if entry and entry.subject and (old := entry.subject.question):
+            rest = endings.asking_only(step, entry, old.id, fact.until)
+            if rest != entry:
+                entries.put(step, user_id, key, rest)
 
 
 # No actor has this mark.

@@ -88,7 +88,7 @@ def withdraw(
         rest = tuple(each for each in asked[user_id] if actor not in (0, each.actor))
         if rest != asked[user_id]:
             asked[user_id], directory.asked[question_id, user_id] = rest, rest or None
-            ends = (each.until for each in rest if each.since <= routing.now)
+            ends = (each.until for each in rest if _has_reached(routing, each, user_id))
             losers[max(ends, default=0)].append(user_id)
     until = max((each.until for asks in asked.values() for each in asks), default=0)
     directory.questions[question_id] = replace(question, until=until) if until else None
@@ -125,17 +125,19 @@ def _judge(routing: Routing, question: Asking, action_id: str) -> Verdict:
 
 
 def _may_answer(routing: Routing, question_id: str, user_id: str) -> bool:
-    directory = routing.directory
+    asks = routing.directory.asked.get((question_id, user_id)) or ()
+    is_asked = any(_has_reached(routing, each, user_id) for each in asks)
+    return is_asked and routing.directory.users[user_id].reachable
 
-    def can_read(each: Ask) -> bool:
-        if each.thread_id is None:
-            return each.channel_id is None or access.can_read(routing, user_id, each.channel_id)
-        thread = directory.threads.get(each.thread_id)
-        return thread is not None and access.can_read(routing, user_id, thread.channel_id)
 
-    asks = directory.asked.get((question_id, user_id)) or ()
-    is_asked = any(each.since <= routing.now and can_read(each) for each in asks)
-    return is_asked and directory.users[user_id].reachable
+def _has_reached(routing: Routing, own: Ask, user_id: str) -> bool:
+    """Whether the request's time has come, and the person can read what it is about."""
+    if routing.now < own.since:
+        return False
+    if own.thread_id is None:
+        return own.channel_id is None or access.can_read(routing, user_id, own.channel_id)
+    thread = routing.directory.threads.get(own.thread_id)
+    return thread is not None and access.can_read(routing, user_id, thread.channel_id)
 
 
 def _tell_answered(routing: Routing, data: events.NotificationAnswered, reply: facts.Reply) -> None:

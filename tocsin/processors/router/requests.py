@@ -123,7 +123,7 @@ def _asking(
     former = questions.open_question(routing, subject)
     question = questions.ask(routing, subject, questions.actions_of(data.actions or ()), until)
     if former is not None and former[0] != question.id:
-        routing.send_to_all(facts.QuestionReplaced(data.collapse_key or "", former[0]))
+        routing.send_to_all(facts.QuestionReplaced(data.collapse_key or "", former[0], until))
     for user_id in user_ids:
         since = notice.not_before
         if local_time is not None and (zone := _known_zone(routing, user_id)):
