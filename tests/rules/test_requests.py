@@ -230,3 +230,27 @@ def test_a_thread_that_a_level_puts_in_the_badge_is_listed_at_that_time(kit, eve
     kit.send(event, **fields)
     kit.advance("30m")
     assert [(each.key, each.time) for each in kit.feed("bob").entries] == [("thread:general", SOON)]
+
+
+@pytest.mark.parametrize("shares", [False, True])
+@pytest.mark.parametrize(
+    ("link", "fields"),
+    [
+        ("notification.answered", {"collapse_key": "k", "action_id": "yes"}),
+        ("registration.unsubscribed", {"provider": "email", "token": "bob@example.com"}),
+    ],
+)
+def test_no_link_in_an_old_mail_brings_an_erased_person_back(link, fields, shares):
+    kit = Kit({"notify.shared_accounts": shares})
+    kit.add_address("bob")
+    ask(kit, "ann")
+    kit.send("user.erased", user_id="bob")
+    kit.send(link, user_id="bob", **fields)
+    request(kit, user_ids=None, audience="everyone")
+    assert [len(kit.feed(name).entries) for name in ("ann", "bob")] == [1, 0]
+
+
+def test_an_answer_in_an_unknown_workspace_is_judged_like_any_other():
+    kit = Kit()
+    kit.send("notification.answered", user_id="bob", collapse_key="k", action_id="yes")
+    assert not kit.changes

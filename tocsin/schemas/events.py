@@ -458,7 +458,7 @@ class NotificationCancelled(
 
 
 class NotificationAnswered(
-    EventData, type="notification.answered", since_reading=3, irreplaceable=True
+    EventData, type="notification.answered", takes_away=True, since_reading=3, irreplaceable=True
 ):
     """Answers a question, and needs either its `collapse_key` or its `run_id`.
 

@@ -41,6 +41,8 @@ def _refuse_taking_away(routing: Routing, data: events.EventData) -> None:
     """For a workspace's first event. If it was meant for another, it must not vanish here."""
     if routing.shares and data.shared and data.takes_away and type(data) is not events.UserErased:
         return  # it holds in every workspace, whichever it names
+    if isinstance(data, events.NotificationAnswered):
+        return  # whoever gave it is told that there is no such question
     if data.takes_away or (isinstance(data, events.UserUpserted) and data.active is False):
         raise InvalidEvent(
             "workspace",
