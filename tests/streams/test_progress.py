@@ -138,6 +138,9 @@ async def test_a_partition_whose_records_are_refused_makes_no_other_load_again(
     async with running(stack):
         with monkeypatch.context() as patch:
             patch.setattr(transactions, "prepare", refuse_one)
+            # Even on a slow machine, all partitions are applied before the commit begins.
+            for module in "stage", "partition":
+                patch.setattr(f"tocsin.runtime.{module}.TURN_SECONDS", 1)
             stack.publish(stack.event("todo.created", user_id=p, todo_id=p[1:]) for p in PEOPLE)
             await until(stack, lambda: "loaded again" in caplog.text and len(decided(stack)) > 20)
         await asyncio.to_thread(stack.settle)
