@@ -254,3 +254,13 @@ def test_an_answer_in_an_unknown_workspace_is_judged_like_any_other():
     kit = Kit()
     kit.send("notification.answered", user_id="bob", collapse_key="k", action_id="yes")
     assert not kit.changes
+
+
+@pytest.mark.parametrize("position", [0, 2, 3])
+def test_marking_a_thread_s_entry_unread_is_mark_unread(kit, position):
+    kit.add_channel("dm", "ann", "bob", kind="dm")
+    for number in range(3):
+        kit.send("message.created", message_id=number, channel_id="dm", author_id="ann")
+    kit.send("read_state.updated", user_id="bob", thread_id="dm", last_read_seq=position)
+    kit.send("feed.updated", user_id="bob", state="unread", keys=["thread:dm"])
+    assert [(each.count, each.read) for each in kit.feed("bob").entries] == [(1, False)]

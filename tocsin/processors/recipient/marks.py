@@ -75,7 +75,7 @@ def _mark_thread(step: Step, user_id: str, thread_id: str, state: EntryState) ->
     tenant, is_unread = step.tenant, state == "unread"
     before = tenant.cursors[user_id, thread_id].position
     position = max(spans.highest(tenant.threads[thread_id].spans) - is_unread, 0)
-    if position < before if is_unread else position > before:
+    if position > before or (is_unread and position < before):
         conversation.read(step, facts.Read(user_id, thread_id, position, is_unread))
         data = {"user_id": user_id, "thread_id": thread_id, "last_read_seq": position}
         if not step.backfill:
