@@ -217,3 +217,29 @@ def test_each_preference_is_saved_and_reaches_the_other_tab(site, context):
     page.get_by_role("switch", name="Billing").click()
     expect(page.locator(".notice")).to_be_visible()
     expect(page.get_by_role("switch", name="Billing")).to_be_checked()
+
+
+@pytest.mark.parametrize("context", [PHONE], indirect=True)
+def test_an_entry_says_why_it_came_and_offers_that_choice(stack, site, context, violations):
+    def why(title):
+        row(page, title).get_by_role("button", name="Options").tap()
+        row(page, title).get_by_role("button", name="Why am I getting this?").tap()
+        return row(page, title).locator(".why")
+
+    stack.add_channel("general", "ann", "bob", space_id="hq")
+    choice = {"scope": "space", "scope_id": "hq", "level": "all"}
+    stack.send("notification_pref.updated", user_id="bob", **choice)
+    post = {"channel_id": "general", "author_id": "ann", "preview": {"title": "Lunch"}}
+    stack.send("message.created", message_id="m", **post)
+    site.notify("Invoice")
+    site.notify("Down", category="outages")
+    page = opened(site, context)
+    expect(why("Down")).to_contain_text("cannot be turned off")
+    assert page.locator(".why").get_by_role("button", name="Turn off").count() == 0
+    expect(why("Invoice")).to_contain_text("is on by default")
+    expect(why("Lunch")).to_contain_text("You chose to be told of every message in this space.")
+    assert violations(page) == []
+    page.get_by_role("button", name="Turn off this whole space").tap()
+    meanwhile(page, lambda: site.ask("GET", "preferences")["preferences"][0]["level"] == "mute")
+    why("Invoice").get_by_role("button", name="Notification settings").tap()
+    expect(page.get_by_text("What you get, and where")).to_be_visible()

@@ -31,6 +31,8 @@ export class TocsinBell extends TocsinElement {
   #showsPreferences = false;
   /** The key of the entry whose tools were asked for. @type {string | undefined} */
   #toolsOf;
+  /** The key of the entry that says why it came. @type {string | undefined} */
+  #whyOf;
   /** By entry: the action that was pressed. @type {Map<string, string>} */
   #answering = new Map();
   #announcement = "";
@@ -168,6 +170,16 @@ export class TocsinBell extends TocsinElement {
         this.#toolsOf = this.#toolsOf === key ? undefined : key;
         this.update();
       },
+      showsWhy: this.#whyOf === key,
+      toggleWhy: () => {
+        // The preferences have the categories' labels. They are loaded only once somebody asks.
+        if (client && this.#showing && !this.#whyOf) this.watch(client.preferences, this.#showing.signal);
+        this.#whyOf = this.#whyOf === key ? undefined : key;
+        this.#toolsOf = undefined;
+        this.update();
+      },
+      openPreferences: () => this.#turnTo(true),
+      category: because.scope === "category" ? client?.preferences.state.categories.find(({ name }) => name === because.scope_id) : undefined,
       open: (event) => this.#open(entry, event, words),
       mark: (name) => {
         this.#toolsOf = undefined;
@@ -219,7 +231,7 @@ export class TocsinBell extends TocsinElement {
     document.addEventListener("focusin", (event) => event.composedPath().includes(this) || this.#panel.hidePopover(), { signal });
     signal.addEventListener("abort", () => {
       if (this.#panel.matches(":focus-within")) /** @type {HTMLElement} */ (this.root.querySelector(".bell")).focus();
-      this.#showing = this.#toolsOf = undefined;
+      this.#showing = this.#toolsOf = this.#whyOf = undefined;
       this.#showsPreferences = false;
       this.#seenUpTo = "";
       this.#select("inbox");

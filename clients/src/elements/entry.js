@@ -23,6 +23,10 @@ const ICONS = {
  * @property {(name: "markRead" | "markUnread" | "archive") => void} mark
  * @property {(actionId: string) => void} answer
  * @property {(() => void) | undefined} mute
+ * @property {boolean} showsWhy
+ * @property {() => void} toggleWhy
+ * @property {() => void} openPreferences
+ * @property {import("../types.js").Category | undefined} category Undefined until the preferences are loaded.
  */
 
 /** @param {Entry} entry @param {Row} row */
@@ -47,7 +51,8 @@ export function entryView(entry, row) {
       h("p.facts", {},
         h("time", { datetime: entry.time, title: words.date(entry.time, { dateStyle: "full", timeStyle: "short" }) }, words.ago(entry.time)),
         facts.map((fact) => fact && [h("span", { "aria-hidden": true }, "·"), h("span", {}, fact)])),
-      question(entry, row)),
+      question(entry, row),
+      row.showsWhy && why(entry, row)),
     picture?.startsWith("https:") && h("img", { src: picture, alt: "", loading: "lazy", referrerpolicy: "no-referrer" }),
     h("span.dot"),
     iconButton("more", words.say("options"), { class: "more icon", "aria-expanded": row.showsTools, onclick: row.toggleTools }),
@@ -55,14 +60,32 @@ export function entryView(entry, row) {
 }
 
 /** @param {Entry} entry @param {Row} row */
-function tools(entry, { words, mark, mute }) {
+function tools(entry, { words, mark, mute, showsWhy, toggleWhy }) {
   if (entry.archived) return [iconButton("restore", words.say("restore"), { onclick: () => mark("markUnread") })];
   const toggle = entry.read ? "markUnread" : "markRead";
   return [
     iconButton(entry.read ? "unread" : "read", words.say(toggle), { key: "read", onclick: () => mark(toggle) }),
     !isOpen(entry) && iconButton("archive", words.say("archive"), { key: "archive", onclick: () => mark("archive") }),
     mute && iconButton("mute", words.say("mute"), { key: "mute", onclick: mute }),
+    iconButton("info", words.say("why"), { key: "why", "aria-expanded": showsWhy, onclick: toggleWhy }),
   ];
+}
+
+/** The choice that lets the entry through, and the ways to change it. @param {Entry} entry @param {Row} row */
+function why({ because }, { words, category, mute, openPreferences }) {
+  const { scope, scope_id, source, level } = because;
+  const isOff = level === "mute" || (source !== "lock" && category?.muted.value);
+  const place = scope === "thread" || scope === "channel" || scope === "space" ? scope : undefined;
+  /** @returns {keyof import("./texts.js").Texts} */
+  const reason = () => {
+    if (!place) return isOff ? "why.categoryMuted" : `why.${source === "channel" ? "workspace" : source}`;
+    if (level !== "all") return isOff ? "why.muted" : "why.mentions";
+    return source === "person" ? `why.${place}` : "why.messages";
+  };
+  return h("div.why", { role: "status", part: "why" },
+    h("p", {}, words.say(reason(), { category: category?.label ?? scope_id })),
+    mute && !isOff && h("button.link", { key: "mute", type: "button", onclick: mute }, words.say(place ? `mute.${place}` : "mute")),
+    h("button.link", { key: "preferences", type: "button", onclick: openPreferences }, words.say("preferences")));
 }
 
 /** @param {Entry} entry @param {Row} row */

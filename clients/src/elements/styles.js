@@ -103,6 +103,9 @@ ul { list-style: none; }
 .facts { display: flex; flex-wrap: wrap; column-gap: 6px; color: var(--faint); font-size: 12px; }
 .actions { position: relative; display: flex; flex-wrap: wrap; justify-self: start; gap: 8px; margin-top: 6px; }
 .answer { display: flex; align-items: center; gap: 6px; margin-top: 4px; color: var(--faint); font-size: 13px; overflow-wrap: anywhere; }
+.why { position: relative; display: flex; flex-wrap: wrap; gap: 2px 14px; margin-top: 6px; padding: 8px 10px; border-radius: 8px; background: var(--tint); font-size: 13px; overflow-wrap: anywhere; }
+.why p { width: 100%; }
+.why .link { text-align: start; }
 .answer svg { width: 15px; height: 15px; }
 img { flex: none; width: 48px; height: 48px; border-radius: 8px; object-fit: cover; }
 .dot { flex: none; width: 8px; height: 8px; margin-top: 7px; border-radius: 50%; }
