@@ -10,8 +10,6 @@ spec:
   serviceName: tocsin-worker
   # No worker waits for another to start. A rollout still replaces one at a time.
   podManagementPolicy: Parallel
-  # A new pod is ready before its first partitions arrive. Let that rebalance show.
-  minReadySeconds: 15
   # A volume is only a copy, and one that no worker has would keep erased people.
   persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
   volumeClaimTemplates:
@@ -91,7 +89,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6
-          # Passes once every partition that the worker owns is loaded.
+          # Passes once the worker has taken over its share of the partitions, and loaded its standbys.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

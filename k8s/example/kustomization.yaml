@@ -6,6 +6,7 @@ resources:
   - ../base
 components:
   - ../components/prometheus
+  - ../components/grafana
   - ../components/keda
   - ../components/strimzi
   - ../components/backup

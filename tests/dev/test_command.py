@@ -73,7 +73,8 @@ def test_the_printed_request_notifies_and_the_commands_talk_to_the_process(dev):
     assert dev.run("explain", "--user", "bob", "--todo", "t1").stdout.startswith("Notified")
     assert dev.console("charts")["outcomes"]["sent"] == 2
     assert '"t1"' in dev.run("state", "show", "--user", "bob", "--format", "json").stdout
-    assert "needs Kafka" in dev.run("rebuild").stderr
+    for command in ("rebuild", "doctor", "replay"):
+        assert "needs Kafka" in dev.run(command).stderr
 
     dev.send(todo("nowhere", "gone", type="device.revoked", data=IPHONE))
     wait_until(lambda: "dead letter: device.revoked gone: workspace: is missing" in dev.process.log)

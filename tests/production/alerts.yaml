@@ -18,8 +18,11 @@ tests:
       - {series: 'tocsin_worker_troubles{cause="erasure"}', values: 0x30}
       - {series: tocsin_stage_loaded, values: 1x30}
       - {series: tocsin_stage_lag, values: 12x30}
-      - {series: 'tocsin_push_since_due_seconds_bucket{le="1"}', values: 0+100x30}
-      - {series: 'tocsin_push_since_due_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: 'tocsin_push_late_total', values: 3x30}
+      - {series: 'tocsin_serve_connected', values: 1x30}
+      - {series: 'tocsin_gateway_current', values: 1x30}
+      - {series: 'tocsin_serve_requests_total{status="2xx"}', values: 0+100x30}
+      - {series: 'tocsin_serve_requests_total{status="5xx"}', values: 0+1x30}
       - {series: tocsin_providers_paused, values: 0x30}
       - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
       - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+1x30}
@@ -47,9 +50,11 @@ tests:
       - {series: 'tocsin_worker_troubles{cause="erasure"}', values: 1x30}
       - {series: tocsin_stage_loaded, values: 0x30}
       - {series: tocsin_stage_lag, values: 20000x30}
-      - {series: 'tocsin_push_since_due_seconds_bucket{le="30"}', values: 0x30}
-      - {series: 'tocsin_push_since_due_seconds_bucket{le="60"}', values: 0+100x30}
-      - {series: 'tocsin_push_since_due_seconds_bucket{le="+Inf"}', values: 0+100x30}
+      - {series: 'tocsin_push_late_total', values: 0+5x30}
+      - {series: 'tocsin_serve_connected', values: 0x30}
+      - {series: 'tocsin_gateway_current', values: 0x30}
+      - {series: 'tocsin_serve_requests_total{status="2xx"}', values: 0+100x30}
+      - {series: 'tocsin_serve_requests_total{status="5xx"}', values: 0+20x30}
       - {series: tocsin_providers_paused, values: 1x30}
       - {series: 'tocsin_deliveries_total{outcome="sent"}', values: 0+100x30}
       - {series: 'tocsin_deliveries_total{outcome="failed"}', values: 0+100x30}
@@ -61,4 +66,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 22}]
+        exp_samples: [{labels: "{}", value: 25}]

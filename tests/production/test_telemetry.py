@@ -12,6 +12,7 @@ from tests.production.support import (
     alert_groups,
     attributes,
     collector,
+    get,
     prepare_dm,
     scrape,
     total,
@@ -156,6 +157,11 @@ def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports
     stack.wait_until(lambda: "has standbys of [0" in second.log)
     samples += stack.wait_until(lambda: [s for s in scrape(port) if "standby" in s.name])
     second.stop()
+    own = {"serve.port": (http := free_port()), "gateway.jwt_secret": "s" * 32}
+    server = stack.start("serve", settings=own | {"telemetry.prometheus_port": port})
+    stack.wait_until(lambda: get(http, "/v1/me/badge")[0])
+    samples += scrape(port)
+    server.stop()
     for sample in samples:
         labels.setdefault(sample.name, {"namespace"}).update(sample.labels)
 

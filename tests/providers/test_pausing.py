@@ -183,3 +183,20 @@ async def test_states_are_bounded(sandbox, connect, monkeypatch):
     await send_all(providers, [a_target(sandbox, "fcm", app_id=str(n)) for n in range(9)])
     assert [state.app_id for state in providers.states()] == list("45678")
     assert all(state.last_accepted for state in providers.states())
+
+
+async def test_a_provider_is_failing_from_its_first_retry_until_it_accepts(
+    sandbox, connect, provider
+):
+    def failing():
+        return [each.failing_since for each in providers.states() if each.failing_since]
+
+    providers, target = await connect(provider), a_target(sandbox, provider)
+    sandbox.answer(provider, "retry")
+    await providers.send(target, a_push())
+    [since] = failing()
+    await providers.send(target, a_push())
+    assert failing() == [since]
+    sandbox.restore()
+    await until_accepted(providers, target)
+    assert not failing()

@@ -11,6 +11,7 @@ from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.streams.sinks import inbox_writer
 from tocsin.testing import Stack
+from tocsin.testing.services.base import free_port
 
 PEOPLE = [f"u{number}" for number in range(12)]
 
@@ -219,3 +220,14 @@ def test_shadow_mode_records_outcomes_and_sends_nothing(start):
     stack.settle()
     assert {o.route for o in stack.outcomes(outcome="sent", shadow=True)} == {"apns", "live"}
     assert stack.sandbox.received == stack.live_records == []
+
+
+def test_a_new_worker_is_ready_only_once_it_runs_its_share(start):
+    stack = start()
+    stack.settle()
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    second = stack.start("worker", settings={"worker.port": port})
+    stack.wait_until(lambda: "has its health checks" in second.log)
+    answer = stack.wait_until(lambda: (seen := probe(address, "/readyz"))[0] == 200 and seen)
+    running = [each["stage"] for each in answer[1]["partitions"] if each["state"] == "running"]
+    assert running == ["router", "recipient"]

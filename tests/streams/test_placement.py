@@ -72,3 +72,13 @@ def test_of_two_claims_the_later_counts():
     held = {"actives": frozenset({0}), "caught_up": frozenset({0})}
     members = {"a": new_worker(generation=3, **held), "b": new_worker(generation=5, **held)}
     assert place(members, 1)["b"].actives == {0}
+
+
+@pytest.mark.parametrize("standbys", [0, 1])
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_a_new_worker_s_share_is_final_only_once_nothing_more_will_come(standbys, count):
+    members = {"old": new_worker(standbys, name="old")}
+    rebalance(members, count)
+    members["new"] = new_worker(standbys, name="new")
+    first, last = (rebalance(members, count)["new"] for _ in range(2))
+    assert first.is_final(count) == (first.actives == last.actives) and last.is_final(count)

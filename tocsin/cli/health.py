@@ -4,7 +4,15 @@ import logging
 
 import typer
 
-from tocsin.cli.options import Assignments, Commands, Config, TextFormat, run, settings_of
+from tocsin.cli.options import (
+    Assignments,
+    Commands,
+    Config,
+    TextFormat,
+    require_kafka,
+    run,
+    settings_of,
+)
 from tocsin.cli.printing import print_json
 from tocsin.schemas.errors import SettingsError
 from tocsin.settings import Settings
@@ -27,6 +35,7 @@ def doctor(
         remedy = "correct it in the settings file, the environment or --set"
         findings = [fault_from("settings", error, remedy)]
     else:
+        require_kafka(settings)
         findings = run(examine(settings))
     is_healthy = all(finding.level != "fault" for finding in findings)
     if output == "json":

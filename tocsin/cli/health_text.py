@@ -8,7 +8,7 @@ import typer
 
 from tocsin.cli.printing import print_section, printable
 from tocsin.operations.doctor import Finding
-from tocsin.operations.status import MirrorStatus, StageStatus, Status
+from tocsin.operations.status import MirrorStatus, ProviderStatus, StageStatus, Status
 from tocsin.schemas.control import StandbyReport
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
@@ -31,6 +31,8 @@ def print_status(status: Status) -> None:
     for trouble in status.troubles:
         level = "fault" if trouble.is_fault else "warning"
         print(printable(f"{level}: {trouble.message}: {trouble.remedy}"))
+    for name in status.lost_workers:
+        print(printable(f"warning: worker {name} is lost: it stopped reporting without leaving"))
     stages = [_mirror_row(status.mirror)] if status.mirror else []
     print_section(
         ("STAGE", "RUNNING", "LAG", "NOTES"), stages + [_stage_row(s) for s in status.stages]
@@ -54,21 +56,25 @@ def print_status(status: Status) -> None:
     unknown = [(u.type, u.field or "-", u.nearest, u.last_seen or "-") for u in status.unknown]
     print_section(("IGNORED TYPE", "FIELD", "NEAREST KNOWN", "LAST SEEN"), unknown)
     providers = [
-        (
-            each.name,
-            each.last_accepted or "-",
-            f"paused since {each.paused_since}: {each.detail}" if each.paused_since else "ready",
-        )
-        for each in status.providers
+        (each.name, each.last_accepted or "-", _provider_state(each)) for each in status.providers
     ]
     print_section(("PROVIDER", "LAST ACCEPTED", "STATE"), providers)
+
+
+def _provider_state(provider: ProviderStatus) -> str:
+    if provider.paused_since:
+        return f"paused since {provider.paused_since}: {provider.detail}"
+    if provider.failing_since:
+        return f"failing since {provider.failing_since}: {provider.detail}"
+    return "ready" if provider.last_accepted else "no sends yet"
 
 
 def _mirror_row(mirror: MirrorStatus) -> tuple[str, ...]:
     if mirror.error:
         return "mirror", "-", "unknown", mirror.error
-    note = f"the oldest has waited {mirror.oldest_seconds:.0f} s" if mirror.unmirrored else ""
-    return "mirror", "-", f"{mirror.unmirrored:,}", note
+    notes = [f"the oldest has waited {mirror.oldest_seconds:.0f} s"] if mirror.unmirrored else []
+    notes += ["no mirror leads"] if mirror.silent_seconds is None else []
+    return "mirror", "-", f"{mirror.unmirrored:,}", "; ".join(notes)
 
 
 def _stage_row(stage: StageStatus) -> tuple[str, ...]:
@@ -79,7 +85,7 @@ def _stage_row(stage: StageStatus) -> tuple[str, ...]:
         notes.append(f"{report.partition} {report.state}{progress}{cause}")
     if stage.with_standby or stage.standby_lag:
         notes.append(f"{stage.with_standby} with a standby, lag {stage.standby_lag:,}")
-    if stage.stage == "recipient":
+    if stage.stage == "recipient" and stage.running == stage.partitions:
         notes.append(f"{stage.pending:,} deliveries pending, {stage.sending:,} being sent")
     return stage.stage, f"{stage.running}/{stage.partitions}", stage.lag_in_words, "; ".join(notes)
 

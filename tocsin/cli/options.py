@@ -42,8 +42,8 @@ class Commands(typer.Typer):
 def _with_settings(function: Callable[..., None], needs_kafka: bool) -> Callable[..., None]:
     def command(*, config: Config = None, assignments: Assignments = None, **own: Any) -> None:
         settings = settings_of(config, assignments)
-        if needs_kafka and settings.dev.url:
-            raise SettingsError("setting dev.url: this command needs Kafka, which tocsin dev lacks")
+        if needs_kafka:
+            require_kafka(settings)
         function(settings, **own)
 
     first, *others = signature(function).parameters.values()
@@ -54,6 +54,11 @@ def _with_settings(function: Callable[..., None], needs_kafka: bool) -> Callable
     wrapper.__signature__ = Signature([*others, *shared])
     wrapper.__annotations__ = {each.name: each.annotation for each in (*others, *shared)}
     return command
+
+
+def require_kafka(settings: Settings) -> None:
+    if settings.dev.url:
+        raise SettingsError("setting dev.url: this command needs Kafka, which tocsin dev lacks")
 
 
 def duration_of(option: str, text: str) -> int:

@@ -7,7 +7,15 @@ from typing import Annotated, Literal
 import typer
 from msgspec.structs import replace
 
-from tocsin.cli.options import Commands, Config, Format, duration_of, run, settings_of
+from tocsin.cli.options import (
+    Commands,
+    Config,
+    Format,
+    duration_of,
+    require_kafka,
+    run,
+    settings_of,
+)
 from tocsin.cli.printing import print_json, printable
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent, SettingsError
@@ -160,6 +168,7 @@ def replay(
         raise SettingsError("--since must lie before --until")
     begins = 0
     if file is None:
+        require_kafka(sides[0])
         events, tallies, begins = run(replay_topic(sides, scope))
     else:
         with open_events(file) as stream, open_scratch(sides[0]) as scratch:

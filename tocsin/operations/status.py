@@ -9,11 +9,12 @@ from msgspec import Struct
 from tocsin.connectors.kafka.control import Control, Damaged, open_control
 from tocsin.connectors.kafka.damage import check_generation, growth_trouble
 from tocsin.connectors.postgres.connection import connect_briefly
-from tocsin.connectors.postgres.log import log_status
+from tocsin.connectors.postgres.log import leader_silence, log_status
 from tocsin.operations.backlog import backlog_of, has_mirror
 from tocsin.recovery.activity import owned_partitions
 from tocsin.schemas.control import (
     BUSIEST,
+    REPORT_LIFETIME,
     Generations,
     PartitionReport,
     StageName,
@@ -23,7 +24,7 @@ from tocsin.schemas.control import (
 from tocsin.schemas.errors import TocsinError, Trouble
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.push import ProviderState
-from tocsin.schemas.time import SECOND, format_instant
+from tocsin.schemas.time import SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.settings.postgres import PostgresSettings
@@ -36,6 +37,8 @@ class MirrorStatus(Struct):
     unmirrored: int | None = None
     oldest_seconds: float | None = None
     error: str | None = None
+    # Since the leader last spoke to the database, as it does every second. None if none leads.
+    silent_seconds: float | None = None
 
 
 class StageStatus(Struct):
@@ -87,6 +90,7 @@ class ProviderStatus(Struct):
     paused_since: str | None
     detail: str | None
     last_accepted: str | None
+    failing_since: str | None
 
     @property
     def name(self) -> str:
@@ -105,6 +109,7 @@ class Status(Struct):
     busiest: list[BusyWorkspace]
     unknown: list[UnknownStatus]
     troubles: list[Trouble]
+    lost_workers: list[str]
 
 
 async def read_status(settings: Settings) -> Status:
@@ -136,6 +141,7 @@ async def status_of(settings: Settings, control: Control) -> Status:
             for name, at in control.unknown_names().items()
         ],
         list(dict.fromkeys([*topic_troubles, *troubles_of(workers)])),
+        lost_workers(control),
     )
 
 
@@ -193,6 +199,12 @@ async def measured_stages(
     return stages
 
 
+def lost_workers(control: Control) -> list[str]:
+    """Those that fell silent without leaving. The other workers forget them after ten minutes."""
+    oldest = wall_clock() - REPORT_LIFETIME
+    return sorted(each.worker for each in control.reports.values() if each.time <= oldest)
+
+
 def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
     """Each once, with the faults first."""
     found = {trouble for worker in workers for trouble in worker.troubles}
@@ -200,7 +212,7 @@ def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
 
 
 def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
-    """Each app and environment once: paused if any worker has paused it."""
+    """Each app and environment once: paused, or failing, if it is so on any worker."""
     grouped: dict[tuple[str, str | None, str | None], list[ProviderState]] = {}
     for state in (state for worker in workers for state in worker.providers):
         grouped.setdefault((state.provider, state.app_id, state.environment), []).append(state)
@@ -208,8 +220,11 @@ def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
     for key, states in grouped.items():
         pauses = [(s.paused_since, s.detail or "") for s in states if s.paused_since is not None]
         since, detail = min(pauses, default=(None, None))
+        failures = [(s.failing_since, s.detail or "") for s in states if s.failing_since]
+        failing_since, answer = min(failures, default=(None, None))
         accepted = max((s.last_accepted for s in states if s.last_accepted), default=None)
-        merged.append(ProviderStatus(*key, _instant(since), detail or None, _instant(accepted)))
+        times = _instant(accepted), _instant(failing_since)
+        merged.append(ProviderStatus(*key, _instant(since), detail or answer or None, *times))
     return sorted(merged, key=lambda provider: provider.name)
 
 
@@ -244,10 +259,11 @@ async def mirror_in_use(settings: Settings) -> MirrorStatus | None:
 def _mirror(postgres: PostgresSettings) -> MirrorStatus:
     try:
         with connect_briefly(postgres) as connection:
-            log = log_status(connection)
+            log, silence = log_status(connection), leader_silence(connection)
     except TocsinError as error:
         return MirrorStatus(error=str(error))
-    return MirrorStatus(log.unmirrored, max(log.oldest_unmirrored_age or 0, 0) / SECOND)
+    oldest = max(log.oldest_unmirrored_age or 0, 0) / SECOND
+    return MirrorStatus(log.unmirrored, oldest, None, None if silence is None else silence / SECOND)
 
 
 def _instant(instant: int | None) -> str | None:

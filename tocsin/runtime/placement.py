@@ -37,6 +37,10 @@ class Share(Struct):
     # The names of all workers in the group.
     workers: frozenset[str] = frozenset()
 
+    def is_final(self, count: int) -> bool:
+        """Whether no more of the `count` partitions are on their way to this worker."""
+        return not self.warm_ups and (bool(self.actives) or len(self.workers) > count)
+
 
 def place(members: Mapping[str, Member], count: int) -> dict[str, Share]:
     """A partition leaves a working owner only for a worker whose copy is as good."""

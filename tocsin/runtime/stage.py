@@ -70,6 +70,7 @@ class Stage(Generic[_P]):
         # By partition: the task of its present role, and those of former ones that have yet to end.
         self._tasks: defaultdict[int, set[asyncio.Task[None]]] = defaultdict(set)
         self._member = Member()
+        self._has_settled = False
         # The last one, which the committer gives up during a rebalance.
         self._membership = Membership(spec.group, -1, "")
         self._lease_seconds = min(_LONGEST_LEASE_SECONDS, spec.session_timeout / SECOND / 2)
@@ -88,6 +89,16 @@ class Stage(Generic[_P]):
     @property
     def joined(self) -> bool:
         return self.committer.membership is not None
+
+    @property
+    def has_settled(self) -> bool:
+        """Whether it has ever run its whole share. A new worker first gets only standbys."""
+        self._has_settled |= (
+            self.joined
+            and self.share.is_final(self._spec.partitions)
+            and all(n in self.partitions and self.partitions[n].running for n in self.share.actives)
+        )
+        return self._has_settled
 
     @property
     def has_lease(self) -> bool:

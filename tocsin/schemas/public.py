@@ -17,6 +17,9 @@ from tocsin.schemas.vocabulary import OutcomeName
 PUBLIC_FORMAT = 1
 FORMAT_HEADER = "tocsin-format"
 SOURCE = "tocsin"
+# The ID of a change begins so if it reports an unsubscribe.
+UNSUBSCRIBE = "unsubscribed-"
+ALL_MAIL = "(all mail)"
 _DEAD_LETTER_PART_BYTES = 1024 * 1024
 
 # Named as under /v1/me/.
@@ -92,6 +95,11 @@ class Change(Struct, omit_defaults=True):
     time: str
     workspace: str
     data: dict[str, Any]
+
+    @property
+    def unsubscribed_from(self) -> str | None:
+        """The category whose mail the person has just stopped, or `ALL_MAIL`."""
+        return self.data.get("scope_id", ALL_MAIL) if self.id.startswith(UNSUBSCRIBE) else None
 
 
 class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"):

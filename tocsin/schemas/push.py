@@ -195,3 +195,5 @@ class ProviderState(Struct, frozen=True, omit_defaults=True):
     paused_since: int | None = None
     detail: str | None = None
     last_accepted: int | None = None
+    # Every attempt since this instant had to be retried.
+    failing_since: int | None = None

@@ -14,6 +14,7 @@ from tocsin.schemas.errors import SettingsError
 from tocsin.server import client, console, gateway, ingest, mail, people
 from tocsin.server.backend import DEADLINE_SECONDS, NO_KAFKA, Backend, Unavailable
 from tocsin.server.kafka.backend import KafkaBackend
+from tocsin.server.metrics import Requests, observe_backend
 from tocsin.server.openapi import DOCUMENT_PATH, openapi_document
 from tocsin.server.problems import json_response, problems
 from tocsin.settings import Settings
@@ -85,7 +86,9 @@ def build_app(backend: Backend) -> web.Application:
     async def describe(_: web.Request) -> web.Response:
         return json_response(openapi_document())
 
-    app = web.Application(middlewares=[problems])
+    requests = Requests()
+    observe_backend(backend)
+    app = web.Application(middlewares=[requests.count, problems])
     app.cleanup_ctx.append(watch)
     app.add_routes(
         [
@@ -97,7 +100,10 @@ def build_app(backend: Backend) -> web.Application:
     if gateway in parts:
         app.add_routes(client.routes(settings))
     for part in parts:
+        before = set(app.router.routes())
         part.attach(app, backend)
+        added = [route for route in app.router.routes() if route not in before]
+        requests.watch(part.__name__.rpartition(".")[2], added)
     # Last, because the parts may append while they shut down.
     app.on_cleanup.append(lambda _: backend.close())
     return app

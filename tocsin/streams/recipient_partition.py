@@ -7,7 +7,7 @@ from typing import Protocol
 from aiokafka import ConsumerRecord, TopicPartition
 from msgspec.structs import replace
 
-from tocsin.connectors.telemetry.instruments import count_outcomes, count_receipts
+from tocsin.connectors.telemetry.instruments import count_changes, count_outcomes
 from tocsin.processors.recipient import Outputs, Recipient, RecipientState
 from tocsin.runtime.inputs import Batch
 from tocsin.runtime.kafka.transactions import Ends, Writes, unkeyed
@@ -136,7 +136,7 @@ class RecipientPartition(Partition):
             declared = self.context.settings.categories
             count_outcomes(outputs.outcomes, declared)
             if outputs.changes:
-                count_receipts(outputs.changes, declared)
+                count_changes(outputs.changes, declared)
             if outputs.outcomes:
                 self._note_outcomes(outputs.outcomes, ends[self._outcomes])
 

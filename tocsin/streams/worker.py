@@ -12,7 +12,7 @@ from typing import Any
 
 from tocsin.connectors.kafka.control import Damaged, unknown_name_writes, write_report
 from tocsin.connectors.providers import Providers
-from tocsin.connectors.telemetry.instruments import observe_worker
+from tocsin.connectors.telemetry.instruments import begin_counters, observe_worker
 from tocsin.runtime import open_files
 from tocsin.runtime.kafka.clients import BrokerUnreachable
 from tocsin.runtime.kafka.transactions import send
@@ -82,6 +82,7 @@ class Worker:
         settings = self._settings.worker
         with locked(settings.state_dir, self._settings.kafka.prefix) as self._state_dir:
             async with self._providers, worker_api(settings, self) as self.address:
+                begin_counters(state.provider for state in self._providers.states())
                 logger.info("worker %s has its health checks at %s", self.id, self.address)
                 while not self._stopping:
                     try:
@@ -121,6 +122,7 @@ class Worker:
             and self._fault is None
             and not self._stopping
             and all(stage.joined and not stage.disk_faults for stage in self.session.stages)
+            and all(stage.has_settled for stage in self.session.stages)
             and all(report.state == "running" for report in self.partitions())
             and all(report.ready for report in self.standbys())
         )

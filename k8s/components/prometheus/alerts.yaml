@@ -71,9 +71,9 @@ spec:
             summary: The {{ $labels.stage }} stage is {{ $value }} offsets behind.
         - alert: TocsinPushesLate
           expr: |
-            histogram_quantile(0.99,
-              sum by (namespace, provider, le) (rate(tocsin_push_since_due_seconds_bucket[5m]))
-            ) > 30
+            sum by (namespace, provider) (rate(tocsin_push_late_total[5m]))
+            / sum by (namespace, provider) (rate(tocsin_deliveries_total{outcome="sent"}[5m]))
+            > 0.01
           for: 10m
           labels: {severity: warning}
           annotations:
@@ -127,6 +127,27 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Events have a type or a field that Tocsin ignores.
+        - alert: TocsinServeDown
+          expr: absent(tocsin_serve_connected == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No server is in touch with Kafka, so the HTTP API and live connections fail.
+        - alert: TocsinServeDisconnected
+          expr: tocsin_serve_connected == 0 or tocsin_gateway_current == 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: Server {{ $labels.pod }} is not in touch with Kafka, or cannot keep up with it.
+        - alert: TocsinRequestsFailing
+          expr: |
+            sum by (namespace, part) (rate(tocsin_serve_requests_total{status="5xx"}[5m]))
+            / sum by (namespace, part) (rate(tocsin_serve_requests_total[5m]))
+            > 0.05
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Over 5% of the requests to the {{ $labels.part }} part of the server fail.
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -41,6 +41,14 @@ where workspace = %s and position(%s in body) > 0 and row_id = any (array(
     select row_id from tocsin.positions where position > (select mirrored from tocsin.log)
 )) limit 1000
 """
+# The time is NULL for a role that may not see the sessions of the mirror's role.
+_LEADER_SILENCE = """
+select coalesce(extract(epoch from clock_timestamp() - state_change) * 1000000, 0)::bigint
+from pg_locks left join pg_stat_activity using (pid)
+where locktype = 'advisory' and granted and objsubid = 1
+    and (classid::bigint << 32 | objid::bigint) = %s
+    and database = (select oid from pg_database where datname = current_database())
+"""
 _COPY = "copy tocsin.events (workspace, body) from stdin (format binary)"
 _WAKE = "notify tocsin"
 _STATUS = """
@@ -138,6 +146,12 @@ def log_status(conn: Connection) -> LogStatus:
     """The log's extent and the mirror's lag. Raises `NotMigrated` or `NewerFormat`."""
     require_latest(version := schema_version(conn))
     return LogStatus(version, *only_row(conn.execute(_STATUS)))
+
+
+def leader_silence(conn: Connection) -> int | None:
+    """How long ago the leading mirror last spoke to the database. None if no mirror leads."""
+    row = conn.execute(_LEADER_SILENCE, [LEADER_LOCK]).fetchone()
+    return None if row is None else max(int(row[0]), 0)
 
 
 def unmirrored_with(conn: Connection, workspace: str, text: str) -> list[bytes]:

@@ -72,19 +72,23 @@ class Health:
         )
         self._clock = clock
         self._last_accepted: int | None = None
+        # Since when every attempt has had to be retried, and the last answer.
+        self._failing: tuple[int, str | None] | None = None
         self._proof = asyncio.Event()
         # Hashes of the tokens that have failed since the last acceptance.
         self._failed: set[int] = set()
         self._doubted = False
 
     def state(self) -> ProviderState:
+        failing_since, answer = self._failing or (None, None)
         return ProviderState(
             self._name.provider,
             self._name.app_id,
             self._name.environment,
             paused_since=self.pause.since if self.pause else None,
-            detail=self.pause.detail if self.pause else None,
+            detail=self.pause.detail if self.pause else answer,
             last_accepted=self._last_accepted or self._name.last_accepted,
+            failing_since=failing_since,
         )
 
     def hold(self, token: str) -> Answer | None:
@@ -95,7 +99,7 @@ class Health:
         return self.pause.answer(wait) if wait else None
 
     def accepted(self, *, probe: bool) -> None:
-        self._last_accepted = wall_clock()
+        self._last_accepted, self._failing = wall_clock(), None
         self._proof.set()
         # A request from before a configuration error does not show that the error is over.
         if self.pause is None or probe or self.pause.for_rejections:
@@ -104,6 +108,8 @@ class Health:
 
     async def judge(self, token: str, answer: Answer, *, probe: bool, deadline: float) -> Answer:
         """What an answer other than `accepted` means for its delivery."""
+        since = self._failing[0] if self._failing else wall_clock()
+        self._failing = (since, answer.detail) if answer.result in ("retry", "throttled") else None
         if answer.result == "config_error":
             return self._misconfigured(token, answer)
         if answer.result == "disable":

@@ -19,7 +19,7 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from tocsin.connectors.telemetry.timeliness import timeliness
 from tocsin.schemas.control import REPORT_LIFETIME, WorkerReport
 from tocsin.schemas.events import NotificationAcknowledged
-from tocsin.schemas.public import Change, Outcome
+from tocsin.schemas.public import ALL_MAIL, Change, Outcome
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.settings.telemetry import TelemetrySettings
 
@@ -38,6 +38,8 @@ _CAUSES = (
     "queue",
     "erasure",
 )
+_DELIVERY_OUTCOMES = ("sent", "failed", "retrying")
+_LATE = 30 * SECOND
 _RECEIPT = NotificationAcknowledged.type
 _NO_SPAN = nullcontext(trace.INVALID_SPAN)
 _NO_CONTEXT = Context()
@@ -55,6 +57,12 @@ _deliveries = meter.create_counter(
 _skipped = meter.create_counter("tocsin.skipped", "{outcome}", "Notifications skipped, by reason")
 _receipts = meter.create_counter(
     "tocsin.receipts", "{receipt}", "Pushes that devices reported as received or opened"
+)
+_unsubscribes = meter.create_counter(
+    "tocsin.unsubscribes", "{person}", "People who stopped the mail of a category, or all mail"
+)
+_late = meter.create_counter(
+    "tocsin.push.late", "{push}", "Pushes accepted over 30 s after their due time"
 )
 _since_due = meter.create_histogram(
     "tocsin.push.since_due",
@@ -112,11 +120,14 @@ def count_outcomes(outcomes: Sequence[Outcome], declared: Container[str]) -> Non
             _deliveries.add(count, about | {"provider": route or "none", "outcome": outcome})
 
 
-def count_receipts(changes: Iterable[Change], declared: Container[str]) -> None:
+def count_changes(changes: Iterable[Change], declared: Container[str]) -> None:
     """Call this after the commit."""
-    for data in (each.data for each in changes if _on.metrics and each.type == _RECEIPT):
-        category = _label(data.get("category"), declared)
-        _receipts.add(1, {"state": data["state"], "category": category})
+    for change in changes if _on.metrics else ():
+        if change.type == _RECEIPT:
+            category = _label(change.data.get("category"), declared)
+            _receipts.add(1, {"state": change.data["state"], "category": category})
+        elif (name := change.unsubscribed_from) is not None:
+            _unsubscribes.add(1, {"category": name if name == ALL_MAIL else _label(name, declared)})
 
 
 def _label(category: str | None, declared: Container[str]) -> str:
@@ -142,6 +153,8 @@ def time_acceptance(provider: str, *, since_due: int, since_event: int) -> None:
     timeliness.note_wait(since_due)
     if _on.metrics:
         attributes = {"provider": provider}
+        if since_due > _LATE:
+            _late.add(1, attributes)
         # Both instants come from other machines' clocks, which may be ahead.
         _since_due.record(max(since_due, 0) / SECOND, attributes)
         _since_event.record(max(since_event, 0) / SECOND, attributes)
@@ -165,9 +178,19 @@ def observe_worker(report: Callable[[], WorkerReport | None]) -> None:
         [lambda _: [Observation(int(fresh() is not None))]],
         description="1 while the worker is in touch with Kafka",
     )
-    # A series that is born at 1 shows no increase, and the first dead letter would raise no alert.
+
+
+def begin_counters(providers: Iterable[str]) -> None:
+    """A series that is born at 1 shows no increase, so its first case would raise no alert."""
     for result in _EVENT_RESULTS:
         _events.add(0, {"result": result})
+    _ignored_fields.add(0)
+    _unsubscribes.add(0, {"category": ALL_MAIL})
+    about = {"kind": "message", "category": "other"}
+    for provider in providers:
+        _late.add(0, {"provider": provider})
+        for outcome in _DELIVERY_OUTCOMES:
+            _deliveries.add(0, about | {"provider": provider, "outcome": outcome})
 
 
 def send_span(

@@ -24,6 +24,7 @@ from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.identity import author_mark
+from tocsin.schemas.public import UNSUBSCRIBE
 from tocsin.schemas.vocabulary import EMAIL, RouteLevels
 from tocsin.settings.gateway import ISSUER_SKEW
 from tocsin.tables.common import Erasure, Rollout
@@ -114,7 +115,7 @@ def unsubscribed(step: Step, fact: facts.Unsubscribed) -> None:
     if routes != old.routes:
         set_preference(step, user_id, key, replace(old, routes=routes))
         data = {"user_id": user_id, "scope": "category", "scope_id": category, "routes": routes}
-        step.publish(f"unsubscribed-{step.event.digest:016x}", NotificationPrefUpdated.type, data)
+        step.publish(f"{UNSUBSCRIBE}{step.event.digest:016x}", NotificationPrefUpdated.type, data)
 
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas.events import RegistrationDisabled
 from tocsin.schemas.inbox import Attempt
+from tocsin.schemas.public import UNSUBSCRIBE
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.tables.people import Delivery, Registration
@@ -44,7 +45,7 @@ def unsubscribe(step: Step, user_id: str, old: Registration, *, from_all: bool) 
         step, user_id, new := replace(old, disabled=UNSUBSCRIBED, gets_essentials=gets_essentials)
     )
     if old.disabled != UNSUBSCRIBED:
-        _publish(step, f"unsubscribed-{step.event.digest:016x}", user_id, new, step.now)
+        _publish(step, f"{UNSUBSCRIBE}{step.event.digest:016x}", user_id, new, step.now)
 
 
 def disable(step: Step, user_id: str, old: Registration, reason: str, since: int) -> None:

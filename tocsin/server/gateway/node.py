@@ -14,6 +14,7 @@ from tocsin.server.gateway.link import BURST_SECONDS
 from tocsin.server.gateway.presence import PresenceWriter
 from tocsin.server.gateway.tokens import Tokens
 from tocsin.server.limits import TokenBuckets
+from tocsin.server.metrics import observe_gateway
 
 _GOODBYE_SECONDS = 8
 
@@ -33,6 +34,7 @@ class Node:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, _: web.Application) -> None:
+        observe_gateway(lambda: len(self.hub.links), lambda: self.follower.is_current)
         jobs = [self.writer.run(), Lease(self.backend, self.writer).run(), self.follower.run()]
         if self.tokens.key_set:
             jobs.append(self.tokens.key_set.keep_fresh())

@@ -9,6 +9,7 @@ from tocsin.operations.doctor.database import LONGEST_WAIT
 from tocsin.operations.doctor.workers import HIGH_LAG
 from tocsin.operations.status import (
     MirrorStatus,
+    lost_workers,
     mirror_in_use,
     providers_of,
     stages_of,
@@ -44,6 +45,7 @@ class Status:
             "generation": control.generations.active,
             "workers": len(workers),
             "silent": sum(worker.time < lately for worker in workers),
+            "lost": lost_workers(control),
             "shadow": any(worker.shadow for worker in workers),
             "troubles": troubles_of(workers),
             "mirror": mirror,
