@@ -106,6 +106,7 @@ def test_the_health_line_sees_a_stalled_mirror_and_is_never_green_on_old_news(st
 
     stack.mirror.pause()
     try:
+        expect(page.locator("#health .pill", has_text="mirror: ")).not_to_have_class("pill good")
         with psycopg.connect(stack.database_url) as connection:
             tocsin.append(connection, tocsin.events.UserUpserted(user_id="ann"))
             connection.commit()
@@ -133,7 +134,13 @@ def test_each_trouble_has_its_words_in_the_health_line(page):
     def line(status=(), stage=(), charts=(), letters=()):
         well = {"partitions": 2, "running": 2, "unowned": [], "lag": 3, "with_standby": 2}
         sources = {
-            "status": {"workers": 2, "providers": [], "troubles": [], "limits": {"lag": 9}},
+            "status": {
+                "workers": 2,
+                "providers": [],
+                "troubles": [],
+                "lost": [],
+                "limits": {"lag": 9},
+            },
             "charts": {"failing": [], **dict(charts)},
             "letters": {"new": 0, "new_minutes": 15, **dict(letters)},
         }
@@ -157,6 +164,14 @@ def test_each_trouble_has_its_words_in_the_health_line(page):
     assert line(paused) == "Failing: apns paused"
     assert line(charts={"failing": ["fcm"]}) == "Failing: fcm failing"
     assert line(charts={"read_up_to": "2026-03-02T09:00:00Z"}) == "Not known: providers?"
+    tried = {"providers": [{"provider": "apns", "failing_since": "2026-03-02T09:00:00Z"}]}
+    assert line(tried) == "Needs a look: apns: the last attempt failed"
+    assert line({"lost": ["w3"]}) == "Needs a look: 2 workers, 1 lost"
+    for silence, words in [(None, "Failing: mirror: none is"), (9, "Needs a look: mirror: silent")]:
+        mirror = {"oldest_seconds": 0, "silent_seconds": silence}
+        assert line({"mirror": mirror, "has_database": True}).startswith(words)
+    nobody = line({"workers": 0}, {"running": 0, "lag": None, "with_standby": 0})
+    assert nobody.endswith("not running: standbys?: lag?: providers?: dead letters?")
     assert line(letters={"new": 1}) == "Needs a look: 1 dead letter in 15 min"
 
 
@@ -230,7 +245,7 @@ def test_a_look_up_hides_no_mute_says_each_thing_once_and_names_its_clocks(stack
     sign_in(page)
     look_up(page, "clocks", "bob")
     expect(page.locator("#person li", has_text="c13").first).to_be_visible()
-    expect(page.locator("#person summary")).to_have_text("4 more")
+    expect(page.locator("#person .more summary")).to_have_text("4 more")
     expect(page.locator("#timeline h3").first).to_contain_text("Read: c00, by bob")
     expect(page.locator("#timeline h3").last).to_contain_text("dated ")
     printed = page.locator(".timeline > li > time").last.text_content()
@@ -242,3 +257,33 @@ def test_a_look_up_hides_no_mute_says_each_thing_once_and_names_its_clocks(stack
     expect(page.locator("#timeline").get_by_text("Notified: message.")).to_have_count(1)
     page.clock.fast_forward(180_000)
     expect(page.locator("#age")).to_contain_text("3 min ago")
+
+
+def test_an_unsubscribe_is_in_the_trends(stack, page):
+    stack.workspace, address = "mailed", {"provider": "email", "token": "bob@example.com"}
+    stack.send(
+        "registration.upserted", user_id="bob", device_id="mail", platform="email", **address
+    )
+    stack.send("registration.unsubscribed", user_id="bob", category="offers", **address)
+    sign_in(page)
+    expect(page.locator("#trends li", has_text="offers")).to_contain_text("unsubscribed1")
+
+
+def test_a_provider_that_is_down_and_a_lost_worker_are_never_green(stack, page):
+    stack.workspace = "outage"
+    stack.add_phone("bob")
+    stack.sandbox.answer("apns", "retry", retry_after=200)
+    stack.send("todo.created", user_id="bob", todo_id="t")
+    sign_in(page)
+    expect(page.locator("#providers")).to_contain_text("failing since")
+    expect(page.locator("#health")).to_contain_text(re.compile("apns failing|apns: the last"))
+
+    stack.workers[0].kill()
+    expect(page.locator("#health")).to_contain_text("0 workers, 1 lost")
+    expect(page.locator("#stages tr", has_text="recipient").locator("td").last).to_have_text(
+        "unknown"
+    )
+    expect(page.locator("#providers")).to_contain_text("Not known")
+    stack.sandbox.restore()
+    stack.start_worker()
+    expect(page.locator("#health .pill.wait", has_text="1 worker, 1 lost")).to_be_visible()

@@ -38,7 +38,7 @@ async def client(request):
 async def test_no_data_without_the_key(client):
     paths = {resource.canonical for resource in client.app.router.resources()}
     guarded = [path for path in paths if "/api/" in path]
-    assert len(guarded) == 7
+    assert len(guarded) == 8
     for path in guarded:
         assert (await client.get(path, params={"key": KEY})).status == 401
         assert (await client.get(path, headers=bearer(KEY[:-1]))).status == 401
@@ -82,7 +82,12 @@ async def test_a_broker_that_hangs_is_reported_and_not_waited_for(client, monkey
 
 @pytest.mark.parametrize(
     ("path", "field"),
-    [("charts?span=1y", "span"), ("person", "user"), ("explain?user=b&since=soon", "since")],
+    [
+        ("charts?span=1y", "span"),
+        ("person", "user"),
+        ("explain?user=b&since=soon", "since"),
+        *((f"explain?user=b&{name}=x", name) for name in ("until", "page", "only", "zone")),
+    ],
 )
 async def test_a_bad_query_names_its_field(client, path, field):
     response = await client.get(f"/console/api/{path}", headers=bearer(KEY))

@@ -105,3 +105,25 @@ def test_a_retry_is_latency(kit):
     post(kit, "m")
     kit.answer("apns", "accepted")
     assert charts(kit).latency.p50_ms == pytest.approx(8000, rel=0.05)
+
+
+def test_a_route_is_failing_between_retries_that_are_far_apart(kit):
+    kit.answer("apns", "retry", retry_after=300)
+    post(kit, "m")
+    tally = Tally(kit.began, 15 * SECOND)
+    tally.add(kit.began, kit.outcomes())
+    assert tally.charts(kit.began + 4 * MINUTE, HOUR).failing == ["apns"]
+
+
+def test_trends_go_by_category_and_the_categories_are_limited(kit, monkeypatch):
+    monkeypatch.setattr(tallies, "MAX_CATEGORIES", 2)
+    for category in ("billing", "billing", "news", "third", "fourth"):
+        kit.send("notification.requested", user_ids=["bob", "ann"], category=category)
+        kit.advance("4m")
+    nid = kit.outcomes(outcome="sent")[0].nid
+    kit.send("notification.acknowledged", user_id="bob", device_id="d", nid=nid, state="opened")
+    trends = charts(kit).trends
+    assert list(trends) == ["billing", "news", "(others)"]
+    billing = trends["billing"]
+    assert (sum(billing.sent), max(billing.sent), billing.opened[-1]) == (2, 1, 1)
+    assert billing.reasons == {"no_registration": 2}

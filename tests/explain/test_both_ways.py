@@ -24,7 +24,7 @@ SETTINGS = {
 }
 SUBJECTS = {"message.created": "message", "todo.created": "todo"}
 WAITING = ("deferred", "retrying")
-SEEDS, QUESTIONS = (0, 3, 101), 12
+SEEDS, QUESTIONS = (0, 3, 101, 102), 12
 
 
 @pytest.fixture(scope="module")

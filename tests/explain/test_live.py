@@ -11,6 +11,7 @@ from aiokafka.admin import RecordsToDelete
 
 import tocsin
 from tests.explain.cases import CASES, SECRET, SETTINGS, Script
+from tests.explain.test_timeline import check_morning, morning
 from tocsin.connectors.kafka.events import open_event_writer
 from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question
@@ -334,3 +335,24 @@ def test_with_shared_accounts_the_other_workspace_is_named(kafka_service):
             event = explain(stack, home, "message", "while-paused", way=way).cause.event
             assert (event.id, event.workspace) == (paused, "other")
             assert "now belongs to cy" in explain(stack, home, "message", "m", way=way).summary
+
+
+@pytest.mark.parametrize("way", ["quick", "slow"])
+def test_a_timeline_finds_what_left_no_outcome_in_records_of_its_own(stack, s, way):
+    morning(s)
+    for event in s.events[:]:
+        s.events = [event]
+        append(stack, s)
+    stack.settle()
+    check_morning(explain(stack, s, "since", "1h", way=way))
+
+
+def test_a_person_s_workspaces_are_named_when_none_was_given(stack, s):
+    s.add_channel("general", "wanderer")
+    append(stack, s)
+    other = Script("only-a-request", wall_clock())
+    other.send("notification.requested", user_ids=["wanderer"], category="billing")
+    append(stack, other)
+    stack.settle()
+    answer = asyncio.run(explain_live(stack.settings, Question("wanderer", "since", "1h")))
+    assert answer.notes == [f"Try --workspace: wanderer is in only-a-request and {s.workspace}."]

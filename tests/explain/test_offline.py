@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from tests.explain.cases import CASES, SECRET, SETTINGS, Script
-from tocsin.explain.explainer import MAX_STORIES, Explainer
+from tocsin.explain.explainer import Explainer
 from tocsin.explain.offline import explain_entries
 from tocsin.explain.question import Question
 from tocsin.explain.words import instant_of
@@ -162,17 +162,7 @@ def test_a_timeline_has_notifications_and_the_changes_behind_them(s):
             (None, "none", "change"),
             ("muted", "skipped", "preference"),
         ]
-        assert answer.summary.startswith("bob was notified of 1 of 2 events since")
-
-
-def test_a_long_timeline_keeps_its_newest_events(s):
-    for number in range(MAX_STORIES + 50):
-        s.mention(number)
-    answer = explain(s.events, "since", "2026-03-01")
-    assert [story.message_id for story in answer.stories] == [
-        str(number) for number in range(50, MAX_STORIES + 50)
-    ]
-    assert answer.notes == [f"Only the newest {MAX_STORIES} events are shown."]
+        assert answer.summary.startswith("bob was notified of 1 of 3 events since")
 
 
 def test_the_workspace_is_the_only_one_that_fits(s):
@@ -194,18 +184,11 @@ def test_a_misspelt_person_is_pointed_out(s):
         assert (answer.reason, answer.stories) == ("unknown_person", [])
 
 
-@pytest.mark.parametrize(
-    ("printed", "meant"),
-    [
-        ("2026-03-01 09:00:05 UTC", "01T09:00:05"),
-        ("09:00 on 2026-03-01", "01T09:00:00"),
-        (" 09:00:05 UTC ", "02T09:00:05"),
-        ("23:59", "01T23:59:00"),
-    ],
-)
-def test_since_takes_a_time_as_it_is_printed(printed, meant):
-    start = Question("bob", "since", printed).start(instant_of("2026-03-02T12:00:00Z"))
-    assert start == instant_of(f"2026-03-{meant}Z")
+def test_a_retry_names_what_went_wrong(s):
+    s.send("sandbox.answer", provider="apns", result="retry")
+    s.mention()
+    [delivery] = explain(s.events, "message", "m").stories[0].deliveries
+    assert delivery.steps[0].text.startswith("APNs did not accept it")
 
 
 @pytest.mark.parametrize("about", [("nid", "m1"), ("since", "lately"), ("message", "")])

@@ -81,3 +81,10 @@ def test_simulate_names_what_it_ignored_and_still_succeeds(type_, data, warning)
     done = tocsin("simulate", "-", stdin="\n".join(json.dumps(event | {"id": n}) for n in "ab"))
     [line] = done.stderr.splitlines()
     assert done.returncode == 0 and "in 2 of the events" in line and warning in line
+
+
+def test_simulate_says_that_a_request_is_planned():
+    data = {"user_ids": ["bob"], "category": "news", "not_before": "2026-03-02T10:00:00Z"}
+    event = {"id": "e", "type": "notification.requested", "time": "2026-03-02T09:00:00Z"}
+    shown = tocsin("simulate", "-", stdin=json.dumps(event | {"data": data})).stdout
+    assert "planned until 10:00:00" in shown and "None" not in shown

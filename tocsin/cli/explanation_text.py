@@ -7,7 +7,7 @@ from rich.text import Text
 
 from tocsin.cli.printing import printable
 from tocsin.explain.model import Explanation, Step, Story
-from tocsin.explain.words import counted
+from tocsin.explain.words import counted, day_and_time, instant_of, telling_in
 
 _STYLES = {
     "sent": "green",
@@ -21,6 +21,16 @@ _STYLES = {
 
 
 def print_explanation(answer: Explanation, stream: TextIO) -> None:
+    with telling_in(answer.zone):
+        _print(answer, stream)
+
+
+def _local(time: str) -> list[str]:
+    """The day, and the time of day."""
+    return day_and_time(instant_of(time)).split()
+
+
+def _print(answer: Explanation, stream: TextIO) -> None:
     console = Console(file=stream, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     def say(*parts: str | tuple[str, str]) -> None:
@@ -33,18 +43,23 @@ def print_explanation(answer: Explanation, stream: TextIO) -> None:
         verdict = answer.summary.removesuffix(answer.cause.text)
         say((verdict, f"bold {_STYLES.get(answer.outcome or '', '')}"), answer.cause.text)
 
+    for each in answer.skipped:
+        count = f"  {counted(each.count, 'message')} in {each.channel_id}. "
+        say((count, _STYLES["skipped"]), each.cause.text)
+
     day = ""
     for story in answer.stories:
-        if story.time[:10] != day:
-            day = story.time[:10]
+        own_day, time = _local(story.time)
+        if own_day != day:
+            day = own_day
             say()
-            say((f"{day} (UTC), {answer.user_id} in workspace {answer.workspace}", "dim"))
+            say((f"{day} ({answer.zone}), {answer.user_id} in workspace {answer.workspace}", "dim"))
         source = " of workspace ".join(filter(None, [story.event.id, story.event.workspace]))
         source = f"event {source}" + (", replayed" if story.basis == "replayed" else "")
         if not story.verdict:
-            say((f"{story.time[11:19]}  ", "dim"), story.cause.text, (f"  ({source})", "dim"))
+            say((f"{time}  ", "dim"), story.cause.text, (f"  ({source})", "dim"))
             continue
-        say((f"{story.time[11:19]}  ", "dim"), (story.title, "bold"), (f"  ({source})", "dim"))
+        say((f"{time}  ", "dim"), (story.title, "bold"), (f"  ({source})", "dim"))
         if len(answer.stories) > 1 or answer.cause is None:
             say(" " * 10, (story.verdict, _STYLES.get(story.outcome, "")), f" {story.cause.text}")
         for line in _details(story):
@@ -53,12 +68,14 @@ def print_explanation(answer: Explanation, stream: TextIO) -> None:
         say()
     for note in answer.notes:
         say(("Note: ", "bold"), note)
+    if older := answer.older:
+        say(("Older: ", "bold"), f"--since {older.since} --until {older.until} --page {older.page}")
 
 
 def _details(story: Story) -> list[list[str | tuple[str, str]]]:
     def line(step: Step, indent: int) -> list[str | tuple[str, str]]:
-        is_same_day = step.time[:10] == story.time[:10]
-        time = step.time[11:19] if is_same_day else step.time[:19].replace("T", " ")
+        day, time = _local(step.time)
+        time = time if day == _local(story.time)[0] else f"{day} {time}"
         name = (f"{step.outcome:9}  ", _STYLES.get(step.outcome, ""))
         return [" " * indent, (f"{time}  ", "dim"), name, step.text]
 

@@ -1,7 +1,7 @@
 """`tocsin explain`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import typer
@@ -23,8 +23,23 @@ def explain(
     nid: Annotated[str | None, typer.Option(metavar="UUID", help="A notification.")] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="A timeline, from a time or for a duration such as 2h."),
+        typer.Option(metavar="WHEN", help="A timeline, such as since 9:00, today or 2h."),
     ] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="The timeline's end.")] = None,
+    only: Annotated[
+        Literal["sent", "unsent", "waiting", "changes"] | None,
+        typer.Option(help="Only these events of the timeline."),
+    ] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this channel, with each skipped message.")
+    ] = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this category or kind.")
+    ] = None,
+    page: Annotated[int, typer.Option(min=1, help="Of 200 events. Page 1 has the newest.")] = 1,
+    zone: Annotated[
+        str, typer.Option(metavar="NAME", help="Read and tell times in this IANA time zone.")
+    ] = "UTC",
     workspace: Annotated[
         str | None,
         typer.Option(
@@ -54,12 +69,15 @@ def explain(
     given = [(name, value) for name, value in subjects.items() if value is not None]
     if len(given) != 1:
         raise typer.BadParameter("give one of --message, --todo, --event, --nid and --since")
-    question = Question(user, *given[0], workspace)
+    question = Question(user, *given[0], workspace, zone, until, only, channel, category, page)
 
     if file is None and settings.dev.url:
         from tocsin.connectors.dev import DevClient
 
-        query = {"user": user, "workspace": workspace or "", question.subject: question.value}
+        options = {"workspace": workspace, "zone": zone, "until": until, "only": only, "page": page}
+        options |= {"user": user, "channel": channel, "category": category}
+        query = {name: str(value) for name, value in options.items() if value is not None}
+        query[question.subject] = question.value
         told = run(DevClient(settings).console("explain", **query))
         answer = msgspec.json.decode(told, type=Explanation)
     elif file is None:

@@ -11,7 +11,16 @@ from aiokafka.errors import KafkaError
 from tocsin.connectors.kafka.control import Control
 from tocsin.schemas.control import StageName
 from tocsin.schemas.errors import SettingsError, TocsinError
-from tocsin.schemas.lookup import FactQuery, Facts, NameQuery, Names, Query, SpanQuery, Spans
+from tocsin.schemas.lookup import (
+    FactQuery,
+    Facts,
+    HomeQuery,
+    NameQuery,
+    Names,
+    Query,
+    SpanQuery,
+    Spans,
+)
 from tocsin.schemas.person import PersonView
 from tocsin.schemas.queries import A, PersonQuery, ViewQuery
 from tocsin.settings import Settings
@@ -63,6 +72,14 @@ class Workers:
         numbers = range(self._control.generations.event_partitions)
         asked = (self._look_up(NameQuery(number, workspace, user_id)) for number in numbers)
         return [msgspec.json.decode(body, type=Names) for body in await asyncio.gather(*asked)]
+
+    async def homes(self, user_id: str) -> list[str]:
+        """The workspaces in which the person has access, a device, a setting or a feed."""
+        generations = self._control.generations
+        queries = [HomeQuery("router", n, user_id) for n in range(generations.event_partitions)]
+        queries += [HomeQuery("recipient", n, user_id) for n in range(generations.partitions)]
+        bodies = await asyncio.gather(*map(self._look_up, queries))
+        return sorted({name for body in bodies for name in msgspec.json.decode(body)})
 
     async def _look_up(self, query: Query) -> bytes:
         return await self._ask(

@@ -12,7 +12,7 @@ from tocsin.explain.model import Explanation
 from tocsin.explain.outcomes import own_outcomes
 from tocsin.explain.question import Question, peek
 from tocsin.explain.replay import Replay
-from tocsin.explain.words import instant_of
+from tocsin.explain.words import instant_of, telling_in
 from tocsin.operations.dead_letters import Letter, Summary
 from tocsin.operations.status import providers_of
 from tocsin.runtime.waiting import run_for_a_turn
@@ -24,7 +24,7 @@ from tocsin.schemas.public import DeadLetter, Outcome
 from tocsin.schemas.time import MINUTE, wall_clock
 from tocsin.server.backend import MAX_LISTED_LETTERS, NEW_LETTER_MINUTES, Listing
 from tocsin.server.tally import SPAN, Charts, Tally
-from tocsin.tables.names import names_near
+from tocsin.tables.names import names_near, search_homes
 
 _decode_outcomes = msgspec.json.Decoder(list[Outcome]).decode
 _decode_letter = msgspec.json.Decoder(list[DeadLetter]).decode
@@ -36,6 +36,8 @@ class LocalInsight:
         self._database, self._settings = engine.database, engine.settings
         self._tally = Tally(wall_clock() - SPAN, self._settings.live.ack_timeout)
         self._tallied_to = 0
+        # The log does not keep the changes, so those of an earlier run are not counted.
+        engine.listeners.append(lambda out: self._tally.add_changes(wall_clock(), out.changes))
 
     async def status(self) -> dict[str, object]:
         report = WorkerReport("dev", wall_clock(), 0, "", (), tuple(self._providers.states()))
@@ -62,10 +64,22 @@ class LocalInsight:
     async def names(self, workspace: str, user_id: str) -> list[Names]:
         return [names_near(self._engine.router_state.store, NameQuery(0, workspace, user_id))]
 
+    async def homes(self, user_id: str) -> list[str]:
+        router, recipient = self._engine.router_state.store, self._engine.recipient.state.store
+        found = (
+            *search_homes(router, "router", user_id),
+            *search_homes(recipient, "recipient", user_id),
+        )
+        return sorted(set(filter(None, found)))
+
     async def explain(self, question: Question) -> Explanation:
+        with telling_in(question.zone):
+            return await self._explain(question)
+
+    async def _explain(self, question: Question) -> Explanation:
         """The whole log is replayed, beside the outcomes that were recorded."""
-        since = question.start(wall_clock()) if question.subject == "since" else 0
-        replay = Replay(self._settings, question, installed_providers(), since)
+        period = question.period(wall_clock())
+        replay = Replay(self._settings, question, installed_providers(), period)
         explainer = replay.explainer(question.workspace or DEFAULT_WORKSPACE)
         explainer.knows_workspace = False
 
@@ -74,7 +88,7 @@ class LocalInsight:
 
         def steps() -> Iterator[None]:
             for record in self._database.read("outcomes"):
-                if record.at >= since:
+                if record.at >= period.since:
                     explainer.expected.update(each.event_id for each in own(record.body))
                 yield
             for position, topic, at, body in self._database.read("events", "presence", "outcomes"):
@@ -94,7 +108,7 @@ class LocalInsight:
             except InvalidEvent as fault:
                 seen = peek(raw)
                 is_here = seen is not None and seen.workspace_name == explainer.workspace
-                if seen and is_here and question.subject != "nid" and question.may_mean(seen):
+                if seen and is_here and question.is_about_invalid(seen):
                     explainer.take_invalid(seen, fault, at, f"position {position} of the log")
 
         work = steps()

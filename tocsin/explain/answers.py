@@ -19,7 +19,10 @@ def answer_step(event: Event, judged: AnswerJudged, now: int) -> Step:
     elif judged.verdict == "no_such_action":
         fate = "It did not count, because the question has no such action."
     else:
-        fate = f"It did not count: no such question was open for {who}, or they had lost access."
+        fate = (
+            f"It did not count: no such question was open for {who}. "
+            "It had ended or been answered, or they were not asked or had lost access."
+        )
     cause = joined(by(f"{who} answered {event.data.action_id}", event, now), Cause(fate))
     time = format_instant(now)
     return Step(time=time, outcome="answered", reason=judged.verdict, text=cause.text, cause=cause)

@@ -62,5 +62,5 @@ def _look_in_postgres(inquiry: Inquiry, answer: Explanation) -> None:
         answer.outcome, answer.reason = "pending", None
         answer.summary = f"Not notified yet: pending. {answer.cause.text}"
     if (age := status.oldest_unmirrored_age or 0) >= _WAIT_WORTH_TELLING:
-        count = f"{status.unmirrored:,} events of all workspaces"
+        count = f"{counted(status.unmirrored, 'event')}, counting all workspaces"
         answer.notes.append(f"The mirror is behind by {count}. The oldest has waited {span(age)}.")

@@ -16,7 +16,7 @@ from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS
 
 # The kinds that an event starts without a notice from the router.
-_PLAIN = next(kind for kind, traits in KINDS.items() if traits.level == "all")
+PLAIN = next(kind for kind, traits in KINDS.items() if traits.level == "all")
 _TODO = next(kind for kind, traits in KINDS.items() if traits.todo)
 _OF_EDITS = (
     "An edit notifies only those whom it newly mentions, if they could read the message when it "
@@ -59,11 +59,11 @@ class Applied(NamedTuple):
                     if isinstance(fact, facts.Posted):
                         author = author_mark(self.event.workspace, fact.author_id)
                     place = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
-                    return facts.Notice(_PLAIN, origin, *place, author=author)
+                    return facts.Notice(PLAIN, origin, *place, author=author)
                 case facts.TodoOpened():
                     notice = facts.Notice(_TODO, origin, fact.channel_id, target_id=fact.todo_id)
                     return replace(notice, category=fact.category)
-        return facts.Notice(_PLAIN, origin, getattr(self.event.data, "channel_id", None))
+        return facts.Notice(PLAIN, origin, getattr(self.event.data, "channel_id", None))
 
 
 class NoOutcome(NamedTuple):

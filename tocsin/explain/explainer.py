@@ -6,10 +6,13 @@ from collections.abc import Callable
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
+from tocsin.explain import timeline
 from tocsin.explain.answers import answer_step
-from tocsin.explain.candidates import Applied, NoOutcome, addressees, why_no_outcome
+from tocsin.explain.candidates import PLAIN, Applied, NoOutcome, addressees, why_no_outcome
 from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
 from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
+from tocsin.explain.period import Period
+from tocsin.explain.plain import MAX_SKIPS, PlainMessages
 from tocsin.explain.provenance import MAX_RECENT, Key, Provenance
 from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
 from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
@@ -17,7 +20,6 @@ from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, Receipts, tell
 from tocsin.explain.words import (
     by,
-    counted,
     instant_of,
     joined,
     quoted,
@@ -33,15 +35,13 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.facts import AnswerJudged, Notice, Origin
 from tocsin.schemas.public import Outcome
-from tocsin.schemas.time import format_instant
 
-MAX_STORIES = 200
+# Of one subject, and of one part of a timeline.
+MAX_STORIES, MAX_IN_TIMELINE = 200, 20_000
 
 
 class Explainer:
-    """`since` is where a timeline begins."""
-
-    def __init__(self, question: Question, state: PersonState, since: int) -> None:
+    def __init__(self, question: Question, state: PersonState, period: Period) -> None:
         self.question, self.workspace = question, state.workspace
         self.provenance = Provenance(state)
         self.drafts: deque[Draft] = deque()
@@ -51,14 +51,31 @@ class Explainer:
         self.expected: set[str | None] = set()
         # The threads and agents whose runs hold a message that was asked about.
         self.holding_runs: set[tuple[str | None, str]] = set()
-        self._state, self._since = state, since
+        self._state, self._asked, self._period = state, period, period
+        self._plain = PlainMessages(state, self.provenance)
+        self._drafts_by_id: dict[str, list[Draft]] = {}
         self._is_timeline = question.subject == "since"
         self._is_cut = False
         # Nothing is told of the time before an erasure, and a mention does not undo one.
-        self._was_erased = self._was_asked_of_erased = False
+        self._erased_at: int | None = None
+        self._was_asked_of_erased = False
         self._windows = {False: Windows(), True: Windows()}
         self._origins = FIFOCache[str | None, tuple[Event, Notice]](MAX_RECENT)
         self._notices = FIFOCache[Key, Notice](MAX_RECENT)
+
+    @property
+    def _was_erased(self) -> bool:
+        return self._erased_at is not None
+
+    def take_message(self, event: Event, *, has_story: bool = False) -> None:
+        """For a timeline. A plain message need not have been replayed."""
+        data = event.data
+        if not isinstance(data, events.MessageCreated) or not self._plain.is_new(event, data):
+            return
+        if not has_story and self._period.has(self._state.now):
+            self._plain.judge(event, data)
+            if len(self._plain.skips) == MAX_SKIPS:
+                self.cut(self._plain.skips[0].at)
 
     def take_event(self, applied: Applied, caused: Outputs) -> None:
         event, who, now = applied.event, self.question.user_id, self._state.now
@@ -82,7 +99,10 @@ class Explainer:
             self._origins[event.id] = (event, notice)
             self._notices[(notice.thread_id, notice.message_id)] = notice
         if self._is_timeline:
-            if (has_outcomes or is_addressed or change) and now >= self._since:
+            is_decided = any(each.event_id == event.id and not is_silent(each) for each in own)
+            has_story = is_addressed or is_decided or event.id in self.expected
+            self.take_message(event, has_story=has_story)
+            if (has_outcomes or is_addressed or change) and self._period.has(now):
                 draft = self._open(applied, own)
                 if change and not is_addressed:
                     draft.title = change.removesuffix(".")
@@ -101,7 +121,7 @@ class Explainer:
             return
         event, now = applied.event, self._state.now
         is_own = judged.user_id == self.question.user_id
-        if is_own and self._is_timeline and now >= self._since and not self._has_draft(event):
+        if is_own and self._is_timeline and self._period.has(now) and not self._has_draft(event):
             self._open(applied, [])
         won = judged.reply.question_id if judged.verdict == "counted" and judged.reply else None
         for draft in self.drafts:
@@ -115,16 +135,19 @@ class Explainer:
     def take_foreign(self, applied: Applied, caused: Outputs) -> None:
         """With shared accounts: an event of another workspace."""
         event, change = self.provenance.note_foreign(applied.event, applied.made)
-        if change and self._is_timeline and self._state.now >= self._since:
+        if change and self._is_timeline and self._period.has(self._state.now):
             draft = self._keep(Draft(self._state.now, reference(event), change.removesuffix(".")))
             draft.no_outcome = NoOutcome("change", Cause(change))
         self.take_replayed(caused.outcomes)
 
     def take_invalid(self, seen: Peek, fault: InvalidEvent, at: int, place: str) -> Draft:
         ref = EventRef(str(seen.id)[:256], seen.type_name[:256] or None)
-        draft = self._keep(Draft(at, ref, ref.type or "An event"))
+        draft = Draft(at, ref, f"Invalid {ref.type or 'event'}")
         draft.refuse(fault, place)
-        return draft
+        if seen.data and isinstance(seen.data.channel_id, str | int):
+            draft.notice = Notice(PLAIN, Origin(ref.id, 0, at), str(seen.data.channel_id)[:256])
+        is_told = not self._is_timeline or (self._period.has(at) and at > (self._erased_at or -1))
+        return self._keep(draft) if is_told else draft
 
     def take_replayed(self, outcomes: list[Outcome]) -> None:
         own = own_outcomes(outcomes, self.workspace, self.question.user_id)
@@ -143,15 +166,16 @@ class Explainer:
         if self._was_erased and outcome.event_id not in self._origins:
             return
         self.provenance.note_outcome(outcome)
-        names = set(self._windows[recorded].events_of(outcome))
-        drafts = [d for d in self.drafts if d.ref.id in names and self._answers(outcome, d)]
+        names = dict.fromkeys(self._windows[recorded].events_of(outcome))
+        named = (draft for name in names for draft in self._drafts_by_id.get(name, ()))
+        drafts = [draft for draft in named if self._answers(outcome, draft)]
         if not drafts and self.question.subject == "message":
             drafts = [
                 draft
                 for draft in self.drafts
                 if draft.is_shown_by(outcome, (each.outcome for each in draft.steps(recorded)))
             ]
-        if not drafts and self._is_timeline and instant_of(outcome.time) >= self._since:
+        if not drafts and self._is_timeline and self._period.has(instant_of(outcome.time)):
             drafts = [self._open_late(outcome)]
         for draft in drafts:
             context = self._context(outcome, draft)
@@ -161,16 +185,18 @@ class Explainer:
             ground = None if steps else ground_of(context)
             steps.append(Explained(outcome, cause_of(context), ground))
 
+    def narrow(self, period: Period) -> None:
+        """For a timeline whose period was not known at the start."""
+        self._asked, self._period = period, period._replace(since=max(period[0], self._period[0]))
+
     def cut(self, since: int) -> None:
-        """Begin the timeline later."""
-        self._since = since
-        if self.drafts and self.drafts[0].at < since:
-            self._is_cut = False
-        self.drafts = deque(draft for draft in self.drafts if draft.at >= since)
+        """Begin the timeline later, because it has too much."""
+        self._period = self._period._replace(since=max(since, self._period.since))
 
     def explanation(self, basis_of: Callable[[Draft], Basis], notes: list[str]) -> Explanation:
         question, who = self.question, self.question.user_id
-        told = ((draft, tell(draft, basis_of(draft), self._lost(draft))) for draft in self.drafts)
+        drafts = (draft for draft in self.drafts if self._period.has(draft.at))
+        told = ((draft, tell(draft, basis_of(draft), self._lost(draft))) for draft in drafts)
         stories = [s for draft, s in told if not self._is_timeline or self._belongs(draft, s)]
         stories = [self.receipts.add_to(story) for story in stories]
         stories.sort(key=lambda story: instant_of(story.time))
@@ -179,6 +205,7 @@ class Explainer:
         answer = Explanation(
             workspace=self.workspace, user_id=who, summary="", stories=stories, notes=notes
         )
+        answer.zone = question.zone
         if unknown := self._unknown(stories):
             answer.outcome, answer.reason, answer.cause = "none", unknown.reason, unknown.cause
             answer.summary, answer.stories = (
@@ -186,11 +213,8 @@ class Explainer:
                 [],
             )
         elif self._is_timeline:
-            due = [story for story in stories if story.verdict.startswith(("Notified", "Not not"))]
-            sent = sum(story.outcome == "sent" for story in due)
-            start = f" since {format_instant(self._since)[:19].replace('T', ' ')} UTC"
-            tally = f"{sent} of {counted(len(due), 'event')}{start if self._since else ''}"
-            answer.summary = f"{who} was notified of {tally}."
+            skips = [skip for skip in self._plain.skips if self._period.has(skip.at)]
+            timeline.fill_in(answer, question, skips, self._period, self._asked)
         elif stories:
             main = max(stories, key=self._weight)
             answer.outcome, answer.reason, answer.cause = main.outcome, main.reason, main.cause
@@ -205,8 +229,10 @@ class Explainer:
 
     def _forget(self) -> None:
         self._was_asked_of_erased |= bool(self.drafts) and not self._is_timeline
-        self._was_erased, self.knows_person, self._is_cut = True, False, False
+        self._erased_at, self.knows_person, self._is_cut = self._state.now, False, False
         self.provenance.forget()
+        self._plain.skips.clear()
+        self._drafts_by_id.clear()
         for held in (self.drafts, self.holding_runs, self._origins, self._notices):
             held.clear()
 
@@ -263,8 +289,8 @@ class Explainer:
         """A partial replay has badge syncs of its own, which say nothing of the real ones."""
         if story.steps or story.deliveries or story.reason == "change":
             return True
-        if story.reason == "dead_letter":
-            return False
+        if story.reason == "dead_letter" or story.verdict.startswith("Answered"):
+            return True
         return draft.event is not None and (
             draft.no_outcome is None or self.question.user_id in (addressees(draft.event) or ())
         )
@@ -315,9 +341,16 @@ class Explainer:
 
     def _keep(self, draft: Draft) -> Draft:
         self.drafts.append(draft)
-        if len(self.drafts) > MAX_STORIES:
-            self._is_cut = True
-            self.drafts.popleft()
+        self._drafts_by_id.setdefault(draft.ref.id, []).append(draft)
+        if len(self.drafts) > (MAX_IN_TIMELINE if self._is_timeline else MAX_STORIES):
+            name = self.drafts.popleft().ref.id
+            del self._drafts_by_id[name][0]
+            if not self._drafts_by_id[name]:
+                del self._drafts_by_id[name]
+            if self._is_timeline:
+                self.cut(self.drafts[0].at)
+            else:
+                self._is_cut = True
         return draft
 
     def _leads_to(self, applied: Applied, own: list[Outcome]) -> bool:

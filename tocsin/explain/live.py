@@ -1,5 +1,6 @@
 """Explaining from the live system: by look-ups if the workers can answer, or else from the log."""
 
+from contextlib import suppress
 from typing import Protocol
 
 import aiohttp
@@ -13,6 +14,7 @@ from tocsin.explain.quick import LookedUp
 from tocsin.explain.reading import answer
 from tocsin.explain.slow import WholeLog
 from tocsin.explain.source import Inquiry, NeedsTheLog
+from tocsin.explain.words import listed, telling_in
 from tocsin.operations.records import open_records
 from tocsin.recovery.event_log import open_event_log
 from tocsin.schemas.time import wall_clock
@@ -38,6 +40,13 @@ async def explain_live(
     if control is None:
         async with open_control(settings.kafka) as control:
             return await explain_live(settings, question, watcher, control)
+    with telling_in(question.zone):
+        return await _explain(settings, question, watcher, control)
+
+
+async def _explain(
+    settings: Settings, question: Question, watcher: Watcher | None, control: Control
+) -> Explanation:
     async with (
         open_event_log(settings.kafka) as log,
         open_records(settings, _FETCH_BYTES) as records,
@@ -64,4 +73,10 @@ async def _look_up(inquiry: Inquiry, control: Control, *, gives_up: bool) -> Exp
     async with aiohttp.ClientSession() as session, open_records(settings, _FETCH_BYTES) as records:
         workers = Workers(settings, control, session)
         source = LookedUp(inquiry, workers, records, gives_up=gives_up)
-        return await answer(inquiry, source, workers)
+        found = await answer(inquiry, source, workers)
+        is_stranger = found.reason in ("unknown_person", "unknown_workspace")
+        if is_stranger and inquiry.question.workspace is None:
+            with suppress(OwnerUnavailable):
+                if homes := await workers.homes(found.user_id):
+                    found.notes.append(f"Try --workspace: {found.user_id} is in {listed(homes)}.")
+        return found

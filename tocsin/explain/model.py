@@ -68,6 +68,27 @@ class Story(Struct, omit_defaults=True, kw_only=True):
     thread_id: str | None = None
     message_id: str | None = None
     target_id: str | None = None
+    channel_id: str | None = None
+    category: str | None = None
+
+
+class Skipped(Struct, kw_only=True):
+    """The plain messages of one channel that one level or mute has skipped."""
+
+    channel_id: str
+    reason: str
+    cause: Cause
+    count: int
+    first: str
+    last: str
+
+
+class Page(Struct, frozen=True):
+    """What to ask for to get a page of a timeline."""
+
+    since: str
+    until: str
+    page: int
 
 
 class Explanation(Struct, omit_defaults=True, kw_only=True):
@@ -80,3 +101,8 @@ class Explanation(Struct, omit_defaults=True, kw_only=True):
     cause: Cause | None = None
     stories: list[Story]
     notes: list[str]
+    # That of the times in sentences. Members such as `time` are always in UTC.
+    zone: str = "UTC"
+    # A timeline's.
+    skipped: list[Skipped] = []
+    older: Page | None = None

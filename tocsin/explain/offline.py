@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable
 
 from tocsin.explain.explainer import Explainer
 from tocsin.explain.model import Explanation
+from tocsin.explain.period import Period
 from tocsin.explain.question import Question, peek
 from tocsin.explain.replay import Replay
-from tocsin.explain.words import counted, listed
+from tocsin.explain.words import counted, listed, telling_in
 from tocsin.recovery.playback.files import Entry
 from tocsin.recovery.playback.player import Player
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE
 from tocsin.schemas.errors import InvalidEvent, TocsinError
+from tocsin.schemas.time import NEVER
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
 
@@ -23,12 +25,22 @@ def explain_entries(
     on_invalid: Callable[[int, InvalidEvent], None] = lambda _line, _fault: None,
 ) -> Explanation:
     """Simulate the events. A duration in `since` counts back from the file's last event."""
-    is_timeline = question.subject == "since"
+    with telling_in(question.zone):
+        return _simulate(entries, question, settings, providers, on_invalid)
+
+
+def _simulate(
+    entries: Iterable[Entry],
+    question: Question,
+    settings: Settings,
+    providers: frozenset[str],
+    on_invalid: Callable[[int, InvalidEvent], None],
+) -> Explanation:
     # The file's end is not known yet, so the timeline is cut afterwards.
-    counts_back = is_timeline and question.start(0) != question.start(1 << 60)
-    since = question.start(0) if is_timeline and not counts_back else 0
+    counts_back = question.period(0) != question.period(NEVER // 2)
+    period = Period() if counts_back else question.period(0)
     player = Player(settings, lambda _: None)
-    replay = Replay(settings, question, providers, since, player.answers)
+    replay = Replay(settings, question, providers, period, player.answers)
     player.engine = replay
     invalid = 0
     for entry in entries:
@@ -38,7 +50,7 @@ def explain_entries(
             invalid += 1
             on_invalid(entry.line, fault)
             seen = peek(entry.raw)
-            if seen is not None and question.subject != "nid" and question.may_mean(seen):
+            if seen is not None and question.is_about_invalid(seen):
                 explainer = replay.explainer(seen.workspace_name)
                 explainer.take_invalid(seen, fault, replay.now, f"line {entry.line}")
     end = replay.now
@@ -48,7 +60,7 @@ def explain_entries(
     explainer = _choose(replay, question)
     explainer.knows_workspace = explainer.workspace in known or question.workspace is None
     if counts_back:
-        explainer.cut(question.start(end))
+        explainer.narrow(question.period(end))
     notes = [f"The file has {counted(invalid, 'invalid event')}, left out."] if invalid else []
     return explainer.explanation(lambda _: "simulated", notes)
 

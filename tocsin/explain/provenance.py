@@ -120,11 +120,12 @@ class Provenance:
                 given = data.model_dump(exclude={"user_id"}, exclude_none=True)
                 for name, value in given.items():
                     self._set((name,), event, value)
-                values = (f"{name} is {self._shown(value)}" for name, value in given.items())
+                values = (self._setting(name, value) for name, value in given.items())
                 return f"For {who}, {listed(values)}." if given else None
             case events.QuietHoursUpdated():
                 self._lasting["quiet_hours",] = event, None
-                spans = [f"{r.start} to {r.end} ({r.mode})" for r in data.rules if r.enabled]
+                zone, rules = self.value("time_zone") or "UTC", (r for r in data.rules if r.enabled)
+                spans = [f"{r.start} to {r.end} {r.time_zone or zone} ({r.mode})" for r in rules]
                 return f"Quiet hours: {listed(spans) or 'none'}."
             case events.DevicePending() | events.DeviceActivated() | events.DeviceRevoked():
                 self._lasting["device", data.device_id] = event, None
@@ -158,7 +159,9 @@ class Provenance:
             told = [f"muted {what}" if data.level == "mute" else f"set {what} to {data.level}"]
         if data.muted_until is not None:
             self._lasting["timed_mute", rung] = event, to_instant(data.muted_until)
-            told = [f"muted {what} until {clock(data.muted_until, self._state.now)}"]
+            is_over = to_instant(data.muted_until) <= self._state.now
+            until = self._shown(data.muted_until)
+            told = [f"ended the mute of {what}" if is_over else f"muted {what} until {until}"]
         if data.routes is not None:
             self._lasting["routes", rung] = event, None
             told.append(f"set the routes of {what} to {self._shown(data.routes)}")
@@ -167,10 +170,21 @@ class Provenance:
             told.append(f"{verb} {what} break through")
         return f"{who} {listed(told)}."
 
+    def _setting(self, name: str, value: object) -> str:
+        if isinstance(value, datetime) and name == "paused_until":
+            if to_instant(value) <= self._state.now:
+                return "notifications are not paused"
+            return f"notifications are paused until {self._shown(value)}"
+        return f"{name} is {self._shown(value)}"
+
     def _shown(self, value: object) -> str:
         if isinstance(value, dict):
-            return listed(f"{name}: {level}" for name, level in value.items()) or "none"
-        return clock(value, self._state.now) if isinstance(value, datetime) else str(value).lower()
+            return listed(f"{name}: {self._shown(each)}" for name, each in value.items()) or "none"
+        if isinstance(value, list | tuple):
+            return " ".join(map(self._shown, value)) or "none"
+        if isinstance(value, datetime):
+            return clock(value, self._state.now)
+        return str(value).lower() if isinstance(value, bool) else str(value)
 
     def _note_access(self, event: Event, own: list[facts.Fact]) -> Iterable[str]:
         changed: dict[str, list[str]] = {}

@@ -1,28 +1,26 @@
 """What is asked, and a quick look at an event to see whether it is meant."""
 
-import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Struct
 
-from tocsin.explain.words import instant_of
+from tocsin.explain.period import Period, period_of
 from tocsin.schemas import events
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, Event, decode_event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.facts import Origin
-from tocsin.schemas.fields import MAX_ID_BYTES
+from tocsin.schemas.fields import MAX_ID_BYTES, zone_named
 from tocsin.schemas.identity import event_digest, notification_id
-from tocsin.schemas.time import DAY, MILLISECOND, format_instant, parse_duration
+from tocsin.schemas.time import MILLISECOND, NEVER
 
 Subject = Literal["message", "todo", "event", "nid", "since"]
+Only = Literal["sent", "unsent", "waiting", "changes"]
 SUBJECT_NAMES = {"message": "message", "todo": "to-do", "event": "event", "nid": "notification"}
 _PURPOSES = ("", "window", "summary", "sync")
-_PRINTED = re.compile(
-    r"((?P<day>[\d-]{10})\s)?(?P<time>\d\d:\d\d)(?P<seconds>:\d\d)?(\sUTC)?( on (?P<on>[\d-]{10}))?"
-)
 
 
 class _Data(Struct, gc=False):
@@ -102,31 +100,56 @@ class Question:
     # The subject's ID. For `since`, a time or a duration.
     value: str
     workspace: str | None = None
+    # In which times are typed and told.
+    zone: str = "UTC"
+    # For a timeline: its end, its filters, and its page, counted from the newest.
+    until: str | None = None
+    only: Only | None = None
+    channel: str | None = None
+    category: str | None = None
+    page: int = 1
 
     def __post_init__(self) -> None:
         given = {"user": self.user_id, self.subject: self.value, "workspace": self.workspace}
-        for name, text in given.items():
+        filters = {"until": self.until, "channel": self.channel, "category": self.category}
+        for name, text in (given | filters).items():
             if text is not None and not _is_valid_id(text):
                 raise TocsinError(f"{name}: must be 1 to {MAX_ID_BYTES} bytes of UTF-8")
+        try:
+            object.__setattr__(self, "zone", zone_named(self.zone))
+        except ValueError as error:
+            raise TocsinError(f"zone: {error}") from None
         if self.subject == "since":
-            self.start(0)
+            self._check_timeline()
+        elif extra := [name for name, text in filters.items() if text] + ["only"] * bool(self.only):
+            raise TocsinError(f"{extra[0]}: must be given with since, as it is for a timeline")
         elif self.subject == "nid":
             try:
                 object.__setattr__(self, "value", str(UUID(self.value)))
             except ValueError:
                 raise TocsinError("nid: must be a UUID, as in an outcome or a push") from None
 
-    def start(self, now: int) -> int:
-        """Where the timeline begins."""
-        try:
-            return max(0, now - parse_duration(self.value))
-        except ValueError:
-            pass
-        try:
-            return _instant(self.value.strip(), now)
-        except ValueError:
-            cause = "must be a duration such as 2h, a date, or a time such as 2026-03-02T09:00:00Z"
-            raise TocsinError(f"since: {cause}") from None
+    def _check_timeline(self) -> None:
+        # What "now" is depends on who answers: for a file it is the last event's time.
+        periods = [self.period(now) for now in (NEVER // 1000, NEVER // 2)]
+        if self.until is not None and all(until <= since for since, until in periods):
+            raise TocsinError("until: must be later than since")
+        if self.only not in (None, *get_args(Only)):
+            raise TocsinError(f"only: must be one of {', '.join(get_args(Only))}")
+        if self.page < 1:
+            raise TocsinError("page: must be 1 or more")
+
+    def names_person(self, seen: Peek) -> bool:
+        """Whether an event that is not parsed would notify the person by name."""
+        model, data = events.CATALOGUE.get(seen.type_name), seen.data
+        named = getattr(data, model.notifies, None) if model and model.notifies else None
+        return is_id(named, self.user_id) or has_id(named, self.user_id)
+
+    def period(self, now: int) -> Period:
+        """A timeline's. Any other question is about all time."""
+        if self.subject != "since":
+            return Period()
+        return period_of(self.value, self.until, ZoneInfo(self.zone), now)
 
     def means(self, event: Event) -> bool:
         data, value = event.data, self.value
@@ -156,20 +179,17 @@ class Question:
                 return seen.time[17:19] == f"{second:02}"
         return False
 
+    def is_about_invalid(self, seen: Peek) -> bool:
+        """Whether the answer tells of this event, which is a dead letter."""
+        if self.subject == "since":
+            return self.names_person(seen)
+        return self.subject != "nid" and self.may_mean(seen)
+
 
 def nids_of(event: Event, user_id: str) -> set[str]:
     """Every `nid` that the event can give this person."""
     origin = Origin(event.id, event_digest(event.workspace, event.source, event.id), event.time)
     return {notification_id(origin, user_id, purpose) for purpose in _PURPOSES}
-
-
-def _instant(text: str, now: int) -> int:
-    """RFC 3339, or any form in which explain and the console print a time."""
-    if (printed := _PRINTED.fullmatch(text)) is None:
-        return instant_of(text + "T00:00:00Z" if len(text) == 10 else text)
-    day, time = printed["day"] or printed["on"], printed["time"] + (printed["seconds"] or ":00")
-    instant = instant_of(f"{day or format_instant(now)[:10]}T{time}Z")
-    return instant if day or instant <= now else max(0, instant - DAY)
 
 
 def _is_valid_id(text: str) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import chain
 
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from tocsin.connectors.workers import Workers
+from tocsin.explain.period import Period
 from tocsin.explain.question import Peek, has_id, is_id, time_of_nid
 from tocsin.explain.records import PersonOutcomes
 from tocsin.explain.selection import OF_AN_ACCOUNT, Selection
@@ -17,6 +19,7 @@ from tocsin.recovery.event_log import EVENTS, PRESENCE
 from tocsin.schemas import events, lookup
 from tocsin.schemas.lookup import (
     MAX_KEYS,
+    MAX_SPANS,
     FactQuery,
     Facts,
     Kept,
@@ -34,6 +37,12 @@ _OF_CHANNELS = (events.ChannelUpserted.type, events.ChannelDeleted.type)
 # How many records before a question's time are read: of the person, of runs, of a whole thread.
 _OWN_BEFORE, _RUNS_BEFORE, _THREAD_BEFORE = 20, 200, 2000
 _MARGIN = 10 * MINUTE
+# Reading through this many offsets is cheaper than another request to the broker.
+_WORTH_A_SEEK = 50
+_TOO_MANY_MESSAGES = (
+    f"Only the plain messages in the period's first {MAX_SPANS:,} records are sure to be counted. "
+    "Choose a shorter period, or one channel."
+)
 _CACHED_BYTES = 16 * 1024 * 1024
 # Never a record's: presence comes after the events of its instant.
 _AFTER_EVENTS = 1 << 62
@@ -67,10 +76,12 @@ class LookedUp:
 
     async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
         await self._find_bounds()
-        if wish.since is None:
+        if wish.period is None:
             always, lazily, query = await self._of_subject(wish)
         else:
-            always, lazily, query = await self._of_timeline(wish, wish.since)
+            always, lazily, query = await self._of_timeline(
+                wish, wish.period, selection.message_ids
+            )
         keys = (
             self._key(lookup.KEY, name, self._tail[1], _RUNS_BEFORE) for name in query.collapse_keys
         )
@@ -201,8 +212,9 @@ class LookedUp:
         return [self._key(lookup.EVENT, event_id)] if event_id else []
 
     async def _of_timeline(
-        self, wish: Wish, since: int
+        self, wish: Wish, period: Period, edited: set[str]
     ) -> tuple[list[Span], list[Span], FactQuery]:
+        since = period.since
         start = await self._offset_at(since)
         if start <= self._first and not self.is_whole:
             self._too_old()
@@ -224,8 +236,46 @@ class LookedUp:
         own = await self._among(
             [*always, self._tail], lambda seen: str(seen.id) in event_ids or self._concerns(seen)
         )
-        always += self._flat(await self._find(self._erasures(own)))
-        return always, [], self._query(own, since)
+        # An edit need not name its message's thread, which only the creation tells.
+        edits = (e.seen.data for e in own if e.seen.type_name == events.MessageUpdated.type)
+        edited = edited | {str(data.message_id) for data in edits if data}
+        created = self._flat(await self._find(self._key(lookup.MESSAGE, n) for n in edited))
+        own += await self._among(
+            created, lambda s: bool(s.data and str(s.data.message_id) in edited)
+        )
+        plain, samples = await self._plain_messages(start, await self._offset_at(period.until))
+        always += created + plain + self._flat(await self._find(self._erasures(own + samples)))
+        query = self._query(own, 0)
+        # The person's level in a thread may rest on their follow of it.
+        others = (name for name in self._query(samples).thread_ids if name not in query.thread_ids)
+        return always, [], replace(query, thread_ids=[*query.thread_ids, *others][:MAX_KEYS])
+
+    async def _plain_messages(self, start: int, end: int) -> tuple[list[Span], list[Logged]]:
+        """Where the messages of the person's channels lie, and one for each thread and author."""
+        facts = await self._facts(self._query([], 0))
+        channels = {
+            str(kept.data["channel_id"]) for kept in facts.kept if kept.type in _OF_CHANNELS
+        }
+        if (wanted := self._inquiry.question.channel) is not None:
+            channels &= {wanted}
+        kinds = lookup.THREAD, lookup.SIDE_THREADS
+        index = await self._find(self._key(kind, n, start) for n in channels for kind in kinds)
+        spans = sorted({span for span in self._flat(index) if span[0] < end})
+        if len(spans) >= MAX_SPANS:
+            del spans[MAX_SPANS:]
+            self.notes = [_TOO_MANY_MESSAGES]
+        spans, samples = merged(spans, _WORTH_A_SEEK), {}
+        async for each in self._read(merged([*spans, self._tail])):
+            data, is_here = each.seen.data, each.seen.workspace_name == self._inquiry.workspace
+            if (
+                data
+                and is_here
+                and data.message_id is not None
+                and str(data.channel_id) in channels
+            ):
+                samples[lookup.THREAD, str(data.thread_id or data.channel_id)] = each
+                samples[lookup.PERSON, str(data.author_id)] = each
+        return spans, list(samples.values())
 
     def _concerns(self, seen: Peek) -> bool:
         data, who = seen.data, self._who
@@ -265,9 +315,12 @@ class LookedUp:
         return Wanted(index_key(kind, self._inquiry.workspace, name), start, earlier)
 
     async def _find(self, keys: Iterable[Wanted]) -> Spans:
-        return await self._workers.spans(
-            SpanQuery("events", self._partition, list(keys)[:MAX_KEYS])
-        )
+        wanted, found = list(keys), []
+        for first in range(0, len(wanted) or 1, MAX_KEYS):
+            query = SpanQuery("events", self._partition, wanted[first : first + MAX_KEYS])
+            index = await self._workers.spans(query)
+            found += index.found
+        return replace(index, found=found)
 
     def _flat(self, index: Spans) -> list[Span]:
         return [span for span in chain(*index.found) if span[0] < self._tail[0]]

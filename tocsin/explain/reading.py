@@ -5,6 +5,7 @@ the answer then rests on the replay's own outcomes, a second adds the whole thre
 """
 
 from collections import deque
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from aiokafka import TopicPartition
@@ -12,11 +13,12 @@ from cachetools import FIFOCache
 
 from tocsin.connectors.providers import installed_providers
 from tocsin.connectors.workers import Workers
-from tocsin.explain.explainer import MAX_STORIES
+from tocsin.explain.explainer import MAX_IN_TIMELINE, MAX_STORIES
 from tocsin.explain.model import Basis, Explanation
 from tocsin.explain.outcomes import still_waits
+from tocsin.explain.period import Period
 from tocsin.explain.question import Peek, is_id, peek
-from tocsin.explain.records import PersonOutcomes
+from tocsin.explain.records import SKEW, PersonOutcomes
 from tocsin.explain.replay import Replay
 from tocsin.explain.selection import Selection
 from tocsin.explain.source import Inquiry, Journaled, Logged, Source, Wish
@@ -33,21 +35,23 @@ from tocsin.schemas.events import (
 from tocsin.schemas.leases import REPORT_TTLS
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.refused import possible_events
-from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
+from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
 
 _REST_ON_MESSAGES = (RunStateChanged.type, MessageUpdated.type)
-# A worker's clock dates an attempt, and the broker's dates the event.
-_SKEW = 5 * SECOND
+# An event's topic, partition, offset and ID.
+_Place = tuple[str, int, int, str]
 
 
 async def answer(inquiry: Inquiry, source: Source, workers: Workers | None) -> Explanation:
     reading = _Reading(inquiry, source, workers, {})
     await reading.run()
-    unsure = reading.unrecorded() if inquiry.question.subject != "since" else []
+    is_timeline = inquiry.question.subject == "since"
+    unsure, edited = ([], reading.edited()) if is_timeline else (reading.unrecorded(), set())
     # That an author was erased shows only after what they wrote.
-    if (erased := reading.selection.erased) or unsure:
+    if (erased := reading.selection.erased) or unsure or edited:
         reading = _Reading(inquiry, source, workers, erased)
         reading.widen(unsure)
+        reading.selection.message_ids = edited
         await reading.run()
     return await reading.explanation()
 
@@ -62,8 +66,10 @@ class _Reading:
         # Earlier outcomes may be kept, though nothing is left to tell that their person was erased.
         begins = inquiry.log.history_begins
         is_timeline = question.subject == "since"
-        self._since = max(question.start(inquiry.now), begins) if is_timeline else None
-        self._replay = Replay(settings, question, installed_providers(), self._since or 0)
+        since, self._until = question.period(inquiry.now)
+        self._since = max(since, begins) if is_timeline else None
+        period = Period(self._since or 0, self._until)
+        self._replay = Replay(settings, question, installed_providers(), period)
         self._replay.router.sees_every_event = False
         self._explainer = self._replay.explainer(inquiry.workspace)
         self.selection = Selection(self._explainer, hidden, shares=settings.notify.shared_accounts)
@@ -73,11 +79,23 @@ class _Reading:
         self._is_widened = False
         # Presence is bulky, so it is read from this instant on, or else only when it decided.
         self._presence_from = self._since
-        self._longest_report = REPORT_TTLS * settings.notify.presence_ttl + _SKEW
+        self._longest_report = REPORT_TTLS * settings.notify.presence_ttl + SKEW
         self._waiting: deque[Outcome] = deque()
         self._fetched: set[tuple[object, ...]] = set()
         self._replayed_ids: set[str | None] = set()
-        self._places = FIFOCache[tuple[str, int, int, str], Draft](MAX_STORIES)
+        self._places = FIFOCache[_Place, Draft](MAX_STORIES)
+        # For a timeline: the workspace's dead letters, which are not replayed, and the person's.
+        self._dead = FIFOCache[_Place, bool](MAX_IN_TIMELINE)
+        self._own_dead: deque[tuple[Peek, InvalidEvent, int, str]] = deque(maxlen=MAX_STORIES)
+
+    def edited(self) -> set[str]:
+        """The messages whose edit is told, though their creation has not been replayed."""
+        return {
+            draft.event.data.message_id
+            for draft in self._explainer.drafts
+            if draft.event and isinstance(draft.event.data, MessageUpdated)
+            if draft.notice and not draft.notice.seq
+        }
 
     def unrecorded(self) -> list[Draft]:
         """The drafts whose answer depends on what else happened in their thread."""
@@ -97,13 +115,15 @@ class _Reading:
 
     async def run(self) -> None:
         self._kept_from = await self._outcomes.kept_from()
-        since = None if self._since is None else await self._fetch_timeline(self._since)
+        period = None if self._since is None else await self._fetch_timeline(self._since)
         presence_from = self._presence_from and self._presence_from - self._longest_report
-        wish = Wish(since, list(self._waiting), presence_from, self._is_widened)
+        wish = Wish(period, list(self._waiting), presence_from, self._is_widened)
         async for item in self._source.items(self.selection, wish):
             await self._apply(item)
         while self._waiting:
             await self._take_next()
+        for letter in self._own_dead:
+            self._explainer.take_invalid(*letter)
         if sent := [d.at for d in self._explainer.drafts if d.recorded and presence_from is None]:
             await self._replay_presence(NotificationAcknowledged.type, min(sent), None)
         self._replay.advance(wall_clock())
@@ -111,7 +131,7 @@ class _Reading:
 
     async def explanation(self) -> Explanation:
         drafts = self._explainer.drafts
-        if self.unrecorded() or (self._since is None and not any(d.recorded for d in drafts)):
+        if self._since is None and (self.unrecorded() or not any(d.recorded for d in drafts)):
             await self._look_in_dead_letters()
         if any(self._basis(draft) == "replayed" and draft.replayed for draft in drafts):
             self._notes.append(
@@ -139,6 +159,8 @@ class _Reading:
         else:
             at, ephemeral = item.kept.at, False
             place = (topics.events, self._inquiry.partition, item.kept.offset, item.kept.id)
+        if isinstance(item, Logged) and place in self._dead:
+            return
         while waiting and self._is_before(waiting[0], at):
             await self._take_next()
         last = explainer.drafts[-1] if explainer.drafts else None
@@ -148,17 +170,20 @@ class _Reading:
             else:
                 event = item.event
             event = self.selection.narrow(event, at)
+            if self._since is not None and self._is_only_counted(item):
+                self._replay.advance(at)
+                explainer.take_message(event)
+                return
             self._replay.apply(event, at, ephemeral=ephemeral)
         except InvalidEvent as fault:
-            if isinstance(item, Logged) and self._is_meant(item.seen):
+            if isinstance(item, Logged) and self._since is None and self._is_meant(item.seen):
                 self._places[place] = explainer.take_invalid(item.seen, fault, at, _named(place))
             return
         self._replay.save()
-        if explainer.drafts and (draft := explainer.drafts[-1]) is not last:
+        if self._since is None and explainer.drafts and (draft := explainer.drafts[-1]) is not last:
             self._places[place] = draft
-            if self._since is None:
-                self.selection.threads.update(filter(None, [thread_of(event)]))
-                self._expect(await self._outcomes.around(draft))
+            self.selection.threads.update(filter(None, [thread_of(event)]))
+            self._expect(await self._outcomes.around(draft))
         if event.id in explainer.expected and event.id not in self._replayed_ids:
             self._replayed_ids.add(event.id)
             await self._take_decision(event.id)
@@ -166,24 +191,31 @@ class _Reading:
             is_open = any(still_waits(e.outcome for e in d.replayed) for d in explainer.drafts)
             self.selection.wants_messages = bool(waiting or explainer.holding_runs or is_open)
 
+    def _is_only_counted(self, item: Logged | Journaled) -> bool:
+        return isinstance(item, Logged) and not self.selection.replays(item.seen, item.entry.at)
+
     def _is_before(self, outcome: Outcome, at: int) -> bool:
-        return instant_of(outcome.time) + _SKEW * (outcome.event_id not in self._replayed_ids) < at
+        return instant_of(outcome.time) + SKEW * (outcome.event_id not in self._replayed_ids) < at
 
     def _is_meant(self, seen: Peek) -> bool:
         is_here = seen.workspace_name == self._explainer.workspace
-        return is_here and self._question.subject != "nid" and self._question.may_mean(seen)
+        return is_here and self._question.is_about_invalid(seen)
 
-    async def _fetch_timeline(self, since: int) -> int:
-        outcomes, is_cut = await self._outcomes.since(since)
+    async def _fetch_timeline(self, since: int) -> Period:
+        outcomes, is_cut = await self._outcomes.within(Period(since, self._until))
         if is_cut:
             since = max(since, instant_of(outcomes[0].time))
             self._explainer.cut(since)
-            self._notes.append("There are too many outcomes, so the timeline begins later.")
         self._expect(outcomes)
-        self.selection.mentions_from = since
+        self.selection.period = period = Period(since, self._until)
         self.selection.event_ids.update(filter(None, self._explainer.expected))
         self.selection.all_threads = since < self._kept_from
-        return since
+        async for place, seen, fault, at in self._dead_letters(since):
+            if seen.workspace_name == self._inquiry.workspace and period.has(at):
+                self._dead[place] = True
+                if self._is_meant(seen):
+                    self._own_dead.append((seen, fault, at, _named(place)))
+        return period
 
     def _expect(self, outcomes: list[Outcome]) -> None:
         for each in outcomes:
@@ -222,25 +254,30 @@ class _Reading:
     async def _look_in_dead_letters(self) -> None:
         """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
         since = min((draft.at for draft in self._explainer.drafts), default=0)
+        async for place, seen, fault, at in self._dead_letters(since):
+            if (draft := self._places.get(place)) is None:
+                if self._is_meant(seen):
+                    self._explainer.take_invalid(seen, fault, at, _named(place))
+            elif draft.event is not None:
+                draft.refuse(fault, _named(place))
+
+    async def _dead_letters(
+        self, since: int
+    ) -> AsyncIterator[tuple[_Place, Peek, InvalidEvent, int]]:
         topic = TopicPartition(self._records.topics.dead_letters, 0)
-        first = await self._records.offset_at(topic, since - _SKEW)
+        first = await self._records.offset_at(topic, since - SKEW)
         async for letter in read_letters(self._settings.kafka, first, strict=False):
             head = letter.head
             for index, raw in possible_events(letter.events()):
                 if (seen := peek(raw)) is None:
                     continue
-                place = (head.topic, head.partition, head.offset, str(seen.id))
                 fault = InvalidEvent(head.field, head.cause)
                 if index:
                     fault = InvalidEvent(
                         f"The first fault in its dead letter, {letter.id}", str(fault)
                     )
-                if (draft := self._places.get(place)) is None:
-                    if self._is_meant(seen):
-                        at = instant_of(head.time)
-                        self._explainer.take_invalid(seen, fault, at, _named(place))
-                elif draft.event is not None:
-                    draft.refuse(fault, _named(place))
+                place = (head.topic, head.partition, head.offset, str(seen.id))
+                yield place, seen, fault, instant_of(head.time)
 
 
 def _identity(outcome: Outcome) -> tuple[object, ...]:
@@ -248,5 +285,5 @@ def _identity(outcome: Outcome) -> tuple[object, ...]:
     return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
 
 
-def _named(place: tuple[str, int, int, str]) -> str:
+def _named(place: _Place) -> str:
     return f"offset {place[2]} of {place[0]}, partition {place[1]},"

@@ -10,15 +10,19 @@ from aiokafka import TopicPartition
 
 from tocsin.connectors.workers import Workers
 from tocsin.explain.outcomes import MAX_STEPS, Windows, coalesces, own_outcomes, still_waits
+from tocsin.explain.period import Period
+from tocsin.explain.question import time_of_nid
 from tocsin.explain.source import Inquiry, merged
 from tocsin.explain.stories import Draft
 from tocsin.explain.words import instant_of
 from tocsin.operations.records import outcomes_in
 from tocsin.schemas.lookup import MAX_SPANS, Span, SpanQuery, Wanted
 from tocsin.schemas.public import Outcome, check_format
-from tocsin.schemas.time import MILLISECOND, MINUTE
+from tocsin.schemas.time import MILLISECOND, MINUTE, SECOND
 
 MAX_OUTCOMES = 10_000
+# A worker's clock dates an attempt, and the broker's dates the event.
+SKEW = 5 * SECOND
 # Room for clocks that differ, and for a window that is longer at the workers than here.
 _MARGIN = 10 * MINUTE
 
@@ -54,13 +58,22 @@ class PersonOutcomes:
         oldest = [await self._records.oldest_time(place) for place in self._places]
         return max(began, *oldest)
 
-    async def since(self, start: int) -> tuple[list[Outcome], bool]:
-        """The newest outcomes, and whether older ones were left out."""
+    async def within(self, period: Period) -> tuple[list[Outcome], bool]:
+        """The newest outcomes of the period's events, and whether older ones were left out."""
         found = []
         for place in self._places:
             kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
-            async for _, outcomes in self._read(place, start - self._lead):
-                kept += outcomes
+            known: set[str | None] | None = None
+            async for at, outcomes in self._read(place, period.since - self._lead):
+                if at < period.until + SKEW:
+                    kept += outcomes
+                    continue
+                known = {each.event_id for each in kept} if known is None else known
+                kept += (
+                    each
+                    for each in outcomes
+                    if each.event_id in known or (each.nid and time_of_nid(each.nid) < period.until)
+                )
             found.append(kept)
         return _in_order(found), any(len(kept) == MAX_OUTCOMES for kept in found)
 

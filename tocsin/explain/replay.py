@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tocsin.explain.candidates import Applied
 from tocsin.explain.explainer import Explainer
+from tocsin.explain.period import Period
 from tocsin.explain.provenance import Provenance
 from tocsin.explain.question import Question
 from tocsin.explain.state import PersonState
@@ -29,12 +30,12 @@ class Replay(Engine):
         settings: Settings,
         question: Question,
         providers: frozenset[str],
-        since: int,
+        period: Period,
         respond: Callable[[Cleared], Answer] = lambda _: ACCEPTED,
     ) -> None:
         super().__init__(settings, self._take, respond=respond, providers=providers)
         self.explainers: dict[str, Explainer] = {}
-        self._settings, self._question, self._since = settings, question, since
+        self._settings, self._question, self._period = settings, question, period
         # What the event at hand has caused. Timers' outputs are passed on at once.
         self._caused: Outputs | None = None
         self._made: list[Fact] = []
@@ -44,7 +45,7 @@ class Replay(Engine):
     def explainer(self, workspace: str) -> Explainer:
         if workspace not in self.explainers:
             state = PersonState(self, self._settings, workspace, self._question.user_id)
-            self.explainers[workspace] = Explainer(self._question, state, self._since)
+            self.explainers[workspace] = Explainer(self._question, state, self._period)
             self.explainers[workspace].provenance.inherit(self._shared)
         return self.explainers[workspace]
 

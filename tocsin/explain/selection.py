@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tocsin.explain.explainer import Explainer
+from tocsin.explain.period import Period
 from tocsin.explain.question import Peek, has_id, is_id
 from tocsin.explain.words import thread_of
 from tocsin.processors.router.journal import ERASED
@@ -33,10 +34,12 @@ class Selection:
         self.knows_workspace = False
         self.threads: set[str] = set()
         self.event_ids: set[str] = set()
+        self.message_ids: set[str] = set()
         # With False, the followed threads' messages are left out, which is most of a log.
         self.wants_messages = True
-        # For a timeline: messages that mention the person, or those of all their channels.
-        self.mentions_from: int | None = None
+        # For a timeline: its period, and whether all the messages of the person's channels are
+        # replayed. Otherwise only those that mention them are.
+        self.period: Period | None = None
         self.all_threads = False
         # The answers of others that have won, by key, person and append time. The replay cannot
         # judge them, since it leaves other people's access out.
@@ -52,6 +55,20 @@ class Selection:
         self._agents_at_work: set[tuple[str | None, str]] = set()
 
     def admits(self, seen: Peek, at: int) -> bool:
+        return self.replays(seen, at) or self._is_plain(seen, at)
+
+    def _is_plain(self, seen: Peek, at: int) -> bool:
+        """A timeline counts the other messages of the person's channels, without replaying them."""
+        return (
+            self.period is not None
+            and self.period.has(at)
+            and (seen.workspace_name, seen.type_name)
+            == (self._workspace, events.MessageCreated.type)
+            and seen.data is not None
+            and str(seen.data.channel_id) in self._provenance.access
+        )
+
+    def replays(self, seen: Peek, at: int) -> bool:
         if seen.workspace_name != self._workspace:
             return self._shares and self._is_of_the_account(seen)
         self.knows_workspace = True
@@ -65,11 +82,12 @@ class Selection:
             return (
                 (self.wants_messages and thread_id in self.threads)
                 or is_id(data.author_id, who)
+                or str(data.message_id) in self.message_ids
                 or (thread_id, str(data.author_id)) in self._agents_at_work
                 or (self.all_threads and str(data.channel_id) in self._provenance.access)
                 or (
-                    self.mentions_from is not None
-                    and at >= self.mentions_from
+                    self.period is not None
+                    and at >= self.period.since
                     and has_id(data.mentions, who)
                 )
             )

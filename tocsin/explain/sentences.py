@@ -14,7 +14,16 @@ from msgspec.structs import replace
 from tocsin.explain.model import Cause
 from tocsin.explain.provenance import Access, Provenance
 from tocsin.explain.state import PersonState
-from tocsin.explain.words import by, clock, joined, listed, provider_name, span, thread_of
+from tocsin.explain.words import (
+    by,
+    clock,
+    joined,
+    listed,
+    provider_name,
+    span,
+    thread_of,
+    told_zone,
+)
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.categories import route_level
 from tocsin.processors.recipient.lookups import connections, slot_of
@@ -304,7 +313,7 @@ def _max_age(c: Context) -> Cause:
     if outcome.route is None:
         age = span(c.state.now - c.notice.origin.time)
         return Cause(f"The event was {age} old on arrival, and the limit is {limit}.")
-    answer = f" The last answer was {outcome.detail}." if outcome.detail else ""
+    answer = f" The last attempt ended with: {outcome.detail}." if outcome.detail else ""
     return Cause(f"{provider_name(outcome.route)} had not accepted it within {limit}.{answer}")
 
 
@@ -385,7 +394,10 @@ def _quiet_hours(c: Context) -> Cause:
     event, zone = c.provenance.event("quiet_hours"), c.provenance.value("time_zone") or "UTC"
     rules = [each for each in getattr(event and event.data, "rules", ()) if each.enabled]
     spans = listed(f"{each.start} to {each.end} {each.time_zone or zone}" for each in rules)
-    return c.by(f"{c.who} has quiet hours{spans and ' from '}{spans}", "quiet_hours")
+    cause = c.by(f"{c.who} has quiet hours{spans and ' from '}{spans}", "quiet_hours")
+    if all((each.time_zone or zone) == told_zone() for each in rules):
+        return cause
+    return joined(cause, Cause(f"The other times are in {told_zone()}."))
 
 
 def _wait(c: Context, setting: str) -> Cause:

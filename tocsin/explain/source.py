@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from tocsin.explain.period import Period
 from tocsin.explain.question import Peek, Question, peek
 from tocsin.explain.selection import Selection
 from tocsin.operations.records import Records
@@ -53,8 +54,8 @@ class Journaled(NamedTuple):
 class Wish(NamedTuple):
     """What a reading needs beside the person's lasting facts and the question's subject."""
 
-    # A timeline's start, and its recorded outcomes.
-    since: int | None
+    # A timeline's period, and its recorded outcomes.
+    period: Period | None
     outcomes: Sequence[Outcome]
     # Presence is bulky, so it is read from this instant on, or not at all.
     presence_from: int | None
@@ -77,11 +78,11 @@ class NeedsTheLog(Exception):
     """The question cannot be looked up. The text says why."""
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
-    """In order, and without overlaps."""
+def merged(spans: Iterable[Span], gap: int = 0) -> list[Span]:
+    """In order, and without overlaps. Those that are at most `gap` apart become one."""
     whole: list[Span] = []
     for start, end in sorted(spans):
-        if whole and start <= whole[-1][1]:
+        if whole and start <= whole[-1][1] + gap:
             whole[-1] = whole[-1][0], max(end, whole[-1][1])
         elif start < end:
             whole.append((start, end))

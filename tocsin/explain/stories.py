@@ -105,8 +105,10 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
         steps=[],
         deliveries=[],
         thread_id=draft.thread_id,
-        message_id=getattr(data, "message_id", None),
+        message_id=getattr(data or draft.notice, "message_id", None),
         target_id=getattr(data, "todo_id", None),
+        channel_id=getattr(data or draft.notice, "channel_id", None),
+        category=getattr(data, "category", None),
     )
     if entries:
         _tell_outcomes(story, draft.at, entries, lost_access)
@@ -114,6 +116,8 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
         story.outcome, story.reason = found.outcome, found.reason
         story.verdict = "" if found.reason == "change" else f"Not notified: {found.reason}."
         story.cause = joined(found.cause, draft.sequel) if draft.sequel else found.cause
+        if found.outcome == "skipped" and draft.notice is not None:
+            story.category = story.category or draft.notice.kind
     if (answer := draft.answer) is not None and answer.cause is not None:
         if isinstance(data, NotificationAnswered):
             story.verdict, story.cause = f"Answered: {answer.reason}.", answer.cause
@@ -150,7 +154,7 @@ def _tell_outcomes(
     story.outcome, story.reason = outcome.outcome or "", outcome.reason
     story.kind, story.nid, story.thread_id = outcome.kind, outcome.nid, outcome.thread_id
     story.message_id = story.message_id or outcome.message_id
-    story.target_id = outcome.target_id
+    story.target_id, story.category = outcome.target_id, outcome.category or outcome.kind
     was_collected = entries[0].outcome.outcome == "collected"
 
     if outcome.outcome == "sent":
@@ -236,13 +240,13 @@ def _text(outcome: Outcome, basis: Basis) -> str:
     until = clock(instant_of(outcome.until), instant_of(outcome.time)) if outcome.until else ""
     match outcome.outcome:
         case "collected":
-            subject = outcome.thread_id or f"The key {outcome.collapse_key}"
+            subject = outcome.thread_id or f"A request with the key {outcome.collapse_key}"
             return f"{subject} had just notified, so this waits for the window's end."
         case "deferred":
             return f"Waits until {until}."
         case "retrying":
-            answer = f"answered {outcome.detail}" if outcome.detail else "did not accept it"
-            return f"{name} {answer}. Next attempt at {until}."
+            why = f": {outcome.detail}" if outcome.detail else ""
+            return f"{name} did not accept it{why}. Next attempt at {until}."
         case "sent":
             return _sent(outcome, basis)
     return f"{outcome.reason}."
@@ -267,7 +271,8 @@ def _sent(outcome: Outcome, basis: Basis) -> str:
             parts.append(f"{outcome.total_badge} in all")
     taken_back = outcome.cleared_messages, outcome.cleared_keys, outcome.cleared_runs
     lists = outcome.cleared, outcome.cleared_todos, outcome.cleared_entries, *taken_back
-    if cleared := [name for names in lists for name in names or ()]:
+    every = (name.removeprefix("key:") for names in lists for name in names or ())
+    if cleared := dict.fromkeys(every):
         parts.append(f"clears {listed(cleared)}")
     return ", ".join(parts) + (", quiet." if outcome.quiet else ".")
 

@@ -1,21 +1,28 @@
-"""Small pieces of sentences. Times are in UTC."""
+"""Small pieces of sentences. Times are in UTC, unless `telling_in` names another zone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from tocsin.explain.model import Cause, EventRef
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.time import (
+    DAY,
     MILLISECOND,
+    NEVER,
     SECOND,
     format_duration,
     format_instant,
     parse_timestamp,
+    to_datetime,
     to_instant,
 )
 
 _MOST_LISTED = 5
+_zone = ContextVar("zone", default="UTC")
 _SPACED = str.maketrans("._", "  ")
 _PROVIDERS = {
     "apns": "APNs",
@@ -35,11 +42,30 @@ def instant_of(time: str) -> int:
     return to_instant(parse_timestamp(time))
 
 
+@contextmanager
+def telling_in(zone: str) -> Iterator[None]:
+    token = _zone.set(zone)
+    try:
+        yield
+    finally:
+        _zone.reset(token)
+
+
+def told_zone() -> str:
+    return _zone.get()
+
+
+def day_and_time(instant: int) -> str:
+    """Such as `2026-03-02 09:00:00`."""
+    moment = to_datetime(max(0, min(instant, NEVER - DAY)))
+    return moment.astimezone(ZoneInfo(told_zone())).isoformat(" ")[:19]
+
+
 def clock(when: int | datetime, now: int) -> str:
     """A time of day, with its date unless that is the date of `now`."""
-    text = format_instant(when if isinstance(when, int) else to_instant(when))
+    text = day_and_time(when if isinstance(when, int) else to_instant(when))
     time = text[11:19].removesuffix(":00")
-    return time if text[:10] == format_instant(now)[:10] else f"{time} on {text[:10]}"
+    return time if text[:10] == day_and_time(now)[:10] else f"{time} on {text[:10]}"
 
 
 def span(duration: int) -> str:
@@ -68,7 +94,9 @@ def title_of(event: Event) -> str:
         case events.TodoCreated():
             return f"To-do {data.todo_id}"
         case events.NotificationRequested():
-            return f"Notification of category {data.category}"
+            what = "Question" if data.actions else "Notification"
+            key = f", key {data.collapse_key}" if data.collapse_key else ""
+            return f"{what} of category {data.category}{key}"
         case events.NotificationAnswered():
             return f"Answer of {data.user_id} to {data.collapse_key or data.run_id}"
         case events.NotificationCancelled():

@@ -133,7 +133,7 @@ def _zones() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
-def _zone(name: str) -> str:
+def zone_named(name: str) -> str:
     if zone := _zones().get(name.lower()):
         return zone
     raise ValueError("must be an IANA time zone such as Europe/Berlin")
@@ -207,7 +207,7 @@ Position = Annotated[
 ]
 Day = Annotated[Weekday, any_case(Weekday), BeforeValidator(_weekday)]
 Timestamp = Annotated[datetime, BeforeValidator(_timestamp), _described(format="date-time")]
-Zone = Annotated[str, AfterValidator(_zone), _described()]
+Zone = Annotated[str, AfterValidator(zone_named), _described()]
 LocaleOrEmpty = Annotated[str, AfterValidator(lambda text: text and locale_tag(text))]
 SealKey = Annotated[str, AfterValidator(_seal_key), _described()]
 ClockTime = Annotated[str, AfterValidator(_clock_time), _described()]

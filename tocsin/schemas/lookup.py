@@ -18,6 +18,8 @@ MAX_FACTS = 50_000
 EVENT, MESSAGE, TODO, PERSON, ERASURE, OPEN_CHANNELS = "emdpxw"
 # Of a thread: its messages; their edits and deletions; its runs, what they hold, and its floor.
 THREAD, CHANGES, RUNS = "tcr"
+# Of a channel: the messages of its other threads.
+SIDE_THREADS = "s"
 # Of a collapse key: the requests that ask a question, and the cancellations.
 KEY = "q"
 # With shared accounts, and of no workspace: a token's registrations, by its fingerprint.
@@ -103,6 +105,14 @@ class NameQuery(Struct, frozen=True, tag="names"):
     stage: ClassVar[StageName] = "router"
 
 
+class HomeQuery(Struct, frozen=True, tag="homes"):
+    """Which of a partition's workspaces know the person. The answer is a list of their names."""
+
+    stage: StageName
+    partition: int
+    user_id: str
+
+
 class Names(Struct, frozen=True):
     """All of them if they are few, and otherwise the first and those that resemble the query's."""
 
@@ -110,4 +120,4 @@ class Names(Struct, frozen=True):
     people: list[str]
 
 
-Query = SpanQuery | FactQuery | NameQuery
+Query = SpanQuery | FactQuery | NameQuery | HomeQuery

@@ -8,8 +8,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from tocsin.explain.outcomes import is_silent
 from tocsin.explain.question import time_of_nid
-from tocsin.schemas.public import Outcome
+from tocsin.explain.words import instant_of
+from tocsin.schemas.public import Change, Outcome
 from tocsin.schemas.time import HOUR, MILLISECOND, MINUTE, SECOND, format_instant, to_instant
 from tocsin.schemas.vocabulary import LIVE
 
@@ -17,6 +19,10 @@ SPAN = HOUR
 SLOT = 10 * SECOND
 POINTS = 60
 MAX_REMEMBERED = 200_000
+# Events can name any number of categories. Those past this many are counted together.
+MAX_CATEGORIES = 100
+TREND_POINTS = 20
+_OTHERS, _UNKNOWN = "(others)", "(not known)"
 # Latencies are counted in bins that are 9% apart.
 _BINS_PER_DOUBLING = 8
 
@@ -34,6 +40,16 @@ class Point(Struct):
     latency: Latency
 
 
+class Trend(Struct):
+    """One category's counts in each of `TREND_POINTS` steps, oldest first. Syncs are left out."""
+
+    sent: list[int]
+    opened: list[int]
+    unsubscribed: list[int]
+    skipped: list[int]
+    reasons: dict[str, int]
+
+
 class Charts(Struct):
     step_seconds: int
     points: list[Point]
@@ -43,8 +59,10 @@ class Charts(Struct):
     latency: Latency
     # Sends that a window, a delay or quiet hours held back, or whose event is older than the tally.
     waited: int
-    # The routes that have had more retries and failures than sends within the last minute.
+    # The routes that have had more retries and failures than sends within the last minute, and
+    # those that have sent nothing since a retry that is still to come.
     failing: list[str]
+    trends: dict[str, Trend]
     # Set while the newer outcomes have not been read yet.
     read_up_to: str | None = None
 
@@ -57,6 +75,8 @@ class _Slot:
     failed: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     bins: Counter[int] = field(default_factory=Counter)
+    # By category, a member of `Trend`, and a skip's reason.
+    trends: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     waited: int = 0
 
 
@@ -70,27 +90,52 @@ class Tally:
         self._marks: OrderedDict[Hashable, int] = OrderedDict()
         # The marks of an older event may have been missed or forgotten.
         self._complete_from = start
+        self._categories: set[str] = set()
+        # By route: when it last sent; and when it last had to retry, and its last retry's due time.
+        self._sent_at: dict[str, int] = {}
+        self._retries: dict[str, tuple[int, int]] = {}
 
     def add(self, at: int, outcomes: Iterable[Outcome]) -> None:
-        slot = self._slots.get(at // SLOT) or self._slots.setdefault(at // SLOT, _Slot())
+        slot = self._slot(at)
         for outcome in outcomes:
-            name = outcome.outcome or ""
+            name, route = outcome.outcome or "", outcome.route or ""
+            if name in ("sent", "opened", "skipped") and not is_silent(outcome):
+                self._count(slot, outcome.category or outcome.kind, name, outcome.reason)
             slot.outcomes[name] += len(outcome.user_ids) if outcome.user_ids else 1
             if name == "collected":
                 self._mark(("collected", outcome.workspace, outcome.event_id), at)
             elif name == "deferred":
                 self._mark((outcome.nid, outcome.device_id), at)
             elif name == "sent":
-                slot.sent[outcome.route or ""] += 1
+                slot.sent[route] += 1
+                self._sent_at[route] = max(at, self._sent_at.get(route, 0))
                 self._time(slot, outcome, at)
+            elif name == "retrying" and outcome.until:
+                last, due = self._retries.get(route, (0, 0))
+                self._retries[route] = max(last, at), max(due, instant_of(outcome.until))
             elif name in ("skipped", "failed"):
                 (slot.skipped if name == "skipped" else slot.failed)[outcome.reason or ""] += 1
             # A token that is gone is no fault of its provider's.
             if name == "retrying" or outcome.reason in ("config_error", "program_error"):
-                slot.refused[outcome.route or ""] += 1
+                slot.refused[route] += 1
+
+    def add_changes(self, at: int, changes: Iterable[Change]) -> None:
+        for change in changes:
+            if (category := change.unsubscribed_from) is not None:
+                self._count(self._slot(at), category, "unsubscribed", None)
+
+    def _slot(self, at: int) -> _Slot:
+        return self._slots.get(at // SLOT) or self._slots.setdefault(at // SLOT, _Slot())
+
+    def _count(self, slot: _Slot, category: str | None, name: str, reason: str | None) -> None:
+        category = category or _UNKNOWN
+        if len(self._categories) < MAX_CATEGORIES:
+            self._categories.add(category)
+        slot.trends[category if category in self._categories else _OTHERS, name, reason or ""] += 1
 
     def charts(self, now: int, span: int) -> Charts:
         self._slots = {n: s for n, s in self._slots.items() if n * SLOT > now - 2 * SPAN}
+        self._categories = {key[0] for slot in self._slots.values() for key in slot.trends}
         width = max(1, span // POINTS // SLOT)
         first = (now // SLOT // width - POINTS + 1) * width
         whole, points = _Slot(), []
@@ -115,7 +160,21 @@ class Tally:
             _latency(whole.bins),
             whole.waited,
             self._failing(now),
+            self._trends(first, POINTS * width),
         )
+
+    def _trends(self, first: int, slots: int) -> dict[str, Trend]:
+        trends: dict[str, Trend] = {}
+        for number in range(slots):
+            slot = self._slots.get(first + number)
+            for (category, name, reason), count in slot.trends.items() if slot else ():
+                if (trend := trends.get(category)) is None:
+                    sent, opened, unsubscribed, skipped = ([0] * TREND_POINTS for _ in range(4))
+                    trend = trends[category] = Trend(sent, opened, unsubscribed, skipped, {})
+                getattr(trend, name)[number * TREND_POINTS // slots] += count
+                if reason:
+                    trend.reasons[reason] = trend.reasons.get(reason, 0) + count
+        return trends
 
     def _failing(self, now: int) -> list[str]:
         balance: Counter[str] = Counter()
@@ -123,7 +182,12 @@ class Tally:
             if number >= (now - MINUTE) // SLOT:
                 balance.update(slot.refused)
                 balance.subtract(slot.sent)
-        return sorted(+balance)
+        waiting = (
+            route
+            for route, (at, due) in self._retries.items()
+            if at > self._sent_at.get(route, 0) and now < due + MINUTE
+        )
+        return sorted({*+balance, *waiting})
 
     def _time(self, slot: _Slot, outcome: Outcome, at: int) -> None:
         if outcome.nid is None or outcome.kind == "sync":

@@ -10,6 +10,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.lookup import (
     MAX_FACTS,
     Facts,
+    HomeQuery,
     NameQuery,
     Query,
     SpanQuery,
@@ -19,7 +20,7 @@ from tocsin.schemas.queries import A, PersonQuery
 from tocsin.schemas.time import wall_clock
 from tocsin.streams.session import Session
 from tocsin.tables.directory import RouterState
-from tocsin.tables.names import names_near
+from tocsin.tables.names import names_near, search_homes
 from tocsin.tables.offset_index import Search
 
 _NONE_KEPT = "the state was built by release 0.1.0, and has no look-ups until a tocsin rebuild"
@@ -41,6 +42,14 @@ async def look_up(session: Session, query: Query | PersonQuery[Any]) -> object |
             if not partition.running:
                 return None
         return Spans(search.first, search.through, search.begun_by, found)
+    if isinstance(query, HomeQuery):
+        homes = set()
+        for workspace in search_homes(state.store, query.stage, query.user_id):
+            homes.add(workspace)
+            await asyncio.sleep(0)
+            if not partition.running:
+                return None
+        return list(homes - {None})
     if isinstance(query, NameQuery):
         return names_near(state.store, query)
     assert isinstance(state, RouterState)

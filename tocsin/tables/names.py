@@ -1,11 +1,14 @@
-"""The workspaces and people of a router's partition that a mistyped name may have meant."""
+"""Searching a partition for a person's workspaces, and for what a mistyped name may have meant."""
 
 from collections.abc import Iterator
 from itertools import islice
 
-from tocsin.runtime.state.store import Store, decode_key, encode_key
+from tocsin.runtime.state.store import Store, bounds, decode_key, encode_key
+from tocsin.schemas.control import StageName
 from tocsin.schemas.lookup import NameQuery, Names
+from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.tables.directory import Directory
+from tocsin.tables.tenant import Tenant
 
 # Each name costs a seek, so a large workspace is searched only where the name would sort.
 _FIRST_NAMES = 100
@@ -17,6 +20,15 @@ def names_near(store: Store, query: NameQuery) -> Names:
     workspaces = _around(store, query.workspace, Directory.counters.name)
     people = (_around(store, query.user_id, table.name, query.workspace) for table in _BY_PERSON)
     return Names(sorted(workspaces), sorted(set[str]().union(*people)))
+
+
+def search_homes(store: Store, stage: StageName, user_id: str) -> Iterator[str | None]:
+    """For each workspace and table: the workspace if the person has a row there, or else None."""
+    for table in _BY_PERSON if stage == "router" else (Tenant.profiles, Tenant.feeds):
+        for workspace in _beginning_with(store, "", (table.name,)):
+            key = table.name, workspace, user_id
+            is_there = store.get(encode_key(key)) or next(store.range(*bounds(*key)), None)
+            yield workspace if is_there and workspace != EVERY_WORKSPACE else None
 
 
 def _around(store: Store, name: str, *start: str) -> set[str]:

@@ -46,6 +46,8 @@ class Recorder:
                 f"{THREAD}{workspace}\0{thread_id}",
                 f"{PERSON}{workspace}\0{data.author_id}",
             ]
+            if thread_id != data.channel_id:
+                keys.append(f"{lookup.SIDE_THREADS}{workspace}\0{data.channel_id}")
             if data.mentions:
                 keys += [index_key(PERSON, workspace, name) for name in data.mentions]
             if routing.withheld[:1] == ("active_run",):

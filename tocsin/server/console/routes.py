@@ -1,9 +1,10 @@
 """The console's routes. The page holds no data, so only those under `api/` need the key."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -24,9 +25,11 @@ from tocsin.server.static import folder_routes
 PATH = "/console"
 # A replay shares its process with the ingest API and the gateway.
 MAX_REPLAYS = 2
+MAX_HOMES = 200
 _PATIENCE_SECONDS = 20
 _EXPLAIN_SECONDS = 120
 _SPANS = {"10m": 10 * MINUTE, "1h": HOUR}
+_OPTIONS = ("zone", "until", "only", "channel", "category")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -58,6 +61,7 @@ class Console:
             "dead-letters": self._dead_letters,
             "person": self._person,
             "suggestions": self._suggestions,
+            "workspaces": self._workspaces,
             "explain": self._explain,
         }
         for name, answer in answers.items():
@@ -107,6 +111,10 @@ class Console:
         asked = question.workspace or "", question.user_id
         return suggest(*asked, await self._insight.names(*asked))
 
+    async def _workspaces(self, request: web.Request) -> object:
+        homes = await self._insight.homes(_question(request).user_id)
+        return {"workspaces": homes[:MAX_HOMES], "total": len(homes)}
+
     async def _explain(self, request: web.Request) -> object:
         question = _question(request)
         async with self._replays:
@@ -117,8 +125,12 @@ def _question(request: web.Request) -> Question:
     query = request.query
     subject: Subject = next((name for name in get_args(Subject) if name in query), "since")
     workspace = query.get("workspace") or DEFAULT_WORKSPACE
+    options: dict[str, Any] = {name: query[name] for name in _OPTIONS if query.get(name)}
+    if not re.fullmatch("[0-9]{1,9}", page := query.get("page", "1")):
+        raise Problem(400, "page: must be a whole number")
     try:
-        return Question(query.get("user", ""), subject, query.get(subject, "1d"), workspace)
+        about = query.get("user", ""), subject, query.get(subject, "1d")
+        return Question(*about, workspace, page=int(page), **options)
     except TocsinError as fault:
         raise Problem(400, str(fault)) from None
 

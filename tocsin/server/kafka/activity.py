@@ -1,12 +1,15 @@
-"""Reading outcomes and dead letters for the console, only while somebody is looking."""
+"""Reading outcomes, changes and dead letters for the console, only while somebody is looking."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from time import monotonic
 
+import msgspec
 from aiokafka import TopicPartition
 
+from tocsin.connectors.kafka.control import partitions_of
 from tocsin.operations.records import Records, open_records, outcomes_in
+from tocsin.schemas.public import UNSUBSCRIBE, Change
 from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
 from tocsin.server.backend import Listing
 from tocsin.server.kafka.letters import Letters
@@ -17,6 +20,7 @@ from tocsin.settings import Settings
 _READING_SECONDS = 2.0
 # Several open pages share one reading.
 _FRESH_SECONDS = 1.0
+_UNSUBSCRIBE = UNSUBSCRIBE.encode()
 
 
 class Activity:
@@ -48,23 +52,29 @@ class Activity:
                 self._tally = Tally(now - SPAN, self._settings.live.ack_timeout)
                 self._offsets, self._read_up_to = {}, None
             async with open_records(self._settings) as records:
-                await self._read_outcomes(records, self._tally, now - SPAN)
+                await self._read(records, self._tally, now - SPAN)
                 place = TopicPartition(records.topics.dead_letters, 0)
                 await self._letters.follow(*await records.bounds(place))
             self._read_at = wall_clock()
             return self._tally
 
-    async def _read_outcomes(self, records: Records, tally: Tally, start: int) -> None:
-        behind = []
-        for number in range(records.outcome_partitions):
-            place = TopicPartition(records.topics.outcomes, number)
+    async def _read(self, records: Records, tally: Tally, start: int) -> None:
+        topics, behind = records.topics, []
+        changes = await partitions_of(self._settings.kafka, topics.changes)
+        places = [TopicPartition(topics.outcomes, n) for n in range(records.outcome_partitions)]
+        places += [TopicPartition(topics.changes, n) for n in range(changes)]
+        for place in places:
             if place not in self._offsets:
                 self._offsets[place] = await records.offset_at(place, start)
             spent = 0.0
             async with aclosing(records.read(place, self._offsets[place])) as reading:
                 async for record in reading:
                     began, at = monotonic(), record.timestamp * MILLISECOND
-                    tally.add(at, outcomes_in(record))
+                    if place.topic == topics.outcomes:
+                        tally.add(at, outcomes_in(record))
+                    elif _UNSUBSCRIBE in (record.value or b""):
+                        with suppress(msgspec.DecodeError):
+                            tally.add_changes(at, [msgspec.json.decode(record.value, type=Change)])
                     self._offsets[place] = record.offset + 1
                     await asyncio.sleep(0)
                     spent += monotonic() - began

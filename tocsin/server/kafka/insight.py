@@ -41,5 +41,9 @@ class KafkaInsight:
         async with self._workers() as workers:
             return await workers.names(workspace, user_id)
 
+    async def homes(self, user_id: str) -> list[str]:
+        async with self._workers() as workers:
+            return await workers.homes(user_id)
+
     async def explain(self, question: Question) -> Explanation:
         return await explain_live(self._settings, question, control=await self._control())

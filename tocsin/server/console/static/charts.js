@@ -1,4 +1,5 @@
-import { clock, counted, duration, h, number, svg } from "./dom.js";
+import { counted, h, number, svg } from "./dom.js";
+import { clock, duration, shortClock } from "./time.js";
 
 const WIDTH = 420, HEIGHT = 150, LEFT = 46, TOP = 8, BOTTOM = 20;
 const PLOT = HEIGHT - TOP - BOTTOM;
@@ -24,7 +25,7 @@ function frame(name, points, highest, label, draw) {
   const last = points.length - 1;
   const times = [[0, "start"], [last >> 1, "middle"], [last, "end"]].map(([index, anchor]) =>
     svg("text", { x: x(index) + step / 2, y: HEIGHT - 4, "text-anchor": anchor },
-      `${points[index].time.slice(11, 16)} UTC`));
+      shortClock(points[index].time)));
   const box = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": name };
   return svg("svg", box, grid, times, draw(x, y, step));
 }
@@ -84,12 +85,36 @@ export function reasons({ skipped, failed }) {
   }));
 }
 
-export function totals({ outcomes, latency: overall }) {
+function trend(name, counts, tone) {
+  const highest = Math.max(1, ...counts);
+  const bars = counts.map((count, index) => {
+    const height = count ? 2 + (16 * count) / highest : 0.5;
+    return svg("rect", { x: 4 * index, y: 18 - height, width: 3, height, class: count ? tone : "plain" });
+  });
+  const box = { viewBox: `0 0 ${4 * counts.length} 18`, preserveAspectRatio: "none", "aria-hidden": true };
+  return h("div", h("small", name), h("b", number(sum(counts))), svg("svg", box, bars));
+}
+
+export function trends({ trends: all }) {
+  const size = ({ sent, skipped }) => sum(sent) + sum(skipped);
+  const rows = Object.entries(all).sort((a, b) => size(b[1]) - size(a[1]));
+  if (!rows.length) return h("p.empty", "Nothing was sent or skipped in this time.");
+  const why = (reasons) => Object.entries(reasons).sort((a, b) => b[1] - a[1]).map(([name, count]) => `${name} ${number(count)}`);
+  return h("ul.scroll.trends", rows.map(([category, each]) => h("li",
+    h("h3", category),
+    trend("sent", each.sent, "series0"),
+    trend("opened", each.opened, "series2"),
+    trend("unsubscribed", each.unsubscribed, "series1"),
+    trend("skipped", each.skipped, "series3"),
+    h("p.muted", why(each.reasons).join(", ")))));
+}
+
+export function totals({ outcomes, latency: overall, read_up_to }) {
   const names = ["sent", "collected", "deferred", "skipped", "retrying", "failed"];
   const tile = (name, value, tone) => h("div.card", h("small", name), h(`b.${tone}`, value));
   return [
     names.map((name) =>
-      tile(name, number(outcomes[name]), name === "failed" && outcomes[name] ? "bad" : "plain")),
+      tile(name, read_up_to && !outcomes[name] ? "?" : `${read_up_to ? "≥ " : ""}${number(outcomes[name])}`, name === "failed" && outcomes[name] ? "bad" : "plain")),
     tile("p99 latency", duration(overall.p99_ms), "plain"),
   ];
 }

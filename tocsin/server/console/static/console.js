@@ -1,3 +1,4 @@
+import { chosen } from "./address.js";
 import { ask, session } from "./api.js";
 import { onSubmit, part, show } from "./dom.js";
 import { lookUp } from "./look-up.js";
@@ -16,7 +17,7 @@ function enter() {
   part("app").hidden = false;
   refresh();
   lookUp();
-  if (location.hash) part("look-up").scrollIntoView();
+  if (chosen().user) part("look-up").scrollIntoView();
 }
 
 session.onRefused = signOut;

@@ -65,15 +65,4 @@ export const number = (value) => (value ?? 0).toLocaleString("en");
 
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-// A look-up's "since" takes both forms.
-export function clock(time) {
-  const [text, today] = [new Date(time), new Date()].map((each) => each.toISOString());
-  const day = text.slice(0, 10);
-  return `${today.startsWith(day) ? "" : `${day} `}${text.slice(11, 19)} UTC`;
-}
-
-export function duration(ms) {
-  if (ms === undefined) return "–";
-  if (ms < 1000) return `${Math.round(ms)} ms`;
-  return ms < 120_000 ? `${+(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
-}
+export const link = (href, ...children) => Object.assign(h("a", children), { href });

@@ -1,6 +1,7 @@
 // The health line. A source that is out of date is null here, so nothing that rests on it is green.
 
-import { counted, duration, h, number, pill } from "./dom.js";
+import { counted, h, number, pill } from "./dom.js";
+import { duration } from "./time.js";
 
 // The count of events that wait trails the mirror by a second or two.
 const MIRROR_SLACK_SECONDS = 5;
@@ -12,20 +13,26 @@ function mirror({ mirror: log, has_database, limits }) {
   if (!log) return ["plain", "no mirror"];
   if (!has_database) return ["unknown", "mirror: serve needs postgres.url to see it"];
   if (log.error) return ["bad", "mirror: its log cannot be read"];
-  if (log.oldest_seconds <= MIRROR_SLACK_SECONDS) return ["good", "mirror"];
+  if (log.oldest_seconds <= MIRROR_SLACK_SECONDS) {
+    if (log.silent_seconds === null) return ["bad", "mirror: none is running"];
+    if (log.silent_seconds <= MIRROR_SLACK_SECONDS) return ["good", "mirror"];
+    return ["wait", `mirror: silent for ${duration(1000 * log.silent_seconds)}`];
+  }
   const behind = `${counted(log.unmirrored, "event")} behind, for ${duration(1000 * log.oldest_seconds)}`;
-  return [log.oldest_seconds > limits.mirror_seconds ? "bad" : "wait", `mirror: ${behind}`];
+  return [log.oldest_seconds > limits.mirror_seconds || log.silent_seconds === null ? "bad" : "wait", `mirror: ${behind}`];
 }
 
-function workers({ workers: count, silent, stages, shadow, troubles }) {
-  const name = counted(count, "worker"), down = total(stages, "partitions") - total(stages, "running");
+function workers({ workers: count, silent, lost, stages, shadow, troubles }) {
+  const name = `${counted(count, "worker")}${lost.length ? `, ${lost.length} lost` : ""}`;
+  const down = total(stages, "partitions") - total(stages, "running");
   if (down) return ["bad", `${name}, ${counted(down, "partition")} not running`];
   if (troubles.length) return [troubles[0].is_fault ? "bad" : "wait", `${name}: ${troubles[0].message}`];
   if (silent) return ["wait", `${name}, ${silent} silent`];
-  return shadow ? ["wait", `${name} in shadow mode`] : ["good", name];
+  return shadow ? ["wait", `${name} in shadow mode`] : [lost.length ? "wait" : "good", name];
 }
 
-function standbys({ stages, limits }) {
+function standbys({ stages, limits, workers: count }) {
+  if (!count) return null;
   const [held, wanted, lag] = ["with_standby", "partitions", "standby_lag"].map((name) => total(stages, name));
   if (!held) return ["plain", "no standbys"];
   if (held < wanted) return ["wait", `standbys for ${held} of ${wanted} partitions`];
@@ -42,11 +49,14 @@ function providers(status, charts) {
   const paused = new Set(status.providers.filter((each) => each.paused_since).map((each) => each.provider));
   if (paused.size) return ["bad", `${[...paused].join(", ")} paused`];
   if (!charts || charts.read_up_to || !status.workers) return null;
-  return charts.failing.length ? ["bad", `${charts.failing.join(", ")} failing`] : ["good", "providers"];
+  if (charts.failing.length) return ["bad", `${charts.failing.join(", ")} failing`];
+  const doubted = new Set(status.providers.filter((each) => each.failing_since).map((each) => each.provider));
+  return doubted.size ? ["wait", `${[...doubted].join(", ")}: the last attempt failed`] : ["good", "providers"];
 }
 
-function deadLetters(letters) {
-  if (!letters.new) return ["good", "no new dead letters"];
+function deadLetters(letters, status) {
+  // Only a worker can tell that an event is invalid.
+  if (!letters.new) return status.workers ? ["good", "no new dead letters"] : null;
   return ["wait", `${counted(letters.new, "dead letter")} in ${letters.new_minutes} min`];
 }
 
@@ -61,7 +71,7 @@ export function healthLine({ status, charts, letters }, isKafkaDown) {
   const checks = Object.entries({
     ...engine,
     providers: status && providers(status, charts),
-    "dead letters": status && letters && deadLetters(letters),
+    "dead letters": status && letters && deadLetters(letters, status),
   }).map(([name, check]) => check || ["unknown", `${name}?`]);
   const worst = Object.keys(VERDICTS).find((tone) => checks.some(([each]) => each === tone));
   return [h(`b.${worst}`, VERDICTS[worst]), checks.map(([tone, text]) => pill(text, tone))];

@@ -1,9 +1,11 @@
 // Everything that refreshes by itself. Each source has its own pace, so a slow one holds up no other.
 
+import { chosen, remember } from "./address.js";
 import { ask, session } from "./api.js";
 import * as charts from "./charts.js";
-import { clock, part, show } from "./dom.js";
+import { part, show } from "./dom.js";
 import { healthLine } from "./health.js";
+import { clock } from "./time.js";
 import * as views from "./views.js";
 
 const REFRESH_MS = 5000;
@@ -32,14 +34,18 @@ class Source {
     if (turn !== this.#turn) return;
     setTimeout(() => turn === this.#turn && this.refresh(), news.data?.read_up_to ? REFRESH_MS / 5 : REFRESH_MS);
     Object.assign(this, news);
-    if (news.data) for (const [id, draw] of Object.entries(this.parts)) show(id, draw(news.data));
+    this.draw();
     drawHealth();
+  }
+
+  draw() {
+    if (this.data) for (const [id, draw] of Object.entries(this.parts)) show(id, draw(this.data));
   }
 }
 
-const { totals, sends, latency, reasons } = charts;
+const { totals, sends, latency, reasons, trends } = charts;
 const status = new Source("status", { stages: views.stages, providers: views.providers });
-const counts = new Source("charts", { totals, sends, latency, reasons }, () => ({ span: part("span").value }));
+const counts = new Source("charts", { totals, sends, latency, reasons, trends }, () => ({ span: part("span").value }));
 const letters = new Source("dead-letters", { "dead-letters": views.deadLetters });
 const sources = [status, counts, letters];
 
@@ -57,6 +63,11 @@ function drawHealth() {
   show("fault", fault ? `Not up to date: ${fault}.` : readUpTo && `The charts are read up to ${clock(readUpTo)}.`);
 }
 
+export function redraw() {
+  for (const source of sources) source.draw();
+  drawHealth();
+}
+
 export function refresh() {
   drawHealth();
   for (const source of sources) source.refresh();
@@ -64,4 +75,8 @@ export function refresh() {
 
 setInterval(drawHealth, 1000);
 document.addEventListener("visibilitychange", refresh);
-part("span").addEventListener("change", () => counts.refresh());
+part("span").value = [...part("span").options].find(({ value }) => value === chosen().span)?.value ?? part("span").value;
+part("span").addEventListener("change", () => {
+  remember({ span: part("span").value });
+  counts.refresh();
+});
