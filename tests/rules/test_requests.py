@@ -264,3 +264,24 @@ def test_marking_a_thread_s_entry_unread_is_mark_unread(kit, position):
     kit.send("read_state.updated", user_id="bob", thread_id="dm", last_read_seq=position)
     kit.send("feed.updated", user_id="bob", state="unread", keys=["thread:dm"])
     assert [(each.count, each.read) for each in kit.feed("bob").entries] == [(1, False)]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("read_state.updated", {"user_id": "bob", "thread_id": "general", "last_read_seq": 1}),
+        ("message.deleted", {"channel_id": "general", "message_id": 1}),
+        (
+            "thread.updated",
+            {"channel_id": "general", "thread_id": "general", "unread_floor_seq": 1},
+        ),
+    ],
+)
+def test_a_client_that_was_away_learns_the_count_of_an_entry_that_nothing_raised(kit, name, fields):
+    for number in range(3):
+        kit.send("message.created", message_id=number, channel_id="general", author_id="ann")
+    kit.send("workspace.updated", default_level="all")
+    before = kit.feed("bob")
+    kit.send(name, **fields)
+    after = kit.feed("bob", since=before.as_of)
+    assert [each.count for each in (*before.entries, *after.entries)] == [3, 2]

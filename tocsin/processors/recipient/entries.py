@@ -84,8 +84,12 @@ def touch(step: Step, user_id: str, thread_id: str) -> None:
     """Say that a thread's entry looks different, though nothing in its row has changed."""
     if (entry := step.tenant.cursors[user_id, thread_id].entry) is not None:
         put(step, user_id, THREAD + thread_id, entry)
-    else:
-        step.watch_entry(user_id, THREAD + thread_id)
+        return
+    if (user_id, thread_id) in step.tenant.counting:
+        # It is listed without a row, so only a whole page can tell a client that was away.
+        feeds = step.tenant.feeds
+        feeds[user_id] = replace(feeds[user_id], removed=(), horizon=step.as_of)
+    step.watch_entry(user_id, THREAD + thread_id)
 
 
 def enter_badge(step: Step, user_id: str, thread_id: str) -> None:
