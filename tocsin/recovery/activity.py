@@ -6,7 +6,7 @@ from tocsin.schemas.control import Generations, PartitionReport, WorkerReport
 
 
 def owned_partitions(workers: Iterable[WorkerReport]) -> dict[tuple[str, int], PartitionReport]:
-    """Each partition as its owner last saw it. Of two claims, the newer report's counts."""
+    """The report of each partition's owner. If two workers claim one, the newer report wins."""
     ordered = sorted(workers, key=lambda worker: worker.time)
     return {(each.stage, each.partition): each for worker in ordered for each in worker.partitions}
 
@@ -19,7 +19,7 @@ def every_partition(generations: Generations) -> set[tuple[str, int]]:
 def unserved_partitions(
     generations: Generations, workers: Iterable[WorkerReport]
 ) -> set[tuple[str, int]]:
-    """Those that no worker is running or loading."""
+    """The partitions that no worker is running or loading."""
     owned = owned_partitions(workers).items()
     served = {name for name, report in owned if report.state in ("running", "loading")}
     return every_partition(generations) - served

@@ -1,4 +1,4 @@
-"""Starting from the base, where the log's start has been trimmed."""
+"""Loading the base, which is where a replay of a trimmed log starts."""
 
 import asyncio
 from collections import defaultdict
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 async def new_task(
     scratch: Scratch, settings: Settings, log: EventLog, partitions: Iterable[int], recipients: int
 ) -> Task:
-    """A task that stands where history begins, and has yet to be started."""
+    """A task that holds the base, if there is one. The caller must still `start` it."""
     task = Task(scratch, settings, partitions, recipients)
     async for _ in restore_base(scratch, log, task):
         pass
@@ -37,7 +37,7 @@ async def new_task(
 
 
 async def restore_base(scratch: Scratch, log: EventLog, task: Task) -> AsyncIterator[Batch]:
-    """Into an empty task, and yield what it gets. Without a base there is nothing to do."""
+    """Load the base, if there is one, into an empty task, and yield each batch that is loaded."""
     if (base := log.base) is None:
         return
     async for batch in _batches(scratch, task.settings, log, task.routers, len(task.recipients)):
@@ -51,7 +51,10 @@ async def restore_base(scratch: Scratch, log: EventLog, task: Task) -> AsyncIter
 
 
 def _by_home(batch: Batch, log: EventLog) -> list[Batch]:
-    """The base may be from when the log had fewer partitions."""
+    """Sort router rows by their workspace's current partition.
+
+    The log may have had fewer partitions when the base was made.
+    """
     found = defaultdict(list)
     for row in batch.rows:
         found[workspace_partition(str(decode_key(row[0])[1]), log.partitions)].append(row)
@@ -61,7 +64,7 @@ def _by_home(batch: Batch, log: EventLog) -> list[Batch]:
 async def _batches(
     scratch: Scratch, settings: Settings, log: EventLog, partitions: Collection[int], count: int
 ) -> AsyncIterator[Batch]:
-    """The rows of these partitions of the log, for `count` recipient partitions."""
+    """The base's rows for these partitions of the log, spread over `count` recipient partitions."""
     base, shares = log.base, settings.notify.shared_accounts
     assert base is not None
     if count == 1 and base.shared_accounts != shares:
@@ -95,7 +98,10 @@ async def _batches(
 async def _converted(
     scratch: Scratch, settings: Settings, log: EventLog, partitions: Collection[int]
 ) -> AsyncIterator[Batch]:
-    """For one recipient partition, from a base that has the other `notify.shared_accounts`."""
+    """The rows of a base that was made with the other value of `notify.shared_accounts`.
+
+    They are converted to the current value, for a single recipient partition.
+    """
     shares = settings.notify.shared_accounts
     needed = sorted({*partitions, workspace_partition(EVERY_WORKSPACE, log.partitions)})
     source = await new_task(scratch, settings.sharing(not shares), log, needed, 1)

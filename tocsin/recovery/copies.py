@@ -1,8 +1,9 @@
 """Adopting a copy of `events` and `base`, such as MirrorMaker's, so that a rebuild can use it.
 
-A copy keeps each record's content and partition. It has offsets of its own, may repeat records,
-and still has what a trim has deleted from the original. So the base, and the places at which each
-release began, are looked up by content. On an original log, that finds them where they were.
+A copy keeps each record's content and partition. But it has different offsets, may repeat records,
+and still has what a trim has deleted from the original. So stored offsets are found again by their
+anchors, which hold a hash of the record there. That is done for the end of the base, and for the
+place at which each release began to parse the log. On an original log, the offsets stay the same.
 """
 
 from collections import defaultdict
@@ -46,7 +47,7 @@ class IncompleteCopy(TocsinError):
 
 @dataclass
 class _Rows:
-    """Where one base's records lie in one partition, and how many there are before any gap."""
+    """Where one base's records lie in one partition, and how many of them come before any gap."""
 
     start: int
     end: int = 0
@@ -56,16 +57,19 @@ class _Rows:
 @dataclass
 class _Partition:
     landmarks: list[Landmark] = field(default_factory=list)
-    # By the anchor as it was written: the same record here.
+    # Maps each anchor of the original log to the same record in this copy.
     found: dict[Anchor, Anchor] = field(default_factory=dict)
-    # By the ID of their base.
+    # The key is the ID of a base.
     rows: dict[str, _Rows] = field(default_factory=dict)
 
 
 async def adopt(
     kafka: KafkaSettings, log: EventLog, progress: Progress
 ) -> dict[int, ReadingSwitch]:
-    """Make the base's manifest fit this log. Returns the switches that the log itself records."""
+    """Correct the offsets in the base's manifest for this copy of the log.
+
+    Returns each partition's switch of reading, as the landmarks in the log record it.
+    """
     names, partitions = Topics(kafka.prefix), [_Partition() for _ in range(log.partitions)]
     bases = await _survey_base(kafka, partitions) if log.base else []
     for number, partition in enumerate(partitions):
@@ -94,7 +98,7 @@ async def _adopt_base(
     partitions: list[_Partition],
     progress: Progress,
 ) -> None:
-    """Of the bases, oldest first, take the newest that is whole here."""
+    """Publish the newest base that was copied completely. `bases` has the oldest first."""
     names, newest = Topics(kafka.prefix), bases[-1]
     if not newest.id:  # release 0.2.0 made it, and only its offsets say where it ends
         return
@@ -109,14 +113,14 @@ async def _adopt_base(
         async with open_base_writer(kafka) as writer:
             await writer.publish(base)
         log.base = base
-        # The original no longer has these, and they may name people who are erased.
+        # Delete what the original log has trimmed, because it may name people who have been erased.
         parts = dict(enumerate(base.parts))
         await delete_before(kafka, names.base, {n: p.start for n, p in parts.items()})
         await delete_before(kafka, names.events, {n: p.offsets[EVENTS] for n, p in parts.items()})
 
 
 def _older(bases: list[Base], partitions: list[_Partition], names: Topics) -> Base | None:
-    """A trim may have been half copied. The copy then still has the base before it."""
+    """The newest complete base before the last one, for when a trim was only half copied."""
     for base in reversed(bases[:-1]):
         if len(base.parts) == len(partitions) and all(part.anchor for part in base.parts):
             try:
@@ -127,7 +131,7 @@ def _older(bases: list[Base], partitions: list[_Partition], names: Topics) -> Ba
 
 
 def _moved(base: Base, partitions: list[_Partition], names: Topics) -> Base:
-    """The base with the offsets that it has here."""
+    """The base with its offsets translated to this copy. Raises `IncompleteCopy`."""
 
     def moved(number: int, part: BasePart, here: _Partition) -> BasePart:
         rows = here.rows.get(base.id, _Rows(0))
@@ -152,13 +156,16 @@ def _moved(base: Base, partitions: list[_Partition], names: Topics) -> Base:
         raise IncompleteCopy(f"it has {len(partitions)} of {len(base.parts)} partitions")
     parts = [moved(number, part, partitions[number]) for number, part in enumerate(base.parts)]
     if parts != list(base.parts):
-        # An empty part's offsets are the original's, and mean nothing here.
+        # An empty part still has the offsets of the original log, which mean nothing in the copy.
         parts = [part if part.records else replace(part, start=0, end=0) for part in parts]
     return replace(base, parts=tuple(parts))
 
 
 def _switch_of(partition: _Partition) -> ReadingSwitch | None:
-    """A record that is not found was trimmed, since it lay before the landmark that names it."""
+    """Where each release began to parse this partition, according to its landmarks.
+
+    An anchor's record lies before its landmark. So if it is missing, it has been trimmed.
+    """
     places: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
     for landmark in partition.landmarks:
         for release, (at, anchor) in enumerate(landmark.releases):
@@ -189,8 +196,12 @@ async def _survey_base(kafka: KafkaSettings, partitions: list[_Partition]) -> li
 async def _find(
     kafka: KafkaSettings, number: int, anchors: Collection[Anchor]
 ) -> dict[Anchor, Anchor]:
-    """An event that was sent twice lies here twice. The earlier is the safe choice, because the
-    rules ignore what they have seen, unless the later one has the anchor's very offset or time."""
+    """Find each anchor's record in this partition of the copy.
+
+    A record that was sent twice matches twice. The earlier match is the safe choice, because the
+    rules ignore events that they have seen. The later one wins only if it has the anchor's exact
+    offset or time.
+    """
     found: dict[Anchor, Anchor] = {}
     by_digest = defaultdict(list)
     for anchor in anchors:

@@ -1,6 +1,7 @@
 """Carrying erasures out in Kafka. A worker runs this module as a process of its own.
 
-Each step can be repeated, and the erasures stay pending until the last, so it may die at any point:
+The process may be killed at any point, because each step can be repeated and the erasures stay
+pending until the last step:
 
 1. Find the newest erasure that is old enough, in the routers' state.
 2. Trim the log past it.
@@ -89,7 +90,7 @@ async def carry_out(settings: Settings) -> None:
 
 
 async def _newest_erasure(kafka: KafkaSettings, topic: str, partitions: int, before: int) -> int:
-    """Of those that are pending, or zero."""
+    """The time of the newest erasure before `before` in the routers' state, or zero."""
     start, newest = bounds(Directory.erasures.name)[0], 0
     for number in range(partitions):
         found: dict[bytes, bytes | None] = {}
@@ -101,7 +102,10 @@ async def _newest_erasure(kafka: KafkaSettings, topic: str, partitions: int, bef
 
 
 async def _delete_letters(kafka: KafkaSettings, erased_at: int, cut: int, own: Timetable) -> None:
-    """All from before the log's cut go, since the log no longer shows which were retried."""
+    """Delete the dead letters that may name the erased person, and all from before `cut`.
+
+    Once the log is trimmed to `cut`, it no longer shows which of those letters were retried.
+    """
     place, end = TopicPartition(Topics(kafka.prefix).dead_letters, 0), 0
     async with connected(new_reader(kafka), kafka) as reader:
         reader.assign([place])
@@ -115,7 +119,7 @@ async def _delete_letters(kafka: KafkaSettings, erased_at: int, cut: int, own: T
                     end = record.offset + 1
         if not end:
             return
-        # The newest segment never leaves the disk, and only a write begins another one.
+        # Kafka never deletes the active segment, and only a write starts a new one.
         async with connected(new_producer(kafka, f"{kafka.prefix}.erasure"), kafka) as producer:
             await producer.write_marker(place)
         await await_settled(kafka, place)
@@ -124,21 +128,24 @@ async def _delete_letters(kafka: KafkaSettings, erased_at: int, cut: int, own: T
 
 
 def _time_of(letter: bytes | None) -> int | None:
-    """When its event was appended. None for a record that somebody else wrote to the topic."""
+    """When the letter's event was appended, or None if the record is not a dead letter."""
     with suppress(msgspec.DecodeError, ValueError):
         return to_instant(parse_timestamp(_decode_letter(letter or b"").time))
     return None
 
 
 def _end_with_the_worker(folder: Path) -> None:
-    """The worker holds the other end of standard input, which closes however it ends."""
+    """Remove the folder and exit when the worker ends.
+
+    The worker holds the other end of standard input, so that closes even if the worker is killed.
+    """
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
 def main() -> None:
-    """It reads its settings from standard input, and prints why it failed on standard output."""
+    """Read the settings from standard input, and print any failure on standard output."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends that to the worker too
     settings, correction = pickle.load(sys.stdin.buffer)
     threading.Thread(

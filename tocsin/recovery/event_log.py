@@ -1,4 +1,4 @@
-"""One partition of the log as the router sees it: `events`, merged with what `presence` retains."""
+"""Reading the log as the router sees it: `events`, merged with what `presence` still retains."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -28,7 +28,8 @@ from tocsin.schemas.time import MILLISECOND, NEVER, format_instant
 from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
 from tocsin.settings.kafka import KafkaSettings
 
-# On an empty batch at the cut-over to more partitions: a `Growth`, as two numbers.
+# A cut-over to more partitions appends an empty batch with this header. Its value is the two
+# numbers of a `Growth`.
 GROWTH_HEADER = "tocsin-growth"
 EVENTS, PRESENCE = "events", "presence"
 _GLANCE_BYTES = 64 * 1024
@@ -36,7 +37,7 @@ _STATED_READINGS = {b"%d" % each: each for each in range(FIRST_READING, LATEST_R
 _FOR_A_COPY = "If the topics are copies, stop the workers and run tocsin rebuild"
 _FOR_AN_OLD_COPY = "A copy cannot use a base of release 0.2.0, so trim the original once more"
 
-# By input, as in a router's progress row.
+# An offset for each input (`EVENTS`, `PRESENCE`), as in a router's progress row.
 Offsets = Mapping[str, int]
 
 
@@ -60,12 +61,13 @@ class Entry(NamedTuple):
     refusal: str | None = None
     reading: int = LATEST_READING
     partition: int = 0
-    # Its record's `POSITIONS_HEADER`. Empty for a restored record, which goes by its commit time.
+    # The `POSITIONS_HEADER` of the event's record. It is empty for a restored record, whose row in
+    # Postgres is found by its commit time instead.
     positions: bytes | None = None
 
 
 class Stretch(NamedTuple):
-    """The events of whole records, and the offsets from which reading goes on after them."""
+    """The events of a run of whole records, and the offsets at which reading continues."""
 
     entries: list[Entry]
     offsets: dict[str, int]
@@ -86,12 +88,12 @@ class EventLog:
         self.base = base
         self._restore = generations.restore if generations else None
         self._growth = generations.growth if generations else None
-        # How many of them the active generation reads.
+        # The number of partitions that the active generation reads.
         self.served = min(generations.event_partitions if generations else partitions, partitions)
         self.served_since = self._growth.until if self._growth else 0
         if switches is not None:
             switches = dict.fromkeys(range(self.served, partitions), FROM_THE_START) | switches
-        # With no record left, the log is taken to be no older than the latest reading.
+        # If nothing records when each release began, the whole log is parsed the latest way.
         self.are_switches_lost = switches is None
         self.switches = (
             dict.fromkeys(range(partitions), FROM_THE_START) if switches is None else switches
@@ -103,7 +105,7 @@ class EventLog:
 
     @property
     def base(self) -> Base | None:
-        """With an empty part for each partition that was added since."""
+        """The base, with an empty part for each partition that was added after the trim."""
         if (base := self._base) is None or len(base.parts) >= self.partitions:
             return base
         added = (BasePart(0, 0, 0, {EVENTS: 0}) for _ in range(len(base.parts), self.partitions))
@@ -115,7 +117,7 @@ class EventLog:
 
     @property
     def growth(self) -> Growth | None:
-        """Set while a workspace's history may lie in several partitions."""
+        """How the log has grown, while a workspace's events may lie in several partitions."""
         known = self._growth if self._growth and self._growth.until > self.history_begins else None
         if self.served < self.partitions:
             return Growth(known.smallest if known else self.served, NEVER)
@@ -127,17 +129,20 @@ class EventLog:
 
     @property
     def earliest_switch(self) -> ReadingSwitch | None:
-        """It stands for all when events move to other partitions."""
+        """The earliest switch of reading, which all partitions use once events move among them."""
         switches = self.switches.values()
         return min(switches, key=lambda switch: [each.at for each in switch.chain()], default=None)
 
     def partitions_of(self, workspace: str) -> range:
-        """Those that may have its events, or its rows of the base."""
+        """The partitions that may hold the workspace's events, or its rows of the base."""
         own = workspace_partition(workspace, self.partitions)
         return range(self.partitions) if self.growth else range(own, own + 1)
 
     def is_stranded(self, entry: Entry, workspace: str) -> bool:
-        """Whether it went to where added partitions put it, and the active generation missed it."""
+        """Whether the active generation missed the event because partitions were added.
+
+        That happens when the new partition count moves a workspace to another partition.
+        """
         return (
             self.served < self.partitions
             and entry.at >= self.served_since
@@ -150,7 +155,10 @@ class EventLog:
         return 0 if self._base is None else self._base.before
 
     def parse(self, entry: Entry, partition: int) -> Event:
-        """Raises `InvalidEvent` for what the router sends to the dead letters unread."""
+        """Parse the event.
+
+        Raises `InvalidEvent` where the router would refuse it before applying it.
+        """
         if entry.refusal is not None:
             raise InvalidEvent("event", entry.refusal)
         if (growth := self.growth) is not None and entry.at < growth.until:
@@ -161,25 +169,25 @@ class EventLog:
         return parse_placed(entry.raw, partition, self.partitions, entry.reading)
 
     async def starts(self, partition: int) -> dict[str, int]:
-        """The oldest offsets that are kept."""
+        """The oldest offset that each input still has."""
         places = self._places(partition)
         found = await self._asker.beginning_offsets(list(places.values()))
         return {name: found[place] for name, place in places.items()}
 
     async def ends(self, partition: int) -> dict[str, int]:
-        """The true ends. Reading up to them waits for the transactions that are open now."""
+        """The high watermark of each input. Reading up to it waits for open transactions."""
         places = self._places(partition)
         found = await self._asker.end_offsets(list(places.values()))
         return {name: found[place] for name, place in places.items()}
 
     async def end_of(self, topic: str, partition: int) -> int:
-        """The true end of a partition of any topic."""
+        """The high watermark of a partition of any topic."""
         place = TopicPartition(topic, partition)
         end: int = (await self._asker.end_offsets([place]))[place]
         return end
 
     async def offset_at(self, partition: int, instant: int) -> int:
-        """Of the first record of `events` that was appended at or after the instant, or the end."""
+        """The offset of the first record of `events` at or after the instant, or else the end."""
         place, end = self._places(partition)[EVENTS], (await self.ends(partition))[EVENTS]
         found = (await self._asker.offsets_for_times({place: max(0, instant) // MILLISECOND}))[
             place
@@ -198,7 +206,7 @@ class EventLog:
             )
 
     async def require_whole(self) -> None:
-        """Refuse a log that does not go on where the base ends, or without one from its start."""
+        """Refuse a log that has a gap after its base or, if there is no base, at its start."""
         await self._require_own_base()
         for number in range(self.partitions):
             await self.require_start(
@@ -213,7 +221,10 @@ class EventLog:
             yield each
 
     async def _require_own_base(self) -> None:
-        """A copy of the log has other offsets, so going on at the base's would skip events."""
+        """Refuse a base that was made from another copy of the log.
+
+        A copy has different offsets, so continuing at the base's offsets would skip events.
+        """
         if (base := self.base) is None or self._is_base_checked:
             return
         topic = self._topics[EVENTS]
@@ -223,7 +234,7 @@ class EventLog:
                 f"of {len(base.parts)}: give it as many"
             )
         for number, part in enumerate(base.parts):
-            # At zero nothing is skipped: the partition was added, or refilled, after the trim.
+            # Offset zero skips nothing: the partition was added or refilled after the trim.
             if offset := part.offsets[EVENTS]:
                 if (await self.starts(number))[EVENTS] > offset:
                     await self.require_start(number, offset)
@@ -248,7 +259,8 @@ class EventLog:
         async with connected(reader, self._kafka):
             reader.assign([place])
             reader.seek(place, await self.offset_at(partition, instant))
-            # That offset may be a marker's, or that of an aborted or a restored record.
+            # Read on, because that offset may hold a transaction marker, an aborted record or a
+            # restored one.
             async for records in read_until(reader, place, end):
                 for record in records:
                     if time_of(record) >= instant:
@@ -256,7 +268,7 @@ class EventLog:
         return None
 
     async def require_start(self, partition: int, needed: int) -> None:
-        """Refuse a partition that does not have the offset from which state is to be derived."""
+        """Refuse a partition that starts after the offset `needed`, or ends before it."""
         name = f"partition {partition} of {self._topics[EVENTS]}"
         if (first := (await self.starts(partition))[EVENTS]) > needed:
             raise LogStartLost(
@@ -299,10 +311,11 @@ class EventLog:
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
     ) -> AsyncGenerator[Stretch, None]:
-        """Committed events in order of append time, from the oldest kept to the present end.
+        """Yield committed events by append time, by default from the oldest to the current end.
 
-        `since` and `before` bound the times. Each input stops at its first record that is not
-        before `before`. `keep` sees a record's bytes, and then each of its events'.
+        `since` and `before` bound the times. Each input stops at its first record at or after
+        `before`. The filter `keep` is called with a record's bytes, and then with the bytes of each
+        of its events.
         """
         ends = None if end is None else {partition: end}
         stretches = self.read_together(
@@ -321,7 +334,7 @@ class EventLog:
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
     ) -> AsyncGenerator[tuple[list[Entry], dict[int, dict[str, int]]], None]:
-        """Like `read`, for several partitions. At a tie in time the lower one goes first."""
+        """Like `read`, for several partitions. At equal times the lower partition goes first."""
         bounds = {n: (await self.starts(n), await self.ends(n)) for n in sorted(starts)}
         async with connected(new_reader(self._kafka), self._kafka) as reader:
             reader.assign([place for number in starts for place in self._places(number).values()])
@@ -350,7 +363,7 @@ class EventLog:
                     return
 
     def entries_in(self, record: ConsumerRecord, name: str) -> list[Entry]:
-        """For a record of that input which was read by other means."""
+        """The events in a record that the caller has fetched. `name` is `EVENTS` or `PRESENCE`."""
         return self._unpack(time_of(record), name, record, None)
 
     def _unpack(
@@ -393,7 +406,7 @@ class EventLog:
 
 @asynccontextmanager
 async def open_event_log(kafka: KafkaSettings) -> AsyncIterator[EventLog]:
-    """It needs the events topic, its base if it was trimmed, and no other."""
+    """Open the log. Only the events topic must exist, and the base if the log was trimmed."""
     names = Topics(kafka.prefix)
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)

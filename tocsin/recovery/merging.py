@@ -8,14 +8,15 @@ from tocsin.schemas.time import MILLISECOND
 
 # On a restored record: when it first entered the log, in microseconds.
 RESTORED_HEADER = "tocsin-restored-at"
-# On a record from a backup: the number of the release's way in which it is read.
+# On a record from a backup: its reading, which says which release's parser applies to it.
 READING_HEADER = "tocsin-reading"
-# A reader saves its state between stretches, and a fetch may unpack to tens of megabytes.
+# The size at which `merge` stops. A reader can save its state only between two merges, and one
+# fetch may decompress to tens of megabytes.
 _STRETCH_BYTES = 256 * 1024
 
 
 def time_of(record: ConsumerRecord) -> int:
-    """When a record entered the log: for a restored one, when it first did."""
+    """When a record entered the log. For a restored record, this is the original time."""
     appended: int = record.timestamp * MILLISECOND
     for name, value in record.headers:
         if name == RESTORED_HEADER and value and len(value) < 20 and value.isdigit():
@@ -24,7 +25,10 @@ def time_of(record: ConsumerRecord) -> int:
 
 
 class Input:
-    """One topic's records, a fetch at a time. `offset` is the next that has not been taken."""
+    """One partition's records, a fetch at a time.
+
+    `offset` is the next one that `merge` will take.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,7 @@ class Input:
 
 
 def merge(inputs: list[Input]) -> list[tuple[int, str, ConsumerRecord]]:
-    """Take records by time until an input needs another fetch. At a tie, `events` goes first."""
+    """Take records by time until an input needs another fetch. At a tie, the first input wins."""
     taken, size = [], 0
     while inputs and size < _STRETCH_BYTES:
         earliest = inputs[0] if len(inputs) == 1 else min(inputs, key=lambda i: i.waiting[-1][0])

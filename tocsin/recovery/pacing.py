@@ -1,10 +1,11 @@
-"""Long computations in an event loop that also has heartbeats to send."""
+"""Running long computations without blocking the event loop, which also sends heartbeats."""
 
 import asyncio
 from collections.abc import Iterable
 from time import thread_time
 
-# A request to Kafka takes a dozen turns of the loop, and so waits a dozen times this long.
+# How long a computation runs before it yields to the event loop. A request to Kafka takes a dozen
+# turns of the loop, so it waits a dozen times this long.
 _TURN_SECONDS = 0.01
 _BURST_SECONDS = 0.002
 
@@ -15,7 +16,7 @@ class Pacer:
         self._due = self._loop.time() + _TURN_SECONDS
 
     async def pause(self) -> None:
-        """Let the loop turn, if it is time to."""
+        """Yield to the event loop, if the computation has had its turn."""
         if self._loop.time() > self._due:
             await asyncio.sleep(0)
             self._due = self._loop.time() + _TURN_SECONDS
@@ -26,7 +27,7 @@ class Pacer:
 
 
 class Throttle:
-    """For work that must not delay the loop's own: it rests after each short burst."""
+    """Makes background work sleep after each short burst, so that it does not delay other tasks."""
 
     def __init__(self) -> None:
         self._began = thread_time()

@@ -2,7 +2,7 @@
 
 
 class Progress:
-    """It says nothing. The command line has one that does."""
+    """Reports nothing. The command line has a subclass that prints."""
 
     def note(self, message: str) -> None:
         """A step has begun, or something needs the operator's attention."""

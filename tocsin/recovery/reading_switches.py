@@ -1,4 +1,7 @@
-"""Where each partition of the log begins to be read the latest way, for whoever reads it again."""
+"""Finding each partition's switches of reading, so that a replay parses events as the router did.
+
+A reading is one release's way of parsing events. A switch is the offset at which a reading began.
+"""
 
 from collections.abc import Mapping
 
@@ -18,7 +21,10 @@ _decode_progress = Versioned[Progress]("a row of table progress", Progress).deco
 async def stored_switches(
     kafka: KafkaSettings, counts: Mapping[str, int]
 ) -> dict[int, ReadingSwitch] | None:
-    """From the routers' state, for when the control topic is lost. None if that is lost too."""
+    """Read the switches from the routers' changelogs, for when the control topic is lost.
+
+    Returns None if the changelogs are lost too.
+    """
     rows: dict[int, Progress] = {}
     for topic in sorted(_router_changelogs(kafka, counts), key=lambda name: (len(name), name)):
         for partition in range(counts[topic]):
@@ -35,6 +41,6 @@ def _router_changelogs(kafka: KafkaSettings, counts: Mapping[str, int]) -> list[
 
 
 async def last_progress(kafka: KafkaSettings, place: TopicPartition) -> Progress | None:
-    """Of a changelog's partition. Every commit ends with that row."""
+    """The newest progress row in a changelog's partition. Every commit ends with that row."""
     found = await newest_value(kafka, place, PROGRESS_KEY)
     return None if found is None else _decode_progress(found)

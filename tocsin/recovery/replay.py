@@ -15,7 +15,7 @@ from tocsin.settings import Settings
 
 
 async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally], int]:
-    """The number of events in the range, each side's counts, and where history begins."""
+    """Return the number of events in the range, a tally for each side, and where history begins."""
     set_aside: set[Place] = set()
     async with open_event_log(sides[0].kafka) as log:
         await log.require_whole()

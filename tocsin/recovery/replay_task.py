@@ -1,8 +1,8 @@
-"""The rules, run over the log with nothing sent.
+"""Running the rules over the log, without sending anything.
 
-A task is the partitions of the log that must be replayed together. Each task has recipient states
-of its own, so that its time moves no other's timers. The rows of all tasks together are a
-generation's rows.
+A task covers the partitions of the log that must be replayed together. Each task has its own
+recipient states, so that its clock does not fire another task's timers. The rows of all tasks
+together make up a generation's state.
 """
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,8 @@ from tocsin.settings import Settings
 from tocsin.tables.directory import RouterState
 from tocsin.tables.state import StageState
 
-# A partition, whether it is of `presence`, an offset, and a place in the record.
+# Where an event lies: its partition, whether it is in `presence`, its offset, and its index in the
+# record.
 Place = tuple[int, bool, int, int]
 
 
@@ -32,7 +33,7 @@ class EventFault(TocsinError):
     """The rules failed on an event, which may have left the state half changed."""
 
     def __init__(self, place: Place, error: Exception) -> None:
-        # The error's own text may quote the event.
+        # Give only the error's type, because its message may quote the event.
         super().__init__(
             f"a fault in Tocsin, {type(error).__name__}, at offset {place[2]} of partition "
             f"{place[0]} of {'presence' if place[1] else 'events'}"
@@ -40,14 +41,21 @@ class EventFault(TocsinError):
 
 
 def task_partitions(settings: Settings, log: EventLog) -> list[tuple[int, ...]]:
-    """Each partition alone, unless workspaces share their people's accounts, or have moved."""
+    """Group the log's partitions into tasks.
+
+    Each partition is its own task, unless accounts are shared or the log's growth has moved
+    workspaces.
+    """
     if settings.notify.shared_accounts or log.growth:
         return [tuple(range(log.partitions))]
     return [(number,) for number in range(log.partitions)]
 
 
 class Task:
-    """Restore rows into its states, and then `start` it."""
+    """The states and engine for one group of partitions.
+
+    Restore any rows first, then call `start`.
+    """
 
     engine: Engine
 
@@ -58,7 +66,8 @@ class Task:
         self.routers = {number: scratch.new(RouterState, settings) for number in partitions}
         self.recipients = [scratch.new(RecipientState, settings) for _ in range(recipients)]
         self.states: list[StageState[Any]] = [*self.routers.values(), *self.recipients]
-        # One event can change more rows than can be saved at once, so they are saved on the way.
+        # Called in the middle of an event, since one event can change too many rows to save at
+        # once.
         self.on_many_changes: Callable[[RecipientState], object] = RecipientState.save
         self._pacer = Pacer()
 
@@ -82,7 +91,7 @@ class Task:
         self.engine.now = max(state.progress.clock for state in self.routers.values())
 
     def keep_journal(self) -> None:
-        """Keep what explain looks up. Only for a task that stands where history begins."""
+        """Start the journal that explain uses. The task must not have applied any event yet."""
         for number, recorder in self._recorders.items():
             recorder.begin(self.offsets[number].get(EVENTS, 0))
 
@@ -116,7 +125,10 @@ class Task:
             recorder.expire(self.engine.now)
 
     def save(self) -> None:
-        """For a run without a changelog: call it often, and changed rows will not pile up."""
+        """Save the states if many rows have changed.
+
+        A run without a changelog must call this often.
+        """
         save_if_many(self.states)
 
     def close(self) -> None:
@@ -133,10 +145,10 @@ async def catch_up(
     before: int | None = None,
     wanted: Callable[[Entry, Event], bool] | None = None,
 ) -> AsyncGenerator[list[Entry], None]:
-    """Apply the log to tasks that stand at the same offsets. Yields after each stretch.
+    """Apply the log to tasks that are at the same offsets, and yield after each batch of events.
 
-    It leaves out what the router leaves out. After an `EventFault` the tasks are spent. The event
-    joins `set_aside` then, as it does in a worker, so that the next try passes it.
+    Events that the router refuses are skipped. After an `EventFault` the tasks cannot be used
+    again. The event is added to `set_aside`, so that the next try skips it, as a worker would.
     """
     starts = {number: await _start_of(log, number, at) for number, at in tasks[0].offsets.items()}
     pacer = Pacer()
@@ -151,7 +163,7 @@ async def catch_up(
                     state.progress.offsets = offsets[number]
                 task.expire()
             yield entries
-    # Again: a reader passes over what is deleted ahead of it, and says nothing.
+    # Check again, because a consumer silently skips records that are deleted ahead of it.
     for number, offsets_then in starts.items():
         await log.require_start(number, offsets_then.get(EVENTS, 0))
 

@@ -1,4 +1,4 @@
-"""State for one command: on disk behind the worker's cache, and gone when the command ends."""
+"""Temporary state for one command. It is cached like a worker's, and deleted at the end."""
 
 import asyncio
 import fcntl
@@ -27,7 +27,7 @@ _State = TypeVar("_State", bound=StageState[Any])
 
 
 class _Section:
-    """The keys of a store that start with a prefix. A rebuild may have thousands of states."""
+    """The keys of a store that start with a prefix. It lets thousands of states share one store."""
 
     def __init__(self, store: Store, prefix: bytes) -> None:
         self._store, self._prefix = store, prefix
@@ -71,7 +71,7 @@ class Scratch:
         partition: int,
         keep: Callable[[StoredRow], bool] | None = None,
     ) -> _State:
-        """A changelog as of its last commit, or the rows of it that `keep` accepts."""
+        """Load a changelog's committed rows, or only those that `keep` accepts."""
         state = self.new(kind)
         async for rows in changelog_rows(self._settings.kafka, topic, partition):
             state.restore(rows if keep is None else filter(keep, rows))
@@ -86,7 +86,7 @@ async def index(state: StageState[Any]) -> None:
 
 @contextmanager
 def open_scratch(settings: Settings) -> Iterator[Scratch]:
-    """In `worker.state_dir`, else among the temporary files, else in memory."""
+    """Open a store in `worker.state_dir`, or else in the temporary folder, or else in memory."""
     with ExitStack() as held:
         for parent in (*filter(None, [settings.worker.state_dir]), None):
             with suppress(OSError):
@@ -103,9 +103,12 @@ def open_scratch(settings: Settings) -> Iterator[Scratch]:
 
 @contextmanager
 def _own_folder(parent: Path) -> Iterator[Path]:
-    """A command that was killed leaves people's rows behind, so the next one removes them."""
+    """Make a locked temporary folder, after removing any that killed commands left behind.
+
+    Those folders hold people's rows.
+    """
     for left in parent.glob(f"{_NAME}*"):
-        # The store appears only after its owner has taken the lock.
+        # Skip a folder that has no store yet, because its owner may be about to lock it.
         with suppress(OSError):
             if (left / "store").exists():
                 with _locked(left):

@@ -1,4 +1,4 @@
-"""Searching the log for the events that have a text, such as a person's ID."""
+"""Searching the log for the events that contain a text, such as a person's ID."""
 
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
@@ -17,7 +17,10 @@ async def events_with(
     *,
     with_presence: bool = False,
 ) -> AsyncGenerator[tuple[Entry, Event], None]:
-    """The workspaces' valid events of known types that may have one of the texts, oldest first."""
+    """Yield the workspaces' events that may contain one of the texts, oldest first.
+
+    Invalid events and those of unknown types are left out.
+    """
     numbers = {number for name in workspaces for number in log.partitions_of(name)}
     starts, ends = (
         {n: await log.starts(n) for n in numbers},
@@ -26,7 +29,7 @@ async def events_with(
     if not with_presence:
         ends = {number: {EVENTS: at[EVENTS]} for number, at in ends.items()}
     first, end = (sum(at[EVENTS] for at in each.values()) for each in (starts, ends))
-    # An escape can spell any text.
+    # Keep every record with a backslash too, because JSON escapes can spell any text.
     needles = [b"\\", *(text.encode() for text in texts)]
     reading = log.read_together(starts, ends, keep=lambda raw: any(n in raw for n in needles))
     async with aclosing(reading):

@@ -23,12 +23,12 @@ from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.directory import Directory, RouterState
 from tocsin.tables.tenant import Tenant
 
-# A person's view also rests on these. A fan-out that is under way is no part of it.
+# The shared tables that a person's view needs. It leaves out fan-outs that are under way.
 _OF_EVERYBODY = Tenant.owned_by("channel", "workspace").keys() - {Tenant.slices.name}
 
 
 async def serving_generations(kafka: KafkaSettings) -> Generations:
-    """The record of generations, if the active one has all its topics."""
+    """The record of generations. Raises if the active generation cannot serve."""
     async with open_control(kafka) as control:
         await check_generation(kafka, control, control.generations.active)
         return control.generations
@@ -47,7 +47,10 @@ async def stored_person(settings: Settings, workspace: str, user_id: str) -> Per
 async def load_recipient(
     scratch: Scratch, settings: Settings, generations: Generations, workspace: str, user_id: str
 ) -> RecipientState:
-    """The rows of their partition that concern them, with shared accounts in any workspace."""
+    """Load the rows that concern the person from their recipient partition.
+
+    With shared accounts, that covers all workspaces.
+    """
     topic = Topics(settings.kafka.prefix, generations.active).changelog("recipient")
     names = None if generations.serving.shared_accounts else [workspace]
     whole = (PROGRESS_KEY, *_openings(_OF_EVERYBODY, names))
@@ -63,7 +66,7 @@ async def load_directory(
     workspaces: Sequence[str],
     user_id: str,
 ) -> RouterState:
-    """The rows that name the person in these workspaces, which one router has."""
+    """Load the router's rows that name the person. The workspaces must be on one partition."""
     topic = Topics(settings.kafka.prefix, generations.active).changelog("router")
     tables = [*Directory.owned_by("person"), Directory.runs.name]
     partition = workspace_partition(workspaces[0], generations.event_partitions)
@@ -72,7 +75,7 @@ async def load_directory(
 
 
 def _openings(tables: Iterable[str], workspaces: Sequence[str] | None) -> tuple[bytes, ...]:
-    """How the stored keys of these tables begin, in these workspaces or in any."""
+    """The prefixes of these tables' stored keys, in the given workspaces or else in all."""
     scopes = [()] if workspaces is None else [(name,) for name in workspaces]
     return tuple(encode_key((table, *scope))[:-1] for table in tables for scope in scopes)
 
@@ -80,8 +83,11 @@ def _openings(tables: Iterable[str], workspaces: Sequence[str] | None) -> tuple[
 def _concerning(
     user_id: str, naming: tuple[bytes, ...], whole: tuple[bytes, ...] = ()
 ) -> Callable[[StoredRow], bool]:
-    """It keeps all rows under `whole`, and those under `naming` that have or had the ID."""
-    # Without its opening quote, since the journal puts a letter before an ID.
+    """A filter for changelog rows. `naming` and `whole` are key prefixes.
+
+    It keeps every row under `whole`, and the rows under `naming` that contain the ID or once did.
+    """
+    # Leave out the ID's opening quote, because the journal puts a letter before an ID.
     needle, had_it = encode_key(user_id)[1:], set[bytes]()
 
     def keep(row: StoredRow) -> bool:

@@ -1,8 +1,8 @@
-"""What a partition's rows mean for each person: which channels they read, and since when.
+"""Summarising which channels each person reads, and since when, so that states can be compared.
 
-Two sound states may store the same access in different rows. Releases number epochs differently,
-and a row's epoch may only tell when its partition heard of it. So "since when" is told by the
-messages that are news to the person.
+Two correct states may store the same access in different rows. Releases number epochs differently,
+and a row's epoch may only say when its partition heard of the access. So the summary expresses
+"since when" as the set of messages that were written after the person gained access.
 """
 
 from bisect import bisect_left
@@ -14,23 +14,24 @@ from tocsin.processors.recipient import access
 from tocsin.tables import spans
 from tocsin.tables.tenant import Tenant
 
-# How many answers are kept: for sets of links, and for channels.
+# The sizes of two caches. A person's links are their groups and their space or workspace grants.
 _KEPT_LINKS = 100
 _KEPT_CHANNELS = 10_000
 
 
 class AccessSummaries:
-    """Of one workspace. With `with_epochs`, they also cover the number of each start's epoch."""
+    """The summaries for one workspace. `with_epochs` adds the epoch at which each access began."""
 
     def __init__(self, tenant: Tenant, *, with_epochs: bool) -> None:
         self.tenant, self._with_epochs = tenant, with_epochs
-        # By a set of links: the digests of the channels that it opens, and those yet to be made.
+        # For each set of links: the digests so far of the channels that it opens, and the channels
+        # that have no digest yet.
         self._by_links: dict[str, tuple[dict[str, int], set[str]]] = {}
         self._epochs = lru_cache(_KEPT_CHANNELS)(self._epochs_in)
         self._news = lru_cache(_KEPT_CHANNELS)(partial(self._news_in, carried={}))
 
     def of(self, user_id: str) -> dict[str, object] | None:
-        """None for somebody who reads nothing."""
+        """The number and digest of the channels that the person reads, or None if none."""
         tenant, carried = self.tenant, dict[str, dict[str, int]]()
         for thread_id, cursor in tenant.cursors.of(user_id).items():
             if cursor.since is not None and (thread := tenant.threads.get(thread_id)):
@@ -47,7 +48,10 @@ class AccessSummaries:
         return {"channels": len(digests), "digest": f"{sum(digests.values()) % 2**64:016x}"}
 
     def _referred(self, user_id: str, own: set[str]) -> dict[str, int]:
-        """People with the same links share the work, but for their `own` channels."""
+        """The digests of the channels that the person reads by reference.
+
+        People with the same links share these. The caller computes the person's `own` channels.
+        """
         tenant, profile = self.tenant, self.tenant.profiles[user_id]
         tables = tenant.groups, tenant.grants, tenant.former_links
         links = repr((profile.reachable, profile.since, [dict(t[user_id]) for t in tables]))

@@ -1,7 +1,7 @@
-"""What the log alone decides of a partition's rows, in a form that is safe to print.
+"""The parts of a partition's rows that follow from the log alone, in a form that is safe to print.
 
-Windows, deliveries, allowances, connections, a token's failures and exact instants are left out:
-they depend on when ticks came and on what providers answered.
+Windows, deliveries, allowances, connections, a token's failures and exact instants are left out.
+They depend on when ticks came and on what providers answered.
 """
 
 from collections.abc import Container, Iterator
@@ -25,7 +25,7 @@ from tocsin.tables.tenant import Tenant
 
 
 class Fact(NamedTuple):
-    """A partition's facts come sorted by `place`, so that two sides compare in one pass."""
+    """One value to compare. Facts come sorted by `place`, so two states compare in one pass."""
 
     place: tuple[int, bytes]
     key: Key
@@ -33,13 +33,16 @@ class Fact(NamedTuple):
 
 
 def is_spread(stage: str, table: object) -> bool:
-    """Whether the base gives such a row to the partitions that have a reader of it, where the log
-    gives it to those that have heard of it. So do formats 1 and 2."""
+    """Whether two correct states may keep this table's rows in different partitions.
+
+    A base gives a channel's rows to the partitions that have a reader of it, and so do formats 1
+    and 2. A replay of the log gives them to every partition that has heard of the channel.
+    """
     return stage == "recipient" and table in Tenant.owned_by("channel")
 
 
 def was_told(router: RouterState, partition: int, key: Key) -> bool:
-    """For a row that is spread: whether the router takes the partition to have it."""
+    """Whether the router believes that the partition has this row of an `is_spread` table."""
     table, workspace, name, *_ = map(str, key)
     directory = router.workspace(workspace)
     if table == Tenant.group_grants.name:
@@ -49,7 +52,10 @@ def was_told(router: RouterState, partition: int, key: Key) -> bool:
 
 
 def router_facts(state: RouterState, restated: Container[str]) -> Iterator[Fact]:
-    """The epochs of a workspace that is `restated` depend on the release, and are left out."""
+    """The router's facts, without the epochs of the `restated` workspaces.
+
+    Those workspaces began in an earlier format, so their epochs depend on the release.
+    """
     yield from row_facts(state)
     for table in Directory.channels, Directory.threads:
         for key, row in state.rows(table.name):
@@ -79,7 +85,10 @@ def recipient_facts(recipient: Recipient, restated: Container[str]) -> Iterator[
 
 
 def _is_history(state: StageState[Tenant], key: Key) -> bool:
-    """A row of format 1 or 2 for somebody who read by reference. A replay makes none."""
+    """Whether formats 1 or 2 left this row for a reader by reference.
+
+    A replay makes no such row.
+    """
     table, workspace, *ids = map(str, key)
     return table == Tenant.memberships.name and not direct_access(state.workspace(workspace), *ids)
 

@@ -1,9 +1,9 @@
-"""Comparing the live state with a replay of the log, while the workers go on.
+"""Comparing the live state with a replay of the log, while the workers keep running.
 
-The stages commit apart, so no two changelogs describe the same moment. The recipients are read
-first and the routers second. Then the recipients are brought forward, here, through the part of
-their inbox that those routers had written. The replay stops at the same routers' offsets. Both
-sides lie on disk, and are compared in the order of their keys.
+The stages commit separately, so no two changelogs describe the same moment. This reads the
+recipients first and the routers second. It then applies to its copy of each recipient the part of
+the inbox that those routers had written. The replay stops at the same routers' offsets. Both sides
+are kept on disk, and compared in the order of their keys.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ _ROWS_PER_PAUSE = 1000
 
 
 class Difference(Struct, frozen=True):
-    """A row, by its table and IDs. None on one side means that it is absent there."""
+    """A row that differs, named by its table and IDs. None means that a side lacks it."""
 
     stage: StageName
     workspace: str
@@ -59,13 +59,17 @@ class Verdict(Struct):
     events: int = 0
     compared: int = 0
     different: int = 0
-    # The first `MAX_LISTED`.
+    # The first `MAX_LISTED` differences.
     differences: list[Difference] = []
     history_begins: str | None = None
 
 
 class Side(NamedTuple):
-    """The routers by partition, and one or more shares of all the recipient partitions."""
+    """The live state or the replayed one.
+
+    Each of `shares` has all the recipient partitions. The live side has one share, and the replay
+    has one for each task.
+    """
 
     routers: Mapping[int, RouterState]
     shares: list[list[Recipient]]
@@ -75,7 +79,10 @@ class Side(NamedTuple):
         return iter(merge(*each, key=attrgetter("place")))
 
     def has_trimmed(self, partition: int, key: Key) -> bool:
-        """Whether the limits have taken entries from that feed. Which ones depends on timers."""
+        """Whether the feed's limits have dropped entries.
+
+        Which ones they drop depends on timers.
+        """
         tenants = (share[partition].state.workspace(str(key[1])) for share in self.shares)
         return any(tenant.feeds[str(key[2])].floor for tenant in tenants)
 
@@ -102,7 +109,7 @@ async def _verify(
         await scratch.load(RouterState, topics.changelog("router"), number)
         for number in range(log.partitions)
     ]
-    # Both sides go to one instant, so that the same grants and mutes have expired.
+    # Advance both sides to the same instant, so that the same grants and mutes have expired.
     now = max(
         log.history_begins - 1,
         *(each.state.progress.clock for each in recipients),
@@ -140,7 +147,7 @@ async def _verify(
 
 async def compare(verdict: Verdict, live: Side, replayed: Side, restated: Container[str]) -> None:
     def is_excused(partition: int, key: Key, one: object, other: object) -> bool:
-        """A row may be on one side only, if each side's router says so."""
+        """Whether a row may be missing on one side: a feed's limit or the routers explain it."""
         if key[0] == Tenant.entries.name:
             return (live if one is None else replayed).has_trimmed(partition, key)
         if not (verdict.history_begins or key[1] in restated) or not is_spread("recipient", key[0]):
@@ -158,7 +165,10 @@ async def compare(verdict: Verdict, live: Side, replayed: Side, restated: Contai
 
 
 def _restate(routers: Iterable[RouterState], recipients: list[Recipient]) -> set[str]:
-    """Do here what a workspace's next event would. Returns all that began in an earlier format."""
+    """Convert access that an earlier format stored, as each workspace's next event would.
+
+    Returns every workspace that began in an earlier format.
+    """
     found = set()
     for state in routers:
         state.save()
@@ -202,7 +212,7 @@ def _work_off(recipient: Recipient) -> None:
 
 
 def _was_routed(item: Routed, routers: list[RouterState]) -> bool:
-    """Whether the item's event is one that the routers, as they were read, had applied."""
+    """Whether the routers had applied the item's event by the time their state was read."""
     router = routers[workspace_partition(item.workspace, len(routers))]
     directory = router.workspace(item.workspace)
     clock = directory.counters.row.clock

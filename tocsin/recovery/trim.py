@@ -1,7 +1,7 @@
-"""`tocsin events trim`. Nothing is deleted before the base has it, so it may die at any point:
+"""`tocsin events trim`. Nothing is deleted before the base has it, so a crash is always safe:
 
-1. Take the base's writer, which fences any other trim.
-2. Choose the cut: the age, or where the slowest router stands if that is earlier.
+1. Open the base's writer, which fences any other trim.
+2. Choose the cut: the requested time, or the slowest router's position if that is earlier.
 3. Apply the log before the cut to the base, with one recipient partition, and append the rows.
 4. Publish the manifest. From then on every reader starts there.
 5. Leave a landmark in the log, which tells a copy of it that it needs a base.
@@ -37,13 +37,15 @@ from tocsin.schemas.time import MILLISECOND, SECOND, format_instant, wall_clock
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
-# A router stores its offsets within a second, so a cut may wait this long for one that is running.
+# How long a trim waits for a router to pass an event. A running router stores its offsets within a
+# second.
 _ROUTER_PATIENCE = 3 * SECOND
 
 
 class Trimmed(Struct, frozen=True):
     history_begins: str
-    # Of `events`. A record of many events takes one, and so does a transaction's marker.
+    # Counted in `events`. A record of many events takes one offset, and so does a transaction
+    # marker.
     deleted_offsets: int
     # None for a dry run.
     folded_events: int | None = None
@@ -58,7 +60,7 @@ async def trim_before(
     settings: Settings, wanted: int, progress: Progress, *, dry_run: bool = False
 ) -> Trimmed:
     kafka = settings.kafka
-    wanted -= wanted % MILLISECOND  # as append times are
+    wanted -= wanted % MILLISECOND  # append times are whole milliseconds
     async with open_control(kafka) as control, open_event_log(kafka) as log:
         await check_generation(kafka, control, control.generations.active)
         log.require_served()
@@ -80,7 +82,7 @@ async def trim_before(
 
 @asynccontextmanager
 async def _keep_reporting(kafka: KafkaSettings) -> AsyncIterator[None]:
-    """So that no worker starts a trim of its own meanwhile, which would take over."""
+    """Send heartbeats, so that no worker starts its own trim meanwhile and fences this one."""
 
     async def report() -> None:
         await write_trim_heartbeat(producer, Topics(kafka.prefix))
@@ -138,7 +140,8 @@ class _Trimmer:
         await delete_before(
             kafka, self._topics.base, {n: p.start for n, p in enumerate(base.parts)}
         )
-        # A router may stand before the marker or the aborted records that the base has passed.
+        # Never delete past a router's offset. The base may have passed a transaction marker or
+        # aborted records that the router has not.
         ends = {
             n: min(base.parts[n].offsets[EVENTS], await self._routed(n)) for n in self._partitions
         }

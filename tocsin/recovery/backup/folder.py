@@ -27,9 +27,10 @@ from tocsin.schemas.versions import FORMAT
 
 MANIFEST = "manifest.json"
 _NAME = r"^(base|events)-[0-9a-f]{16}\.tsv\.gz$"
-# A newer file takes in the last one while that is this small, so frequent backups make few files.
+# While the last events file is smaller than this, the next backup merges it into its new file. So
+# frequent backups make few files.
 SMALL_FILE_BYTES = 8 * 1024 * 1024
-# Valid JSON holds no vertical tab, so one can stand for a line break between its tokens.
+# A line break inside JSON is stored as a vertical tab, which valid JSON never contains.
 _LINE_BREAK, _STAND_IN = b"\n", b"\v"
 
 Line = tuple[bytes, ...]
@@ -43,7 +44,7 @@ class File(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    # It has every event that was in Kafka at this instant.
+    # The backup has every event that was in Kafka at this instant.
     taken_at: int
     cluster: str
     prefix: str
@@ -51,14 +52,16 @@ class Manifest(Struct, frozen=True, kw_only=True):
     base: Base | None
     # A line for each row: its stage, key and value.
     base_file: File | None
-    # A line for each event, oldest first: its time in the log, its reading, workspace and JSON.
+    # A line for each event, oldest first: its time in the log, its reading (the parser version),
+    # its workspace and its JSON.
     event_files: tuple[File, ...]
-    # By partition of the log: where the next backup goes on, and the last record before that.
+    # For each partition of the log: the offset at which the next backup continues, and the last
+    # record before that offset.
     offsets: dict[int, int]
     anchors: dict[int, Anchor]
-    # The mirror's, for each Postgres log. The backup has all rows up to them.
+    # The mirror's cursor for each Postgres log. The backup has every row up to these cursors.
     cursors: dict[str, Cursor]
-    # When each release began, for the rows of the Postgres log.
+    # When each release began to parse the log. A restore needs this for the rows from Postgres.
     switch: ReadingSwitch | None
 
     @property
@@ -100,7 +103,10 @@ class Folder:
             raise DamagedBackup(path, "is not a whole manifest") from None
 
     def check(self, file: File, *, if_touched: bool = False) -> None:
-        """`if_touched` skips the checksum of a file that is older than the manifest."""
+        """Raise `DamagedBackup` unless the file has the listed size and checksum.
+
+        With `if_touched`, the checksum is checked only if the file is newer than the manifest.
+        """
         if not (path := self.path / file.name).exists():
             raise DamagedBackup(path, "is missing")
         if (status := path.stat()).st_size != file.size:
@@ -118,7 +124,10 @@ class Folder:
     def writing(
         self, kind: Literal["base", "events"], files: list[File], after: File | None = None
     ) -> Iterator[Callable[[Iterable[Line]], None]]:
-        """A new file, which begins as a copy of `after`. Once it is whole, it joins `files`."""
+        """Yield a function that adds lines to a new file. The finished file is appended to `files`.
+
+        If `after` is given, the new file begins as a copy of it.
+        """
         path = self.path / f"{kind}-{secrets.token_hex(8)}.tsv.gz"
         count = after.lines if after else 0
 
@@ -147,7 +156,7 @@ class Folder:
         self.tidy(manifest)
 
     def tidy(self, manifest: Manifest | None) -> None:
-        """Remove the backup files that it does not list. Other files are somebody else's."""
+        """Remove the backup files that the manifest does not list. Leave all other files alone."""
         listed = {file.name for file in manifest.files} if manifest else ()
         for path in self.path.iterdir():
             if re.match(_NAME, path.name) and path.name not in listed:
@@ -156,7 +165,7 @@ class Folder:
 
 @contextmanager
 def open_folder(path: Path, *, writing: bool) -> Iterator[Folder]:
-    """It keeps other commands from changing the folder meanwhile."""
+    """Open the folder and lock it, so that no other backup changes it meanwhile."""
     try:
         if writing:
             path.mkdir(0o700, parents=True, exist_ok=True)
@@ -176,7 +185,10 @@ def open_folder(path: Path, *, writing: bool) -> Iterator[Folder]:
 
 @contextmanager
 def _created(path: Path) -> Iterator[BinaryIO]:
-    """Only its owner may read it, since it holds tokens. It is on the disk at the end."""
+    """Create a file, and sync it to disk at the end.
+
+    It holds tokens, so only its owner may read it.
+    """
     path.unlink(missing_ok=True)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         yield file

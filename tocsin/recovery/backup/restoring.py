@@ -1,9 +1,9 @@
-"""`tocsin restore`. After a crash at any point, running it again goes on:
+"""`tocsin restore`. After a crash at any point, running it again resumes the work:
 
 1. Check the folder, the prefix and the Postgres log. Nothing is written before all of them pass.
 2. Record that no generation may serve.
 3. Write the base, and then the events, each with its original time.
-4. Add the rows that Postgres has had mirrored since the backup, and the events that it has saved.
+4. From Postgres, add the rows that were mirrored since the backup, and the saved events.
 5. Build the state, as any rebuild does. That sends nothing.
 """
 
@@ -54,7 +54,7 @@ _BYTES_A_COMMIT = 16 * 1024 * 1024
 
 class RestoredBackup(Struct, frozen=True):
     backup: Contents
-    # Those that had been mirrored since the backup. None without `postgres.url`.
+    # The number of rows that had been mirrored since the backup. None without `postgres.url`.
     postgres_rows: int | None
     rebuilt: Rebuilt
 
@@ -106,12 +106,15 @@ def _checked(folder: Folder, progress: Progress) -> Manifest:
 
 
 async def _is_begun(kafka: KafkaSettings, manifest: Manifest, counts: dict[str, int]) -> bool:
-    """Whether the prefix has an unfinished restore of this backup. If not, it must be empty."""
+    """Whether a restore of this backup has already begun.
+
+    If not, refuse a prefix that is in use.
+    """
     names = Topics(kafka.prefix)
     with suppress(NotSetUp):
         async with open_control(kafka) as control:
             if (begun := control.generations.restore) and begun.backup == manifest.taken_at:
-                # It starts again if its events have been deleted since.
+                # The restore starts again if the events that it wrote have been deleted since.
                 return await has_been_written(kafka, names.events, counts.get(names.events, 0))
     for topic in names.events, names.base, names.outcomes:
         if await has_been_written(kafka, topic, counts.get(topic, 0)):
@@ -123,7 +126,10 @@ async def _is_begun(kafka: KafkaSettings, manifest: Manifest, counts: dict[str, 
 
 
 def _with_later_rows(planned: Restore, manifest: Manifest, database: Connection) -> Restore:
-    """Rows with a position may have been notified. The others are left to the mirror."""
+    """Extend the plan to the Postgres rows that were given a position after the backup.
+
+    Those may already have notified people. Rows without a position are left to the mirror.
+    """
     status = log_status(database)
     known = [
         cursor.position
@@ -159,7 +165,8 @@ async def _begin(
     )
     await writer.commit(switches, restore=planned)
     if former:
-        # No worker of the retired generation may take a restored record for news.
+        # Wait until the workers have left the retired generation. Otherwise they would apply the
+        # restored records as new events.
         await asyncio.sleep(CUTOVER_NOTICE / SECOND + 1)
 
 

@@ -1,7 +1,7 @@
-"""`tocsin backup`. It only reads from Kafka, so workers and producers go on.
+"""`tocsin backup`. It only reads from Kafka, so workers and producers keep running.
 
-It stores events, and not records. So a restore can place them on any number of partitions, and
-what the router has refused, perhaps only for its partition, is left out.
+A backup stores single events rather than Kafka records, so a restore can place them on any number
+of partitions. It leaves out invalid events, including those that were on the wrong partition.
 """
 
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class Contents(Struct, frozen=True):
     base_rows: int
     events: int
     bytes: int
-    # Those that this run has written. None if it only looked.
+    # The number of events that this run added. None if it only checked the backup.
     new_events: int | None = None
 
     @classmethod
@@ -86,7 +86,7 @@ async def _back_up(
         )
     last = _to_continue(last, log, folder, progress)
 
-    # In this order, so that every row up to a cursor lies before the ends.
+    # Read the cursors before the end offsets, so that every row up to a cursor is in the backup.
     taken_at, cursors = wall_clock(), await read_cursors(kafka)
     ends = {n: (await log.ends(n))[EVENTS] for n in range(log.partitions)}
     starts = {n: log.base.parts[n].offsets[EVENTS] if log.base else 0 for n in ends}
@@ -98,7 +98,7 @@ async def _back_up(
         if anchor := await anchor_at(kafka, number, offset, offset + 1):
             anchors[number] = anchor
     for number, start in starts.items():
-        await log.require_start(number, start)  # a reader passes over what a trim deletes
+        await log.require_start(number, start)  # a consumer silently skips what a trim deletes
     manifest = Manifest(
         taken_at=taken_at,
         cluster=cluster,
@@ -124,7 +124,11 @@ async def _shares_accounts(settings: Settings) -> bool:
 
 
 async def _is_of(last: Manifest, cluster: str, kafka: KafkaSettings, log: EventLog) -> bool:
-    """A job that runs on after the loss of a cluster must not replace the backup with nothing."""
+    """Whether the last backup in the folder was taken from this log.
+
+    A scheduled job that keeps running after a cluster is lost must not replace a good backup with
+    an empty one.
+    """
     began = last.base.before if last.base else 0
     if (last.cluster, last.prefix) != (cluster, kafka.prefix) or log.history_begins < began:
         return False
@@ -140,7 +144,7 @@ async def _is_of(last: Manifest, cluster: str, kafka: KafkaSettings, log: EventL
 def _to_continue(
     last: Manifest | None, log: EventLog, folder: Folder, progress: Progress
 ) -> Manifest | None:
-    """None if the backup must start again."""
+    """The manifest to add to, or None if a full backup is needed."""
     if last is None:
         return None
     if last.base != log.base:
@@ -148,7 +152,8 @@ def _to_continue(
         return None
     try:
         for file in last.files:
-            # A small one may be copied into the next, which would give damage a valid checksum.
+            # Always verify a small file. It may be copied into the next one, and any damage would
+            # then get a valid checksum.
             folder.check(file, if_touched=file.size >= SMALL_FILE_BYTES)
     except DamagedBackup as damage:
         progress.note(f"{damage.fault}: starting again")
@@ -176,7 +181,10 @@ async def _save_events(
     ends: dict[int, int],
     progress: Progress,
 ) -> dict[int, int]:
-    """Returns the offset of each partition's newest event."""
+    """Save the events from `starts` to `ends`.
+
+    Return the offset of each partition's newest event.
+    """
     newest: dict[int, int] = {}
     if not (total := sum(ends.values()) - sum(starts.values())):
         return newest

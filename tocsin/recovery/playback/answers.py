@@ -24,7 +24,10 @@ class ScriptedAnswer(BaseModel):
 
 
 class StandingAnswers:
-    """Every provider accepts until told otherwise. A token's own answer beats its provider's."""
+    """The scripted answers so far. Without one, a provider accepts.
+
+    An answer for a token overrides the answer for its provider.
+    """
 
     def __init__(self) -> None:
         self._answers: dict[tuple[str, str, str | None], Answer] = {}

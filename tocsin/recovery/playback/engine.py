@@ -22,12 +22,13 @@ from tocsin.tables.directory import RouterState
 from tocsin.tables.state import StageState
 
 ACCEPTED = Answer("accepted")
-# Changed rows stay in memory until they are saved.
+# Changed rows stay in memory, so they are saved once there are more than this.
 MAX_CHANGED = 20_000
 
-# Makes an empty state of a type. Without one, an engine keeps its states in memory.
+# Makes an empty state of the given type. By default an engine keeps its states in memory.
 NewState = Callable[[Any, Settings], Any]
-# Work that pauses often, so that an event loop can turn. A state that it yields may be saved then.
+# Work that yields often, so that the caller can let an event loop run. When it yields a state, the
+# caller may save that state.
 Steps = Iterator[RecipientState | None]
 
 
@@ -38,9 +39,10 @@ def save_if_many(states: Sequence[StageState[Any]]) -> None:
 
 
 class Engine:
-    """Feed it events in log order. `emit` gets each step's outputs, as they happen.
+    """Applies events, which must come in log order, and passes each step's outputs to `emit`.
 
-    Pass states to go on from stored rows; their `save` gives the rows for the changelog.
+    To continue from stored rows, pass in the states. Their `save` returns the rows for the
+    changelog.
     """
 
     def __init__(
@@ -65,7 +67,8 @@ class Engine:
         self.states: list[StageState[Any]] = [router_state, *(r.state for r in self.recipients)]
         self.now = 0
         self.acknowledges_live = True
-        # Whether a delivery is to stay issued, for a worker to send.
+        # Says whether a delivery must really be sent. The engine then makes no attempt, and leaves
+        # the delivery for a worker.
         self.is_owed: Callable[[Command, Cleared], bool] = lambda *_: False
         self._emit = emit
         self._respond = respond
@@ -93,7 +96,7 @@ class Engine:
         told = {}
         for partition, item in items:
             if ephemeral:
-                item.at = at  # here nothing lags behind
+                item.at = at  # unlike a worker, the engine never lags behind the log
                 if node := node_of(event.source):
                     self._vouch_for(node, self.recipients[partition], at)
             told[partition] = self.recipients[partition]
@@ -121,13 +124,13 @@ class Engine:
         self.now = max(self.now, to)
 
     def take_result(self, recipient: Recipient, result: Result) -> None:
-        """Apply what became of a delivery that was owed."""
+        """Apply the result of a delivery that `is_owed` held back."""
         recipient.apply(result)
         for _ in self._settle(recipient):
             pass
 
     def run_out(self) -> None:
-        """Go on until no window, sync or delivery waits."""
+        """Advance the clock until no window, sync or delivery is waiting."""
         for recipient in self.recipients:
             for tenant in recipient.waiting_workspaces():
                 while tenant.timers.first_due != NOTHING_DUE:
@@ -139,7 +142,10 @@ class Engine:
         return answer(self.recipients[partition], query, self.now)
 
     def save(self) -> None:
-        """For a run without a changelog: call it often, and changed rows will not pile up."""
+        """Save the states if many rows have changed.
+
+        A run without a changelog must call this often.
+        """
         save_if_many(self.states)
 
     def _deliver(self, recipient: Recipient, item: Routed) -> Steps:
@@ -147,7 +153,10 @@ class Engine:
         yield recipient.state
 
     def _vouch_for(self, node: str, recipient: Recipient, at: int) -> None:
-        """The log has no heartbeats of gateway nodes, so each is taken to outlive its reports."""
+        """Give a gateway node a lease that lasts as long as its latest presence report.
+
+        A worker gets leases from the nodes' heartbeats, but the log does not hold those.
+        """
         leases = {name: end for name, end in recipient.state.progress.leases.items() if at < end}
         leases[node] = at + REPORT_TTLS * recipient.settings.notify.presence_ttl
         recipient.apply(Tick(0, leases))

@@ -75,7 +75,7 @@ def read_entries(stream: io.BufferedReader) -> Iterator[Entry]:
 def _as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
     source = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
     encoding = json.detect_encoding(source.peek(4)[:4])
-    # Bad UTF-8 is passed on, for the parser to name its line.
+    # Invalid UTF-8 is passed on, so that the parser reports it with its line.
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     return io.TextIOWrapper(source, encoding, errors)
 
@@ -122,7 +122,7 @@ class _Lines:
 
 
 class _Values:
-    """Cuts text into values by their brackets, looking through one outer array at a time."""
+    """Splits text into JSON values by their brackets. An outer array is split into its elements."""
 
     def __init__(self) -> None:
         self._pending: _Pending | None = None
@@ -175,7 +175,7 @@ class _Values:
             yield Entry(line, b"", InvalidEvent("file", "ends before its array is closed"))
 
     def _scan(self, piece: str, place: int) -> int:
-        """Go to the end of the value, or of the piece."""
+        """Return the index at which the current value ends, or else the end of the piece."""
         while place < len(piece):
             if self._in_string:
                 place = _end_of(_REST_OF_STRING, piece, place + self._escaped)

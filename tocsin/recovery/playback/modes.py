@@ -1,6 +1,6 @@
 """Changing `notify.shared_accounts` for a state whose events are no longer in the log.
 
-The state has one recipient partition, and no fan-out under way.
+The state must have one recipient partition, and no fan-out under way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,15 +35,15 @@ class _Stamp(NamedTuple):
     name: str
 
 
-# None is a pause.
+# Yields a stage, a workspace and a row, or None so that the caller can let an event loop run.
 Converted = Iterator[tuple[StageName, str, tuple[bytes, bytes]] | None]
-# A workspace, an append time, and what was set then.
+# Yields a workspace, an append time, and what was set at that time.
 _Dated = Iterator[tuple[str, int, facts.Fact | _Stamp]]
 
 _LONG_AGO = 1
 _NO_EVENT = facts.Origin("", 0, 0)
 _FACTS_A_PAUSE = 200
-# A row in one of these shows that an event has named the person.
+# If a person has a row in one of these tables, some event has named them in that workspace.
 _NAMING = [
     table
     for table in Tenant.owned_by("person").values()
@@ -60,10 +60,11 @@ _PROFILE_FIELDS = {
 def merged(
     routers: Sequence[RouterState], old: RecipientState, scratch: RecipientState
 ) -> Converted:
-    """The rows with shared accounts. `scratch` is empty, and has those in its settings.
+    """Convert a state with separate accounts to rows with shared accounts.
 
-    What each workspace holds is told to the rules again, at the time that the journal has for it.
-    They merge it as they would have merged the events.
+    Each workspace's rows are turned back into facts, dated by the router's journal, and applied to
+    `scratch`. So the rules merge them as they would have merged the events. `scratch` must be
+    empty, and its settings must have shared accounts on.
     """
     rules = Recipient(scratch)
     for count, (workspace, at, fact) in enumerate(_retold(routers, old), 1):
@@ -106,7 +107,7 @@ def merged(
 
 
 def split(routers: Sequence[RouterState], old: RecipientState) -> Converted:
-    """The rows without shared accounts: each of a person's workspaces gets a copy of theirs."""
+    """Convert shared accounts to separate ones, by copying each account into its workspaces."""
     account = old.workspace(EVERY_WORKSPACE)
     for router in routers:
         for row in router.stored_rows():
@@ -139,7 +140,10 @@ def split(routers: Sequence[RouterState], old: RecipientState) -> Converted:
 
 
 def _retold(routers: Sequence[RouterState], old: RecipientState) -> _Dated:
-    """What stands comes last, since of two facts of one instant the later wins."""
+    """Turn the state back into the facts that would produce it.
+
+    The current values come last, because the later of two facts with the same time wins.
+    """
     for workspace, user_id, journal in _journals(routers):
         if any(
             not events.CATALOGUE[kept.type].takes_away
@@ -172,7 +176,10 @@ def _retold(routers: Sequence[RouterState], old: RecipientState) -> _Dated:
 
 
 def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact | _Stamp]:
-    """An entry gives the time. The value is the one that stands, even for a replaced entry."""
+    """The facts for one journal entry.
+
+    They carry the current value, even if the entry set an older one. The entry supplies the time.
+    """
     data, model = kept.data, events.CATALOGUE[kept.type]
     for (type_name, field), name in _PROFILE_FIELDS.items():
         if kept.type == type_name and field in data:
@@ -185,7 +192,8 @@ def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact |
     elif model is events.RegistrationUpserted and data["user_id"] == user_id:
         yield facts.TokenClaimed(user_id, data["token"], data["platform"] in ADDRESS_ROUTES)
         yield _Stamp(user_id, place_name(data["device_id"], data["provider"], data.get("app_id")))
-    # A registration that still stands follows, and any other has ended those before it.
+    # Remove the token. If it is still registered, `_retold` registers it again afterwards. If not,
+    # this event has ended the earlier registrations of that token.
     if model in (events.RegistrationUpserted, events.RegistrationRemoved):
         yield facts.Unregistered(user_id, data["token"])
 
@@ -217,7 +225,11 @@ def _new_numbers(before: Sequence[Registration], after: Sequence[Registration]) 
 
 
 def _renumbered(table: Table[Any], row: Any, numbers: dict[int, int]) -> Any:
-    """A registration that is gone gets a number that none has. Zero is the live route's."""
+    """The row with its registration numbers changed to those of the shared account.
+
+    A registration that is gone gets a negative number, which matches no other. Zero, which means
+    the live route, stays zero.
+    """
 
     def new(number: int) -> int:
         return numbers.get(number, -number)

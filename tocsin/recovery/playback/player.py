@@ -18,7 +18,7 @@ from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.settings import Settings
 
 FEED_TYPE = "sandbox.feed"
-# The lines of a file that are no events.
+# The types of the lines that script the sandbox and are not events.
 SCRIPT_TYPES = (ANSWER_TYPE, FEED_TYPE)
 
 

@@ -19,7 +19,7 @@ from tocsin.settings import Settings
 
 
 class Scope(Struct, frozen=True):
-    """What is counted. State is built from the first event all the same."""
+    """Which outcomes are counted. The state is still built from the first event on."""
 
     since: int = 0
     until: int = NEVER
@@ -40,20 +40,23 @@ class PersonCount(Struct, frozen=True):
 
 class Comparison(Struct, frozen=True):
     events: int
-    # By kind, one for each device.
+    # Counts by kind. A push counts once for each device.
     pushes: dict[str, Pair]
     live: Pair
     collected: Pair
-    # By reason.
+    # Counts by reason.
     skips: dict[str, Pair]
-    # By their pushes, without the silent badge syncs.
+    # The people with the most pushes, not counting silent badge syncs.
     most_notified: list[PersonCount]
     # Set if the log has been trimmed.
     history_begins: str | None = None
 
 
 class Tally:
-    """One side's outcomes. Set `engine` before it emits: its clock dates them."""
+    """Counts the outcomes under one set of settings.
+
+    Set `engine` first, because its clock dates them.
+    """
 
     def __init__(self, scope: Scope) -> None:
         self.engine: Engine
@@ -82,7 +85,7 @@ class Tally:
                     self.people[outcome.workspace, outcome.user_id or ""] += 1
 
     def forget(self, event: Event) -> None:
-        """Call it with each event. An erased person's pushes stay counted, under no name."""
+        """Call this with each event. It drops an erased person's name, but the totals stay."""
         if isinstance(event.data, UserErased):
             self.people.pop((event.workspace, event.data.user_id), None)
 
@@ -116,7 +119,10 @@ def replay_entries(
     on_invalid: Callable[[int, InvalidEvent], None],
     new_state: NewState | None = None,
 ) -> tuple[int, list[Tally]]:
-    """Play a file once for all sides. Returns the number of events in the range, and the counts."""
+    """Play a file under each of the settings in `sides`, reading it only once.
+
+    Returns the number of events in the range, and a tally for each side.
+    """
     tallies, players, events = [Tally(scope) for _ in sides], [], 0
     for settings, tally in zip(sides, tallies, strict=True):
         players.append(Player(settings, tally, providers=providers, new_state=new_state))

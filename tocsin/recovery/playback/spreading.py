@@ -1,8 +1,9 @@
 """Spreading the state of one recipient partition over any number of them.
 
-Most rows are one person's, and go where that person does. A channel and its threads go to each
-partition that may have a reader, and the routers' rows are told which those are. A partition is
-linked if somebody there has a group or a wide grant: it then gets all that is read by reference.
+Most rows belong to one person, and go to that person's partition. A channel and its threads go to
+each partition that may have a reader. That set of partitions is the channel's reach, and the
+routers' rows are updated with it. A partition is "linked" if somebody there is in a group, or is
+granted a space or the workspace. It then also gets every channel that is read by reference.
 """
 
 from collections import Counter
@@ -26,18 +27,19 @@ Row = tuple[bytes, bytes]
 _ROWS_A_WRITE = 5000
 _NOT_BY_PERSON = Tenant.owned_by("channel", "workspace")
 _GRANTS = Tenant.group_grants.name, Tenant.former_grants.name
-# In place of a channel's ID, which is never empty.
+# The key of a workspace's linked partitions. It cannot clash with a channel's ID, which is never
+# empty.
 _LINKED = ""
 
 
 class Spreader:
-    """Run `survey` to its end first. The state has no fan-out under way."""
+    """Run `survey` to its end before asking for rows. The state must have no fan-out under way."""
 
     def __init__(self, recipient: StageState[Any], target: Generation, notes: Store) -> None:
         self._recipient, self._target = recipient, target
-        # By workspace, and by channel: a bit for each partition that has people of it.
+        # For each workspace, channel and shared preview: a bit for each partition that needs it.
         self._reaches = notes
-        # By workspace, thread and partition: the windows that have collected.
+        # For each workspace, thread and partition: how many windows have collected a message.
         self._collecting: Counter[tuple[str, str, int]] = Counter()
 
     def survey(self) -> Iterator[None]:
@@ -75,7 +77,10 @@ class Spreader:
                 yield
 
     def _needs(self, key: Any, value: bytes) -> Iterator[tuple[str, ...]]:
-        """The shared preview that an entry names, or the channel of a planned request's thread."""
+        """The shared rows that a person's row needs in its partition.
+
+        A feed entry needs its preview, and a planned request needs the channel of its thread.
+        """
         table = Tenant.TABLES[key[0]]
         if table is Tenant.cursors or table is Tenant.entries:
             row = table.decode(value)
@@ -87,7 +92,7 @@ class Spreader:
             yield from [(thread.channel_id,)] if thread else ()
 
     def recipient_rows(self) -> Iterator[tuple[int, Row]]:
-        """Each with its partition."""
+        """Yield each recipient row with the partition that it goes to."""
         for row in self._recipient.stored_rows():
             key: Any = decode_key(row[0])
             if key[0] not in _NOT_BY_PERSON:
@@ -124,7 +129,10 @@ class Spreader:
                 yield stored_key, value
 
     def _has_erasures(self, workspace: str) -> bool:
-        """They compare serial numbers, which must then not start again in any partition."""
+        """Whether the workspace has erasures. If so, every partition needs its counters.
+
+        Erasures compare serial numbers, so those must not restart from zero in any partition.
+        """
         return next(self._recipient.rows(Tenant.erasures.name, workspace), None) is not None
 
     def _reach(self, *key: str) -> int:

@@ -1,1 +1,1 @@
-"""Keeping the Postgres log fit for a refill: with what only Kafka has, and without the erased."""
+"""Keeping the Postgres log ready for a refill: saving what only Kafka has, and erasing people."""

@@ -1,8 +1,9 @@
-"""Putting back, in a refill, what a stand-in stands for wherever the log has that already.
+"""Turning stand-ins back into IDs and tokens during a refill, if Kafka still has the original.
 
-A base or a backup from before an erasure knows the person by their ID, so an erasure of the
-stand-in would leave them there. And a token that they took over must still leave its former owner.
-Nothing reaches Kafka in this way that it does not hold, and the erasure follows as it first did.
+A stand-in is the hash that replaces an erased person's ID or token in the Postgres log. A base or a
+backup from before the erasure still has the real ID, so erasing the stand-in would leave the person
+there. Likewise, a token that they took over must still be removed from its former owner. This
+writes nothing to Kafka that it does not already hold, and the erasure is then applied again.
 """
 
 import re
@@ -24,7 +25,7 @@ _may_have_token = looking_for(name for name, each in CATALOGUE.items() if each.l
 class Recognition:
     def __init__(self, stand_ins: set[str], user_ids: Iterable[str] = ()) -> None:
         self._wanted = stand_ins
-        # Both as JSON.
+        # Maps each stand-in to the text that it replaced. Both are JSON strings.
         self._meanings: dict[bytes, bytes] = {}
         for user_id in user_ids:
             self._offer(user_id, stand_in(user_id))
@@ -34,27 +35,37 @@ class Recognition:
         return bool(self._wanted)
 
     def see_state(self, stored: bytes) -> None:
-        """Keys and values of the base. Some put a letter, or a scope and a colon, before an ID."""
+        """Look for the originals in a row of the base.
+
+        Some rows put a letter, or a scope and a colon, before an ID.
+        """
         for text in map(msgspec.json.decode, set(_STRING.findall(stored))):
             for name in {text, text[1:], text.partition(":")[2]}:
                 self._offer(name, stand_in(name))
             self._offer(text, token_stand_in(text))
 
     def see_event(self, raw: bytes) -> None:
-        """An event from before the rows, as those of a backup are."""
+        """Look for the originals in an event that precedes the Postgres rows, as a backup's do."""
         if (event := in_any_reading(raw)) and event.data:
             for name in filter(None, (*named_in(event.data), vars(event.data).get("device_id"))):
                 self._offer(name, stand_in(name))
             self._see_token(vars(event.data))
 
     def see_row(self, body: bytes) -> None:
-        """Only its tokens. A person must have one name from the first row to their erasure."""
+        """Look for original tokens in a Postgres row.
+
+        IDs are not taken from rows, since a person must keep one name from the first row to their
+        erasure.
+        """
         if self.is_needed and _may_have_token(body):
             for event in filter(None, map(in_any_reading, split_batch(body))):
                 self._see_token(vars(event.data))
 
     def restored(self, body: bytes) -> bytes:
-        """For each row and saved event, in order."""
+        """The body with its known stand-ins replaced.
+
+        Call it on each row and saved event, in order.
+        """
         self.see_row(body)
         if not self._meanings:
             return body

@@ -1,7 +1,8 @@
-"""Following the events topic, and saving in Postgres what came there by another way.
+"""Following the events topic, and saving in Postgres the events that did not come from there.
 
-A batch of events and its cursor commit together. A cursor holds only while the topic has the same
-record at its offset. Otherwise the partition is read from its start, and digests keep out repeats.
+A batch of events is committed together with its cursor. A cursor is valid only while the topic has
+the same record at its offset. Otherwise the partition is read from its start, and the events'
+digests keep out duplicates.
 """
 
 from collections.abc import AsyncIterator
@@ -51,7 +52,11 @@ class PartitionsAdded(TocsinError):
 
 
 async def search_rows(conn: AsyncConnection, throttle: Throttle) -> None:
-    """Note the erasures among the log's new rows, and the events that no ID would find there."""
+    """Search the Postgres log's new rows, and record the erasures among them.
+
+    Also record the digests of events of the saved types whose rows have no ID in the log's index,
+    so that those events are not saved a second time.
+    """
     after, last = await erasures.searched(conn)
     if after.number >= last:
         return
@@ -82,7 +87,8 @@ class Saver:
         self._conn, self._kafka, self._log = conn, kafka, log
         self._reader, self._admin = reader, admin
         self._topic = Topics(kafka.prefix).events
-        # By partition: the next offset to read, and the earliest time for the next event.
+        # For each partition: the next offset to read, and the earliest time that the next event may
+        # get.
         self._offsets = dict.fromkeys(range(log.partitions), 0)
         self._times = dict.fromkeys(range(log.partitions), 0)
         self._counted_at = monotonic()
@@ -98,7 +104,8 @@ class Saver:
         ends = await reader.end_offsets(places)
         if monotonic() > self._counted_at + METADATA_AGE_MS / 1000:
             await self._require_same_partitions()
-        # After the ends, so that the row of every mirrored record before them has been searched.
+        # Search after reading the end offsets, so that the search covers the row of every mirrored
+        # record below them.
         await search_rows(self._conn, throttle)
         for place in places:
             if (offset := self._offsets[place.partition]) >= ends[place]:
@@ -126,7 +133,8 @@ class Saver:
             if committed_at and len(committed_at) < 20 and committed_at.isdigit():
                 at = max(at, min(int(committed_at), time_of(record) + _MOST_SKEW))
             self._times[number] = at
-            # Of a mirror's events only an erasure matters: it may be from another database.
+            # Skip a mirrored record unless it may hold an erasure. An erasure is saved even then,
+            # because it may come from another database.
             if committed_at is not None and not may_be_erasure(record.value or b""):
                 continue
             for entry in self._log.entries_in(record, EVENTS):
@@ -144,7 +152,7 @@ class Saver:
                     new = SavedEvent(digest_of(event), at, reading, event.workspace, entry.raw)
                     events.append((new, (event.workspace, event.source, event.id)))
                     found += _erasure_in(event, FIRST_SAVED)
-        if is_misplaced:  # it may be in its place among more partitions
+        if is_misplaced:  # the event may be on the right partition, if partitions were added
             await self._require_same_partitions()
         async with self._conn.transaction():
             await saved.save(self._conn, events)
@@ -154,7 +162,11 @@ class Saver:
                 await saved.move_cursor(self._conn, number, cursor)
 
     def _knows_reading(self, record: ConsumerRecord) -> bool:
-        """Until a worker of this release has begun on the partition, that is not yet decided."""
+        """Whether the record's reading is settled.
+
+        It is open until a worker of this release has started on the partition, unless a header
+        states it.
+        """
         switch = self._log.switches.get(record.partition)
         is_decided = switch is not None and len(switch.chain()) == LATEST_READING - FIRST_READING
         return is_decided or READING_HEADER in dict(record.headers)

@@ -1,10 +1,10 @@
-"""Taking people out of the events before their erasure, with the same outcome for everybody else.
+"""Removing an erased person from earlier events, without changing the result for anybody else.
 
-The rules treat all IDs alike. So a stand-in takes the place of the person's ID, in the erasure too,
-which then removes the stand-in from the state. Beyond that:
+The rules treat all IDs alike. So the person's ID is replaced by a hash, called its stand-in. That
+happens in the erasure too, which then removes the stand-in from the state. In addition:
 
-- An event that concerns only the person gives way to one that does nothing, with the same ID.
-- Of one that also bears on others, the fields stay that its type declares as `outlives_erasure`.
+- An event that concerns only the person is replaced by one that does nothing and has the same ID.
+- An event of theirs that also affects others keeps only its type's `outlives_erasure` fields.
 - What they wrote, or what was written for them alone, loses its preview and its routing.
 - An event that is invalid, or of an unknown type, is emptied if their ID is a word in it.
 """
@@ -34,21 +34,23 @@ from tocsin.schemas.surrogates import encode_exactly, exact
 _TEXTS = ("preview", "routing")
 _EMPTIED = b'{"erased":true}'
 _LONG_AGO = "2000-01-01T00:00:00Z"
-# Web Push needs some.
+# A Web Push registration is invalid without keys.
 _NO_KEYS = {"p256dh": "erased", "auth": "erased"}
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 class _Reach(NamedTuple):
-    """Which of a person's events an erasure takes them out of."""
+    """Which of a person's events one erasure applies to."""
 
     erasure: Erasure
-    # With shared accounts the shared facts stay until the erasure in the last workspace.
+    # Whether it applies to the facts that workspaces share. With shared accounts, those stay until
+    # the person is erased in their last workspace.
     has_shared: bool
-    # Whether nothing of them stays, so that the erasure itself can do without their ID.
+    # Whether nothing of the person remains, so that their ID can be removed from the erasure too.
     is_whole: bool
-    # It is that last erasure, and so reaches the shared facts of every workspace.
+    # Whether this is the erasure in their last workspace, which applies to the shared facts of
+    # every workspace.
     is_last: bool = False
 
     def covers(self, place: Place, workspace: str | None, data: events.EventData | None) -> bool:
@@ -63,29 +65,34 @@ class _Reach(NamedTuple):
 
 
 class Scrub:
-    """One pass. `survey` must have seen every row before `cleaned` is asked about any."""
+    """One pass over the log. Call `survey` on every row before calling `cleaned` on any."""
 
     def __init__(self, erasures: Iterable[Erasure], *, shared_accounts: bool) -> None:
         self._shares = shared_accounts
         self._erasures: dict[str, list[Erasure]] = {}
         for each in erasures:
             self._erasures.setdefault(each.user_id, []).append(each)
-        # An interrupted pass has left some of their rows with the stand-in.
+        # Look for stand-ins too, because an interrupted pass may have replaced the ID in some rows.
         self._ids = {name: each for each in self._erasures for name in (each, stand_in(each))}
-        # By workspace and message: its author.
+        # The author of each message that one of these people wrote, by workspace and message ID.
         self._authors: dict[tuple[str, str], str] = {}
-        # By erasure and workspace: the last event up to it that began a stay, and that ended one.
+        # For each erasure and workspace, looking only at events up to the erasure: the place of the
+        # last event that put the person in the workspace (False), and of the last that erased them
+        # (True).
         self._stays: dict[bytes, dict[str, dict[bool, Place]]] = {}
         self._reaches: dict[str, list[_Reach]] = {}
 
     @property
     def names(self) -> list[str]:
-        """A row that has none of these needs no survey."""
+        """The IDs and stand-ins to search for. `survey` can skip a row that contains none."""
         return list(self._ids)
 
     @property
     def texts(self) -> list[str]:
-        """A row that has none of these needs no cleaning. An edit does not name its author."""
+        """The texts to search for. `cleaned` can skip a row that contains none.
+
+        The type of edits is among them, because an edit does not name the message's author.
+        """
         return [*self._erasures, *([events.MessageUpdated.type] if self._authors else [])]
 
     @property
@@ -110,7 +117,7 @@ class Scrub:
                         stay[is_end] = max(place, stay.get(is_end, place))
 
     def cleaned(self, place: Place, body: bytes) -> bytes:
-        """The same bytes, if there is nothing to take out."""
+        """The body without the erased people, or the same bytes if there is nothing to remove."""
         before = split_batch(body)
         after = [self._cleaned(place, raw) for raw in before]
         if after == before:
@@ -147,7 +154,7 @@ class Scrub:
             return _EMPTIED if self._is_spoken_of(raw, place, _workspace_of(raw), None) else raw
         gone = {name for name in named_in(data) if self._covers(name, place, event.workspace, data)}
         if isinstance(data, events.UserErased) and data.user_id in self._erasures:
-            # A repeat of the erasure may lie after it.
+            # A duplicate of the erasure may lie later in the log, so match it by its digest.
             digest, reaches = digest_of(event), self._reaches_of(data.user_id)
             gone |= {data.user_id for r in reaches if r.is_whole and r.erasure.digest == digest}
         is_their_edit = isinstance(data, events.MessageUpdated) and self._covers(
@@ -198,13 +205,17 @@ def _without(
         else read.get("user_ids")
     )
     is_only_for_them = bool(told and gone.issuperset(told))
-    # A question has its ID from its first request, and later ones may ask other people.
+    # A request with actions is kept, even if it was only for the erased. A question takes its ID
+    # from its first request, and later requests may ask other people.
     if (is_theirs and not data.outlives_erasure) or (is_only_for_them and not read.get("actions")):
-        # As its workspace's first event, one that takes away was refused, and so is its blank.
+        # Replace the event by one that does nothing. The router refuses an event that takes
+        # something away if it is the workspace's first, so the replacement must be of the same
+        # sort.
         blank = events.GroupMembersRemoved if data.takes_away else events.GroupMembersAdded
         nothing: dict[str, object] = {"group_id": "erased", "user_ids": []}
         if shares and not data.takes_away:
-            # It put them in the workspace, and that decides which erasure ends their account.
+            # The event put the person in the workspace, and the replacement must do so too. That
+            # decides which erasure ends their shared account.
             nothing |= {"user_ids": sorted(map(stand_in, gone)), "expires_at": _LONG_AGO}
         return encode_exactly(document | {"type": blank.type, "data": nothing})
     if is_theirs:
@@ -222,7 +233,8 @@ def _without(
     replaced = {name: [stand_in(u) if u in gone else u for u in read[name]] for name in lists}
     if len(raw := encode_exactly(document | {"data": given | replaced})) <= MAX_EVENT_BYTES:
         return raw
-    # A stand-in may be longer than the ID, and must not cost the others their event.
+    # The stand-ins made the event too large. Drop the erased people and the texts instead, so that
+    # the other people still get the event.
     removed = {name: [u for u in read[name] if u not in gone] for name in lists}
     return encode_exactly(document | {"data": _only(given, given.keys() - set(_TEXTS)) | removed})
 
@@ -233,7 +245,7 @@ def _only(members: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 
 def _workspace_of(raw: bytes) -> str | None:
-    """None if it cannot be told, so that the event may be of any."""
+    """The event's workspace, or None if it is unreadable and so could be any."""
     with suppress(InvalidEvent):
         found = decode_event(raw).get("workspace", DEFAULT_WORKSPACE)
         return str(found) if found != "" and isinstance(found, str | int) else None

@@ -1,4 +1,4 @@
-"""Which events are saved, and what tells one from another."""
+"""Which events are saved in Postgres, and how duplicates are recognised."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -12,7 +12,8 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import CATALOGUE, UserErased
 from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
 
-# What gives is saved with what takes away, or a refill would keep a revocation and lose its end.
+# Events that grant are saved along with those that revoke. Otherwise a refill would keep a
+# revocation and lose the grant that ended it.
 SAVED_TYPES = frozenset(
     name
     for name, each in CATALOGUE.items()
@@ -32,13 +33,19 @@ may_be_saved, may_be_erasure = looking_for(SAVED_TYPES), looking_for([UserErased
 
 
 def digest_of(event: Event) -> bytes:
-    """With its time, since the engine takes an ID for new again after long enough."""
+    """A hash that identifies the event.
+
+    It includes the time, because the engine eventually forgets an ID and accepts it again.
+    """
     named = event.workspace, event.source, event.id, event.time
     return sha256(msgpack.encode(named)).digest()[:16]
 
 
 def in_any_reading(raw: bytes) -> Event | None:
-    """Postgres does not know which release has read a row. None if no release could."""
+    """Parse the event with the newest reading that accepts it. None if it is invalid or unknown.
+
+    Postgres does not record which release first parsed a row.
+    """
     for reading in range(LATEST_READING, FIRST_READING - 1, -1):
         with suppress(InvalidEvent):
             event = parse_event(raw, reading)

@@ -3,10 +3,10 @@
 1. It notes how far the log is mirrored.
 2. It notes the erasures among the log's new rows.
 3. It saves the topic's new events that Postgres lacks, and notes the erasures among those.
-4. It goes on with a pass that takes the erased out of both tables, or begins one that is due.
+4. It continues a pass that removes erased people from the rows and the saved events, or begins one.
 
-A pass that is interrupted begins again, and passes over the rows that it has changed. A fault here
-never stops the mirroring.
+A pass that is interrupted begins again, and skips the rows that it has already changed. A fault
+here never stops the mirroring.
 """
 
 import asyncio
@@ -30,14 +30,15 @@ from tocsin.settings import Settings
 
 _ROUND_SECONDS = 0.5
 _RETRY_SECONDS = 3
-# A pass reads the whole log. So an erasure waits for others, for this part of the deadline.
+# A pass reads the whole log. So an erasure waits for 1/30 of its deadline, to let later erasures
+# share the pass.
 _PASSES_A_DEADLINE = 30
 
 logger = logging.getLogger(__name__)
 
 
 async def keep_up(settings: Settings) -> None:
-    """Until it is cancelled."""
+    """Run rounds until cancelled. After a fault, log it once and try again."""
     told = None
     while True:
         try:
@@ -59,7 +60,8 @@ async def keep_up(settings: Settings) -> None:
 async def _rounds(settings: Settings) -> AsyncGenerator[None, None]:
     throttle, work = Throttle(), None
     async with upkeep_session(settings.postgres) as conn:
-        # Ahead of Kafka, so that an erasure is known to wait even if Kafka refuses.
+        # Search before connecting to Kafka, so that an erasure shows as pending even if Kafka
+        # refuses.
         await search_rows(conn, throttle)
         async with open_saver(conn, settings.kafka) as saver:
             while True:
@@ -79,7 +81,7 @@ async def _rounds(settings: Settings) -> AsyncGenerator[None, None]:
 async def scrub_log(
     conn: AsyncConnection, settings: Settings, seen: Horizon, throttle: Throttle
 ) -> AsyncGenerator[None, None]:
-    """A pass, if one is due. It yields between two transactions."""
+    """Remove the erased people from the log, if a pass is due. It yields between transactions."""
     if not (due := await erasures.due(conn, seen, settings.erasure.deadline // _PASSES_A_DEADLINE)):
         return
     shares = await _shares_accounts(settings)

@@ -1,9 +1,9 @@
-"""Filling a generation's changelogs from the log: one process's tasks, a checkpoint at a time.
+"""Filling a generation's changelogs from the log. Each process of a rebuild runs one builder.
 
 A checkpoint is one transaction with the rows that a task has changed, and its routers' progress
-rows. It has the transactional ID of the task's first router, so the task's next owner fences this
-one, and in the end a worker does. The recipients get no progress row: their inbox starts empty,
-and a clock of theirs would apply to the workspaces of every task.
+rows. It uses the transactional ID of the task's first router partition. So the task's next owner
+fences this one, and in the end a worker does. Recipient partitions get no progress row: their inbox
+starts empty, and the clock in such a row would apply to the workspaces of every task.
 """
 
 import asyncio
@@ -52,10 +52,10 @@ class _Owned:
     task: Task
     producer: AIOKafkaProducer
     clients: AsyncExitStack
-    # The offsets and the clock of its last checkpoint.
+    # The task's offsets and clock at its last checkpoint.
     saved: tuple[dict[int, Offsets], int] | None = None
     complete_for: int | None = None
-    # What the next checkpoint will write, beside the rows that are still changed.
+    # Rows that are already saved for the next checkpoint. It also writes those that changed since.
     writes: Writes = field(default_factory=Writes)
     saved_rows: int = 0
     # The digests of the events that the active generation has missed.
@@ -87,14 +87,14 @@ class Builder:
         self._log = log
         self._control = control
         self._progress = progress
-        # A task goes by its first partition.
+        # A task is identified by its first partition.
         self._groups = {group[0]: group for group in task_partitions(settings, log)}
         self._owned: dict[int, _Owned] = {}
         self._set_aside: set[Place] = set()
         self._membership: Membership
 
     async def run(self) -> None:
-        """Build what the group assigns, until the generation is cut over to or given up."""
+        """Build the partitions that the group assigns, until the cut-over or an abort."""
         async with join_group(self._settings, self._topics) as self._membership:
             try:
                 while await self._pass():
@@ -113,7 +113,8 @@ class Builder:
         if not await self._is_wanted():
             return False
         await self._load(assigned - self._owned.keys())
-        # In this order. An event below these ends lies before any cut-over that is not known yet.
+        # Read the end offsets first, and the control topic second. Then every event below these
+        # offsets lies before any cut-over that is announced later.
         began = wall_clock()
         ends = {n: await self._log.ends(n) for first in assigned for n in self._groups[first]}
         if not await self._is_wanted():
@@ -166,7 +167,8 @@ class Builder:
                         await self._checkpoint(owned)
                         self._report(owned, TaskReport())
                         due = loop.time() + CHECKPOINT_SECONDS
-        # Only a record from after the instant stops a partition short of its end.
+        # A partition that stopped short of its end has met a record from after the cut-over. So it
+        # has applied everything before it.
         is_complete = all(at.get(EVENTS, 0) < ends[n][EVENTS] for n, at in task.offsets.items())
         if until is not None and is_complete:
             await task.advance(until - 1)
@@ -190,7 +192,10 @@ class Builder:
         return cleared.delivery.notice.origin.digest in owned.missed_events
 
     def _note_switches(self, task: Task) -> None:
-        """An earlier release's log lacks the newest, until a worker of this one has started."""
+        """Copy new switches of reading into the routers' progress rows.
+
+        After an upgrade, the newest switch appears only once a worker of this release has started.
+        """
         for number, state in task.routers.items():
             progress = state.progress
             if switch := self._log.switches.get(number):
@@ -210,7 +215,10 @@ class Builder:
                 self._membership.report(number, offsets.get(EVENTS, 0), report)
 
     async def _checkpoint(self, owned: _Owned) -> None:
-        """Never without news: once a task is complete, the workers may begin at any moment."""
+        """Commit the task's changes, if it has moved on.
+
+        An idle task must not write, because the workers may take over a complete one at any moment.
+        """
         task = owned.task
         if owned.saved == (task.offsets, task.engine.now):
             return
@@ -247,7 +255,8 @@ class Builder:
             await owned.clients.enter_async_context(connected(producer, kafka))
             place = TopicPartition(self._topics.changelog("router"), first)
             await await_settled(kafka, place)
-            # Rows of the base come before the first checkpoint, and are simply written again.
+            # Without a checkpoint, the changelog holds at most rows of the base. Seeding writes
+            # them again.
             if await last_progress(kafka, place) is not None:
                 for number, router in task.routers.items():
                     begun[number] = task

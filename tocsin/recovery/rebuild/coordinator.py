@@ -22,11 +22,12 @@ from tocsin.schemas.control import REPORT_INTERVAL, Generation, Growth, RebuildR
 from tocsin.schemas.time import NEVER, SECOND, format_instant, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
-# Tasks that are no further behind can finish within the cut-over's notice.
+# A task that lags by no more than this can finish between the cut-over's announcement and its
+# instant.
 _NEARLY_CAUGHT_UP = 5 * SECOND
-# How long notifications pause for tasks that are not complete, before the cut-over is put off.
+# How long notifications may pause for unfinished tasks before the cut-over is postponed.
 COMPLETE_SECONDS = 5.0
-# A cut-over that is put off this long before its instant pauses no worker.
+# If the cut-over is postponed at least this long before its instant, no worker pauses.
 _LAST_CALL = 2 * SECOND
 _POLL_SECONDS = 0.05
 _SLOW_POLL_SECONDS = 0.25
@@ -34,7 +35,10 @@ _BACKLOG_POLL_SECONDS = 2.0
 
 
 class WorkersStopped(Exception):
-    """What they have missed since is in the new generation as done."""
+    """The old workers stopped during the rebuild, so it must start over.
+
+    The new generation treats the pushes that they have missed since as sent.
+    """
 
 
 class Heartbeat:
@@ -43,9 +47,10 @@ class Heartbeat:
 
 @asynccontextmanager
 async def keep_reporting(kafka: KafkaSettings) -> AsyncIterator[Heartbeat]:
-    """Tell the workers that a rebuild is alive, from before it takes the writer."""
+    """Keep telling the workers that a rebuild is alive. Enter this before opening the writer."""
     heartbeat = Heartbeat()
-    # Workers that are warm for a rebuild that died must not drop what this one is to resume.
+    # Keep the warm-up request of a rebuild that died. Otherwise the workers would drop the
+    # generation that this one is about to resume.
     async with open_control(kafka) as control:
         if control.is_set_up and control.rebuild.warm_up == control.generations.building:
             heartbeat.warm_up = control.rebuild.warm_up
@@ -80,20 +85,22 @@ class Coordinator:
         leftovers: Leftovers | None,
         progress: Progress,
     ) -> None:
-        """Without `leftovers`, the old generation's state is gone."""
+        """`leftovers` is None if the old generation's state is gone."""
         self._kafka, self._log, self._writer = kafka, log, writer
         self._generation, self._topics = generation, Topics(kafka.prefix, generation.number)
         self._admin, self._leftovers, self._progress = admin, leftovers, progress
         self._began = wall_clock()
-        # The new generation itself sends what these partitions have missed.
+        # The partitions that no worker served. The new generation sends what they have missed.
         self._stopped = generation.outage.places if generation.outage else set()
-        # Whether any has loaded the generation, which a dead one's last report cannot say.
+        # Whether any worker has loaded the new generation. That shows that it was alive, while a
+        # recent report could be a dead worker's last.
         self._has_workers = False
 
     async def cut_over(self, heartbeat: Heartbeat, patience: int, *, is_served: bool) -> int:
-        """At the instant that is recorded already, or else as soon as all is ready. Returns it.
+        """Make the new generation active, and return the instant of the cut-over.
 
-        `is_served` says that the new generation counts on workers to serve the old one until then.
+        That is the instant already recorded, or else the earliest at which everything is ready.
+        `is_served` says that the new generation relies on workers to serve the old one until then.
         """
         writer, leftovers = self._writer, self._leftovers
         if (instant := writer.generations.ends_at) is None:
@@ -124,8 +131,11 @@ class Coordinator:
     async def _complete_soon(
         self, heartbeat: Heartbeat, patience: int, *, is_served: bool
     ) -> tuple[int, bool]:
-        """Returns the instant, and whether the old workers have finished. All that takes long
-        comes before the announcement."""
+        """Announce a cut-over and wait for the tasks to reach it, postponing it as often as needed.
+
+        Returns the instant, and whether the old workers have finished. All slow work is done before
+        the announcement.
+        """
         while True:
             await self._await_caught_up()
             heartbeat.warm_up = self._topics.generation
@@ -160,11 +170,16 @@ class Coordinator:
             while self._is_served() and await self._has_backlog(instant):
                 await asyncio.sleep(_BACKLOG_POLL_SECONDS)
                 await self._require_lead()
-            # Workers that always lag by more than the patience would never be relieved.
+            # Wait longer next time. Otherwise workers that always lag by more than `patience` would
+            # prevent the cut-over for ever.
             patience = max(2 * patience, SECOND)
 
     async def _would_lose_pushes(self, instant: int) -> bool:
-        """What waits for a provider is carried over. The new generation takes the rest for done."""
+        """Whether the old workers have undecided work that a cut-over now would lose.
+
+        Deliveries that wait for a provider are carried over. The new generation treats all else as
+        done.
+        """
         has_backlog = await self._has_backlog(instant)
         owned = owned_partitions(self._writer.control.workers()).items()
         is_busy = any(not (it.idle or it.sending or name in self._stopped) for name, it in owned)
@@ -183,7 +198,10 @@ class Coordinator:
         )
 
     async def _require_served(self, patience: int) -> None:
-        """A restart is waited for, since starting over takes longer."""
+        """Raise `WorkersStopped` unless workers serve the old generation within `patience`.
+
+        Waiting for a worker to restart is quicker than starting the rebuild over.
+        """
         if not await await_reports(self._writer.control, self._is_served, patience):
             raise WorkersStopped
         await self._await_warm()
@@ -193,7 +211,10 @@ class Coordinator:
         return unserved_partitions(control.generations, control.workers()) <= self._stopped
 
     async def _stays_warm(self, until: int) -> bool:
-        """A report may be older than the worker's restart, and other workers may join."""
+        """Whether every worker keeps the new generation loaded until then.
+
+        A worker may have restarted since its last report, and new workers may join.
+        """
         while True:
             await self._follow_leftovers()
             await self._require_lead()
@@ -204,7 +225,7 @@ class Coordinator:
             await asyncio.sleep(min(left / SECOND, 1))
 
     async def _catch_up_on_leftovers(self) -> None:
-        """Each round reads what was written during the last, for as long as that gains much."""
+        """Read the changelogs in rounds, until one takes under a second or is not twice as fast."""
         last = NEVER
         while self._leftovers is not None:
             began = wall_clock()
@@ -224,7 +245,7 @@ class Coordinator:
         )
 
     def _growth(self, instant: int) -> Growth | None:
-        """The one that this cut-over completes."""
+        """The growth of the log that this cut-over completes, if partitions were added."""
         growth = self._log.growth
         return Growth(growth.smallest, instant) if growth and growth.until == NEVER else None
 

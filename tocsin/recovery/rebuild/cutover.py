@@ -13,17 +13,17 @@ from tocsin.schemas.control import CUTOVER_NOTICE, Growth, Outage
 from tocsin.schemas.time import MILLISECOND, SECOND, wall_clock
 from tocsin.settings.kafka import KafkaSettings
 
-# For the announcement's own commit, and for clocks that differ a little.
+# Extra time for committing the announcement, and for clocks that differ a little.
 _MARGIN = SECOND
 _POLL_SECONDS = 0.05
 
 
 async def announce(writer: GenerationWriter) -> int:
-    """End the active generation, at an instant that every worker hears of in time."""
+    """Record when the active generation ends, far enough ahead for every worker to learn of it."""
     margin = _MARGIN
     while True:
         instant = wall_clock() + CUTOVER_NOTICE + margin
-        instant -= instant % MILLISECOND  # as append times are
+        instant -= instant % MILLISECOND  # append times are whole milliseconds
         await writer.update(ends_at=instant)
         if wall_clock() + CUTOVER_NOTICE + _MARGIN // 2 < instant:
             return instant
@@ -33,11 +33,12 @@ async def announce(writer: GenerationWriter) -> int:
 async def await_log_time(
     kafka: KafkaSettings, partitions: int, instant: int, growth: Growth | None = None
 ) -> None:
-    """Return once every event from before the instant lies below its partition's end.
+    """Wait until every event from before the instant lies below its partition's end offset.
 
-    Only the broker's clock can tell, and a record that it has stamped may not be replicated yet.
-    An empty batch that is stamped later, and acknowledged by all replicas, settles both. It also
-    keeps the `growth` in the log, which outlives every other topic.
+    The brokers' clocks decide that, and a record that has its timestamp may not be replicated yet.
+    So this appends empty batches until each partition has acknowledged one, on all replicas, with a
+    timestamp at or after the instant. The batches also record `growth` in the log, which outlives
+    every other topic.
     """
     headers = [(GROWTH_HEADER, b"%d %d" % (growth.smallest, growth.until))] if growth else []
     topic, waiting = Topics(kafka.prefix).events, list(range(partitions))
@@ -57,12 +58,16 @@ async def await_log_time(
 async def await_idle(
     control: Control, instant: int, patience: int, outage: Outage | None, *, expected: bool
 ) -> bool:
-    """Whether the old workers sent all that was due. If none is `expected` or alive, there is no
-    wait. Those that were just there may only be cut off, with events yet to apply. Nor is there a
-    wait for the partitions of the `outage`, unless a worker has taken them up again."""
+    """Wait for the old workers to send all that was due, and return whether they did.
+
+    There is no wait if no worker is alive or `expected`. An expected worker that is silent may only
+    be cut off, and still have events to apply. The partitions of the `outage` are waited for only
+    if a worker has taken them up again.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(patience / SECOND):
-            # Twice: a recipient may have been idle just before a router's last commit.
+            # Check twice, because a recipient may have been idle just before a router's last
+            # commit.
             for _ in range(2):
                 since = max(instant, wall_clock())
                 while True:

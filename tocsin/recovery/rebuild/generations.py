@@ -51,7 +51,10 @@ def is_whole(
 async def unused_number(
     kafka: KafkaSettings, writer: GenerationWriter, event_partitions: int, partitions: int
 ) -> int:
-    """A number that no worker still serves, and no topic has, unless it was made in advance."""
+    """A number for a new generation that no worker, consumer group or topic uses.
+
+    If an operator has created the next generation's topics in advance, it is their number.
+    """
     async with connected(new_admin(kafka), kafka) as admin:
         counts = await partition_counts(admin, kafka.prefix)
         taken = numbers_in(kafka.prefix, (group[0] for group in await admin.list_consumer_groups()))
@@ -103,7 +106,7 @@ async def drop_generation(kafka: KafkaSettings, number: int) -> None:
 
 
 async def delete_generation(kafka: KafkaSettings, number: int) -> bool:
-    """Whether there was anything to delete."""
+    """Delete the generation's topics, and return whether it had any."""
     async with connected(new_admin(kafka), kafka) as admin:
 
         async def remaining() -> list[str]:
@@ -122,7 +125,7 @@ async def delete_generation(kafka: KafkaSettings, number: int) -> bool:
 
 
 async def abort_rebuild(kafka: KafkaSettings) -> int | None:
-    """Let the active generation go on, and drop the unfinished one. Returns its number."""
+    """Drop the unfinished generation and return its number. The active generation keeps serving."""
     async with open_generation_writer(kafka) as writer:
         generations = writer.control.generations
         if generations.building is not None or generations.ends_at is not None:
@@ -134,7 +137,10 @@ async def abort_rebuild(kafka: KafkaSettings) -> int | None:
 
 
 async def _await_left(control: Control) -> None:
-    """A worker that still asks for a deleted topic could make the broker create it again."""
+    """Wait until no worker is loading the unfinished generation.
+
+    A worker that asks for a deleted topic could make the broker create it again.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(REPORT_LIFETIME / SECOND):
             while any(worker.warming for worker in control.workers()):

@@ -1,7 +1,7 @@
 """The consumer group of a rebuild's processes.
 
-It deals out the partitions of the log, and fetches nothing. Its committed offsets show how far
-each partition is built, and their metadata is a `TaskReport`.
+The group only assigns the partitions of the log, and fetches nothing. Its committed offsets show
+how far each partition is built, and their metadata is a `TaskReport`.
 """
 
 import asyncio
@@ -27,9 +27,10 @@ _POLL_SECONDS = 0.5
 
 
 class TaskReport(Struct, frozen=True):
-    # The changelogs have all that the log had at this instant, or all before a cut-over.
+    # The changelogs reflect every event that the log had at this instant, or every event before the
+    # cut-over if that is earlier.
     caught_up_at: int = 0
-    # The cut-over for which they are complete.
+    # The instant of the cut-over up to which the changelogs are complete.
     complete_for: int | None = None
 
 
@@ -43,7 +44,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._has_news = asyncio.Event()
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        """Work goes on meanwhile, since most come back. The fence is what keeps it safe."""
+        """Keep building during a rebalance, because most partitions come back.
+
+        That is safe, because a partition's new owner fences this process.
+        """
         self._is_settled = False
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
@@ -60,12 +64,12 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         return set(self._partitions)
 
     async def rest(self, seconds: float) -> None:
-        """Raises what has ended the membership, such as a group that it may not join."""
+        """Sleep, but raise any error that ends the membership, such as a denied group."""
         if (await asyncio.wait([self.keeping], timeout=seconds))[0]:
             self.keeping.result()
 
     def report(self, partition: int, offset: int, report: TaskReport) -> None:
-        """Only of what is committed. A report that gets lost is made again by the next pass."""
+        """Queue a report of committed work. If it gets lost, the builder's next pass repeats it."""
         place = TopicPartition(self._topic, partition)
         self._unsent[place] = offset, msgspec.json.encode(report).decode()
         self._has_news.set()
@@ -80,7 +84,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             unsent, self._unsent = self._unsent, {}
             if unsent:
                 with suppress(KafkaError):
-                    # A task goes with its first partition, and reports for all of them.
+                    # The owner of a task's first partition reports for all its partitions, even
+                    # those assigned to other members.
                     offsets = {p: OffsetAndMetadata(*each) for p, each in unsent.items()}
                     await self._consumer.commit_any(offsets)
 
@@ -90,7 +95,8 @@ async def join_group(settings: Settings, topics: Topics) -> AsyncIterator[Member
     consumer = new_consumer(
         settings.kafka,
         group_id=topics.group(_GROUP),
-        # A class of its own, since that is where aiokafka's keeps the last assignment.
+        # aiokafka keeps the last assignment on the assignor's class, so each consumer needs a
+        # subclass.
         partition_assignment_strategy=[type("Sticky", (StickyPartitionAssignor,), {})],
         session_timeout_ms=settings.worker.session_timeout // MILLISECOND,
         heartbeat_interval_ms=_HEARTBEAT_MS,
@@ -108,7 +114,7 @@ async def join_group(settings: Settings, topics: Topics) -> AsyncIterator[Member
 async def read_reports(
     admin: AIOKafkaAdminClient, topics: Topics
 ) -> dict[int, tuple[int, TaskReport]]:
-    """By partition of the log: the offset that it is built to, and its report."""
+    """For each partition of the log: the offset up to which it is built, and its report."""
     found = await admin.list_consumer_group_offsets(topics.group(_GROUP))
     return {
         place.partition: (each.offset, msgspec.json.decode(each.metadata, type=TaskReport))

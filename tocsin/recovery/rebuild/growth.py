@@ -1,4 +1,4 @@
-"""Taking on partitions that were added to the log."""
+"""Adapting to partitions that were added to the log."""
 
 import asyncio
 
@@ -39,7 +39,10 @@ async def match_partitions(kafka: KafkaSettings, counts: dict[str, int]) -> None
 
 
 async def growth_in_log(kafka: KafkaSettings, end: int) -> Growth | None:
-    """For when the record of generations is lost. It reads all of partition 0."""
+    """Find the last growth in the log itself, for when the record of generations is lost.
+
+    This reads all of partition 0.
+    """
     place, found = TopicPartition(Topics(kafka.prefix).events, 0), None
     async with connected(new_reader(kafka), kafka) as reader:
         reader.assign([place])

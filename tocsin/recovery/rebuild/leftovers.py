@@ -26,7 +26,7 @@ from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.tenant import Tenant
 
 _DIFFERENCES_A_WRITE = 5000
-# A short tail costs mostly the round trips of connecting.
+# How many partitions are read at once. A short tail costs mostly the round trips of connecting.
 _READERS = 4
 _NO_EVENT = Origin("", 0, 0)
 _SLICE, _ = bounds(Tenant.slices.name)
@@ -56,7 +56,7 @@ class Leftovers:
         self._built_offsets = [0] * self._new.partitions
         # The partition and key of each slice of a fan-out that the old generation has yet to do.
         self._slices: set[tuple[int, bytes]] = set()
-        # It has every deletion from before this instant. None until it has read.
+        # Every deletion from before this instant has been read. None before the first read.
         self._read_until: int | None = None
 
     @property
@@ -64,10 +64,10 @@ class Leftovers:
         return self._comparison.unreadable_deliveries
 
     async def follow(self, *, has_workers: bool) -> None:
-        """Read on in the changelogs. Done before the cut-over, it leaves only a tail.
+        """Read what is new in the recipients' changelogs, so that little is left at the cut-over.
 
-        After a long wait it reads them again, since the tombstone of a delivery that has ended may
-        be gone by then, and that delivery would be carried over and sent twice.
+        After a long wait they are read again from the start. The tombstone of a finished delivery
+        may be gone by then, and that delivery would be carried over and sent twice.
         """
         self._has_served, trusted_for = has_workers, await self._trusted_for()
         while True:
@@ -97,7 +97,10 @@ class Leftovers:
         await Pacer().run(self._comparison.tidy())
 
     async def carry(self, producer: AIOKafkaProducer, instant: int, *, is_idle: bool) -> None:
-        """Append it to the new inbox, in the transaction that makes the generation active."""
+        """Append the unfinished work to the new generation's inbox.
+
+        Call this inside the transaction that makes the generation active.
+        """
         waiting: list[list[Routed]] = [[] for _ in range(self._new.partitions)]
 
         async def send() -> None:
@@ -120,7 +123,7 @@ class Leftovers:
         await send()
 
     async def count_unapplied(self, instant: int) -> int:
-        """The events from before the cut-over that the old routers never reached."""
+        """Count the events from before the cut-over that the old routers never reached."""
         events = 0
         for partition in range(self._log.served):
             place = TopicPartition(self._topics.changelog("router"), partition)

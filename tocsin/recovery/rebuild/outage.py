@@ -27,7 +27,7 @@ _TAIL_OFFSETS = 64
 
 
 async def await_reports(control: Control, is_clear: Callable[[], bool], patience: int) -> bool:
-    """Whether the workers' reports have come to show that in time."""
+    """Follow the workers' reports until `is_clear` is true. Return False if `patience` runs out."""
     with suppress(TimeoutError):
         async with asyncio.timeout(patience / SECOND):
             while not is_clear():
@@ -38,7 +38,11 @@ async def await_reports(control: Control, is_clear: Callable[[], bool], patience
 
 
 async def stopped_partitions(control: Control) -> set[tuple[str, int]]:
-    """A dead worker's last report, or one from the midst of a rebalance, does not count."""
+    """The partitions that no worker serves.
+
+    It waits for fresh reports, so that neither a dead worker's last report nor a rebalance misleads
+    it.
+    """
     began = wall_clock()
 
     def unserved() -> set[tuple[str, int]]:
@@ -58,20 +62,26 @@ class Traces:
         self._kafka, self._log, self._topics = kafka, log, Topics(kafka.prefix, generation)
 
     async def moment_of_stopping(self) -> int | None:
-        """Just after the newest outcome, or at the oldest event that a stage had not applied."""
+        """When the workers stopped.
+
+        That is just after the newest outcome, or at the oldest unapplied event if that is earlier.
+        """
         after_outcomes, _ = await self._last_write(self._topics.outcomes)
         return min(filter(None, [after_outcomes, await self.oldest_unapplied()]), default=None)
 
     async def own_moment_of_stopping(self) -> int | None:
-        """The same, but never by what was copied here, or was written for another copy of the log.
-        Their times and offsets would have old events taken for missed ones."""
+        """Like `moment_of_stopping`, but using only topics that workers wrote for this log.
+
+        A topic that was copied here, or written for another copy of the log, has misleading times
+        and offsets. They would make old events look missed.
+        """
         topics = self._topics
         after_outcomes, is_own = await self._last_write(topics.outcomes)
         worked_until, unapplied = after_outcomes if is_own else 0, None
         stages: tuple[StageName, ...] = ("router", "recipient")
         if any([(await self._last_write(topics.changelog(stage)))[1] for stage in stages]):
             unapplied = await self.oldest_unapplied()
-            # Not every event has an outcome, so this may be much later.
+            # Not every event has an outcome, so the state may have changed long after the last one.
             changes = [each.as_of + 1 for each in (await self._progress("recipient")).values()]
             worked_until = max(worked_until, *(at for at in changes if at > 1), 0)
         return min(filter(None, [worked_until, unapplied]), default=None)
@@ -103,7 +113,11 @@ class Traces:
         return min(filter(None, instants), default=None)
 
     async def _applied(self, stage: StageName) -> dict[int, int]:
-        """By partition. The group's offsets trail those of the state, but outlast its loss."""
+        """The input offset that the stage has reached in each partition.
+
+        The state's offsets are preferred. The group's offsets lag behind, but survive a loss of the
+        state.
+        """
         async with connected(new_admin(self._kafka), self._kafka) as admin:
             published = await applied_offsets(admin, self._topics, stage)
         name, stored = EVENTS if stage == "router" else "inbox", await self._progress(stage)
@@ -112,7 +126,7 @@ class Traces:
     async def _progress(self, stage: StageName) -> dict[int, Progress]:
         found = {}
         for place in await self._places(self._topics.changelog(stage)):
-            with suppress(TocsinError):  # damaged state is a reason to rebuild, and no obstacle
+            with suppress(TocsinError):  # damaged state must not prevent a rebuild
                 if progress := await last_progress(self._kafka, place):
                     found[place.partition] = progress
         return found
@@ -127,17 +141,19 @@ class Traces:
             reader.seek(place, min(start, end))
             async for records in read_until(reader, place, end, _TAIL_OFFSETS):
                 items = (item for record in records for item in unpack_inbox(record.value or b""))
-                # What a recipient forwards is never its event's first fact.
+                # Count only each event's first fact, which leaves out what recipients forward to
+                # each other.
                 times = (item.at for item in items if isinstance(item, Routed) and item.first)
                 oldest = min(filter(None, [oldest, *times]), default=None)
                 await asyncio.sleep(0)
         return oldest
 
     async def _last_write(self, topic: str) -> tuple[int, bool]:
-        """The instant after its newest record, or zero, and whether that is this installation's.
+        """The instant after the topic's newest record, or zero, and whether it is about this log.
 
-        Tocsin writes in transactions, whose markers leave gaps in the offsets. A copy has none.
-        And what was written before the log began is not about this log.
+        Tocsin writes in transactions, whose markers leave gaps in the offsets. A topic without gaps
+        is therefore a copy. A topic that was last written before this log began is about another
+        log.
         """
         newest, has_markers = 0, False
         reader = new_reader(self._kafka, isolation_level="read_uncommitted")
@@ -157,7 +173,7 @@ class Traces:
 
     async def _has_log_begun(self, by: int) -> bool:
         log = self._log
-        if log.base is not None:  # which is known to be this log's own
+        if log.base is not None:  # the base has been checked to belong to this log
             return True
         for number in range(log.partitions):
             end = {EVENTS: (await log.ends(number))[EVENTS]}

@@ -1,4 +1,4 @@
-"""Making the topics and the record of generations fit for a rebuild, whatever has been lost."""
+"""Repairing the topics and the record of generations before a rebuild, whatever has been lost."""
 
 from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -62,9 +62,9 @@ async def is_empty(log: EventLog) -> bool:
 async def replace_lost_record(
     kafka: KafkaSettings, writer: GenerationWriter, log: EventLog
 ) -> None:
-    """Without the record nobody knows which generation was active, so none is."""
+    """Write a new record of generations with none active, since nobody knows which one was."""
     names = Topics(kafka.prefix)
-    # A broker that creates topics on demand has made these again, with its own defaults.
+    # A broker that creates topics on demand may have recreated these two with its own defaults.
     specs = shared_topics(kafka, log.partitions)
     await _configure(
         kafka, {s.name: s.config for s in specs if s.name in (names.control, names.mirror)}
@@ -76,7 +76,10 @@ async def replace_lost_record(
 
 
 async def restore_append_times(kafka: KafkaSettings, counts: dict[str, int]) -> None:
-    """MirrorMaker's topics keep the times that it gives them. New events need the broker's."""
+    """Set copied topics back to `LogAppendTime`.
+
+    MirrorMaker's topics use `CreateTime`, but new events need the broker's timestamp.
+    """
     specs = [s for s in (*shared_topics(kafka, 1), base_topic(kafka, 1)) if s.name in counts]
     async with connected(new_admin(kafka), kafka) as admin:
         found = await read_configs(admin, ConfigResourceType.TOPIC, (s.name for s in specs))
@@ -102,7 +105,10 @@ async def _configure(kafka: KafkaSettings, configs: dict[str, dict[str, str]]) -
 
 
 async def leave_landmarks(kafka: KafkaSettings, log: EventLog) -> None:
-    """A refilled log has none, and a copy of it would not know of its base or its upgrades."""
+    """Append landmarks that say whether the log has a base, and where each release began.
+
+    A refilled log has no landmarks, so a copy of it would lack those facts.
+    """
     if log.base or any(switch != FROM_THE_START for switch in log.switches.values()):
         async with open_landmark_writer(kafka) as landmarks:
             for number in range(log.partitions):
@@ -112,7 +118,10 @@ async def leave_landmarks(kafka: KafkaSettings, log: EventLog) -> None:
 async def move_switches_to_start(
     kafka: KafkaSettings, writer: GenerationWriter, log: EventLog
 ) -> None:
-    """For an events topic that is to be refilled. Its restored records go by their instants."""
+    """Move the switches of reading to offset zero, before the events topic is refilled.
+
+    A restored record gets its reading from its time rather than from its offset.
+    """
     switches = {number: switch.not_after(0, NEVER) for number, switch in log.switches.items()}
     if (earliest := log.earliest_switch) and writer.generations.event_partitions != log.partitions:
         switches = dict.fromkeys(range(log.partitions), earliest.not_after(0, NEVER))
@@ -121,7 +130,7 @@ async def move_switches_to_start(
 
 
 async def move_base_to_start(kafka: KafkaSettings, log: EventLog) -> None:
-    """For an events topic that is to be refilled with what came after the base."""
+    """Make the base end at offset zero, before the events topic is refilled with later events."""
     if log.base is not None:
         async with open_base_writer(kafka) as writer:
             base = writer.base or log.base
@@ -140,7 +149,7 @@ async def retire(writer: GenerationWriter, log: EventLog, **changes: object) -> 
         generations.serving, number=NO_GENERATION, created_at=wall_clock(), event_partitions=0
     )
     others = (each for each in generations.known if each.number != NO_GENERATION)
-    if log.base and log.growth:  # the base's rows are still where a former count put them
+    if log.base and log.growth:  # the base's rows are still placed by an older partition count
         log.growth = changes["growth"] = Growth(log.growth.smallest, wall_clock())
     log.served = log.partitions
     await writer.update(
@@ -174,7 +183,7 @@ async def generation_to_build(
     outage: Outage | None,
     progress: Progress,
 ) -> Generation:
-    """The unfinished generation, or a new one."""
+    """The unfinished generation if it can be resumed, or else a new one."""
     kafka = settings.kafka
     generations, counts = writer.generations, await topic_counts(kafka)
     begun = generations.unfinished
@@ -212,7 +221,8 @@ async def generation_to_build(
     )
     if begun is not None:
         await delete_generation(kafka, begun.number)
-    # The topics come first, so that a recorded generation that lacks one is known to have lost it.
+    # Create the topics before recording the generation. Then a missing topic always means a lost
+    # one.
     async with connected(new_admin(kafka), kafka) as admin:
         specs = generation_topics(kafka, new.number, log.partitions, new.partitions)
         await create_missing(admin, kafka, specs)

@@ -1,8 +1,8 @@
-"""Refilling a lost events topic, and letting the mirror go on after a loss.
+"""Refilling a lost events topic, and letting the mirror continue after a loss.
 
-A restored record keeps its first time in the log in a header. Every reader of the log honours that
-but the live router, which never meets one: no generation serves while they are written, and the
-next starts after them. What is copied from after a chosen cut-over has no such header.
+A restored record has its original time in a header. Every reader of the log uses that time except a
+worker's router, which never meets such a record: no generation serves during a refill, and the next
+one starts after the restored records. Records from after a chosen cut-over lack the header.
 """
 
 import asyncio
@@ -55,19 +55,21 @@ class Restored(NamedTuple):
     """An event, or a row of the Postgres log, on its way back into `events`."""
 
     at: int
-    # None if its time is to decide that.
+    # None if the event's time decides its reading.
     reading: int | None
     workspace: str
     body: bytes
-    # The header that tells a row from a saved event. An event of a backup has none.
+    # The header that says whether this is a Postgres row or a saved event. None for a backup's
+    # event.
     origin: str | None = None
-    # It is from after the cut-over, so the workers apply it as if a mirror had sent it.
+    # Whether it is from after the cut-over. The workers then apply it as if a mirror had just sent
+    # it.
     is_news: bool = False
 
 
 @contextmanager
 def hold_postgres_log(settings: Settings) -> Iterator[Connection]:
-    """With every mirror kept on standby meanwhile."""
+    """Connect to the Postgres log and hold the leader's lock, so that no mirror can run."""
     require_own_session(settings.postgres)
     with connect(settings.postgres) as connection:
         log_status(connection)
@@ -77,7 +79,7 @@ def hold_postgres_log(settings: Settings) -> Iterator[Connection]:
 
 
 def require_all_after(connection: Connection, base: Base | None) -> None:
-    """Refuse a Postgres log that does not have all that the base lacks."""
+    """Refuse a Postgres log that was pruned of events which the base does not cover."""
     if _covered(connection, base) + 1 < (first := log_status(connection).first_position):
         gap = "state derived from the rest would be wrong"
         if base is not None:
@@ -106,14 +108,17 @@ def has_row(connection: Connection, cursor: Cursor) -> bool:
 
 
 def _covered(connection: Connection, base: Base | None) -> int:
-    """The position up to which the base has the log. Repeats after it are seen, and ignored."""
+    """The position up to which the base covers the Postgres log.
+
+    It may be too low. That is safe, because the rules ignore events that they have seen.
+    """
     if base is None:
         return 0
     status = log_status(connection)
     first_later = _first_since(connection, base.before) or status.last_position + 1
     if base.position is not None:
         return min(base.position, first_later - 1)
-    # By commit times alone, which say nothing of rows that were pruned.
+    # Only commit times are left to go by, and they say nothing about rows that were pruned.
     return first_later - 1 if first_later > status.first_position else 0
 
 
@@ -124,10 +129,15 @@ def _first_since(connection: Connection, instant: int) -> int | None:
 
 
 def plan_restore(connection: Connection, base: Base | None, before: int | None) -> Restore:
-    """Rows with a position may have been notified. The others are left to the mirror."""
+    """Plan which rows to restore: those after the base that have a position.
+
+    Such rows may already have notified people. Rows without a position are left to the mirror, and
+    so, where possible, are those from `before` on.
+    """
     through = log_status(connection).last_position
     if before is not None and (first_new := _first_since(connection, before)) is not None:
-        # A mirror could not put its rows in front of a saved event, nor recognise a stand-in.
+        # Also restore the rows that precede a saved event or hold a stand-in. A mirror could
+        # neither put rows in front of a saved event, nor turn a stand-in back into an ID.
         after_saved = _first_since(connection, saved_span(connection)[1] + 1) or through + 1
         through = max(first_new - 1, after_saved - 1, last_scrubbed(connection))
     return Restore(_covered(connection, base), through)
@@ -164,7 +174,10 @@ async def refill(
 async def _survey(
     kafka: KafkaSettings, log: EventLog, recognition: Recognition, since: int
 ) -> set[bytes]:
-    """Show `recognition` what the log has, and return the digests of its saved events."""
+    """Pass the log's content to `recognition`.
+
+    Return the digests of the saved events already there.
+    """
     copied, pacer = set[bytes](), Pacer()
     for partition in range(log.partitions):
         if recognition.is_needed and log.base is not None:
@@ -189,8 +202,10 @@ async def _survey(
 def _merged(
     connection: Connection, restore: Restore, saved: Iterator[SavedEvent], ends_at: int | None
 ) -> Iterator[tuple[int, list[Restored]]]:
-    """Batches, each with the position that it reaches. A saved event goes before the first row
-    that was committed after it."""
+    """Yield batches of rows and saved events, each with the position that it reaches.
+
+    A saved event goes before the first row that was committed after it.
+    """
     ends_at = NEVER if ends_at is None else ends_at
     first_new = None if ends_at == NEVER else _first_since(connection, ends_at)
     position, waiting = restore.position, next(saved, None)
@@ -221,7 +236,7 @@ async def append(
     events: Iterable[Restored],
     reached: Restore,
 ) -> None:
-    """The events are committed together with how far the restore has come."""
+    """Append the events in one transaction with the restore's progress."""
     topic, send, sent = Topics(kafka.prefix).events, writer.producer.send, []
     async with writer.transaction(restore=reached):
         for headers, together in groupby(events, _headers):
@@ -241,7 +256,10 @@ def _headers(event: Restored) -> list[tuple[str, bytes]]:
 
 
 async def replace_lost_cursor(settings: Settings, log: EventLog, progress: Progress) -> None:
-    """Start a new epoch for a mirror whose cursor is gone, if the events topic is still its own."""
+    """Start a new epoch for a mirror whose cursor is gone.
+
+    Refuse if the events topic lacks the row that was mirrored last.
+    """
     try:
         with connect(settings.postgres) as connection:
             mirrored = log_status(connection).mirrored
@@ -273,7 +291,7 @@ async def _holds(log: EventLog, row: LogRow) -> bool:
         event = parse_event(wanted[0])
     except InvalidEvent:
         return True  # a backup leaves such an event out
-    # Not by its bytes: a person may have been taken out of the row since.
+    # Compare digests rather than bytes, because an erasure may have changed the row since.
     partition, own = workspace_partition(event.workspace, log.partitions), event.id.encode()
     async with aclosing(
         log.entries(partition, keep=lambda raw: own in raw or b"\\" in raw)

@@ -1,7 +1,7 @@
-"""A rebuild from start to end. After a crash at any point, running it again goes on:
+"""A rebuild from start to end. After a crash at any point, running it again resumes the work:
 
-1. Take the writer, which fences any other rebuild. If no worker serves, the cut-over is where they
-   stopped, and they send what is due from there on.
+1. Open the generation writer, which fences any other rebuild. If no worker is serving, the cut-over
+   is where the workers stopped, and they later send what was due from there on.
 2. From Postgres only: retire the active generation, and refill the events topic.
 3. Record the new generation. The processes of its group apply the log to it, until little is left.
 4. Let the workers load it beside the one that they serve.
@@ -63,7 +63,7 @@ _NOTICING = 20 * SECOND
 class Plan(Struct, frozen=True, kw_only=True):
     from_postgres: bool = False
     partitions: int | None = None
-    # An instant in the past, in place of the earliest one of which workers can be told.
+    # A past instant for the cut-over. By default it is as soon as the workers can be told.
     cut_over_at: int | Literal["stopped"] | None = None
     # How long the old workers may take to send what was due.
     patience: int = MINUTE
@@ -72,7 +72,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 class Rebuilt(Struct, frozen=True):
     generation: int
     partitions: int
-    # Read by this run, which may have resumed another.
+    # The number of events that this run read. It leaves out those of a run that it resumed.
     events: int
     cut_over_at: str
     replaced: int | None
@@ -85,10 +85,11 @@ class Rebuilt(Struct, frozen=True):
 
 
 class _Start(Struct, frozen=True):
-    """How the active generation stands as the rebuild begins."""
+    """The condition of the active generation when the rebuild begins."""
 
     is_damaged: bool = False
-    # Whether workers run or load any of its partitions, and where the others have stopped.
+    # Whether workers run or load any of its partitions. `outage` says where the others have
+    # stopped.
     is_served: bool = False
     outage: Outage | None = None
 
@@ -143,7 +144,7 @@ async def _rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuil
             progress.note(f"the log has grown from {log.served} to {log.partitions} partitions")
             added = dict.fromkeys(range(log.served, log.partitions), FROM_THE_START)
             await writer.commit(add_switches(Writes(), Topics(kafka.prefix), added))
-        # Before the generation, so that no process builds past it.
+        # Record the cut-over before the generation, so that no process builds past it.
         if instant != writer.generations.ends_at:
             await writer.update(ends_at=instant)
         scratch = stack.enter_context(open_scratch(settings))
@@ -151,7 +152,10 @@ async def _rebuild(settings: Settings, plan: Plan, progress: Progress) -> Rebuil
 
 
 async def join_rebuild(settings: Settings, progress: Progress) -> tuple[int, int]:
-    """Work for a rebuild that another process leads. Returns its generation and the events read."""
+    """Help a rebuild that another process leads.
+
+    Return its generation and the count of events read.
+    """
     kafka, began = settings.kafka, wall_clock()
     async with open_control(kafka) as control, open_event_log(kafka) as log:
 
@@ -176,7 +180,11 @@ async def join_rebuild(settings: Settings, progress: Progress) -> tuple[int, int
 async def _check_kafka_copy(
     settings: Settings, counts: dict[str, int], progress: Progress
 ) -> dict[int, ReadingSwitch]:
-    """Returns the switches that the log itself records, if it may be a copy."""
+    """Check that the log in Kafka is complete.
+
+    If no workers are running, the log may be a copy. It is then adopted, and the switches of
+    reading that its landmarks record are returned.
+    """
     names = Topics(settings.kafka.prefix)
     if names.events not in counts:
         raise TocsinError(
@@ -197,7 +205,11 @@ async def _check_kafka_copy(
 
 
 async def _has_workers(kafka: KafkaSettings) -> bool:
-    """Their reports may have been copied here, but their group cannot be."""
+    """Whether workers run on this cluster.
+
+    Their reports could have been copied from another cluster, so their consumer group must exist
+    too.
+    """
     with suppress(NotSetUp):
         async with open_control(kafka) as control, connected(new_admin(kafka), kafka) as admin:
             if workers := control.workers():
@@ -235,15 +247,16 @@ async def _past_cut_over(
     traces: Traces,
     start: _Start,
 ) -> int | None:
-    """The cut-over, if it is settled before the log is read."""
+    """The instant of the cut-over if it is already decided, or None if it must be announced."""
     recorded, control = writer.generations.ends_at, writer.control
     workers = control.workers() if control.is_set_up else []
     are_serving = any(each.state == "running" for w in workers for each in w.partitions)
     if plan.cut_over_at is None:
-        # One that a crash left would hold these workers up until all is loaded again.
+        # Ignore a cut-over that a crashed rebuild left. It would pause the running workers until
+        # the new generation is loaded again.
         if are_serving or start.is_served:
             return None
-        # One that was announced to workers does not show that they lived to see it.
+        # If the cut-over was announced to workers, they may have stopped before reaching it.
         is_announced = control.rebuild.warm_up == writer.generations.building
         if plan.from_postgres or (recorded is not None and not is_announced):
             return recorded
@@ -296,7 +309,8 @@ async def _restore(
             f"restoring {rows:,} rows from Postgres. Of the events that came by another way it has "
             "those that a mirror has saved, which leaves out messages and read positions"
         )
-        # No worker of the retired generation may take a restored record for news.
+        # Wait until the workers have left the retired generation. Otherwise they would apply the
+        # restored records as new events.
         await asyncio.sleep(CUTOVER_NOTICE / SECOND + 1)
         await refill.refill(settings.kafka, database, log, writer, progress)
 

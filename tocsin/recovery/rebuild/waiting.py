@@ -1,7 +1,7 @@
-"""What waits in a generation, and the facts that make the next one agree with it.
+"""Comparing the pending work of two generations, and the facts that make the new one agree.
 
-The next generation is built on the log's times. The old one ran behind, met providers' faults,
-and perhaps had other settings, so each may wait for what the other takes to be done.
+The new generation is built on the log's times. The old one lagged, met providers' faults, and
+perhaps had other settings. So work may be pending in one that the other treats as done.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ Handed = facts.Carried | facts.CarriedWindow | facts.CarriedSync | facts.Outdate
 
 _ROWS_A_STEP = 200
 _DELIVERIES = bounds(Tenant.deliveries.name)
-# By the bounds of their keys: the other tables whose rows may wait, such as windows and syncs.
+# The other tables that hold pending work, such as windows and syncs, by their key ranges.
 _CARRIED = {
     bounds(name): (table, table.carried)
     for name, table in sorted(Tenant.owned_by("person").items())
@@ -30,16 +30,19 @@ _CARRIED = {
 
 
 class _Waiting:
-    """A generation's deliveries, its windows that have collected, and its syncs to come."""
+    """A generation's pending work: deliveries, windows that have collected a message, and syncs."""
 
     def __init__(self, store: Store) -> None:
-        # Damaged state is a reason to rebuild, and no obstacle.
+        # Unreadable rows are noted and skipped, because damage may be the reason for the rebuild.
         self.is_damaged = False
         self.unreadable_deliveries: set[bytes] = set()
         self.store = store
 
     def note(self, rows: Iterable[StoredRow]) -> list[bytes]:
-        """Returns the keys of those that it keeps, or has kept."""
+        """Keep the changelog rows that hold pending work.
+
+        Return the keys that were set or deleted.
+        """
         changes: list[StoredRow] = []
         for key, value in dict(rows).items():
             if _is_in(_DELIVERIES, key):
@@ -66,7 +69,7 @@ class _Waiting:
         return None if origin is None else int(origin.digest)
 
     def deliveries(self, person: bytes) -> list[tuple[Delivery, bytes]]:
-        """The oldest first, since the later of two supersedes the earlier."""
+        """A person's deliveries, oldest first, because a later one supersedes an earlier one."""
         found = []
         for key, value in sorted(self.store.range(*_below(person)), key=lambda r: decode_key(r[0])):
             try:
@@ -78,12 +81,16 @@ class _Waiting:
 
 
 class Comparison:
-    """Both generations are compared as their rows come, long before the cut-over. Notifications
-    then pause only for what differs, however much waits alike in both."""
+    """Tracks which pending work differs between the old generation and the new one.
+
+    Rows are compared as they are read, long before the cut-over. So the pause in notifications
+    depends only on how much differs, and not on how much is pending.
+    """
 
     def __init__(self, new_store: Callable[[], Store]) -> None:
         self._old, self._new = _Waiting(new_store()), _Waiting(new_store())
-        # The keys of windows and syncs, and for a person's deliveries what their keys start with.
+        # The keys of the windows and syncs that differ, and the key prefix of each person whose
+        # deliveries differ.
         self._differing, self._new_store = new_store(), new_store
 
     @property
@@ -91,7 +98,10 @@ class Comparison:
         return len(self._old.unreadable_deliveries)
 
     def note(self, rows: Sequence[StoredRow], *, is_old: bool) -> Iterator[None]:
-        """Rows of a recipients' changelog, in its order. It pauses to let an event loop turn."""
+        """Compare rows of a recipient changelog, given in its order.
+
+        Yields to let an event loop run.
+        """
         for start in range(0, len(rows), _ROWS_A_STEP):
             keys = (self._old if is_old else self._new).note(rows[start : start + _ROWS_A_STEP])
             subjects = {
@@ -101,7 +111,11 @@ class Comparison:
             yield
 
     def tidy(self) -> Iterator[None]:
-        """All differs while only one side is read, and on disk a scan steps over deleted keys."""
+        """Copy the differing keys to a new store, so that the scan at the cut-over is fast.
+
+        Every key differs while only one side has been read. Most are deleted later, but a scan on
+        disk still has to step over them.
+        """
         keys, fresh = self._differing.range(b"", b"\xff"), self._new_store()
         while rows := list(islice(keys, _ROWS_A_STEP)):
             fresh.write(rows)
@@ -111,10 +125,11 @@ class Comparison:
     def hand_over(
         self, instant: int, *, has_served: bool, is_whole: bool
     ) -> Iterator[tuple[str, list[Handed]]]:
-        """The facts for each thing that differs, which may be none, with their workspace.
+        """For each difference, yield its workspace and the facts, if any, that resolve it.
 
         `has_served` says that workers served the old generation up to the cut-over. `is_whole` says
-        that they applied every event too, so what the old no longer waits for is done.
+        that they also applied every event, so work that is not pending in the old generation is
+        done.
         """
         is_whole = is_whole and has_served and not self._old.is_damaged
         for person, _ in self._differing.range(*_DELIVERIES):
@@ -123,7 +138,8 @@ class Comparison:
             names = _names(self._new.deliveries(person))
             handed: list[Handed] = []
             if is_whole and names != _names(own):
-                # What is held all night may be among the rows for whose loss this is a rebuild.
+                # If the old generation has no deliveries for the person, keep those that the new
+                # one holds for later. The loss of such rows may be the reason for this rebuild.
                 handed.append(facts.Outdated(user_id, held_too=bool(own)))
             else:
                 own = [
@@ -171,7 +187,10 @@ def _has_begun(delivery: Delivery) -> bool:
 
 
 def _is_taken_for_done(delivery: Delivery, cut_over: int) -> bool:
-    """By the next generation, for which every provider accepted and every device acknowledged."""
+    """Whether the new generation treats the delivery as finished.
+
+    A rebuild assumes that every provider accepted, and every device acknowledged, at once.
+    """
     return _has_begun(delivery) or delivery.due < cut_over
 
 
