@@ -24,7 +24,7 @@ class DevClient:
         await self._call("POST", "/v1/events", key.key if key else None, data=body)
 
     async def console(self, name: str, **query: str) -> bytes:
-        """The JSON of one of the console's routes."""
+        """Call one of the console's API routes, and return its JSON."""
         key = self._settings.console.key
         return await self._call("GET", f"/console/api/{name}", key, params=query)
 

@@ -12,7 +12,7 @@ from tocsin.schemas.errors import SettingsError
 async def listening(
     app: web.Application, section: str, host: str, port: int, *, shutdown_seconds: float = 1
 ) -> AsyncIterator[web.AppRunner]:
-    """`section` is where the host and port stand in the settings."""
+    """Serve the application. `section` names the settings' section in error messages."""
     # With auto_decompress, aiohttp would inflate any body to its end, even after refusing it.
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=shutdown_seconds, auto_decompress=False

@@ -29,7 +29,7 @@ LOOKUP_PATH = "/internal/lookup"
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=3)
 
-# Takes a worker's base URL.
+# Makes a request, given a worker's base URL.
 _Request = Callable[[str], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 
@@ -68,7 +68,7 @@ class Workers:
         return msgspec.json.decode(await self._look_up(query), type=Facts)
 
     async def names(self, workspace: str, user_id: str) -> list[Names]:
-        """From each of the router's partitions."""
+        """Ask each router partition for its workspaces and people, or those with similar names."""
         numbers = range(self._control.generations.event_partitions)
         asked = (self._look_up(NameQuery(number, workspace, user_id)) for number in numbers)
         return [msgspec.json.decode(body, type=Names) for body in await asyncio.gather(*asked)]

@@ -1,9 +1,9 @@
-"""The base's topic. A trim appends all the rows anew, then a manifest, and deletes the former ones.
+"""The base's topic. A trim appends all rows again, then a manifest, and deletes the old base.
 
-Each partition has the rows of the workspaces of that partition of the log. A record's key has their
-stage, the ID of their base and the record's place in it, by which a copy of the topic can be read.
-The manifest lies in partition 0. Every transaction there ends with the one that holds, so it is
-found at once, and the rows of a trim that was killed count for nothing.
+Each partition has the rows of the workspaces on that partition of the log. A record's key holds the
+rows' stage, the ID of their base and a sequence number, so that a copy of the topic can be read
+despite its different offsets. The manifest lies in partition 0. Every transaction there ends with
+the current manifest, so a reader finds it at once, and ignores the rows of a trim that was killed.
 """
 
 import secrets
@@ -49,7 +49,10 @@ class RecordKey(NamedTuple):
 
 
 def read_key(key: bytes | None) -> RecordKey | None:
-    """None for a record that holds no rows. Release 0.2.0 wrote only the stage."""
+    """Parse a record's key.
+
+    None if the record holds no rows. Release 0.2.0 wrote only the stage.
+    """
     stage, _, rest = (key or b"").partition(b" ")
     base, _, sequence = rest.partition(b" ")
     return (
@@ -67,7 +70,10 @@ def unpack_rows(record: bytes) -> list[StoredRow]:
 
 
 async def read_manifest(kafka: KafkaSettings, counts: Mapping[str, int]) -> Base | None:
-    """None if the log was never trimmed. `counts` are the topics that exist."""
+    """The current base, or None if the log was never trimmed.
+
+    `counts` lists the existing topics.
+    """
     if (topic := Topics(kafka.prefix).base) not in counts:
         return None
     found = await newest_value(kafka, TopicPartition(topic, 0), MANIFEST)
@@ -87,7 +93,7 @@ async def read_part(
         async for records in read_until(reader, place, part.end):
             for record in records:
                 key = read_key(record.key)
-                # A copy may repeat records.
+                # Check the sequence number, because a copy of the topic may repeat records.
                 if key and key.base == base.id and (key.sequence == sequence or not base.id):
                     rows = unpack_rows(record.value)
                     count, sequence = count + len(rows), sequence + 1
@@ -100,7 +106,7 @@ async def read_part(
 
 
 async def delete_before(kafka: KafkaSettings, topic: str, offsets: Mapping[int, int]) -> None:
-    """By partition."""
+    """Delete each partition's records before its offset in `offsets`."""
     wanted = {TopicPartition(topic, n): RecordsToDelete(at) for n, at in offsets.items() if at}
     if wanted:
         async with connected(new_admin(kafka), kafka) as admin:
@@ -112,20 +118,20 @@ async def delete_before(kafka: KafkaSettings, topic: str, offsets: Mapping[int, 
 
 
 class BaseWriter:
-    """The one writer of a prefix's base. Opening it fences the last."""
+    """The only writer of a prefix's base. Opening it fences the previous writer."""
 
     def __init__(
         self, kafka: KafkaSettings, producer: AIOKafkaProducer, base: Base | None, ends: list[int]
     ) -> None:
         self.base = base
-        # Of the base that it writes.
+        # The ID of the new base.
         self.id = secrets.token_hex(8)
         self._kafka, self._producer = kafka, producer
         self._topic = Topics(kafka.prefix).base
         self._parts = [BasePart(end, end, 0, {}) for end in ends]
 
     async def add(self, stage: StageName, rows: Sequence[tuple[bytes, bytes]]) -> None:
-        """In one transaction, each to its workspace's partition."""
+        """Append rows in one transaction, each to its workspace's partition."""
         by_partition, writes = defaultdict(list), Writes()
         for row in rows:
             workspace = str(decode_key(row[0])[1])
@@ -147,11 +153,11 @@ class BaseWriter:
             )
 
     def part(self, number: int, offsets: dict[str, int], anchor: Anchor | None = None) -> BasePart:
-        """With all rows that have been added."""
+        """The manifest's entry for one partition, covering all rows added so far."""
         return replace(self._parts[number], offsets=offsets, anchor=anchor)
 
     async def publish(self, base: Base) -> None:
-        """Return once every reader finds this one."""
+        """Write the manifest, and return once every reader can see it."""
         writes = Writes()
         writes.add(self._topic, 0, [(MANIFEST, versioned(base))])
         await self._commit(writes)
@@ -169,9 +175,9 @@ class BaseWriter:
 
 @asynccontextmanager
 async def open_base_writer(kafka: KafkaSettings) -> AsyncIterator[BaseWriter]:
-    """The topic must exist."""
+    """Fence any other trim, and read the current base. The topic must exist."""
     place = TopicPartition(Topics(kafka.prefix).base, 0)
-    # In this order: what is read after the fence is final.
+    # Fence first, so that no earlier writer can change what is read next.
     async with connected(new_producer(kafka, f"{kafka.prefix}.trim"), kafka) as producer:
         await await_settled(kafka, place)
         counts = await topic_counts(kafka)

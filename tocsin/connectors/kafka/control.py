@@ -81,19 +81,21 @@ class Control:
     def __init__(self, reader: AIOKafkaConsumer, topic: str) -> None:
         self.refreshed_at = 0
         self.reports: dict[str, WorkerReport] = {}
-        # The reports of a later release that cannot be read, and when each was written.
+        # The workers whose reports are in a newer format: when each was written, and the error to
+        # raise.
         self._newer: dict[str, tuple[int, NewerFormat]] = {}
         # The latest heartbeat of each gateway node.
         self.gateways: dict[str, int] = {}
-        # By partition of the log.
+        # For each partition of the log: where each release began to parse it.
         self.switches: dict[int, ReadingSwitch] = {}
-        # By key: a name that the routers did not know, and when it was last appended.
+        # For each record key: an event type or field that the routers did not know, and when it was
+        # last appended.
         self._unknown: dict[bytes, tuple[UnknownName, int]] = {}
         self.rebuild = RebuildReport()
-        # When a trim was last known to run.
+        # The time of the latest heartbeat from a trim.
         self.trimmed_at = 0
         self._carried_out = CarriedOut()
-        # By generation: what a worker has found it to have lost.
+        # For each damaged generation: what a worker found to be lost.
         self.damage: dict[int, str] = {}
         self._generations: Generations | None = None
         self._reader = reader
@@ -104,7 +106,7 @@ class Control:
 
     @property
     def is_cut_off(self) -> bool:
-        """No broker answers, as against one that is failing over."""
+        """Whether no broker answers at all. A failover does not count."""
         return bool(self._reader.is_cut_off)
 
     @property
@@ -132,9 +134,10 @@ class Control:
         return sorted(alive, key=lambda report: -report.time)
 
     def carried_out_before(self, generation: Generation) -> int:
-        """The instant before which no erasure is pending.
+        """The instant before which every erasure has been carried out in this generation.
 
-        A later generation may come from an older backup, whose log has the person again.
+        If the erasures were carried out in another generation, they count only up to this one's
+        base. It may have been restored from an older backup, whose log has the person again.
         """
         done = self._carried_out
         is_own = done.generation == generation.number
@@ -147,19 +150,23 @@ class Control:
         async with self._refreshing:
             asked_at = wall_clock()
             end = (await self._reader.end_offsets([self._place]))[self._place]
-            # The topic may have been deleted and made again. Then it is shorter, or has reports
-            # of a generation whose announcement lies before this reader's position.
+            # Read from the start if the topic has been deleted and created again. That shows in a
+            # lower end offset, or in reports from a generation that this reader never saw
+            # announced.
             self._reader.resume(self._place)
             if end < self._end or await self._read_to(end):
                 self._reader.seek(self._place, 0)
                 await self._read_to(end)
-            # Or it would go on fetching, ten times a second.
+            # Otherwise the consumer would keep fetching, ten times a second.
             self._reader.pause(self._place)
             self._end = end
             self.refreshed_at = asked_at
 
     async def _read_to(self, end: int) -> bool:
-        """Returns whether a worker has begun to serve a later generation than is known."""
+        """Read up to `end`.
+
+        Return whether a worker now reports a generation after the active one.
+        """
         before = {(report.worker, report.generation) for report in self.reports.values()}
         async for records in read_until(self._reader, self._place, end):
             for record in {record.key: record for record in records}.values():
@@ -179,7 +186,8 @@ class Control:
                 if value is not None:
                     self.reports[worker] = _decode_report(value)
             except NewerFormat as newer:
-                # A worker needs no other's report, and must outlast the first upgraded one.
+                # Raise only when somebody asks for the reports. A worker does not need them, and
+                # must keep running during a rolling upgrade.
                 self._newer[worker] = written_at, newer
         elif key == _REBUILD and value is not None:
             self.rebuild = _decode_rebuild(value)
@@ -205,7 +213,7 @@ class Control:
 
 
 async def partitions_of(kafka: KafkaSettings, topic: str) -> int:
-    """How many the topic has. Raises `BrokerUnreachable` or `NotSetUp`."""
+    """The topic's partition count. Raises `BrokerUnreachable` or `NotSetUp`."""
     if (count := (await topic_counts(kafka)).get(topic)) is None:
         raise NotSetUp(topic)
     return count
@@ -216,7 +224,8 @@ async def open_control(kafka: KafkaSettings) -> AsyncIterator[Control]:
     """Raises `BrokerUnreachable` or `NotSetUp`."""
     topic = Topics(kafka.prefix).control
     await partitions_of(kafka, topic)
-    # A fetch holds its connection, and `refresh` asks for the end over the same one.
+    # Keep fetches short, because they block the connection on which `refresh` asks for the end
+    # offset.
     async with connected(new_consumer(kafka, fetch_max_wait_ms=100), kafka) as reader:
         control = Control(reader, topic)
         await control.refresh()
@@ -246,7 +255,7 @@ def add_switches(writes: Writes, topics: Topics, switches: Mapping[int, ReadingS
 
 
 def heartbeat_writes(topics: Topics, heartbeats: Mapping[str, int | None]) -> Writes:
-    """The time for each gateway node, or None to forget it."""
+    """Records that set each gateway node's heartbeat. None deletes it."""
     writes = Writes()
     for node, time in heartbeats.items():
         value = None if time is None else versioned(time)
@@ -255,7 +264,7 @@ def heartbeat_writes(topics: Topics, heartbeats: Mapping[str, int | None]) -> Wr
 
 
 def unknown_name_writes(topics: Topics, names: Mapping[UnknownName, int | None]) -> Writes:
-    """When each name was last appended, or None to forget it."""
+    """Records that say when each name was last appended. None deletes the name."""
     writes = Writes()
     for name, at in names.items():
         value = None if at is None else versioned((name, at))
@@ -266,7 +275,7 @@ def unknown_name_writes(topics: Topics, names: Mapping[UnknownName, int | None])
 async def write_report(
     producer: AIOKafkaProducer, topics: Topics, worker: str, report: WorkerReport | None
 ) -> None:
-    """None withdraws the worker's report."""
+    """Publish the worker's report. None withdraws it."""
     value = None if report is None else versioned(report)
     await producer.send_and_wait(topics.control, value, _WORKER + worker.encode(), 0)
 
@@ -303,7 +312,8 @@ async def set_up_topics(kafka: KafkaSettings, *, shared_accounts: bool = False) 
         if generations is not None:
             await check_topics(kafka, generations)
             return created
-        # A first generation would read the whole log as news, and notify people again.
+        # Outcomes show that this prefix has been used. A new first generation would apply the whole
+        # log again, and notify people twice.
         if await has_been_written(kafka, names.outcomes, existing.get(names.outcomes, 0)):
             raise NoGeneration
         partitions = existing.get(names.inbox, kafka.partitions)
@@ -333,7 +343,11 @@ async def check_topics(kafka: KafkaSettings, generations: Generations) -> dict[s
 
 
 def check_counts(kafka: KafkaSettings, generations: Generations, counts: Mapping[str, int]) -> None:
-    """A log that has grown passes, since the workspaces that have not moved can be served."""
+    """Refuse missing topics and wrong partition counts.
+
+    Extra partitions in the log are allowed, because the workspaces that have not moved can still be
+    served.
+    """
     names, events = Topics(kafka.prefix), generations.event_partitions
     for spec in shared_topics(kafka, events):
         if spec.name not in counts:

@@ -27,14 +27,15 @@ async def check_generation(kafka: KafkaSettings, control: Control, number: int) 
 async def check_changelogs(
     admin: AIOKafkaAdminClient, asker: AIOKafkaConsumer, topics: Topics, counts: Mapping[str, int]
 ) -> None:
-    """An empty changelog would pass for a new one, but its stage's group remembers otherwise."""
+    """Raise `Damaged` if a changelog is empty although its stage's group has committed offsets."""
     stages: tuple[StageName, ...] = ("router", "recipient")
     for stage in stages:
         topic = topics.changelog(stage)
         places = [TopicPartition(topic, number) for number in range(counts[topic])]
         if all((await asker.end_offsets(places)).values()):
             continue
-        # In this order: an offset is published only after the first commit.
+        # Read the group's offsets before the changelog's ends. A partition has an offset only after
+        # its first commit, so its changelog cannot then be empty by chance.
         applied = await applied_offsets(admin, topics, stage)
         for place, end in (await asker.end_offsets(places)).items():
             if not end and applied.get(place.partition):
@@ -44,7 +45,7 @@ async def check_changelogs(
 async def applied_offsets(
     admin: AIOKafkaAdminClient, topics: Topics, stage: StageName
 ) -> dict[int, int]:
-    """By partition of the stage's main input: how far its outputs are committed."""
+    """The committed offset for each partition of the stage's main input."""
     topic = topics.events if stage == "router" else topics.inbox
     found = await admin.list_consumer_group_offsets(topics.group(stage))
     return {

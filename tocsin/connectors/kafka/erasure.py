@@ -21,39 +21,46 @@ _FOR_EVER = 36500 * DAY
 
 
 class Timetable(NamedTuple):
-    """With the defaults, the log is trimmed 18 days after an erasure, to 1 day after it."""
+    """When the log is trimmed for an erasure, and how far.
+
+    With the defaults, the trim runs 18 days after the erasure, and cuts the log 1 day after it.
+    """
 
     deadline: int
-    # How far a trim passes an erasure. Deleted records leave a broker's disk only with their
-    # segment, which may go on for `segment.ms` after them.
+    # How far past an erasure a trim cuts. Deleted records leave a broker's disk only with their
+    # whole segment, which may hold up to `segment.ms` of later records.
     margin: int
 
     @classmethod
     def of(cls, erasure: ErasureSettings, config: Config | None) -> "Timetable":
-        """For a topic with this configuration, if that is known."""
+        """The timetable for a topic. `config` is None if its configuration cannot be read."""
         return cls(erasure.deadline, min(_period(config, "segment.ms") or DAY, erasure.step))
 
     def cut(self, erased_at: int) -> int:
         return erased_at - erased_at % MILLISECOND + self.margin + 2 * MILLISECOND
 
     def ripe_before(self, now: int) -> int:
-        """A trim for the erasures before this instant leaves half the deadline of history."""
+        """Erasures before this instant may be trimmed now, leaving half a deadline of history."""
         return now - self.deadline // 2 - self.margin
 
     def due(self, erased_at: int) -> int:
-        """It waits a little longer than it must, so that the next erasures can share the trim."""
+        """When the trim for an erasure starts.
+
+        It waits a little, so that later erasures share it.
+        """
         return erased_at + self.deadline // 2 + self.margin + self.deadline // 15
 
 
 class Inspection(NamedTuple):
     timetable: Timetable
-    # What the brokers would refuse, and the topics that would keep a person for too long.
+    # `refusals` are the operations that the brokers would refuse. `overstays` are the topics that
+    # would keep a person for too long.
     refusals: list[Trouble]
     overstays: list[Trouble]
 
 
 async def inspect(admin: AIOKafkaAdminClient, settings: Settings, topics: Topics) -> Inspection:
-    """It changes nothing."""
+    """Check whether Kafka's permissions and retention let erasures finish. It changes nothing."""
     names = await partition_counts(admin, topics.prefix)
     configs = await read_configs(admin, ConfigResourceType.TOPIC, names)
     return Inspection(
@@ -79,7 +86,7 @@ def lateness(erased_at: int, deadline: int, now: int) -> Trouble | None:
 
 
 def expiring_topics(topics: Topics) -> list[str]:
-    """Those that name people, and lose their records by retention or compaction alone."""
+    """The topics that name people and are cleaned only by retention or compaction."""
     own = [topics.changelog("router"), topics.changelog("recipient"), topics.inbox]
     return [*own, topics.deliveries, topics.presence, topics.outcomes, topics.changes, topics.live]
 
@@ -99,8 +106,8 @@ def lifetime(config: Config) -> int | None:
 def may_hold(generations: Generations, number: int, erased_at: int, config: Config | None) -> bool:
     """Whether a former generation may have rows of a person who was erased at that instant.
 
-    It has none if it was built from a later base, or if it went on serving until its changelogs,
-    which have this configuration, were compacted.
+    It has none if it was built from a later base, or if it kept serving until its changelogs were
+    compacted. `config` is the configuration of those changelogs.
     """
     own = next((each for each in generations.known if each.number == number), None)
     if own is None:
@@ -109,7 +116,7 @@ def may_hold(generations: Generations, number: int, erased_at: int, config: Conf
         return False
     served_until = min((g.created_at for g in generations.known if g.number > number), default=0)
     compaction = lifetime(config) if config else None
-    # One pass removes the rows, and a later one their tombstones.
+    # Allow for two compactions: one removes the rows, and a later one their tombstones.
     return compaction is None or served_until < max(erased_at, own.created_at) + 2 * compaction
 
 

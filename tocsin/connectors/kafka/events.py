@@ -14,7 +14,8 @@ from tocsin.schemas.packing import pack_events
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.settings.kafka import KafkaSettings
 
-# Within the notice of a cut-over, so that no writer keeps to a count that the log has outgrown.
+# This is shorter than the notice before a cut-over, so every writer knows of added partitions by
+# then.
 METADATA_AGE_MS = 3000
 
 # A workspace, and the JSON of one of its events.
@@ -32,14 +33,14 @@ def event_writes(topic: str, partitions: int, rows: Iterable[Row]) -> Writes:
 
 
 class PartitionCounts:
-    """Follows partitions that are added, for a producer with `METADATA_AGE_MS`."""
+    """Tracks the topics' partition counts, through a producer that uses `METADATA_AGE_MS`."""
 
     def __init__(self, producer: AIOKafkaProducer) -> None:
         self._producer = producer
         self._counts: dict[str, int] = {}
 
     async def of(self, topic: str) -> int:
-        # It never falls: brokers learn of new partitions one after the other.
+        # Never lower a count, because brokers learn of new partitions at different times.
         count = max(len(await self._producer.partitions_for(topic)), self._counts.get(topic, 0))
         self._counts[topic] = count
         return count
@@ -52,7 +53,7 @@ class EventWriter:
         self._counts = PartitionCounts(producer)
 
     async def append(self, rows: Iterable[Row], *, ephemeral: bool = False) -> None:
-        """Return once the broker has them all. `ephemeral` ones go to the presence topic."""
+        """Return once the brokers have all the rows. With `ephemeral` they go to `presence`."""
         topic = self._topics.presence if ephemeral else self._topics.events
         writes = event_writes(topic, await self._counts.of(topic), rows)
         await transactions.send(self._producer, writes)
@@ -65,7 +66,8 @@ class EventWriter:
 async def open_event_writer(kafka: KafkaSettings) -> AsyncIterator[EventWriter]:
     topics = Topics(kafka.prefix)
     await partitions_of(kafka, topics.events)
-    # The router drops repeats by their ID. An idempotent producer would not outlive an outage.
+    # The producer is not idempotent, because that kind would not survive an outage. The router
+    # drops duplicates by their ID.
     producer = new_producer(
         kafka,
         enable_idempotence=False,

@@ -1,4 +1,4 @@
-"""Changing the record of generations. One transactional ID is the lock on it."""
+"""Changing the record of generations. A single transactional ID serves as its lock."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -36,7 +36,7 @@ class TakenOver(TocsinError):
 
 
 class GenerationWriter:
-    """The one writer of a prefix's generations. Opening it fences the last."""
+    """The only writer of a prefix's generations. Opening it fences the previous writer."""
 
     def __init__(self, kafka: KafkaSettings, producer: AIOKafkaProducer, control: Control) -> None:
         self.control = control
@@ -56,7 +56,7 @@ class GenerationWriter:
 
     @asynccontextmanager
     async def transaction(self, **changes: Any) -> AsyncIterator[None]:
-        """What the block has sent is committed together with these changes."""
+        """Commit what the block sends together with these changes to the record of generations."""
         changed = replace(self.generations, **changes)
         try:
             async with asyncio.timeout(_COMMIT_SECONDS):
@@ -81,7 +81,7 @@ async def open_generation_writer(kafka: KafkaSettings) -> AsyncIterator[Generati
     producer = new_producer(
         kafka, f"{kafka.prefix}.rebuild", transaction_timeout_ms=_COMMIT_SECONDS * 1000
     )
-    # In this order: what is read after the fence is final.
+    # Fence first, so that no earlier writer can change what is read next.
     async with connected(producer, kafka):
         await partitions_of(kafka, topic := Topics(kafka.prefix).control)
         await await_settled(kafka, TopicPartition(topic, 0))
@@ -90,9 +90,9 @@ async def open_generation_writer(kafka: KafkaSettings) -> AsyncIterator[Generati
 
 
 async def call_off_cut_over(kafka: KafkaSettings) -> bool:
-    """Let the active generation go on, if the rebuild that was to end it has fallen silent.
+    """Cancel the cut-over if its rebuild has stopped reporting, and return whether it had.
 
-    The fence comes first, so either the rebuild has cut over by then or it never will.
+    The rebuild is fenced first, so either it has already cut over or it never will.
     """
     async with open_generation_writer(kafka) as writer:
         if is_abandoned := writer.control.is_cut_over_abandoned:

@@ -1,4 +1,8 @@
-"""Anchors in `events`, and the landmarks that carry them to a copy of the log."""
+"""Anchors and landmarks, by which places in `events` are found again in a copy of the log.
+
+An anchor identifies a record by a hash of its content. A landmark is an empty batch whose header
+says whether the log has a base, and at which anchor each release began to parse it.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -18,7 +22,7 @@ _GLANCE_BYTES = 64 * 1024
 
 
 async def anchor_at(kafka: KafkaSettings, partition: int, offset: int, end: int) -> Anchor | None:
-    """Of the first record from `offset` up to `end` that can be told from the others."""
+    """The anchor of the first record from `offset` up to `end` that can have one."""
     async with _glancing(kafka) as reader:
         return await _first(reader, _place(kafka, partition), offset, end)
 
@@ -42,7 +46,7 @@ class LandmarkWriter:
         self._kafka, self._producer, self._reader = kafka, producer, reader
 
     async def anchor(self, partition: int, offset: int) -> Anchor:
-        """Like `anchor_at`. It appends a landmark first, so that there is such a record."""
+        """Like `anchor_at`, but it appends a landmark first, so that such a record exists."""
         last = await self._append(partition, Landmark(wall_clock()))
         found = await _first(self._reader, _place(self._kafka, partition), offset, last + 1)
         assert found is not None
@@ -56,13 +60,17 @@ class LandmarkWriter:
         *,
         has_base: bool = False,
     ) -> None:
-        """`start` is where the partition is about to begin, if a trim is under way."""
+        """Append a landmark that says whether there is a base, and where each release began.
+
+        During a trim, `start` is the offset at which the partition is about to begin.
+        """
         place = _place(self._kafka, partition)
         start = max(start, (await self._reader.beginning_offsets([place]))[place])
         releases = []
         for each in switch.chain() if switch else ():
             anchor = await self.anchor(partition, each.offset) if each.offset > start else None
-            # A release that began behind a backlog reads it too.
+            # A release that started with a backlog also parsed those older events, so use the
+            # earlier time.
             at = min(each.at, anchor.timestamp * MILLISECOND) if anchor else each.at
             releases.append((at, anchor))
         await self._append(partition, Landmark(wall_clock(), has_base or start > 0, (*releases,)))
@@ -80,7 +88,10 @@ async def open_landmark_writer(kafka: KafkaSettings) -> AsyncIterator[LandmarkWr
 
 
 def can_be_anchor(record: ConsumerRecord) -> bool:
-    """Every event has an ID, while the empty batches that ask a broker the time are all alike."""
+    """Whether the record's content is unique.
+
+    Every event has an ID, but the empty batches that ask a broker for the time are all alike.
+    """
     return bool(record.headers) or record.value != b"[]"
 
 

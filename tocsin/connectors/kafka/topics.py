@@ -37,7 +37,7 @@ class Topics:
 
     @property
     def base(self) -> str:
-        """What a trim has folded the log's start into."""
+        """The state that replaces the trimmed start of the log."""
         return f"{self.prefix}.base"
 
     @property
@@ -95,11 +95,14 @@ class Topics:
 class TopicSpec:
     name: str
     partitions: int
-    # What Tocsin's promises rest on.
+    # The settings that Tocsin's guarantees depend on.
     config: dict[str, str]
 
     def chosen_config(self, kafka: KafkaSettings, replicas: int = REPLICAS) -> dict[str, str]:
-        """With `kafka.topic_config`, of which an entry for this topic beats one for all."""
+        """The configuration with `kafka.topic_config` applied.
+
+        An entry for this topic overrides an entry for all topics.
+        """
         entries = [found.groups() for text in kafka.topic_config if (found := OVERRIDE.match(text))]
         config = self.config | {"min.insync.replicas": "2" if replicas >= REPLICAS else "1"}
         for scope in None, self.name.rpartition(".")[2]:
@@ -115,7 +118,7 @@ def _kept(name: str, partitions: int, retention: int | None) -> TopicSpec:
         "message.timestamp.type": "LogAppendTime",
         "max.message.bytes": str(MAX_RECORD_BYTES),
     }
-    # Only closed segments leave the disk, by retention or by a trim.
+    # Bound the age of a segment, because retention and trims remove only closed segments from disk.
     config["segment.ms"] = str(max(HOUR, min(retention or DAY, DAY)) // MILLISECOND)
     return TopicSpec(name, partitions, config)
 
@@ -148,7 +151,10 @@ def shared_topics(kafka: KafkaSettings, partitions: int) -> list[TopicSpec]:
 
 
 def base_topic(kafka: KafkaSettings, partitions: int) -> TopicSpec:
-    """The first trim creates it. With short segments, each base begins a file of its own."""
+    """The base's topic, which the first trim creates.
+
+    Its segments are short, so that each base starts a new file.
+    """
     spec = _kept(Topics(kafka.prefix).base, partitions, None)
     return TopicSpec(spec.name, partitions, spec.config | {"segment.ms": str(HOUR // MILLISECOND)})
 
@@ -166,7 +172,10 @@ def generation_topics(
 
 
 async def partition_counts(admin: AIOKafkaAdminClient, prefix: str) -> dict[str, int]:
-    """Every topic under the prefix. Asking by name could make the broker create one."""
+    """The partition count of every topic under the prefix.
+
+    It lists all topics, because asking for one by name could make the broker create it.
+    """
     return {
         topic["topic"]: len(topic["partitions"])
         for topic in await admin.describe_topics()
@@ -187,7 +196,8 @@ async def create_missing(
     missing = [spec for spec in specs if spec.name not in existing]
     if not missing:
         return []
-    # Only the controller knows how many replicas fit: a list of brokers omits those that are down.
+    # Try fewer replicas until the controller accepts. Counting the brokers would miss those that
+    # are down.
     for replicas in [kafka.replication] if kafka.replication else range(REPLICAS, 0, -1):
         wanted = [
             NewTopic(s.name, s.partitions, replicas, topic_configs=s.chosen_config(kafka, replicas))
@@ -203,7 +213,7 @@ async def create_missing(
         elif for_code(code) is not TopicAlreadyExistsError:
             cause = (message or for_code(code).__name__).rstrip(".")
             raise TocsinError(f"cannot create topic {name}: {cause}{_remedy(name, code)}")
-    # The controller answers before the brokers know.
+    # Wait for the topics to appear, because the controller answers before the brokers know of them.
     async with asyncio.timeout(30):
         while not (await partition_counts(admin, kafka.prefix)).keys() >= {s.name for s in specs}:  # noqa: ASYNC110
             await asyncio.sleep(0.05)

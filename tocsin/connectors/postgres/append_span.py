@@ -10,7 +10,7 @@ _tracer = trace.get_tracer("tocsin")
 
 @contextmanager
 def append_span() -> Iterator[None]:
-    """Events that are encoded inside it carry it as their `traceparent`."""
+    """Open the span. Events that are encoded inside it get it as their `traceparent`."""
     span = _tracer.start_span("tocsin.append", kind=trace.SpanKind.PRODUCER)
     if not span.get_span_context().is_valid:
         yield
@@ -19,7 +19,7 @@ def append_span() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Only its type: the database's message may quote the event.
+        # Record only the error's type, because the database's message may quote the event.
         span.set_attribute("error.type", type(error).__name__)
         span.set_status(trace.StatusCode.ERROR)
         raise

@@ -1,4 +1,4 @@
-"""Connections of Tocsin's own to the event log's database, with errors of one line."""
+"""Tocsin's own connections to the Postgres log. Their errors are reduced to one line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ def conninfo(postgres: PostgresSettings) -> str:
     try:
         given: dict[str, Any] = conninfo_to_dict(postgres.url.get_secret_value())
     except psycopg.Error:
-        # libpq's own message quotes the text, password and all.
+        # Hide libpq's message, because it quotes the URL with its password.
         raise SettingsError(
             "setting postgres.url: must look like postgresql://user:password@host:5432/database"
         ) from None
@@ -59,7 +59,8 @@ def conninfo(postgres: PostgresSettings) -> str:
 def connect(postgres: PostgresSettings) -> Iterator[Connection]:
     """An autocommit connection. psycopg's errors leave the block as `DatabaseError`."""
     try:
-        # Behind a pooler, a prepared statement would stay in a session of the application's.
+        # Prepare no statements. Behind a pooler, they would stay in sessions that the application
+        # uses.
         with psycopg.connect(conninfo(postgres), autocommit=True, prepare_threshold=None) as opened:
             yield opened
     except psycopg.Error as error:
@@ -77,8 +78,8 @@ def connect_briefly(postgres: PostgresSettings, timeout: str = "30s") -> Iterato
 def require_own_session(postgres: PostgresSettings) -> None:
     """Raise `SharedSession` unless a connection keeps one server session to itself.
 
-    A proxy is known by the process ID that it makes up. One that shares sessions then either moves
-    a client to another session, or gives that client's idle session to a second client.
+    A proxy shows itself by reporting a made-up process ID. If it shares sessions, it will then
+    either move a client to another session, or give that client's idle session to a second client.
     """
 
     def session(connection: Connection) -> int:

@@ -59,7 +59,7 @@ def encode_event(event: AnyEvent, envelope: Mapping[str, object]) -> Encoded:
         raise InvalidEvent("event", f"is nested more than {MAX_DEPTH} levels deep") from None
     parsed = parse_event(raw)
     if parsed.data is None:
-        # The engine would ignore it, and nobody would be told.
+        # Refuse an unknown type here, because the engine would ignore it silently.
         nearest = nearest_type(parsed.type)
         raise InvalidEvent("type", f"is not an event type: did you mean {nearest}?")
     for name in ("id", "workspace", "source"):

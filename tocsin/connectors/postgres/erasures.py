@@ -1,4 +1,4 @@
-"""The erasures that the log knows of, and replacing the rows that they reach."""
+"""Tracking the erasures in the Postgres log, and rewriting the rows that they affect."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from tocsin.connectors.postgres.connection import AsyncConnection, Connection, o
 from tocsin.connectors.postgres.scanning import Found, Place, fetch
 from tocsin.schemas.stand_ins import STAND_IN, stand_in
 
-# How many people one pass over the log takes out.
+# The most people that one pass over the log removes.
 PEOPLE_A_PASS = 200
 
 _NOTE = """
@@ -89,9 +89,9 @@ class Erasure(NamedTuple):
     place: Place
     workspace: str
     user_id: str
-    # An earlier pass has done what it could, and has left the person's ID.
+    # An earlier pass has carried it out, but had to leave the person's ID in some rows.
     done: bool = False
-    # It is from before the upgrade, so it reaches only saved events.
+    # It is from before the upgrade to schema version 2, so it applies only to saved events.
     is_early: bool = False
 
 
@@ -107,7 +107,8 @@ class Standing(NamedTuple):
 
     at: int
     done: bool
-    # With shared accounts that waits for their last workspace.
+    # Whether nothing of the person is left. With shared accounts, that needs an erasure in each of
+    # their workspaces.
     is_whole: bool
 
 
@@ -129,12 +130,12 @@ def oldest_kept(connection: Connection) -> int | None:
 
 
 def stand_ins_after(connection: Connection, position: int, instant: int) -> set[str]:
-    """Those in the rows after the position, and in the saved events from the instant on."""
+    """The stand-ins in the rows after the position, and in the saved events from the instant on."""
     return {row[0] for row in connection.execute(_STAND_INS, [position, instant])}
 
 
 def unfinished_ids(connection: Connection) -> Iterator[str]:
-    """Of the people whom some rows may name by their ID, and others by its stand-in."""
+    """The IDs of the partly erased people. Some rows may have the ID, and others its stand-in."""
     query = "select user_id from tocsin.erasures where user_id is not null"
     return (row[0].decode() for row in connection.execute(query, binary=True))
 
@@ -159,9 +160,10 @@ async def record_searched(conn: AsyncConnection, place: Place) -> None:
 
 
 async def note(conn: AsyncConnection, erasures: Iterable[Erasure]) -> None:
-    """One that is met again is carried out again, since what it erased may have come with it.
+    """Record erasures that must be carried out.
 
-    One that was to be saved takes its place from there.
+    An erasure that is seen again is carried out again, because the events that it erased may have
+    come back with it. An erasure among the saved events takes its place from that table.
     """
     for each in erasures:
         values = each.place._asdict() | {
@@ -179,7 +181,11 @@ async def horizon(conn: AsyncConnection) -> Horizon:
 
 
 async def due(conn: AsyncConnection, seen: Horizon, wait: int) -> list[Erasure]:
-    """Once the oldest has waited: all of the first people's that the mirror has passed."""
+    """The erasures for the next pass, or none until the oldest has waited for `wait`.
+
+    A pass takes up to `PEOPLE_A_PASS` people, oldest first, with all their erasures that the mirror
+    has passed.
+    """
     [(oldest,)] = await fetch(conn, "select min(at) from tocsin.erasures where not done")
     if oldest is None or oldest + wait > seen.now:
         return []
@@ -193,7 +199,7 @@ async def due(conn: AsyncConnection, seen: Horizon, wait: int) -> list[Erasure]:
 
 
 async def replace(conn: AsyncConnection, changes: Sequence[tuple[Found, bytes]]) -> None:
-    """Give rows of one table new bodies, in one statement. Their IDs stay in the index."""
+    """Give rows of one table new bodies, in one statement. Their event IDs stay in the index."""
     if changes:
         is_saved = changes[0][0].place.is_saved
         rows = [
@@ -205,5 +211,5 @@ async def replace(conn: AsyncConnection, changes: Sequence[tuple[Found, bytes]])
 
 
 async def finish(conn: AsyncConnection, done: Iterable[Erasure], whole: Iterable[bytes]) -> None:
-    """`whole` has the digests of those that have left nothing of the person."""
+    """Mark the erasures as done. For the digests in `whole`, also forget the person's ID."""
     await conn.execute(_FINISH, [list(whole), [each.digest for each in done]])

@@ -24,17 +24,19 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MILLISECOND, SECOND
 from tocsin.settings.postgres import PostgresSettings
 
-# The server ends a frozen leader's session, and so frees the lock. These are the only settings that
-# outlast a transaction, and they are made only in a session that is known to be the mirror's own.
+# These timeouts make the server end a frozen leader's session, which frees the lock. They are the
+# only settings that outlast a transaction, so they are set only in a session that is known to be
+# the mirror's own.
 _LEASE = """
 select pg_backend_pid(),
     set_config('idle_session_timeout', %(lease)s, false),
     set_config('idle_in_transaction_session_timeout', %(lease)s, false),
     set_config('tcp_user_timeout', %(lease)s, false)
 """
-# A position must be on disk before it is published. `pending` looks empty to the planner however
-# many dead rows it has, so it must not be scanned. In a deadlock with a restore, the mirror gives
-# way before the server would choose whom to abort.
+# Commits are synchronous, because a position must be on disk before it is published. Sequential
+# scans are off, because `pending` looks empty to the planner however many dead rows it has. The
+# lock timeout is short, so that in a deadlock with a restore the mirror gives way before the server
+# chooses whom to abort.
 _SET_UP = """
 select pg_backend_pid(),
     set_config('statement_timeout', %(lease)s, true),
@@ -58,8 +60,8 @@ with candidates as {{candidates}}, taken as (
 select count(*), pg_current_snapshot()::text from stamped
 """
 _STAMP_ANY = _STAMP.format(candidates="(select commit_order from tocsin.pending)")
-# While some long transaction holds vacuum back, every stamped row stays in the indexes. Asking
-# only for transactions that the last pass could not see steps over them.
+# This asks only for the transactions that the last pass could not see. While a long transaction
+# holds vacuum back, every stamped row stays in the indexes, and this query skips them.
 _STAMP_NEW = _STAMP.format(
     candidates="""materialized (
         select commit_order from tocsin.pending where xid >= pg_snapshot_xmax(%(seen)s::pg_snapshot)
@@ -68,7 +70,8 @@ _STAMP_NEW = _STAMP.format(
         where xid = any (array(select pg_snapshot_xip(%(seen)s::pg_snapshot)))
     )"""
 )
-# A restore drops the trigger first, and makes a new one only after all the data is back.
+# The trigger shows a restore of the database, which drops it first and creates it again only after
+# all the data is back.
 _STATE = f"""
 select ({VERSION_QUERY}),
     (select oid from pg_trigger
@@ -87,7 +90,10 @@ class LogIdentity(NamedTuple):
 
 
 class _Mark(NamedTuple):
-    """What a restore would change. `row` is the newest of `positions`, which is never pruned."""
+    """Values that a restore of the database would change.
+
+    `row` is the newest row of `positions`, which is never pruned.
+    """
 
     trigger: int
     log_id: str
@@ -95,7 +101,7 @@ class _Mark(NamedTuple):
 
 
 class LogSession:
-    """One connection. Only the session that holds the lead may stamp."""
+    """A mirror's connection. Only the leader may stamp, that is, give rows their positions."""
 
     def __init__(self, conn: AsyncConnection, session: int, lease: dict[str, str]) -> None:
         self._conn = conn
@@ -112,7 +118,7 @@ class LogSession:
         async with self._transaction():
             [is_leading] = await self._row("select pg_try_advisory_lock(%s)", [LEADER_LOCK])
         if not is_leading:
-            self._mark = None  # it goes on only from what it saw as the leader
+            self._mark = None  # a mark is valid only while this session leads
             return None
         async with self._transaction():
             await self._conn.execute("listen tocsin")
@@ -137,7 +143,7 @@ class LogSession:
         return checked(found, position) if position < self._last_position else []
 
     def has_more(self, position: int) -> bool:
-        """Whether rows are known to be waiting, with no wake-up to come for them."""
+        """Whether rows are known to be waiting, so that the mirror must not wait for a wake-up."""
         return position < self._last_position or self._drained_at is None
 
     async def record_mirrored(self, position: int) -> None:
@@ -152,7 +158,7 @@ class LogSession:
 
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[None]:
-        """It commits only if the log is still the one that the last transaction left."""
+        """A transaction that commits only if the log was not restored since the last one."""
         try:
             async with self._conn.transaction():
                 if (await self._row(_SET_UP, self._lease))[0] != self._session:

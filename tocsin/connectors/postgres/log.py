@@ -16,7 +16,7 @@ BATCH_ROWS = 10_000
 BATCH_BYTES = 8 * 1024 * 1024
 PRUNE_ROWS = 1_000
 
-# Lateral, so that the plan is a lookup per row whatever the statistics say.
+# The join is lateral, so that the plan is one look-up for each row whatever the statistics say.
 READ_QUERY = f"""
 select position, workspace, body, (extract(epoch from committed_at) * 1000000)::bigint, format
 from (
@@ -32,7 +32,7 @@ from (
 where coalesce(total - size, 0) < {BATCH_BYTES}
 order by position
 """
-# Whether the row at a position had a fingerprint before a person was taken out of it.
+# Whether the row at a position had this fingerprint before an erasure changed it.
 HAD_FINGERPRINT = "select from tocsin.scrubbed where position = %s and fingerprint = %s"
 _UNMIRRORED_WITH = """
 select body from tocsin.events
@@ -61,8 +61,8 @@ from tocsin.log,
         as kept (first, last),
     (select count(*), min(committed_at) as oldest from tocsin.pending) as waiting
 """
-# Only ever the log's start, so that what is kept has no holes. The newest mirrored row stays:
-# the mirror knows its database by it.
+# This deletes only from the log's start, so that the rest has no holes. The newest mirrored row
+# stays, because the mirror recognises its database by it.
 _PRUNE = f"""
 with oldest as (
     select position, committed_at from tocsin.positions
@@ -89,7 +89,7 @@ with deleted as (
 update tocsin.upkeep set pruned_at = greatest(pruned_at, (select max(at) from deleted))
 returning (select count(*) from deleted), (select count(at) from deleted)
 """
-# A refill needs an erasure's note for as long as any row before it is kept.
+# An erasure's record stays as long as any row before it does, because a refill needs it.
 _PRUNE_ERASURES = """
 delete from tocsin.erasures where done and at < %s and at < all (
     select extract(epoch from committed_at) * 1000000 from tocsin.positions
@@ -130,7 +130,10 @@ def fingerprint_of(committed_at: int, body: bytes) -> str:
 
 
 def append_raw(conn: Connection, rows: Iterable[tuple[str, bytes]]) -> int:
-    """Append (workspace, bytes) in order and all together, unvalidated and past the inventory."""
+    """Append (workspace, bytes) pairs in order and atomically, and return their number.
+
+    They are neither validated nor checked against the producer inventory.
+    """
     count = 0
     with conn.cursor() as cursor:
         with cursor.copy(_COPY) as copy:
@@ -155,7 +158,10 @@ def leader_silence(conn: Connection) -> int | None:
 
 
 def unmirrored_with(conn: Connection, workspace: str, text: str) -> list[bytes]:
-    """Rows that wait for the mirror and hold the text. One that JSON may escape matches all."""
+    """The rows that are not yet mirrored and contain the text.
+
+    If JSON might escape the text, all of the workspace's unmirrored rows match.
+    """
     is_plain = text.isascii() and text.isprintable() and not set(text) & set('"\\/<>&')
     needle = text.encode() if is_plain else b'"'
     return [row[0] for row in conn.execute(_UNMIRRORED_WITH, [workspace, needle], binary=True)]
@@ -177,7 +183,7 @@ def read_log(conn: Connection) -> Iterator[LogRow]:
 
 
 def checked(found: Sequence[tuple[Any, ...]], after: int) -> list[LogRow]:
-    """The readable rows that follow `after` without a hole. There must be at least one."""
+    """The readable rows that follow `after` without a hole. Raises if there is none."""
     rows: list[LogRow] = []
     for expected, (position, workspace, body, committed_at, version) in enumerate(found, after + 1):
         if position != expected or body is None:
@@ -207,7 +213,10 @@ def prune(conn: Connection, older_than: int) -> Iterator[int]:
 
 
 def start_epoch(conn: Connection, after: int | None = None) -> LogStatus:
-    """Give the log a new identity, which is mirrored from `after`: by default, where it stood."""
+    """Give the log a new ID, and have the mirror continue after the position `after`.
+
+    By default, that is the last position that was mirrored.
+    """
     with conn.transaction():
         if not only_row(conn.execute("select pg_try_advisory_xact_lock(%s)", [LEADER_LOCK]))[0]:
             raise TocsinError("a mirror is running on this database: stop it first")
@@ -226,5 +235,6 @@ def _storable(workspace: str, body: bytes) -> tuple[str, bytes]:
         raise InvalidEvent(
             "event", f"is {len(body):,} bytes long, and a log row holds {MAX_ROW_BYTES:,}"
         )
-    # No valid workspace changes, and any other must still make a key for its dead letter.
+    # Make any name storable, so that an invalid event still becomes a dead letter. A valid name
+    # stays the same.
     return workspace[:256].encode(errors="replace").decode().replace("\0", "?"), body

@@ -168,7 +168,7 @@ def _encode_all(events: Iterable[AnyEvent], envelope: Mapping[str, object]) -> l
 
 def _write(conn: psycopg.Connection[Any], events: list[Encoded], producer: str | None) -> Receipt:
     _require(conn, psycopg.Connection)
-    # A plain cursor, whatever cursor and row factories the application or its ORM has set.
+    # Use a plain cursor, whatever cursor and row factories the application or its ORM has set.
     with _own_errors(), psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
         return Receipt(events, cursor.execute(*_statement(events, producer)).fetchall())
 

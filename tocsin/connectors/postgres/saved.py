@@ -1,4 +1,7 @@
-"""The saved events: those that reached Kafka by another way than this log, and must outlive it."""
+"""The saved events, which reached Kafka without passing through the Postgres log.
+
+Postgres keeps a copy, so that they survive the loss of Kafka.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -45,14 +48,17 @@ select format, number, digest, at, reading, workspace, body from (
 class SavedEvent(NamedTuple):
     digest: bytes
     at: int
-    # None if its time is to decide that.
+    # None if the event's time decides its reading.
     reading: int | None
     workspace: str
     body: bytes
 
 
 class SavedCursor(NamedTuple):
-    """The last record that was searched. No later event of its partition is saved before `at`."""
+    """The last record that was searched.
+
+    Later events of its partition get a time of at least `at`.
+    """
 
     offset: int
     digest: str
@@ -60,7 +66,10 @@ class SavedCursor(NamedTuple):
 
 
 async def save(conn: AsyncConnection, events: Sequence[tuple[SavedEvent, Sequence[str]]]) -> None:
-    """Each comes with its workspace, source and ID. One that either table has is left out."""
+    """Save events, each given with its workspace, source and ID.
+
+    An event that is already saved, or is in the Postgres log, is skipped.
+    """
     rows = [
         (digest, at, reading, workspace.encode(), body, *(None if "\0" in n else n for n in ids))
         for (digest, at, reading, workspace, body), ids in events
@@ -70,7 +79,7 @@ async def save(conn: AsyncConnection, events: Sequence[tuple[SavedEvent, Sequenc
 
 
 async def know(conn: AsyncConnection, times: Mapping[bytes, int]) -> None:
-    """Keep the events of these digests from being saved. It is for rows that have no ID."""
+    """Record the digests of log rows that have no ID, so that their events are not saved too."""
     if times:
         await conn.execute(_KNOW, [list(times), list(times.values())])
 
@@ -95,7 +104,7 @@ def saved_since(conn: Connection, instant: int) -> Iterator[SavedEvent]:
 
 
 def saved_span(conn: Connection) -> tuple[int, int]:
-    """The times of the newest event that was pruned, and of the newest that is kept, or zero."""
+    """The times of the newest pruned event and of the newest kept one. Zero means there is none."""
     newest = "select at from tocsin.saved where body is not null order by at desc limit 1"
     query = f"select pruned_at, coalesce(({newest}), 0) from tocsin.upkeep"
     pruned_at, newest_at = only_row(conn.execute(query))

@@ -1,4 +1,4 @@
-"""Searching the log's rows and the saved events in the server, a short statement at a time."""
+"""Searching the log's rows and the saved events inside Postgres, in short statements."""
 
 import re
 from collections.abc import AsyncIterator, Iterable
@@ -14,8 +14,8 @@ from tocsin.settings.postgres import PostgresSettings
 
 SCAN_ROWS = 1_000
 
-# Whoever else wants a row, such as a prune or a restore, goes first. A batch is read along
-# an index whatever the statistics say, or each would sort all the rows that are left.
+# The short lock timeout makes a search give way to a prune or a restore. The planner must use an
+# index whatever the statistics say, or each batch would sort all the remaining rows.
 _SET_UP = """
 set lock_timeout = '500ms'; set statement_timeout = '1min';
 set enable_seqscan = off; set enable_bitmapscan = off; set jit = off
@@ -58,9 +58,9 @@ _WORD = re.compile(r"[A-Za-z0-9_.-]+")
 
 
 class Place(NamedTuple):
-    """Places sort as a refill orders the events.
+    """Where a row or a saved event lies. Places sort in the order that a refill uses.
 
-    A row's `at` is the latest commit time up to it, so that it never falls as the position rises.
+    A row's `at` is the latest commit time up to that row, so it never falls as the position rises.
     """
 
     at: int
@@ -72,7 +72,7 @@ class Place(NamedTuple):
 class Found(NamedTuple):
     place: Place
     body: bytes
-    # Whether the index of IDs has it.
+    # Whether the event's ID is in the log's index of IDs.
     has_id: bool
     committed_at: int
 
@@ -85,7 +85,7 @@ FIRST_ROW, FIRST_SAVED = Place(0, False, 0), Place(0, True, 0)
 
 @asynccontextmanager
 async def upkeep_session(postgres: PostgresSettings) -> AsyncIterator[AsyncConnection]:
-    """A leading mirror's second session."""
+    """A leading mirror's second session, for saving events and carrying out erasures."""
     conn = await AsyncConnection.connect(conninfo(postgres), autocommit=True)
     try:
         await conn.set_isolation_level(IsolationLevel.READ_COMMITTED)
@@ -106,10 +106,10 @@ async def scan(
     texts: Iterable[str],
     texts_with_id: Iterable[str] | None = None,
 ) -> AsyncIterator[tuple[list[Found], Place]]:
-    """In batches, each with the place reached: all that may hold any of the texts, and some more.
+    """Yield batches of rows that may contain one of the texts, each with the place reached.
 
-    `after` chooses the table, and `through` is the last position. A row that has an ID must also
-    hold one of `texts_with_id`, if those are given.
+    There may be false matches. `after` also chooses the table, and `through` is the last position
+    to read. If `texts_with_id` is given, a row that has an ID must also contain one of those.
     """
     values: dict[str, object] = {"through": through, "words": _pattern(texts)}
     query = _SCAN_SAVED if after.is_saved else _SCAN_ANY_ROWS
@@ -128,6 +128,6 @@ async def scan(
 
 
 def _pattern(texts: Iterable[str]) -> str:
-    """Of each text the longest part that needs no escape in JSON."""
+    """A regular expression that matches each text's longest part that needs no JSON escape."""
     words = {max(_WORD.findall(text), key=len, default="") for text in texts}
     return "|".join(sorted(words)).replace(".", "[.]")

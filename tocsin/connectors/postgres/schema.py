@@ -36,7 +36,7 @@ class NotMigrated(TocsinError):
 
 @cache
 def migrations() -> tuple[bytes, ...]:
-    """The script that leads to each version. A released one is never edited."""
+    """The migration scripts, in order. A released one is never edited."""
     folder = files("tocsin.connectors.postgres") / "migrations"
     scripts = [script for script in folder.iterdir() if script.name.endswith(".sql")]
     return tuple(script.read_bytes() for script in sorted(scripts, key=lambda s: s.name))
@@ -48,7 +48,8 @@ def latest_version() -> int:
 
 def schema_version(conn: Connection) -> int:
     """The database's version, or 0 before the first migration."""
-    # Not to_regclass, whose cache can miss a table that was made while this transaction waited.
+    # Avoid to_regclass, whose cache can miss a table that was created while this transaction
+    # waited.
     exists = "select from pg_tables where schemaname = 'tocsin' and tablename = 'migrations'"
     if not conn.execute(exists).rowcount:
         return 0
@@ -68,7 +69,7 @@ def migrate(conn: Connection) -> list[int]:
     if (encoding := conn.info.parameter_status("server_encoding")) != "UTF8":
         raise TocsinError(f"the event log needs a UTF8 database, and this one is {encoding}")
     with conn.transaction():
-        # So that the statements after the lock see what its last holder did.
+        # At this level, the statements after the lock see what its last holder did.
         conn.execute("set transaction isolation level read committed")
         conn.execute("select pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
         return _apply_missing(conn)
@@ -95,7 +96,8 @@ def _apply_missing(conn: Connection) -> list[int]:
     found = schema_version(conn)
     _refuse_newer(found)
     if not found:
-        # A role that was given the schema need not be allowed to create one.
+        # Create the schema only if it is missing. A role that was given the schema may lack that
+        # right.
         if only_row(conn.execute("select to_regnamespace('tocsin')"))[0] is None:
             conn.execute("create schema tocsin")
         conn.execute(_HISTORY)

@@ -1,4 +1,4 @@
-"""Sending pushes: the built-in providers and the plug-ins behind one door."""
+"""Sending pushes through the built-in providers and the plug-ins, with one interface."""
 
 from tocsin.connectors.providers.payload import Payload, fit_payload
 from tocsin.connectors.providers.plugins import Plugin, installed_providers

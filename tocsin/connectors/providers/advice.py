@@ -12,7 +12,7 @@ _MEANING: dict[ResultClass, str] = {
     "config_error": "The provider refuses our settings. A worker would alert, and pause this app.",
     "program_error": "The request itself was refused. A worker would alert, and not try again.",
 }
-# The first of these that the answer's detail holds gives the advice.
+# The advice is that of the first key which occurs in the answer's detail.
 _ADVICE = {
     "BadDeviceToken": "A build run from Xcode has a sandbox token (--environment sandbox); "
     "TestFlight and App Store builds have production tokens. The token must be in hex.",

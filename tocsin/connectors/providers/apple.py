@@ -11,16 +11,21 @@ from tocsin.schemas.time import SECOND, wall_clock
 MAX_PAYLOAD_BYTES = 4096
 MAX_COLLAPSE_ID_BYTES = 64
 
-# Visible ASCII, with no slash in the workspace: anything else is unsafe in a header, or ambiguous.
+# A collapse ID is hashed unless it is visible ASCII with no slash in the workspace. Anything else
+# is unsafe in a header, or ambiguous.
 _PLAIN = re.compile(r"[!-.0-~]+/[!-~]+")
 
 
 def handling_of(push: Push, ttl: int) -> tuple[int, int, str | None]:
-    """APNs's priority, expiration and collapse ID. The push type is `alert`, for a badge too."""
+    """APNs's priority, expiration and collapse ID.
+
+    The push type is always `alert`, even for a sync.
+    """
     seconds, slot, is_silent = seconds_to_live(push, ttl), push.slot, KINDS[push.kind].silent
     if is_silent:
         slot = push.replaces[0] if push.replaces else slot
-        # APNs keeps one push for an offline phone. While something is unread, that is its alert.
+        # APNs stores only one push for an offline phone. While something is unread, a sync is not
+        # stored, so that it cannot displace the alert.
         if _icon_badge(push) and not push.replaces_newest:
             seconds = 0
     return (
@@ -34,7 +39,8 @@ def aps_of(push: Push, payload: Payload, group: str | None, time_sensitive: bool
     traits = KINDS[push.kind]
     if traits.silent and not push.replaces:
         return {"badge": _icon_badge(push)}
-    # An app may have no string for a sync, and its own would hide a catalogue's.
+    # Send the text itself for a sync or a translation. The app may have no string for a sync, and a
+    # `loc-key` would override a catalogue's text.
     body = payload.body or (payload.text if push.text or traits.silent else None)
     alert = {"body": body} if body else {"loc-key": payload.loc_key}
     if payload.title:

@@ -8,6 +8,6 @@ def to_base64url(data: bytes) -> str:
 
 
 def from_base64url(text: str) -> bytes:
-    """Also reads plain base64, which is what `btoa` gives a web app."""
+    """Decode base64url, or the plain base64 that `btoa` gives a web app."""
     text = text.rstrip("=").replace("-", "+").replace("_", "/")
     return b64decode(text + "=" * (-len(text) % 4), validate=True)

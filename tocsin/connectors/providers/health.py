@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 
 FIRST_PROBE_SECONDS = 1.0
 SLOWEST_PROBE_SECONDS = 30.0
-# How long a rejection waits for the answers to the requests around it.
+# How long to wait after a rejection, in case a concurrent request is accepted.
 EVIDENCE_SECONDS = 0.5
 DOUBT_RETRY_SECONDS = 5.0
-# Without any acceptance, this many tokens that are plainly gone are still believed,
+# Before any push is accepted, up to this many unambiguous rejections are still believed.
 LONE_REJECTIONS = 3
-# and this many rejected tokens are a wrong deploy.
+# This many rejected tokens, with no push accepted, are taken as a wrong deploy.
 WRONG_DEPLOY_REJECTIONS = 20
 # An ambiguous configuration error pauses a working app when this many tokens in a row get it.
 AMBIGUOUS_ERRORS = 5
@@ -33,7 +33,10 @@ MAX_REMEMBERED_TOKENS = 10_000
 
 
 class _Pause:
-    """Tokens that have failed already probe on their own clock, so they cannot starve the rest."""
+    """A paused app's schedule of probes.
+
+    Tokens that have already failed have a separate schedule, so they cannot use up all the probes.
+    """
 
     def __init__(self, detail: str | None, now: float, *, for_rejections: bool) -> None:
         self.detail = detail
@@ -43,10 +46,11 @@ class _Pause:
         self._due = dict.fromkeys((True, False), now + FIRST_PROBE_SECONDS)
 
     def seconds_to_wait(self, now: float, *, failed_before: bool) -> float:
-        """Zero makes the caller the probe."""
+        """How long this delivery must wait. Zero means that it is sent now, as a probe."""
         if now < self._due[failed_before]:
             return max(self._due[failed_before] - now, FIRST_PROBE_SECONDS)
-        # After a run of dead tokens, any untried one may be the proof that all is well.
+        # Back off, except for untried tokens after a run of rejections. Any of those may be
+        # accepted, which would prove that the app works.
         if failed_before or not self.for_rejections:
             slower = min(self._interval[failed_before] * 2, SLOWEST_PROBE_SECONDS)
             self._interval[failed_before] = slower
@@ -58,7 +62,7 @@ class _Pause:
 
 
 class Health:
-    """The standing of one app and environment, under one set of credentials."""
+    """The health of one app and environment, under one set of credentials."""
 
     def __init__(
         self, name: ProviderState, credentials: object, clock: Callable[[], float] = time.monotonic
@@ -101,7 +105,8 @@ class Health:
     def accepted(self, *, probe: bool) -> None:
         self._last_accepted, self._failing = wall_clock(), None
         self._proof.set()
-        # A request from before a configuration error does not show that the error is over.
+        # Only a probe ends a pause for a configuration error. Any other request was sent before the
+        # error, so its success proves nothing.
         if self.pause is None or probe or self.pause.for_rejections:
             self._failed.clear()
             self._resume()

@@ -18,10 +18,10 @@ from tocsin.schemas.time import SECOND
 from tocsin.settings import Settings
 from tocsin.settings.providers import Transport
 
-# One client is one connection, and this is the least stream limit that RFC 9113 recommends.
+# One client is one connection. RFC 9113 recommends that servers allow at least this many streams.
 STREAMS_PER_CONNECTION = 100
 MAX_REPLY_BYTES = 16 * 1024
-# The longest that a burst waits for the request that opens its connection.
+# The longest that other requests wait for the one that opens their connection.
 _OPENING_SECONDS = 2
 _OK = Reply(200)
 
@@ -35,7 +35,7 @@ class _Connection:
 
 
 class HttpClient:
-    """Follows no redirect, and uses no proxy but the configured one."""
+    """A client that follows no redirects, and uses no proxy except the configured one."""
 
     def __init__(
         self,
@@ -63,9 +63,9 @@ class HttpClient:
         trusted: bool = True,
         needs_body: bool = False,
     ) -> Reply:
-        """Of a server that is not `trusted`, only the start of the reply is ever read.
+        """Send a POST. If the server is not `trusted`, only the start of its reply is read.
 
-        The body of a 200 is left out, unless the caller `needs_body`.
+        The body of a 200 is left out, unless `needs_body` is set.
         """
         connection = self._connection_with_room()
         connection.in_flight += 1
@@ -75,8 +75,8 @@ class HttpClient:
                 opening = await _wait_or_open(connection, deadline)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            # Cancelling in Python would not stop the request, which keeps its stream and may
-            # even be sent later. Only pyreqwest's own timeout does.
+            # Use pyreqwest's own timeout. Cancelling in Python would not stop the request, which
+            # would keep its stream and might even be sent later.
             request = connection.client.post(url).timeout(timedelta(0, left))
             request = request.headers(headers).body_bytes(body)
             if not trusted:
@@ -101,7 +101,7 @@ class HttpClient:
                 await connection.client.close()
 
     async def close(self) -> None:
-        """Requests in flight still end, and the last one closes its connection."""
+        """Close the idle connections. A busy one closes when its last request ends."""
         retired, self._connections = self._connections, []
         for connection in retired:
             if not connection.in_flight:
@@ -120,7 +120,7 @@ class HttpClient:
         builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
         builder = builder.user_agent("tocsin").pool_idle_timeout(None)
         builder = builder.http2(True)
-        # Pings find a connection that died without a word, which would swallow every request.
+        # Pings detect a connection that died silently, on which every request would be lost.
         patience = timedelta(seconds=self._transport.timeout / SECOND)
         builder = builder.http2_keep_alive_interval(patience).http2_keep_alive_timeout(patience)
         builder = builder.connect_timeout(patience).tcp_keepalive(timedelta(seconds=60))
@@ -134,7 +134,7 @@ class HttpClient:
 
 
 def client_for(section: str, url: str, settings: Settings) -> HttpClient:
-    """For an address from the settings, which allow plain HTTP on loopback."""
+    """A client for a URL from the settings. Those allow plain HTTP on loopback."""
     transport: Transport = getattr(settings, section)
     authorities = read_authorities(section, transport.ca_file)
     concurrency = settings.push.max_concurrent_requests
@@ -142,7 +142,11 @@ def client_for(section: str, url: str, settings: Settings) -> HttpClient:
 
 
 async def _wait_or_open(connection: _Connection, deadline: float) -> asyncio.Event | None:
-    """Let one request go first: a cold burst would open a connection each, or overrun one."""
+    """Let one request open the connection while the others wait.
+
+    Otherwise a burst would open a connection for each request, or overrun a new one. The first
+    request gets an event, which it must set when it ends.
+    """
     if connection.opening is None:
         connection.opening = asyncio.Event()
         return connection.opening
@@ -166,7 +170,7 @@ async def _send_bounded(request: RequestBuilder) -> Reply:
 
 
 def _safe_text(error: PyreqwestError) -> str:
-    """pyreqwest's own texts hold the URL, and the URL holds the token."""
+    """Describe the error without pyreqwest's message, which quotes the URL and so the token."""
     causes = error.details["causes"] if isinstance(error, DetailedPyreqwestError) else None
     if any("invalid peer certificate" in cause["message"] for cause in causes or ()):
         return UNTRUSTED_CERTIFICATE

@@ -1,4 +1,4 @@
-"""Credentials that come from files, and follow those files when they are replaced."""
+"""Credentials that are read from files, and reloaded when those files change."""
 
 import logging
 import ssl
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 class KeyFiles(Generic[T]):
-    """`parse` gets the files' contents, and raises a ValueError that quotes none of them."""
+    """A value that is parsed from files, and reloaded when they change.
+
+    `parse` gets the files' contents. It may raise ValueError, whose message must not quote them.
+    """
 
     def __init__(self, files: Mapping[str, Path], parse: Callable[..., T]) -> None:
         self._files = files
@@ -67,7 +70,7 @@ def read_file(setting: str, path: Path) -> bytes:
         with path.expanduser().open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        # People paste the key itself where its path belongs.
+        # Hide a path that looks like a key, because people paste the key itself by mistake.
         shown = path if len(str(path)) < 160 and "PRIVATE KEY" not in str(path) else "that path"
         raise SettingsError(f"setting {setting}: cannot read {shown}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:

@@ -18,10 +18,10 @@ from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.text import cut
 
 PAYLOAD_VERSION = 1
-# What `full` adds to `id_only`, and `sealed` encrypts.
+# The fields that the mode `full` adds to `id_only`, and that the mode `sealed` encrypts.
 _PRIVATE = ("title", "subtitle", "body", "url", "routing", "channel_id", "author_id", "image")
 _TAKEN_BACK = ("cleared_keys", "cleared_runs", "cleared_messages", "cleared_entries")
-# More than a lock screen shows of a title. A longer one gives way before the body does.
+# This is more of a title than a lock screen shows. A longer title is cut before the body is.
 _HEADING_CHARACTERS = 120
 MAX_URL_CHARACTERS = 2000
 _WEB_URL = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
@@ -101,7 +101,7 @@ def slot_digest(workspace: str, slot: str) -> str:
 
 
 def web_url(url: str | None) -> str | None:
-    """The address if it is one of the web's, with all escaped that could end it in markup."""
+    """The URL, escaped so that it is safe in markup. None if it is not HTTP(S), or is too long."""
     if url is None or not _WEB_URL.fullmatch(url):
         return None
     url = quote(url, _URL_CHARACTERS)
@@ -196,7 +196,8 @@ def _concealed(payload: Payload, conceal: Callable[[bytes], str | None]) -> Payl
 
 def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
     if KINDS[payload.kind].silent:
-        # The absence of `cleared` tells the app to ask. Keys go last, as they end calls.
+        # Drop lists until the sync fits. Without `cleared`, the app asks the server. Of the lists
+        # that withdraw something, `cleared_keys` gets room first, because it ends calls.
         if fits(payload := replace(payload, unread=None, open_todos=None)):
             return payload
         kept = replace(payload, cleared=None, cleared_todos=None, **dict.fromkeys(_TAKEN_BACK))
@@ -206,7 +207,8 @@ def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
         return kept if fits(kept) else _with_longest(kept, "text", fits)
     if payload.image is not None and fits(payload := replace(payload, image=None)):
         return payload
-    # Half a URL or half the routing keys would send the app to the wrong place.
+    # The URL and the routing are kept whole or dropped. Half of either would send the app to the
+    # wrong place.
     textless = replace(payload, title=None, subtitle=None, body=None)
     if not fits(textless):
         options = (replace(textless, routing=None), replace(textless, url=None))
@@ -225,7 +227,8 @@ def _shortened(payload: Payload, fits: Callable[[Payload], bool]) -> Payload:
         payload = _with_longest(payload, field, fits)
     if fits(payload):
         return payload
-    # A translation is no ID either.
+    # As a last resort, drop all but the notification's IDs, and cut `text`, which may be a long
+    # translation.
     payload = replace(_unlabelled(payload), channel_id=None, author_id=None)
     return payload if fits(payload) else _with_longest(payload, "text", fits)
 

@@ -28,7 +28,10 @@ class Plugin:
         """Check the table `plugins.NAME`, and raise ValueError for what is wrong in it."""
 
     def serves(self, target: Target) -> bool:
-        """False skips the delivery as `no_provider`."""
+        """Whether the plug-in can send to this target.
+
+        False skips the delivery as `no_provider`.
+        """
         return True
 
     async def send(self, target: Target, push: Push) -> Answer:
@@ -50,7 +53,7 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 class PluginProvider:
-    """Keeps a plug-in's faults inside its own answers."""
+    """Wraps a plug-in, so that its exceptions and hangs become ordinary answers."""
 
     def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
         self._name = name
@@ -80,7 +83,8 @@ class PluginProvider:
         return None
 
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
-        # In a task of its own, so that the deadline holds even if the plug-in ignores cancellation.
+        # Run it in a separate task, so that the deadline holds even if the plug-in ignores
+        # cancellation.
         attempt = asyncio.create_task(self._attempt(target, push))
         self._attempts.add(attempt)
         attempt.add_done_callback(self._forget)
@@ -100,7 +104,7 @@ class PluginProvider:
         except NotSent:
             raise
         except Exception as error:
-            # Its text may hold the token.
+            # Give only the error's type, because its message may hold the token.
             raise NoReply(f"the plug-in raised {type(error).__name__}") from None
         try:
             return msgspec.convert(msgspec.structs.asdict(answer), Answer)

@@ -1,4 +1,4 @@
-"""What the registry asks of a provider, and what the providers share to answer it."""
+"""The interface that the registry needs from a provider, and helpers that providers share."""
 
 import re
 import time
@@ -28,7 +28,7 @@ class Reply(NamedTuple):
 
 
 class DeadToken(NamedTuple):
-    """A token that turned out to be bad after its push was accepted, which was at `since`."""
+    """A token that turned out to be bad after a push to it was accepted at `since`."""
 
     workspace: str
     user_id: str
@@ -51,7 +51,7 @@ class NoReply(Exception):
 
 
 class NotSent(Exception):
-    """Settled without asking the provider, so it says nothing about the app's health."""
+    """The attempt ended without a request, so its answer says nothing about the app's health."""
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
@@ -63,13 +63,13 @@ class Provider(Protocol):
     def serves(self, target: Target) -> bool: ...
 
     def environment(self, target: Target) -> str | None:
-        """Which of the provider's separately failing services the target is on."""
+        """Which of the provider's services the target uses. Each service can fail on its own."""
 
     def credentials(self, target: Target) -> object:
-        """Something that stays the same object until the target's keys are replaced."""
+        """An object whose identity changes when the target's keys are replaced."""
 
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
-        """Raises TimeoutError at `deadline`, on the monotonic clock, and sends nothing after it."""
+        """Make one attempt. At `deadline` (monotonic), raise TimeoutError and send nothing more."""
 
     async def close(self) -> None: ...
 
@@ -90,7 +90,10 @@ class Apps(Generic[T]):
 
 
 def body_of(reply: Reply, shape: type[T]) -> T:
-    """The JSON of an error reply. A proxy may answer with anything: then every field is empty."""
+    """Decode a reply's JSON.
+
+    If it does not fit, as with a proxy's error page, all fields are empty.
+    """
     try:
         return msgspec.json.decode(reply.body, type=shape)
     except (ValueError, RecursionError):
@@ -98,7 +101,7 @@ def body_of(reply: Reply, shape: type[T]) -> T:
 
 
 def detail_of(status: int, reason: object = None) -> str:
-    """Only a bare word is kept of what the server said: free text may quote the token."""
+    """The status, and the reason if it is a single word. Free text may quote the token."""
     if isinstance(reason, str) and _WORD.fullmatch(reason):
         return f"{status} {reason}"
     return str(status)
@@ -118,7 +121,7 @@ def retry_after_of(reply: Reply, default: float | None = None) -> float | None:
 
 
 def answer_by_status(reply: Reply, detail: str) -> Answer:
-    """For an answer that the provider does not document. It never costs a token."""
+    """The answer for a reply that the provider does not document. It never disables a token."""
     status = reply.status
     if status == 429:
         return Answer("throttled", retry_after=retry_after_of(reply), detail=detail)

@@ -19,9 +19,11 @@ from tocsin.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# App IDs come from registrations. Past this many, the least recently used state is forgotten.
+# The most apps whose health is tracked. App IDs come from registrations, so there may be any
+# number. The least recently used is forgotten first.
 MAX_STATES = 1024
-# That wait for Kafka. The next push to one that is forgotten reveals it again.
+# The most dead tokens that wait to be written to Kafka. If one is dropped, the next push to it
+# finds it again.
 MAX_DEAD_TOKENS = 100_000
 # The sections of the settings that configure a built-in provider.
 SECTIONS = ("apns", "fcm", "webpush", EXPO, EMAIL, WEBHOOK, SLACK)
@@ -56,7 +58,7 @@ class Providers:
             await self._providers.popitem()[1].close()
 
     def serves(self, target: Target) -> bool:
-        """False means `no_provider`: there are no credentials for this provider and app."""
+        """Whether the target's provider and app have credentials. False means `no_provider`."""
         provider = self._providers.get(target.provider)
         return provider is not None and provider.serves(target)
 
@@ -92,7 +94,7 @@ class Providers:
             return Answer("program_error", detail=f"internal error: {type(error).__name__}")
 
     async def next_dead_tokens(self) -> list[tuple[str, bytes]]:
-        """Wait for those that receipts reveal, and give the events that disable them."""
+        """Wait until receipts reveal dead tokens, and return the events that disable them."""
         first = await self._dead.get()
         return [first, *(self._dead.get_nowait() for _ in range(min(self._dead.qsize(), 1000)))]
 
@@ -101,7 +103,7 @@ class Providers:
             self._dead.put_nowait(dead.event(SOURCE, "token_invalid"))
 
     def states(self) -> list[ProviderState]:
-        """One for each app and environment in use, and one for each provider not yet used."""
+        """A state for each app and environment in use, and one for each provider not yet used."""
         used = {provider for provider, _, _ in self._health}
         states = [health.state() for health in self._health.values()]
         states += [ProviderState(name) for name in self._providers if name not in used]
@@ -113,7 +115,7 @@ class Providers:
         if (health := self._health.get(key)) is None:
             health = self._health[key] = Health(ProviderState(*key), credentials)
         elif health.credentials is not credentials:
-            # New keys are a new deploy: a pause is over, and earlier acceptances prove nothing.
+            # New keys count as a new deploy: any pause ends, and earlier acceptances prove nothing.
             health = self._health[key] = Health(health.state(), credentials)
         return health
 

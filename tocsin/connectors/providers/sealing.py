@@ -20,7 +20,7 @@ def suite() -> "Suite":
 
 
 def seal(plaintext: bytes, public_key: str, nid: str) -> str | None:
-    """None for a key that nothing can be sealed for, such as one of all zeros."""
+    """Encrypt for a device's key. None if the key is unusable, such as one of all zeros."""
     from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
     try:

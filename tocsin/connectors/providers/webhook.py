@@ -1,4 +1,4 @@
-"""Posting each push to a service of the application's, signed as Standard Webhooks has it."""
+"""Posting each push to the application's own service, signed as Standard Webhooks specifies."""
 
 import hmac
 from base64 import b64encode
@@ -95,6 +95,6 @@ def _answer_for(reply: Reply) -> Answer:
     if status in (502, 504):
         return Answer("throttled", retry_after=retry_after_of(reply), detail=detail)
     if status < 400 or status in (404, 405):
-        # A relay may also say 404 of one destination.
+        # A 404 is ambiguous, because a relay may also return it for one unknown destination.
         return Answer("config_error", detail=detail, ambiguous=status == 404)
     return answer_by_status(reply, detail)

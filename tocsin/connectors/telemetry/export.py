@@ -23,13 +23,14 @@ from tocsin.settings.telemetry import TelemetrySettings
 
 logger = logging.getLogger(__name__)
 
-# Retries included. The last export is at exit, where a dead collector must not use the grace up.
+# The timeout of an export, including retries. The last export is at exit, where a dead collector
+# must not use up the grace period.
 _EXPORT_SECONDS = 3
 _LONGEST_SPAN_DELAY_MS = 5000
 
 
 def start_export(telemetry: TelemetrySettings, process: str) -> None:
-    """Export from threads of their own, so that no collector can hold up a push."""
+    """Start the exporters. They run in their own threads, so that no collector can delay a push."""
     resource, endpoint = _resource(process), telemetry.otlp_endpoint
     interval_ms = max(1, telemetry.otlp_interval // MILLISECOND)
     readers: list[MetricReader] = []
@@ -42,7 +43,7 @@ def start_export(telemetry: TelemetrySettings, process: str) -> None:
     if readers:
         metrics.set_meter_provider(MeterProvider(readers, resource, AlwaysOffExemplarFilter()))
     if endpoint and "traces" in telemetry.otlp_signals:
-        # A `push.send` that gets this far has been sampled already.
+        # A worker samples its `push.send` spans itself, so the SDK must keep them all.
         ratio = 1.0 if process == "worker" else telemetry.sample_ratio
         provider = TracerProvider(ParentBased(TraceIdRatioBased(ratio)), resource)
         spans = OTLPSpanExporter(f"{endpoint}/v1/traces", timeout=_EXPORT_SECONDS)
@@ -52,7 +53,8 @@ def start_export(telemetry: TelemetrySettings, process: str) -> None:
 
 
 def _resource(process: str) -> Resource:
-    # Not `Resource.create`, which runs installed detectors: some ask a cloud's metadata address.
+    # Avoid `Resource.create`, which runs all installed detectors. Some query a cloud's metadata
+    # address.
     own = {
         "service.name": f"tocsin-{process}",
         "service.version": version("tocsin"),

@@ -23,7 +23,7 @@ from tocsin.schemas.public import ALL_MAIL, Change, Outcome
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.settings.telemetry import TelemetrySettings
 
-# Up to a day, because quiet hours hold a push for that long after its event.
+# The buckets go up to a day, because quiet hours can hold a push for that long.
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 600, 3600, 86400)
 _STATES = ("loading", "running", "stalled", "failed")
 _EVENT_RESULTS = ("applied", "duplicate", "unknown", "dead")
@@ -79,7 +79,10 @@ _since_event = meter.create_histogram(
 
 
 class _Switches:
-    """Sampling is decided here, because the SDK takes microseconds even to drop a span."""
+    """Which signals are on.
+
+    Spans are sampled here, since the SDK takes microseconds to drop one.
+    """
 
     def __init__(self) -> None:
         self.metrics = False
@@ -131,7 +134,10 @@ def count_changes(changes: Iterable[Change], declared: Container[str]) -> None:
 
 
 def _label(category: str | None, declared: Container[str]) -> str:
-    """Events can name any number of categories, so only the settings' get series of their own."""
+    """The category's label in metrics, which is `other` unless the settings declare it.
+
+    Events can name any number of categories, and each label makes a new series.
+    """
     return category if category is not None and category in declared else "other"
 
 
@@ -149,7 +155,10 @@ def count_ignored_fields(events: int) -> None:
 
 
 def time_acceptance(provider: str, *, since_due: int, since_event: int) -> None:
-    """Microseconds up to the provider's acceptance."""
+    """Record how long a push took until the provider accepted it.
+
+    Both times are in microseconds.
+    """
     timeliness.note_wait(since_due)
     if _on.metrics:
         attributes = {"provider": provider}
@@ -168,7 +177,7 @@ def observe_worker(report: Callable[[], WorkerReport | None]) -> None:
         return newest if newest and newest.time > wall_clock() - REPORT_LIFETIME else None
 
     def read(gauge: _Gauge, _: CallbackOptions) -> Iterable[Observation]:
-        # No value is better than the one from before an outage.
+        # Report nothing rather than a stale value from before an outage.
         return gauge(newest) if (newest := fresh()) else ()
 
     for name, (gauge, description) in _GAUGES.items():
@@ -245,7 +254,8 @@ def _partition_states(report: WorkerReport) -> Iterator[Observation]:
 
 
 def _paused_providers(report: WorkerReport) -> Iterator[Observation]:
-    # Not by app: app IDs come from registrations.
+    # Count by provider only. App IDs come from registrations, so they could make any number of
+    # series.
     paused = Counter(each.provider for each in report.providers if each.paused_since is not None)
     for provider in {each.provider for each in report.providers}:
         yield Observation(paused[provider], {"provider": provider})

@@ -1,4 +1,4 @@
-"""One line for each log record, as JSON or as text, and nothing of what users wrote."""
+"""Logging: one line for each record, as JSON or as text, and never anything that users wrote."""
 
 import logging
 import re
@@ -14,7 +14,8 @@ from tocsin.schemas.errors import frames_of
 from tocsin.schemas.time import SECOND, to_datetime
 from tocsin.settings.telemetry import LogSettings
 
-# These log records, tokens and passwords, and a line for each retry. Tocsin reports their faults.
+# These loggers would print Kafka records, tokens, passwords, and a line for each retry. Tocsin
+# reports their faults itself.
 _SILENCED = (
     "aiokafka",
     "faust",
@@ -28,9 +29,10 @@ _SILENCED = (
 _SILENCED_PREFIXES = tuple(f"{name}." for name in _SILENCED)
 _EXPORTERS = ("opentelemetry.", "urllib3.")
 _EXPORTER_QUIET_SECONDS = 60
-# What asyncio says before it starts to quote arguments, results and exceptions.
+# The start of an asyncio message, before it quotes arguments, results and exceptions.
 _ASYNCIO_SUBJECT = re.compile(r"[^\n(<]*")
-# Tocsin does not wait for a client whose broker is dead, and asyncio complains of what is left.
+# Tocsin abandons a client whose broker is dead. These are asyncio's complaints about its leftover
+# tasks.
 _ABANDONED = re.compile("^Task was destroyed|aiokafka", re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -58,14 +60,20 @@ def _log_crash(kind: type, error: BaseException | None, _: TracebackType | None)
 
 
 def _log_unraisable(fault: "sys.UnraisableHookArgs") -> None:
-    """Python would print the exception's text, past every filter."""
-    # A client that was given up on cannot close its sockets once its loop has gone.
+    """Log an unraisable exception.
+
+    Python's own hook would print its text, bypassing the filters.
+    """
+    # Ignore an abandoned client that cannot close its sockets because its event loop has gone.
     if str(fault.exc_value) != "Event loop is closed":
         logging.getLogger("tocsin").error("a fault in a finaliser", exc_info=fault.exc_value)
 
 
 class _Sieve(logging.Filter):
-    """On the handler, so that it holds whatever level a library gives its own logger."""
+    """Drops or shortens the records of libraries.
+
+    It is set on the handler, so it applies whatever level a library gives its own logger.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -90,7 +98,7 @@ class _Sieve(logging.Filter):
 
 
 def _is_outage(error: BaseException | None) -> bool:
-    """Whether this is what a lost connection leaves behind in a task that nobody awaits."""
+    """Whether the error is what a lost connection leaves in a task that nobody awaits."""
     is_kafkas = type(error).__module__.startswith("aiokafka")
     return is_kafkas or isinstance(error, ConnectionError | TimeoutError | ssl.SSLError)
 
@@ -129,6 +137,6 @@ class _Text(_Form):
         line = "{time} {process} {level} {message}".format_map(fields)
         if "exception" in fields:
             line += f": {fields['exception']}"
-        # Indented, so that no text can pass for a line of its own.
+        # Indent continuation lines, so that no text can pass for a separate log line.
         line = line.replace("\n", "\n  ")
         return _CONTROL_CHARACTER.sub(lambda found: f"\\x{ord(found[0]):02x}", line)

@@ -1,4 +1,4 @@
-"""The mirror's gauges. The lag is asked of the database, so it is right while Kafka is down."""
+"""The mirror's gauges. The lag comes from the database, so it is right even while Kafka is down."""
 
 from collections.abc import Callable, Iterator
 from threading import Thread
@@ -21,7 +21,10 @@ _PATIENCE_SECONDS = 2.0
 
 
 class _LogReader:
-    """One query at a time, when metrics are collected. A hanging database holds up no scrape."""
+    """Reads the log's status when metrics are collected.
+
+    It runs one query at a time in a thread, so that a hanging database cannot block a scrape.
+    """
 
     def __init__(self, postgres: PostgresSettings) -> None:
         self._postgres = postgres

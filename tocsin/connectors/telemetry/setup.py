@@ -24,7 +24,7 @@ def set_up(settings: Settings, process: str) -> None:
 
 
 def exporter_for(telemetry: TelemetrySettings) -> Callable[[TelemetrySettings, str], None] | None:
-    """What starts the export, if these settings ask for one."""
+    """The function that starts the export, or None if the settings ask for no export."""
     if telemetry.otlp_endpoint is None and telemetry.prometheus_port is None:
         return None
     try:

@@ -10,12 +10,12 @@ from tocsin.schemas.errors import Trouble
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_duration
 
-# Long enough for an operator, or an alert, to see an expiry that happened once.
+# How long an expiry is reported, so that an operator or an alert can see even a single one.
 EXPIRY_SHOWN_SECONDS = 15 * 60
 # The rate of sending is measured over this long, or a quarter of `push.max_age` if that is less.
 RATE_SECONDS = 60
 
-# Expiries that the person or the sender has asked for.
+# These expiries are not reported, because the person or the sender asked for them.
 _INTENDED = ("quiet_hours", "expires_at")
 _RUNBOOK = 'see "Notifications that expire" in docs/runbook.md'
 
@@ -45,12 +45,12 @@ class Timeliness:
         self._longest_wait = max(self._longest_wait, since_due)
 
     def troubles(self, worker: str, queued: int, max_age: int) -> Iterator[Trouble]:
-        """Call it for each report. `queued` counts the deliveries that wait or are in flight."""
+        """Yield the troubles for a report. `queued` counts the deliveries waiting or in flight."""
         now = self._clock()
         if now - self._expired_at > EXPIRY_SHOWN_SECONDS:
             self._expired = 0
         if self._expired:
-            # Rounded, because each new sentence is logged.
+            # Round down to a power of ten, because each change of the message is logged.
             least = 10 ** (len(str(self._expired)) - 1)
             message = f"notifications have expired unsent on worker {worker}, at least {least:,}"
             yield Trouble("expired", message, _RUNBOOK, is_fault=False)
@@ -69,10 +69,10 @@ class Timeliness:
         if seconds < window or not standing:
             return False
         rate = (self._answered - samples[0].answered) / seconds
-        # A busy provider's rate can hide a slow one's queue, but not how long its pushes waited.
+        # Check the waits too, because a fast provider's rate can hide a slow provider's queue.
         is_late = max(each.longest_wait for each in samples) > max_age / 2
         return is_late or standing > rate * max_age / SECOND
 
 
-# Like the instruments that feed it, it belongs to the process.
+# There is one for the whole process, like the instruments that feed it.
 timeliness = Timeliness()

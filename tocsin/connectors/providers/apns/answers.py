@@ -6,7 +6,7 @@ from tocsin.connectors.providers.port import Reply, answer_by_status, detail_of,
 from tocsin.schemas.push import Answer
 from tocsin.schemas.time import MILLISECOND, NEVER
 
-# The other documented reasons mean what their status means.
+# All other documented reasons are judged by their HTTP status.
 _WRONG_TOPIC = frozenset({"BadTopic", "MissingTopic", "TopicDisallowed"})
 NEEDS_NEW_CONNECTION = frozenset({"IdleTimeout", "UnrelatedKeyIdInToken", "ExpiredProviderToken"})
 _TOKEN_UPDATE_PAUSE_SECONDS = 60

@@ -23,11 +23,12 @@ _END_STREAM = _ACK = 1
 _END_HEADERS, _PADDED, _PRIORITY = 4, 8, 32
 _HEADER_TABLE_SIZE, _ENABLE_PUSH, _MAX_CONCURRENT_STREAMS, _INITIAL_WINDOW_SIZE = 1, 2, 3, 4
 _CANCEL = 8
-# The protocol's defaults. Every peer takes frames of this size, and is told of no larger one.
+# The protocol's defaults. Every peer accepts frames of this size, and this client never allows
+# larger ones.
 _FRAME_BYTES, _WINDOW_BYTES = 16_384, 65_535
 _MAX_HEADER_BYTES = 64 * 1024
 _INT31 = 2**31 - 1
-# The length and type share the first word; then the flags and the stream.
+# A frame's header: the length and type in one word, then the flags and the stream ID.
 _HEAD = struct.Struct(">IBI")
 _WORD, _SETTING = struct.Struct(">I"), struct.Struct(">HI")
 _OK = Reply(200)
@@ -52,7 +53,7 @@ class Exchange:
         self, fields: list[Field], body: bytes, deadline: float, reply: asyncio.Future[Reply]
     ) -> None:
         self.fields = fields
-        # What has not been sent yet.
+        # The part of the body that has not been sent yet.
         self.body = body
         self.deadline = deadline
         self.reply = reply
@@ -83,7 +84,7 @@ class Connection(asyncio.Protocol):
         self.exchanges: dict[int, Exchange] = {}
         self.has_answered = False
         self.retired = False
-        # Whether the server's SETTINGS have come, or never will.
+        # Set when the server's SETTINGS have arrived, or the connection is lost.
         self.greeted = asyncio.Event()
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
@@ -119,7 +120,7 @@ class Connection(asyncio.Protocol):
         self._send_body(exchange)
 
     def abandon(self, exchange: Exchange) -> None:
-        """If the request is still open, free its stream and see whether the peer is there."""
+        """If the request is still open, reset its stream, and ping to see if the peer is alive."""
         if exchange.stream_id not in self.exchanges:
             return
         self._reset(exchange.stream_id)
@@ -194,7 +195,8 @@ class Connection(asyncio.Protocol):
         elif kind == _PING and not flags & _ACK:
             self._send(_PING, _ACK, 0, payload)
         elif kind == _GOAWAY:
-            # The streams that the server has taken may still be answered.
+            # Fail only the streams after the last one that the server accepted. The others may
+            # still be answered.
             self.retired, last = True, _WORD.unpack_from(payload)[0] & _INT31
             for untaken in [each for each in self.exchanges if each > last]:
                 self.exchanges[untaken].fail(NoReply("the server is closing the connection"))
@@ -206,7 +208,7 @@ class Connection(asyncio.Protocol):
         if not flags & _END_HEADERS:
             self._open_block = (stream_id, flags, block)
             return
-        # Even for a stream that is gone: every block changes the decoder's table.
+        # Decode even if the stream is gone, because every block changes the decoder's table.
         try:
             fields = self._decoder.decode(block, True)
         except (KeyboardInterrupt, SystemExit):
@@ -232,7 +234,7 @@ class Connection(asyncio.Protocol):
             if flags & _END_STREAM:
                 self._finish(exchange, is_open=bool(exchange.body))
             elif len(exchange.received) == MAX_REPLY_BYTES:
-                # So a stream's own window never needs renewing.
+                # Stop at the limit. It is below a stream's window, so that never needs renewing.
                 self._finish(exchange, is_open=True)
 
     def _take_settings(self, payload: bytes) -> None:
@@ -296,7 +298,8 @@ class Connection(asyncio.Protocol):
         self._on_change(self)
 
     def _send(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
-        # One TLS record and one system call for all the requests of a turn of the loop.
+        # Collect the frames of one turn of the event loop, to send them in one TLS record and one
+        # system call.
         if not self._unwritten:
             self._loop.call_soon(self._write)
         self._unwritten += _HEAD.pack(len(payload) << 8 | kind, flags, stream_id), payload

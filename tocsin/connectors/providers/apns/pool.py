@@ -20,7 +20,11 @@ _KEEPALIVE_SECONDS = 60
 
 
 class Pool:
-    """A request is written at most once. It waits here only for a stream or for window."""
+    """Sends each request at most once.
+
+    A request is queued only while no connection has a free stream and room in its flow-control
+    window.
+    """
 
     def __init__(
         self, origin: str, transport: Transport, authorities: bytes | None, concurrency: int
@@ -40,13 +44,17 @@ class Pool:
         self._waiting: deque[Exchange] = deque()
         self._connecting: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
-        # One timer for the earliest deadline: one for each request would cost a tenth of it.
+        # There is one timer, for the earliest deadline. A timer for each request would add a tenth
+        # to its cost.
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
         self._retiring: set[Connection] = set()
 
     async def post(self, fields: list[Field], body: bytes, deadline: float) -> Reply:
-        """`fields` start with `:path`. Raises TimeoutError at `deadline`, or NoReply."""
+        """Send a request whose `fields` start with `:path`.
+
+        Raises TimeoutError at `deadline`, or NoReply.
+        """
         exchange = Exchange(self._head + fields, body, deadline, self._loop.create_future())
         if deadline < self._timer_due:
             self._set_timer(deadline)
@@ -60,7 +68,7 @@ class Pool:
             raise
 
     def reconnect(self) -> None:
-        """Later requests use new connections. Those in flight end on the old ones."""
+        """Use new connections for later requests. Those in flight finish on the old ones."""
         retired, self._connections = self._connections, []
         for connection in retired:
             connection.retire()
@@ -105,7 +113,8 @@ class Pool:
                 return
 
     def _grow(self) -> None:
-        # A new connection has one stream until APNs has seen a valid token; then it has many.
+        # Add a connection only once the others have answered. APNs allows a new connection one
+        # stream until it has seen a valid token, and many after that.
         if (
             self._connecting is None
             and len(self._connections) < self._most_connections
@@ -193,7 +202,7 @@ def _tls_context(authorities: bytes | None) -> ssl.SSLContext:
 
 
 def _keep_alive(connected: socket.socket) -> None:
-    """Keep address translators from forgetting an idle connection."""
+    """Turn on TCP keep-alive, so that NAT devices do not forget an idle connection."""
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_KEEPIDLE"):
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)

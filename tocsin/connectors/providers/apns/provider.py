@@ -18,7 +18,7 @@ from tocsin.schemas.time import SECOND
 from tocsin.schemas.vocabulary import Environment
 from tocsin.settings import Settings
 
-# However many answers ask for a new connection or token, they get one in this time.
+# Each reason causes at most one new connection or JWT in this time, however many answers ask.
 RENEWAL_SECONDS = 60.0
 
 
@@ -37,7 +37,7 @@ class _Signer:
 
 
 class _Link:
-    """The connections of one app and environment. APNs ties them to the first key that it sees."""
+    """The connections of one app and environment. APNs ties them to the first key used on them."""
 
     def __init__(self, client: Pool, signer: _Signer) -> None:
         self.client = client
@@ -48,7 +48,7 @@ class _Link:
 class _App:
     def __init__(self, topic: str, keys: dict[str, KeyFiles[_Signer]]) -> None:
         self.topic = topic
-        # Both by environment.
+        # `keys` and `links` have an entry for each environment.
         self.keys = keys
         self.links: dict[str, _Link] = {}
 
@@ -130,5 +130,6 @@ def _renew(link: _Link, reason: str, refused_header: str) -> None:
     link.renewed[reason] = now
     if reason == "ExpiredProviderToken" and link.signer.header() == refused_header:
         link.signer.renew()
-    # A new token needs a new connection too: on one, APNs takes a new token every 20 minutes.
+    # A new JWT needs a new connection too, because APNs lets a connection change its JWT only every
+    # 20 minutes.
     link.client.reconnect()

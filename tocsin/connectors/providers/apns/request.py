@@ -32,7 +32,8 @@ def build_request(
     def encode(payload: Payload) -> bytes:
         aps = aps_of(push, payload, group, time_sensitive)
         if payload.title or payload.subtitle or payload.body:
-            # They are in the alert already, and room is short.
+            # Leave these texts out of Tocsin's own fields. They are already in the alert, and space
+            # is short.
             payload = replace(payload, title=None, subtitle=None, body=None)
         return _encode({"aps": aps, "tocsin": payload})
 
@@ -42,5 +43,6 @@ def build_request(
 def _path_segment(token: str) -> str:
     if token.isascii() and token.isalnum():
         return token
-    # A URL parser would take a segment of dots, even escaped ones, as a step up the path.
+    # Escape dots twice. A URL parser treats a segment of dots as a step up the path, even if they
+    # are escaped once.
     return quote(token, safe="").replace(".", "%252E")

@@ -23,7 +23,7 @@ class _Details(Struct):
 
 
 class Ticket(Struct):
-    """A receipt has the same shape, without the ID."""
+    """Expo's answer to one push. A receipt has the same shape, without the ID."""
 
     status: str = ""
     id: str = ""
@@ -34,7 +34,8 @@ class Ticket(Struct):
         if self.status == "ok":
             return Answer("accepted")
         result, detail = _RESULTS.get(self.details.error, "retry"), self.details.error
-        # The token may be of another project, or of a platform that has no credentials.
+        # A configuration error may concern only this token. It may belong to another project, or to
+        # a platform that has no credentials.
         return Answer(result, detail=detail_of(200, detail), ambiguous=result == "config_error")
 
 
@@ -56,7 +57,7 @@ class Receipts(Struct):
 
 
 def refusal_of(reply: Reply) -> Answer:
-    """For a reply without tickets."""
+    """The answer for a whole request whose reply has no tickets."""
     code = _first_error(reply).code
     detail = detail_of(reply.status, code)
     if code == "UNAUTHORIZED":
@@ -67,7 +68,7 @@ def refusal_of(reply: Reply) -> Answer:
 
 
 def projects_in(reply: Reply) -> dict[str, str]:
-    """Each token's project, if the request was refused for mixing them."""
+    """Each token's project, if Expo refused the request for mixing projects."""
     error = _first_error(reply)
     if error.code != "PUSH_TOO_MANY_EXPERIENCE_IDS" or not isinstance(error.details, dict):
         return {}

@@ -31,7 +31,8 @@ def build_message(target: Target, push: Push, ttl: int, *, time_sensitive: bool)
     elif push.android_channel is not None:
         fixed["channelId"] = push.android_channel
     if push.slot is not None:
-        # On Android a `collapseId` is FCM's collapse key, of which a phone keeps only four.
+        # Android gets a `tag`. A `collapseId` would become FCM's collapse key, and FCM keeps only
+        # four of those for a phone.
         name = "collapseId" if target.platform == "ios" else "tag"
         fixed[name] = slot_digest(push.workspace, push.slot)
 

@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 
 # Expo's limits for one request.
 MAX_BATCH, MAX_RECEIPTS = 100, 1000
-# Past this many, the oldest receipts are never read.
+# The most tickets that wait for their receipts. Beyond that, the oldest are dropped unread.
 MAX_TICKETS = 100_000
 _GATHER_SECONDS = 0.01
 
 
 class Pending(NamedTuple):
     message: bytes
-    # What a receipt would reveal.
+    # What to report if the receipt says that the token is dead.
     owner: DeadToken
     deadline: float
     answer: asyncio.Future[Answer]
@@ -51,7 +51,7 @@ class Project:
         self._start(self._follow_receipts())
 
     def add(self, pending: Pending) -> None:
-        """The sink's lane limits how many wait."""
+        """Queue a push. The queue needs no limit, because the sink's lane has one."""
         self._waiting.put_nowait(pending)
 
     async def close(self) -> None:
@@ -83,7 +83,8 @@ class Project:
             answers = [Answer("retry", detail=str(error) or "no answer in time")] * len(batch)
         else:
             if reply.status in (400, 403) and len(batch) > 1:
-                # Devices register their own tokens, and one of them must not fail the others.
+                # Split the batch and try again. Devices register their own tokens, and one bad
+                # token must not fail the other pushes.
                 for part in _parts(batch, projects_in(reply)):
                     self._start(self._send(part))
                 return
@@ -107,7 +108,7 @@ class Project:
                 pass
 
     async def _read_receipts(self) -> bool:
-        """Those that are due, as many as one request takes. False if none were read."""
+        """Read one request's worth of the receipts that are due. Return False if none were read."""
         latest = wall_clock() - self._settings.receipt_delay
         oldest = islice(self._tickets, MAX_RECEIPTS)
         if not (due := dict(takewhile(lambda ticket: ticket[1].since <= latest, oldest))):
@@ -139,7 +140,7 @@ class Project:
 
 
 def _parts(batch: list[Pending], projects: dict[str, str]) -> list[list[Pending]]:
-    """By project if Expo has named them, and otherwise in halves."""
+    """Split a batch by project if Expo has named the projects, and otherwise in halves."""
     parts: dict[str | None, list[Pending]] = {}
     for each in batch:
         parts.setdefault(projects.get(each.owner.token), []).append(each)

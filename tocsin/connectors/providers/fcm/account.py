@@ -18,9 +18,10 @@ from tocsin.schemas.time import SECOND
 from tocsin.settings.providers import Transport
 
 SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
-# A token is renewed this long before its end, while pushes go on using it.
+# A token is renewed this long before it expires. Pushes keep using it meanwhile.
 RENEWAL_MARGIN_SECONDS = 300
-# A failed refresh answers for this long, so that a burst does not become a burst of refreshes.
+# A failed refresh is not repeated for this long, so that a burst of pushes causes no burst of
+# refreshes.
 FAILURE_SECONDS = 1.0
 
 
@@ -47,7 +48,7 @@ class ServiceAccount:
         self._replaces_refused = False
 
     async def authorization(self, deadline: float) -> str | Answer:
-        """The header's value, or the answer for a push that cannot have one."""
+        """The Authorization header or, if there is no access token, the answer for the push."""
         now = time.time()
         if now >= self._renew_at and self._refreshing is None:
             self._refreshing = asyncio.create_task(self._refresh())
@@ -63,7 +64,7 @@ class ServiceAccount:
         self._replaces_refused = False
 
     def refused(self, header: str) -> bool:
-        """Note a 401. True if a new token did not cure the previous one."""
+        """Note a 401, and drop the token. Return True if it had itself replaced a refused token."""
         if header != self._header:
             return False
         incurable = self._replaces_refused
@@ -98,7 +99,8 @@ class ServiceAccount:
             def request(*args: Any, **options: Any) -> Any:
                 response = send(*args, **options | {"timeout": transport.timeout / SECOND})
                 if response.status >= 500 or response.status in (408, 429):
-                    # google-auth would sleep and try twice more, while every push waited.
+                    # Raise here, because google-auth would sleep and try twice more while every
+                    # push waited.
                     raise NoReply(f"OAuth {response.status}")
                 return response
 

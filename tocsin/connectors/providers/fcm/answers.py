@@ -52,7 +52,7 @@ def answer_for(reply: Reply) -> Answer:
     if code == "SENDER_ID_MISMATCH":
         return Answer("disable", "sender_mismatch", detail=detail, ambiguous=True)
     if code == "THIRD_PARTY_AUTH_ERROR":
-        # It concerns the project's Apple or web tokens only.
+        # This error concerns only the project's Apple or web tokens.
         return Answer("config_error", detail=detail, ambiguous=True)
     if status == 400 and error.blames_token():
         return Answer("disable", "token_invalid", detail=detail, ambiguous=True)

@@ -20,7 +20,7 @@ from tocsin.settings.providers import FcmApp
 class _App(NamedTuple):
     keys: KeyFiles[ServiceAccount]
     project_id: str | None
-    # Its own, so that a project that hangs takes no streams from another.
+    # Each app has its own client, so that a project that hangs takes no streams from another.
     client: HttpClient
 
 

@@ -11,7 +11,7 @@ from tocsin.schemas.vocabulary import APPLE_PLATFORMS
 # FCM counts keys and values. Counting their JSON instead errs on the safe side.
 MAX_DATA_BYTES = 4096
 MAX_TTL_SECONDS = 28 * 24 * 3600
-# FCM hands APNs the data beside `aps`, with members of its own, whose size it does not document.
+# FCM passes the data to APNs beside `aps`, and adds members whose size it does not document.
 _ROOM_FOR_FCM = 256
 # Firebase's client libraries take these out of the data, so each is sent under a second name too.
 _SECOND_NAMES = {"collapse_key": "tocsin_collapse_key", "message_id": "tocsin_message_id"}
@@ -36,11 +36,16 @@ def build_message(target: Target, push: Push, ttl: int, *, time_sensitive: bool 
 
 
 def _collapse_key(push: Push) -> str | None:
-    """FCM keeps four collapse keys for a device, so one for each thread would lose pushes."""
+    """FCM's collapse key for the push, if it should have one.
+
+    Threads get none. FCM keeps only four keys for a device, so a key for each thread would lose
+    pushes.
+    """
     if push.collapse_key is not None:
         return slot_digest(push.workspace, f"collapse:{push.collapse_key}")
-    # A hundred messages without one make FCM discard all that an offline phone has waiting. No
-    # later sync would repeat what this one takes back, so such a one must not be replaced.
+    # Syncs share a key, because FCM discards everything stored for an offline phone once 100
+    # messages without a key are waiting. A sync that withdraws notifications gets no key: no later
+    # sync repeats the withdrawal, so it must not be replaced.
     takes_back = push.cleared_messages or push.cleared_keys or push.cleared_runs
     if KINDS[push.kind].silent and not takes_back:
         return slot_digest(push.workspace, "sync")

@@ -10,9 +10,10 @@ from tocsin.runtime.oauth import NoToken
 from tocsin.schemas.push import Answer
 
 _STATUS = re.compile(r"\s*([245]\.\d{1,3}\.\d{1,3})\b")
-# RFC 3463 and 7505: no such mailbox or system, bad syntax, moved, no mail there, disabled.
+# From RFC 3463 and 7505: no such mailbox or system, bad syntax, mailbox moved, domain takes no
+# mail, mailbox disabled.
 _GONE = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
-# For servers that give no status, or one that has other causes too.
+# With no status, or one of these vague ones, the text must say that the mailbox is gone.
 _VAGUE = (None, "5.0.0", "5.4.4")
 _SAYS_GONE = re.compile(
     r"no such (user|mailbox|recipient)|(unknown|invalid) (user|mailbox|recipient)"
@@ -20,12 +21,14 @@ _SAYS_GONE = re.compile(
     r"|domain name not found",
     re.IGNORECASE,
 )
-# Servers put off a verdict on the sender until RCPT, and may give it the same status.
+# These words blame the sender. Servers may delay that verdict until RCPT, and then use the same
+# status as for a bad recipient.
 _BLAMES_US = re.compile(r"sender|relay(ing| access| not)|authenticat", re.IGNORECASE)
 _SAYS_SLOWER = re.compile(
     r"throttl|\brate\b|ratelimit|too (many|fast|quickly)|server busy|submissionquota", re.IGNORECASE
 )
-# RFC 3463's congestion, which Gmail also gives for a day's quota, and Gmail's unusual rate.
+# RFC 3463's codes for congestion, which Gmail also uses for its daily quota, and Gmail's code for
+# an unusual rate of mail.
 _CONGESTED = frozenset({"4.4.5", "5.4.5", "4.7.28"})
 # Gmail gives these for a mailbox that is disabled, and for one that receives too fast.
 _OF_ONE_MAILBOX, _MAILBOX_REST_SECONDS = ("4.2.1", "5.2.1"), 300
@@ -46,7 +49,7 @@ def answer_for(error: SMTPException | OSError | NoToken) -> Answer:
 
 
 def is_gone(status: str | None, text: str) -> bool:
-    """Whether a permanent failure, at once or in a bounce, means that the address is no more."""
+    """Whether a permanent failure, in a reply or a bounce, means that the address is gone."""
     words = _ADDRESS.sub("", text)
     if _BLAMES_US.search(words) or _SAYS_SLOWER.search(words):
         return False
@@ -68,5 +71,6 @@ def _refusal(error: SMTPResponseException) -> Answer:
         return Answer("config_error", detail=detail)
     if is_gone(status, error.message):
         return Answer("disable", "token_invalid", detail=detail)
-    # It may be about this one mail, such as a full mailbox, and then must not pause the others.
+    # The refusal may concern only this mail, as with a full mailbox. It must then not pause the
+    # others.
     return Answer("config_error", detail=detail, ambiguous=True)

@@ -1,7 +1,7 @@
-"""The links and the mark in a mail, which only Tocsin can make and read.
+"""The links in a mail, and the mark that identifies it in a bounce. Only Tocsin can read them.
 
-Each is sealed with AES-SIV, so it cannot be forged, and shows no address to a proxy's log. A link
-is the same in a repeated mail. None of them expires.
+Each is sealed with AES-SIV, so it cannot be forged, and shows no address in a proxy's log. A
+repeated mail has the same links. None of them expires.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -19,7 +19,7 @@ MARK_HEADER = "X-Tocsin-Mark"
 
 
 class Sealed(msgspec.Struct, frozen=True, array_like=True):
-    # It names the version too. One kind cannot be opened as another.
+    # The purpose includes a version. It is authenticated, so one kind cannot be opened as another.
     purpose: ClassVar[bytes]
     path: ClassVar[str]
 
@@ -36,12 +36,13 @@ class Subscriber(Sealed, frozen=True):
 
     address: str
     locale: str
-    # Without one, the link stops all that can be stopped. Links of release 0.2.0 have none.
+    # Without a category, the link stops all mail that is not required. Links of release 0.2.0 have
+    # none.
     category: str | None = None
 
 
 class Ballot(Sealed, frozen=True):
-    """One action of a question, for one person. `label` and `title` are for its page."""
+    """One person's link for one action of a question. Its page shows `label` and `title`."""
 
     purpose = b"tocsin answer 1"
     path = "/v1/answer"
@@ -56,7 +57,7 @@ class Ballot(Sealed, frozen=True):
 
 
 class Mark(Sealed, frozen=True):
-    """It comes back in a bounce, and says whose mail that was."""
+    """A header's value that comes back in a bounce, and says whose mail that was."""
 
     purpose = b"tocsin mark 1"
     path = "/v1/bounces"
@@ -82,7 +83,7 @@ class Links:
         return f"{self._base}{value.path}/{self.sealed(value)}"
 
     def opened(self, token: str, kind: type[_S]) -> _S | None:
-        """None if no key of ours has made it."""
+        """Decrypt a sealed value. None if it was not made with one of the configured keys."""
         for key in self._keys:
             with suppress(InvalidTag, ValueError):
                 plain = key.decrypt(urlsafe_b64decode(token + "=="), [kind.purpose])

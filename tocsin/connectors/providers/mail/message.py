@@ -1,6 +1,6 @@
-"""A mail's bytes.
+"""Composing a mail's bytes.
 
-It uses the `email` package's older interface, which takes a header's text as it is. The newer one
+This uses the `email` package's older interface, which takes a header's text as it is. The newer one
 decodes whatever looks like an encoded word, and would encode a long link.
 """
 
@@ -26,13 +26,17 @@ from tocsin.settings import Settings
 _POLICY = compat32.clone(linesep="\r\n", max_line_length=None)
 _UTF8 = Charset("utf-8")
 _UTF8.body_encoding = QP
-# SMTP's lines end at 998 characters. RFC 2369 ignores white space within a link.
+# An SMTP line has at most 998 characters. A link may be folded, because RFC 2369 ignores white
+# space in it.
 _LONGEST_LINK_LINE = 960
 _LONGEST_PLAIN_SUBJECT = 68
 
 
 class Composer:
-    """It tries the templates once, and raises SettingsError if they fail."""
+    """Composes mails.
+
+    It tries the templates when created, and raises SettingsError if they fail.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -61,10 +65,11 @@ class Composer:
         message["Subject"] = _encoded(one_line(self._templates.render("subject", variables)) or "")
         message["Date"] = formatdate()
         message["Message-ID"] = f"<{mail.id}@{self.domain}>"
-        # Postmark would replace the ID.
+        # Without this header, Postmark would replace the Message-ID.
         message["X-PM-KeepID"] = "true"
         if (slot := sole_thread(mail)) is not None:
-            # No mail has this ID, so it holds even if the relay replaces the others.
+            # A thread's mails all refer to a made-up root. So clients group them even if the relay
+            # replaces their Message-IDs.
             root = f"<thread.{slot_digest(workspace, slot)}@{self.domain}>"
             message["In-Reply-To"] = message["References"] = root
         mark = self._links.sealed(Mark(workspace, mail.user_id, address, wall_clock()))

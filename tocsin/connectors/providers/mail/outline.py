@@ -16,7 +16,7 @@ from tocsin.text.mail import day_and_time
 MAX_HEADING_CHARACTERS = 120
 MAX_BODY_CHARACTERS = 600
 
-# Control characters, and those that would turn the text around them backwards.
+# Control characters, and those that override the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WORDS = ("open", "why", "unsubscribe", "conversations")
 
@@ -31,7 +31,8 @@ class Outline:
 
     def variables(self, unsubscribe_url: str) -> Variables:
         mail, words = self._mail, {name: self._word(name) for name in _WORDS}
-        # Conversations come first, and then each category. In both, a thread is one card.
+        # Conversations come first, and then a section for each category. In every section, a thread
+        # is one card.
         grouped: dict[str | None, dict[str, list[Variables]]] = {None: {}}
         labels: dict[str | None, str] = {None: words["conversations"]}
         for item in mail.items:
@@ -65,7 +66,8 @@ class Outline:
     def _subject(self, card: Variables) -> str:
         newest = card["items"][-1]
         if sole_thread(self._mail) and (card["title"] or newest["kind"] != "custom"):
-            # Mail clients group only what has the same subject.
+            # Keep a thread's subject constant, because mail clients group only mails with the same
+            # subject.
             return str(card["title"] or newest["text"])
         if self._count > 1:
             return self._word("subject", count=self._count)
@@ -136,7 +138,7 @@ def _thread_of(item: MailItem) -> str | None:
 
 
 def _card(items: list[Variables]) -> Variables:
-    """It is headed by its newest title, and its link leads to its oldest item."""
+    """A thread's card. It has the newest item's title, and links to the oldest item."""
     title = next((item["title"] for item in reversed(items) if item["title"]), None)
     for item in items:
         own = None if item["title"] == title else item["title"]

@@ -1,4 +1,4 @@
-"""Handing mails to one SMTP server, over connections that are kept."""
+"""Sending mails through one SMTP server, over connections that are reused."""
 
 import asyncio
 import ssl
@@ -21,7 +21,8 @@ from tocsin.schemas.vocabulary import EMAIL
 from tocsin.settings import Settings
 from tocsin.settings.email import EmailSettings
 
-# A router on the way may forget a silent connection without telling either end.
+# Idle connections are closed after this long, because a network device may drop one without telling
+# either end.
 IDLE_SECONDS = 60
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _CLOSING = 421
@@ -29,7 +30,11 @@ _SIGNED_OUT = (451, 530, 535)
 
 
 class Smtp:
-    """The sink's lane keeps to `email.connections` and the rate, ahead of each mail's check."""
+    """The SMTP provider.
+
+    It has no limits of its own. The sink's lane enforces `email.connections` and the rate, before
+    the check that precedes each mail.
+    """
 
     def __init__(self, settings: Settings) -> None:
         email = self._settings = settings.email
@@ -42,7 +47,7 @@ class Smtp:
         authorities = read_authorities("email", email.ca_file)
         self._tls = ssl.create_default_context(cadata=authorities.decode() if authorities else None)
         self._tokens = _tokens_for(email, self._tls)
-        # Each with the timer that closes it, the most recently used last.
+        # The idle connections, each with the timer that closes it. The most recently used is last.
         self._idle: dict[SMTP, asyncio.TimerHandle] = {}
 
     def serves(self, target: Target) -> bool:
@@ -96,7 +101,10 @@ class Smtp:
         )
 
     async def _begin(self) -> SMTP:
-        """A connection on which a mail has begun. One that the server has given up is replaced."""
+        """A connection that has accepted MAIL FROM.
+
+        Idle ones that the server ended are discarded.
+        """
         while self._idle:
             client, timer = self._idle.popitem()
             timer.cancel()
@@ -104,7 +112,7 @@ class Smtp:
                 with suppress(OSError):
                     return await self._name_sender(client)
             except SMTPSenderRefused as refusal:
-                # A session that was opened with a token ends with it.
+                # A session that signed in with an OAuth token ends when the token expires.
                 if refusal.code != _CLOSING and not (self._tokens and refusal.code in _SIGNED_OUT):
                     raise
         return await self._name_sender(self._new_client(), connect=True)

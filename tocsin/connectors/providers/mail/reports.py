@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tocsin.connectors.providers.mail.answers import is_gone
 from tocsin.connectors.providers.mail.links import MARK_HEADER
 
-# A report's own parts, and the headers of the mail that it returns, come first.
+# Only the start is read. A report's own parts, and the headers of the returned mail, come first.
 MAX_READ_BYTES = 128 * 1024
 _MAX_PARTS = 40
 _COMPLAINTS = ("abuse", "fraud", "other", "opt-out")
@@ -19,14 +19,15 @@ _STATUS = re.compile(r"\d\.\d{1,3}\.\d{1,3}")
 class Report(NamedTuple):
     mark: str | None
     is_complaint: bool
-    # In lower case, the addresses that it says are no more.
+    # The addresses that the report says are gone, in lower case.
     gone: frozenset[str]
 
 
 def read_report(raw: bytes) -> Report | None:
-    """None for any other mail, such as an automatic reply."""
+    """Parse a bounce or a complaint. None for any other mail, such as an automatic reply."""
     raw = raw[:MAX_READ_BYTES]
-    # The parser's work grows with the depth of the parts, and each level names its type.
+    # Limit the parts before parsing, because deep nesting makes the parser slow. Each level has a
+    # Content-Type.
     if raw.lower().count(b"content-type") > _MAX_PARTS:
         return None
     parts = list(message_from_bytes(raw).walk())

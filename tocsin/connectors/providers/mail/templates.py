@@ -15,7 +15,7 @@ _OWN = Path(__file__).with_name("liquid")
 
 
 class TemplateFault(Exception):
-    """`cause` is safe to store. The text may quote what was being rendered."""
+    """A template failed. `cause` is safe to store, but the message may quote the mail's content."""
 
     def __init__(self, part: str, error: LiquidError) -> None:
         super().__init__(f"{part}.liquid: {error.message}")
@@ -23,7 +23,7 @@ class TemplateFault(Exception):
 
 
 class _Limited(Environment):
-    """It has no loader, so a template reads no other file."""
+    """A Liquid environment with limits. It has no loader, so a template cannot read other files."""
 
     loop_iteration_limit = 20_000
     local_namespace_limit = 1024 * 1024

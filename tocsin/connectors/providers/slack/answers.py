@@ -23,7 +23,7 @@ _ERRORS: dict[ResultClass, str] = {
     "access_denied accesslimited ekm_access_denied team_access_not_granted",
 }
 _RESULTS = {error: result for result, errors in _ERRORS.items() for error in errors.split()}
-# The message is no longer there, or no longer the bot's to change.
+# These errors mean that the message is gone, or that the bot may no longer change it.
 OUT_OF_REACH = frozenset(
     detail_of(200, error)
     for error in (
@@ -49,7 +49,7 @@ def answer_for(reply: Reply) -> Answer:
         seconds = retry_after_of(reply, _THROTTLED_SECONDS)
         return Answer("throttled", retry_after=seconds, detail=detail)
     if result is not None:
-        # Another Slack workspace's token finds no member either.
+        # "Not found" is ambiguous, because the token of a wrong Slack workspace also causes it.
         return Answer(result, detail=detail, ambiguous=body.error.endswith("_not_found"))
     if reply.status == 200 and not body.error:
         return Answer("retry", detail="200 without Slack's reply")

@@ -30,7 +30,7 @@ def message_of(target: Target, push: Push) -> dict[str, Any]:
         if len(link) <= MAX_SECTION_CHARACTERS:
             element = {"type": "mrkdwn", "text": link, "verbatim": True}
             blocks.append({"type": "context", "elements": [element]})
-    # With blocks, `text` is only what the notification says.
+    # When a message has blocks, Slack uses `text` only for its notification.
     text = _escaped(": ".join(filter(None, [heading, body])), _MAX_LINE_CHARACTERS)
     return {"text": text, "blocks": blocks, "parse": "none", "link_names": False}
 

@@ -24,15 +24,19 @@ from tocsin.settings import Settings
 POST_SECONDS, CHANGE_SECONDS = 1.0, 1.2
 # A request that would wait longer for its turn is tried again later, after a new check.
 _LONGEST_WAIT_SECONDS = 2.5
-# Longer than it takes a result, with its handle, to reach the state.
+# A posted message's handle is remembered this long, which is more than its result needs to reach
+# the state.
 _RECENT_SECONDS = 5
 _MAX_REMEMBERED = 100_000
-# A channel's ID would show the notification to everybody in it.
+# Only member IDs are allowed. A channel's ID would show the notification to everybody in it.
 _MEMBER = re.compile(r"[UW][A-Z0-9]{1,31}")
 
 
 class Slack(Apps[SecretStr]):
-    """A target's `app_id` is its workspace. The sink's lane keeps to `slack.per_second`."""
+    """The Slack provider. A target's `app_id` is its workspace.
+
+    The sink's lane enforces `slack.per_second`.
+    """
 
     def __init__(self, settings: Settings) -> None:
         slack = self._settings = settings.slack
@@ -40,7 +44,8 @@ class Slack(Apps[SecretStr]):
         self._client = client_for("slack", slack.url, settings)
         self._default = slack.token
         self._apps = {each.id or name: each.token for name, each in slack.workspaces.items()}
-        # When the next request may go: by bot and method, and for a new message by member too.
+        # When the next request may be sent, for each bot and method. For new messages it is also
+        # kept for each member.
         self._free_at: LRUCache[tuple[object, ...], float] = LRUCache(_MAX_REMEMBERED)
         self._recent: TTLCache[object, str] = TTLCache(_MAX_REMEMBERED, _RECENT_SECONDS)
 
@@ -88,7 +93,10 @@ class Slack(Apps[SecretStr]):
         await self._client.close()
 
     def _is_fresh(self, ts: str) -> bool:
-        """An update alerts nobody, and leaves the message where it is."""
+        """Whether the message is recent enough to update.
+
+        An update alerts nobody, and leaves the message in its old place.
+        """
         with suppress(ValueError):
             return time.time() - float(ts) < self._settings.update_within / SECOND
         return False

@@ -15,7 +15,7 @@ REFUSED_TOPIC = "400 BadWebPushTopic"
 
 
 class _Failure(msgspec.Struct):
-    # Only Apple sends one.
+    # Only Apple sends a reason.
     reason: str = ""
 
 

@@ -45,7 +45,7 @@ class Subscriber:
         sender_key: ec.EllipticCurvePrivateKey | None = None,
         salt: bytes | None = None,
     ) -> bytes:
-        """`sender_key` and `salt` are for test vectors: a real message needs fresh ones."""
+        """Encrypt one message. Pass `sender_key` and `salt` only for test vectors."""
         sender_key = sender_key or ec.generate_private_key(CURVE)
         salt = salt or os.urandom(16)
         sender = public_bytes(sender_key.public_key())

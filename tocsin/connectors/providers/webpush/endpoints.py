@@ -1,4 +1,7 @@
-"""Which endpoints may be called. They come from end users, so each could aim at our own network."""
+"""Checking which endpoints may be called. End users supply them, so they could point inward.
+
+An unchecked endpoint would let anybody send requests into the operator's own network.
+"""
 
 import asyncio
 import re
@@ -18,8 +21,8 @@ from tocsin.settings.providers import KNOWN_PUSH_SERVICES, WebPushSettings
 MAX_HOSTS = 256
 ADDRESS_SECONDS = 300.0
 
-# Narrower than any URL parser, so that none can read another host out of it: no user name,
-# backslash, escape or space before the path.
+# This is stricter than any URL parser, so that no parser can find a different host in the URL. It
+# allows no user name, backslash, escape or space before the path.
 _ENDPOINT = re.compile(
     r"https://(?P<host>[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63}){0,15}|\[[0-9a-f:.]+\])"
     r"(?::(?P<port>[1-9]\d{0,4}))?(?:[/?][!-\[\]-~]*)?",
@@ -37,12 +40,15 @@ class Endpoint(NamedTuple):
     url: str
     host: str
     origin: str
-    # The entry of `webpush.allowed_hosts` that let it in.
+    # The entry of `webpush.allowed_hosts` that matched the host.
     service: str
 
 
 def check_endpoint(url: str, settings: WebPushSettings) -> Endpoint:
-    """Raises NotSent. Only an endpoint that no setting could allow loses its registration."""
+    """Parse an endpoint, or raise NotSent if it may not be called.
+
+    The registration is disabled only if no setting could allow the endpoint.
+    """
     malformed = Answer("disable", "token_invalid", detail="the endpoint is not an https URL")
     found = _ENDPOINT.fullmatch(url)
     if found is None or int(found["port"] or 443) > 65535:
@@ -88,7 +94,7 @@ class _Host:
 
 
 class PushServices:
-    """A client for each host, tied to an address that was checked, so DNS cannot move it later."""
+    """A client for each host, pinned to a checked address so that DNS cannot redirect it later."""
 
     def __init__(
         self,

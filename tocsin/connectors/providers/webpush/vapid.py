@@ -11,7 +11,7 @@ from tocsin.connectors.providers.base64url import from_base64url, to_base64url
 from tocsin.connectors.providers.keys import p256_key
 from tocsin.connectors.providers.webpush.encryption import CURVE, public_bytes
 
-# The RFC allows 24 hours, and Apple wants no renewal within an hour.
+# The RFC allows a token to last 24 hours, and Apple wants at most one renewal an hour.
 TOKEN_SECONDS = 12 * 3600
 RENEWAL_SECONDS = 6 * 3600
 MAX_CACHED_TOKENS = 1024
@@ -36,7 +36,7 @@ class Vapid:
 
 
 def _private_key(content: bytes) -> ec.EllipticCurvePrivateKey:
-    """PEM, or the 32 bytes in base64url that the web-push libraries hand out."""
+    """Read a key in PEM, or as the 32 bytes in base64url that web-push libraries generate."""
     try:
         raw = from_base64url(content.decode().strip())
     except ValueError:
