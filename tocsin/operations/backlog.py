@@ -1,4 +1,4 @@
-"""What waits for partitions that no worker speaks for, asked of Kafka itself."""
+"""Asking Kafka for the backlog of partitions that no worker reports on."""
 
 from collections.abc import Collection
 
@@ -13,7 +13,10 @@ from tocsin.settings.kafka import KafkaSettings
 async def backlog_of(
     kafka: KafkaSettings, generation: int, stage: StageName, partitions: Collection[int]
 ) -> int | None:
-    """The offsets after those that their last owners published. None if one has published none."""
+    """The number of input offsets that these partitions have yet to apply.
+
+    None if a partition has state but no committed offset, so that its position is unknown.
+    """
     topics = Topics(kafka.prefix, generation)
     inputs = (topics.events, topics.presence) if stage == "router" else (topics.inbox,)
     places = [TopicPartition(topic, number) for topic in inputs for number in partitions]
@@ -36,7 +39,7 @@ async def backlog_of(
 
 
 async def has_mirror(kafka: KafkaSettings) -> bool:
-    """Whether one has ever written its cursor."""
+    """Whether a mirror has ever written its cursor."""
     place = TopicPartition(Topics(kafka.prefix).mirror, 0)
     async with connected(new_consumer(kafka), kafka) as asker:
         return bool((await asker.end_offsets([place]))[place])

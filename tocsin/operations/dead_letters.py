@@ -25,7 +25,7 @@ from tocsin.schemas.time import HOUR, MILLISECOND
 from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
-# On a retried event: the letter that it came from. The log itself remembers every retry.
+# On a retried event, this header names the dead letter. So the log itself records every retry.
 RETRY_HEADER = "tocsin-retry-of"
 _LONGEST_NAME = 256
 _IN_FLIGHT = 1000
@@ -34,7 +34,7 @@ _decode = msgspec.json.Decoder(DeadLetter).decode
 
 
 class Summary(Struct, frozen=True):
-    """A letter without its event's data, where tokens, keys and previews are."""
+    """A dead letter without its event's data, which may hold tokens, keys and previews."""
 
     id: int
     time: str
@@ -51,7 +51,7 @@ class Summary(Struct, frozen=True):
 
 
 class Letter(NamedTuple):
-    """A whole letter. Its ID is the offset of its first part."""
+    """A dead letter with all its parts joined. Its ID is the offset of its first part."""
 
     id: int
     written_at: int
@@ -98,7 +98,10 @@ class Retried(Struct):
 async def read_letters(
     kafka: KafkaSettings, first: int = 0, *, strict: bool = True
 ) -> AsyncGenerator[Letter, None]:
-    """The letters from an ID on. The parts of a long one may lie among other routers' letters."""
+    """Yield the dead letters from the ID `first` on.
+
+    A long letter is stored in parts, and other routers' letters may lie between them.
+    """
     place = TopicPartition(Topics(kafka.prefix).dead_letters, 0)
     await partitions_of(kafka, place.topic)
     unfinished: dict[bytes, Letter] = {}
@@ -130,7 +133,7 @@ async def read_letters(
 
 
 async def letter_summaries(settings: Settings) -> AsyncGenerator[Summary, None]:
-    """Oldest first. `tocsin dev` lists only its newest."""
+    """Summaries of the dead letters, oldest first. `tocsin dev` lists only its newest letters."""
     if settings.dev.url:
         listing = msgspec.json.decode(await DevClient(settings).console("dead-letters"))
         for summary in reversed(msgspec.convert(listing["newest"], list[Summary])):
@@ -143,7 +146,7 @@ async def letter_summaries(settings: Settings) -> AsyncGenerator[Summary, None]:
 async def letters_naming(
     kafka: KafkaSettings, user_id: str, workspaces: Collection[str] | None
 ) -> AsyncGenerator[Letter, None]:
-    """An invalid event cannot be parsed, so any that has the ID's text counts."""
+    """The dead letters that contain the person's ID anywhere, since their events may not parse."""
     spellings = user_id.encode(), json.dumps(user_id)[1:-1].encode()
     async for letter in read_letters(kafka, strict=False):
         if any(each in letter.raw for each in spellings):
@@ -169,7 +172,7 @@ async def retry_letters(
     on_invalid: Callable[[int, InvalidEvent], None],
     mended: list[bytes] | None = None,
 ) -> Retried:
-    """Append the events of these letters, or of all, unless that was done before."""
+    """Append the events of these dead letters, or of all. Those already retried are skipped."""
     topic, result = Topics(kafka.prefix).events, Retried()
     partitions = await partitions_of(kafka, topic)
     done: set[bytes] | None = None
@@ -207,7 +210,10 @@ def _valid_events(
     result: Retried,
     on_invalid: Callable[[int, InvalidEvent], None],
 ) -> Iterator[tuple[str, bytes, bytes]]:
-    """Each with its workspace, and the mark of its retry. Only the first fault is reported."""
+    """Yield each valid event's workspace, JSON and value for `RETRY_HEADER`.
+
+    Only the letter's first invalid event is reported.
+    """
     is_array, valid, is_reported = letter.head.count > 1, 0, False
     events = letter.events() if mended is None else mended
     if not is_array and len(events) != 1:
@@ -221,7 +227,8 @@ def _valid_events(
             is_reported = True
             continue
         valid += 1
-        # By its identity, since a mended array need not keep its order.
+        # Identify an array's event by its digest, because a corrected array may be in another
+        # order.
         digest = event_digest(event.workspace, event.source, event.id)
         yield event.workspace, raw, letter.origin + (b" %x" % digest if is_array else b"")
     result.invalid += len(events) - valid
@@ -240,10 +247,15 @@ async def _chosen(
 
 
 async def _retried_since(kafka: KafkaSettings, partitions: int, since: int) -> set[bytes]:
-    """The router forgets an ID in time, and an old grant applied twice could undo a revocation."""
+    """The `RETRY_HEADER` values in the log since that instant.
+
+    The router's de-duplication is not enough. It forgets an ID eventually, and an old grant that is
+    applied twice could undo a revocation.
+    """
     places = [TopicPartition(Topics(kafka.prefix).events, n) for n in range(partitions)]
     done: set[bytes] = set()
-    # Retries are in no transaction, and another producer's open one must not hide them.
+    # Read uncommitted. Retries use no transaction, and another producer's open one must not hide
+    # them.
     reader = new_consumer(kafka, isolation_level="read_uncommitted", fetch_max_wait_ms=50)
     async with connected(reader, kafka):
         ends = await reader.end_offsets(places)

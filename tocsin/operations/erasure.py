@@ -12,7 +12,7 @@ _SOURCE = "tocsin/erase"
 
 
 async def erase_everywhere(settings: Settings, user_id: str, *, to_postgres: bool) -> list[str]:
-    """Append a `user.erased` in each workspace that the state has the person in, and name those."""
+    """Append a `user.erased` in each of the person's workspaces, and return their names."""
     workspaces = (await stored_person(settings, DEFAULT_WORKSPACE, user_id)).workspaces
     if workspaces is None:
         raise TocsinError(

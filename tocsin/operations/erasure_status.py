@@ -36,7 +36,7 @@ from tocsin.tables.tenant import Tenant
 
 State = Literal["erased", "not_applied", "named_again", "not_erased", "unknown"]
 
-# By stage and table, the place of a person's ID in a key. The recipient's others have it first.
+# For each stage and table that names people: the index of the person's ID in a key.
 _NAMED_AT = {
     "router": {Directory.users.name: 2, Directory.user_grants.name: 3, Directory.members.name: 3},
     "recipient": dict.fromkeys(Tenant.owned_by("person"), 2),
@@ -47,7 +47,7 @@ _POSTGRES = "the Postgres log"
 class Copy(Struct, frozen=True, omit_defaults=True):
     place: str
     gone: bool
-    # With neither of these, nothing is left to wait for or to do.
+    # When the copy will be gone, or what the operator must do. Both are None if it is already gone.
     gone_by: str | None = None
     action: str | None = None
 
@@ -55,7 +55,8 @@ class Copy(Struct, frozen=True, omit_defaults=True):
 class ErasureStatus(Struct, frozen=True):
     workspace: str
     state: State
-    # From when the periods count: the erasure, or else the latest that it can have been.
+    # The time from which retention is counted. It is that of the erasure or, if that is unknown,
+    # the latest possible one.
     erased_at: str | None
     complete: bool
     copies: list[Copy]
@@ -64,13 +65,14 @@ class ErasureStatus(Struct, frozen=True):
 
 
 class _Traces(Struct):
-    """What the log has of a person."""
+    """What the log and its base hold about a person."""
 
     erased_at: int = 0
     erased_place: tuple[int, int] = (0, 0)
-    # Whether a worker completes that erasure, which it does not for one from before an upgrade.
+    # Whether a worker completes that erasure by itself. It does not for one from before an upgrade.
     has_deadline: bool = False
-    # The newest event that names them, and whether one has since their last erasure.
+    # The time of the newest event that names the person. `is_alive` says whether an event has added
+    # them since their last erasure.
     named_at: int = 0
     is_alive: bool = False
     is_in_base: bool = False
@@ -79,7 +81,10 @@ class _Traces(Struct):
 async def erasure_status(
     settings: Settings, workspace: str, user_id: str, erased_at: int | None, progress: Progress
 ) -> ErasureStatus:
-    """`erased_at` is for an erasure that has been trimmed away."""
+    """Report where the person may remain.
+
+    `erased_at` gives the time of an erasure that has been trimmed from the log.
+    """
     kafka, generations = settings.kafka, await serving_generations(settings.kafka)
     topics, others = Topics(kafka.prefix, generations.active), list[str]()
     if generations.serving.shared_accounts:
@@ -103,7 +108,7 @@ async def erasure_status(
 
     last = max(traces.named_at, traces.erased_at or erased_at or 0)
     timetable = Timetable.of(settings.erasure, configs.get(topics.events))
-    # By when a worker's own trim takes whatever has the person from before the erasure.
+    # The deadline by which a worker's own trim removes the person's data from before the erasure.
     promised = traces.erased_at + timetable.deadline if traces.has_deadline else 0
     in_log = _in_log(topics.events, configs.get(topics.events), last, log.history_begins)
     segment = int(configs.get(topics.events, {}).get("segment.ms", 0)) * MILLISECOND
@@ -170,7 +175,10 @@ def _note(traces: _Traces, data: EventData, entry: Entry) -> None:
 
 
 def _promised(copy: Copy, by: int) -> Copy:
-    """Once that instant has passed, the promise is broken, and the operator must act."""
+    """Report that the copy will be gone by the deadline `by`.
+
+    Once that has passed, the copy is returned unchanged, with what the operator must do.
+    """
     return copy if copy.gone or by <= wall_clock() else Copy(copy.place, False, format_instant(by))
 
 
@@ -185,7 +193,10 @@ def _unreadable(topic: str) -> Copy:
 
 
 def _expiring(topic: str, config: Config | None, since: int) -> Copy:
-    """By the topic's real configuration. Only closed segments leave a broker's disk."""
+    """When the topic loses its records from before `since`, by its real configuration.
+
+    That includes the time until their segment closes, because only closed segments leave the disk.
+    """
     if not since:
         return Copy(topic, True)
     if config is None:

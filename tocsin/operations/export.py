@@ -1,4 +1,4 @@
-"""All that is held about one person, and nothing that belongs to anybody else."""
+"""Exporting all that Tocsin holds about one person, and nothing that belongs to anybody else."""
 
 import sys
 from collections.abc import Collection, Container, Iterator, Mapping
@@ -45,24 +45,24 @@ from tocsin.tables.tenant import Tenant
 EXPORT_FORMAT = 1
 
 State = Literal["known", "erased", "unknown"]
-# By table: its rows, each with its key.
+# For each table: its rows, each with its key.
 Tables = dict[str, list[dict[str, object]]]
 
 _encode = msgspec.json.Encoder().encode
 
 
 class WorkspaceExport(Struct, kw_only=True, omit_defaults=True):
-    """Unless its state is `known`, it has nothing of the person."""
+    """The export of one workspace. It holds the person's data only if `state` is `known`."""
 
     workspace: str
     state: State
     erased_at: str | None = None
     summary: PersonView | None = None
-    # Newest first, and then the archived ones.
+    # The entries, newest first, followed by the archived ones.
     feed: list[EntryView] | None = None
-    # By stage.
+    # The stored rows of each stage.
     rows: dict[str, Tables] | None = None
-    # These two are held encoded, since there may be very many.
+    # These two lists are kept as encoded JSON, because they may be very long.
     notifications: list[Raw] | None = None
     events: list[Raw] | None = None
 
@@ -72,17 +72,18 @@ class Export(Struct, frozen=True, kw_only=True):
     exported_at: str
     user_id: str
     state: State
-    # Events from before it have been trimmed.
+    # Events from before this time have been trimmed.
     history_begins: str | None
     workspaces: list[WorkspaceExport]
     # With shared accounts: what all of the person's workspaces have in common.
     account: Tables | None
-    # The IDs of the dead letters that have the person's ID. Those may hold anybody's data.
+    # The dead letters that contain the person's ID. Only their IDs are given, because they may hold
+    # anybody's data.
     dead_letters: list[int]
 
 
 class _History(Struct):
-    """Of one workspace, since the person's last erasure there."""
+    """The person's history in one workspace, since their last erasure there."""
 
     erased_at: int = 0
     is_named: bool = False
@@ -95,7 +96,11 @@ class _History(Struct):
 async def export_person(
     settings: Settings, user_id: str, workspace: str | None, progress: Progress
 ) -> Export:
-    """Without a workspace: all of theirs with shared accounts, and otherwise the default one."""
+    """Export the person's data in one workspace.
+
+    If none is given, it exports all their workspaces with shared accounts, and otherwise the
+    default workspace.
+    """
     generations = await serving_generations(settings.kafka)
     shares, now = generations.serving.shared_accounts, wall_clock()
     settings, first = settings.sharing(shares), workspace or DEFAULT_WORKSPACE
@@ -138,7 +143,7 @@ async def export_person(
 
 
 def _workspaces_of(state: RecipientState, user_id: str) -> list[str]:
-    """With shared accounts: those that they are in, and those that still know of their erasure."""
+    """With shared accounts, the workspaces that the person is in or that record their erasure."""
     account = state.workspace(EVERY_WORKSPACE)
     if not account.shares:
         return []
@@ -154,7 +159,7 @@ def _workspace(
     readable = {c for c in channels_of(tenant, user_id) if can_read(tenant, user_id, c, now)}
     router, recipient = (_rows(each, user_id, readable) for each in (directory, tenant))
     if tenant.shares:
-        recipient.pop(Tenant.registrations.attribute, None)  # they are the account's
+        recipient.pop(Tenant.registrations.attribute, None)  # these belong to the shared account
     # A sink may still hold a delivery of somebody who has been erased.
     lasting = {t.attribute for t in Tenant.owned_by("person").values() if t.outlasts_erasure}
     is_held = bool(recipient.keys() - lasting) or history.is_named
@@ -190,7 +195,8 @@ def _rows(tables: OwnedTables, user_id: str, readable: Container[str]) -> Tables
     found: Tables = {}
     for table in tables.owned_by("person").values():
         for key, row in tables.rows_of(table, user_id):
-            # The journal also has the registration by which somebody else took a token over.
+            # Skip other people's journal entries, such as a registration that took over this
+            # person's token.
             if not (isinstance(row, Kept) and row.data.get("user_id", user_id) != user_id):
                 ids = key if isinstance(key, tuple) else (key,)
                 entry = {"key": ids, "row": _with_names(row, readable)}
@@ -199,10 +205,13 @@ def _rows(tables: OwnedTables, user_id: str, readable: Container[str]) -> Tables
 
 
 def _with_names(value: object, readable: Container[str]) -> object:
-    """Rows are stored as arrays. A preview stays only while the person can read its channel."""
+    """Convert a stored row to plain data with field names.
+
+    A preview is kept only if the person can still read its channel.
+    """
     if isinstance(value, Notice) and value.channel_id and value.channel_id not in readable:
         value = bare(value)
-    if isinstance(value, Entry):  # the export's feed has what the person is shown of these
+    if isinstance(value, Entry):  # the export's feed has the parts that the person may see
         subject = value.subject and replace(value.subject, actor_ids=())
         value = replace(value, preview=None, subject=subject)
     if isinstance(value, Struct):
@@ -215,7 +224,7 @@ def _with_names(value: object, readable: Container[str]) -> object:
 
 
 def _runs_of(directory: Directory, user_id: str) -> list[dict[str, object]]:
-    """They belong to their thread, so the messages that they hold are left out."""
+    """The person's runs, without the messages in them, which belong to the thread."""
     return [
         {"key": key, "row": _with_names(replace(run, message=None), ())}
         for key in directory.runs_of.of(user_id).values()
@@ -258,7 +267,8 @@ def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> di
     for name in data.keys() & {"user_ids", "participants", "except_ids"}:
         data[name] = [user_id] if user_id in data[name] else []
     others: set[str] = {"group_ids"}
-    # The export's feed has the previews that they may read of what others did in a channel.
+    # Leave out the preview of what somebody else did in a channel. The export's feed has it if the
+    # person may read it.
     is_placed = isinstance(event.data, events.NotificationRequested | events.TodoCreated)
     is_another_s = is_placed and "channel_id" in data and data.get("actor_id") != user_id
     is_left_out = data.get("except_ids") and data.get("actor_id") != user_id
@@ -266,7 +276,8 @@ def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> di
         others |= {"preview", "routing", "actions"}
     if data.get("triggered_by", user_id) != user_id:
         others.add("triggered_by")
-    # A push token that they no longer hold may have passed to somebody else, with its device.
+    # Leave out a push token that they no longer hold. It may have passed to somebody else, with its
+    # device.
     is_pushed_to = "token" in data and data.get("platform", data["provider"]) not in ADDRESS_ROUTES
     if is_pushed_to and token_fingerprint(data["provider"], data["token"]) not in tokens:
         others |= {"token", "keys"}
@@ -283,7 +294,7 @@ def _own_part(event: Event, at: int, user_id: str, tokens: Container[str]) -> di
 async def _read_outcomes(
     settings: Settings, generations: Generations, user_id: str, histories: Mapping[str, _History]
 ) -> None:
-    # Outcomes are written by this encoder, so an ID has one spelling in them.
+    # The same encoder writes the outcomes, so the ID is spelled there in exactly this way.
     needle, topic = _encode(user_id), Topics(settings.kafka.prefix).outcomes
     found: list[tuple[int, str, Raw]] = []
     async with open_records(settings) as records:
@@ -309,7 +320,11 @@ def _own_outcome(outcome: Outcome, user_id: str) -> Outcome | None:
 def _outcome_partitions(
     generations: Generations, workspaces: Collection[str], user_id: str, count: int
 ) -> Collection[int]:
-    """Each generation had its own. If one is no longer on record, it may have been any."""
+    """The partitions of `outcomes` that may hold the person's records.
+
+    Each generation may have used a different one. If a generation is no longer on record, all are
+    searched.
+    """
     known = generations.known
     if not {each.number for each in known} >= set(range(1, generations.active)):
         return range(count)

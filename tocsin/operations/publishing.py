@@ -94,7 +94,10 @@ async def publish(
 
 @asynccontextmanager
 async def destination(settings: Settings, *, postgres: bool) -> AsyncIterator[Append]:
-    """An append that connects when needed, and tries again. The router drops any repeat."""
+    """Yield an append function that connects when needed and retries.
+
+    The router drops duplicates.
+    """
     async with AsyncExitStack() as stack:
         opened: Append | None = None
 

@@ -19,7 +19,7 @@ _decode_outcomes = msgspec.json.Decoder(list[Outcome]).decode
 
 
 class Records:
-    """One reading at a time."""
+    """Reads records through one consumer, so only one read may be under way at a time."""
 
     def __init__(self, reader: AIOKafkaConsumer, topics: Topics, outcome_partitions: int) -> None:
         self.topics = topics
@@ -33,20 +33,20 @@ class Records:
 
     async def offset_at(self, place: TopicPartition, instant: int) -> int:
         """The first offset at or after the instant, or else the end."""
-        # Asked for first, so that a record which arrives in between is not passed over.
+        # Get the end first, so that a record which arrives between the two requests is not skipped.
         end: int = (await self._reader.end_offsets([place]))[place]
         found = await self._reader.offsets_for_times({place: max(0, instant) // MILLISECOND})
         return end if found[place] is None else min(end, found[place].offset)
 
     async def oldest_time(self, place: TopicPartition) -> int:
-        """Since when the partition is whole: zero if nothing was ever deleted."""
+        """The time from which the partition is complete, or zero if nothing was ever deleted."""
         if not (await self.bounds(place))[0]:
             return 0
         found = (await self._reader.offsets_for_times({place: 0}))[place]
         return wall_clock() if found is None else int(found.timestamp) * MILLISECOND
 
     async def read(self, place: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
-        """From an offset to the present end."""
+        """Yield the records from an offset to the current end."""
         first, end = await self.bounds(place)
         async with aclosing(self.read_spans(place, [(max(first, start), end)], end)) as records:
             async for record in records:
@@ -56,7 +56,10 @@ class Records:
     async def read_spans(
         self, place: TopicPartition, spans: Iterable[Span], before: int
     ) -> AsyncGenerator[ConsumerRecord]:
-        """The spans are in order. What has been deleted is left out."""
+        """Yield the records in these offset ranges, which must be in order.
+
+        Deleted ones are skipped.
+        """
         reader = self._reader
         for start, end in spans:
             if place not in self._firsts:
@@ -72,7 +75,7 @@ class Records:
 
 
 def outcomes_in(record: ConsumerRecord) -> list[Outcome]:
-    """Nothing, for a record that somebody else wrote to the topic."""
+    """The outcomes in a record, or none if somebody else wrote it to the topic."""
     try:
         return _decode_outcomes(record.value or b"")
     except msgspec.DecodeError:

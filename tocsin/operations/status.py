@@ -46,13 +46,13 @@ class StageStatus(Struct):
     partitions: int
     running: int
     unowned: list[int]
-    # None if it is not known.
+    # None if the lag is not known.
     lag: int | None
     pending: int
     sending: int
     # The owned partitions that are not running.
     unsettled: list[PartitionReport]
-    # How many partitions have a standby that has loaded, and the standbys' lag together.
+    # How many partitions have a standby that has loaded, and the total lag of all standbys.
     with_standby: int
     standby_lag: int
 
@@ -113,7 +113,7 @@ class Status(Struct):
 
 
 async def read_status(settings: Settings) -> Status:
-    """Raises when Kafka cannot be asked. A database that cannot is part of the answer."""
+    """Raises if Kafka cannot be reached. An unreachable database is only reported in the status."""
     async with AsyncExitStack() as stack:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             control = await stack.enter_async_context(open_control(settings.kafka))
@@ -146,7 +146,7 @@ async def status_of(settings: Settings, control: Control) -> Status:
 
 
 async def _topic_troubles(kafka: KafkaSettings, control: Control) -> list[Trouble]:
-    """Those for which no worker may be left to report them."""
+    """Check the topics directly, because their troubles may have stopped every worker."""
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             counts = await check_generation(kafka, control, control.generations.active)
@@ -186,7 +186,10 @@ def stages_of(generations: Generations, workers: list[WorkerReport]) -> list[Sta
 async def measured_stages(
     kafka: KafkaSettings, generations: Generations, workers: list[WorkerReport]
 ) -> list[StageStatus]:
-    """With the true backlog of the partitions that do not run, if Kafka can tell it in time."""
+    """Like `stages_of`, but it asks Kafka for the backlog of partitions that are not running.
+
+    If Kafka does not answer in time, the lag stays unknown.
+    """
     stages, owned = stages_of(generations, workers), owned_partitions(workers)
     with suppress(KafkaError, OSError, TocsinError):
         async with asyncio.timeout(_BACKLOG_SECONDS):
@@ -206,7 +209,7 @@ def lost_workers(control: Control) -> list[str]:
 
 
 def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
-    """Each once, with the faults first."""
+    """The workers' troubles without duplicates, faults first."""
     found = {trouble for worker in workers for trouble in worker.troubles}
     return sorted(found, key=lambda each: (not each.is_fault, each.message))
 

@@ -1,4 +1,4 @@
-"""Holding an application's source to its producer inventory, without running it."""
+"""Checking an application's source against its producer inventory, without running it."""
 
 from tocsin.producers.check import check
 from tocsin.producers.sources import Problem

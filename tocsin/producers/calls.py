@@ -1,4 +1,4 @@
-"""Every place that appends, or that writes to the log some other way."""
+"""Finding every place in the source that appends, or that writes to the log some other way."""
 
 import ast
 import re
@@ -38,18 +38,19 @@ _DIRECT_WRITE = "writes to Tocsin's tables directly: use tocsin.append"
 
 @dataclass(frozen=True)
 class Call:
-    """One append by one function. `producer` is a `Parameter` while a wrapper hands it on."""
+    """One append by one function. `producer` is a `Parameter` if a wrapper passes it through."""
 
     caller: Scope
     line: int
-    # The call or reference, with the ordinal of an append inside an SQL text.
+    # The node of the call or reference, and the append's index if it is inside an SQL text.
     place: tuple[ast.AST, int]
     producer: str | Parameter | None
     fate: Fate
     # Where the receipt is last seen, as (file, line).
     fate_at: tuple[str, int]
     event_types: frozenset[str] = frozenset()
-    # A query parameter may hold the producer, which only the database can then check.
+    # Whether the append is in SQL. A query parameter may then hold the producer, which only the
+    # database can check.
     in_sql: bool = False
 
 
@@ -57,7 +58,8 @@ class Call:
 class _Use:
     source: Source
     node: ast.expr
-    # The call that gives the arguments, then each `partial` that gave some before.
+    # The calls that supply arguments: the call itself, and then each `partial` that bound some
+    # earlier.
     givers: tuple[tuple[ast.Call, Source], ...]
     is_called: bool
 
@@ -69,7 +71,7 @@ class Calls:
         self._wrappers = wrappers
         self._direct: list[Call] = []
         self._wrapper_uses: dict[str, list[tuple[Scope, _Use]]] = defaultdict(list)
-        # An object's class is not known, so a wrapper that is a method goes by its name.
+        # Wrappers that are methods are matched by name, because an object's class is not known.
         self._methods: dict[str, set[Value]] = defaultdict(set)
         for source in sources:
             for scope in source.opened_by.values():
@@ -127,7 +129,10 @@ class Calls:
     def _use(
         self, node: ast.expr, source: Source, partials: list[tuple[ast.Call, Source]]
     ) -> _Use | None:
-        """None for a reference that only makes an alias, which is followed instead."""
+        """How the reference is used.
+
+        None if it only makes an alias, whose own uses are found instead.
+        """
         if isinstance(getattr(node, "ctx", None), ast.Store):
             return None
         outer: ast.AST = node
@@ -143,7 +148,8 @@ class Calls:
             return _Use(source, parent, ((parent, source), *partials), is_called=True)
         if parent.args[:1] == [outer] and self._names.values(parent, source):
             return None
-        # Handed on, as in to_thread(append, ..., producer=...) or sync_to_async(append)(...).
+        # The function is passed as an argument, as in to_thread(append, ..., producer=...) or
+        # sync_to_async(append)(...).
         above = source.parent_of[parent]
         call = above if isinstance(above, ast.Call) and above.func is parent else parent
         return _Use(source, call, ((call, source), *partials), is_called=False)
@@ -151,7 +157,7 @@ class Calls:
     def _argument(
         self, use: _Use, name: str, index: int | None = None, otherwise: str | None = None
     ) -> set[Value]:
-        """What is given for a parameter. Empty if it cannot be read."""
+        """The values that may be passed for a parameter. Empty if the source does not show them."""
         for call, source in use.givers:
             for keyword in call.keywords:
                 if keyword.arg == name:
@@ -197,7 +203,7 @@ class Calls:
             )
 
     def _event_types(self, use: _Use) -> Iterator[str]:
-        """The types that are spelled out among a call's arguments."""
+        """The event types that are written out in a call's arguments."""
         call = use.node
         if not isinstance(call, ast.Call):
             return
@@ -227,7 +233,7 @@ class Calls:
                 self._direct.append(call)
 
     def _text(self, whole: ast.expr, source: Source) -> str:
-        """A string expression, with the constants in it filled in and `?` for the rest."""
+        """The text of a string expression, with known constants filled in and `?` for the rest."""
         pieces, waiting = [], [whole]
         while waiting:
             match waiting.pop():
@@ -248,7 +254,7 @@ class Calls:
 def _parameter(
     function: Scope, signature: ast.arguments, name: str
 ) -> tuple[int | None, ast.expr | None]:
-    """A parameter's place among a caller's arguments, and its default."""
+    """A parameter's index among a caller's positional arguments, and its default."""
     names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
     defaults: dict[str, ast.expr | None] = {}
     defaults.update(zip(reversed(names), reversed(signature.defaults), strict=False))

@@ -12,7 +12,10 @@ from tocsin.schemas.inventory import Inventory
 
 
 def check(inventory: Inventory, inventory_file: Path, paths: Iterable[Path]) -> list[Problem]:
-    """Every way in which `paths`, and the files that the inventory names, depart from it."""
+    """Find where the source departs from the inventory.
+
+    It checks `paths`, and every file that the inventory names.
+    """
     root = inventory_file.resolve().parent
     declared = [key for each in inventory.producers.values() for key in each.callers]
     named = [root / key.rpartition(":")[0] for key in (*declared, *inventory.wrappers)]

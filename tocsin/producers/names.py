@@ -36,7 +36,8 @@ class Partial:
 class Parameter:
     function: Scope
     name: str
-    # For a member of `**options`: what the function that receives them assumes.
+    # For a keyword that is passed through `**options`: its default in the function that receives
+    # it.
     default: str | None = None
 
 
@@ -45,7 +46,11 @@ Value = Outside | Module | Partial | Parameter | Scope | str
 
 
 class Names:
-    """Flow is ignored: a name may stand for anything that it is ever given in its scope."""
+    """Resolves expressions to values.
+
+    Control flow is ignored, so a name may stand for anything that is ever assigned to it in its
+    scope.
+    """
 
     def __init__(self, sources: Iterable[Source]) -> None:
         self._sources: dict[Path, Source] = {}
@@ -86,7 +91,8 @@ class Names:
         return set()
 
     def _result(self, call: ast.Call, source: Source) -> set[Value]:
-        # Chains such as query.filter(a).filter(b) are none of ours, and can be very long.
+        # Skip chains such as query.filter(a).filter(b). They never lead to Tocsin, and can be very
+        # long.
         if isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Call):
             return set()
         called = self.values(call.func, source)
@@ -129,7 +135,8 @@ class Names:
                 found |= self._members(self._import(origin, scope.source), name)
         finally:
             self._following.remove(key)
-        # An answer from inside a cycle may lack what the cycle's start has yet to find.
+        # Do not cache a result from inside a cycle. It may lack values that the cycle's start has
+        # yet to find.
         if cuts == self._cuts or not self._following:
             self._settled[key] = found
         return found
@@ -152,7 +159,7 @@ class Names:
         if not parts or parts[0] == "tocsin":
             return {Outside(imported.module)}
         paths = [root.joinpath(*parts[1:]) for root in self._by_name.get(parts[0], ())]
-        beside = source.path.parent.joinpath(*parts)  # as a script sees it
+        beside = source.path.parent.joinpath(*parts)  # a script can import the files beside it
         own = {Module(path) for path in (*paths, beside) if path in self._known}
         return {Outside(imported.module), *own}
 

@@ -1,11 +1,11 @@
-"""What becomes of the value that a call returns."""
+"""Whether the receipt that a call returns is discarded, returned or kept."""
 
 import ast
 from enum import Enum
 
 from tocsin.producers.sources import ASSIGNMENTS, Source
 
-# They hand on the value inside them, or a collection of such.
+# These nodes pass on the value inside them, alone or in a collection.
 _CARRIERS = (ast.Await, ast.IfExp, ast.BoolOp, ast.ListComp, ast.List, ast.Tuple)
 
 

@@ -50,12 +50,12 @@ class Scope:
         self.name = name
         self.bindings: dict[str, list[ast.AST | Imported]] = defaultdict(list)
         self.star_imports: list[Imported] = []
-        # Names declared global or nonlocal.
+        # The scope that owns each name which is declared global or nonlocal here.
         self.owners: dict[str, Scope] = {}
 
     @property
     def key(self) -> str:
-        """How the inventory names it."""
+        """The scope's name in the inventory."""
         return f"{self.source.file}:{self.name}"
 
     @property
@@ -76,7 +76,7 @@ class Source:
         self.parent_of: dict[ast.AST, ast.AST] = {}
         # The names that are stored as attributes, as in `self.library = tocsin`.
         self.attributes: dict[str, list[ast.Name]] = defaultdict(list)
-        # Not by recursion: generated code nests deeply.
+        # Walk the tree without recursion, because generated code nests deeply.
         waiting: list[tuple[ast.AST, Scope]] = [(tree, self.top)]
         while waiting:
             node, scope = waiting.pop()

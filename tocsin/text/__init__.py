@@ -1,4 +1,4 @@
-"""Text in the person's language. ICU is loaded only by those who need it."""
+"""Text in the person's language. ICU is imported only when it is first needed."""
 
 from tocsin.text.catalogues import Catalogues
 from tocsin.text.cutting import cut

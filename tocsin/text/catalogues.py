@@ -17,23 +17,23 @@ from tocsin.text.mail import ENGLISH, arguments_of, in_english
 from tocsin.text.message import Arguments, Message
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
-# Tocsin's own texts, with the arguments that each is given. They have a body alone.
+# The names of Tocsin's own texts, with the arguments that each is given. They have only a body.
 OWN_PREFIX = "TOCSIN_"
 OWN_TEXTS: dict[str, tuple[str, ...]] = dict.fromkeys(LOC_KEYS.values(), ("count",))
 OWN_TEXTS |= {name: arguments_of(name) for name in ENGLISH}
 
-# These have their default in the settings or in the event.
+# Names with these prefixes need no default translation. The settings or the event supply it.
 _LABELS = ("category.", "action.")
 _PARTS = ("title", "subtitle", "body")
-# What translators and their tools write beside the texts.
+# The keys of the notes that translators and their tools write beside the texts.
 _NOTES = ("description", "comment", "context", "meaning", "note", "notes", "remarks")
 _NOTE_PREFIXES = ("$", "@", "_", "//")
-# None for a part that is yet to be translated.
+# The message for each part, or None if that part is not translated yet.
 _Template = dict[str, Message | None]
 
 
 class Catalogues:
-    """Reads and checks every file, or raises SettingsError. With no folder it has no texts."""
+    """The translations. Creating it reads and checks every file, and may raise SettingsError."""
 
     def __init__(self, folder: Path | None, default_locale: str = "en") -> None:
         self.by_locale = {} if folder is None else _read_folder(folder)
@@ -43,7 +43,7 @@ class Catalogues:
         self._fallbacks = lru_cache(4096)(self._find_fallbacks)
 
     def render(self, content: Content, locale: str | None, time_zone: str = "UTC") -> Content:
-        """The preview with its template's texts, or with its own if no catalogue can give them."""
+        """Render the preview's template. The preview keeps its own texts if no catalogue can."""
         texts = self._texts(content.template or "", content.args or {}, locale, time_zone)
         return replace(content, template=None, args=None, **texts)
 
@@ -56,19 +56,22 @@ class Catalogues:
         return self._own_text(name, locale, **arguments) or in_english(name, arguments)
 
     def without_default(self) -> list[str]:
-        """The application's templates that only other locales than the default have."""
+        """The application's templates that some locale has, but the default locale lacks."""
         names = {name for templates in self.by_locale.values() for name in templates}
         names.difference_update(*self._fallbacks(None))
         return sorted(name for name in names - OWN_TEXTS.keys() if not name.startswith(_LABELS))
 
     def _own_text(self, name: str, locale: str | None, /, **arguments: str | int) -> str | None:
-        """One of `OWN_TEXTS`, if it is translated."""
+        """Render one of `OWN_TEXTS`, or return None if no catalogue has it."""
         return self._texts(name, arguments, locale, "UTC").get("body") or None
 
     def _texts(
         self, name: str, arguments: Arguments, locale: str | None, time_zone: str
     ) -> dict[str, str]:
-        """From the first template that can be rendered. What it has left empty, the next gives."""
+        """Render the template in the best locale that can.
+
+        Later locales fill in its empty parts.
+        """
         found: dict[str, str] = {}
         wanted: list[str] | None = None
         for templates in self._fallbacks(locale):

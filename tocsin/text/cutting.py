@@ -4,11 +4,11 @@ from itertools import accumulate, takewhile
 
 
 def cut(text: str, most: int) -> str:
-    """The start of the text, in at most so many code points. Flags and joined emoji stay whole."""
+    """The start of the text, in at most `most` code points. Flags and joined emoji stay whole."""
     if len(text) <= most:
         return text
     from icu4py.breakers import CharacterBreaker
 
-    # Whether a character ends at a place depends on just one code point after it.
+    # One extra code point is enough to tell whether a character ends at the limit.
     ends = accumulate(map(len, CharacterBreaker(text[: most + 1], "und")))
     return text[: max(takewhile(most.__ge__, ends), default=0)]

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-# Two names for one written language, such as `no` and `nb`, are no further apart than this.
+# The largest CLDR distance between two names of one written language, such as `no` and `nb`.
 _SAME_LANGUAGE = 1
 
 
 def best_first(wanted: str, available: Collection[str]) -> list[str]:
-    """The tags of the wanted language and script. All tags are in lower case."""
+    """The available tags of the wanted language and script, best first. Tags are in lower case."""
     ranks = {tag: rank for tag in available if (rank := _rank(wanted, tag)) is not None}
     return sorted(ranks, key=ranks.__getitem__)
 
@@ -24,7 +24,7 @@ def _rank(wanted: str, tag: str) -> tuple[bool, int, int] | None:
     full = own.maximize(), other.maximize()
     if full[0].script != full[1].script:
         return None
-    # In one script and country, only the languages are left to differ.
+    # Compare only the languages, by giving both the same script and country.
     if full[0].distance(full[0].update_dict({"language": full[1].language})) > _SAME_LANGUAGE:
         return None
     # A catalogue for the whole language comes before one for another country.

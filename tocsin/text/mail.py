@@ -1,4 +1,4 @@
-"""The words of a mail, and of the page behind its link, unless a catalogue has them."""
+"""The default words of a mail, and of the pages that it links to. A catalogue can replace them."""
 
 import re
 from functools import lru_cache
@@ -43,7 +43,7 @@ def arguments_of(name: str) -> tuple[str, ...]:
 
 
 def weekday_name(number: int, locale: str) -> str:
-    """Monday is 0."""
+    """The short name of a day of the week. Monday is 0."""
     day = f"2024-01-0{number + 1}T12:00:00Z"
     return _message("{at, date, ::E}", locale).render({"at": day}, "UTC") or ""
 

@@ -1,7 +1,7 @@
 """One text in ICU's message format.
 
-ICU passes silently over a missing argument and does not say which ones a pattern has, so they are
-found and checked here.
+ICU silently ignores a missing argument, and does not say which arguments a pattern has. So this
+module finds and checks them.
 """
 
 import re
@@ -25,7 +25,7 @@ _WHOLE_NUMBER = re.compile(r"-?\d{1,18}", re.ASCII)
 
 
 class Message:
-    """Raises ValueError for a pattern that is malformed, or would not say what it seems to."""
+    """A parsed pattern. Raises ValueError if it is malformed, or would not say what it seems to."""
 
     def __init__(self, pattern: str, locale: str) -> None:
         from icu4py.messageformat import MessageFormat
@@ -42,7 +42,7 @@ class Message:
                 raise ValueError(f"uses {name} both as a {self.uses[name]} and as a {use}")
 
     def render(self, arguments: Arguments, time_zone: str) -> str | None:
-        """None if an argument is missing, or is not the number or time that the pattern needs."""
+        """Return None if an argument is missing, or is not the number or time that is needed."""
         try:
             return self._format(
                 {name: _as(use, arguments[name], time_zone) for name, use in self.uses.items()}
@@ -52,7 +52,8 @@ class Message:
 
 
 def _arguments(pattern: str) -> Iterator[tuple[str, _Use]]:
-    # For each open brace, whether it holds branches: a brace in there starts a text.
+    # For each open brace: whether it holds branches. A brace inside such a one starts a text rather
+    # than an argument.
     open_braces: list[bool] = []
     for token in _TOKEN.finditer(pattern):
         if token[0] == "}":
@@ -76,7 +77,8 @@ def _as(use: _Use, value: RoutingValue, time_zone: str) -> str | int | float | d
     if use == "word":
         return str(value)
     if use == "time":
-        # ICU writes a time in the zone of the process, where this one reads as the person's does.
+        # ICU formats times in the process's zone. So give it a naive time that shows the person's
+        # local time.
         return parse_timestamp(str(value)).astimezone(ZoneInfo(time_zone)).replace(tzinfo=None)
     if use == "number" and isinstance(value, str):
         return int(value) if _WHOLE_NUMBER.fullmatch(value) else float(value)

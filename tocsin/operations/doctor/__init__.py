@@ -1,4 +1,4 @@
-"""`tocsin doctor`: every check, in the order in which their faults are best mended."""
+"""`tocsin doctor`: every check, in the order in which faults are best fixed."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -19,7 +19,7 @@ from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
 _FETCH, _TXN_OFFSET_COMMIT = 1, 28
-# The first question makes a new cluster create the coordinator's topic.
+# How long to wait for a coordinator. A new cluster creates its topic only at the first request.
 _COORDINATOR_SECONDS = 10
 _COORDINATORS = (
     (0, "consumer groups", "offsets.topic.replication.factor"),
@@ -47,7 +47,7 @@ async def check_broker(admin: AIOKafkaAdminClient, settings: Settings) -> list[F
 
 
 async def _version(admin: AIOKafkaAdminClient, brokers: int) -> Finding:
-    """A broker does not tell its release, but the requests that it takes do."""
+    """Infer the broker's release from the API versions that it supports."""
     versions = await admin.api_versions()
     # Version 3 came with Kafka 2.5, and lets a consumer group fence a transaction.
     if versions.get(_TXN_OFFSET_COMMIT, (0, 0))[1] < 3:
@@ -128,7 +128,7 @@ async def check_clock(kafka: KafkaSettings, generations: Generations) -> list[Fi
     producer = new_producer(kafka, enable_idempotence=False, acks=1, request_timeout_ms=5000)
     found: dict[int, int] = {}
     async with connected(producer, kafka):
-        with suppress(UnknownTopicOrPartitionError):  # the check of the topics says so
+        with suppress(UnknownTopicOrPartitionError):  # `check_topics` reports a missing topic
             found = await skews(producer, Topics(kafka.prefix, generations.active).deliveries)
     if not found:
         return []

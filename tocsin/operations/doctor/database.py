@@ -15,7 +15,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import SECOND, format_duration, format_instant, wall_clock
 from tocsin.settings import Settings
 
-# Longer than a standby takes to notice a silent leader, with the default lease.
+# This is longer than another mirror needs to notice a silent leader, with the default lease.
 LONGEST_WAIT = 30 * SECOND
 
 

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""The findings that the checks return."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -43,7 +43,7 @@ def fault(check: Check, message: str, remedy: str) -> Finding:
 
 
 def fault_from(check: Check, error: object, remedy: str) -> Finding:
-    """Many of Tocsin's errors end in their own remedy, which is better than a general one."""
+    """A fault made from an error. If the error ends with its own remedy, that replaces `remedy`."""
     message, _, ending = str(error).rpartition(": ")
     if message and ending.startswith(("run ", "check ", "upgrade ", "pip install ")):
         return fault(check, message, ending)

@@ -67,7 +67,7 @@ def check_catalogues(settings: Settings) -> Iterator[Finding]:
 
 
 async def check_credentials(settings: Settings) -> list[Finding]:
-    """Each provider alone, so that one bad file does not hide the next."""
+    """Check each provider separately, so that one bad file does not hide the next."""
     blank = Settings()
     nothing = {name: getattr(blank, name) for name in (*SECTIONS, "plugins")}
     sections = [{n: getattr(settings, n)} for n in SECTIONS if n not in ("email", "slack")]

@@ -1,4 +1,4 @@
-"""Which promise a topic weakens, if it is not configured as Tocsin would have it."""
+"""Which guarantee a topic weakens if its configuration differs from Tocsin's own."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
@@ -22,7 +22,7 @@ _ERASURE = "the erasure deadline is weakened"
 _KEPT_FOR_EVER = ("events", "base")
 _NAMING_NOBODY = ("control", "mirror")
 
-# By setting: the harm of a lower value, and of a higher one.
+# For each setting: the harm of a lower value, and the harm of a higher one.
 _FAULTS: dict[str, tuple[str | None, str | None]] = {
     "max.message.bytes": ("a large record would stop its partition", None),
     "delete.retention.ms": ("a state that is loaded slowly could bring deleted rows back", None),
@@ -47,7 +47,7 @@ _WARNINGS: dict[str, tuple[str | None, str | None]] = {
 
 
 async def check_existing(kafka: KafkaSettings) -> list[Finding]:
-    """The topics that a set-up creates, as far as they exist and this user may see them."""
+    """Check the configuration of the topics that already exist and that this user may see."""
     specs = [*shared_topics(kafka, 1), base_topic(kafka, 1), *generation_topics(kafka, 1, 1, 1)]
     async with connected(new_admin(kafka), kafka) as admin:
         names = (await partition_counts(admin, kafka.prefix)).keys() & {s.name for s in specs}
@@ -58,7 +58,10 @@ async def check_existing(kafka: KafkaSettings) -> list[Finding]:
 def check_configs(
     kafka: KafkaSettings, specs: Sequence[TopicSpec], configs: Mapping[str, Config]
 ) -> Iterator[Finding]:
-    """A warning is given once for all its topics, since a managed cluster strikes them all."""
+    """Compare the topics' configurations with their specs.
+
+    Equal warnings are merged, because a managed cluster usually overrides a setting on every topic.
+    """
     weakened: dict[tuple[str, str, str, str], list[str]] = {}
     for spec in (each for each in specs if each.name in configs):
         shown, chosen = configs[spec.name], spec.chosen_config(kafka)

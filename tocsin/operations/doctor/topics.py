@@ -1,4 +1,4 @@
-"""The topics as they are, against the topics as Tocsin would create them."""
+"""Comparing the existing topics with those that Tocsin would create."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -63,11 +63,11 @@ async def check_topics(
 async def check_state(
     admin: AIOKafkaAdminClient, kafka: KafkaSettings, control: Control
 ) -> list[Finding]:
-    """Whether changelogs that look right have lost their records."""
+    """Report changelogs that have the right partitions, but have lost their records."""
     try:
         check_counts(kafka, control.generations, await partition_counts(admin, kafka.prefix))
     except TocsinError:
-        return []  # `check_topics` tells of each
+        return []  # `check_topics` reports these faults
     try:
         await check_generation(kafka, control, control.generations.active)
     except Damaged as damage:
@@ -92,7 +92,7 @@ def _shape(spec: TopicSpec, partitions: int, names: Topics) -> Iterator[Finding]
 def check_replicas(
     found: dict[str, _Partitions], configs: dict[str, Config], brokers: int
 ) -> Iterator[Finding]:
-    """One finding for each kind of trouble, since it mostly strikes every topic at once."""
+    """Check replication. Equal findings are merged, because most affect every topic at once."""
     troubles: dict[Finding, list[str]] = {}
     for name, partitions in sorted(found.items()):
         needed = configs.get(name, {}).get("min.insync.replicas")

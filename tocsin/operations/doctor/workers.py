@@ -22,7 +22,10 @@ def check_workers(
     *,
     is_abandoned: bool = False,
 ) -> Iterator[Finding]:
-    """`is_abandoned` says that the rebuild behind a cut-over has fallen silent."""
+    """Check the workers.
+
+    `is_abandoned` says that the rebuild of a cut-over has stopped reporting.
+    """
     now, stages = wall_clock(), stages or stages_of(generations, workers)
     if (ends_at := generations.ends_at) is not None:
         subject = f"the cut-over of {format_instant(ends_at - ends_at % SECOND)}"
