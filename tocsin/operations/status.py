@@ -215,7 +215,7 @@ def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
 
 
 def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
-    """Each app and environment once: paused, or failing, if it is so on any worker."""
+    """One status for each app and environment. It is paused if any worker has paused it."""
     grouped: dict[tuple[str, str | None, str | None], list[ProviderState]] = {}
     for state in (state for worker in workers for state in worker.providers):
         grouped.setdefault((state.provider, state.app_id, state.environment), []).append(state)

@@ -190,7 +190,10 @@ def observe_worker(report: Callable[[], WorkerReport | None]) -> None:
 
 
 def begin_counters(providers: Iterable[str]) -> None:
-    """A series that is born at 1 shows no increase, so its first case would raise no alert."""
+    """Start each series at 0.
+
+    One that starts at 1 shows no increase, so the first dead letter would raise no alert.
+    """
     for result in _EVENT_RESULTS:
         _events.add(0, {"result": result})
     _ignored_fields.add(0)
