@@ -37,7 +37,7 @@ class MirrorStatus(Struct):
     unmirrored: int | None = None
     oldest_seconds: float | None = None
     error: str | None = None
-    # Since the leader last spoke to the database, as it does every second. None if none leads.
+    # The time since the leading mirror's last query. It makes one every second. None if none leads.
     silent_seconds: float | None = None
 
 
@@ -203,7 +203,7 @@ async def measured_stages(
 
 
 def lost_workers(control: Control) -> list[str]:
-    """Those that fell silent without leaving. The other workers forget them after ten minutes."""
+    """The workers that fell silent without leaving. The others forget them after ten minutes."""
     oldest = wall_clock() - REPORT_LIFETIME
     return sorted(each.worker for each in control.reports.values() if each.time <= oldest)
 
@@ -215,7 +215,7 @@ def troubles_of(workers: list[WorkerReport]) -> list[Trouble]:
 
 
 def providers_of(workers: list[WorkerReport]) -> list[ProviderStatus]:
-    """One status for each app and environment. It is paused if any worker has paused it."""
+    """One status for each app and environment. It is paused or failing if any worker says so."""
     grouped: dict[tuple[str, str | None, str | None], list[ProviderState]] = {}
     for state in (state for worker in workers for state in worker.providers):
         grouped.setdefault((state.provider, state.app_id, state.environment), []).append(state)

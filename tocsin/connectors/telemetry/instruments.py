@@ -190,9 +190,9 @@ def observe_worker(report: Callable[[], WorkerReport | None]) -> None:
 
 
 def begin_counters(providers: Iterable[str]) -> None:
-    """Start each series at 0.
+    """Start the counters' series at 0.
 
-    One that starts at 1 shows no increase, so the first dead letter would raise no alert.
+    A series that starts at 1 shows no increase, so its first count would raise no alert.
     """
     for result in _EVENT_RESULTS:
         _events.add(0, {"result": result})
