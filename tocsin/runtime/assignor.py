@@ -1,6 +1,6 @@
-"""Faust's assignor, extended to know whose copies have caught up.
+"""Faust's partition assignor, extended to know which workers' copies have caught up.
 
-Its messages stay Faust's, with one more field.
+The join and sync messages keep Faust's format, with one extra field.
 """
 
 import sys
@@ -24,16 +24,17 @@ _T = TypeVar("_T", Member, Share)
 
 
 class Assignor(PartitionAssignor):
-    """The stage sets `member` before a join, and reads `share` after it."""
+    """The stage sets `member` before it joins the group, and reads its `share` afterwards."""
 
     member = Member()
     share = Share()
-    # Those that were added to an input since are not for this generation.
+    # The most partitions to assign. Any that were added to an input topic after the generation was
+    # created are ignored.
     partitions = sys.maxsize
 
     @property
     def name(self) -> str:
-        """The brokers let no worker of another format join a group that uses this one."""
+        """The name includes the format, so that workers of two formats cannot share a group."""
         return f"tocsin-{FORMAT}"
 
     def metadata(self, topics: set[str]) -> ConsumerProtocolMemberMetadata:
@@ -57,7 +58,7 @@ class Assignor(PartitionAssignor):
             )
             for name, client in clients.items()
         }
-        # A stage's inputs have the same partitions.
+        # A stage's input topics are co-partitioned.
         topics = {topic for each in member_metadata.values() for topic in each.subscription}
         counts = {topic: len(cluster.partitions_for_topic(topic) or ()) for topic in topics}
         known = [topic for topic, count in counts.items() if count]

@@ -1,6 +1,6 @@
-"""A stage's transactions. All its partitions on one worker share them, and one producer.
+"""Committing a stage's batches. Its partitions on one worker share a producer and transactions.
 
-The brokers keep a former owner out, as they do for Kafka Streams (KIP-447):
+The brokers fence a partition's former owner, as they do for Kafka Streams (KIP-447):
 
 1. The transaction's records are written.
 2. Its input offsets are sent to the consumer group, with the generation under which this worker
@@ -8,7 +8,8 @@ The brokers keep a former owner out, as they do for Kafka Streams (KIP-447):
 3. The transaction is committed.
 
 So a transaction can commit only if all its records were written before the group chose a new
-owner. That owner finds them before its probe in the changelog, and waits for their fate.
+owner. Those records lie before the new owner's probe in the changelog, so its restore waits until
+the transaction has committed or aborted.
 """
 
 import asyncio
@@ -35,15 +36,15 @@ logger = logging.getLogger(__name__)
 _COMMIT_SECONDS = 60
 _REOPEN_SECONDS = 0.25
 _LONGEST_GATHER_SECONDS = 0.1
-# About how long it takes to fetch and apply a few records.
+# Roughly how long it takes to fetch and apply a few records.
 _FETCH_SECONDS = 0.005
-# The outputs of one transaction, beyond those of its last batch.
+# A transaction takes no further batch once it has this many outputs.
 _SHARED_OUTPUTS = 10_000
 
 
 @dataclass
 class Sealed:
-    """One partition's share of a transaction."""
+    """A sealed batch: one partition's encoded outputs and changed rows, ready to be committed."""
 
     writes: Writes
     outputs: int
@@ -51,10 +52,10 @@ class Sealed:
     offsets: dict[TopicPartition, int]
     # Called once the transaction is committed.
     afterwards: Callable[[Ends], None]
-    # Somebody waits for its outputs, so bulk work gives way to its transaction.
+    # Whether somebody is waiting for the outputs. If so, bulk work pauses during the transaction.
     is_awaited: bool
     at: float = field(default_factory=monotonic)
-    # A transaction with this batch has failed, so the next try is without the others.
+    # Set when a transaction with this batch has failed. The batch is then retried alone.
     is_suspect: bool = False
 
 
@@ -79,10 +80,10 @@ class Writer(Protocol):
 
 class Group(Protocol):
     def confirmed(self, since: float, offsets: dict[TopicPartition, int]) -> None:
-        """The group took these offsets, in a transaction that began at `since`."""
+        """Note that the group accepted these offsets, in a transaction that began at `since`."""
 
     def evicted(self) -> None:
-        """The group has refused this worker's membership."""
+        """Note that the group coordinator has rejected this worker's membership."""
 
 
 class Committer:
@@ -94,9 +95,10 @@ class Committer:
         group: Group,
     ) -> None:
         self.partitions = partitions
-        # None while the group decides who owns what. Batches wait meanwhile.
+        # None during a rebalance. Nothing is committed meanwhile.
         self.membership: Membership | None = None
-        # Until then, only a batch that has no more room is sealed.
+        # The end of the pause between two transactions. Even an urgent batch waits for it, unless
+        # the batch is full.
         self.rests_until = 0.0
         self._kafka, self._spec, self._group = runtime.kafka, spec, group
         self._turns = runtime.turns
@@ -111,11 +113,15 @@ class Committer:
         self._wake.set()
 
     def look_at(self, partition: Writer) -> None:
-        """Call this between two records. A busy partition is seldom found there otherwise."""
+        """Give the committer a chance to seal the partition's batch. Call it between two records.
+
+        A batch can be sealed only between records, and the committer's own loop seldom finds a busy
+        partition there.
+        """
         if partition in self._passed_over:
             self._seal_if_due(partition)
         if not self._is_between.is_set() and partition.is_awaited():
-            self._turns.begin_awaited(self)  # its batch is next
+            self._turns.begin_awaited(self)  # its batch goes in the next transaction
         self.wake()
 
     async def finish(self) -> None:
@@ -131,12 +137,17 @@ class Committer:
                     await asyncio.sleep(rest)
 
     async def run(self) -> NoReturn:
-        """After any failure it starts a new producer, which aborts what the last one left open."""
+        """Commit batches for ever.
+
+        After any failure it starts a new producer, which aborts the transaction that the last one
+        left open.
+        """
         while True:
             producer = new_producer(self._kafka, self._transactional_id)
             try:
                 async with connected(producer, self._kafka):
-                    # All at once: a topic met in mid-transaction would cost a round trip.
+                    # Fetch the metadata of all output topics now, to save a round trip in the
+                    # middle of a transaction.
                     await producer.client.set_topics(self._spec.outputs)
                     while await self._commit(producer, *await self._next_batches()):
                         pass
@@ -149,7 +160,7 @@ class Committer:
         return {p: p.sealed for p in self.partitions.values() if p.running and p.sealed}
 
     def _seal_if_due(self, partition: Writer) -> float | None:
-        """Returns how long it is until then, if that is known."""
+        """Seal the partition's batch if it is due. If it is due later, return the seconds left."""
         if (due := partition.commit_due()) is None:
             return None
         if (wait := due - monotonic()) > 0:
@@ -175,7 +186,7 @@ class Committer:
     async def _commit(
         self, producer: AIOKafkaProducer, batches: dict[Writer, Sealed], membership: Membership
     ) -> bool:
-        """Returns whether the producer can be used again."""
+        """Commit the batches in one transaction. Return whether the producer can be used again."""
         writes, offsets, started, may_have_committed = Writes(), {}, monotonic(), False
         for sealed in batches.values():
             writes.extend(sealed.writes)
@@ -189,7 +200,7 @@ class Committer:
                 may_have_committed = True
                 await producer.commit_transaction()
         except Evicted:
-            # A partition that this worker keeps goes again under the next generation.
+            # If this worker keeps a partition, its batch is retried after the rebalance.
             if self.membership == membership:
                 self.membership = None
                 self._group.evicted()
@@ -200,7 +211,8 @@ class Committer:
             fault = error if isinstance(error, Exception) else TocsinError("its client was closed")
             logger.debug("a transaction failed: %s", describe(fault))
             for partition, sealed in batches.items():
-                # Only the changelog can tell whether an unanswered commit has taken effect.
+                # If a commit got no answer, the partition restores again, because only the
+                # changelog shows whether the commit took effect.
                 if may_have_committed or sealed.is_suspect:
                     partition.fail(fault)
                 sealed.is_suspect = True
@@ -221,7 +233,7 @@ class Committer:
 
 
 def _chosen(waiting: dict[Writer, Sealed]) -> dict[Writer, Sealed]:
-    """The oldest batches that fit one transaction."""
+    """Choose the oldest batches that fit in one transaction. A suspect batch goes alone."""
     chosen: dict[Writer, Sealed] = {}
     outputs = 0
     for partition, sealed in sorted(waiting.items(), key=lambda each: each[1].at):
@@ -234,6 +246,6 @@ def _chosen(waiting: dict[Writer, Sealed]) -> dict[Writer, Sealed]:
 
 
 async def fence(kafka: KafkaSettings, transactional_id: str) -> None:
-    """Abort the transaction that a departed worker has left open, which holds its readers up."""
+    """Abort the transaction that a departed worker left open, so that it blocks no consumer."""
     async with connected(new_producer(kafka, transactional_id), kafka):
         pass

@@ -1,4 +1,4 @@
-"""What a worker's stages share, and what tells one stage from another."""
+"""The resources that a worker's stages share, and the specification of each stage."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -21,19 +21,21 @@ from tocsin.settings.kafka import KafkaSettings
 class StageSpec:
     name: str
     group: str
-    # The topics whose partitions the group assigns together.
+    # The input topics. The group assigns their partitions of the same number together.
     sources: list[str]
-    # Every topic that it may write to.
+    # Every topic that the stage may write to.
     outputs: list[str]
     changelog: str
     partitions: int
-    # Which set of topics this is. The time tells it from an earlier set of the same names.
+    # The generation of the topics. Its creation time tells it apart from an earlier generation with
+    # the same topic names.
     generation: int
     created_at: int
     open_state: Callable[[Store], PartitionState[Any]]
     standbys: int
     session_timeout: int
-    # Above 1, it rests between transactions, which leaves time for the stage that reads them.
+    # Above 1, the stage pauses between transactions, which leaves time for the stage that reads its
+    # output. See `transactions.next_start`.
     spacing: float = 1
 
     def transactional_id(self, worker: str) -> str:
@@ -42,20 +44,20 @@ class StageSpec:
 
 @dataclass(kw_only=True)
 class Runtime(ABC):
-    # This process's name, which no other has had.
+    # The name of this process. No other process has ever had it.
     worker: str
     kafka: KafkaSettings
     state_dir: StateDir
-    # For what needs no transaction.
+    # The producer for writes that need no transaction.
     producer: AIOKafkaProducer
-    # These two fetch nothing, so no question waits behind a long poll. The first gives high
-    # watermarks, and the second last stable offsets.
+    # These consumers only look up offsets, so no look-up waits behind a long poll. The first
+    # returns high watermarks, and the second last stable offsets.
     offsets: AIOKafkaConsumer
     committed_offsets: AIOKafkaConsumer
     admin: AIOKafkaAdminClient
-    # While it is set, assigned partitions are only followed, as standbys are.
+    # While this is set, the worker treats its assigned partitions as standbys.
     warming: bool = False
-    # While it is set, no commit waits for more to share its cost.
+    # While this is set, each batch is committed at once, without waiting for more records.
     draining: bool = False
     # How many owned partitions are being restored.
     restoring: int = 0
@@ -63,7 +65,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def known_workers(self) -> set[str]:
-        """Those that run or have lately run, and so may have left a transaction open."""
+        """The workers that run or ran recently, and so may have left a transaction open."""
 
     @abstractmethod
     def changelog_lost(self, topic: str) -> TocsinError:
@@ -77,9 +79,10 @@ class Runtime(ABC):
     async def proven_end(
         self, place: TopicPartition, value: bytes | None, key: bytes | None = None
     ) -> int:
-        """The offset that this record gets. Only a replicated write proves where a log ends.
+        """Append a record and return its offset, which proves where the partition ends.
 
-        A broker that is cut off from its cluster goes on answering questions, with too low an end.
+        Asking for the end is not enough: a broker that is cut off from its cluster still answers,
+        with too low an offset.
         """
         async with asyncio.timeout(ASK_SECONDS):
             written = await self.producer.send_and_wait(place.topic, value, key, place.partition)

@@ -1,15 +1,15 @@
 """Every override of Faust's internals.
 
-Faust keeps the consumer group, the assignment, the agents and the tables. Replaced are:
+Faust still runs the consumer group, the agents and the tables. These parts are replaced:
 
 - Fetching. Faust costs a quarter of a millisecond per record, hides transaction markers, and can
   skip records when it seeks or pauses. Here one message carries a whole fetch, and each batch says
   where it starts and ends, so its receiver can prove that it missed nothing.
-- Recovery. Faust's hangs on a trailing marker, reloads partitions that it kept, and resumes before
-  it seeks. Here the owner of a partition loads it, and says from where it wants records.
-- The consumer's thread. Here it runs on the worker's event loop: threads that take turns at the
-  interpreter lock cost every request to Kafka a millisecond or more.
-- Placement, in `assignor.py`. Faust's gives a worker its share before it has any of the state.
+- Recovery. Faust hangs if a changelog ends with a transaction marker, reloads partitions that it
+  kept, and resumes before it seeks. Here a partition's owner restores it, and says where to fetch.
+- The consumer's thread. Here the consumer runs on the worker's event loop, because contention for
+  the GIL would add a millisecond or more to every request to Kafka.
+- Placement, in `assignor.py`. Faust gives a worker partitions before it has their state.
 - Commits and the producer, in `committer.py`. Offsets are stored with the state.
 """
 
@@ -41,33 +41,35 @@ from tocsin.runtime.replica import Replica
 from tocsin.runtime.state.store import Key
 from tocsin.schemas.time import MILLISECOND
 
-# Faust's services log each start and stop under the module of their class.
+# Silence Faust's services, which log each start and stop under the module of their class.
 logging.getLogger(__name__).setLevel(logging.CRITICAL)
 
 _POLL_SECONDS = 1.0
-# Also the longest that a partition waits to be fetched again after it was full or loading.
+# This is also the longest delay before fetching resumes for a partition that was full or restoring.
 _FETCH_WAIT_MS = 100
-# Once every partition is being fetched, and none has had a record for a while.
+# The longer wait applies once no partition is paused, and none has had a record for a while.
 _IDLE_FETCH_WAIT_MS, _IDLE_AFTER_SECONDS = 800, 2.0
-# For each partition. Compressed records take several times as much once they are read.
+# The limit for each partition. Compressed records take several times as much memory once
+# decompressed.
 _FETCH_BYTES = 128 * 1024
-# A member hears of a rebalance by its heartbeat, and the whole group waits for that.
+# Heartbeats are frequent because a member learns of a rebalance from one, and the whole group waits
+# until it has.
 _HEARTBEAT_MS = 300
 _REBALANCE_TIMEOUT_MS = 120_000
 
 
 @dataclass(slots=True)
 class Fetch:
-    """One turn of the agent. It has no batches if the agent only has work left from the last."""
+    """The message that makes the agent run once. It has no batches if only old work is left."""
 
-    # Any partition that is assigned, by which Faust finds the agent.
+    # Any assigned partition. Faust uses it to route the message to the agent.
     place: TopicPartition
     batches: list[Batch]
     taken: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Owner(Protocol):
-    """The stage behind an app."""
+    """The stage, as its Faust app sees it."""
 
     @property
     def has_work(self) -> bool: ...
@@ -82,7 +84,7 @@ class Owner(Protocol):
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    """A plain service, for all its name."""
+    """Faust's consumer thread, turned into a plain service on the worker's event loop."""
 
     app: "App"
     wait_for_shutdown = False
@@ -152,8 +154,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             self._is_interrupted = False
             if not assignment.active or subscriptions.reassignment_in_progress:
                 return None
-            # `getmany` would wait on after a fetch of markers alone, though the position moved.
-            # Right after a rebalance, the buffer may still hold partitions that have gone.
+            # `getmany` is not used, because it keeps waiting after a fetch that held only
+            # transaction markers, although the position has moved. Right after a rebalance, the
+            # buffer may still hold revoked partitions.
             states = {p: assignment.state_value(p) for p in fetcher._records if p in assignment.tps}
             starts = {p: s.position for p, s in states.items() if s.has_valid_position}
             records = await fetcher.fetched_records((), timeout=0)
@@ -206,7 +209,8 @@ class _Consumer(driver.Consumer):
             if (fetch := await self._thread.fetch(self.app.owner)) is None:
                 continue
             await self.callback(self._message_of(fetch))
-            # A rebalance empties Faust's queues. What was not taken is simply wanted again.
+            # A rebalance empties Faust's queues, so the agent may never get this fetch. Its records
+            # are then fetched again.
             timer = self.loop.call_later(_POLL_SECONDS, fetch.taken.set)
             await fetch.taken.wait()
             timer.cancel()
@@ -227,7 +231,7 @@ class _Consumer(driver.Consumer):
         )
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """Faust's watchdog goes by its own commits, so the worker has another."""
+        """Turn off Faust's watchdog, which relies on Faust's commits. The worker has its own."""
 
 
 class _Transport(driver.Transport):
@@ -242,7 +246,7 @@ class _Tables(TableManager):
         await self.add_runtime_dependency(self.app._fetcher)
 
     def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        """The app tells the owner, for whom it can wait."""
+        """Do nothing. `App._on_partitions_revoked` tells the stage, because it can wait for it."""
 
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
@@ -301,7 +305,7 @@ class Table(faust.Table[Key, object]):
 
 
 class _AsFetched(Schema[Any, Any]):
-    """Hands a `Fetch` to the agent as it is."""
+    """A schema that passes a `Fetch` to the agent without deserialising it."""
 
     def loads_value(self, app: Any, message: Any, **options: Any) -> Any:
         return message.value
@@ -348,16 +352,16 @@ class App(faust.App):
         self._consumer_thread.rejoin()
 
     async def commit_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
-        """Raises unless this worker is still a member of its group."""
+        """Commit offsets outside a transaction. It raises if this worker has left its group."""
         await self._consumer_thread._ensure_consumer().commit(dict(offsets))
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
-        """The consumer joins the group once this returns."""
+        """Let the stage prepare for the rebalance. The consumer rejoins once this returns."""
         self.assignor.member = await self.owner.joining()
         await super()._on_partitions_revoked(revoked)
 
     def _crash(self, reason: BaseException) -> None:
-        """The crash of any of the app's services ends here."""
+        """Report a crash. Faust calls this when any of the app's services crashes."""
         self.on_crash(reason)
         super()._crash(reason)
 
@@ -370,7 +374,7 @@ class App(faust.App):
         return _Transport(self.conf.broker_consumer, self)
 
     def _create_directories(self) -> None:
-        """Nothing is kept on disk, which may be read-only."""
+        """Create no directories. Faust stores nothing, and the file system may be read-only."""
 
     async def _producer_flush(self, logger: Any) -> None:
-        """There is no producer of Faust's to flush."""
+        """Do nothing, because Faust's producer is turned off."""

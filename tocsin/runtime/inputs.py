@@ -15,7 +15,10 @@ class InputLost(TocsinError):
 
 @dataclass(slots=True)
 class Batch:
-    """Every committed record of the offsets from `start` up to `end`; `wanted` was asked for."""
+    """The committed records of one input from offset `start` up to `end`.
+
+    `wanted` is the offset that the fetch asked for.
+    """
 
     place: TopicPartition
     wanted: int
@@ -24,7 +27,10 @@ class Batch:
     records: list[ConsumerRecord]
 
     def continues(self, offset: int) -> bool:
-        """False if it answers an earlier request. Raises if records are missing before it."""
+        """Whether the batch starts at `offset`, rather than answering an outdated request.
+
+        It raises `InputLost` if the topic no longer has that offset.
+        """
         if self.wanted == offset != self.start:
             raise InputLost(f"{self.place.topic} no longer has offset {offset}")
         return self.wanted == offset
@@ -32,7 +38,8 @@ class Batch:
 
 class Inputs:
     def __init__(self, offsets: Mapping[TopicPartition, int]) -> None:
-        # By input: the next offset to fetch, to apply, and up to which all output is committed.
+        # Three offsets for each input: the next to fetch, the next to apply, and the one before
+        # which all output is committed.
         self.fetched = dict(offsets)
         self.applied = dict(offsets)
         self.done = dict(offsets)
@@ -54,7 +61,7 @@ class Inputs:
             self.queues[place].popleft()
         self.applied[place] = batch.records[0].offset if batch.records else batch.end
         self.buffered_bytes -= size
-        # The other inputs go first next time.
+        # Move this input to the back, so that the inputs take turns.
         self.queues[place] = self.queues.pop(place)
         return size
 

@@ -1,4 +1,4 @@
-"""Access tokens for Kafka and for mail: asking an issuer, and keeping one fresh."""
+"""OAuth access tokens for Kafka and for mail: requesting them from an issuer, and renewing them."""
 
 import asyncio
 import logging
@@ -23,10 +23,11 @@ FETCH_SECONDS = 8
 MAX_REPLY_BYTES = 64 * 1024
 _RENEWAL_WAIT_SECONDS = 1
 _UNSTATED_LIFETIME_SECONDS = 300
-# RFC 6750. Anything else could end its field in the message to the server.
+# The token syntax of RFC 6750. Other characters could break out of the token's field in the message
+# to the server.
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/-]+=*")
 
-# Gives a token, and its expiry in milliseconds since 1970.
+# A function that returns a token, and its expiry in milliseconds since 1970.
 Source = Callable[[], tuple[str, float]]
 
 
@@ -41,9 +42,10 @@ class Issuer(NamedTuple):
     tls: ssl.SSLContext
     client_id: str
     client_secret: str
-    # Those without a value are left out.
+    # The fields of the token request. Those without a value are left out.
     form: dict[str, str | None]
-    # For errors: the names of the settings of the URL, the authorities and the credentials.
+    # The names of the settings for the URL, the CA file and the credentials, which error messages
+    # quote.
     settings: tuple[str, str, str]
 
 
@@ -54,7 +56,7 @@ class _Reply(msgspec.Struct):
 
 
 class Tokens:
-    """A token is renewed halfway through its life, and goes on serving if that fails."""
+    """A cached token. It is renewed halfway through its life, and stays in use if that fails."""
 
     def __init__(self, source: Source, section: str) -> None:
         self._source, self._section = source, section
@@ -69,11 +71,13 @@ class Tokens:
             if self._fetching is None and time.time() >= self._renew_at:
                 self._fetching = Future()
                 self._fetching.set_running_or_notify_cancel()
-                # Not the loop's executor: a plug-in that hangs must not keep the process alive.
+                # A daemon thread is used rather than the loop's executor, so that a hanging plug-in
+                # cannot keep the process alive.
                 threading.Thread(target=self._fetch, args=[self._fetching], daemon=True).start()
             fetching = self._fetching
         if fetching is not None:
-            # A session ends with its token, so a new one is worth a short wait.
+            # Wait briefly for the new token even if the old one is still valid, because a session
+            # ends when its token expires.
             seconds = _RENEWAL_WAIT_SECONDS if time.time() < self._expires_at else FETCH_SECONDS + 1
             await asyncio.wait([asyncio.wrap_future(fetching)], timeout=seconds)
         if time.time() >= self._expires_at:
@@ -83,7 +87,7 @@ class Tokens:
         return self._token
 
     def refused(self) -> None:
-        """The issuer may have changed its keys."""
+        """Renew the token early after a server refused it. The issuer may have changed its keys."""
         self._renew_at = min(self._renew_at, self._fetched_at + RETRY_SECONDS)
 
     def _fetch(self, done: Future[None]) -> None:
@@ -95,7 +99,7 @@ class Tokens:
             self._token, self._expires_at, self._fault = token, expires_at, None
             self._renew_at = (now + expires_at) / 2
         except Exception as error:
-            # A plug-in's own words may quote a secret.
+            # Only the exception's type is reported, because a plug-in's message may quote a secret.
             cause = f"{self._section}.oauth_plugin raised {type(error).__name__}"
             fault = (
                 error if isinstance(error, NoToken) else NoToken(f"{cause}: check its credentials")
@@ -108,7 +112,7 @@ class Tokens:
 
 
 def ask_issuer(issuer: Issuer) -> tuple[str, float]:
-    """RFC 6749, sections 4.4 and 6. It follows no redirect and uses no proxy."""
+    """Request a token (RFC 6749, sections 4.4 and 6), without redirects or a proxy."""
     import urllib3  # slow to load, and most processes never need it
 
     url, began = issuer.url, time.time()

@@ -12,10 +12,12 @@ from tocsin.schemas.errors import Trouble
 if sys.platform != "win32":
     import resource
 
-# macOS reports no hard limit, and refuses more than a number that depends on its version.
+# Several limits are tried, because macOS reports no hard limit but enforces one that depends on its
+# version.
 _LIMITS_TO_TRY = (1 << 20, 1 << 16, 10_240)
 _SPARE = 8
-# A failure closes sockets and stores, so by the time that it is reported there may be room again.
+# A shortage is remembered this long. The failure closes sockets and stores, so descriptors may be
+# free again by the time that it is reported.
 _REMEMBERED_SECONDS = 30
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE)
 
@@ -42,7 +44,10 @@ def raise_limit() -> None:
 
 
 def shortage(error: BaseException | None = None) -> Trouble | None:
-    """Whether this process has lately run out, as `error` or an attempt to open a few shows."""
+    """Report whether this process has recently run out of file descriptors.
+
+    It checks `error`, and tries to open a few files.
+    """
     global _ran_out_at
     if _is_exhausted(error) or not _has_spare():
         _ran_out_at = monotonic()

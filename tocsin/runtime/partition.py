@@ -26,13 +26,15 @@ from tocsin.runtime.state.tables import PartitionState
 from tocsin.runtime.waiting import ASK_SECONDS, TURN_SECONDS
 from tocsin.schemas.time import monotonic, wall_clock
 
-# How long a commit may wait for more to share its cost: not at all if somebody waits for it.
+# How many seconds a batch may wait for more records to share its commit. A batch that somebody is
+# waiting for is committed at once.
 AT_ONCE, SOON, EVENTUALLY = 0.0, 0.2, 1.0
 
 # With this much input waiting, outputs are late anyway, and larger batches catch up sooner.
 _BACKLOG_BYTES = 128 * 1024
 _BACKLOG_PATIENCE_SECONDS = 0.75
-# These three are for a stage, whose partitions have equal shares, between a half and a 16th.
+# The next three limits are for a whole stage. Each partition gets an equal share, between a half
+# and a 16th.
 _BUFFERED_BYTES = 4 * 1024 * 1024
 _UNCOMMITTED_BYTES = 8 * 1024 * 1024
 # A little input can make much output, which takes memory until it is committed.
@@ -40,20 +42,21 @@ _UNCOMMITTED_OUTPUTS = 24_000
 _FEWEST_SHARES, _MOST_SHARES = 2, 16
 _RECORDS_A_STEP = 2000
 _BULK_TURN_SECONDS = TURN_SECONDS * 3 / 4
-# For this long a partition's bulk work gives way. Then what is queued behind it matters more.
+# A partition's bulk work yields to other work for this long. After that, the records queued behind
+# it matter more.
 _GIVING_WAY_SECONDS = 0.25
 # An idle partition commits too, which keeps its copies' checkpoints fresh, and lets the broker
 # close and compact the changelog's last segment.
 _IDLE_COMMIT_SECONDS = 300
 
-# Work that pauses to let the event loop turn.
+# A generator that yields wherever its work may pause for the event loop.
 Steps = Iterator[None]
 
 
 class Phase(Enum):
     RESTORING = auto()
     RUNNING = auto()
-    # It applies nothing more, and commits what it has applied.
+    # The partition applies no more input, and commits what it has applied.
     CLOSING = auto()
     # This is final. After a fault, a new object takes the partition over.
     STOPPED = auto()
@@ -65,16 +68,16 @@ class Host(Protocol):
     committer: Committer
 
     def wake_agent(self) -> None:
-        """The partition has work for the agent, or wants other records fetched."""
+        """Tell the agent that the partition has work, or wants other records fetched."""
 
 
 class Partition(ABC):
     state: PartitionState[Any]
-    # Whether what it applies now can wait for other work.
+    # Whether the record being applied is bulk work, which can wait for other work.
     is_doing_bulk = False
 
     def __init__(self, host: Host, replica: Replica, topics: dict[str, str]) -> None:
-        """`topics` are the inputs, by the names under which their offsets are stored."""
+        """`topics` maps the name under which an input's offset is stored to the input's topic."""
         self.host, self.replica, self.number = host, replica, replica.number
         self.names = {TopicPartition(topic, self.number): name for name, topic in topics.items()}
         self.phase = Phase.RESTORING
@@ -82,7 +85,7 @@ class Partition(ABC):
         self.progressed_at = monotonic()
         self._stopped: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
-        # The records that are being applied, and what that waits for.
+        # The paused generator of the records that are being applied, if there is one.
         self._step: Steps | None = None
         self._pause_at = self._busy_since = 0.0
 
@@ -103,40 +106,43 @@ class Partition(ABC):
 
     @abstractmethod
     def count_outputs(self) -> int:
-        """The outputs and changed rows so far, in units of a few hundred bytes."""
+        """Count the unsealed outputs and changed rows, in units of a few hundred bytes."""
 
     @abstractmethod
     def patience(self) -> float:
-        """How long the outputs so far can wait for their commit."""
+        """Return how many seconds the unsealed outputs may wait for their commit."""
 
     @abstractmethod
     def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
-        """Add the outputs so far, and return what to do once they are committed."""
+        """Move the unsealed outputs to `writes`, and return a callback for after their commit."""
 
     def admissible(self, records: list[ConsumerRecord]) -> int:
-        """How many of these may be applied now."""
+        """Return how many of these records, counting from the first, may be applied now."""
         return len(records)
 
     async def resume_at(self, place: TopicPartition, offset: int, first: int, end: int) -> int:
-        """Where to go on in an input that does not seem to hold the offset that is needed."""
+        """Return where to resume if the stored `offset` is outside the input's range, or raise."""
         raise InputLost(
             f"{place.topic} holds offsets {first} to {end}, but the state needs {offset} next: "
             "run tocsin rebuild"
         )
 
     def is_awaited(self) -> bool:
-        """Whether somebody waits for the outputs so far."""
+        """Whether the unsealed outputs are urgent. Under a backlog they are not."""
         return self.patience() == AT_ONCE and self.inputs.buffered_bytes <= _BACKLOG_BYTES
 
     def offsets(self) -> dict[str, int]:
-        """For the progress row."""
+        """Return the input offsets to store in the progress row."""
         return {name: self.inputs.applied[place] for place, name in self.names.items()}
 
     def on_applied(self) -> None:
         return
 
     async def accompany(self) -> None:
-        """Work that lasts for as long as the partition runs."""
+        """Do background work for as long as the partition runs.
+
+        An exception fails the partition.
+        """
         return
 
     @property
@@ -172,7 +178,8 @@ class Partition(ABC):
     async def run(self) -> None:
         """Own the partition until cancelled, or raise the fault that stops it."""
         try:
-            # A batch from before a fault could otherwise land behind the probe, and commit.
+            # Wait for the open transaction. Otherwise a batch from before a fault could be written
+            # after the probe, and still commit.
             await self.host.committer.finish()
             async with self.replica.restored() as self.state:
                 self.inputs = Inputs(await self._first_offsets())
@@ -203,7 +210,7 @@ class Partition(ABC):
             self._stopped.set_result(fault)
 
     def wanted(self) -> dict[TopicPartition, int]:
-        """The offsets from which it wants records now."""
+        """Return the offset to fetch next from each input, or nothing if fetching should pause."""
         is_full = self.inputs.buffered_bytes * self._shares() >= _BUFFERED_BYTES
         return self.inputs.fetched if self.running and not is_full else {}
 
@@ -215,7 +222,7 @@ class Partition(ABC):
     def process(self) -> None:
         """Apply input for one turn of the event loop."""
         now = self.progressed_at = monotonic()
-        # It pauses between records if it can, since only there can a batch be sealed.
+        # Pausing between records is preferred, because a batch can be sealed only there.
         self._pause_at = now + TURN_SECONDS
         while self.has_work and monotonic() <= self._pause_at:
             if self._step is None:
@@ -238,7 +245,7 @@ class Partition(ABC):
         """When the next batch should be sealed, or None if it cannot be now."""
         if not self.running or self.sealed is not None or self._step is not None:
             return None
-        # Reading the state can add rows to its indexes, so the room can run out with no input.
+        # Even a read of the state can add index rows, so a batch can fill up without any input.
         if not self._has_room() or not self.has_committed:
             return 0.0
         if self._dirty_since is None:
@@ -250,7 +257,8 @@ class Partition(ABC):
             return 0.0
         if not patience:
             return self.host.committer.rests_until
-        # On the same beat in every partition, so that they share a transaction.
+        # Round up to a multiple of the patience, so that partitions fall due together and share a
+        # transaction.
         return (self._dirty_since // patience + 1) * patience
 
     def seal(self) -> None:
@@ -320,7 +328,7 @@ class Partition(ABC):
             self.fail(fault)
 
     def _note_done(self) -> None:
-        """Input that has made no output holds nobody up, so it need not wait for its commit."""
+        """Count the applied input as done before its commit, if it has produced no output."""
         is_between = self.has_committed and self.sealed is None and self._step is None
         if is_between and self.patience() == EVENTUALLY:
             self.inputs.done.update(self.inputs.applied)

@@ -1,4 +1,4 @@
-"""Which worker gets which partition and which standbys. The group's leader works it out."""
+"""Assigning partitions and standbys to workers. The consumer group's leader runs this."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,20 +7,22 @@ from msgspec import Struct
 
 
 class Member(Struct, frozen=True):
-    """What a worker says of itself when it joins."""
+    """What a worker reports about itself when it joins the group."""
 
     name: str = ""
     actives: frozenset[int] = frozenset()
-    # The group's generation in which it got them. Of two claims, the later one counts.
+    # The consumer group generation in which the worker got `actives`. If two workers claim a
+    # partition, the later generation wins.
     generation: int = -1
-    # The partitions of which it has a copy, and those whose copy has caught up.
+    # The partitions of which the worker has a copy, and those whose copy has caught up.
     copies: frozenset[int] = frozenset()
     caught_up: frozenset[int] = frozenset()
-    # Those that it cannot run: their records are too new for it, or its disk fails.
+    # The partitions that the worker cannot run, because their format is too new or its disk fails.
     declined: frozenset[int] = frozenset()
-    # How many standbys it wants for each partition. With 0 it holds none.
+    # How many standbys the worker wants for each partition. With 0 it holds none itself.
     standbys: int = 0
-    # It keeps what it has only until another worker has caught up, and takes nothing.
+    # A leaving worker takes no new partitions, and keeps its own only until another worker has
+    # caught up.
     leaving: bool = False
 
     def warmth(self, partition: int) -> int:
@@ -32,7 +34,8 @@ class Member(Struct, frozen=True):
 class Share(Struct):
     actives: set[int] = set()
     standbys: set[int] = set()
-    # The standbys that are to become its own. It asks for a rebalance once they have caught up.
+    # The standbys that this worker is to take over. It asks for a rebalance once they have caught
+    # up.
     warm_ups: set[int] = set()
     # The names of all workers in the group.
     workers: frozenset[str] = frozenset()
@@ -43,7 +46,10 @@ class Share(Struct):
 
 
 def place(members: Mapping[str, Member], count: int) -> dict[str, Share]:
-    """A partition leaves a working owner only for a worker whose copy is as good."""
+    """Assign `count` partitions, and their standbys, to the members.
+
+    A partition moves from a working owner only to a worker whose copy is as up to date.
+    """
     members = dict(sorted(members.items()))
     able = {partition: _able(members, partition) for partition in range(count)}
     staying = {
@@ -76,7 +82,7 @@ def _able(members: Mapping[str, Member], partition: int) -> list[str]:
 def _holders(
     members: Mapping[str, Member], able: Mapping[int, list[str]], takers: Mapping[int, list[str]]
 ) -> dict[int, str]:
-    """Each partition's owner, or for want of one the worker with the best copy."""
+    """Return each partition's current owner or, if it has none, the worker with the best copy."""
     holders = {}
     for partition, names in able.items():
         if claims := [name for name in names if partition in members[name].actives]:

@@ -1,7 +1,8 @@
 """A worker's copy of one partition's state, as its owner or as a standby.
 
-The changelog is the truth. The store is written only with what Kafka has committed, in one batch
-with a checkpoint, so it is never ahead and a crash costs only the changelog's tail.
+The changelog is the source of truth. Only rows that Kafka has committed are written to the store,
+in one batch with a checkpoint. So the store is never ahead, and after a crash only the changelog's
+tail is read again.
 """
 
 import asyncio
@@ -41,17 +42,18 @@ _RECORDS_A_TURN = 500
 class Source(Struct, frozen=True):
     topic: str
     partition: int
-    # Of the generation. It tells a topic from an earlier one of the same name.
+    # When the generation was created. This tells the topic apart from an earlier one of the same
+    # name.
     created_at: int
 
 
 class Checkpoint(Struct, frozen=True):
-    """What a store is a copy of, and how far it goes."""
+    """Which changelog partition a store is a copy of, and how far it has read."""
 
     source: Source
     # The next offset to read.
     offset: int
-    # It has every deletion from before this instant.
+    # The copy has seen every tombstone that was written before this time.
     caught_up_at: int
     compacted_at: int
 
@@ -71,18 +73,20 @@ class Replica:
         self.name = f"{spec.name} partition {number}"
         self.changelog = TopicPartition(spec.changelog, number)
         self.folder = runtime.state_dir.folder(spec.generation, spec.name, number)
-        # The changelog's end as last seen, and how much of the way there is done, from 0 to 1.
+        # The changelog's end offset as last seen, and the progress towards it, from 0 to 1.
         self.end = 0
         self.loaded = 0.0
         self.progressed_at = monotonic()
-        # When some rows were last loaded. A try that fails at once is no such progress.
+        # When rows were last loaded or indexed. Unlike `progressed_at`, a retry that fails at once
+        # does not move it.
         self.advanced_at = 0.0
         self.has_caught_up = False
         self._store: RocksStore | None = None
         self._checkpoint = self._blank()
-        # When the load from nothing began, and how much longer than usual it may take.
+        # When the restore of an empty copy began, and how much longer than `TRUSTED_FOR` it may
+        # take.
         self._first_load_at, self._extra_time = -1, 0
-        # What a thread is doing with the store.
+        # The compaction or closing of the store that is running in a thread.
         self._disk_work: asyncio.Future[None] | None = None
         self._connections = AsyncExitStack()
         self._reader: AIOKafkaConsumer | None = None
@@ -93,7 +97,7 @@ class Replica:
 
     @property
     def written(self) -> int:
-        """The changelog's end is not below this, unless it has lost records."""
+        """The offset that the copy has reached. A changelog that ends below it has lost records."""
         return self._checkpoint.offset
 
     @property
@@ -103,10 +107,14 @@ class Replica:
 
     @asynccontextmanager
     async def restored(self) -> AsyncIterator[PartitionState[Any]]:
-        """For an owner. It waits for the fate of any transaction that a former one left open."""
+        """Restore the copy for the partition's new owner, and yield its state.
+
+        It waits until any transaction that a former owner left open has committed or aborted.
+        """
         runtime, self.progressed_at = self.runtime, monotonic()
         async with asyncio.timeout(ASK_SECONDS):
-            # Before the probe, so that the rows of whoever committed them lie before it too.
+            # Read the group's offsets before the probe, so that the rows which were committed with
+            # them lie before the probe too.
             offsets = await runtime.admin.list_consumer_group_offsets(self.spec.group)
         self.end = await self.probe()
         async with self._opened():
@@ -116,14 +124,15 @@ class Replica:
             finally:
                 runtime.restoring -= 1
             await self._connections.aclose()
-            # From an emptied changelog, all of the input would be taken for news.
+            # Committed offsets without a progress row mean that the changelog was emptied. Going on
+            # would treat all old input as new.
             was_run = any(p.partition == self.number and at.offset > 0 for p, at in offsets.items())
             if was_run and not self.state.progress.offsets:
                 raise runtime.changelog_lost(self.changelog.topic)
             yield self.state
 
     async def follow(self) -> NoReturn:
-        """For a standby."""
+        """Keep the copy up to date with the changelog, as a standby."""
         self.progressed_at = monotonic()
         self.end = (await self.runtime.end_offsets([self.changelog]))[self.changelog]
         async with self._opened():
@@ -137,10 +146,10 @@ class Replica:
         return await self.runtime.proven_end(self.changelog, None, PROBE_KEY)
 
     def flush(self, commit: Commit, end: int, sealed_at: int) -> None:
-        """Store what Kafka has committed. `end` is the offset after its last row.
+        """Write committed rows to the store. `end` is the changelog offset after the last row.
 
-        That offset need not hold the transaction's marker: another producer's row can get there
-        first.
+        The transaction's marker need not be at `end`, because another producer's record can get
+        there first.
         """
         if end - len(commit.rows) < self.written:
             raise self.runtime.changelog_lost(self.changelog.topic)
@@ -149,7 +158,7 @@ class Replica:
         self._checkpoint = checkpoint
 
     async def compact_if_due(self, interval: int) -> None:
-        """Only a compaction takes deleted rows off the disk."""
+        """Compact the store once in each `interval`. Only that removes deleted rows from disk."""
         store, started = self._store, wall_clock()
         is_due = started - self._checkpoint.compacted_at > interval
         if is_due and self.has_caught_up and store is not None:
@@ -170,7 +179,7 @@ class Replica:
         await self._in_thread(close)
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
-        """For what can take long. It goes on if the caller is cancelled."""
+        """Run slow disk work in a thread. The work goes on if the caller is cancelled."""
         self._disk_work = asyncio.get_running_loop().run_in_executor(None, work)
         await asyncio.shield(self._disk_work)
 
@@ -180,11 +189,11 @@ class Replica:
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[None]:
-        """`state` is valid within. What has not been flushed by the end is dropped."""
+        """Open the store and `state` for the block. Unflushed changes are dropped at its end."""
         try:
             if self._store is None:
                 await self._finish_disk_work()
-                # RocksDB holds the interpreter's lock while it opens, so a thread would not help.
+                # RocksDB holds the GIL while it opens, so a thread would not help.
                 await self._take_turn(is_standby=False)
                 self._store = self.runtime.state_dir.open(self.folder)
             self.state = self.spec.open_state(self._store)
@@ -222,7 +231,8 @@ class Replica:
         if found.source != self._checkpoint.source:
             raise Distrusted("it is of another topic, or of an earlier one of the same name")
         if self.state.checkpoint.startswith(b"[1,"):
-            # Release 0.2.0 took the offset after a commit for its marker, without reading it.
+            # Release 0.2.0 skipped the offset after a commit, assuming that it held the marker. So
+            # that offset is read again.
             return replace(found, offset=max(0, found.offset - 1))
         return found
 
@@ -238,13 +248,21 @@ class Replica:
             )
 
     async def _begin_first_load(self, asked_at: int) -> None:
-        """A raised setting does not save older tombstones, so only an empty copy can go by it."""
+        """Allow the restore of an empty copy to take as long as the topic keeps tombstones.
+
+        Other copies cannot rely on that setting, because tombstones may have been removed before it
+        was raised.
+        """
         async with asyncio.timeout(ASK_SECONDS):
             lifetime = await tombstone_lifetime(self.runtime.admin, self.changelog.topic)
         self._first_load_at, self._extra_time = asked_at, max(0, lifetime - TOMBSTONE_LIFETIME)
 
     async def _catch_up(self, asked_at: int, *, is_standby: bool) -> None:
-        """`asked_at` is from before `end` was asked for, or from while this is the only writer."""
+        """Read the changelog up to `end`, build any missing indexes, and mark the copy caught up.
+
+        `asked_at` becomes the copy's `caught_up_at`. So it must be a time from before `end` was
+        looked up, or a time when this worker was the only writer.
+        """
         if self.lag and not self._checkpoint.offset:
             await self._begin_first_load(asked_at)
         if self.lag:
@@ -257,7 +275,8 @@ class Replica:
             has_rows = False
             async for records in read_until(reader, self.changelog, self.end, _RECORDS_A_TURN):
                 await self._take_turn(is_standby=is_standby)
-                # A deposed broker that lacks the reader's offset sends it back to the start.
+                # A former leader that lacks the reader's offset resets the reader to the start.
+                # Skip the records that are already stored.
                 if records[0].offset < self.written:
                     records = [record for record in records if record.offset >= self.written]
                 if rows := rows_in(records):
@@ -292,7 +311,7 @@ class Replica:
         return self._reader
 
     async def _take_turn(self, *, is_standby: bool) -> None:
-        """One copy works at a time, however many load. Owners go first."""
+        """Wait for a turn on the event loop. Copies load one at a time, owners before standbys."""
         if is_standby and self.runtime.restoring:
             await asyncio.sleep(_STANDBY_YIELD_SECONDS)
         await self.runtime.turns.take()

@@ -40,7 +40,8 @@ _LONGEST_LEASE_SECONDS = 3.0
 _LONGEST_RETRY_SECONDS = 5.0
 # How long a rebalance waits for the requests and the commits that are under way.
 _SUSPEND_SECONDS = 2.0
-# How long a worker declines a partition that it has given up for its disk. Each try is a rebalance.
+# How long a worker declines partitions after giving one up because of a disk fault. Each new try
+# costs a rebalance.
 _DISK_RETRY_SECONDS = 60
 
 _P = TypeVar("_P", bound=Partition)
@@ -56,10 +57,11 @@ class Stage(Generic[_P]):
         self.partitions: dict[int, _P] = {}
         # By partition: since when it has been failing, and why.
         self.faults: dict[int, tuple[float, str]] = {}
-        # The partitions with a record that is too new, and when a store last failed.
+        # The partitions with a record in too new a format, and when each partition's store last
+        # failed.
         self.unreadable: set[int] = set()
         self.disk_faults: dict[int, float] = {}
-        # It keeps its partitions only until other workers can take them.
+        # While this is set, the worker keeps its partitions only until others can take them.
         self.is_leaving = False
         self.on_lease: Callable[[], None] = lambda: None
         self.before_rebalance: Callable[[], Awaitable[None]] | None = None
@@ -71,12 +73,13 @@ class Stage(Generic[_P]):
         self._tasks: defaultdict[int, set[asyncio.Task[None]]] = defaultdict(set)
         self._member = Member()
         self._has_settled = False
-        # The last one, which the committer gives up during a rebalance.
+        # The latest membership. Unlike the committer's, it is kept during a rebalance.
         self._membership = Membership(spec.group, -1, "")
         self._lease_seconds = min(_LONGEST_LEASE_SECONDS, spec.session_timeout / SECOND / 2)
         self._lease_ends = 0.0
         self._published: dict[TopicPartition, int] = {}
-        # The offsets to publish may have changed; and they are wanted at once.
+        # `_has_moved` signals that the offsets to publish may have changed, and `_poke` that they
+        # should be published at once.
         self._has_moved, self._poke = asyncio.Event(), asyncio.Event()
         # The workers that are not in the group, and whether their transactions have been aborted.
         self._departed: dict[str, bool] = {}
@@ -92,7 +95,7 @@ class Stage(Generic[_P]):
 
     @property
     def has_settled(self) -> bool:
-        """Whether it has ever run its whole share. A new worker first gets only standbys."""
+        """Whether the stage has ever run its full share. A new worker first gets only standbys."""
         self._has_settled |= (
             self.joined
             and self.share.is_final(self._spec.partitions)
@@ -102,7 +105,7 @@ class Stage(Generic[_P]):
 
     @property
     def has_lease(self) -> bool:
-        """Whether the group has lately confirmed that these partitions are nobody else's."""
+        """Whether the group has recently confirmed that this worker still owns its partitions."""
         return self.joined and monotonic() < self._lease_ends
 
     @property
@@ -110,7 +113,7 @@ class Stage(Generic[_P]):
         return any(partition.has_work for partition in self.partitions.values())
 
     def chores(self) -> list[Coroutine[None, None, None]]:
-        """What must run beside the app."""
+        """Return the background loops that must run alongside the Faust app."""
         loops = keep_going(self._publish_offsets), keep_going(self._fence_departed)
         return [self.committer.run(), self._review(), *loops]
 
@@ -147,13 +150,16 @@ class Stage(Generic[_P]):
         self.app.wake_agent()
 
     def wake(self) -> None:
-        """Call this when something outside may have made input admissible, or a commit due."""
+        """Call this when an outside change may have made input admissible, or a commit due."""
         self.committer.wake()
         if self.has_work:
             self.wake_agent()
 
     async def joining(self) -> Member:
-        """Come to rest, so that a partition that moves repeats no work and fails no commit."""
+        """Finish the work in flight before a rebalance, and describe this worker to the group.
+
+        Finishing it keeps a partition that moves from repeating work or failing a commit.
+        """
         self.committer.membership = None
         with suppress(TimeoutError):
             async with asyncio.timeout(_SUSPEND_SECONDS):
@@ -201,7 +207,10 @@ class Stage(Generic[_P]):
         self.app.rejoin()
 
     def take_over(self) -> None:
-        """Its generation has become the active one. Amid a rebalance, `assigned` sees to it."""
+        """Start running the assigned partitions, now that their generation is the active one.
+
+        During a rebalance it does nothing, because `assigned` will start them.
+        """
         for number in sorted(self.share.actives) if self.joined else ():
             self._change_role(number, "active")
 
@@ -236,7 +245,7 @@ class Stage(Generic[_P]):
 
     def _describe_member(self) -> Member:
         spec = self._spec
-        # A disk that fails one store would fail the next.
+        # After a disk fault every partition is declined, because the next store would fail too.
         declined = frozenset(range(spec.partitions) if self.disk_faults else self.unreadable)
         caught_up = {n for n, replica in self.standbys().items() if replica.is_caught_up}
         caught_up |= {n for n, partition in self.partitions.items() if partition.running}
@@ -315,8 +324,11 @@ class Stage(Generic[_P]):
                 self._departed[worker] = True
 
     async def _publish_offsets(self) -> None:
-        """The state has the true offsets. These show lag and let other stages keep pace, and
-        committing them renews the lease."""
+        """Commit the input offsets to the consumer group, which also renews the lease.
+
+        A partition resumes from the offsets in its state. The group's offsets only show the lag,
+        and let other stages keep pace.
+        """
         renew_at = self._lease_ends - self._lease_seconds * 2 / 3
         await wait_for(self._has_moved, max(0, renew_at - monotonic() - _OFFSET_INTERVAL_SECONDS))
         await wait_for(self._poke, _OFFSET_INTERVAL_SECONDS)
@@ -337,7 +349,7 @@ class Stage(Generic[_P]):
 
 @contextmanager
 def _failing(partition: Partition) -> Iterator[None]:
-    """A fault stops its own partition, and not the agent."""
+    """Catch an exception and fail only this partition, so that the agent goes on."""
     try:
         yield
     except Exception as fault:

@@ -19,7 +19,7 @@ from tocsin.schemas.time import monotonic
 
 logger = logging.getLogger(__name__)
 
-# A partition often comes back with the next rebalance.
+# An unused store is kept this long, because a partition often comes back with the next rebalance.
 _KEEP_SECONDS = 60
 _SCRATCH = "tocsin-trim"
 _REMOVED = "tocsin-removed-"
@@ -46,7 +46,7 @@ class StateDir:
 
     @asynccontextmanager
     async def scratch(self) -> AsyncIterator[Path]:
-        """An empty folder, for one user at a time."""
+        """Provide an empty temporary folder. Only one caller may use it at a time."""
         folder = self._path / _SCRATCH
         folder.mkdir(0o700, exist_ok=True)
         try:
@@ -57,7 +57,7 @@ class StateDir:
     async def remove_unused(
         self, used: Collection[Path], spared: int | None, most_seconds: float
     ) -> None:
-        """The folders of the generation `spared` stay in any case."""
+        """Remove the stores that have been unused for a while, except the generation `spared`."""
         now = monotonic()
         self._unused_since = {
             path: self._unused_since.get(path, now)
@@ -67,14 +67,15 @@ class StateDir:
         for path, since in self._unused_since.items():
             if now - since >= min(_KEEP_SECONDS, most_seconds):
                 logger.info("removing %s, which this worker no longer holds", path)
-                # Renamed first, since the partition may come back while a thread deletes it.
+                # Rename the folder first, because the partition may come back while a thread is
+                # deleting it.
                 with suppress(OSError):
                     path.rename(path.with_name(f"{_REMOVED}{secrets.token_hex(4)}"))
         for path in list(self._path.glob(f"{_REMOVED}*")):
             await asyncio.to_thread(self.remove, path)
 
     def _stores(self) -> dict[Path, re.Match[str]]:
-        """Whatever else is in the folder is somebody else's."""
+        """Find the stores' folders by their names. Anything else is not Tocsin's to touch."""
         with suppress(OSError):
             return {p: name for p in self._path.iterdir() if (name := _STORE.fullmatch(p.name))}
         return {}
@@ -82,10 +83,10 @@ class StateDir:
 
 @contextmanager
 def locked(path: Path | None, prefix: str) -> Iterator[StateDir]:
-    """The lock ends with the process, however that ends.
+    """Lock a state folder for this worker. The lock is released however the process ends.
 
-    Without a path, a worker takes the first numbered folder that no other has, in the place that
-    the system gives a user's programs for their state.
+    Without a path, the worker takes the first unlocked numbered folder in the operating system's
+    state directory for the user.
     """
     default = (user_state_path("tocsin") / prefix / str(number) for number in count(1))
     for folder in [path] if path else default:

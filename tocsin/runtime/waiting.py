@@ -1,4 +1,4 @@
-"""Waiting, trying again, and naming the fault."""
+"""Helpers for waiting, retrying, sharing the event loop, and describing faults."""
 
 import asyncio
 import logging
@@ -15,11 +15,14 @@ from tocsin.schemas.time import monotonic
 logger = logging.getLogger(__name__)
 
 KAFKA_FAULTS = (KafkaError, OSError)
-# Longer than a cluster takes to replace a silent broker.
+# The time limit for a request to Kafka. It is longer than a cluster takes to replace a silent
+# broker.
 ASK_SECONDS = 30
-# How long a piece of work may hold the event loop, on which the group's heartbeats run too.
+# One turn: how long a piece of work may block the event loop, which also sends the group's
+# heartbeats.
 TURN_SECONDS = 0.004
-# It takes the Kafka client about this many turns to get from an answer to its next request.
+# The Kafka client needs about this many iterations of the event loop to get from an answer to its
+# next request.
 _FREE_TURNS = 6
 _STANDSTILL_SHARE, _LONGEST_STANDSTILL_SECONDS = 0.5, 0.05
 _RETRY_SECONDS = 0.25
@@ -27,7 +30,10 @@ _EARLY_SECONDS = 0.002
 
 
 async def keep_going(step: Callable[[], Awaitable[None]]) -> NoReturn:
-    """Repeat a step for ever, through Kafka's faults. The control loop reports an outage, once."""
+    """Repeat a step for ever, retrying after Kafka faults.
+
+    It logs them only at debug level, because the worker's control loop reports an outage once.
+    """
     while True:
         try:
             await step()
@@ -61,23 +67,23 @@ async def wait_for(event: asyncio.Event, seconds: float | None) -> None:
 
 
 async def until_beat(seconds: float) -> None:
-    """Sleep until the clock's next multiple of this time, so that an idle process wakes seldom."""
-    # Timers have whole milliseconds, and may ring a little before their time.
+    """Sleep until the clock's next multiple of `seconds`, so that idle loops wake together."""
+    # Timers have a resolution of a millisecond, and may fire slightly early.
     await asyncio.sleep(seconds - (monotonic() + _EARLY_SECONDS) % seconds + _EARLY_SECONDS)
 
 
 class Turns:
-    """Long work goes in pieces, one at a time, and lets all else in the event loop run between.
+    """Schedules long work in pieces, one at a time, and lets other tasks run between them.
 
-    A push needs about fifteen answers from Kafka, and each may have to wait for a piece. So bulk
-    work also stands still during a transaction that somebody waits for, for up to half of the time.
+    Bulk work also pauses during a transaction that somebody is waiting for, for up to half of the
+    time. A push needs about fifteen answers from Kafka, and each could otherwise wait for a piece.
     """
 
     def __init__(self) -> None:
         self._queue, self._bulk_queue = asyncio.Lock(), asyncio.Lock()
         self._awaited: set[object] = set()
         self._has_ended = asyncio.Event()
-        # For how long bulk work may still stand still, and when that was worked out.
+        # How much longer bulk work may be paused, and when that was computed.
         self._allowance, self._counted_at = 0.0, 0.0
 
     def begin_awaited(self, work: object) -> None:
@@ -88,7 +94,7 @@ class Turns:
         self._has_ended.set()
 
     async def take(self, *, is_bulk: bool = False) -> None:
-        """Call this before a piece of work."""
+        """Wait for a turn. Call this before each piece of work."""
         if is_bulk:
             async with self._bulk_queue:
                 await self._stand_still()
@@ -109,19 +115,19 @@ class Turns:
 
 
 def run_for_a_turn(steps: Iterator[object]) -> bool:
-    """Run work that pauses often. Returns whether there may be more of it."""
+    """Advance a generator for one turn. Return whether it may have more to do."""
     pause_at = monotonic() + TURN_SECONDS
     return any(monotonic() > pause_at for _ in steps)
 
 
 def is_cancelling() -> bool:
-    """Whether a `CancelledError` is meant for this task, and is not a closed client's."""
+    """Whether this task is being cancelled. A closed client can raise `CancelledError` too."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
 
 def describe(error: BaseException) -> str:
-    """A fault's cause in its first line. Fit for a log."""
+    """Describe a fault safely for a log. The first line gives the cause."""
     if isinstance(error, TocsinError):
         return str(error)
     if isinstance(error, KAFKA_FAULTS) and (cause := open_files.explain(error)):

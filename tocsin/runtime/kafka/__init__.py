@@ -1,1 +1,1 @@
-"""Kafka's clients: aiokafka's, with our overrides, and ways to read and write with them."""
+"""aiokafka's clients with Tocsin's overrides, and helpers that read and write with them."""

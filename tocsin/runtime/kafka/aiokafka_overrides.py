@@ -1,8 +1,8 @@
 """Tocsin's producer and consumer: aiokafka's, with overrides of its internals.
 
-They apply to these instances alone, since Tocsin also runs inside other people's processes.
-aiokafka builds its parts itself, so each part is given its subclass after it has been built.
-The overrides of its connections are in `network.py`.
+The overrides affect only these instances, because Tocsin also runs inside other people's processes.
+aiokafka constructs its internal objects itself, so their classes are swapped afterwards. The
+overrides of its connections are in `network.py`.
 """
 
 import asyncio
@@ -34,11 +34,11 @@ logger = logging.getLogger(__name__)
 Record = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes]]
 
-# Options for a consumer whose records need only an offset, timestamp, key, value and headers.
-# It spares aiokafka's copy of each into a `ConsumerRecord`.
+# Options for a consumer whose records need only an offset, timestamp, key, value and headers. They
+# save aiokafka from copying each record into a `ConsumerRecord`.
 BARE_RECORDS: dict[str, Any] = {"bare_records": True}
 
-# Places in the header of a record batch.
+# Byte positions in the header of a record batch.
 _LENGTH, _AFTER_LENGTH, _CRC, _ATTRIBUTES, _CODEC, _RECORDS = 8, 12, 17, 21, 22, 61
 _NO_CODEC, _LZ4 = 0, 3
 _WORTH_COMPRESSING_BYTES = 1024
@@ -69,7 +69,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
             raise
 
     async def add_group(self, group: str) -> None:
-        """Let the transaction take the group's offsets."""
+        """Add the group to the transaction, so that its offsets can be sent afterwards."""
         self._ensure_transactional()
         await asyncio.shield(self._txn_manager.add_offsets_to_txn({}, group))
 
@@ -89,15 +89,19 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         self._raise_failure()
 
     def _raise_failure(self) -> None:
-        """After a fence or another fatal error, aiokafka would blame the next call for misuse."""
+        """Raise the producer's fatal error, if it has had one, such as being fenced.
+
+        aiokafka would hide that cause, and report the next call as an illegal operation.
+        """
         if (failure := self._message_accumulator._exception) is not None:
             raise failure
 
 
 def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: Headers) -> int:
-    """Add records from `start` on to an empty batch, and return how many it took: at least one.
+    """Add records from `start` on to an empty batch, and return how many fitted: at least one.
 
-    It calls the compiled builder, past the Python that `BatchBuilder.append` runs for each record.
+    It calls the compiled builder directly, to skip the Python code that `BatchBuilder.append` runs
+    for each record.
     """
     append, now, taken = batch._builder.append, wall_clock() // MILLISECOND, 0
     for index in range(start, len(records)):
@@ -110,7 +114,10 @@ def fill(batch: BatchBuilder, records: Sequence[Record], start: int, headers: He
 
 
 class _QuickLz4Batch(BatchBuilder):  # type: ignore[misc]
-    """aiokafka's fixed level of 9 takes seven times the CPU to save a sixth."""
+    """A batch compressed at LZ4 level 1.
+
+    aiokafka always uses level 9, which takes seven times the CPU to save a sixth of the size.
+    """
 
     _buffer: bytearray | None
 
@@ -143,7 +150,7 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
         )
 
     def fail_all(self, exception: Exception) -> None:
-        """aiokafka raises a KeyError in a callback for each batch that was waiting for a retry."""
+        """Fail every batch, without the KeyError that aiokafka raises for one awaiting a retry."""
         for batches in self._batches.values():
             self._pending_batches.update(batches)
         super().fail_all(exception)
@@ -151,13 +158,13 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
             _keep_from_log(batch._drain_waiter)
 
     def reenqueue(self, batch: Any) -> None:
-        """One that was given up while its request was under way would raise a KeyError too."""
+        """Queue a batch for a retry, unless `fail_all` has run: that would raise a KeyError."""
         if self._exception is None:
             super().reenqueue(batch)
 
 
 def _keep_from_log(waiter: Any) -> None:
-    """The caller hears of the failure from a batch, so asyncio need not log it as unnoticed."""
+    """Stop asyncio from logging the future's exception. The caller gets it from a batch."""
     if waiter and waiter.done() and not waiter.cancelled():
         waiter.exception()
 
@@ -167,13 +174,13 @@ class _Sender(Sender):  # type: ignore[misc]
 
     def _fail_all(self, task: Any) -> None:
         if (manager := self._txn_manager) and manager._transaction_waiter is None:
-            # aiokafka would fail on it, though it has none before the first transaction.
+            # aiokafka uses this future here, but creates it only with the first transaction.
             manager._transaction_waiter = task.get_loop().create_future()
         super()._fail_all(task)
         _keep_from_log(self._txn_manager and self._txn_manager.wait_for_transaction_end())
 
     async def _do_txn_offset_commit(self, offsets: object, group_id: str) -> None:
-        """The group is added. `Producer.send_offsets` sends the offsets, with a membership."""
+        """Only signal that the group was added. `Producer.send_offsets` sends the offsets."""
         *_, added = self._txn_manager._pending_txn_offsets.popleft()
         added.set_result(None)
 
@@ -185,8 +192,11 @@ class _Sender(Sender):  # type: ignore[misc]
 
 class _AddPartitions(AddPartitionsToTxnHandler):  # type: ignore[misc]
     def handle_response(self, resp: Any) -> Any:
-        """A transaction that begins while the last one's markers are being written is told to try
-        again. They take a millisecond or two as a rule, and aiokafka would wait for twenty."""
+        """Retry sooner than aiokafka while the last transaction's markers are being written.
+
+        The broker refuses a new transaction until then. The markers usually take a millisecond or
+        two, and aiokafka would wait for twenty.
+        """
         wait = super().handle_response(resp)
         if wait != BACKOFF_OVERRIDE:
             self._sender.marker_wait = _FIRST_MARKER_WAIT_SECONDS
@@ -206,7 +216,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
     @property
     def is_cut_off(self) -> bool:
-        """No broker answers, as against one that is failing over."""
+        """Whether no broker answers at all. The failover of a single broker does not count."""
         return bool(self._client.is_cut_off)
 
     async def commit_any(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
@@ -219,7 +229,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
     @_fetcher.setter
     def _fetcher(self, fetcher: Any) -> None:
-        """`start` builds it, and may fetch before it returns."""
+        """Swap the fetcher's class on assignment, because `start` may fetch before it returns."""
         if fetcher is not None:
             fetcher.__class__ = _Fetcher
             fetcher.records_class = _BareRecords if self._bare_records else _Records
@@ -228,13 +238,13 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
 
 class _Fetcher(Fetcher):  # type: ignore[misc]
-    """A damaged batch is fetched again until it comes whole, while other partitions go on.
+    """A fetcher that fetches a corrupt batch again until it is intact, while others go on.
 
-    aiokafka would raise, and lose what it had just taken from the other partitions.
+    aiokafka would raise, and lose the records that it had just taken from the other partitions.
     """
 
     records_class: type["_Records"]
-    # The offset at which a partition was last damaged, and when to fetch it again.
+    # By partition: the offset of the last corrupt batch, and when to fetch it again.
     damaged: dict[TopicPartition, tuple[int, float]]
 
     def refuse(self, place: TopicPartition, offset: int) -> None:
@@ -262,12 +272,13 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
                 if type(records := fetched._partition_records) is PartitionRecords:
                     records.__class__ = self.records_class
                     records._records_iterator = records.until_damage(self)
-                    # Those two refer to each other. A fetch that is dropped unread, as after a
-                    # pause, would keep its buffer until the collector's rare full pass.
+                    # The records and their iterator form a reference cycle. Without this, a fetch
+                    # that is dropped unread, as after a pause, would keep its buffer until the next
+                    # full garbage collection, which is rare.
                     weakref.finalize(fetched, setattr, records, "_records_iterator", None)
             elif isinstance(fetched._error, RecordTooLargeError):
-                # Brokers send a first batch of any size, so its length is damaged. aiokafka has
-                # stepped over a record.
+                # Brokers send the first batch whatever its size, so this error means that the
+                # batch's length is corrupt. aiokafka has skipped a record, so step back.
                 del self._records[place]
                 state = assignment.state_value(place)
                 state.consumed_to(state.position - 1)
@@ -286,7 +297,7 @@ class _Records(PartitionRecords):  # type: ignore[misc]
             fetcher.refuse(self._tp, self.next_fetch_offset)
 
     def _contains_abort_marker(self, next_batch: Iterator[Any]) -> bool:
-        """Compaction can leave a marker's batch empty. aiokafka raises there, on every load."""
+        """Allow for a marker batch that compaction has emptied, on which aiokafka raises."""
         marker = next(next_batch, None)
         return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
 

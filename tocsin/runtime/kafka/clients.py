@@ -18,9 +18,10 @@ from tocsin.runtime.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError
 from tocsin.settings.kafka import KafkaSettings
 
-# Every topic's max.message.bytes: room for a dead letter that holds a whole oversized record.
+# Every topic's max.message.bytes. It leaves room for a dead letter that holds a whole oversized
+# record.
 MAX_RECORD_BYTES = 8 * 1024 * 1024
-# Readers wait behind an open transaction, so one that a dead process left must end soon.
+# An open transaction blocks consumers, so one that a dead process left must time out soon.
 TRANSACTION_TIMEOUT_MS = 30_000
 
 _CLOSE_SECONDS = 1.0
@@ -98,8 +99,8 @@ async def connected(client: _Client, kafka: KafkaSettings) -> AsyncIterator[_Cli
 
 
 async def close(client: _Client) -> None:
-    """Close without waiting for a dead broker. What a producer has not sent is given up."""
-    # Stopping a consumer whose tasks have not begun lets their cancellation escape.
+    """Close a client without waiting for a dead broker. A producer's unsent records are dropped."""
+    # Let a new consumer's tasks start first. Otherwise stopping it raises their `CancelledError`.
     await asyncio.sleep(0)
     closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
     if await _finishes(closing):

@@ -1,4 +1,4 @@
-"""Asking the brokers the time. A topic with append times stamps a record with it."""
+"""Measuring this machine's clock against the brokers', by the append time of a record."""
 
 import asyncio
 
@@ -13,9 +13,10 @@ _ANSWER_SECONDS = 3
 
 
 async def skews(producer: AIOKafkaProducer, topic: str) -> dict[int, int]:
-    """By leader that answers: how far this machine's clock is ahead, beyond the round trip.
+    """Return how far this machine's clock is ahead of each leader of the topic that answers.
 
-    The topic gets a record that holds an empty list.
+    A difference within the round trip counts as zero. Each leader is sent a record that holds an
+    empty list.
     """
 
     async def ask(partition: int) -> int | None:
@@ -37,6 +38,9 @@ async def skews(producer: AIOKafkaProducer, topic: str) -> dict[int, int]:
 
 
 def agreed_skew(by_broker: dict[int, int]) -> int:
-    """What all of them bear out: one broker's wrong clock must not become every worker's."""
+    """Return the smallest skew if all brokers show one above `MAX_SKEW` in one direction, or 0.
+
+    All must agree, so that one broker's wrong clock does not become every worker's.
+    """
     lowest, highest = min(by_broker.values()), max(by_broker.values())
     return lowest if lowest > MAX_SKEW else highest if highest < -MAX_SKEW else 0

@@ -1,4 +1,4 @@
-"""How brokers and topics are really configured."""
+"""Reading the actual configuration of brokers and topics."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,7 +7,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tocsin.schemas.time import HOUR, MILLISECOND
 
-# In a compacted topic. Commit markers stay this long too, and a load must take less.
+# How long a compacted topic keeps tombstones and commit markers. A restore must finish within this
+# time.
 TOMBSTONE_LIFETIME = HOUR
 
 Config = Mapping[str, str]
@@ -16,7 +17,7 @@ Config = Mapping[str, str]
 async def read_configs(
     admin: AIOKafkaAdminClient, kind: ConfigResourceType, names: Iterable[str]
 ) -> dict[str, Config]:
-    """By name. What this user may not see is left out."""
+    """Return each resource's configuration by name, except those that this user may not see."""
     responses = await admin.describe_configs([ConfigResource(kind, name) for name in names])
     return {
         name: {entry[0]: entry[1] for entry in entries}
@@ -27,6 +28,6 @@ async def read_configs(
 
 
 async def tombstone_lifetime(admin: AIOKafkaAdminClient, topic: str) -> int:
-    """Zero if it is not shown."""
+    """Return the topic's `delete.retention.ms`, or zero if the broker does not show it."""
     config = (await read_configs(admin, ConfigResourceType.TOPIC, [topic])).get(topic, {})
     return int(config.get("delete.retention.ms") or 0) * MILLISECOND

@@ -1,4 +1,4 @@
-"""Sending offsets in a transaction as a member of a group, which aiokafka cannot (KIP-447)."""
+"""Committing offsets in a transaction with group membership (KIP-447), which aiokafka lacks."""
 
 import asyncio
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Membership(NamedTuple):
     member_id: str
 
     def follows(self, former: "Membership") -> bool:
-        """Whether nobody else can have owned this member's partitions in between."""
+        """Whether no rebalance was missed since `former`, so that no other owner came between."""
         return self in (former, former._replace(generation=former.generation + 1))
 
 
@@ -85,10 +85,13 @@ class _TxnOffsetCommit(Request[_RequestV3]):  # type: ignore[misc]
 async def commit_offsets(
     sender: Any, membership: Membership, offsets: Mapping[TopicPartition, int]
 ) -> None:
-    """The transaction must have the group in it. Raises `Evicted` for a stale membership."""
+    """Send offsets in the open transaction, to which the group must have been added.
+
+    It raises `Evicted` if the membership is out of date.
+    """
     group, generation, member_id = membership
     if generation < 0 or not member_id:
-        raise Evicted  # the brokers would take that for a client that wants no check
+        raise Evicted  # with these values the brokers would skip the membership check
     topics = defaultdict(list)
     for (topic, partition), offset in offsets.items():
         topics[topic].append((partition, offset, -1, "", dict[int, bytes]()))

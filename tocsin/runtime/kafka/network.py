@@ -1,11 +1,11 @@
 """aiokafka's connections to a cluster, reworked so that one silent broker holds nothing up.
 
-A dead host closes no connection. As shipped, aiokafka waits out its whole request timeout there,
-asks that same broker where the leaders have gone, and opens no other connection meanwhile. Here:
+A dead host does not close its connections. aiokafka then waits for its whole request timeout, asks
+that same broker where the leaders have gone, and opens no other connection meanwhile. Here:
 
-- Each connection opens by itself.
-- A question that any broker can answer goes to the next one if the first is slow. It has
-  connections of its own, since a broker takes one request of a connection at a time.
+- Connections are opened independently of each other.
+- A question is a request that any broker can answer. It also goes to the next broker if the first
+  is slow. Questions have their own connections, since a broker serves a connection serially.
 - While a request is overdue, the other brokers are asked whether its broker is still a member.
   Once the cluster has dropped that broker, its requests fail, and are retried at the new leaders.
 - A connection whose SASL session is about to end is replaced, since aiokafka cannot sign in again.
@@ -44,23 +44,25 @@ from tocsin.runtime import open_files
 from tocsin.runtime.kafka.sasl import Connection
 from tocsin.runtime.waiting import until_beat
 
-# Tocsin's processes silence it with the rest of aiokafka's lines, and report a fault once.
+# Logging as aiokafka lets Tocsin's processes silence both together. They report a fault once
+# themselves.
 logger = logging.getLogger("aiokafka")
 
 Address = tuple[str, int]
 
 # How long a question waits for one broker before it goes to the next as well.
 HEDGE_SECONDS = 0.25
-# The longest that a connection takes to open, or a broker to answer a question.
+# The time limit for opening a connection, and for a broker's answer to a question.
 QUESTION_SECONDS = 10
-# The longest for any other request, but a group's join, which waits for the other members.
+# The time limit for any other request, except joining a group, which waits for the other members.
 _REQUEST_SECONDS = 40
 _FAILOVER_SECONDS = 30
 _OVERDUE_SECONDS = 1.0
 _WATCH_SECONDS = 0.5
 _QUESTIONS = "questions"
 _FAULTS = (KafkaError, OSError)
-# A broker is away, or a group's coordinator is being created, is loading or has moved.
+# Transient errors: a broker is down, or a group's coordinator is being created, is loading or has
+# moved.
 _PASSING = (
     NodeNotReadyError,
     GroupCoordinatorNotAvailableError,
@@ -69,7 +71,8 @@ _PASSING = (
 )
 
 _T = TypeVar("_T")
-# A broker's ID and aiokafka's group of connections, or an address and `_QUESTIONS`.
+# The key of a connection: a broker's ID and aiokafka's connection group, or an address and
+# `_QUESTIONS`.
 _Route = tuple[Any, Any]
 
 
@@ -80,7 +83,7 @@ class NoBrokerAnswers(NodeNotReadyError):  # type: ignore[misc]
 
 
 class BrokerDropped(NodeNotReadyError):  # type: ignore[misc]
-    """The cluster no longer counts the broker to which a request went."""
+    """The broker to which a request went is no longer in the cluster's metadata."""
 
     invalid_metadata = True
 
@@ -88,13 +91,17 @@ class BrokerDropped(NodeNotReadyError):  # type: ignore[misc]
 class Network(AIOKafkaClient):  # type: ignore[misc]
     @classmethod
     def take_over(cls, stock: AIOKafkaClient) -> None:
-        """aiokafka's clients make their own, and hand it to their parts at once."""
+        """Turn an existing client into a `Network`.
+
+        It is changed in place, because a producer or consumer creates its own client and shares it
+        with its internal objects at once.
+        """
         stock.__class__ = cls
         stock._prepare()
 
     def _prepare(self) -> None:
         self._opening: dict[_Route, asyncio.Task[AIOKafkaConnection]] = {}
-        # The broker and the start of each wait for a connection or an answer.
+        # The broker and the start time of each pending wait for a connection or an answer.
         self._waits: dict[object, tuple[int, float]] = {}
         self._watching: asyncio.Task[None] | None = None
         self._retiring: set[asyncio.Task[None]] = set()
@@ -116,13 +123,14 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
             self._watching.cancel()
         for task in self._retiring:
             task.cancel()
-        # Waiting for a silent broker's goodbye would never end, and nothing here is left to send.
+        # Abort the connections. A clean close would wait for ever on a silent broker, and nothing
+        # is left to send.
         for route in [*self._opening, *self._conns]:
             self._abort(route)
         await super().close()
 
     async def ask_any(self, request: object) -> Any:
-        """The first answer of any broker. The request must be harmless to repeat."""
+        """Return the first answer that any broker gives. The request must be safe to repeat."""
         untried = self._addresses()
         asked: dict[asyncio.Task[Any], Address] = {}
         causes: dict[Address, BaseException] = {}
@@ -199,8 +207,11 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         return None
 
     def _addresses(self) -> list[Address]:
-        """In random order, so that a broker which is cut off from its cluster is not the only one
-        heard. The configured ones follow the known: all of those may have moved."""
+        """List the addresses to ask: known brokers, then bootstrap addresses, and slow ones last.
+
+        The known brokers are shuffled, so that one which is cut off from its cluster is not always
+        the one that answers. The bootstrap addresses help if all of them have moved.
+        """
         known = [(broker.host, broker.port) for broker in self.cluster.brokers()]
         random.shuffle(known)
         addresses = dict.fromkeys([*known, *((host, port) for host, port, _ in self.hosts)])
@@ -226,7 +237,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
             raise KafkaConnectionError("the connection was given up")
         if error := opening.exception():
             logger.error("Unable connect to %s:%s: %r", *address, error)
-            open_files.shortage(error)  # it remembers, since callers see only a silent broker
+            open_files.shortage(error)  # record it, since callers see only a silent broker
         return opening.result()
 
     async def _connect(self, route: _Route, address: Address) -> AIOKafkaConnection:
@@ -252,7 +263,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         return connection
 
     async def _retire(self, route: _Route, connection: Connection) -> None:
-        """Let a new connection take over before the session ends, and await what was asked."""
+        """Take a connection out of use before its SASL session ends, and close it once idle."""
         try:
             lifetime = connection.session_seconds * random.uniform(0.5, 0.7)
             await asyncio.wait([connection._closed_fut], timeout=lifetime)
@@ -284,7 +295,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
             before = self._loop.time() - _OVERDUE_SECONDS
             if overdue := {node for node, since in self._waits.values() if since < before}:
                 with suppress(KafkaError):
-                    # Without topics, the question costs the cluster next to nothing.
+                    # A metadata request without topics costs the cluster almost nothing.
                     members = (await self.ask_any(MetadataRequest([]))).brokers
                     unmoved = set(map(tuple, members)) & self.cluster.brokers()
                     if overdue - {member[0] for member in unmoved}:
@@ -315,7 +326,7 @@ def ignore_outcome(task: asyncio.Task[Any]) -> None:
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    """aiokafka's admin client retries nothing. This one starts over after a passing fault."""
+    """An admin client that retries after a transient fault. aiokafka's never retries."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -328,14 +339,14 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
         return await _persist(partial(super().list_consumer_group_offsets, *arguments, **options))
 
     async def api_versions(self) -> dict[int, tuple[int, int]]:
-        """The oldest and newest version of each request that a broker takes."""
+        """Return the oldest and newest version that a broker supports of each request."""
         answer = await self._send_request(ApiVersionRequest())
         return {key: (oldest, newest) for key, oldest, newest, *_ in answer.api_versions}
 
     async def _send_request(self, request: object, node_id: int | None = None) -> Any:
         if node_id is not None:
             answer = await self._client.send(node_id, request)
-            # aiokafka overlooks this error, and would say that the group has no offsets.
+            # aiokafka ignores this error, and would report that the group has no offsets.
             if isinstance(request, OffsetFetchRequest) and answer.error_code:
                 raise for_code(answer.error_code)()
             return answer
@@ -351,7 +362,7 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
 
 
 async def _persist(work: Callable[[], Awaitable[_T]]) -> _T:
-    """For as long as a cluster may take to drop a broker, or to give a group a coordinator."""
+    """Retry for as long as a cluster may need to drop a broker or to choose a group coordinator."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + _FAILOVER_SECONDS
     while True:

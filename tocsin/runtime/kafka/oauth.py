@@ -17,7 +17,7 @@ _AWS_REGION = re.compile(r"\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?(:\d+)?$")
 
 
 class NoKafkaToken(NoToken, KafkaConnectionError):  # type: ignore[misc]
-    """aiokafka takes it for a connection that failed."""
+    """A missing token, as an error that aiokafka handles like a failed connection."""
 
 
 class KafkaTokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
@@ -37,7 +37,7 @@ class KafkaTokens(Tokens, AbstractTokenProvider):  # type: ignore[misc]
 
 @cache
 def tokens_for(kafka: KafkaSettings) -> KafkaTokens:
-    """All clients of a process share one."""
+    """Return the token provider, which all Kafka clients of a process share."""
     extensions = dict(entry.split("=", 1) for entry in kafka.oauth_extensions)
     if kafka.oauth_plugin == AWS_MSK:
         return KafkaTokens(_aws_signer(kafka), extensions)

@@ -1,4 +1,4 @@
-"""Reading a stretch of a partition, and the newest rows of a changelog."""
+"""Reading a range of offsets from a partition, and the newest rows of a changelog."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,12 +9,13 @@ from tocsin.runtime.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.runtime.kafka.clients import connected, new_consumer
 from tocsin.settings.kafka import KafkaSettings
 
-# The key of a tombstone that is written to a changelog only to learn its offset. It is no row.
+# The key of a probe: a tombstone that is written to a changelog only to learn its offset. It is not
+# a row.
 PROBE_KEY = b'["probe"]'
 _FETCH_BYTES = 4 * 1024 * 1024
 _ROWS_AT_A_TIME = 5000
 _FIRST_WINDOW = 16
-# Longer than a dead producer's transaction can hold a reader up.
+# This is longer than a dead producer's open transaction can block a consumer.
 _PATIENCE_SECONDS = 90
 
 
@@ -26,14 +27,18 @@ def new_reader(kafka: KafkaSettings, **options: object) -> AIOKafkaConsumer:
 async def read_until(
     reader: AIOKafkaConsumer, place: TopicPartition, end: int, most: int | None = None
 ) -> AsyncIterator[list[ConsumerRecord]]:
-    """The committed records from the reader's position up to `end`, a fetch or `most` at a time."""
+    """Yield the committed records from the reader's position up to `end`.
+
+    Each list holds one fetch, or at most `most` records.
+    """
     loop, reached = asyncio.get_running_loop(), -1
     async with asyncio.timeout(_PATIENCE_SECONDS):
         position = await reader.position(place)
     while position < end:
         if position > reached:
             reached, deadline = position, loop.time() + _PATIENCE_SECONDS
-        # Transaction markers move the position without being returned, hence the short wait.
+        # The poll is short, because transaction markers advance the position without ending the
+        # poll.
         async with asyncio.timeout_at(deadline):
             records = (await reader.getmany(place, timeout_ms=50, max_records=most)).get(place, [])
             position = await reader.position(place)
@@ -46,7 +51,10 @@ async def read_until(
 
 
 async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
-    """Wait for the marker of a fenced producer's transaction, which may trail the fence."""
+    """Wait until every transaction that has written to the partition so far has ended.
+
+    The marker of a fenced producer's transaction may be written some time after the fencing.
+    """
     async with (
         connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as everything,
         connected(new_consumer(kafka), kafka) as settled,
@@ -60,7 +68,10 @@ async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
 async def newest_value(
     kafka: KafkaSettings, place: TopicPartition, key: bytes, end: int | None = None
 ) -> bytes | None:
-    """Of a key that is written often. It reads back from the end, in growing steps."""
+    """Return the newest value of a key.
+
+    It reads backwards from the end in growing steps, so it suits a key that is written often.
+    """
     async with connected(new_reader(kafka), kafka) as reader:
         reader.assign([place])
         first = (await reader.beginning_offsets([place]))[place]
@@ -83,7 +94,7 @@ def rows_in(records: list[ConsumerRecord]) -> list[tuple[bytes, bytes | None]]:
 async def changelog_rows(
     kafka: KafkaSettings, topic: str, partition: int, end: int | None = None, start: int = 0
 ) -> AsyncIterator[list[tuple[bytes, bytes | None]]]:
-    """Its keys and values in order, a few thousand at a time."""
+    """Yield a changelog partition's keys and values in order, a few thousand at a time."""
     place = TopicPartition(topic, partition)
     async with connected(new_reader(kafka, **BARE_RECORDS), kafka) as reader:
         reader.assign([place])

@@ -1,4 +1,4 @@
-"""Why a broker that answers will not have us."""
+"""Explaining why a reachable broker refuses a connection."""
 
 import ssl
 
@@ -41,7 +41,7 @@ def refusal(kafka: KafkaSettings, causes: dict[Address, BaseException]) -> str |
                 return f"{broker} does not offer {mechanism}: check kafka.sasl_mechanism"
             case IllegalSaslStateError():
                 return f"{broker} does not use SASL on this port: check kafka.brokers"
-    # That is all a broker does when its port speaks another protocol.
+    # A broker simply hangs up when its port expects another security protocol.
     hang_ups = (KafkaConnectionError, ConnectionResetError, ssl.SSLError)
     if causes and all(isinstance(cause, hang_ups) for cause in causes.values()):
         return (

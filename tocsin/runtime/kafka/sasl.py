@@ -1,4 +1,4 @@
-"""What aiokafka's connection lacks for SASL: a refused token, and a session that ends."""
+"""Two SASL features that aiokafka lacks: noticing a refused token, and a session's lifetime."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from aiokafka.protocol.admin import SaslAuthenticateRequest
 
 
 class Connection(AIOKafkaConnection):  # type: ignore[misc]
-    # After this long the broker hangs up at the next request. Zero is never.
+    # The session's lifetime, after which the broker hangs up at the next request. Zero means no
+    # limit.
     session_seconds = 0.0
 
     @property
@@ -16,7 +17,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         return not self._requests
 
     async def _do_sasl_handshake(self) -> None:
-        # On the instance and for the handshake alone, so that no other request pays for it.
+        # `send` is replaced only during the handshake, so that other requests are not slowed.
         self.send = self._send_signing_in
         try:
             await super()._do_sasl_handshake()
@@ -27,7 +28,8 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         answer = await super().send(request)
         if isinstance(request, SaslAuthenticateRequest):
             self.session_seconds = getattr(answer, "session_lifetime_ms", 0) / 1000
-            # RFC 7628 refuses a token by a challenge, which aiokafka takes for success.
+            # Under RFC 7628 a broker refuses a token with a challenge, which aiokafka mistakes for
+            # success.
             if self._sasl_mechanism == "OAUTHBEARER" and _is_challenge(answer.sasl_auth_bytes):
                 self._sasl_oauth_token_provider.refused()
                 raise SaslAuthenticationFailed
@@ -35,5 +37,5 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
 
 
 def _is_challenge(said: bytes | None) -> bool:
-    """It has a status. Whatever else a broker says on success does not."""
+    """Whether the broker's reply is an error challenge. Only that has a `status` member."""
     return b'"status"' in (said or b"")

@@ -36,10 +36,11 @@ class Writes:
 
 
 def next_start(started: float, ended: float, spacing: float = 4) -> float:
-    """When a writer's next transaction may start, in seconds on the same clock.
+    """Return when a writer's next transaction may start, in seconds on the same clock.
 
-    Back to back, transactions fill the event loop and the broker, and all of them get slower.
-    So their starts lie `spacing` times as far apart as the last one took.
+    The time between two starts is `spacing` times the duration of the last transaction, up to a
+    limit. Back-to-back transactions would saturate the event loop and the broker, and all of them
+    would get slower.
     """
     return started + min(_LONGEST_SPACING_SECONDS, spacing * (ended - started))
 
@@ -54,9 +55,10 @@ def unkeyed(values: Iterable[bytes]) -> Iterator[Record]:
 
 
 async def commit(producer: AIOKafkaProducer, writes: Writes) -> Ends:
-    """All of the records or none. After any error the producer must be closed."""
+    """Write the records in one transaction. After any error the producer must be closed."""
     await producer.begin_transaction()
-    # aiokafka would commit a transaction of which the broker has refused a part.
+    # Wait for every acknowledgement first. aiokafka would commit even if the broker had refused
+    # some records.
     ends = await send(producer, writes)
     await producer.commit_transaction()
     return ends
@@ -73,7 +75,7 @@ async def prepare(
     The caller commits. After any error the producer must be closed.
     """
     await producer.begin_transaction()
-    # It starts once the first batches are queued, and is answered while they are written.
+    # This request starts once the first batches are queued, so that it overlaps with writing them.
     adding = asyncio.create_task(producer.add_group(membership.group))
     try:
         ends = await send(producer, writes)
@@ -91,7 +93,8 @@ async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
     """Return once the broker has every record."""
     ends: Ends = {}
     places = {place: _batches(producer, *listed) for place, listed in writes.by_place.items()}
-    # A batch for each partition at a time: they join the transaction, and travel, in one request.
+    # Each round sends one batch for every partition, so that they share the requests that add them
+    # to the transaction and write them.
     while places:
         sent, counts = [], {}
         for (topic, partition), batches in list(places.items()):

@@ -1,30 +1,33 @@
-"""The bound on the rows that a process holds decoded."""
+"""The memory limit for the decoded rows that a process caches."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
 DEFAULT_SIZE = 160 * 1024 * 1024
-# The share of its rows that each table gives up when the cache is full.
+# When the cache is full, each table evicts one in this many of its rows.
 EVICTED_PART = 16
 _FIRST_PART = 8
-# One key in this many is remembered after its eviction. It is a power of two.
+# One evicted key in this many is remembered. The number must be a power of two.
 SAMPLED = 64
 _SAMPLE_WEIGHT = SAMPLED * 250
-# For a row that comes back. Others are read with it that have not been cached before.
+# How much the cache grows when a sampled row is read again after its eviction. The factor allows
+# for rows that are read with it and were never cached.
 _GROWTH = 4 * _SAMPLE_WEIGHT
 
 
 class Cached(Protocol):
     def evict(self, part: int) -> None:
-        """Give up the oldest of every `part` rows, and at least one."""
+        """Evict the oldest one in `part` of the cached rows, and at least one row."""
 
 
 class Cache:
-    """First in, first out, so that a hit costs nothing. Weights are estimates, in bytes.
+    """The size account of all cached rows. Weights are estimated sizes in bytes.
 
-    Rows are frozen and a changed one is also held until it is written, so any may go at any time.
-    It starts at a part of its limit, and grows only when rows that it gave up are soon read again.
-    So a backfill or a load, which meets each row once, takes no more memory than a small one.
+    Eviction is first in, first out, so that a hit needs no bookkeeping. Any row may be evicted at
+    any time, because rows are immutable and unwritten changes are also held elsewhere.
+
+    The cache starts at a fraction of its limit, and grows only when evicted rows are soon read
+    again. So a backfill or a restore, which reads each row once, does not make it grow.
     """
 
     def __init__(self, limit: int = DEFAULT_SIZE) -> None:
@@ -32,7 +35,7 @@ class Cache:
         self.size = limit // _FIRST_PART
         self.used = 0
         self.holders: set[Cached] = set()
-        # The hashes of the sampled rows that a cache of the full size would still have.
+        # The hashes of the sampled, evicted rows that a cache at its limit would still hold.
         self._evicted: dict[int, None] = {}
 
     def trim(self) -> None:

@@ -14,20 +14,23 @@ from tocsin.runtime import open_files
 from tocsin.runtime.state.store import StoredRow
 from tocsin.schemas.errors import TocsinError
 
-# For all stores of a process together, beside the cache of decoded rows.
+# These limits are shared by all stores of a process, and come on top of the cache of decoded rows.
 BLOCK_CACHE_BYTES = 12 * 1024 * 1024
 WRITE_BUFFER_BYTES = 20 * 1024 * 1024
 _MEMTABLE_BYTES = 4 * 1024 * 1024
 _TABLE_FILE_BYTES = 32 * 1024 * 1024
-# A store's share of the limit on open files, so that both stages of 64 partitions take half of it.
-# RocksDB allows itself 20 at least.
+# One store's share of the limit on open files. Two stages of 64 partitions then use half of the
+# limit. RocksDB's minimum is 20 files.
 _OPEN_FILES_SHARE = 1 / 256
 
 
 def _mark(batch: int) -> bytes:
-    """RocksDB takes a manifest that is cut short for a crash, forgets the files that it no longer
-    names, and applies the newest log on top. So each batch leaves a mark, and removes the last
-    one's but for the first's: with batches missing, the first mark is gone or one too many is left.
+    """Return the key that marks a write batch. The marks reveal a store that has lost batches.
+
+    RocksDB treats a truncated manifest as a crash: it forgets the files that are no longer named,
+    and replays the newest log on top. To detect that, each batch writes its mark and deletes the
+    previous one, but the very first mark stays. If batches are missing, either the first mark is
+    gone or more than two are left.
     """
     return b"\xff" + batch.to_bytes(8, "big")
 
@@ -36,7 +39,7 @@ _FIRST_MARK, _AFTER_MARKS = _mark(0), b"\xff\xff"
 
 
 class StoreFault(TocsinError):
-    """`damaged` means that the copy is of no more use. Otherwise the disk is at fault."""
+    """A store's failure. If `damaged` is set the copy is useless, and otherwise the disk failed."""
 
     def __init__(self, path: Path, error: Exception) -> None:
         text = str(error)
@@ -85,8 +88,9 @@ def _options() -> rocksdict.Options:
     options.set_table_cache_num_shard_bits(0)  # or each of 64 shards would keep a file open
     options.set_max_file_opening_threads(1)
     options.set_manifest_preallocation_size(64 * 1024)
-    # A manifest has the first and last key of every file that it ever named. So each change of
-    # files begins a new one, which has only the files from just before that change, and after it.
+    # Start a new manifest at each change of files, so that it names only the files from just before
+    # and after that change. A manifest keeps the first and last key of every file that it ever
+    # named, even after those rows are deleted.
     options.set_max_manifest_file_size(1)
     options.set_keep_log_file_num(1)
     options.set_stats_dump_period_sec(0)
@@ -95,7 +99,7 @@ def _options() -> rocksdict.Options:
 
 
 class RocksStore:
-    """Writes are not synced: a crash of the machine loses the newest batches, each one whole."""
+    """A store whose writes are not synced. A machine's crash loses the newest batches, whole."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -128,7 +132,7 @@ class RocksStore:
         return values
 
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
-        # With a bound, the seek does not walk on through other rows' tombstones.
+        # The upper bound keeps the seek from scanning tombstones beyond the range.
         options = rocksdict.ReadOptions()
         options.set_iterate_upper_bound(end)
         try:
@@ -137,7 +141,7 @@ class RocksStore:
             while cursor.valid():
                 yield cursor.key(), cursor.value()
                 cursor.next()
-            # A damaged block ends the walk as the range's end does.
+            # A corrupt block ends the iteration silently, so check the status.
             cursor.status()
         except Exception as error:
             raise StoreFault(self.path, error) from None
@@ -173,13 +177,14 @@ class RocksStore:
         self._batches += 1
 
     def compact(self) -> None:
-        """Rewrite every file, which takes what has been deleted off the disk. It blocks."""
+        """Rewrite every file, which removes deleted rows from the disk. This call blocks."""
         options = rocksdict.CompactOptions()
         options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force())
         try:
             self._db.flush()
             self._db.compact_range(None, None, options)
-            # One more change of files, for a manifest without those that were just replaced.
+            # Force one more change of files, so that the manifest no longer names the replaced
+            # ones.
             self._db.delete(_AFTER_MARKS)
             self._db.flush()
             # RocksDB's own log can quote the key at which a long compaction paused.

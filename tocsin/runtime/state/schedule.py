@@ -1,4 +1,4 @@
-"""An index in the order of time. Only its head is in memory."""
+"""An index ordered by time. Only its earliest entries, the head, are held in memory."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,7 +17,8 @@ NOTHING_DUE = 2**80
 SHORTEST_HEAD, LONGEST_HEAD = 16, 4096
 _START, _END = (), (NOTHING_DUE,)
 
-# An instant, then whatever orders and names the entries of that instant.
+# An entry is a tuple: an instant, then the fields that order and identify the entries of that
+# instant.
 E = TypeVar("E", bound=tuple[Any, ...])
 
 
@@ -27,7 +28,7 @@ def _digits(number: int) -> str:
 
 
 class Schedule(View, Generic[E]):
-    """It holds every entry below its horizon, and reads on when those run out."""
+    """Holds in memory every entry before its horizon, and reads more when those run out."""
 
     def __init__(self, table: "Table[Any]", workspace: "Workspace") -> None:
         super().__init__(table, workspace)
@@ -36,7 +37,7 @@ class Schedule(View, Generic[E]):
         self._horizon: tuple[Any, ...] = _START
         self._length = SHORTEST_HEAD
         self._head: set[E] = set()
-        # The head in order, among entries that have been removed.
+        # The head as a heap. Removed entries stay in it until they reach the top.
         self._heap: list[E] = []
         self._advance()
 
@@ -45,11 +46,11 @@ class Schedule(View, Generic[E]):
         return self._heap[0]
 
     def upcoming(self, until: int, most: int) -> list[E]:
-        """About those that fall due next. A heap is in order only roughly."""
+        """Return up to `most` entries due by `until`. They are only roughly the earliest ones."""
         return [entry for entry in sorted(self._heap[: 8 * most])[:most] if entry[0] <= until]
 
     def move(self, old: E | None, new: E | None) -> None:
-        """Follow a row, which had the entry `old` and now has `new`."""
+        """Replace a row's entry `old` by `new`. None stands for no entry."""
         if old == new:
             return
         if new is not None:
@@ -70,7 +71,8 @@ class Schedule(View, Generic[E]):
 
     def _note(self, entry: E, is_there: bool) -> None:
         self.state.dirty[self] = None
-        # Most deliveries fall due at once, and their timers never reach the store.
+        # An addition and a removal cancel out. Most deliveries fall due at once, so their timers
+        # never reach the store.
         if self._changed.pop(entry, None) is None:
             self._changed[entry] = is_there
             self.state.changed += 1
@@ -87,7 +89,8 @@ class Schedule(View, Generic[E]):
 
     def _read_on(self) -> None:
         start, decode = self._horizon, self.table.decode
-        # A long run of due entries is read in growing steps, since each looks at all the changes.
+        # A long run of due entries is read in growing steps, because each step scans all the
+        # unwritten changes.
         self._length = SHORTEST_HEAD if start == _START else min(2 * self._length, LONGEST_HEAD)
         stored = self.state.store.range(self._key(start), self._end)
         entries = [decode(value) for _, value in islice(stored, self._length + 1)]
@@ -103,7 +106,7 @@ class Schedule(View, Generic[E]):
         self._head = set(self._heap)
 
     def _key(self, entry: tuple[Any, ...]) -> bytes:
-        """Bytes that sort as the entries do."""
+        """Encode an entry as a key that sorts in the same order as the entries."""
         text = ""
         for part in entry:
             text += part.replace("\0", "\0\1") + "\0\0" if type(part) is str else _digits(part)

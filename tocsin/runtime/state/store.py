@@ -1,4 +1,4 @@
-"""Where a partition's rows lie: an ordered map of bytes to bytes."""
+"""The interface of a partition's store, an ordered map of bytes to bytes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -8,7 +8,7 @@ from sortedcontainers import SortedDict
 
 # A row's key is `(table, workspace, *ids)`, stored as JSON, in the changelog and in a store alike.
 Key = tuple[str | int, ...]
-# None deletes the row.
+# An encoded key and value. A value of None deletes the row.
 StoredRow = tuple[bytes, bytes | None]
 
 encode_key = msgspec.json.Encoder().encode
@@ -16,7 +16,7 @@ decode_key = msgspec.json.Decoder(Key).decode
 
 
 def bounds(*start: str | int) -> tuple[bytes, bytes]:
-    """The range of the keys that start with these parts, and have more."""
+    """Return the range of the keys that start with these parts and have at least one more."""
     opening = encode_key(start)[:-1]
     return opening + b",", opening + b"-"
 
@@ -27,13 +27,16 @@ class Store(Protocol):
     def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
 
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """In order, from `start` up to but not including `end`, which may be written meanwhile."""
+        """Yield the rows from `start` up to but not including `end`, in order.
+
+        The caller may write to that range while it iterates.
+        """
 
     def range_back(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The same rows, from the last to the first."""
+        """Yield the same rows as `range`, from the last to the first."""
 
     def write(self, rows: Iterable[StoredRow]) -> None:
-        """All of the rows or none, in order."""
+        """Write the rows atomically, in order."""
 
 
 class MemoryStore:
@@ -50,7 +53,8 @@ class MemoryStore:
     def range(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         rows, step = self._rows, 16
         while (first := rows.bisect_left(start)) < (last := rows.bisect_left(end)):
-            # Copied in growing steps, since a write would break the sorted map's own iterator.
+            # Rows are copied in growing steps, because a write would break the sorted map's own
+            # iterator.
             part = [(key, rows[key]) for key in rows.islice(first, min(last, first + step))]
             yield from part
             if len(part) < step:

@@ -1,8 +1,8 @@
-"""A partition's state: its tables, and their way to and from the changelog and the store.
+"""A partition's state: its tables, and how their rows move to and from changelog and store.
 
-The changelog is the truth, and the store a copy that is written after each commit. The store also
-holds the indexes, which follow from the rows and the settings and never reach the changelog.
-Rows are arrays: add fields at the end only, with a default.
+The changelog is the source of truth, and the store is a copy that is written after each commit. The
+store also holds the indexes, which are derived from the rows and the settings and never reach the
+changelog. Rows are stored as arrays, so add a field only at the end, with a default.
 """
 
 import json
@@ -31,7 +31,8 @@ from tocsin.schemas.versions import Versioned, versioned
 
 PROGRESS_KEY = encode_key(("progress",))
 _CHECKPOINT_KEY, _INDEXED_KEY = b"checkpoint", b"indexed"
-# An index's name starts with a tilde, which sorts after the tables. Raw rows sort before them.
+# The key ranges. An index's name starts with `~` and sorts after the tables. A raw row's starts
+# with `!` and sorts before them.
 _RAW, _TABLES, _INDEXES = b'["!', (b'["a', b'["~'), (b'["~', b"\\")
 _ROWS_A_WRITE = 5000
 _RECENT_WORKSPACES = 64
@@ -41,11 +42,11 @@ _F = TypeVar("_F", bound=Callable[..., None])
 
 
 class Table(Generic[_V]):
-    """Declares a table on a `Workspace`, or with `index` an index. It gives that workspace's view.
+    """A descriptor that declares a table, or with `index` an index, on a `Workspace` class.
 
-    `weight` is a row's size in the cache, in bytes, and `weigh` adds to it where rows differ much.
-    Rows that are mostly `alike` are decoded once, and shared. Those that are `seldom_read` are
-    the first to leave the cache.
+    Reading the attribute returns that workspace's view of the table. `weight` is a row's size in
+    the cache, in bytes, and `weigh` adds to it where rows differ much in size. With `alike`, equal
+    rows are decoded once and shared. With `seldom_read`, the rows are the first to be evicted.
     """
 
     def __init__(
@@ -92,7 +93,7 @@ class Table(Generic[_V]):
         return view
 
     def indexed_by(self, reindex: _F) -> _F:
-        """Have a method called with the key, old row and new row of each change."""
+        """Decorate a method that is to be called with each change's key, old row and new row."""
         self.reindex = reindex
         return reindex
 
@@ -108,13 +109,13 @@ class Workspace:
 
 
 class Position(Struct, array_like=True):
-    """The start of the progress row: the next offset of each input, by its name."""
+    """The first field of every progress row: the next offset of each input, by its name."""
 
     offsets: dict[str, int] = {}
 
 
 class Commit(NamedTuple):
-    """What has changed between two seals. `rows` go to the changelog, the progress row last."""
+    """The changes between two seals. `rows` go to the changelog, with the progress row last."""
 
     rows: list[StoredRow]
     index_rows: list[StoredRow]
@@ -122,7 +123,7 @@ class Commit(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A row that came from the changelog."""
+    """A change to a row that was restored from the changelog."""
 
     table: str
     ids: Any
@@ -134,7 +135,7 @@ _W = TypeVar("_W", bound=Workspace)
 
 
 class PartitionState(Generic[_W]):
-    """All that one stage knows in one partition. Opening it reads three keys."""
+    """One stage's whole state in one partition. Opening it reads only three keys."""
 
     WORKSPACE: type[_W]
     PROGRESS: ClassVar[type[Position]] = Position
@@ -146,28 +147,29 @@ class PartitionState(Generic[_W]):
         stored = self.store.get(PROGRESS_KEY)
         self._decode_progress = Versioned[Position]("a row of table progress", self.PROGRESS).decode
         self.progress = self.PROGRESS() if stored is None else self._decode_progress(stored)
-        # The views with changes that are not sealed, and the number of those rows.
+        # The views that have unsealed changes, and the number of rows that changed.
         self.dirty: dict[View, None] = {}
         self.changed = 0
-        # A workspace stays for as long as the cache, a change or a rule holds it.
+        # A workspace object lives for as long as the cache, an unwritten change or a rule refers to
+        # it.
         self._workspaces: WeakValueDictionary[str, _W] = WeakValueDictionary()
         self._recent: dict[str, _W] = {}
         self._index_mark = encode_key(self.index_basis())
         self._is_indexed = self.store.get(_INDEXED_KEY) == self._index_mark
 
     def index_basis(self) -> tuple[object, ...]:
-        """What the indexes rest on besides the rows. If it changes, they are built again."""
+        """Return what the indexes depend on besides the rows. If it changes, they are rebuilt."""
         return ()
 
     def take_raw_rows(self) -> Iterable[StoredRow]:
-        """Rows of no table for the next commit. Their keys' first part starts with `!`."""
+        """Return the next commit's rows that belong to no table. Their keys start with `!`."""
         return ()
 
     def follow(self, workspace: _W, changes: list[Change]) -> None:
-        """After a restore, bring up to date the indexes that rest on several rows."""
+        """Update the indexes that depend on several rows, after these changes were restored."""
 
     def finish_indexes(self) -> Iterator[None]:
-        """Add to new indexes what would be slow to work out on demand."""
+        """Complete newly built indexes with the entries that would be slow to compute on demand."""
         return iter(())
 
     def workspace(self, name: str) -> _W:
@@ -180,7 +182,7 @@ class PartitionState(Generic[_W]):
         return found
 
     def workspaces_in(self, table: Table[Any]) -> Iterator[str]:
-        """Those with a stored row in the table, at one seek each."""
+        """Yield the workspaces that have a stored row in the table. Each costs one seek."""
         start, end = bounds(table.name)
         while first := next(self.store.range(start, end), None):
             name = _workspace_of(first[0], table)
@@ -205,19 +207,20 @@ class PartitionState(Generic[_W]):
             view.release()
 
     def save(self) -> list[StoredRow]:
-        """Seal and write in one go, and return the changelog's rows."""
+        """Seal the changes, write them to the store, and return the rows for the changelog."""
         commit = self.seal()
         self.flush(commit)
         return commit.rows
 
     def restore(self, records: Iterable[StoredRow], checkpoint: bytes | None = None) -> None:
-        """Apply records of the changelog. They need not end where a transaction does."""
+        """Apply changelog records. They may end in the middle of a transaction."""
         rows = list(dict(records).items())
         newest = {key: value for key, value in rows if not key.startswith(_RAW)}
         if stored := newest.pop(PROGRESS_KEY, None):
             self.progress = self._decode_progress(stored)
         if not self._is_indexed:
-            # The mark goes, or a return to former settings would trust indexes that are behind.
+            # Delete the mark that says the indexes are valid. Otherwise a return to the former
+            # settings would trust outdated indexes.
             self.flush(Commit(rows, [(_INDEXED_KEY, None)], []), checkpoint)
             return
         changes: dict[_W, list[Change]] = {}
@@ -235,11 +238,12 @@ class PartitionState(Generic[_W]):
             if view.table.is_index:
                 index_rows += sealed
         self.dirty, self.changed = {}, 0
-        # As they came: a later release's rows may have fields that this one would leave out.
+        # Store the rows as they arrived. Encoding them again would drop any fields that a later
+        # release has added.
         self.flush(Commit(rows, index_rows, views), checkpoint)
 
     def indexing(self) -> Iterator[None]:
-        """Build the indexes, unless the store has them. It pauses often, and can be cut short."""
+        """Build the indexes, unless the store has them. It yields often, and may be abandoned."""
         if self._is_indexed:
             return
         self.store.write([(_INDEXED_KEY, None)])
@@ -257,12 +261,12 @@ class PartitionState(Generic[_W]):
         self._is_indexed = True
 
     def row(self, key: Key) -> Any:
-        """The written row of a key, or None."""
+        """Return a key's row from the store, or None. Unwritten changes are ignored."""
         table, stored = self.WORKSPACE.TABLES.get(str(key[0])), self.store.get(encode_key(key))
         return None if table is None or stored is None else table.decode(stored)
 
     def rows(self, *within: str) -> Iterator[tuple[Key, Any]]:
-        """The written rows whose keys start with these parts, in the order of their stored keys."""
+        """Yield the stored rows whose keys start with these parts, ordered by encoded key."""
         start, end = (bounds(*within)[0], encode_key(within) + b"\0") if within else _TABLES
         for stored_key, value in self.store.range(start, end):
             if stored_key != PROGRESS_KEY:
@@ -270,11 +274,11 @@ class PartitionState(Generic[_W]):
                 yield (found.name, name, *ids), found.decode(value)
 
     def stored_rows(self) -> Iterator[tuple[bytes, bytes]]:
-        """All that `rows` lists, as it is stored."""
+        """Yield the same rows as `rows`, without decoding them."""
         return (row for row in self.store.range(*_TABLES) if row[0] != PROGRESS_KEY)
 
     def close(self) -> None:
-        """Leave the cache."""
+        """Evict all of this state's rows from the cache."""
         for view in [v for v in self.cache.holders if isinstance(v, View) and v.state is self]:
             view.evict(1)
         self._workspaces.clear()

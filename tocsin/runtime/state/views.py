@@ -1,10 +1,10 @@
-"""One workspace's share of one table, as the rules read and write it.
+"""Views: one workspace's rows of one table, as the rules read and write them.
 
-A read looks in the cache, then among the changes that are not yet written, then in the store.
-Rows are frozen, so an assignment is the only way to change one, and none can go unnoticed.
+A read looks in the cache, then among the changes that are not yet written, then in the store. Rows
+are immutable, so every change is an assignment, which the view records.
 
-`read_ahead` brings many rows into the cache at once, at a third of the cost of reading each when a
-rule asks for it. It changes no answer.
+`read_ahead` loads many rows into the cache at once, at a third of the cost of reading them one by
+one. It never changes the result of a read.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 K = TypeVar("K", str, int)
 R = TypeVar("R")
 
-# In the cache, in bytes: an entry with its key, and a table that has any.
+# Estimated bytes in the cache for an entry with one ID, an entry with two, a group, and a view that
+# has any entries.
 _ENTRY_WEIGHT, _PAIR_WEIGHT, _GROUP_WEIGHT, _VIEW_WEIGHT = 65, 125, 130, 700
-# Up to this many keys are looked up one by one, which is cheaper than opening a range.
+# Up to this many keys are looked up one by one, which is cheaper than a range scan.
 _FEW = 4
 # A larger group is not read ahead, since it may not be needed.
 _SMALL_GROUP = 16
@@ -43,11 +44,11 @@ class View:
         self._name = table.name, workspace.id
         self._cached: dict[Any, Any] = {}
         self._cache = state.cache
-        # The changes since the last seal. The layers have those, and then the changes of each seal
-        # that is not yet written, newest first.
+        # `_changed` holds the changes since the last seal. `_layers` holds those, followed by the
+        # changes of each seal that is not yet written, newest first.
         self._changed: dict[Any, Any] = {}
         self._layers = [self._changed]
-        # Few products use every table, and one without rows needs neither reads nor cache.
+        # Few applications use every table. An empty one skips both the store and the cache.
         self.is_unused = next(state.store.range(*bounds(*self._name)), None) is None
 
     def seal(self) -> Iterable[StoredRow]:
@@ -56,7 +57,7 @@ class View:
         return self._encoded(changed)
 
     def release(self) -> None:
-        """The oldest seal is in the store."""
+        """Forget the changes of the oldest seal, now that they are in the store."""
         del self._layers[-1]
 
     def evict(self, part: int) -> None:
@@ -86,7 +87,7 @@ class View:
         return weight
 
     def _keep(self, found: dict[Any, Any]) -> None:
-        """For keys that are not in the cache."""
+        """Add rows to the cache. Their keys must not be cached already."""
         cache = self._cache
         for key in found:
             if not hash(key) % SAMPLED:
@@ -104,14 +105,14 @@ class View:
         return None if value is None else self.table.decode(value)
 
     def _load(self, keys: list[Any], stored_keys: list[Key]) -> None:
-        """Cache the rows of keys that have no change which the store lacks."""
+        """Load rows from the store into the cache. The keys must have no unwritten changes."""
         if keys:
             decode = self.table.decode
             values = self.state.store.get_many(list(map(encode_key, stored_keys)))
             self._keep(dict(zip(keys, [each and decode(each) for each in values], strict=True)))
 
     def _replaced(self, key: object, old: Any, row: Any) -> None:
-        """Keep the cache's account and the indexes in step with a row."""
+        """Cache a changed row, and update the cache's size and the indexes."""
         table = self.table
         if old is None:
             self._cache.used += table.weight
@@ -126,7 +127,7 @@ class View:
             table.reindex(self._workspace, key, old, row)
 
     def _listed(self, ids: Key, limit: int | None) -> dict[Any, Any] | None:
-        """The rows under one ID or none, unless the store has as many as the limit."""
+        """Return the rows under the prefix `ids`, or None if the store has `limit` or more."""
         found: dict[Any, Any] = {}
         if self.is_unused:
             return found
@@ -187,7 +188,7 @@ class Cell(View, Generic[R]):
 
 
 class Rows(View, Generic[K, R]):
-    """Rows by one ID. A table with a default gives that for a missing row, and never stores it."""
+    """A table keyed by one ID. A default stands in for a missing row, and is never stored."""
 
     def get(self, key: K) -> R | None:
         row: R | None = self._cached.get(key, _UNKNOWN)
@@ -239,18 +240,18 @@ class Rows(View, Generic[K, R]):
         self._load(wanted, [(table, workspace, key) for key in wanted])
 
     def amend(self, key: K, row: R) -> None:
-        """Replace a row by one that has the same entries in every index, and the same weight."""
+        """Replace a row quickly. The new row must have the same index entries and weight."""
         if key in self._changed and key in self._cached:
             self._changed[key] = self._cached[key] = row
         else:
             self[key] = row
 
     def all(self) -> dict[K, R]:
-        """For a table that is small by its nature."""
+        """Return every row. Use it only for a table that is always small."""
         return self._listed((), None) or {}
 
     def walk(self, after: K | None = None) -> Iterator[tuple[K, R]]:
-        """The rows after an ID, read as they are wanted, in the order of the encoded IDs.
+        """Yield the rows after an ID lazily, in the order of the encoded IDs.
 
         Do not write to the table before the walk is over.
         """
@@ -269,8 +270,11 @@ class Rows(View, Generic[K, R]):
 
 
 class Marks(Rows[K, R]):
-    """An index whose keys are seldom asked for twice, so it is written blind and takes no room in
-    the cache. It holds only what was last read ahead."""
+    """An index whose keys are seldom read twice.
+
+    A write does not read the old row first. The view holds only the rows that were last read ahead,
+    and they do not count towards the cache's size.
+    """
 
     def __setitem__(self, key: K, row: R | None) -> None:
         self.state.dirty[self] = None
@@ -285,18 +289,18 @@ class Marks(Rows[K, R]):
 
 class _ByTwoIds(View, Generic[K, R]):
     def of(self, first: str) -> dict[K, R]:
-        """The rows under the first ID, in order. They are not cached."""
+        """Return the rows under the first ID, in order. They are not cached."""
         return self.at_most(first, None) or {}
 
     def at_most(self, first: str, most: int | None) -> dict[K, R] | None:
-        """The same, or None as soon as it is clear that the store has more than `most`."""
+        """Like `of`, but return None as soon as the store shows more than `most` rows."""
         limit = None if most is None else most + 1
         return self._listed((first,), limit)
 
     def walk(
         self, first: str, after: K | None = None, *, backwards: bool = False
     ) -> Iterator[tuple[K, R]]:
-        """As in `Rows`, for the rows under the first ID."""
+        """Like `Rows.walk`, for the rows under the first ID."""
         return self._walk((first,), after, backwards)
 
     def has_any(self, first: str) -> bool:
@@ -327,7 +331,7 @@ class _ByTwoIds(View, Generic[K, R]):
 
 
 class _OneByOne(_ByTwoIds[K, R]):
-    """Rows by two IDs, each loaded by itself."""
+    """A table keyed by two IDs, whose rows are loaded one at a time."""
 
     _KEY_WEIGHT = _PAIR_WEIGHT
 
@@ -377,7 +381,7 @@ class _OneByOne(_ByTwoIds[K, R]):
         self._load(wanted, [self._name + key for key in wanted])
 
     def amend(self, key: tuple[str, K], row: R) -> None:
-        """As in `Rows`."""
+        """Replace a row quickly. The new row must have the same index entries and weight."""
         if self._cached.get(key) is None:
             self[key] = row
         else:
@@ -394,7 +398,7 @@ class _OneByOne(_ByTwoIds[K, R]):
             self.table.reindex(self._workspace, key, None, row)
 
     def among(self, first: str, seconds: Collection[K]) -> dict[K, R]:
-        """The rows of these IDs under the first, at the cost of whichever are fewer."""
+        """Return the rows of these IDs under `first`. It scans if that is cheaper than look-ups."""
         if len(seconds) > _FEW and (rows := self.at_most(first, _FEW * len(seconds))) is not None:
             return {second: rows[second] for second in seconds if second in rows} if rows else {}
         return {second: row for second in seconds if (row := self.get((first, second))) is not None}
@@ -405,17 +409,18 @@ class _OneByOne(_ByTwoIds[K, R]):
 
 
 class Pairs(_OneByOne[str, R]):
-    """Its second IDs are names."""
+    """A table keyed by two strings."""
 
 
 class Numbered(_OneByOne[int, R]):
-    """Its second IDs are numbers."""
+    """A table keyed by a string and a number."""
 
 
 class Groups(_ByTwoIds[K, R]):
-    """Rows by two IDs, loaded together by the first. Do not hold a group across a write to it.
+    """A table keyed by two IDs. The rows that share a first ID are loaded together, as a group.
 
-    Numbers are in order, however they came. Names are in no order that a rule may rely on.
+    Do not keep a reference to a group across a write to it. A group with numeric IDs is always
+    sorted. One with string IDs has no order that a rule may rely on.
     """
 
     def __getitem__(self, first: str) -> Mapping[K, R]:
@@ -430,7 +435,7 @@ class Groups(_ByTwoIds[K, R]):
     def read_ahead(self, firsts: Iterable[str]) -> None:
         if self.is_unused:
             return
-        # In order, so that each seek finds the block of the last.
+        # The IDs are sorted, so that a seek can reuse the block that the previous one read.
         groups = {
             first: group or _NO_MEMBERS
             for first in sorted(set(firsts).difference(self._cached))
@@ -445,7 +450,8 @@ class Groups(_ByTwoIds[K, R]):
         if self.is_unused and row is None:
             return
         self.is_unused = False
-        # An index is written blind: a channel's thousandth thread must not load the others.
+        # An index is written without reading the group, so that adding a channel's thousandth
+        # thread does not load the others.
         group = self._cached.get(first) if table.is_index else self[first]
         old = None if group is None else group.get(second)
         if group is not None:
@@ -474,7 +480,7 @@ class Groups(_ByTwoIds[K, R]):
 
 
 def _with(group: Any, second: Any, row: object) -> dict[Any, Any]:
-    """The group with that row, or without it. The empty group is shared."""
+    """Return the group with the row set, or removed if it is None. Empty groups are one object."""
     if row is None:
         del group[second]
         return group or _NO_MEMBERS
