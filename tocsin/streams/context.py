@@ -1,4 +1,4 @@
-"""What the parts of a worker share while one generation serves."""
+"""The resources that a worker's parts share while it runs one generation."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Context(Runtime):
     partition_counts: dict[str, int]
     control: Control
     cache: Cache
-    # What a partition has found the generation to have lost.
+    # Set when a partition finds that its changelog has lost committed records.
     damage: Damaged | None = None
     damaged: asyncio.Event = field(default_factory=asyncio.Event)
     _ends_at: int = NEVER
@@ -37,17 +37,20 @@ class Context(Runtime):
 
     @property
     def ends_at(self) -> int:
-        """The instant from which this generation no longer serves, as far as is known."""
+        """The time of the cut-over that ends this generation, or `NEVER` if none is known."""
         generations = self.control.generations
         if generations.active == self.topics.generation:
             self._ends_at = generations.ends_at or NEVER
         elif self._ends_at == NEVER:
-            self._ends_at = 0  # the cut-over came and went unseen
+            self._ends_at = 0  # the cut-over happened between two refreshes
         return self._ends_at
 
     @property
     def horizon(self) -> int:
-        """Events and timers before this instant are surely this generation's."""
+        """Events and timers before this time certainly belong to this generation.
+
+        A cut-over is announced ahead, so none can fall soon after the control topic was last read.
+        """
         return min(self.ends_at, self.control.refreshed_at + CUTOVER_NOTICE)
 
     def stage_spec(self, name: StageName, sources: list[str]) -> StageSpec:
@@ -65,7 +68,8 @@ class Context(Runtime):
             open_state=partial(state_type, settings=self.settings, cache=self.cache),
             standbys=self.settings.worker.standbys,
             session_timeout=self.settings.worker.session_timeout,
-            # A sink's check waits for the router's open transaction, so most should find none.
+            # The router pauses between transactions, because a sink's check has to wait for any
+            # that is open.
             spacing=2.5 if name == "router" else 1,
         )
 
@@ -78,6 +82,6 @@ class Context(Runtime):
         return self.damage
 
     async def set_clock(self) -> None:
-        """Go by the brokers' time, which is that of the events."""
+        """Correct this process's clock to the brokers' time, which is what stamps the events."""
         if found := await skews(self.producer, self.topics.deliveries):
             correct_clock(-agreed_skew(found))

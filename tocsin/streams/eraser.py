@@ -1,7 +1,8 @@
-"""A worker's part in completing erasures. Only the owner of router partition 0 acts.
+"""Completing erasures by trimming the log. Only the owner of router partition 0 does it.
 
-The work is as heavy as a rebuild, so it runs in a child process of low priority. That does
-`recovery/erasing.py`, and the base's writer fences it if a former owner's child still runs.
+The work is as heavy as a rebuild, so it runs in a low-priority child process, which executes
+`recovery/erasing.py`. If a former owner's child is still running, the new child fences it when it
+opens the base's writer.
 """
 
 import asyncio
@@ -31,7 +32,8 @@ _COMMAND = (sys.executable, "-P", "-m", "tocsin.recovery.erasing")
 _NICENESS = 10
 _LOOK_SECONDS = 1.0
 _INSPECTION_INTERVAL = 5 * MINUTE
-# Also between two trims: the base's segments last an hour, and each base must begin one of its own.
+# The wait after a failure, and also between two trims. The base's segments roll hourly, and each
+# base must start a new segment.
 _RETRY_AFTER = HOUR + MINUTE
 
 
@@ -51,7 +53,7 @@ class Eraser:
         return [*filter(None, [late, self._failure, self._abandoned_rebuild()]), *lasting]
 
     async def look(self) -> None:
-        """Call it for ever."""
+        """Trim the log if a pending erasure is due. Call this in a loop."""
         await asyncio.sleep(_LOOK_SECONDS)
         if (oldest := self._oldest()) is None:
             self._failure = None
@@ -60,7 +62,8 @@ class Eraser:
         due, now = inspection.timetable.due(oldest), wall_clock()
         if now < max(due, self._retry_at) or inspection.refusals or not self._may_work():
             return
-        # Trims that come every hour must not put it off for ever, but a running one is left alone.
+        # Wait an hour after the last trim. Once the erasure is overdue, wait only for a running
+        # trim, so that hourly trims cannot postpone it for ever.
         rest = _RETRY_AFTER if now < due + self._deadline // 20 else REBUILD_SILENCE
         if now > self._context.control.trimmed_at + rest:
             await self._carry_out()
@@ -115,7 +118,10 @@ class Eraser:
         await self._context.control.refresh()
 
     async def _run_child(self, folder: Path) -> str | None:
-        """Why it failed, if it did. A rebuild stops it, and so does the loss of partition 0."""
+        """Run the child process, and return why it failed, if it did.
+
+        It is killed if a rebuild starts, or if this worker loses partition 0.
+        """
         async with _child(_for_the_child(self._context.settings, folder)) as child:
             while child.poll() is None:
                 if not self._may_work():
@@ -129,7 +135,7 @@ class Eraser:
 
 
 def _for_the_child(settings: Settings, folder: Path) -> bytes:
-    """Loaded catalogues cannot be pickled."""
+    """Pickle the child's settings, without the loaded catalogues, which cannot be pickled."""
     text = TextSettings.model_validate(settings.text.model_dump())
     worker = settings.worker.model_copy(update={"state_dir": folder})
     own = settings.model_copy(update={"text": text, "worker": worker})
@@ -138,7 +144,7 @@ def _for_the_child(settings: Settings, folder: Path) -> bytes:
 
 @asynccontextmanager
 async def _child(given: bytes) -> AsyncIterator[subprocess.Popen[bytes]]:
-    """The event loop's own way to start one would fork, which holds a large process up."""
+    """Start the child with `Popen`. The event loop's way would fork, stalling a large process."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     pipe = subprocess.PIPE
     child = subprocess.Popen(_COMMAND, 0, stdin=pipe, stdout=pipe, env=environment)  # noqa: ASYNC220

@@ -28,7 +28,7 @@ _TOO_MANY = f"over {MAX_FACTS:,} lasting facts concern the question"
 
 
 async def look_up(session: Session, query: Query | PersonQuery[Any]) -> object | None:
-    """None if the partition is not this worker's."""
+    """Answer a query, or return None if this worker does not own the partition."""
     if isinstance(query, PersonQuery):
         return _about_person(session, query)
     if (partition := _owned(session, query)) is None:

@@ -1,4 +1,4 @@
-"""What workers must have in common, and what a worker says when they do not."""
+"""The settings that all workers must share, and the troubles to report when they differ."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +10,8 @@ from tocsin.schemas.errors import TocsinError, Trouble
 from tocsin.schemas.versions import FORMAT
 from tocsin.settings import Settings
 
-# Those that decide a notification or an erasure. None is a secret, or may differ between machines.
+# The settings that affect a notification or an erasure. None of them is a secret, or may differ
+# between machines.
 _COMPARED: dict[str, set[str] | bool] = {
     "notify": True,
     "rate_limit": True,
@@ -25,13 +26,13 @@ _COMPARED: dict[str, set[str] | bool] = {
     "kafka": {"retention"},
     "worker": {"shadow"},
 }
-# The first follows the generation, and the second the machine's size.
+# These may differ. The generation decides the first, and the second depends on the machine's size.
 _FREE = {"notify.shared_accounts", "push.max_concurrent_requests"}
 _MOST_NAMED = 3
 
 
 def compared_settings(settings: Settings) -> dict[str, str]:
-    """Those that are not at their default."""
+    """Return the settings that workers compare, leaving out those at their default."""
     sections = settings.model_dump(mode="json", include=_COMPARED, exclude_defaults=True)
     found = {
         f"{section}.{name}": value if isinstance(value, str) else _json(value)
@@ -44,7 +45,7 @@ def compared_settings(settings: Settings) -> dict[str, str]:
 
 
 def senders(settings: Settings, providers: Iterable[str]) -> tuple[str, ...]:
-    """The providers, and each further app of theirs."""
+    """Return the names of a worker's providers, and of the extra apps configured for them."""
     sections = {"apns": settings.apns, "fcm": settings.fcm, "webpush": settings.webpush}
     apps = (
         f"{provider} app {app.app_id or name}"
@@ -79,7 +80,7 @@ class OlderWorkers(TocsinError):
 
 
 def require_no_older(control: Control) -> None:
-    """Workers of two formats cannot read each other's records, and must not share a group."""
+    """Raise if a worker of an older format is alive. It could not read this worker's records."""
     oldest = control.refreshed_at - REPORT_LIFETIME
     alive = (report for report in control.reports.values() if report.time > oldest)
     if older := sorted(report.worker for report in alive if report.format < FORMAT):
@@ -87,7 +88,7 @@ def require_no_older(control: Control) -> None:
 
 
 def differences(workers: Sequence[WorkerReport]) -> Iterator[Trouble]:
-    """Every worker finds the same."""
+    """Report each setting that differs between workers. All workers reach the same result."""
     known = {each.worker: each.settings for each in workers if each.settings is not None}
     for key in sorted({key for settings in known.values() for key in settings}):
         holders: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""Encoding what goes to the public topics."""
+"""Encoding the records of the public topics."""
 
 import msgspec
 
@@ -19,7 +19,10 @@ def write_dead_letters(context: Context, writes: Writes, letters: list[DeadLette
 
 
 def joins_log(change: Change) -> bool:
-    """A provider's verdict does. A rebuild derives the rest from what is there already."""
+    """Whether a change is also appended to `events`.
+
+    Only a provider's verdict on a token is. A rebuild derives every other change from the log.
+    """
     return change.id.startswith(VERDICT)
 
 

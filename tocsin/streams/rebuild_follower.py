@@ -1,4 +1,4 @@
-"""A worker's part in a rebuild: loading the next generation early, and outliving a dead one."""
+"""A worker's part in a rebuild: preloading the next generation, or cancelling a dead cut-over."""
 
 import asyncio
 import logging
@@ -18,7 +18,8 @@ from tocsin.streams.session_task import SessionTask
 
 logger = logging.getLogger(__name__)
 
-# After the rebuild's last report. One that is run again soon finds the workers still warm.
+# How long the next generation stays loaded after the rebuild's last report. A rebuild that is soon
+# run again need not wait for a new load.
 _WARM_FOR = MINUTE
 _HEAD_START_SECONDS = 1.0
 
@@ -45,7 +46,10 @@ class RebuildFollower:
         return WarmUp(fault=self._fault)
 
     def follow(self, control: Control) -> None:
-        """Call it after each refresh. What may take long goes into a task, and delays none."""
+        """React to the rebuild's state. Call it after each refresh of the control topic.
+
+        Slow work runs in a task, so that it does not delay the next refresh.
+        """
         if self._step is not None:
             if not self._step.done():
                 return
@@ -65,8 +69,11 @@ class RebuildFollower:
             self.warming, self._next = wanted, self._start_session(wanted)
 
     async def hand_over(self, active: int) -> None:
-        """Let the warm session serve, and work off the pause, before the former one is closed.
-        Closing stores holds the process up, for longer the larger they are."""
+        """Let the preloaded session take over, and give it a head start before the old one closes.
+
+        In that time it works off the backlog from the cut-over's pause. Closing stores blocks the
+        process, for longer the larger they are.
+        """
         session = self._next and self._next.session
         if session and self.warming == active:
             with suppress(*KAFKA_FAULTS):
@@ -95,7 +102,10 @@ class RebuildFollower:
             self.warming = None
 
     def _is_first(self, control: Control) -> bool:
-        """Among the workers that are alive. Several at once would only fence each other."""
+        """Whether this worker's name sorts first among the live workers.
+
+        Only that worker calls off a cut-over, because several at once would fence each other.
+        """
         oldest = control.refreshed_at - REBUILD_SILENCE
         return all(self._worker <= r.worker for r in control.reports.values() if r.time > oldest)
 

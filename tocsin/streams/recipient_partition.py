@@ -29,7 +29,7 @@ from tocsin.streams.public_writes import write_outputs
 from tocsin.streams.sinks.feed import CommandFeed
 
 _IDS_AN_OUTPUT = 10
-# Their times come from a worker's clock, which must not run ahead of the broker's.
+# These items carry a time from a worker's clock, which is capped at the broker's append time.
 _TIMED = Tick, Result
 
 
@@ -51,10 +51,11 @@ class RecipientPartition(Partition):
         outcomes = context.topics.outcomes
         self._outcomes = TopicPartition(outcomes, self.number % context.partition_counts[outcomes])
         self._listener = listener
-        # The newest tick that was appended, and whether a `Resume` is on its way.
+        # The time of the newest tick that was appended, and whether an appended `Resume` has yet to
+        # be applied.
         self.ticked_to = 0
         self.resuming = False
-        # The people that uncommitted `collected` outcomes list.
+        # How many people the unsealed `collected` outcomes list.
         self._listed = 0
 
     async def prepare(self) -> None:
@@ -143,7 +144,10 @@ class RecipientPartition(Partition):
         return afterwards
 
     def _note_outcomes(self, outcomes: list[Outcome], end: int) -> None:
-        """For the next commit. Should that never come, the next owner marks the gap."""
+        """Add committed outcomes to the offset index, whose rows go in the next commit.
+
+        If that commit never happens, the next owner marks the gap in the index.
+        """
         index, now = self._index, wall_clock()
         if index.has_begun:
             people = {each.user_id for each in outcomes if each.user_id is not None}

@@ -1,4 +1,7 @@
-"""The recipient stage with its sinks. A command passes its partition's feed, then a lane."""
+"""The recipient stage with its sinks.
+
+A send command passes through its partition's `CommandFeed`, and then through a lane.
+"""
 
 import asyncio
 
@@ -20,7 +23,8 @@ from tocsin.streams.sinks.inbox_writer import InboxWriter
 from tocsin.streams.sinks.lanes import Lane, Service
 from tocsin.streams.ticker import Ticker
 
-# App IDs and hosts come from registrations. With this many busy, a route's others share one.
+# Lanes are limited because app IDs and hosts come from registrations. While this many are busy, a
+# route's further services share one lane.
 MAX_LANES = 64
 
 

@@ -1,4 +1,4 @@
-"""How a worker's partitions are doing: for the control topic, the health checks and the gauges."""
+"""Reports on a worker's partitions, for the control topic, the health checks and the gauges."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -41,9 +41,10 @@ def report_partition(
         progressed_at = min(progressed_at, partition.feed.starved_since or now)
 
     failing_since, fault = stage.faults.get(partition.number, (now, None))
-    # A load that goes on after a fault may take as long as any other.
+    # A restore that makes progress after a fault does not count as stalled.
     failing_since = max(failing_since, partition.replica.advanced_at)
-    # A restart, which a stall brings about, would not mend a disk.
+    # A disk fault is never reported as a stall, because the resulting restart would not fix the
+    # disk.
     has_disk_fault = partition.number in stage.disk_faults
     state: Literal["loading", "running", "stalled", "failed"]
     stalled_for = now - min(progressed_at, failing_since)
@@ -78,7 +79,7 @@ def report_standby(stage: Stage[Any], replica: Replica) -> StandbyReport:
 
 
 def report_warm_up(stages: Sequence[Stage[Any]]) -> WarmUp:
-    """Of the partitions that it would take over."""
+    """Report how far this worker has loaded the partitions that it would take over."""
     wanted = [(s, each) for s in stages for n, each in s.replicas.items() if n in s.share.actives]
     loaded = [1 if replica.has_caught_up else replica.loaded for _, replica in wanted]
     faults = ((replica.name, report_standby(stage, replica).fault) for stage, replica in wanted)

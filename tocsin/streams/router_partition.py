@@ -34,14 +34,16 @@ from tocsin.tables.directory import RouterState
 
 logger = logging.getLogger(__name__)
 
-# Among the offsets of format 2: how many events of the next record have been applied already.
+# Format 2 stored this among the offsets: how many events of the next record have already been
+# applied.
 _EVENTS_DONE = "events_done"
 _ERASURES_A_COMMIT = 1000
 _GROUP_EVENTS, _GROUP_BYTES = 64, 64 * 1024
 
-# A topic, partition, offset and index in the record.
+# An event's topic, partition, offset, and index in its record.
 EventPlace = tuple[str, int, int, int]
-# An event or its fault; its append time, offset, index and text; and its record's invalid events.
+# A parsed event or its error, then its append time, offset, index and raw bytes, and the collector
+# of its record's invalid events.
 _Parsed = tuple[Event | Exception, int, int, int, bytes, Refused]
 
 
@@ -64,11 +66,11 @@ class RouterPartition(Partition):
         self._items: defaultdict[int, list[InboxItem]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
         self._read = self._routed = self._with_ignored = 0
-        # The oldest that is pending, as of the last batch.
+        # The time of the oldest pending erasure, as of the last sealed batch.
         self.erasure: int | None = None
 
     async def resume_at(self, place: TopicPartition, offset: int, first: int, end: int) -> int:
-        """It can do without presence that has expired, or that was lost with its topic."""
+        """Skip any presence records that have expired, or were lost with their topic."""
         if self.names[place] != "presence":
             return await super().resume_at(place, offset, first, end)
         if end < offset <= await self.context.proven_end(place, b"[]"):
@@ -87,7 +89,8 @@ class RouterPartition(Partition):
         if progress.switch is None and not offset:
             self._recorder.begin(0)
         if progress.switch is None or progress.switch.later is None:
-            # The state is new, or an earlier release has read the log up to here.
+            # Record where this release starts to read. Either the state is new, or an earlier
+            # release has read the log up to here.
             here = ReadingSwitch(offset, wall_clock() if offset else 0)
             progress.switch = replace(progress.switch or here, later=here)
             if offset:
@@ -95,7 +98,7 @@ class RouterPartition(Partition):
                     await landmarks.describe(self.number, progress.switch)
 
     def note_carried_out(self) -> None:
-        """Have the next commit come soon, if it has erasures to forget."""
+        """Ask for a commit if erasures have been completed, so that their rows are deleted."""
         if self.running and (self.erasure or NEVER) < self._carried_out_before():
             self.mark_dirty()
 
@@ -109,14 +112,15 @@ class RouterPartition(Partition):
         return super().offsets() | ({_EVENTS_DONE: self._events_done} if self._events_done else {})
 
     def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
-        """Events go in groups, so that their rows can be fetched together."""
+        """Parse and route events in groups, so that each group's rows can be read together."""
         is_events, group, size = self.names[place] == "events", list[_Parsed](), 0
         partitions, progress = self.context.partition_counts[place.topic], self.state.progress
         taken = []
         for record in records:
             at, refused = record.timestamp * MILLISECOND, Refused()
             if is_events and (switch := progress.switch) and switch.later and at < switch.later.at:
-                progress.switch = switch.not_after(record.offset, at)  # switched behind a backlog
+                # This release took over a backlog, so date the switch by the backlog's records.
+                progress.switch = switch.not_after(record.offset, at)
             events = refused.to_parse(each_event_in(record.key, record.value, record.headers))
             if is_events and self._events_done:
                 events = islice(events, self._events_done, None)
@@ -130,7 +134,8 @@ class RouterPartition(Partition):
                     parsed = error
                 group.append((parsed, at, record.offset, index, raw, refused))
                 size += len(raw)
-                # Past its limit, `refused` gathers events itself, and they must stay in order.
+                # Route at once when `refused` is full. It then collects invalid events directly,
+                # and they must stay in order.
                 if len(group) == _GROUP_EVENTS or size > _GROUP_BYTES or refused.is_full:
                     yield from self._route(place, group)
                     group, size = [], 0
@@ -172,7 +177,8 @@ class RouterPartition(Partition):
                 elif recorder:
                     recorder.note_ephemeral(event, at, offset)
             except InvalidEvent as fault:
-                # Its traceback would keep the whole group until the collector's rare full pass.
+                # Drop the traceback, which would keep the whole group in memory until the next full
+                # garbage collection.
                 refused.add(index, raw, fault.with_traceback(None))
             except TocsinError:
                 raise  # the state cannot be read, which is not the event's fault
@@ -218,7 +224,10 @@ class RouterPartition(Partition):
         return afterwards
 
     def _quarantine(self, where: EventPlace, error: Exception) -> TocsinError:
-        """A fault of ours may have left the state half changed: reload, and leave the event out."""
+        """Mark an event that crashed the router, and return the error that restarts the partition.
+
+        The state may be half changed, so it is restored. The event then becomes a dead letter.
+        """
         name = type(error).__name__
         self._quarantined[where] = f"could not be applied: a fault in Tocsin, {name}"
         # The exception's text may quote the event; its frames do not.

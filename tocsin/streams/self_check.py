@@ -1,4 +1,4 @@
-"""A worker's look at itself beside its peers and the brokers: mistakes that would seem healthy."""
+"""Checks of a worker against its peers and the brokers, for mistakes that look healthy."""
 
 import logging
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class SelfCheck:
         self, worker: str, settings: Settings, stages: Collection[StageName], providers: Providers
     ) -> None:
         self.troubles: tuple[Trouble, ...] = ()
-        # Whether it should hand its recipient partitions to the others.
+        # Whether this worker should hand its recipient partitions to the others.
         self.is_leaving = False
         self._worker = worker
         self._settings = settings
@@ -31,18 +31,19 @@ class SelfCheck:
         self._stages = stages
         self._providers = providers
         self._has_started = False
-        # What it lacked at its start. It then stays out even when the others have gone.
+        # The providers that this worker lacked at its start. If there are any, it runs no stage,
+        # even after the other workers have gone.
         self._lacked: list[str] = []
 
     def stages(self, control: Control) -> Collection[StageName]:
-        """Those that it may run."""
+        """Return the stages that this worker may run. There are none if it lacks a provider."""
         if not self._has_started and not self._settings.worker.allow_missing_providers:
             self._lacked = self._missing(control)
         self._has_started = True
         return () if self._lacked else self._stages
 
     def completed(self, report: WorkerReport, control: Control) -> WorkerReport:
-        """The report's own troubles come first."""
+        """Add the compared settings, the providers and any troubles found here to the report."""
         report = replace(report, settings=self._compared, senders=self._senders())
         queued = sum(each.sending for each in report.partitions)
         found = [
@@ -79,7 +80,7 @@ class SelfCheck:
     def _clock(self) -> list[Trouble]:
         if not (correction := clock_correction()):
             return []
-        # Rounded, so that the sentence stays the same from one measurement to the next.
+        # Round the amount, so that the message stays the same from one measurement to the next.
         seconds = round(abs(correction) / SECOND)
         amount = format_duration((round(seconds / 60) * 60 if seconds > 120 else seconds) * SECOND)
         side = "behind" if correction > 0 else "ahead of"

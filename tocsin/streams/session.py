@@ -1,4 +1,4 @@
-"""A worker's stages for one generation: starting them, watching over them, and draining them."""
+"""A `Session` runs a worker's stages for one generation: it starts, watches and drains them."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ _TEND_SECONDS, _SHORTEST_TEND_SECONDS = 10, 0.5
 
 
 class StageCrashed(TocsinError):
-    """Faust has failed in a way from which a new process is the one safe way on."""
+    """Faust has failed in such a way that only a new process can safely go on."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"a stage {cause}: start the worker again")
@@ -54,7 +54,7 @@ async def open_context(
     cache: Cache,
     generation: int | None = None,
 ) -> AsyncIterator[Context]:
-    """By default for the active generation."""
+    """Connect the Kafka clients for a generation, by default the active one."""
     kafka = settings.kafka
     async with AsyncExitStack() as stack:
         control = await stack.enter_async_context(open_control(kafka))
@@ -98,7 +98,7 @@ class Session:
         self.stages: list[Stage[Any]] = []
         self.sinks: Sinks | None = None
         self.ends: dict[TopicPartition, int] = {}
-        # An app that would not stop may still hold partitions in its group.
+        # Set if a Faust app would not stop, and so may still hold partitions in its group.
         self.has_leftovers = False
         self.traffic = Traffic()
         self._quarantined: dict[EventPlace, str] = {}
@@ -149,7 +149,7 @@ class Session:
 
     @property
     def is_warm(self) -> bool:
-        """Whether it could take its partitions over now."""
+        """Whether the copies of all assigned partitions have caught up, ready for a take-over."""
         return all(
             stage.joined and all(stage.replicas[n].has_caught_up for n in stage.share.actives)
             for stage in self.stages
@@ -229,8 +229,9 @@ class Session:
         if self.sinks is not None:
             self.sinks.stopped = True
             await self.sinks.flush()
-        # An abandoned transaction would hold its readers up until the next owner came. And after
-        # a cut-over there is no next owner, so the last results must become outcomes here.
+        # Wait until everything is committed. An abandoned transaction would block consumers until
+        # the next owner starts. After a cut-over there is no next owner, so the last results must
+        # become outcomes here.
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
                 await self.look_at_inputs()

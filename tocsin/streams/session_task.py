@@ -1,4 +1,4 @@
-"""A session in a task of its own, so that the next generation's can load beside the active one."""
+"""Running a `Session` in a task, so that the next generation can load beside the active one."""
 
 import asyncio
 from collections.abc import Callable
@@ -26,16 +26,16 @@ class SessionTask:
         return self._ended.is_set()
 
     async def opened(self) -> Session | None:
-        """None if it could not be opened. `close` then raises the cause."""
+        """Wait for the session. Return None if it failed to open, and `close` raises the cause."""
         await self._opened.wait()
         return self.session
 
     async def ended(self) -> None:
-        """Its clients stay open until `close`."""
+        """Wait until the session has ended. Its clients stay open until `close`."""
         await self._ended.wait()
 
     async def close(self) -> None:
-        """Drain it, and raise what ended it."""
+        """Drain and close the session. If an error ended it, raise that error."""
         self.leave.set()
         self._released.set()
         try:

@@ -1,4 +1,4 @@
-"""What an owner appends to its own inbox: ticks, leases, and the go-ahead for slices."""
+"""The items that an owner appends to its own inbox: ticks, leases, and a `Resume` for a slice."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -16,7 +16,8 @@ from tocsin.streams.sinks.inbox_writer import InboxWriter
 _ROUTER_POLL_SECONDS = 0.05
 _REST_SECONDS = 0.05
 _LEASE_POLL_SECONDS = 0.5
-# A partition that is far behind does not keep the others from their slices.
+# The longest wait for a `Resume` to be applied, so that a lagging partition does not delay the
+# others' slices.
 _SLICE_PATIENCE_SECONDS = 0.25
 _SENDING_POLL_SECONDS = 0.01
 
@@ -44,9 +45,10 @@ class Ticker:
             self._wake.set()
 
     async def pace_slices(self, is_sending_behind: Callable[[], bool]) -> None:
-        """One slice at a time for the whole worker, and none while it has enough to send.
+        """Start one slice at a time for the whole worker, and none while the lanes are behind.
 
-        So a broadcast's deliveries do not pile up, and are sent while their rows are in the cache.
+        This keeps a broadcast's deliveries from piling up, so they are sent while their rows are
+        still cached.
         """
         while True:
             ready = [p for p in self._running() if p.recipient.needs_resume and not p.resuming]
@@ -60,7 +62,8 @@ class Ticker:
                 self._slice_wanted.clear()
                 self._writer.append(partition.number, Resume(), urgent=True)
                 await wait_for(self._slice_wanted, _SLICE_PATIENCE_SECONDS)
-                # On a slow machine, slices side by side would each hold up a partition for longer.
+                # Keep waiting while the slice is being worked on. On a slow machine, concurrent
+                # slices would each block their partition for longer.
                 while partition.resuming and partition.is_doing_bulk and partition.has_work:
                     await wait_for(self._slice_wanted, _SLICE_PATIENCE_SECONDS)
 
@@ -81,7 +84,10 @@ class Ticker:
             await asyncio.sleep(_REST_SECONDS)
 
     async def pass_on_leases(self) -> None:
-        """Gateway nodes' heartbeats reach the state as ticks. A dead node's lease just runs out."""
+        """Turn the gateway nodes' heartbeats into leases, and append those to the inbox in ticks.
+
+        A dead node's lease simply runs out.
+        """
         context, ttl = self._context, self._context.settings.notify.presence_ttl
         while True:
             now, heartbeats = wall_clock(), context.control.gateways
@@ -89,7 +95,8 @@ class Ticker:
             for partition in self._running():
                 held = partition.state.progress.leases
                 is_behind = any(end - held.get(n, 0) > ttl // 4 for n, end in leases.items())
-                # A rebuild takes every node to be alive.
+                # A rebuild assumes that every node is alive, and so leaves leases that end too
+                # late.
                 is_ahead = any(end > now + 2 * ttl for end in held.values())
                 if (is_behind or is_ahead) and not context.draining:
                     self._writer.append(partition.number, Tick(0, leases), urgent=True)
@@ -99,7 +106,10 @@ class Ticker:
         return [partition for partition in self._partitions.values() if partition.running]
 
     async def _let_router_catch_up(self) -> None:
-        """A timer must not overtake a read that is already queued, nor wait for ever."""
+        """Wait, for up to `worker.tick_grace`, until the router has passed on its current input.
+
+        Otherwise a timer could overtake an event that is already queued, such as a read.
+        """
         context, topics = self._context, self._context.topics
         places = [
             TopicPartition(topic, number)
@@ -122,6 +132,6 @@ class Ticker:
 
 def _next_tick(partition: RecipientPartition) -> int:
     if partition.ticked_to > partition.state.progress.clock:
-        return NEVER  # one is on its way
+        return NEVER  # a tick has been appended, but not yet applied
     due = partition.recipient.next_due()
     return NEVER if due is None else due

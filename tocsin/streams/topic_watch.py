@@ -1,4 +1,4 @@
-"""A session's watch over its topics. With lost state it stops, since it would push wrongly."""
+"""Watching a generation's topics. If state is lost the worker stops, or it would push wrongly."""
 
 import asyncio
 from collections.abc import Sequence
@@ -23,10 +23,10 @@ class TopicWatch:
         self._is_in_doubt = False
 
     async def look(self) -> None:
-        """Call it for ever. Raises `Damaged`."""
+        """Check the topics, and raise `Damaged` if they have lost data. Call this in a loop."""
         context = self._context
         if context.damage is not None:
-            # The changelog may look sound by the next start, so the finding is kept.
+            # Store the finding, because the changelog may look intact again by the next start.
             await write_damage(context.producer, context.topics, context.damage)
             raise context.damage
         if (cause := context.control.damage.get(context.topics.generation)) is not None:
@@ -43,7 +43,8 @@ class TopicWatch:
         kafka, generations = context.settings.kafka, context.control.generations
         counts = await partition_counts(context.admin, kafka.prefix)
         self.troubles = list(filter(None, [growth_trouble(kafka.prefix, generations, counts)]))
-        # A broker that has just started may not know every topic yet.
+        # Damage counts only when it is seen twice, because a broker that has just started may not
+        # know every topic yet.
         was_in_doubt, self._is_in_doubt = self._is_in_doubt, False
         try:
             check_counts(kafka, generations, counts)
@@ -59,6 +60,7 @@ class TopicWatch:
         reached = {each.replica: each.replica.written for each in owned}
         ends = await self._context.end_offsets([r.changelog for r in reached]) if reached else {}
         for replica, written in reached.items():
-            # One answer proves nothing, and a finding is kept for good.
+            # Confirm with a probe. One broker's answer may be stale, and a finding of damage is
+            # permanent.
             if ends[replica.changelog] < written and await replica.probe() < written:
                 self._context.changelog_lost(replica.changelog.topic)

@@ -1,4 +1,4 @@
-"""What a worker's routers meet: the busiest workspaces, and names that they do not know."""
+"""Statistics from a worker's routers: the busiest workspaces, and unknown types and fields."""
 
 from collections import Counter
 from time import monotonic
@@ -14,7 +14,7 @@ _UNKNOWN_FOR = DAY
 
 
 class Traffic:
-    """Counts by the records' keys, so that a flood of invalid events shows too."""
+    """Events are counted by their record's key, so that a flood of invalid ones shows too."""
 
     def __init__(self) -> None:
         self._events = Counter[bytes]()
@@ -33,7 +33,7 @@ class Traffic:
     def unknown_news(
         self, listed: dict[UnknownName, int], now: int
     ) -> dict[UnknownName, int | None]:
-        """How the control topic's list should change. None takes a name off it."""
+        """Return the changes to the control topic's list of unknown names. None removes a name."""
         oldest = now - _UNKNOWN_FOR
         news: dict[UnknownName, int | None] = {n: None for n, at in listed.items() if at < oldest}
         room = MAX_UNKNOWN_NAMES - len(listed)
@@ -46,7 +46,7 @@ class Traffic:
         return news
 
     def busiest(self) -> dict[str, float]:
-        """Events a second, in the last whole window."""
+        """Return the busiest workspaces' events a second, in the last complete window."""
         if (seconds := monotonic() - self._since) >= _WINDOW_SECONDS:
             self._busiest = {
                 key.decode(errors="replace"): round(events / seconds, 1)

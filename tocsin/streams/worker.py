@@ -45,13 +45,13 @@ from tocsin.streams.worker_api import worker_api
 
 logger = logging.getLogger(__name__)
 
-# Rows are many and long-lived, and hardly any garbage has cycles. The second number bounds the
-# pause in which a growing state is walked.
+# Collections are rare, because rows are many and long-lived, and hardly any garbage has cycles. The
+# second number limits the pause in which the collector walks a growing state.
 GC_THRESHOLDS = (100_000, 4, 250)
 
 _RETRY_SECONDS = 1.0
 _ANSWER_SECONDS = 5
-# Between reports, while notifications pause for a cut-over.
+# The shorter interval between reports while notifications pause for a cut-over.
 _CUT_OVER_SECONDS = 0.2
 _ABANDONED_AFTER = 10 * MINUTE
 
@@ -77,7 +77,7 @@ class Worker:
         self._fault: str | None = None
 
     async def run(self) -> None:
-        """Work until `stop`. Raises only what waiting cannot mend."""
+        """Work until `stop` is called. It raises only errors that a retry cannot fix."""
         observe_worker(lambda: self.report)
         settings = self._settings.worker
         with locked(settings.state_dir, self._settings.kafka.prefix) as self._state_dir:
@@ -131,7 +131,11 @@ class Worker:
         return None if self.session is None else await look_up(self.session, query)
 
     def _check_mode(self, generation: Generation) -> None:
-        """A running worker follows a rebuild that changes the mode. One that starts refuses."""
+        """Compare `notify.shared_accounts` with the generation's mode.
+
+        If they differ, a starting worker refuses to run. A running one follows the rebuild that
+        changed the mode, and logs a warning.
+        """
         has_served, self._has_served = self._has_served, True
         if fault := generation.mode_fault(self._settings.notify.shared_accounts):
             if not has_served:
@@ -227,7 +231,10 @@ class Worker:
                 await write_report(context.producer, context.topics, other.worker, None)
 
     def _note_trouble(self, error: Exception) -> None:
-        """For the gauges and `/readyz`. It is not published, since this worker does not serve."""
+        """Keep a report of the error for the gauges and `/readyz`.
+
+        It is not published to the control topic, because this worker is not serving.
+        """
         self.report = None
         if isinstance(error, Damaged | peers.OlderWorkers):
             self.report = WorkerReport(

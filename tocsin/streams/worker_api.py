@@ -34,7 +34,7 @@ class Inspected(Protocol):
 
 @asynccontextmanager
 async def worker_api(settings: WorkerSettings, worker: Inspected) -> AsyncIterator[str]:
-    """Serve, and give the base URL by which other processes reach this one."""
+    """Serve the endpoints, and yield the base URL at which other processes reach them."""
 
     def answer(body: object, status: int = 200) -> web.Response:
         encoded = msgspec.json.encode(body)

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 @asynccontextmanager
 async def health_endpoint(mirror: MirrorSettings, state: Callable[[], str]) -> AsyncIterator[None]:
     async def alive(_: web.Request) -> web.Response:
-        # A restart mends no outage, so a mirror that is retrying is alive.
+        # A mirror that is retrying counts as alive, because a restart would not fix an outage.
         return web.json_response({"state": state()})
 
     async def ready(_: web.Request) -> web.Response:

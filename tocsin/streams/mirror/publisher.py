@@ -41,7 +41,8 @@ class Publisher:
         mirrored = MIRRORED_HEADER, b"%d" % max(row.committed_at for row in rows)
         for _, headers in writes.by_place.values():
             headers.append(mirrored)
-        # It tells a trim how much of the Postgres log its base has. One partition's are enough.
+        # This header tells a trim how much of the Postgres log its base covers. It is enough to put
+        # it on one partition's records.
         positions = POSITIONS_HEADER, b"%d-%d" % (rows[0].position, rows[-1].position)
         for _, headers in list(writes.by_place.values())[:1]:
             headers.append(positions)
@@ -51,7 +52,8 @@ class Publisher:
 
     async def _read_cursor(self) -> Cursor | None:
         partition = TopicPartition(self._topics.mirror, 0)
-        # The true end: another database's open transaction can hide our cursor for a while.
+        # Read up to the high watermark. Another database's open transaction could hold the last
+        # stable offset before our cursor.
         unfiltered = new_consumer(self._kafka, isolation_level="read_uncommitted")
         async with connected(unfiltered, self._kafka):
             end = (await unfiltered.end_offsets([partition]))[partition]
@@ -60,7 +62,7 @@ class Publisher:
 
 
 async def event_partitions(kafka: KafkaSettings) -> int:
-    """The partition count of `events`, once the mirror's topics exist."""
+    """Return the partition count of `events`, after checking that the mirror's topics exist."""
     topics = Topics(kafka.prefix)
     count = await partitions_of(kafka, topics.events)
     await partitions_of(kafka, topics.mirror)

@@ -1,4 +1,4 @@
-"""The mirror's life: stand by, lead, and start over after any fault.
+"""The mirror's main loop: stand by, lead, and start over after any fault.
 
 A leader takes these steps, and a crash between any two loses and repeats nothing:
 
@@ -39,7 +39,7 @@ from tocsin.streams.mirror.health import health_endpoint
 from tocsin.streams.mirror.publisher import Publisher, event_partitions, publisher_of
 
 State = Literal["starting", "standby", "leading", "retrying", "stopped"]
-# What the leader does beside mirroring, until it is cancelled.
+# Background work that the leader runs alongside mirroring, until it is cancelled.
 Upkeep = Callable[[Settings], Coroutine[Any, Any, None]]
 
 _FIRST_RETRY = 200 * MILLISECOND
@@ -47,7 +47,8 @@ _LONGEST_RETRY = 3 * SECOND
 _STANDBY_INTERVAL = 250 * MILLISECOND
 _BOOKKEEPING_INTERVAL = SECOND
 _STOP_GRACE = 5 * SECOND
-# Another database's dead mirror hides the cursor until the broker times its transaction out.
+# This allows for another database's dead mirror, whose open transaction hides the cursor until the
+# broker times it out.
 _TAKEOVER_TIMEOUT = 120 * SECOND
 
 logger = logging.getLogger(__name__)
@@ -69,13 +70,14 @@ class Mirror:
         self._idling: asyncio.Timeout | None = None
 
     async def run(self) -> None:
-        """Mirror until `stop`. Raises only what retrying cannot mend."""
+        """Mirror until `stop` is called. It raises only errors that a retry cannot fix."""
         work = asyncio.create_task(self._keep_trying())
         stopping = asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([work, stopping], return_when=asyncio.FIRST_COMPLETED)
             if self.state == "leading":
-                # An abandoned transaction would hold readers up until the next leader came.
+                # Let the transaction finish. An abandoned one would block consumers until the next
+                # leader starts.
                 await asyncio.wait([work], timeout=_STOP_GRACE / SECOND)
         finally:
             stopping.cancel()
@@ -100,11 +102,13 @@ class Mirror:
             except asyncio.CancelledError:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
-                # Not ours: a closing aiokafka client lets its own tasks' cancellation escape.
+                # This task was not cancelled. A closing aiokafka client has leaked the cancellation
+                # of its own tasks.
                 await self._back_off(str(BrokerUnreachable(self._kafka)))
 
     async def _attempt(self) -> None:
-        # Before the lock: a mirror that cannot publish must not keep the lead from one that can.
+        # Check Kafka before taking the lock, so that a mirror which cannot publish does not keep
+        # another from leading.
         async with asyncio.timeout(_TAKEOVER_TIMEOUT / SECOND):
             await event_partitions(self._kafka)
         async with log_session(self._postgres, self._lease) as log:

@@ -1,1 +1,1 @@
-"""What acts on the recipient stage's commands, and what it appends to the inbox in return."""
+"""The sinks, which carry out the recipient stage's commands and append the results to the inbox."""

@@ -1,4 +1,4 @@
-"""One attempt, after its check: the request, its telemetry, and its result."""
+"""Making one attempt that has passed its check: the request, its telemetry, and its result."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _ALERT_SECONDS = 60
 
 
 class Alerts:
-    """For the answers that only an operator can mend."""
+    """Logs the answers that need an operator, once a minute for each provider and result."""
 
     def __init__(self, clock: Callable[[], float] = monotonic) -> None:
         self._clock = clock
@@ -35,7 +35,11 @@ class Alerts:
 
 
 class Sender:
-    """The attempts of one lane. It `marks` acceptances only if they are all of one service."""
+    """Makes the attempts of one lane.
+
+    With `marks`, each result carries the time of the lane's last acceptance, which tells a failing
+    token from an outage. Set it only if the lane serves a single service.
+    """
 
     def __init__(self, providers: Providers, alerts: Alerts, *, shadow: bool, marks: bool) -> None:
         self._providers = providers
@@ -56,7 +60,7 @@ class Sender:
         return Result(command, wall_clock(), attempt=attempt)
 
     def failure(self, command: Command, error: BaseException, started: int) -> Result:
-        """A fault of ours ends the delivery: another try would meet it again."""
+        """Turn a bug in Tocsin into a result that ends the delivery. A retry would hit it again."""
         self._alerts.notice(command.route, Answer("program_error", detail=describe(error)))
         answer = Answer("program_error", detail=f"a fault in Tocsin, {type(error).__name__}")
         return Result(command, wall_clock(), attempt=Attempt(started, answer, False, 0, ""))

@@ -1,4 +1,4 @@
-"""Fresh checks: no command is acted on before the state has seen all that was committed before it.
+"""The barrier that holds a command until the state has applied all that was committed before it.
 
 After a command's commit, the sink asks for the inbox's high watermark, and waits until the state
 has reached it. The last stable offset would not do: a revocation may have committed behind another
@@ -14,7 +14,7 @@ from tocsin.runtime.waiting import keep_going, wait_for
 
 
 class Watermarks:
-    """It asks for those of all partitions together."""
+    """Looks up high watermarks, for all waiting partitions in one request."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -23,7 +23,7 @@ class Watermarks:
         self._any = asyncio.Event()
 
     def after_now(self, place: TopicPartition) -> asyncio.Future[int]:
-        """The answer to a question that has yet to be sent."""
+        """Return a future for the high watermark, from a request that is sent after this call."""
         if place not in self._unasked or self._unasked[place].cancelled():
             self._unasked[place] = asyncio.get_running_loop().create_future()
             self._any.set()

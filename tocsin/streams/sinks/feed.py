@@ -1,8 +1,8 @@
-"""One partition's commands on their way to the lanes.
+"""Moving one partition's send commands from the `deliveries` topic to the lanes.
 
-They come from the `deliveries` topic. A command for which its lane has no room is dropped, because
-its delivery is a stored row. Once the lane has room again, a scan of those rows finds it. A new
-owner starts at the topic's end, and finds in the same way what the former one left unanswered.
+A command is dropped if its lane is full, because its delivery is also a stored row. Once the lane
+has room again, a scan of those rows finds it. A new owner starts at the topic's end, and uses the
+same scan to find the commands that the former owner left without a result.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from tocsin.streams.sinks.barrier import Watermarks
 from tocsin.streams.sinks.lanes import Lane, Service
 from tocsin.tables.tenant import Tenant
 
-# Of the topic, each with up to 128 commands.
+# The most records of the topic that are buffered. Each holds up to 128 commands.
 _BUFFERED_RECORDS = 32
 # One step of a scan ends after this many commands, or this many rows.
 _PAGE_COMMANDS, _PAGE_ROWS = 256, 2048
@@ -36,12 +36,12 @@ _FIRST_KEY, _END_KEY = bounds(Tenant.deliveries.name)
 
 @dataclass
 class _Scan:
-    """The search for the commands that one lane had no room for, urgent or bulk."""
+    """A scan of the stored deliveries for the urgent or bulk commands that one lane dropped."""
 
     route: str
-    # The people whose rows lie before this key have been looked at.
+    # The scan has covered the people whose rows lie before this key.
     next_key: bytes = _FIRST_KEY
-    # A command of one of those people was dropped since.
+    # Set if a command was dropped for somebody whom the scan has already passed.
     must_repeat: bool = False
 
     def will_find(self, command: Command) -> bool:
@@ -59,15 +59,16 @@ class CommandFeed:
     ) -> None:
         self.partition, self.recipient = partition, recipient
         self.place = TopicPartition(context.topics.deliveries, partition.number)
-        # The commands that went to a lane, until their results are applied.
+        # The commands that were given to a lane, and whose results have not been applied yet.
         self.taken: set[Command] = set()
-        # Since when it has waited for the topic to give it commands that are committed.
+        # Since when the feed has been waiting to fetch commands that it knows to be committed.
         self.starved_since: float | None = None
         self._inbox = TopicPartition(context.topics.inbox, partition.number)
         self._watermarks, self._lane_for = watermarks, lane_for
         self._fetched = 0
         self._records: deque[tuple[int, bytes]] = deque()
-        # For each commit: the topic's end, and the inbox's end after it.
+        # For each commit: the offset after its commands, and the inbox's high watermark after the
+        # commit.
         self._commits: deque[tuple[int, asyncio.Future[int]]] = deque()
         self._scans: dict[tuple[Service, bool], _Scan] = {}
         self._wake, self._applied = asyncio.Event(), asyncio.Event()
@@ -95,7 +96,7 @@ class CommandFeed:
     def offer(self, batch: Batch) -> None:
         if batch.continues(self._fetched):
             self._fetched = batch.end
-            # Workers ask the brokers the time with records that hold no command.
+            # Skip the empty records with which workers measure the brokers' clock.
             self._records += [
                 (each.offset, each.value) for each in batch.records if each.value[-3:] != b"[]]"
             ]
@@ -175,7 +176,8 @@ class CommandFeed:
         lane = self._lane_for(self.recipient.service_of(command))
         scan = self._scans.get((lane.service, command.bulk)) if self._scans else None
         if scan is None or scan is not found_by:
-            # It must not overtake older commands of its person that the scan has yet to find.
+            # Leave the command to the scan, so that it cannot overtake the same person's older
+            # commands.
             if scan is not None and scan.will_find(command):
                 return
             if lane.sizes[command.bulk] >= lanes.MAX_QUEUED:
@@ -194,8 +196,11 @@ class CommandFeed:
 
 
 def _issued(stored_key: bytes, value: bytes) -> tuple[bool, Command | None]:
-    """Whether a stored delivery is issued, and its command unless it goes with another's."""
-    # Many may be held overnight, and those are not worth decoding.
+    """Return whether a stored delivery is issued, and its command if it has one.
+
+    Of the deliveries that go in one mail, only the leader has a command.
+    """
+    # Search the bytes before decoding, because many rows may be held overnight.
     if b'"issued"' not in value or (row := Tenant.deliveries.decode(value)).state != "issued":
         return False, None
     key: Any = decode_key(stored_key)

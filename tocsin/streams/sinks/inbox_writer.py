@@ -10,7 +10,8 @@ from tocsin.runtime.waiting import keep_going, wait_for
 from tocsin.schemas.inbox import InboxItem, Result, pack
 from tocsin.streams.context import Context
 
-# Each write brings a fetch, a step and a commit in every partition that it touches.
+# Items are gathered for this long, because each write causes a fetch, a step and a commit in every
+# partition that it touches.
 _GATHER_SECONDS = 0.2
 
 
@@ -34,7 +35,8 @@ class InboxWriter:
             self._hurry.set()
 
     def append_result(self, partition: int, result: Result) -> None:
-        # A live notification is published by the step that takes its result.
+        # A live result is urgent, because the notification is published only when its result is
+        # applied.
         self.append(partition, result, urgent=result.command.route == "live")
 
     def hurry(self) -> None:

@@ -1,4 +1,4 @@
-"""A queue for each push service, so that one that hangs holds up no other."""
+"""Lanes: one queue for each push service, so that a hanging service delays no other."""
 
 import asyncio
 from collections import deque
@@ -17,16 +17,19 @@ from tocsin.settings import Settings
 from tocsin.streams.sinks.attempts import Sender
 from tocsin.streams.sinks.inbox_writer import InboxWriter
 
-# The commands that a lane holds, of urgent and of bulk work each. The rest wait on disk.
+# A lane holds this many urgent commands, and as many bulk ones. The rest wait on disk.
 MAX_QUEUED = 4096
-# Results that a crash would lose, and so pushes that it would repeat, besides those in flight.
+# The most results that may wait to be appended. A crash loses them and repeats their pushes, as
+# well as those in flight.
 MAX_UNRECORDED = 1024
-# Per turn of the event loop, so that a broadcast makes no turn long.
+# The most requests that start in one turn of the event loop, so that a broadcast cannot block the
+# loop.
 _STARTS_A_TURN = 64
 _BULK_STARTS_A_TURN = 24
-# Enough to send for as long as the next slice takes to get here.
+# This many queued bulk commands keep a lane busy until the next slice's commands arrive.
 _BULK_IN_HAND = 256
-# For a lane with a rate.
+# For a rate-limited lane: the longest gap between requests, and the factor by which each acceptance
+# shrinks the gap.
 _LONGEST_SPACING_SECONDS, _RECOVERY = 30, 0.9
 
 Service = tuple[str | None, ...]
@@ -44,7 +47,7 @@ Job = tuple[Source, Command]
 
 
 def _limits_of(service: Service, settings: Settings) -> tuple[int, float]:
-    """The most requests in flight, and the least seconds from one start to the next."""
+    """Return the most requests in flight, and the shortest gap between two starts in seconds."""
     if service == MAIL_SERVICE:
         return settings.email.connections, 1 / settings.email.per_second
     is_slack = service[0] == service[-1] == SLACK
@@ -64,29 +67,32 @@ class Lane:
     ) -> None:
         self.service = service
         self.requests: set[asyncio.Task[None]] = set()
-        # Its urgent and its bulk commands, wherever they wait.
+        # How many commands the lane holds, including those in flight, keyed by whether they are
+        # bulk.
         self.sizes = {False: 0, True: 0}
         self._on_room = on_room
         self._sender = sender
         self._writer = writer
         self._turns = turns
         self._may_send = may_send
-        # A rate is kept here and not in the provider, so that the check comes after the wait.
+        # The lane limits the rate, rather than the provider, so that an attempt's check comes after
+        # the wait.
         self._limit, self._least_spacing = _limits_of(service, settings)
         self._spacing = self._least_spacing
         self._is_resting = False
-        # A broadcast leaves room for the rest.
+        # Bulk work leaves some of the concurrent requests to urgent commands.
         self._bulk_limit = max(1, self._limit * 3 // 4)
         self._urgent: deque[Job] = deque()
         self._bulk: deque[Job] = deque()
-        # One request at a time for a registration and slot; the others wait here in order.
+        # Each registration and slot has one request open at a time. Further commands wait here in
+        # order.
         self._busy: dict[tuple[object, ...], list[Job]] = {}
         self._scheduled = False
         self._bulk_turn: asyncio.Task[None] | None = None
 
     @property
     def is_behind(self) -> bool:
-        """Whether bulk commands wait for this worker, and not for the provider."""
+        """Whether bulk commands are piling up because of this worker rather than the provider."""
         is_free = self._may_send() and not self._spacing and len(self.requests) < self._bulk_limit
         return is_free and len(self._bulk) > _BULK_IN_HAND
 
@@ -151,7 +157,7 @@ class Lane:
                 if not await self._check_and_send(job, started):
                     return
             except TocsinError as error:
-                # The state cannot be read. Whoever opens it next finds the delivery again.
+                # The state cannot be read. The partition's next owner will find the delivery again.
                 source.partition.fail(error)
             except (Exception, asyncio.CancelledError) as error:
                 if is_cancelling():
@@ -162,7 +168,7 @@ class Lane:
             self._on_room()
 
     async def _check_and_send(self, job: Job, started: int) -> bool:
-        """Returns False if the command must wait for another."""
+        """Check and send a command. Return False if it must wait for its slot's open request."""
         source, command = job
         cleared = source.recipient.clearance(command, started)
         if cleared is None:
@@ -171,7 +177,7 @@ class Lane:
             self._record(source, Result(command, started, refusal=cleared))
         else:
             slot = cleared.push.slot or command.delivery
-            # With shared accounts, the syncs of all workspaces set one badge.
+            # With shared accounts, the syncs of all workspaces set one badge, so they share a slot.
             scope = command.workspace if cleared.push.total_badge is None else None
             key = (scope, command.user_id, cleared.delivery.registration, slot)
             if key in self._busy:
@@ -189,7 +195,7 @@ class Lane:
         return True
 
     def _adapt(self, answer: Answer) -> None:
-        """A throttling that names no time halves the rate, and each acceptance restores some."""
+        """Halve the rate after throttling with no retry time. Each acceptance restores some."""
         if answer.result == "throttled" and answer.retry_after is None:
             self._spacing = max(self._spacing, min(self._spacing * 2, _LONGEST_SPACING_SECONDS))
         elif answer.result == "accepted":
