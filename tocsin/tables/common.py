@@ -10,17 +10,19 @@ from tocsin.schemas.push import Content
 from tocsin.schemas.vocabulary import Level, RouteLevels
 from tocsin.tables.spans import Spans
 
-# The ended terms that are kept of one link, and of one channel's scopes.
+# How many ended terms are kept for one link, and for one channel's scopes.
 MAX_TERMS = 32
 
-# The first and last epoch of each time that a link stood, oldest first.
+# A term is a period in which a link existed, as its first and last epoch. They are listed oldest
+# first.
 Terms = tuple[tuple[int, int], ...]
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
     # The newest event's append time.
     clock: int = 0
-    # Numbers deliveries, registrations and slices in the order of their making.
+    # The last serial number. Deliveries, registrations, slices and entries are numbered in the
+    # order of their creation.
     serial: int = 0
 
 
@@ -30,7 +32,7 @@ class Rollout(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Defaults(Struct, frozen=True, array_like=True, gc=False):
-    """What a workspace decides for its people. None follows the settings."""
+    """A workspace's defaults for its people. Where a field is None, the settings apply."""
 
     default_level: Level | None = None
     routes: RouteLevels = {}
@@ -47,12 +49,13 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     dm: bool
     space_id: str | None
     default_level: Level | None
-    # As in `ChannelDeclared`.
+    # For a DM of two, the exclusive or of their author marks. For a larger DM, `GROUP_DM`.
     pair: int = 0
-    # The scopes that open it, each since an epoch, and those that did, each with its term.
+    # The scopes whose grants open the channel, each with its first epoch. Former scopes have their
+    # first and last epoch.
     scopes: Mapping[str, int] = {}
     former_scopes: tuple[tuple[str, int, int], ...] = ()
-    # The epoch from which only those of its memberships stand that are `direct`.
+    # From this epoch on, only the channel's `direct` memberships give access.
     restated: int = 0
     # When a change of the channel last gave some of its readers the level `all`.
     loud_since: int = 0
@@ -62,7 +65,7 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Link(Struct, frozen=True, array_like=True, gc=False):
-    """A grant or a place in a group: since which epoch, and until when."""
+    """A grant or a group membership. `since` is an epoch, and `until` is its expiry time."""
 
     since: int
     until: int
@@ -73,12 +76,13 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     floor: int = 0
     spans: Spans = ()
     newest_id: str | None = None
-    # The newest message's preview is kept only while some window here has collected.
+    # How many windows in this partition have collected a message. The newest message's preview is
+    # kept only while there is one.
     collecting: int = 0
     newest_content: Content | None = None
     newest_author: int = 0
     newest_author_id: str | None = None
-    # When the newest message came, and the `as_of` of the last change that a feed shows.
+    # When the newest message arrived, and the `as_of` of the last change that shows in a feed.
     newest_at: int = 0
     changed: int = 0
 
@@ -87,17 +91,17 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
 
 
 class FanOut(Struct, frozen=True, array_like=True, gc=False):
-    """What one event asks to be done for each of some people."""
+    """The job that one event asks to be done for each of several people."""
 
     notice: Notice
     alerts: bool = True
     raises_badge: bool = False
     mentions: bool = False
-    # As in `Announced`.
+    # If set, each person's request is decided at this minute of their local day.
     local_time: int | None = None
     # If set, the job is to end the requests of the notice's collapse key.
     ending: Ending | None = None
-    # If set, the job is to move the mail that waits, since the workspace has a new schedule.
+    # If set, the job is to reschedule waiting mail, because the workspace has a new mail schedule.
     moves_mail: bool = False
 
 
@@ -106,14 +110,15 @@ class Slice(Struct, frozen=True, array_like=True, gc=False):
 
     job: FanOut
     user_ids: tuple[str, ...]
-    # An audience is not listed, but walked in the order of its IDs, from `after` on.
+    # An audience has no `user_ids`. Its people are walked in the order of their IDs, resuming after
+    # `after`.
     audience: Audience | None = None
     after: str | None = None
 
 
 class Erasure(Struct, frozen=True, array_like=True, gc=False):
     at: int
-    # When every token that was issued before it has expired.
+    # When every access token that was issued before the erasure has expired.
     until: int
-    # Of the newest delivery at that moment.
+    # The workspace's serial number at the erasure. Deliveries up to this number are older.
     serial: int

@@ -30,7 +30,8 @@ FORMER_CHANNELS = 16
 _SEEN_BUCKET = 64
 _MESSAGE_BUCKET = 16
 
-# Each maps a scope or group to its holders, and those to the instant at which the link ends.
+# The tables of links. Each maps a scope or group, and one of its holders, to the time at which the
+# link ends.
 LinkTable = Literal["user_grants", "group_grants", "members"]
 
 
@@ -39,13 +40,15 @@ class Counters(Struct, frozen=True, array_like=True, gc=False):
     events: int = 0
     # Tokens registered up to this instant are being dropped as stale.
     stale_up_to: int = 0
-    # The entries that `messages` has had.
+    # How many entries have ever been added to the table `messages`.
     messages: int = 0
     # The last epoch at which somebody may have gained access by reference.
     gained: int = 0
-    # A bit for each inbox partition where somebody has had a group or a wide grant.
+    # A bit for each inbox partition where somebody has had a group, or a grant wider than a
+    # channel.
     linked: int = 0
-    # The events that an earlier format had applied, once access has been restated.
+    # How many events formats 1 and 2 had applied. It is None until access has been restated: see
+    # `router/restating.py`.
     restated_after: int | None = None
 
 
@@ -63,11 +66,11 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     kind: ChannelKind = "channel"
     space_id: str | None = None
     default_level: Level | None = None
-    # The last at which somebody gained direct access, or its scopes changed.
+    # The last epoch at which somebody gained direct access, or the channel's scopes changed.
     epoch: int = 0
     # A bit for each inbox partition that has been told of the channel.
     reach: int = 0
-    # As in `ChannelDeclared`.
+    # For a DM of two, the exclusive or of their author marks. For a larger DM, `GROUP_DM`.
     pair: int = 0
 
 
@@ -76,20 +79,26 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     highest: int = 0
     floor: int = 0
     spans: Spans = ()
-    # The newest messages in log order. The seq of one that is not countable is zero.
+    # The newest messages, in log order. A message that does not count as unread has a seq of zero
+    # here.
     recent_ids: tuple[str, ...] = ()
     recent_seqs: tuple[int, ...] = ()
     # The countable message with the highest seq.
     newest_id: str | None = None
-    # A bit for each inbox partition that has the history.
+    # A bit for each inbox partition that has been sent the thread's history.
     reach: int = 0
-    # For the last of the newest messages: the author's mark, negative if it notifies nobody.
+    # The author marks of the newest messages, negative for a silent message. It may be shorter than
+    # `recent_ids`, and is aligned with its end.
     recent_authors: tuple[int, ...] = ()
     former_channel_ids: tuple[str, ...] = ()
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):
-    """A message's thread, or with `deleted` the channel of a deletion that came before it."""
+    """Where a message is. `place` is its thread.
+
+    With `deleted`, the row records a deletion that arrived before its message, and `place` is the
+    channel.
+    """
 
     message_id: str
     place: str
@@ -109,9 +118,9 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
     changed_at: int = 0
     starter_id: str | None = None
     message: RunMessage | None = None
-    # While it waits for input: the digest of what it asks, or zero if it did not say.
+    # While the run waits for input: the digest of its question, or zero if it gave none.
     question: int = 0
-    # Likewise for its actions, and the ID of the question that they answer.
+    # The digest of the question's actions, and the question's ID.
     actions: int = 0
     question_id: str | None = None
 
@@ -119,12 +128,12 @@ class Run(Struct, frozen=True, array_like=True, gc=False):
 class TokenOwner(Struct, frozen=True, array_like=True, gc=False):
     user_id: str
     device_id: str
-    # `NEVER` for a mail address, which does not go stale.
+    # This is `NEVER` for an address, which does not go stale.
     registered_at: int
 
 
 def _held(index: str) -> Callable[[Any, str], list[Pair]]:
-    """For a table of links, whose keys end with the person."""
+    """Make the `keys_of` function for a table of links, whose keys end with the person's ID."""
     return lambda own, user_id: [(name, user_id) for name in getattr(own, index).of(user_id)]
 
 
@@ -144,7 +153,7 @@ class Directory(QuestionTables):
     counters = Owned(
         Cell[Counters], "workspace", verified=lambda row: {"events": row.events}, default=Counters()
     )
-    # The digests of the newest events, in numbered buckets.
+    # The digests of the newest events, in numbered buckets. They detect duplicates.
     seen = Owned(
         Rows[int, tuple[int, ...]],
         "workspace",
@@ -153,7 +162,8 @@ class Directory(QuestionTables):
         seldom_read=True,
         weight=44 * _SEEN_BUCKET,
     )
-    # In buckets too: replies, the messages that have left a channel's newest, and early deletions.
+    # Where to find replies, messages that are no longer among a channel's newest, and early
+    # deletions. These are in numbered buckets too.
     messages = Owned(
         Rows[int, tuple[Known, ...]],
         "workspace",
@@ -172,7 +182,7 @@ class Directory(QuestionTables):
         weight=270,
         weigh=lambda row: 130 * len(row.recent_ids) + 16 * len(row.spans),
     )
-    # By thread and agent. The last is the agent's run in that thread.
+    # The recent runs, by thread and agent. The last one is the agent's current run in that thread.
     runs = Owned(
         Pairs[tuple[Run, ...]],
         "channel",
@@ -193,29 +203,32 @@ class Directory(QuestionTables):
     members = Owned(Pairs[int], "person", keys_of=_held("groups_of"), seldom_read=True)
     # The people whose partitions know that they are in this workspace.
     joined = Owned(Rows[str, bool], "person", verified=None)
-    # The instants at which somebody was erased. A row goes once that has been carried out.
+    # The times of pending erasures. A row is deleted once its erasure has been completed.
     erasures = Owned(Rows[int, bool], "workspace", verified=None, seldom_read=True)
 
-    # The number of the event that had a digest.
+    # Maps an event's digest to its number in the workspace.
     digests = Table(Marks[int, int], index=True)
-    # By message: the threads that have one of its ID. By message and channel: a deletion's bucket.
+    # `threads_with` lists the threads that have a message of a given ID. `early_deletions` gives a
+    # deletion's bucket, by message and channel.
     threads_with = Table(Groups[str, str], index=True)
     early_deletions = Table(Pairs[int], index=True)
-    # Under the workspace's scope: the keys of `group_grants`, and the channels of kind `channel`.
+    # These list, under `WORKSPACE_SCOPE`, the keys of `group_grants` and the channels of kind
+    # `channel`.
     granted_groups = Table(Groups[str, Pair], index=True)
     open_channels = Table(Groups[str, bool], index=True)
-    # By channel: its threads, but for the main one.
+    # Each channel's side threads.
     side_threads = Table(Groups[str, bool], index=True)
-    # By person or group.
+    # The scopes, groups and tokens that each person or group holds.
     scopes_of_user = Table(Groups[str, bool], index=True)
     scopes_of_group = Table(Groups[str, bool], index=True)
     groups_of = Table(Groups[str, bool], index=True)
     tokens_of = Table(Groups[str, bool], index=True)
-    # By person: the keys of the rows of `runs` that name them.
+    # For each person, the keys of the rows of `runs` that name them.
     runs_of = Table(Groups[str, Pair], index=True)
     expiries = Table(Schedule[tuple[int, LinkTable, str, str]], index=True)
     tokens_by_age = Table(Schedule[tuple[int, str]], index=True)
-    # In `EVERY_WORKSPACE`: the erasures of the whole partition, each with its workspace.
+    # The whole partition's erasures, each with its workspace. Only `EVERY_WORKSPACE` uses this
+    # index.
     erasures_by_age = Table(Schedule[tuple[int, str]], index=True)
 
     def has_seen(self, digest: int) -> bool:
@@ -223,7 +236,7 @@ class Directory(QuestionTables):
         return number is not None and number >= self.counters.row.events - SEEN_EVENTS
 
     def remember(self, digest: int, at: int) -> None:
-        """Count an event as applied, and forget the bucket that leaves the window."""
+        """Count an event as applied, and drop the bucket that is too old for de-duplication."""
         counters = self.counters.row
         bucket = counters.events // _SEEN_BUCKET
         self.seen.amend(bucket, (*self.seen[bucket], digest))
@@ -254,7 +267,8 @@ class Directory(QuestionTables):
             for place in range(len(old), len(new)):
                 self.digests[new[place]] = first + place
             return
-        # A digest may have come again between leaving the window and the end of its bucket.
+        # Keep any digest that was applied again after it left the window, but before its bucket was
+        # dropped.
         newest = (first + SEEN_EVENTS) // _SEEN_BUCKET
         for digest in set(old).difference(self.seen[newest], self.seen[newest + 1]):
             self.digests[digest] = None
@@ -341,7 +355,7 @@ class RouterState(StageState[Directory]):
         return None if self._erasures.first_due == NOTHING_DUE else self._erasures.first_due
 
     def forget_erasures(self, before: int, most: int = NOTHING_DUE) -> None:
-        """Those that have been carried out."""
+        """Delete up to `most` of the erasures from before this time, which have been completed."""
         for _ in range(most):
             if self._erasures.first_due >= before:
                 return

@@ -8,45 +8,48 @@ from tocsin.schemas.push import Content
 from tocsin.schemas.time import NEVER
 
 MAX_ACTORS = 1000
-# The removals that a feed remembers, for a client that asks what has changed.
+# How many removals a feed remembers, for a client that asks what has changed.
 MAX_REMOVED = 32
-# The actors of whom a window keeps the newest request, in case later ones take theirs back.
+# A window keeps the newest request of this many actors, in case the later ones are cancelled.
 MAX_COLLECTED = 10
 
 
 class Preview(Struct, frozen=True, array_like=True, gc=False):
-    """All of an entry that goes when its author is erased."""
+    """The part of an entry that is removed when its author is erased."""
 
     content: Content | None
     author: int = 0
     author_id: str | None = None
-    # For one that entries share: the `as_of` of its last change.
+    # If entries share this preview: the `as_of` of its last change.
     changed: int = 0
 
 
 class Subject(Struct, frozen=True, array_like=True, gc=False):
-    """What an entry has unless it is a thread's, which takes all this from the thread itself."""
+    """The details of an entry that is not a thread's.
+
+    A thread's entry gets them from the thread.
+    """
 
     category: str
     channel_id: str | None = None
     thread_id: str | None = None
     target_id: str | None = None
     read: bool = False
-    # It counts in the badge while it is unread.
+    # Whether the entry counts in the badge while it is unread.
     badge: bool = False
     until: int = NEVER
-    # Newest first, and how many others there have been beyond the limit.
+    # The actors, newest first, and how many more there were beyond `MAX_ACTORS`.
     actor_ids: tuple[str, ...] = ()
     more_actors: int = 0
     question: Question | None = None
     question_until: int = NEVER
     reply: Reply | None = None
-    # As in `Origin`.
+    # False if the event was first read by a release that had no feed.
     is_recent: bool = True
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
-    # When it was raised. The workspace's serial number orders the entries of one instant.
+    # When the entry was last put at the top. `serial` orders the entries of one instant.
     time: int
     serial: int
     # The `as_of` of its last change.
@@ -56,13 +59,14 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     event_id: str | None = None
     message_id: str | None = None
     seq: int = 0
-    # A text names a row of `previews`, which the entries of a large fan-out share.
+    # A string here is the key of a row in `previews`, which the entries of a large fan-out share.
     preview: Preview | str | None = None
     subject: Subject | None = None
-    # It lasts only while it is in the badge: nothing has raised it, or it is past the limits.
+    # If set, the entry exists only while it counts in the badge. Either no notification raised it,
+    # or it is beyond the feed's limits.
     badge_only: bool = False
     archived: bool = False
-    # Whatever `Feed.seen` says.
+    # If set, the entry is seen regardless of `Feed.seen`.
     seen: bool = False
 
     @property
@@ -81,7 +85,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
         return self.awaits_answer or (self.subject.badge and not self.subject.read)
 
     def as_logged(self) -> object:
-        """Without what depends on a timer, on the release that read the event, or on secrets."""
+        """Return the part to verify, which omits secrets and what a timer or a release decides."""
         subject = self.subject
         if subject is None or self.badge_only or not subject.is_recent:
             return None
@@ -96,7 +100,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
 
 
 def order_of(time: int, serial: int) -> str:
-    """A text of fixed length, which sorts as the two numbers do."""
+    """Return a fixed-length string that sorts like the pair of numbers."""
     return f"{time:015x}{serial:011x}"
 
 
@@ -105,14 +109,15 @@ ORDER_LENGTH = len(order_of(0, 0))
 
 
 class Feed(Struct, frozen=True, array_like=True, gc=False):
-    # The entries that the limits apply to, which are all but the `badge_only` ones. Each has an
-    # order above `floor`, and none was raised before `oldest`.
+    # `size` counts the entries that the limits apply to, which are all but the `badge_only` ones.
+    # Each of them has an order above `floor`, and none was raised before `oldest`.
     size: int = 0
     floor: str = ""
     oldest: int = 0
     # The order up to which the entries are seen.
     seen: str = ""
-    # The last keys that have gone, each with an `as_of`. They tell all removals after `horizon`.
+    # The most recently removed keys, each with its `as_of`. The list is complete for the time after
+    # `horizon`.
     removed: tuple[tuple[str, int], ...] = ()
     horizon: int = 0
 
@@ -121,7 +126,7 @@ class KeyWindow(Struct, frozen=True, array_like=True, gc=False):
     """A person's window for the requests of one collapse key."""
 
     end: int
-    # Oldest first.
+    # The collected requests, oldest first.
     collected: tuple[Notice, ...] = ()
-    # The entry has been read since the newest came.
+    # Whether the entry has been read since the newest request was collected.
     read: bool = False

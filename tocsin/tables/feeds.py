@@ -1,4 +1,4 @@
-"""The tables of the feeds, and the index of everything that a request or to-do leaves behind."""
+"""The tables of the feeds, and `holdings`, the index of the rows that requests and to-dos leave."""
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -13,8 +13,8 @@ from tocsin.tables.timers import Pair, Phase, TimedTables, timer_at
 if TYPE_CHECKING:
     from tocsin.tables.tenant import TenantState
 
-# A name in `holdings` is one of these letters and an ID. A person's name lists those of their rows
-# that lie in a channel. An author's ID is their mark.
+# The first key in `holdings` is one of these letters, followed by a channel, a collapse key, an
+# author's mark or a person. Under a person are those of their rows that belong to a channel.
 IN_CHANNEL, OF_KEY, BY_AUTHOR, OF_PERSON = "ckap"
 
 Holder = Literal["entry", "preview", "window", "planned", "delivery", "sync"]
@@ -25,7 +25,7 @@ class Holding(NamedTuple):
 
     table: Holder
     user_id: str
-    # Its second ID. A shared preview has this alone.
+    # The row's second ID. A shared preview has only this ID, and an empty `user_id`.
     name: str | int
     channel_id: str | None = None
 
@@ -37,7 +37,8 @@ _NOTHING: _Concerns = None, None, _NOBODY
 
 
 class FeedTables(TimedTables):
-    # By person and key. A thread's entry lies in the person's cursor, which a push writes anyway.
+    # Entries by person and key. A thread's entry is stored in the person's cursor instead, which a
+    # push writes anyway.
     entries = Owned(
         Pairs[Entry],
         "person",
@@ -53,9 +54,10 @@ class FeedTables(TimedTables):
         weight=250,
         weigh=lambda row: 150 * len(row.removed),
     )
-    # Each stays for as long as an entry names it.
+    # Shared previews. Each is kept for as long as an entry refers to it.
     previews = Owned(Rows[str, Preview], "workspace", verified=None, weight=700)
-    # The `as_of` at which any number of feeds last changed without a trace in their rows.
+    # The `as_of` of the last change that affected many feeds without writing their rows. A client
+    # with an older view must read its feed again.
     feed_horizon = Owned(Cell[int], "workspace", verified=None, default=0)
     # By person and collapse key.
     key_windows = Owned(
@@ -69,9 +71,10 @@ class FeedTables(TimedTables):
         weigh=lambda row: 700 * len(row.collected),
     )
 
-    # By person and order: the key.
+    # Each entry's key, by person and order.
     feed_order = Table(Groups[str, str], index=True)
-    # By person and key, for all but threads: the order, or nothing if the entry is seen anyway.
+    # Unread entries other than threads, by person and key. The value is the entry's order, or an
+    # empty string if it is marked as seen.
     unread_entries = Table(Groups[str, str], index=True)
     counted_requests = Table(Groups[str, bool], index=True)
     preview_uses = Table(Rows[str, int], index=True, default=0)
@@ -95,7 +98,7 @@ class FeedTables(TimedTables):
         self._move_timer(Phase.ENTRY, key, _end(old), counted, _end(new), counts)
 
     def _list_entry(self, key: Pair, old: Entry | None, new: Entry | None) -> None:
-        """The indexes that a thread's entry is in too."""
+        """Update the indexes that cover all entries, including those of threads."""
         if old is None or new is None or old.serial != new.serial:
             if old is not None:
                 self.feed_order[key[0], old.order] = None
@@ -152,13 +155,13 @@ class FeedTables(TimedTables):
     def _move_timer(
         self, phase: Phase, key: Pair, old: int | None, sent: bool, new: int | None, sends: bool
     ) -> None:
-        """For a row whose end may lead to a push, or may not."""
+        """Move a row's timer. It goes in `timers` if it may send a push, or else in `expiries`."""
         if (old, sent) != (new, sends):
             (self.timers if sent else self.expiries).move(timer_at(old, phase, key), None)
             (self.timers if sends else self.expiries).move(None, timer_at(new, phase, key))
 
     def _list_planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
-        """A planned request outlasts a loss of access, so it is not listed under its channel."""
+        """Index a planned request. It outlasts a loss of access, so its channel is left out."""
         named = ((None, row.collapse_key, _author_of(row)) if row else _NOTHING for row in rows)
         self._relist("planned", *key, *named)
 

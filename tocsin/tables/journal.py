@@ -1,4 +1,4 @@
-"""The router's tables for explain: the events that set the facts which stand, or lately stood."""
+"""The journal: the router's copy of the events behind current and recent facts, for explain."""
 
 from tocsin.runtime.state.schedule import Schedule
 from tocsin.runtime.state.tables import Table
@@ -6,13 +6,14 @@ from tocsin.runtime.state.views import Groups, Pairs
 from tocsin.schemas.lookup import Kept
 from tocsin.tables.owned import Owned, OwnedTables, keys_under
 
-# Whom or what a fact is about: one of these, and an ID.
+# A journal row's owner is one of these letters followed by an ID. It says whom or what the event is
+# about.
 OF_PERSON, OF_GROUP, OF_CHANNEL, OF_THREAD, OF_WORKSPACE, OF_FOLLOWER, OF_KEY = "pgctwfq"
 Pair = tuple[str, str]
 
 
 def _named_in(owner: str, kept: Kept) -> set[str]:
-    """The other people whom it names, and the channel or thread with which its fact ends."""
+    """Return the other people that an event names, and any channel or thread that it ends with."""
     data = kept.data
     people = {*data.get("participants", ()), *data.get("user_ids", ()), data.get("user_id")}
     names = {OF_PERSON + name for name in people if name is not None}
@@ -31,7 +32,8 @@ def _places_of(thread_id: str, row: tuple[Kept, ...]) -> set[str]:
 
 
 class Journal(OwnedTables):
-    # By owner, and by what the event sets. A state of release 0.1.0 lacks both tables.
+    # Events by owner and slot, where the slot says what the event sets. State from release 0.1.0
+    # has neither this table nor the next.
     journal = Owned(
         Pairs[Kept],
         "person",
@@ -40,10 +42,12 @@ class Journal(OwnedTables):
         seldom_read=True,
         weight=600,
     )
-    # By person and thread: the replies with which they began to follow it, and what ended that.
+    # By person and thread: the replies that made the person follow the thread, and the events that
+    # ended that.
     follows = Owned(Pairs[tuple[Kept, ...]], "person", verified=None, seldom_read=True, weight=600)
 
-    # By owner: the keys of the rows of `journal` that name it, and of `follows` that lie in it.
+    # By owner: the keys of the `journal` rows that name it, and of the `follows` rows in that
+    # thread or channel.
     journal_naming = Table(Groups[str, Pair], index=True)
     follows_in = Table(Groups[str, Pair], index=True)
     journal_expiries = Table(Schedule[tuple[int, str, str]], index=True)
@@ -61,6 +65,6 @@ class Journal(OwnedTables):
 
 
 def relist(index: Groups[str, Pair], key: Pair, before: set[str], after: set[str]) -> None:
-    """Keep a row's key listed under each name that the row has."""
+    """Update an index that lists a row's key under several names, from `before` to `after`."""
     for name in before ^ after:
         index[name, f"{len(key[0])}:{key[0]}{key[1]}"] = key if name in after else None

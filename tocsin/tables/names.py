@@ -10,7 +10,7 @@ from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.tables.directory import Directory
 from tocsin.tables.tenant import Tenant
 
-# Each name costs a seek, so a large workspace is searched only where the name would sort.
+# Each name costs a seek. So beyond the first names, only those with a similar prefix are read.
 _FIRST_NAMES = 100
 _NAMES_PER_PREFIX = 20
 _BY_PERSON = Directory.users, Directory.scopes_of_user, Directory.groups_of, Directory.tokens_of
@@ -23,7 +23,10 @@ def names_near(store: Store, query: NameQuery) -> Names:
 
 
 def search_homes(store: Store, stage: StageName, user_id: str) -> Iterator[str | None]:
-    """For each workspace and table: the workspace if the person has a row there, or else None."""
+    """Yield each workspace in which the person has a row.
+
+    It yields None after each look-up that finds nothing, so that the caller can pause.
+    """
     for table in _BY_PERSON if stage == "router" else (Tenant.profiles, Tenant.feeds):
         for workspace in _beginning_with(store, "", (table.name,)):
             key = table.name, workspace, user_id
@@ -42,7 +45,7 @@ def _around(store: Store, name: str, *start: str) -> set[str]:
 
 
 def _beginning_with(store: Store, prefix: str, start: tuple[str, ...]) -> Iterator[str]:
-    """Of the keys that have these first parts, each next part once."""
+    """Yield each distinct key part that follows `start` and begins with `prefix`."""
     low = encode_key((*start, prefix)).removesuffix(b'"]')
     high = low + b"\xff"
     while first := next(store.range(low, high), None):

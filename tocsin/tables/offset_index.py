@@ -1,8 +1,9 @@
-"""Where in a topic's partition the records of a key lie, at 12 bytes an entry.
+"""An index from keys to the offsets of their records in a topic partition, at 12 bytes an entry.
 
-An entry is the key's CRC and a span of offsets. Each commit's entries make one row. Enough of those
-are sorted into a segment of 256 rows, by the CRC's first byte, so a search reads a 256th of the
-index. The rows reach the changelog, but depend on the batching, and so are no part of the state.
+An entry is the key's CRC and a span of offsets. Each commit's entries make one row. When there are
+enough of those, they are sorted by the CRC's first byte into a segment of 256 rows, so a search
+reads a 256th of the index. The rows are written to the changelog, but they depend on the batching,
+so they do not count as state.
 """
 
 import struct
@@ -19,10 +20,10 @@ from tocsin.schemas.lookup import MAX_SPANS, IndexName, Span, Wanted
 from tocsin.schemas.time import HOUR
 from tocsin.schemas.versions import Versioned, versioned
 
-# It sorts before every table.
+# The `!` makes these rows sort before every table.
 TABLE = "!offsets"
 SEGMENT_ENTRIES, SEGMENT_CHUNKS, SEGMENT_AGE = 16_384, 1024, HOUR
-# Stands for every key, where nobody knows what the records are about.
+# This key matches every search. It covers records whose keys are unknown.
 _ANY = "\0"
 _CRC, _ENTRY, _LENGTH_BITS = 4, 12, 20
 _LONGEST = (1 << _LENGTH_BITS) - 1
@@ -30,7 +31,10 @@ _pack_entry = struct.Struct(">IQ").pack
 
 
 class _Part(Struct, frozen=True, array_like=True, gc=False):
-    """A commit's entries, or with none a segment. `at` is the time of its newest record."""
+    """One commit's entries or, without entries, a segment's header.
+
+    `at` is the time of its newest record.
+    """
 
     segment: int
     start: int
@@ -59,7 +63,7 @@ class _Rows:
 
 
 class OffsetIndex(_Rows):
-    """The writing side. Its rows go into the next commit."""
+    """Writes the index. Its new rows go into the next commit."""
 
     def __init__(self, store: Store, name: IndexName) -> None:
         super().__init__(store, name)
@@ -69,7 +73,7 @@ class OffsetIndex(_Rows):
         last = next(self._parts("last"), None)
         self._segment = last.segment + 1 if last else 0
         last = self._open[-1] if self._open else last
-        # The offset after the last one noted.
+        # The offset after the last one that was indexed.
         self.end = last.end if last else 0
         self.has_begun = last is not None
         self._start = self._at = 0
@@ -77,7 +81,7 @@ class OffsetIndex(_Rows):
         self._rows: list[StoredRow] = []
 
     def add(self, keys: Collection[str], start: int, end: int, at: int) -> None:
-        """Note that these offsets, which lie before none noted earlier, concern the keys."""
+        """Index the offsets from `start` to `end` under the keys. Offsets must come in order."""
         if not self._new:
             self._start = min(start, self.end)
         while start < end:
@@ -88,7 +92,7 @@ class OffsetIndex(_Rows):
         self.end, self._at = end, at
 
     def resume_at(self, offset: int, at: int = 0) -> None:
-        """Begin at the offset. If it has begun, the records up to there may concern any key."""
+        """Start the index at `offset` or, if it has begun, mark the gap as matching every key."""
         if not self.has_begun:
             self.has_begun, self.end = True, offset
             self._put("last", 0, _Part(-1, offset, offset, at))
@@ -96,7 +100,10 @@ class OffsetIndex(_Rows):
             self.add([_ANY], self.end, offset, at)
 
     def expire(self, now: int, retention: int) -> None:
-        """It takes off a segment a call, since a rebuild may leave a great many old ones."""
+        """Drop the oldest segment if it has expired, or else close the open one if it is old.
+
+        Each call drops at most one segment, because a rebuild may leave a great many old ones.
+        """
         if (oldest := self._oldest) is not None and oldest.at < now - retention:
             names = ["segment", *(f"{byte:02x}" for byte in range(256))]
             self._rows += [(self._key(name, oldest.segment), None) for name in names]
@@ -133,7 +140,7 @@ class OffsetIndex(_Rows):
 
 
 class Search(_Rows):
-    """Of what is in the store, and so has been committed. It covers `first` to `through`."""
+    """Searches the committed part of the index, which covers offsets `first` to `through`."""
 
     def __init__(self, store: Store, name: IndexName) -> None:
         super().__init__(store, name)
@@ -147,7 +154,7 @@ class Search(_Rows):
         self._of_any = self._spans(_ANY, 0)
 
     def find(self, wanted: Wanted) -> list[Span]:
-        """In order. Of more than `MAX_SPANS` from the start, the oldest."""
+        """Return a key's spans in order: `earlier` before `start`, and up to `MAX_SPANS` after."""
         own = self._spans(wanted.key, 0 if wanted.earlier else wanted.start)
         spans = sorted(own | self._of_any, key=itemgetter(1))
         split = bisect_right(spans, wanted.start, key=itemgetter(1))

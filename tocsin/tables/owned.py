@@ -1,4 +1,4 @@
-"""A table says who owns its rows, and so how they are erased, spread, shown and verified."""
+"""Each table declares who owns its rows, and so how they are erased, placed, shown and verified."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -7,29 +7,33 @@ from tocsin.runtime.state.tables import Table, Workspace
 from tocsin.runtime.state.views import Groups, Pairs, Rows, View
 from tocsin.schemas.facts import Origin
 
-# In the recipient stage, the rows of a person or a token lie in its partition, and start with its
-# ID. Those of a channel lie in each partition that has a reader of it.
+# In the recipient stage, the rows of a person or a token lie in that owner's partition, and their
+# keys start with its ID. A channel's rows lie in each partition that has a reader of it.
 Owner = Literal["person", "token", "channel", "workspace"]
 
 _V = TypeVar("_V", bound=View)
 
 
 class Carry(NamedTuple):
-    """How a person's row that still waits gets from one generation to the next at a cut-over."""
+    """How a person's waiting row is carried over to the next generation at a cut-over."""
 
-    # The event for which the row waits, if it does.
+    # Returns the event for which the row is waiting, or None.
     waits_for: Callable[[Any], Origin | None]
-    # It takes the row's IDs, and its stored text or None. Its handler merges the two rows.
+    # Makes the fact from the row's IDs and its stored text, or None. The fact's handler merges the
+    # old row with the new one.
     fact: Callable[..., Any]
 
 
 class Owned(Table[_V]):
     """Declares a table whose rows reach the changelog.
 
-    `keys_of` finds a person's keys, where they do not start with the person's ID.
-    `verified` gives the part of a row that the log alone decides, in a form that is safe to print.
-    With None, `tocsin state verify` leaves the table out, and if it returns None, that row.
-    `shown` gives a row as `tocsin state show` has it under `rows`. It must hold no secret.
+    `keys_of` finds a person's keys, if they do not start with the person's ID.
+
+    `verified` returns the part of a row that the log alone decides, in a form that is safe to
+    print. `tocsin state verify` skips the table if `verified` is None, and a row for which it
+    returns None.
+
+    `shown` returns a row as `tocsin state show` prints it under `rows`. It must return no secret.
     """
 
     def __init__(
@@ -52,7 +56,7 @@ class Owned(Table[_V]):
 class OwnedTables(Workspace):
     @classmethod
     def owned_by(cls, *owners: Owner) -> dict[str, Owned[Any]]:
-        """By their stored names. With no owner given, all of them."""
+        """Return the tables of these owners by stored name, or all tables if none is given."""
         tables = {name: each for name, each in cls.TABLES.items() if isinstance(each, Owned)}
         assert len(tables) == len(cls.TABLES), "a table that is no index must be Owned"
         return {name: each for name, each in tables.items() if each.owner in owners or not owners}

@@ -14,15 +14,16 @@ from tocsin.tables.common import Link
 from tocsin.tables.entries import Entry
 
 MAX_MENTIONS = 100
-# Past this many, no position is kept for a thread in which the person can have no messages yet.
+# Once a person has this many cursors, a read position in a thread that is unknown here is ignored.
 MAX_CURSORS = 100_000
 MAX_CLEARED = 1000
 MAX_DELIVERIES = 10_000
 MAX_PLANNED = 10_000
-# The superseded messages that a delivery stands for, and what can be taken back.
+# The most superseded messages that a delivery remembers, and the most shown pushes that can be
+# taken back.
 MAX_STOOD_FOR = 100
 MAX_SHOWN_KEYS = 100
-# The categories whose rate limits are counted at one time.
+# The most rate-limit windows that a person has at one time.
 MAX_TALLIES = 100
 MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
@@ -32,13 +33,13 @@ MAX_STAMPS = 1000
 # With shared accounts, each workspace's profile has a copy of these.
 SHARED_PROFILE = ("time_zone", "quiet", "paused_until", "locale")
 
-# The stored state of a row that is no delivery yet, but the wait for a live acknowledgement, after
-# which the device's registrations get the push.
+# The stored state of a row that waits for a device to acknowledge a live delivery. If no
+# acknowledgement comes, the device's registrations get a push.
 AWAITING_ACK: Final = "standby"
 
 
 class Profile(Struct, frozen=True, array_like=True, gc=False):
-    """None follows the settings."""
+    """A person's own settings. Where a field is None, the default applies."""
 
     reachable: bool = True
     time_zone: str = "UTC"
@@ -50,12 +51,12 @@ class Profile(Struct, frozen=True, array_like=True, gc=False):
     ignores_mention_all: bool = False
     routes: RouteLevels = {}
     locale: str = ""
-    # The epoch at which they became reachable again.
+    # The epoch at which the person last became reachable again.
     since: int = 0
     mail_schedule: Schedule | None = None
 
     def as_logged(self) -> object:
-        """Without the epoch, whose number depends on the release that gave it."""
+        """Return the part to verify. It omits the epoch, which releases number differently."""
         row = replace(self, since=0)
         return None if row == Profile() else row
 
@@ -65,13 +66,14 @@ class Membership(Struct, frozen=True, array_like=True, gc=False):
 
     since: int
     until: int
-    # Formats 1 and 2 had a row for every reader. Such a row stands until its channel is restated,
-    # and then only tells since when they had been reading.
+    # Formats 1 and 2 stored a row for every reader, without this flag. Such a row gives access
+    # until its channel is restated. After that it only tells since when the person had been
+    # reading.
     direct: bool = False
 
 
 def as_link(member: Link | int) -> Link:
-    """Of a place in a group, formats 1 and 2 stored only the end."""
+    """Convert a stored group membership. Formats 1 and 2 stored only its end time."""
     return Link(0, member) if isinstance(member, int) else member
 
 
@@ -92,17 +94,17 @@ class Sound(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Shown(Struct, frozen=True, array_like=True, gc=False):
-    """A push on a device's screen. `number` is its delivery's, and so tells which came later."""
+    """A push on a device's screen. `number` is its delivery's serial, which orders pushes."""
 
     slot: str
     registration: int
     number: int
-    # Its message, collapse key or run, as a sync lists it.
+    # The message ID, collapse key or run ID by which a sync refers to the push.
     name: str = ""
 
 
 class Handle(Struct, frozen=True, array_like=True, gc=False):
-    """A provider's own name for what an address shows in a slot, and that notification's `seq`."""
+    """A provider's ID for the message that an address shows in a slot, with the message's `seq`."""
 
     fingerprint: str
     slot: str
@@ -111,40 +113,44 @@ class Handle(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Cursor(Struct, frozen=True, array_like=True, gc=False):
-    """A person's place in a thread, and their window there."""
+    """A person's read position in a thread, with their window, mentions and feed entry there."""
 
     position: int = 0
-    # Zero until the thread first notifies them.
+    # This is zero until the thread first notifies the person.
     window_end: int = 0
-    # Kept after reading, because a thread can be marked unread again.
+    # The `seq` of each mention. They are kept after reading, because a thread can be marked unread
+    # again.
     mentions: tuple[int, ...] = ()
     collected_seq: int = 0
     collected_by: Origin | None = None
     # The message of the last push that a provider accepted, and the sounds of the last window.
     shown_seq: int = 0
     sounds: tuple[Sound, ...] = ()
-    # In a thread that has moved: since which of its epochs they could read it.
+    # Set if the thread has moved: the epoch, in the thread's own numbering, since which the person
+    # could read it.
     since: int | None = None
-    # The registrations that still show that message, and the number of its last delivery.
+    # The registrations that still show the message `shown_seq`, and the number of its last
+    # delivery.
     shown_on: tuple[int, ...] = ()
     shown_number: int = 0
-    # Whether a `Shown` has ever named this thread, so that a newer push must look for it.
+    # Whether a `Shown` has ever named this thread. If so, a newer push must look for it and remove
+    # it.
     taken_back: bool = False
     entry: Entry | None = None
 
     @property
     def is_involved(self) -> bool:
-        """Whether it holds more than a read position."""
+        """Whether the cursor holds more than a read position."""
         return bool(self.window_end or self.mentions or self.entry) or self.since is not None
 
     def as_logged(self) -> object:
-        """The part that depends on no timer and no provider."""
+        """Return the part to verify, which depends on no timer and no provider."""
         is_set = self.position or self.mentions
         return {"read_up_to": self.position, "mentions": self.mentions} if is_set else None
 
 
 class Registration(Struct, frozen=True, array_like=True, gc=False):
-    # Deliveries name this, so they pass to a token that replaces this one.
+    # Deliveries refer to this number. A replacing token inherits it, and so the deliveries too.
     number: int
     device_id: str
     target: Target
@@ -153,29 +159,34 @@ class Registration(Struct, frozen=True, array_like=True, gc=False):
     disabled: str | None = None
     failures: int = 0
     provider_mark: int = 0
-    # Though it is disabled as `unsubscribed`, it gets `security` and the locked categories.
+    # If set, the address still gets `security` and the locked categories, although it is disabled
+    # as `unsubscribed`.
     gets_essentials: bool = False
 
 
 class Sync(Struct, frozen=True, array_like=True, gc=False):
-    """The next badge sync waits while `origin` is set; else `due` is when the last fell due."""
+    """A person's next sync, and the pushes on their devices that a sync could take back.
+
+    A sync is waiting while `origin` is set. Otherwise `due` is when the last one fell due.
+    """
 
     due: int
     origin: Origin | None = None
-    # None once there are too many to list.
+    # What the sync will clear. Each list becomes None once it is too long.
     threads: tuple[str, ...] | None = ()
     todos: tuple[str, ...] | None = ()
     messages: tuple[str, ...] | None = ()
     keys: tuple[str, ...] | None = ()
     # The collapse keys of the requests that a provider has accepted, oldest first.
     shown_keys: tuple[str, ...] = ()
-    # Where those and `shown_runs` are shown; and the pushes that this sync takes back.
+    # `shown_requests` says which devices show the `shown_keys` and `shown_runs`. `replaces` lists
+    # the pushes that this sync takes back.
     shown_requests: tuple[Shown, ...] = ()
     replaces: tuple[Shown, ...] = ()
     runs: tuple[str, ...] | None = ()
     # The runs whose question a provider has accepted, oldest first.
     shown_runs: tuple[str, ...] = ()
-    # Oldest first.
+    # The providers' IDs of the messages that addresses show, oldest first.
     handles: tuple[Handle, ...] = ()
     entries: tuple[str, ...] | None = ()
 
@@ -191,7 +202,7 @@ class Sync(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Tally(Struct, frozen=True, array_like=True, gc=False):
-    """A window of the rate limit. Requests of urgency `high` are counted apart."""
+    """One category's window of the rate limit. Urgency `high` is counted separately."""
 
     category: str
     urgent: bool
@@ -205,12 +216,12 @@ class Allowance(Struct, frozen=True, array_like=True, gc=False):
     used: int = 0
     urgent_window_end: int = 0
     urgent_used: int = 0
-    # The one that was counted last comes last.
+    # The open windows, with the most recently used one last.
     tallies: tuple[Tally, ...] = ()
 
 
 class Superseded(Struct, frozen=True, array_like=True, gc=False):
-    """What a delivery needs of an older notification, to take its place."""
+    """What a delivery keeps of a superseded notification, so that it can fall back to it."""
 
     kind: Kind
     message_id: str | None
@@ -220,14 +231,15 @@ class Superseded(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Delivery(Struct, frozen=True, array_like=True, gc=False):
-    """A notification on its way by one route. The row goes when the delivery ends."""
+    """A notification on its way by one route. The row is deleted when the delivery ends."""
 
     nid: str
     notice: Notice
     route: str
     device_id: str | None
     registration: int
-    # `issued`: a sink has the command.
+    # A `held` delivery waits for quiet hours to end, and an `issued` one has its command at a sink.
+    # For `standby`, see `AWAITING_ACK`.
     state: Literal["waiting", "held", "issued", "standby"]
     due: int
     age_from: int
@@ -236,9 +248,10 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     bulk: bool = False
     attempts: int = 0
     retries: int = 0
-    # Happened while it waited, and told by its next check.
+    # What happened to the subject while the delivery waited. The next check reports it as the
+    # reason to skip.
     obsolete: Literal["deleted", "resolved", "withdrawn"] | None = None
-    # Would have ended it, had a sink not been holding it.
+    # Why the delivery was dropped while it was issued. It ends when the sink's result arrives.
     dropped: SkipReason | None = None
     overtaken: bool = False
     cleared: tuple[str, ...] | None = None
@@ -250,19 +263,23 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     # This attempt is quiet, because another has just made a sound.
     in_burst: bool = False
     stands_for: tuple[Superseded, ...] = ()
-    # For a sync to an iPhone or a browser, which can remove nothing: what it has yet to replace.
+    # The pushes that this sync has yet to replace. An iPhone or a browser cannot remove a push,
+    # only replace it.
     replaces: tuple[Shown, ...] = ()
-    # Its registration's platform is one of `ADDRESS_ROUTES`.
+    # Whether the registration's platform is one of `ADDRESS_ROUTES`.
     to_address: bool = False
-    # While it is issued together with others: the number of the one that has the command.
+    # While several deliveries are issued together, as in one mail: the number of their leader,
+    # which has the command.
     party: int = 0
     cleared_runs: tuple[str, ...] | None = ()
     cleared_entries: tuple[str, ...] | None = ()
-    # Its entry in the feed has been marked read or archived since it was decided.
+    # Whether its feed entry has been marked read or archived since the decision.
     marked_read: bool = False
-    # For the flush of a key's window, which is otherwise quiet: it has superseded a loud one.
+    # Set if the flush of a collapse key's window has superseded a push with sound. Such a flush is
+    # otherwise quiet.
     sounds: bool = False
-    # It waits for the person's `mail_schedule`, or goes in a mail with one that did.
+    # Whether it waits for the person's `mail_schedule`, or goes in one mail with a delivery that
+    # did.
     digest: bool = False
 
     @property
@@ -275,12 +292,12 @@ class Devices(Struct, frozen=True, array_like=True, gc=False):
 
     states: Mapping[str, DeviceState] = {}
     connections: Mapping[str, Connection] = {}
-    # The badge and the total of which the connections last heard.
+    # The badge and the total badge that the connections were last sent.
     badges: tuple[int, int | None] | None = None
 
 
 class Stay(Struct, frozen=True, array_like=True, gc=False):
-    """From when a workspace first named a person, to their erasure there."""
+    """A person's time in a workspace, from its first naming them to their erasure there."""
 
     joined: int
     left: int
@@ -289,12 +306,12 @@ class Stay(Struct, frozen=True, array_like=True, gc=False):
 class Account(Struct, frozen=True, array_like=True, gc=False):
     # When each shared fact was last set or ended, by its name.
     stamps: Mapping[str, int] = {}
-    # Each stays until a timer has looked whether it was the person's last.
+    # An ended stay is kept until a timer has checked whether it was the person's last.
     ended_stays: tuple[Stay, ...] = ()
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False):
-    """The newest registration of a token in any workspace. An erased owner leaves None."""
+    """The newest registration of a token in any workspace. `user_id` is None after an erasure."""
 
     user_id: str | None
     at: int

@@ -10,7 +10,7 @@ from tocsin.schemas.time import DAY, NEVER
 from tocsin.tables.journal import Journal, Pair
 from tocsin.tables.owned import Owned
 
-# For this long, somebody who answers too late is told who was first.
+# An answered question is kept this long, so that somebody who answers late is told who was first.
 ANSWER_LIFETIME = 30 * DAY
 
 
@@ -18,7 +18,7 @@ class Asking(Struct, frozen=True, array_like=True, gc=False):
     # "key:KEY" or "run:ID".
     subject: str
     action_ids: tuple[str, ...]
-    # Of the actions with their labels.
+    # The digest of the actions with their labels.
     digest: int
     # When the last of its requests expires.
     until: int
@@ -26,7 +26,10 @@ class Asking(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Ask(Struct, frozen=True, array_like=True, gc=False):
-    """A request that has named a person: what they must be able to read, and its time."""
+    """One request that put a question to a person.
+
+    They may answer from `since` on, if they can read its channel or thread.
+    """
 
     channel_id: str | None
     thread_id: str | None
@@ -36,7 +39,7 @@ class Ask(Struct, frozen=True, array_like=True, gc=False):
 
 
 class QuestionTables(Journal):
-    # By the question's ID.
+    # Open and recently answered questions, by ID.
     questions = Owned(Rows[str, Asking], "workspace", weight=500)
     # By question and person.
     asked = Owned(
@@ -47,10 +50,11 @@ class QuestionTables(Journal):
         seldom_read=True,
         weight=200,
     )
-    # For the time from which somebody may answer a request that has a `local_time`.
+    # Each person's time zone, which decides from when they may answer a request with a
+    # `local_time`.
     zones = Owned(Rows[str, str], "person", verified=None, seldom_read=True)
 
-    # By subject: the question that has no answer yet.
+    # The unanswered question of each subject.
     open_questions = Table(Groups[str, bool], index=True)
     asked_of = Table(Groups[str, bool], index=True)
     question_expiries = Table(Schedule[tuple[int, str]], index=True)

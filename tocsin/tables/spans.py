@@ -1,8 +1,8 @@
-"""A thread's countable messages, as runs of consecutive `seq`.
+"""A thread's countable messages, as ranges of consecutive `seq`, which are called runs here.
 
-The tuple is flat: `low, high, epoch` for each run, in rising order. The epoch numbers the changes
-of access up to the time of writing, which tells what was written since a person gained it. Dense
-numbering in a channel with a steady audience takes one run, however long the thread is.
+The tuple is flat: `low, high, epoch` for each run, in rising order. The epoch is the one at which
+the messages were written, which tells whether a person had access by then. If `seq` has no gaps and
+access does not change, a thread of any length takes one run.
 """
 
 # Past this the oldest runs are forgotten, so counts above 999 may be too low.
@@ -25,7 +25,7 @@ def added(old: Spans, seq: int, epoch: int) -> Spans:
     if end and spans[end - 2] == seq - 1 and spans[end - 1] == epoch:
         spans[end - 2] = seq
     elif end and spans[end - 2] > seq:
-        # A second message with this seq: split its run, so that the order holds.
+        # Another message already has this seq. Split its run, so that the runs stay in order.
         high, before = spans[end - 2], spans[end - 1]
         spans[end - 2 : end] = seq, before, seq, seq, epoch, seq + 1, high, before
     elif end < len(spans) and spans[end] == seq + 1 and spans[end + 2] == epoch:
@@ -71,9 +71,10 @@ def count_above(spans: Spans, position: int) -> int:
 
 
 def without_epochs(spans: Spans) -> list[list[int]]:
-    """The lowest and highest `seq` of each run, newest first, as far as counts are exact.
+    """Return the lowest and highest `seq` of each run, newest first, while counts are exact.
 
-    Releases number epochs differently, and so split the runs elsewhere.
+    Adjacent runs are merged, because releases number epochs differently and so split runs at
+    different places.
     """
     runs: list[list[int]] = []
     room = _EXACT_COUNT
@@ -89,7 +90,7 @@ def without_epochs(spans: Spans) -> list[list[int]]:
 
 
 def written_since(spans: Spans, since_epoch: int) -> list[list[int]]:
-    """That part of `without_epochs` which was written at the epoch or later."""
+    """Return the part of `without_epochs` that was written at this epoch or later."""
     lowest = without_epochs(spans)[-1][0] if spans else 0
     runs = zip(spans[::3], spans[1::3], spans[2::3], strict=True)
     later = ((max(low, lowest), high, 0) for low, high, epoch in runs if epoch >= since_epoch)

@@ -1,4 +1,4 @@
-"""What the states of both stages have beyond the runtime's: settings, a clock and look-ups."""
+"""What both stages add to the runtime's state: the settings, a clock and the offset indexes."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -14,26 +14,28 @@ from tocsin.schemas.lookup import IndexName
 from tocsin.settings import Settings
 from tocsin.tables.offset_index import OffsetIndex
 
-# Raise it whenever an index is added or changes its meaning: stores then build theirs again.
+# Raise this whenever an index is added or changes its meaning, so that stores rebuild their
+# indexes.
 INDEX_VERSION = 7
 
 _W = TypeVar("_W", bound=Workspace)
 
 
 class Progress(Position, array_like=True):
-    # Of the last tick.
+    # The time of the last tick.
     clock: int = 0
-    # Of the gateway nodes, as of the last tick that had them.
+    # The gateway nodes' leases, from the last tick that carried them.
     leases: Leases = field(default_factory=dict)
     # Formats 1 and 2 stored a number here, which keeps its place in the row.
     unused: int = 0
-    # A router's: the offsets at which each release began to read the log.
+    # Router only: the offsets at which each release began to read the log.
     switch: ReadingSwitch | None = None
-    # A recipient's: the time of its last change, but always later than that of the one before.
+    # Recipient stage only, like the fields below: the time of the last change, raised where needed
+    # so that it always increases.
     as_of: int = 0
-    # And the time of its first change in this format, which earlier messages are dated by.
+    # The time of the first change in this format. Older messages are shown with this time.
     began: int = 0
-    # And the time of its first event that a release with a feed has read first.
+    # The time of the first event that was first read by a release with a feed.
     feed_since: int = 0
 
 

@@ -56,7 +56,7 @@ class Tenant(FeedTables):
     counters = Owned(Cell[Counters], "workspace", verified=None, default=Counters())
     rollout = Owned(Cell[Rollout | None], "workspace")
     defaults = Owned(Cell[Defaults], "workspace", verified=Defaults.as_logged, default=Defaults())
-    # The newest epoch of any link or scope here. Whatever ends, ends at it.
+    # The newest epoch of any link or scope here. A link that ends gets this as its last epoch.
     epoch = Owned(Cell[int], "workspace", verified=None, default=0)
     channels = Owned(
         Rows[str, Channel],
@@ -66,7 +66,8 @@ class Tenant(FeedTables):
         weight=120,
         weigh=lambda row: 120 * (len(row.scopes) + len(row.former_scopes)),
     )
-    # By scope and group, in each partition where somebody has had a group or a grant.
+    # Grants to groups, by scope and group. They are stored in each partition where somebody has had
+    # a group or a grant.
     group_grants = Owned(Groups[str, Link], "channel", verified=lambda row: row.until, weight=90)
     former_grants = Owned(Groups[str, Terms], "channel", verified=None, weight=200)
     threads = Owned(
@@ -83,12 +84,13 @@ class Tenant(FeedTables):
         weight=500,
         weigh=lambda row: 70 * len(row.user_ids),
     )
-    # By an erased person's mark, in every partition.
+    # Recent erasures, by the erased person's author mark. They are stored in every partition.
     erasures = Owned(Rows[str, Erasure], "workspace", verified=None, weight=120)
 
     # Everybody whom the workspace has named, with the epoch at which it first did.
     people = Owned(Rows[str, int], "person", verified=None, seldom_read=True)
-    # The slices of an audience that the person has run ahead of.
+    # The audience slices that were decided early for this person, and that must skip them when the
+    # walk arrives.
     ahead = Owned(Rows[str, tuple[int, ...]], "person", verified=None, default=(), seldom_read=True)
     profiles = Owned(
         Rows[str, Profile],
@@ -99,7 +101,7 @@ class Tenant(FeedTables):
         alike=True,
         weight=250,
     )
-    # Least recently registered first.
+    # A person's registrations, least recently registered first.
     registrations = Owned(
         Rows[str, tuple[Registration, ...]],
         "person",
@@ -125,7 +127,8 @@ class Tenant(FeedTables):
     allowances = Owned(
         Rows[str, Allowance], "person", verified=None, stored_as="allowance", weight=80
     )
-    # By person, and then by channel, "scope:ID", thread, group, to-do or number.
+    # The tables below are keyed by person, and then by channel, "scope:ID", thread, group, to-do or
+    # number.
     memberships = Owned(
         Pairs[Membership], "person", verified=lambda row: row.until, alike=True, weight=30
     )
@@ -146,90 +149,105 @@ class Tenant(FeedTables):
         shown=_end_of,
         alike=True,
     )
-    # By a scope that is wider than a channel.
+    # A person's grants of scopes that are wider than a channel.
     grants = Owned(Groups[str, Link], "person", verified=lambda row: row.until, alike=True)
-    # By such a scope, by "group:ID", and for direct access to a channel by "reader:ID".
+    # The terms of a person's ended links. The second key is a scope, "group:ID", or "reader:ID" for
+    # direct access to a channel.
     former_links = Owned(Groups[str, Terms], "person", verified=None, weight=200)
     todos = Owned(Groups[str, bool], "person")
-    # One that a sink holds stays until its result comes. A cut-over compares them as a whole.
+    # An issued delivery outlasts an erasure until its result arrives. Deliveries have no `carried`,
+    # because a cut-over compares them as a whole.
     deliveries = Owned(
         Groups[int, Delivery], "person", outlasts_erasure=True, verified=None, weight=900
     )
     planned = Owned(Numbered[Notice], "person", verified=None, weight=700)
 
-    # With shared accounts, in `EVERY_WORKSPACE`, which then also has the registrations, the
-    # devices' states and the profiles' shared part. `workspaces` says since when.
+    # These are used with shared accounts, in `EVERY_WORKSPACE`. That then also holds the
+    # registrations, the devices' states and the shared part of the profiles. `workspaces` has the
+    # time at which the person joined each workspace.
     accounts = Owned(Rows[str, Account], "person", default=Account(), seldom_read=True, weight=900)
     workspaces = Owned(Groups[str, int], "person")
-    # By a token's fingerprint.
+    # Each token's owner, by the token's fingerprint.
     claims = Owned(Rows[str, Claim], "token", seldom_read=True, weight=250)
 
-    # Indexes of single rows. By channel: its memberships, with `direct`, and its threads.
+    # Each of the following indexes is derived from single rows. These two list a channel's
+    # memberships, each with its `direct` flag, and its threads.
     readers = Table(Groups[str, bool], index=True)
     threads_of = Table(Groups[str, bool], index=True)
-    # By group.
+    # Each group's members, and the scopes that are granted to it.
     group_members = Table(Groups[str, bool], index=True)
     scopes_of_group = Table(Groups[str, bool], index=True)
-    # By a scope that is wider than a channel: the people who hold it, the channels that it opens,
-    # and those of them whose default level is `all`.
+    # For each scope wider than a channel: the people who hold it, the channels that it opens, and
+    # those of them whose default level is `all`.
     holders = Table(Groups[str, bool], index=True)
     open_channels = Table(Groups[str, bool], index=True)
     loud_channels = Table(Groups[str, bool], index=True)
-    # By space: its channels of any kind. By "channel:ID" or "space:ID": who has a preference there.
+    # Each space's channels of any kind, and the people who have a preference for each "channel:ID"
+    # or "space:ID".
     channels_in_space = Table(Groups[str, bool], index=True)
     level_preferences = Table(Groups[str, bool], index=True)
-    # By thread: who has a preference for it, and who a cursor, with whether it is involved.
+    # For each thread: who has a preference for it, and who has a cursor in it, with the cursor's
+    # `is_involved`.
     thread_preferences = Table(Groups[str, bool], index=True)
     cursor_holders = Table(Groups[str, bool], index=True)
-    # By person: their number of cursors, once it has been asked for, and of planned requests.
+    # Each person's number of cursors, counted on first use, and of planned requests.
     cursor_counts = Table(Rows[str, int], index=True, seldom_read=True)
     planned_counts = Table(Rows[str, int], index=True, default=0)
-    # By a person and a collapse key: the numbers of the planned requests.
+    # The numbers of the planned requests, by person and collapse key.
     planned_by_key = Table(Groups[int, bool], index=True)
-    # By an author's mark: who has a preference for them. By person: those preferences' keys.
+    # The people who have a preference for each author mark, and the keys of each person's author
+    # preferences.
     author_preferences = Table(Groups[str, bool], index=True)
     authors_of = Table(Groups[int, str], index=True)
-    # By an author's mark: the threads, and the deliveries that no sink holds, with their preview.
+    # For each author mark: the threads and the unissued deliveries that hold a preview by that
+    # author.
     previewed_threads = Table(Groups[str, bool], index=True)
     previewed_deliveries = Table(Groups[int, str], index=True)
-    # Under the workspace: those who ignore `mention_all`, whose default level is `all`, and who
-    # are not reachable.
+    # These list, under the workspace's ID, the people who ignore `mention_all`, whose default level
+    # is `all`, and who are not reachable.
     ignoring_all = Table(Groups[str, bool], index=True)
     hearing_all = Table(Groups[str, bool], index=True)
     unreachable = Table(Groups[str, bool], index=True)
-    # Grows whenever somebody may have gained access by reference.
+    # A counter that grows whenever somebody may have gained access by reference.
     gains = Table(Cell[int], index=True, default=0)
-    # Under the workspace too: those who have connections, of which some may have lapsed.
+    # The people who have connections, listed under the workspace's ID. Some connections may have
+    # lapsed.
     connected = Table(Groups[str, bool], index=True)
-    # By category: how many people have a preference for it.
+    # How many people have a preference for each category.
     category_choices = Table(Rows[str, int], index=True, default=0)
 
-    # Indexes of several rows, which the rules work out on first use and then keep up to date.
-    # A channel's readers at level `all`: each in whose badge it counts for that reason, and all of
-    # them if `subscribed` has the present number of `gains`. `subscriptions` has them by person.
+    # The following indexes depend on several rows. The rules compute them on first use, and then
+    # keep them up to date. A channel's subscribers are its readers at level `all`. `subscribers`
+    # always has those whose badge counts the channel for that reason, and is complete while
+    # `subscribed` equals `gains`. `subscriptions` is its inverse.
     subscribed = Table(Rows[str, int], index=True)
     subscribers = Table(Groups[str, bool], index=True)
     subscriptions = Table(Groups[str, bool], index=True)
-    # The threads in a person's badge, if their number is in `badges`.
+    # The number of threads in each person's badge, and those threads. `counting` is valid only for
+    # people who are in `badges`.
     badges = Table(Rows[str, int], index=True)
     counting = Table(Pairs[bool], index=True)
-    # The sum of a person's badges. It is here only while none of them is uncounted.
+    # The sum of a person's badges in all workspaces. It is removed whenever one of them has to be
+    # counted again.
     totals = Table(Rows[str, int], index=True)
-    # Beside it: the workspaces in which a person has connections, which hear of that sum.
+    # The workspaces in which a person has connections, which are sent that sum.
     connected_in = Table(Groups[str, bool], index=True)
 
     def __init__(self, name: str, state: "TenantState") -> None:
         super().__init__(name, state)
         self.shares = state.settings.notify.shared_accounts
-        # The workspace that has its people's registrations and the states of their devices.
+        # The workspace that stores these people's registrations and device states. With shared
+        # accounts it is `EVERY_WORKSPACE`.
         self.account: Tenant = self
         if self.shares and name != EVERY_WORKSPACE:
             self.account = state.workspace(EVERY_WORKSPACE)
             self.registrations = self.account.registrations
-        # By thread: people for whom one more plain message is collected and changes nothing.
-        # It only saves work, and may be forgotten. Unlike a set, it stays nearly sorted.
+        # For each thread, the settled people: those whose window would collect another plain
+        # message without any change of state. This is only a cache, and may be cleared. It uses
+        # dicts because, unlike sets, they stay nearly sorted.
         self.settled: dict[str, dict[str, None]] = {}
-        # The slices' numbers, those of audiences among them, and by person those that name them.
+        # The numbers of all slices, of those that walk an audience, and of those that name each
+        # person.
         self.unfinished: set[int] = set()
         self.sweeps: set[int] = set()
         self.backlog: dict[str, tuple[int, ...]] = {}
@@ -256,11 +274,17 @@ class Tenant(FeedTables):
         return list(self.planned_by_key.of(_joined(user_id, collapse_key)))
 
     def _erases(self, table: Owned[Any]) -> bool:
-        """Shared registrations go with the account, when the person leaves their last workspace."""
+        """Keep shared registrations.
+
+        They are erased when the person leaves their last workspace.
+        """
         return super()._erases(table) and not (self.shares and table is Tenant.registrations)
 
     def workspaces_of(self, user_id: str) -> Mapping[str, int]:
-        """Empty without shared accounts."""
+        """Return the person's workspaces with their join times.
+
+        It is empty without shared accounts.
+        """
         return self.account.workspaces[user_id]
 
     @channels.indexed_by
@@ -459,7 +483,10 @@ class Tenant(FeedTables):
             self._expire(phase, key, *(row.until if row else None for row in rows))
 
     def _doubt_total(self, user_id: str) -> None:
-        """Somebody without any access has a total, though their badge here was never counted."""
+        """Drop the person's total badge after a change of access, if their badge here is uncounted.
+
+        Somebody without any access here can have a total that was summed without counting it.
+        """
         if self.shares and user_id not in self.badges:
             self.account.totals[user_id] = None
 
@@ -477,7 +504,7 @@ class Tenant(FeedTables):
             notice = row.notice if row and row.state != "issued" else None
             if notice and notice.author and (notice.content or notice.author_id):
                 self.previewed_deliveries[str(notice.author), key[1]] = listed
-        # Newest first.
+        # The negative number makes the newest of the deliveries that are due together fire first.
         rest = Phase.DELIVERY, -key[1], key[0], ""
         self.timers.move(
             None if old is None or old.state == "issued" else (old.due, *rest),
@@ -497,17 +524,18 @@ def _window(key: Pair, cursor: Cursor | None) -> Timer | None:
 
 class TenantState(StageState[Tenant]):
     WORKSPACE = Tenant
-    # All deliveries, and those that wait for a sink. A new owner counts them.
+    # The number of all deliveries, and of those that are issued to a sink. A new owner counts them
+    # again.
     pending_deliveries = issued_deliveries = 0
 
     @cached_property
     def reached(self) -> list[Tenant]:
-        """The workspaces whose timers the current step may have changed, besides its own."""
+        """The other workspaces whose timers the current step may have changed."""
         return []
 
     @cached_property
     def settled_events(self) -> FIFOCache[int, AnswerJudged | None]:
-        """By digest: the last marks and answers, for the servers that wait for them."""
+        """The latest marks and answers by event digest, for the servers that wait for them."""
         return FIFOCache(_SETTLED_EVENTS)
 
     def index_basis(self) -> tuple[Any, ...]:

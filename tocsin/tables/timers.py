@@ -1,4 +1,4 @@
-"""The recipient stage's timers. Each is an index of the row that it will change."""
+"""The recipient stage's timers. A timer is an index entry for the row that it will change."""
 
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ from tocsin.tables.owned import OwnedTables
 
 
 class Phase(IntEnum):
-    """The order of timers that are due at one instant. Some are expiries of rows."""
+    """The kinds of timer, in the order in which they fire at one instant."""
 
     MEMBERSHIP = 0
     GROUP = 1
@@ -29,15 +29,17 @@ class Phase(IntEnum):
     ERASURE = 15
 
 
-# Due, phase, rank within the phase, person or scope, and the second ID of the row if it is a name.
+# A timer is its due time, its phase, its rank within the phase, a person or scope, and the row's
+# second ID if that is a string.
 Timer = tuple[int, Phase, int, str, str]
 Pair = tuple[str, str]
 
 
 class TimedTables(OwnedTables):
-    # What may lead to a push.
+    # The timers that may lead to a push.
     timers = Table(Schedule[Timer], index=True)
-    # The ends of rows. Everybody has one, so among the others they would slow down every look-up.
+    # The timers that only end a row. Everybody has one, so in `timers` they would slow down every
+    # look-up.
     expiries = Table(Schedule[Timer], index=True)
 
     @property
