@@ -1,1 +1,1 @@
-"""The rules. Pure: no clock, no randomness, no I/O."""
+"""The rules of both stages. They are pure: they use no clock, randomness or I/O."""

@@ -1,4 +1,4 @@
-"""Finding a stage's handlers by their signatures, so that no list repeats them."""
+"""Finding a stage's handlers by their signatures, so that they need no registry."""
 
 from collections.abc import Callable
 from inspect import get_annotations, getmembers, isfunction
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def handlers_in(base: type, *modules: ModuleType) -> dict[type, Callable[[Any, Any], Any]]:
-    """By the subclass of `base` that each handles.
+    """Return the modules' handlers, keyed by the subclass of `base` that each handles.
 
     A handler is a public function with two parameters, of which the second is of that subclass.
     """

@@ -1,12 +1,13 @@
 """Who can read a channel, and since when.
 
-A person reads a channel directly or by reference. Direct access is a row for the pair: they take
-part in the DM, or a grant names both them and the channel. Access by reference is a path of links
-that are each stored once: from the person, perhaps through a group, to a scope that opens the
+A person reads a channel directly or by reference. Direct access is one row for the person and the
+channel: they take part in the DM, or a grant names them both. Access by reference is a path of
+links, each stored once: from the person, perhaps through a group, to a scope that opens the
 channel.
 
-Every link says at which epoch it began, and an ended one leaves its term behind. A path stood while
-all of its links did, and access has lasted for as far back as the paths' terms touch each other.
+Every link records the epoch at which it began. An ended link leaves its term: its first and last
+epoch. A path gave access while all of its links existed, and a person's access counts as unbroken
+for as far back as the terms of their paths touch or overlap.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -19,7 +20,10 @@ from tocsin.tables.tenant import Tenant
 
 
 def can_read(tenant: Tenant, user_id: str, channel_id: str, at: int = 0) -> bool:
-    """Without `at`, a grant stands until its timer ends it."""
+    """Whether the person can read the channel.
+
+    Without `at`, an expired grant still counts until its timer removes it.
+    """
     row = tenant.memberships.get((user_id, channel_id))
     if row is not None and at < row.until and (row.direct or not _is_restated(tenant, channel_id)):
         return True
@@ -27,9 +31,9 @@ def can_read(tenant: Tenant, user_id: str, channel_id: str, at: int = 0) -> bool
 
 
 def can_be_told(tenant: Tenant, user_id: str, channel_id: str, at: int = 0) -> bool:
-    """The same, for a fan-out: whoever is listed as a subscriber needs no row read.
+    """A faster `can_read` for fan-outs, which reads no row for a listed subscriber.
 
-    It does not hold in the middle of a change of access.
+    Do not use it in the middle of a change of access, when that list may be out of date.
     """
     is_listed = (
         not tenant.subscribers.is_unused
@@ -43,7 +47,7 @@ def can_be_told(tenant: Tenant, user_id: str, channel_id: str, at: int = 0) -> b
 
 
 def reads_until(tenant: Tenant, user_id: str, channel_id: str) -> int:
-    """The end of the longest path. Zero if there is none."""
+    """Return when the person's longest-lasting access ends, or zero if they have none."""
     row = direct_access(tenant, user_id, channel_id)
     return max(row.until if row else 0, _referred_until(tenant, user_id, channel_id))
 
@@ -77,7 +81,7 @@ def _referred_until(tenant: Tenant, user_id: str, channel_id: str) -> int:
 
 
 def reads_since(tenant: Tenant, user_id: str, channel_id: str) -> int:
-    """For a reader: the epoch at which they last gained access."""
+    """Return the epoch at which a current reader last gained access."""
     if (row := direct_access(tenant, user_id, channel_id)) is not None:
         return row.since
     since = NEVER
@@ -89,7 +93,7 @@ def reads_since(tenant: Tenant, user_id: str, channel_id: str) -> int:
 
 
 def news_since(tenant: Tenant, user_id: str, channel_id: str, thread_id: str) -> int:
-    """For a reader: the first epoch whose messages in the thread are news to them."""
+    """Return the first epoch whose messages in the thread can be unread for this reader."""
     carried = tenant.cursors[user_id, thread_id].since
     return reads_since(tenant, user_id, channel_id) if carried is None else carried
 
@@ -123,7 +127,7 @@ def _overlaps(one: list[tuple[int, int]], other: list[tuple[int, int]]) -> list[
 
 
 def readers_of(tenant: Tenant, channel_id: str, among: set[str] | None = None) -> Collection[str]:
-    """From the indexes, without reading a row of any person."""
+    """Return the channel's readers from the indexes, without reading any person's rows."""
     channel, named = tenant.channels[channel_id], tenant.readers[channel_id]
     if among is None and not channel.restated and not channel.scopes:
         return named
@@ -161,7 +165,7 @@ def channels_under(tenant: Tenant, scope: str) -> list[str]:
 
 
 def channels_of(tenant: Tenant, user_id: str) -> list[str]:
-    """All that the person can read, which may be thousands."""
+    """Return every channel that the person can read. There may be thousands."""
     found = {c for c in tenant.memberships.of(user_id) if direct_access(tenant, user_id, c)}
     return sorted(found | channels_referred(tenant, user_id))
 
@@ -174,6 +178,6 @@ def channels_referred(tenant: Tenant, user_id: str) -> set[str]:
 
 
 def channels_once_direct(tenant: Tenant, user_id: str) -> set[str]:
-    """Those where the person's access by reference may have begun as direct access."""
+    """Return the channels where the person's access by reference may have begun as direct."""
     names = (name.partition(":") for name in tenant.former_links[user_id])
     return {channel_id for kind, _, channel_id in names if kind == "reader"}

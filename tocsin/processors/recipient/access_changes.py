@@ -38,7 +38,8 @@ def channel_declared(step: Step, fact: facts.ChannelDeclared) -> None:
     if tenant.threads_of[channel_id]:
         for user_id in sorted(user_ids):
             recount_channel(step, user_id, channel_id)
-        # These only gain, and may be everybody. So no row of theirs is written, as in a restore.
+        # New subscribers lose nothing, and may be everybody. So only their indexes are updated, as
+        # in a restore, and no row is written.
         newcomers = sorted(set(subscribers_of(step, channel_id)) - user_ids)
         for user_id in newcomers:
             recount_channel(replace(step, is_restoring=True), user_id, channel_id)
@@ -70,7 +71,7 @@ def channel_opened(step: Step, fact: facts.ChannelOpened) -> None:
 
 def access_changed(step: Step, fact: facts.AccessChanged) -> None:
     tenant, channel_id = step.tenant, fact.channel_id
-    # A grant to many is mostly news to all of them, which saves looking each one up.
+    # If the channel has no direct readers yet, there is no need to look each person up.
     is_empty = len(fact.until) > 1 and not tenant.readers.has_any(channel_id)
     is_referred = any(
         tenant.holders.has_any(scope) or tenant.group_grants[scope]
@@ -99,7 +100,7 @@ def access_changed(step: Step, fact: facts.AccessChanged) -> None:
 
 
 def end_membership(step: Step, user_id: str, channel_id: str) -> None:
-    """If the person goes on reading by reference, the earlier start is kept."""
+    """End direct access. If the person still reads by reference, keep the earlier start."""
     tenant, key = step.tenant, (user_id, channel_id)
     if key not in tenant.memberships:
         return
@@ -170,7 +171,10 @@ def _reach_epoch(tenant: Tenant, epoch: int) -> None:
 
 
 def _note_former(tenant: Tenant, user_id: str, name: str, ended: Link) -> None:
-    """Without a link that stands, there is no access that former ones could prolong."""
+    """Keep an ended link's term. If the person has no link left, forget all their terms.
+
+    Former terms only matter as the earlier part of an access that still goes on.
+    """
     if access.has_links(tenant, user_id):
         _add_term(tenant, tenant.former_links, (user_id, name), ended)
         return
@@ -184,7 +188,7 @@ def _add_term(tenant: Tenant, table: Groups[str, Terms], key: tuple[str, str], e
 
 
 def channel_gone(step: Step, fact: facts.ChannelGone) -> None:
-    """A channel may have grants though it was never declared."""
+    """Delete a channel's rows. It may have grants even if it was never declared."""
     tenant, channel_id = step.tenant, fact.channel_id
     if channel_id in tenant.channels:
         with losses.of_a_channel(step, channel_id):

@@ -1,4 +1,4 @@
-"""Joining a workspace, and with shared accounts, leaving the last one and who owns a token."""
+"""Joining a workspace and, with shared accounts, leaving the last one and owning a token."""
 
 from msgspec.structs import replace
 
@@ -26,9 +26,10 @@ def joined(step: Step, fact: facts.Joined) -> None:
 
 
 def review_stay(step: Step, user_id: str) -> None:
-    """Erase the shared facts, if the stay that ended first was the person's last.
+    """Erase the person's shared facts, if their earliest ended stay left them in no workspace.
 
-    It is a timer, since only a tick tells that every workspace has been heard up to that instant.
+    This runs on a timer, because only a tick shows that every workspace's events up to that instant
+    have arrived.
     """
     tenant = step.tenant
     account = tenant.accounts[user_id]
@@ -59,14 +60,15 @@ def _erase(step: Step, user_id: str, up_to: int) -> None:
 
 
 def token_claimed(step: Step, fact: facts.TokenClaimed) -> None:
-    """In the token's partition. Of two people, the one who registered it earlier loses it."""
+    """Record a token's owner, in the token's partition. The earlier of two claims loses."""
     claims = step.tenant.account.claims
     new = Claim(fact.user_id, step.appended_at, step.tenant.id, fact.lasts)
     old = claims.get(fact.fingerprint) or new
     loser, winner = (new, old) if new.at < old.at else (old, new)
     claims[fact.fingerprint] = winner
     step.tenant.state.reached.append(step.tenant.account)
-    # Within one instant only the workspace's router knows the order, and it has told the loser.
+    # Two claims of one workspace and instant can be ordered only by its router, which has already
+    # told the loser.
     if loser.user_id != winner.user_id and (old.at, old.workspace) != (new.at, new.workspace):
         _evict(step, fact.fingerprint, loser)
 
@@ -86,7 +88,7 @@ def token_lost(step: Step, fact: facts.TokenLost) -> None:
 
 
 def forget_claim(step: Step, fingerprint: str) -> None:
-    """A stale one. The owner is told, since their partition may have other settings."""
+    """Drop a stale claim. The owner is told, because their partition may have other settings."""
     claim, step.tenant.claims[fingerprint] = step.tenant.claims[fingerprint], None
     _evict(step, fingerprint, claim)
 
@@ -97,7 +99,10 @@ def _evict(step: Step, fingerprint: str, claim: Claim) -> None:
 
 
 def _forward(step: Step, key: str, fact: facts.Fact) -> None:
-    """It moves no clock: its event's own facts are in the inbox already."""
+    """Send a fact to the inbox partition of `key`.
+
+    The item fires no timers, because its event's own facts are already in the inbox.
+    """
     workspace = EVERY_WORKSPACE if step.origin is None else step.tenant.id
     item = Routed(workspace, step.appended_at, step.origin or _NO_EVENT, fact, False, False, False)
     step.out.forwards.append((key, item))

@@ -1,7 +1,7 @@
 """The check before every attempt. It only reads, so a sink repeats it right before the request.
 
-Deliveries that travel together, as those of one mail do, are a party. The one that fell due leads
-it, and its command stands for them all. Each member is checked by itself, and has its own outcome.
+Deliveries that are sent together, as in one mail, are a party. The one that fell due is its leader,
+whose command stands for them all. Each member is checked separately, and has its own outcome.
 """
 
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ from tocsin.schemas.push import Answer, Mail, MailItem, Push, Target
 from tocsin.schemas.vocabulary import WEB_PUSH
 from tocsin.tables.people import Delivery, Registration, Shown, Sync
 
-# A sync looks at each thread of a badge only up to this size.
+# A sync examines or lists the badge's threads only if the badge is at most this large.
 MAX_LISTED_BADGE = 50
 
 
 class Cleared(NamedTuple):
-    """An attempt that may be made now. A live one has no target."""
+    """An attempt that has passed its check. A live attempt has no target."""
 
     target: Target | None
     fingerprint: str
@@ -62,7 +62,7 @@ class Cleared(NamedTuple):
 def check(
     moment: Moment, user_id: str, delivery: Delivery, listed: Sequence[gates.Gate] = gates.ATTEMPT
 ) -> Refusal | bool:
-    """Why the attempt cannot be made now, or else whether it is quiet."""
+    """Return why the attempt cannot be made now or, if it can, whether it must be quiet."""
     profile, notice = moment.tenant.profiles[user_id], delivery.notice
     case = gates.Case(user_id, profile, notice, delivery.age_from, (delivery,))
     if refusal := gates.first_refusal(listed, moment, case):
@@ -80,7 +80,7 @@ def clear(
     badge: int,
     total_badge: int | None,
 ) -> Cleared:
-    """Put together what is sent, for a delivery that has passed the check."""
+    """Build the push for a delivery that has passed the check."""
     notice, registration = delivery.notice, lookups.registration_of(moment, user_id, delivery)
     push = Push(
         nid=delivery.nid,
@@ -121,7 +121,8 @@ def clear(
         target = registration.target
         is_android = target.platform == "android" and target.provider != WEB_PUSH
         if is_android and badge <= MAX_LISTED_BADGE:
-            # FCM keeps only the newest sync for an offline phone, so each one says it all.
+            # FCM keeps only the newest sync for an offline phone, so each one lists all that is
+            # unread.
             threads, todos = counting_threads(moment, user_id), counting_todos(moment, user_id)
             push = replace(push, unread=tuple(sorted(threads)), open_todos=tuple(sorted(todos)))
     if delivery.to_address and (handle := handles.find(moment, user_id, registration, push)):
@@ -132,7 +133,7 @@ def clear(
 def _with_extras(
     moment: Moment, user_id: str, notice: Notice, registration: Registration | None, push: Push
 ) -> Push:
-    """With what its category's settings and its request add."""
+    """Add the category's sound and Android channel, and the request's actor count and actions."""
     category = notice.category or notice.kind
     declared = categories.declared(moment, category)
     push = replace(push, sound=declared.sound, android_channel=declared.android_channel)
@@ -146,7 +147,10 @@ def _with_extras(
 
 
 def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
-    """It carries this moment's `as_of`, so it must not remove what has come since it fell due."""
+    """Add what the sync clears, leaving out anything that has come back since it fell due.
+
+    The sync carries the current `as_of`, so a device would otherwise remove newer notifications.
+    """
     todos = counting_todos(moment, user_id)
     push = replace(
         push,
@@ -165,7 +169,8 @@ def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
         )
     if not sync.replaces or not (gone := lookups.replaceable(moment, user_id, sync)):
         return push
-    # A request replaces one notification. The next is made once this one is accepted.
+    # One attempt can replace only one notification. The next attempt follows once this one is
+    # accepted.
     slot = gone[0].slot
     scope, _, name = slot.partition(":")
     return replace(
@@ -179,7 +184,7 @@ def _as_sync(moment: Moment, user_id: str, sync: Delivery, push: Push) -> Push:
 
 
 def _renewed(moment: Moment, user_id: str, registration: int) -> tuple[set[str], set[str]]:
-    """The collapse keys and the runs of which the device shows a push, or is about to."""
+    """Return the collapse keys and runs whose push the device shows, or is about to show."""
     keys, runs = set(), set()
     for each in (moment.tenant.syncs.get(user_id) or Sync(0)).shown_requests:
         scope, _, name = each.slot.partition(":")
@@ -198,7 +203,7 @@ def _renewed(moment: Moment, user_id: str, registration: int) -> tuple[set[str],
 
 
 def _is_newest(moment: Moment, user_id: str, shown: Shown, sync: Push) -> bool:
-    """Whether it was pushed after all the unread threads were. In doubt, no."""
+    """Whether `shown` was pushed after all the unread threads were. If in doubt, it says no."""
     if sync.badge > MAX_LISTED_BADGE or sync.total_badge not in (None, sync.badge):
         return False
     cursors = (moment.tenant.cursors[user_id, t] for t in counting_threads(moment, user_id))
@@ -206,7 +211,7 @@ def _is_newest(moment: Moment, user_id: str, shown: Shown, sync: Push) -> bool:
 
 
 def members(moment: Moment, user_id: str, leader: int) -> dict[int, Delivery]:
-    """By number, the leader among them."""
+    """Return a party's deliveries by number, including the leader."""
     pending = moment.tenant.deliveries[user_id]
     return {
         number: without_erased_preview(moment.tenant, number, each)
@@ -216,7 +221,7 @@ def members(moment: Moment, user_id: str, leader: int) -> dict[int, Delivery]:
 
 
 def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared | Refusal:
-    """One mail with the members that still pass. If none does, the leader's refusal."""
+    """Build one mail from the members that pass the check, or return the leader's refusal."""
     party, moment = members(applied, user_id, leader), Moment(applied.settings, applied.tenant, now)
     verdicts = {number: check(moment, user_id, each) for number, each in party.items()}
     passing = {n: quiet for n, quiet in verdicts.items() if not isinstance(quiet, Refusal)}
@@ -228,7 +233,8 @@ def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared
         for number in list(passing)[-applied.settings.email.max_items :]
     ]
     profile, newest = applied.tenant.profiles[user_id], listed[-1]
-    # Of the whole party, so that it is the same after a crash, whatever has been read meanwhile.
+    # The mail's ID covers the whole party, so that it is the same after a crash, whatever has been
+    # read meanwhile.
     names = " ".join([newest.fingerprint, *(each.nid for each in party.values())])
     own = {party[number].notice.category or party[number].notice.kind for number in passing}
     is_optional = not categories.is_compulsory(applied, newest.delivery.notice)

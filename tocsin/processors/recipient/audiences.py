@@ -1,7 +1,7 @@
-"""Who is in the audience of a request. It is walked, so that its size takes no memory.
+"""Who is in the audience of a request. It is walked in ID order, and never held in memory.
 
-An audience is that of the moment at which its event was applied. Whoever leaves it later is first
-caught up, and whoever joins it later has a later epoch.
+An audience has the members that it had when its event was applied. Somebody who leaves later has
+the request decided first, and somebody who joins later is left out by their later epoch.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ from tocsin.tables.people import as_link
 def walk(
     moment: Moment, notice: Notice, audience: Audience, after: str | None
 ) -> Iterator[tuple[str, bool]]:
-    """Those who may be in it, in order from an ID on, each with whether they are."""
+    """Yield the audience's candidates after an ID, in order, each with whether they are in it."""
     tenant = moment.tenant
     if audience.name == "everyone":
         for user_id, since in tenant.people.walk(after):
@@ -39,8 +39,8 @@ def _maybe_reading(
     tenant, channel_id = moment.tenant, notice.channel_id or ""
     channel = tenant.channels[channel_id]
     if audience.name == "followers" and (channel.default_level or default_level(moment)) != "all":
-        # Those who have chosen to follow are few beside the readers.
-        subscribers_of(moment, channel_id)  # it brings their index up to date
+        # Walk only those who have chosen to follow, who are far fewer than the readers.
+        subscribers_of(moment, channel_id)  # this updates the index of subscribers
         listed = tenant.readers if channel.dm else tenant.subscribers
         by_thread = tenant.thread_preferences.walk(notice.about or "", after)
         sources = [listed.walk(channel_id, after), by_thread]

@@ -1,4 +1,4 @@
-"""What counts in the badge, and noting what has stopped counting."""
+"""Which threads count in a person's badge, and keeping that count up to date."""
 
 from collections.abc import Collection, Iterable
 
@@ -23,12 +23,15 @@ from tocsin.schemas.facts import GROUP_DM, Notice
 from tocsin.schemas.identity import author_mark
 from tocsin.tables import spans
 
-# With no more threads than this, looking at each is cheaper than listing a person's rows.
+# Up to this many threads, checking each one is cheaper than listing a person's rows.
 _FEW_THREADS = 8
 
 
 def counts(moment: Moment, user_id: str, thread_id: str, news: int = 0) -> bool:
-    """`news` is the `seq` of a message that is news to this reader. It only saves work."""
+    """Whether the thread counts in the person's badge.
+
+    `news` only saves work. It is the `seq` of a message known to be written while they could read.
+    """
     tenant = moment.tenant
     thread = tenant.threads.get(thread_id)
     if thread is None or not (news or can_read(tenant, user_id, thread.channel_id)):
@@ -36,7 +39,7 @@ def counts(moment: Moment, user_id: str, thread_id: str, news: int = 0) -> bool:
     cursor, channel = tenant.cursors[user_id, thread_id], tenant.channels.get(thread.channel_id)
     position = max(cursor.position, thread.floor)
     is_mentioned = bool(cursor.mentions) and cursor.mentions[-1] > position
-    # A restore may be between a channel's deletion and that of its rows.
+    # During a restore, a channel may already be deleted while its threads are not.
     if channel is None or not (is_mentioned or spans.highest(thread.spans) > position):
         return False
     is_pair = channel.dm and channel.pair != GROUP_DM
@@ -56,7 +59,7 @@ def counts(moment: Moment, user_id: str, thread_id: str, news: int = 0) -> bool:
 def is_raised_by(moment: Moment, user_id: str, notice: Notice) -> bool:
     """Whether this message, or this edit's mention, is what put its thread in the badge.
 
-    Later messages are left aside, since a slice may run after they have come.
+    Later messages are ignored, because a slice may run after they have arrived.
     """
     tenant, thread_id, seq = moment.tenant, notice.thread_id or "", notice.seq
     thread, cursor = tenant.threads[thread_id], tenant.cursors[user_id, thread_id]
@@ -77,14 +80,17 @@ def is_raised_by(moment: Moment, user_id: str, notice: Notice) -> bool:
 
 
 def count_threads(moment: Moment, user_id: str) -> int:
-    """The threads in the badge. Call it before a change, so that the change can be noticed."""
+    """Return the number of threads in the badge, counting them if that has not been done.
+
+    Call it before a change, so that the change's effect on the badge can be noticed.
+    """
     tenant = moment.tenant
     count = tenant.badges.get(user_id)
     if count is None:
         channel_ids = set(tenant.memberships.of(user_id))
         if not channel_ids and not has_links(tenant, user_id):
-            return 0  # and no trace stays of somebody who is erased
-        # While a DM is turned into a channel, its participants may read it by reference.
+            return 0  # store nothing, so that an erased person leaves no trace
+        # While a DM is being turned into a channel, its participants may read it by reference.
         channel_ids.update(channels_once_direct(tenant, user_id))
         candidates = set(own_threads(moment, user_id) or ())
         for channel_id in channels_maybe_heard(moment, user_id).union(channel_ids):
@@ -101,7 +107,7 @@ def count_threads(moment: Moment, user_id: str) -> int:
 
 
 def _count_backlog(moment: Moment, user_id: str) -> int:
-    """A fresh count finds the messages whose slices have yet to run, so a kept one must too."""
+    """Add the messages whose slices have yet to run, so that the count equals a fresh one."""
     tenant = moment.tenant
     for number in tenant.backlog[user_id]:
         key = user_id, tenant.slices[number].job.notice.thread_id or ""
@@ -119,7 +125,10 @@ def badge_of(moment: Moment, user_id: str) -> int:
 
 
 def total_badge_of(moment: Moment, user_id: str) -> int | None:
-    """None without shared accounts. Once worked out, the tables keep it up to date."""
+    """Return the sum of the person's badges in all workspaces, or None without shared accounts.
+
+    Once it has been computed, the tables keep it up to date.
+    """
     if not moment.tenant.shares:
         return None
     account = moment.tenant.account
@@ -157,7 +166,7 @@ def count_new_message(step: Step, user_id: str, thread_id: str, news: int = 0) -
 
 
 def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
-    """Follow a change that may have made threads start or stop counting."""
+    """Update the badge after a change that may have made these threads start or stop counting."""
     tenant = step.tenant
     count = count_threads(step, user_id)
     step.watch_badge(user_id)
@@ -185,7 +194,7 @@ def _follow_in_feed(step: Step, user_id: str, thread_id: str, is_in: bool) -> No
 
 
 def _list_subscriber(moment: Moment, user_id: str, thread_id: str) -> None:
-    """So that a standby finds them again when they lose access."""
+    """List the person as a subscriber, so that a standby finds them when they lose access."""
     tenant, channel_id = moment.tenant, moment.tenant.threads[thread_id].channel_id
     is_done = tenant.channels[channel_id].dm or user_id in tenant.subscribers[channel_id]
     if not is_done and is_at_all(moment, user_id, channel_id, None):
@@ -202,7 +211,7 @@ def forget_if_alone(moment: Moment, user_id: str) -> None:
 
 
 def forget(moment: Moment, user_id: str) -> None:
-    """The badge is counted afresh when it is next needed."""
+    """Drop the person's badge from the indexes. It is counted again when it is next needed."""
     tenant = moment.tenant
     if user_id in tenant.badges:
         tenant.badges[user_id] = None
@@ -213,7 +222,7 @@ def forget(moment: Moment, user_id: str) -> None:
 
 
 def threads_touching(moment: Moment, user_id: str, channel_id: str) -> list[str]:
-    """The channel's threads that are in the person's badge or rows, and perhaps some more."""
+    """Return the channel's threads that are in the person's badge or rows, and maybe others."""
     thread_ids = moment.tenant.threads_of[channel_id]
     if len(thread_ids) <= _FEW_THREADS:
         return sorted(thread_ids)
@@ -225,14 +234,14 @@ def threads_touching(moment: Moment, user_id: str, channel_id: str) -> list[str]
 
 
 def threads_to_count(moment: Moment, user_id: str, channel_id: str) -> Collection[str]:
-    """Those of the channel's threads that are in the person's badge, or may belong there."""
+    """Return the channel's threads that are in the person's badge, or may belong there."""
     if moment.tenant.threads_of[channel_id] and _hears_all(moment, user_id, channel_id):
         return moment.tenant.threads_of[channel_id]
     return threads_touching(moment, user_id, channel_id)
 
 
 def people_touched(moment: Moment, channel_id: str, thread_id: str) -> list[str]:
-    """The readers for whom the thread may count, or hold a window or a delivery."""
+    """Return the readers for whom the thread may count, or may have a window or a delivery."""
     tenant = moment.tenant
     found = people_involved(moment, thread_id).union(tenant.backlog)
     readers = readers_of(tenant, channel_id, found) if found else ()
@@ -240,14 +249,14 @@ def people_touched(moment: Moment, channel_id: str, thread_id: str) -> list[str]
 
 
 def people_involved(moment: Moment, thread_id: str) -> set[str]:
-    """Those whom the thread has notified, or who have a preference for it."""
+    """Return the people whom the thread has notified, or who have a preference for it."""
     holders = moment.tenant.cursor_holders[thread_id]
     found = {user_id for user_id, notified in holders.items() if notified}
     return found.union(moment.tenant.thread_preferences[thread_id])
 
 
 def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
-    """Have the thread's next plain message decided in full for this person."""
+    """Take the person out of `Tenant.settled`, so that the next message is decided in full."""
     if settled := moment.tenant.settled.get(thread_id):
         settled.pop(user_id, None)
         if not settled:
@@ -265,7 +274,10 @@ def _hears_all(moment: Moment, user_id: str, channel_id: str) -> bool:
 
 
 def own_threads(moment: Moment, user_id: str, most: int | None = None) -> list[str] | None:
-    """Those that have notified the person, or have a preference of theirs. None if too many."""
+    """Return the threads that have notified the person, or for which they have a preference.
+
+    It returns None if they have more than `most` cursors or preferences.
+    """
     cursors = moment.tenant.cursors.at_most(user_id, most)
     keys = moment.tenant.preferences.at_most(user_id, most)
     if cursors is None or keys is None:

@@ -1,4 +1,4 @@
-"""Taking over what waits in the generation that a rebuild has replaced."""
+"""Taking over the waiting deliveries, windows and syncs of the generation before a cut-over."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,10 @@ from tocsin.tables.tenant import Tenant
 
 
 def carry_over(step: Step, fact: facts.Carried) -> None:
-    """Each generation numbers registrations its own way, so the device and route name them."""
+    """Take over one of the old generation's pending deliveries.
+
+    Its registration is found by device and route, because each generation numbers them differently.
+    """
     old: Delivery = Tenant.deliveries.decode(bytes(fact.row))
     user_id, place = fact.user_id, (old.device_id, old.route)
     held = step.tenant.registrations[user_id]
@@ -20,7 +23,7 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
         numbers = [0]
     ended = old.dropped or ("superseded" if old.overtaken else None)
     if not ended and old.notice.thread_id and old.notice.thread_id not in step.tenant.threads:
-        return  # the cut-over lies in the past, and its event is yet to come again
+        return  # the cut-over is in the past, and this generation has yet to apply the event
     if not numbers:
         numbers, ended = [old.registration], ended or "no_registration"
     waiting = step.tenant.deliveries[user_id].values()
@@ -36,7 +39,7 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
 
 
 def forget_outdated(step: Step, fact: facts.Outdated) -> None:
-    """Without an outcome: they were never this generation's to end."""
+    """Delete a person's outdated deliveries. They get no outcome from this generation."""
     for number, delivery in list(step.tenant.deliveries[fact.user_id].items()):
         if delivery.state in ("waiting", "issued") or (delivery.state == "held" and fact.held_too):
             step.tenant.deliveries[fact.user_id, number] = None
@@ -49,7 +52,7 @@ def carry_window(step: Step, fact: facts.CarriedWindow) -> None:
         return  # here the thread has not notified them, or they are erased
     if fact.row is None:
         windows.close(step, *key)
-        # It stays open, since a push has just gone.
+        # Keep the window open, because the old generation has just sent a push.
         cursors[key] = replace(cursors[key], window_end=own.window_end)
         return
     old: Cursor = Tenant.cursors.decode(fact.row.encode())
@@ -82,7 +85,7 @@ def carry_sync(step: Step, fact: facts.CarriedSync) -> None:
         syncs[fact.user_id] = own.anew(step.now)
         return
     old: Sync = Tenant.syncs.decode(fact.row.encode())
-    # What is shown where goes by this generation's numbers.
+    # Keep this generation's record of what devices show, because it uses this generation's numbers.
     syncs[fact.user_id] = replace(
         old,
         shown_keys=own.shown_keys,

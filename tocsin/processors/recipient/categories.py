@@ -27,7 +27,7 @@ def is_locked(moment: Moment, category: str) -> bool:
 
 
 def is_compulsory(moment: Moment, notice: Notice) -> bool:
-    """Whether nobody can unsubscribe from it."""
+    """Whether the notification is one from which nobody can unsubscribe."""
     return KINDS[notice.kind].essential or is_locked(moment, notice.category or notice.kind)
 
 
@@ -44,7 +44,7 @@ def is_muted(moment: Moment, user_id: str, category: str) -> bool:
 
 
 def has_route_levels(moment: Moment, profile: Profile, notice: Notice) -> bool:
-    """False if nobody has said anything that concerns the notice's routes."""
+    """Whether a request, person, workspace or setting has route levels that may apply here."""
     tenant, category = moment.tenant, notice.category or notice.kind
     defaults = tenant.defaults.row
     return bool(
@@ -60,7 +60,7 @@ def has_route_levels(moment: Moment, profile: Profile, notice: Notice) -> bool:
 def route_level(
     moment: Moment, user_id: str, notice: Notice, route: RouteClass
 ) -> tuple[Level, str]:
-    """A route's own level, and what gave it."""
+    """Return the level of a route for this notification, and the source that set it."""
     tenant, category = moment.tenant, notice.category or notice.kind
     asked = _category_level(moment, notice, route)
     if is_locked(moment, category):
@@ -105,7 +105,7 @@ def input_breaks_quiet(moment: Moment, user_id: str) -> bool:
 
 
 def breaks_through(moment: Moment, user_id: str, notice: Notice) -> bool:
-    """Whether it ignores a pause and quiet hours."""
+    """Whether the notification ignores a pause and quiet hours."""
     tenant, traits = moment.tenant, KINDS[notice.kind]
     if category_breaks_through(moment, user_id, notice.category or notice.kind):
         return True

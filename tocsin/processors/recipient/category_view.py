@@ -1,4 +1,4 @@
-"""The categories as a preferences page shows them: each choice that holds, and who has made it."""
+"""The categories as a preferences page shows them: each effective choice, and who made it."""
 
 from typing import get_args
 
@@ -30,7 +30,7 @@ _SOURCES: dict[str, Source] = {
 }
 
 
-# What most people are mailed, though nobody declares it.
+# The mail page always lists these, because most people get them even if nobody declares them.
 _USUALLY_MAILED = ("mention", "dm", "todo")
 
 
@@ -53,7 +53,7 @@ def view_mail(moment: Moment, user_id: str, fingerprint: str, category: str | No
         return MailChoices()
 
     def choice(name: str) -> MailChoice:
-        # Unless the settings decide, a request may ask to be mailed.
+        # Assume that a request asks to be mailed, unless the settings give the route a level.
         sample = replace(
             _sample(name), routes={EMAIL: "all", **categories.declared(moment, name).routes}
         )
@@ -75,7 +75,7 @@ def view_mail(moment: Moment, user_id: str, fingerprint: str, category: str | No
 
 
 def _names(moment: Moment, user_id: str) -> list[str]:
-    """Those of the settings in their order, then the workspace's, then the person's own."""
+    """List the settings' categories in their order, then the workspace's, then the person's."""
     tenant = moment.tenant
     keys = (key.partition(":") for key in tenant.preferences.of(user_id))
     own = (name for scope, _, name in keys if scope == "category")

@@ -105,7 +105,7 @@ def _tell_readers(step: Step, fact: facts.Posted, author: int, is_newest: bool) 
 
 
 def mentioned_by(step: Step, fact: facts.Posted | facts.Edited, author: int) -> set[str]:
-    """The readers whom a message mentions, its author perhaps among them."""
+    """Return the readers whom a message mentions, which may include its author."""
     tenant = step.tenant
     named = set(fact.mentions or ())
     for group_id in fact.mention_groups:
@@ -118,7 +118,7 @@ def mentioned_by(step: Step, fact: facts.Posted | facts.Edited, author: int) -> 
 
 
 def _listeners(step: Step, notice: facts.Notice, passed_over: set[str]) -> set[str]:
-    """A DM's readers, or those at level `all`."""
+    """Return a DM's readers, or a thread's readers at level `all`, except `passed_over`."""
     tenant, channel_id, thread_id = step.tenant, notice.channel_id, notice.thread_id
     assert channel_id is not None and thread_id is not None
     found = set(filterfalse(passed_over.__contains__, subscribers_of(step, channel_id)))
@@ -149,7 +149,8 @@ def question_closed(step: Step, fact: facts.QuestionClosed) -> None:
     deliveries.amend(step, fact.user_id, asks, obsolete="resolved")
     endings.settle_entry(step, fact.user_id, f"run:{fact.run_id}", fact.reply)
     if not fact.asks_again:
-        # One that turns out to have been on the wire is then taken back too.
+        # Drop the issued deliveries too, so that any that was already sent is taken back when its
+        # result arrives.
         deliveries.drop_all(
             step, fact.user_id, "resolved", lambda each: each.state == "issued" and asks(each)
         )
@@ -256,7 +257,7 @@ def edited(step: Step, fact: facts.Edited) -> None:
 
 
 def thread_moved(step: Step, fact: facts.ThreadMoved) -> None:
-    """Only those who can read both channels keep anything."""
+    """Move a thread. Only those who can read both channels keep more than a read position."""
     tenant, thread_id = step.tenant, fact.thread_id
     thread = tenant.threads[thread_id]
     old_channel, readers = thread.channel_id, sorted(readers_of(tenant, thread.channel_id))
@@ -307,13 +308,17 @@ def _without(
     reason: Literal["deleted", "withdrawn"],
     delivery: Delivery,
 ) -> Delivery:
-    """A delivery whose message is gone takes the place of the newest that it stands for."""
+    """Remove a deleted message or a withdrawn mention from a delivery.
+
+    If it was the delivery's own message, the delivery falls back to the newest unread one that it
+    superseded or collected. If there is none, the delivery becomes obsolete.
+    """
 
     def is_hit(part: Superseded | facts.Notice) -> bool:
         return part.seq == gone.seq and (reason == "deleted" or part.kind == "mention")
 
     def rest_of(part: Superseded | facts.Notice) -> list[Superseded]:
-        """A flush has the other messages that it collected."""
+        """Return what is left of a flush: the earlier messages that it collected."""
         if not 0 < part.first_seq <= gone.previous_seq:
             return []
         return [Superseded(part.kind, gone.previous_id, gone.previous_seq, part.first_seq, 0)]

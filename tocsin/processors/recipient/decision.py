@@ -1,4 +1,4 @@
-"""The decision: whether a person is notified, and by which routes. A request may wait for it."""
+"""The decision: whether a person is notified, and by which routes. Planned requests wait for it."""
 
 from typing import Literal
 
@@ -20,16 +20,19 @@ from tocsin.schemas.vocabulary import SkipReason
 from tocsin.tables import spans
 from tocsin.tables.people import MAX_PLANNED, MAX_TALLIES, Allowance, Delivery
 
-# A fan-out to more people of one partition than this is sent after the other deliveries.
+# A fan-out to more people of one partition than this is bulk work, which other deliveries pass.
 BULK_FROM = 64
-# With these reasons, a sync tells the phones of a badge that the event has raised.
+# If a push is skipped for one of these reasons, a sync tells the phones the raised badge instead.
 UNTOLD = ("expired", "rate_limited")
 
 
 def decide(
     step: Step, user_id: str, notice: Notice, age_from: int, bulk: bool, purpose: str = ""
 ) -> SkipReason | Literal["collected"] | None:
-    """Take the steps in order, and say why nothing goes. The caller records `collected`."""
+    """Decide a notification for one person, and start its deliveries.
+
+    If none starts, it returns why. For `collected`, the caller must record the outcome.
+    """
     case = gates.Case(user_id, step.tenant.profiles[user_id], notice, age_from)
     thread_id, collapse_key = notice.thread_id, notice.collapse_key
     refusal = gates.first_refusal(gates.DECISION, step, case)
@@ -74,7 +77,10 @@ def decide(
 def _raise_entry(
     step: Step, case: gates.Case, refusal: Refusal | None, nid: str, bulk: bool
 ) -> bool:
-    """Returns whether a request has entered the badge. The case's notice gets its actor count."""
+    """Put the notification in the feed if it belongs there, and set its actor count in `case`.
+
+    It returns whether a request or a to-do has entered the badge.
+    """
     user_id, notice = case.user_id, case.notice
     is_raised = not lookups.is_key_flush(notice) and gates.reaches_feed(step, case, refusal)
     if notice.kind != "custom":
@@ -92,7 +98,10 @@ def _raise_entry(
 
 
 def require_sync(step: Step, user_id: str, notice: Notice) -> None:
-    """No push will carry the badge that the notice has raised. Its event may be long past."""
+    """Ask for a sync, because no push will carry the badge that the notice has raised.
+
+    The sync names the notice's own event, which may have been applied long ago.
+    """
     syncs.require(replace(step, origin=notice.origin, backfill=False), user_id)
 
 
@@ -171,7 +180,8 @@ def send_sync(step: Step, user_id: str) -> None:
     draft = replace(draft, cleared=threads, cleared_todos=todos, cleared_messages=sync.messages)
     draft = replace(draft, cleared_keys=sync.keys, cleared_runs=sync.runs, replaces=sync.replaces)
     draft = replace(draft, cleared_entries=lookups.still_cleared(step, user_id, sync.entries))
-    # A cancelled call must stop ringing, so it does not queue behind a broadcast.
+    # A sync that takes back a request or a run is urgent: a cancelled call must stop ringing at
+    # once.
     draft = replace(draft, bulk=sync.keys == sync.runs == ())
     for route in ROUTES:
         for delivery in route.plan_sync(step, user_id, draft):

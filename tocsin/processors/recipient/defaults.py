@@ -1,4 +1,4 @@
-"""A workspace's defaults, and following a change of its default level through to the badges."""
+"""Applying a workspace's defaults, and updating the badges when its default level changes."""
 
 from msgspec.structs import replace
 
@@ -53,7 +53,7 @@ def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
 
 
 def forget_all_badges(moment: Moment) -> None:
-    """Each is counted afresh when it is next needed."""
+    """Drop every badge from the indexes. Each is counted again when it is next needed."""
     forget_all_subscribers(moment)
     for user_id in moment.tenant.badges.all():
         badge.forget(moment, user_id)

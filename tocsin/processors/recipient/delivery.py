@@ -47,7 +47,7 @@ def start(step: Step, user_id: str, delivery: Delivery) -> None:
 
 
 def is_fresh_next(step: Step) -> bool:
-    """Whether no timer would ring before those of the fan-out's deliveries."""
+    """Whether the fan-out's new deliveries would be the next timers to fire."""
     tenant = step.tenant
     if not step.fresh or tenant.first_due > step.now:
         return True
@@ -55,7 +55,7 @@ def is_fresh_next(step: Step) -> bool:
 
 
 def place_fresh(step: Step, *, may_issue: bool) -> None:
-    """Issue a fan-out's deliveries, newest first, or else let each wait for its timer."""
+    """Issue a fan-out's new deliveries, newest first, or else store them to wait for timers."""
     fresh, step.fresh = step.fresh, []
     if may_issue:
         for user_id, number, delivery in reversed(fresh):
@@ -136,13 +136,13 @@ def _attempt(
 
 
 def _gather(step: Step, user_id: str, leader: Delivery) -> None:
-    """Check the others that wait for the leader's registration. Those that pass go with it."""
+    """Check the other deliveries that wait for the leader's address, and add those that pass."""
 
     def may_join(other: Delivery) -> bool:
         is_waiting = other.registration == leader.registration and other.state != "issued"
         return is_waiting and route_of(other).gathers(other)
 
-    # Newest first, so that a request which passes supersedes the older ones of its key.
+    # Go newest first, so that a request which passes supersedes the older ones of its key.
     keys = set()
     for number, other in sorted(_chosen(step, user_id, may_join), key=itemgetter(0), reverse=True):
         if other.notice.collapse_key in keys:
@@ -159,7 +159,7 @@ def _gather(step: Step, user_id: str, leader: Delivery) -> None:
 
 
 def move_mail(step: Step, user_id: str) -> None:
-    """After a change of the person's schedule or zone."""
+    """Reschedule the person's waiting mail, after a change of their schedule or time zone."""
 
     def waits(each: Delivery) -> bool:
         is_untried = each.state == "waiting" and not each.attempts
@@ -176,7 +176,8 @@ def take_result(step: Step, delivery: Delivery, result: Result) -> None:
     if not delivery.party:
         _take(step, user_id, number, delivery, attempt, result.refusal)
         return
-    # Each that was refused for a reason of its own is checked again here, which gives that reason.
+    # A member that was refused for its own reason goes back to waiting. Its next check then gives
+    # that reason.
     refusal = result.refusal if result.refusal == Refusal("no_provider") else None
     left_out, verdict = set(attempt.left_out if attempt else ()), None
     for own, member in members(step, user_id, number).items():
@@ -203,14 +204,18 @@ def _take(
     elif refusal is not None and refusal.reason is not None:
         _skip(step, user_id, number, refusal)
     elif not _ended_meanwhile(step, user_id, number, delivery):
-        # The quiet hours may have changed again, so they are looked at here once more.
+        # The delivery is checked again at once, because the quiet hours may have changed since the
+        # sink's check.
         step.tenant.deliveries[user_id, number] = replace(
             delivery, state="waiting", due=step.now, in_burst=False, party=0
         )
 
 
 def report_wait(step: Step, user_id: str, delivery: Delivery) -> None:
-    """For the wait of its route. The detail is named after the setting, such as `email_delay`."""
+    """Record a `deferred` outcome for a delivery that its route makes wait.
+
+    The detail is named after the setting, such as `email_delay`.
+    """
     is_scheduled = delivery.digest and digests.schedule_of(step, user_id)
     setting = "mail_schedule" if is_scheduled else route_of(delivery).wait or ""
     detail = setting.removeprefix("notify.").replace(".", "_")
@@ -255,7 +260,7 @@ def _skip(step: Step, user_id: str, number: int, refusal: Refusal) -> None:
 
 
 def _drop(step: Step, user_id: str, number: int, reason: SkipReason) -> None:
-    """One that a sink holds may be on the wire, so its result ends it."""
+    """End a delivery. An issued one may be in flight, so it is only marked until its result."""
     delivery = step.tenant.deliveries[user_id][number]
     if delivery.state == AWAITING_ACK:
         step.tenant.deliveries[user_id, number] = None
@@ -267,10 +272,10 @@ def _drop(step: Step, user_id: str, number: int, reason: SkipReason) -> None:
 
 def _supersede(step: Step, user_id: str, number: int, delivery: Delivery) -> Delivery:
     for old_number, old in _chosen(step, user_id, partial(_replaces, delivery)):
-        # A withdrawal that a sink holds may be on the wire, and no device gets one twice.
+        # Leave an issued withdrawal alone. It may be in flight, and no device may get one twice.
         if old_number >= number or (old.state == "issued" and old.takes_back):
             continue
-        # One that a sink holds will mostly be sent, and then needs nobody to stand for it.
+        # An issued push will usually still be sent, so the new delivery need not stand for it.
         if old.state != "issued" or KINDS[old.notice.kind].silent:
             delivery = _standing_for(delivery, old)
         if old.state == "issued":
@@ -291,7 +296,7 @@ def _replaces(delivery: Delivery, old: Delivery) -> bool:
 
 
 def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
-    """The delivery with all that it takes over from one that it supersedes."""
+    """Return the delivery with all that it takes over from the one that it supersedes."""
     notice = old.notice
     if KINDS[notice.kind].silent:
         lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}

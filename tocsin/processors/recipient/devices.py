@@ -63,12 +63,15 @@ def registered(step: Step, fact: facts.Registered) -> None:
 
 
 def _limited_with(target: Target) -> str | None:
-    """The addresses of each route have a limit of their own, and all devices share one."""
+    """Return which limit a target counts against: its route's for an address, or the devices'."""
     return target.platform if target.is_address else None
 
 
 def place_name(device_id: str, provider: str, app_id: str | None) -> str:
-    """Of the stamp by which a registration replaces that of the same device, provider and app."""
+    """Return the name of the stamp for a device's registration with one provider and app.
+
+    A newer registration with the same name replaces the older one.
+    """
     return f"place:{len(device_id)}:{device_id}:{provider}:{app_id or ''}"
 
 
@@ -83,7 +86,7 @@ def _is_outdated(step: Step, fact: facts.Registered, fingerprint: str) -> bool:
 
 
 def _disabled_since(step: Step, user_id: str, fingerprint: str) -> str | None:
-    """The reason, if the provider's verdict on this registration has overtaken it."""
+    """Return the reason, if a later verdict on this token arrived before the registration."""
     start = f"disabled:{fingerprint}:"
     for name, since in stamps_of(step, user_id).items():
         if name.startswith(start) and since > step.appended_at:
@@ -101,7 +104,7 @@ def unregistered(step: Step, fact: facts.Unregistered) -> None:
 
 
 def _end_registrations(step: Step, user_id: str, which: Callable[[Registration], bool]) -> None:
-    """Those that are not newer than the event."""
+    """Remove the matching registrations, except any that are newer than the event."""
     up_to = step.appended_at if step.tenant.shares else NEVER
     remove_registrations(step, user_id, lambda each: each.registered_at <= up_to and which(each))
 
@@ -165,7 +168,7 @@ def presence_changed(step: Step, fact: facts.PresenceChanged) -> None:
         kept[fact.device_id] = connection
     if len(kept) > MAX_CONNECTIONS:
         del kept[next(iter(kept))]
-    # A new connection is told the badge, which may have changed since it asked.
+    # Send a new connection the badge, which may have changed since the device asked for it.
     badges = devices.badges if is_known and kept else None
     _set_devices(step, fact.user_id, Devices(devices.states, kept, badges))
     if badges is None:

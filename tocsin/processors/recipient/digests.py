@@ -12,14 +12,14 @@ from tocsin.tables.people import Delivery
 
 
 def schedule_of(moment: Moment, user_id: str) -> Schedule | None:
-    """The person's, or else their workspace's. None if they get no digest."""
+    """Return the person's mail schedule, or else the workspace's. None means no digest."""
     tenant = moment.tenant
     schedule = tenant.profiles[user_id].mail_schedule or tenant.defaults.row.mail_schedule
     return schedule if schedule and schedule.days else None
 
 
 def timed(moment: Moment, user_id: str, draft: Delivery) -> Delivery:
-    """A mail that has just been decided, with its time."""
+    """Set the due time of a mail that has just been decided."""
     if (due := _next_digest(moment, user_id, draft.notice)) is not None:
         return replace(draft, due=due, age_from=due, digest=True, bulk=True)
     due = moment.now + _delay(moment, draft.notice)
@@ -27,13 +27,13 @@ def timed(moment: Moment, user_id: str, draft: Delivery) -> Delivery:
 
 
 def moved(moment: Moment, user_id: str, waiting: Delivery) -> Delivery:
-    """A mail that waits, under the schedule and zone of this moment."""
+    """Return a waiting mail, rescheduled for the current schedule and time zone."""
     notice = waiting.notice
     if _next_digest(moment, user_id, notice) is not None:
         return timed(moment, user_id, waiting)
     if not waiting.digest:
         return waiting
-    # It stays marked, so that the requests which have piled up go in one mail.
+    # It keeps its `digest` flag, so that the requests which have piled up go in one mail.
     decided = min(moment.now, max(notice.origin.time, notice.not_before, notice.flushed_at))
     due = max(moment.now, decided + _delay(moment, notice))
     return replace(waiting, due=due, age_from=due)
@@ -45,7 +45,8 @@ def _next_digest(moment: Moment, user_id: str, notice: Notice) -> int | None:
         return None
     if notice.question or not categories.declared(moment, notice.category or notice.kind).digest:
         return None
-    # At one instant, windows and planned requests come before the digest, and events after it.
+    # A flush or a planned request that falls due with the digest is still part of it. An event of
+    # that instant is not.
     is_in_time = moment.now in (notice.flushed_at, notice.not_before)
     start = ((moment.now - is_in_time) // MINUTE + 1) * MINUTE
     zone = moment.tenant.profiles[user_id].time_zone

@@ -39,7 +39,10 @@ def end_requests(step: Step, user_id: str, collapse_key: str, ending: Ending) ->
 
 
 def _goes_on_without(step: Step, user_id: str, collapse_key: str, ending: Ending) -> bool:
-    """Take the actor out of the entry, unless they were its last and nobody else asks in it."""
+    """Remove one actor from the key's entry. Return whether anything of the key remains.
+
+    If the entry has no other actor and no open question, it is left for the caller to end.
+    """
     tenant, key = step.tenant, f"key:{collapse_key}"
     if (entry := tenant.entries.get((user_id, key))) is None:
         window = tenant.key_windows.get((user_id, collapse_key))
@@ -62,7 +65,7 @@ def _goes_on_without(step: Step, user_id: str, collapse_key: str, ending: Ending
 
 
 def asking_only(step: Step, entry: Entry, question_id: str | None, until: int) -> Entry:
-    """The entry without an open question other than this one, which then ends by `until`."""
+    """Drop the entry's open question unless it is `question_id`, which then ends by `until`."""
     if (subject := entry.subject) is None or subject.question is None or subject.reply:
         return entry
     until = min(subject.question_until, until)
@@ -83,7 +86,7 @@ def _without(step: Step, entry: Entry, actor: int) -> Entry:
 
 
 def settle_entry(step: Step, user_id: str, key: str, reply: Reply | None) -> None:
-    """Leave an entry read, with its answer. Without an answer it loses its buttons."""
+    """Mark an entry read, and record its answer. Without an answer it loses its buttons."""
     entry = step.tenant.entries.get((user_id, key))
     if entry is None or (subject := entry.subject) is None:
         return
@@ -103,7 +106,7 @@ def drop_planned(
     collapse_key: str | None = None,
     which: Callable[[Notice], bool] = lambda _: True,
 ) -> None:
-    """Without a key, all of them."""
+    """Drop the person's planned requests of a collapse key, or of any key if none is given."""
     for number in step.tenant.planned_numbers(user_id, collapse_key):
         notice = step.tenant.planned[user_id, number]
         if which(notice):
@@ -126,7 +129,7 @@ def close_todo(step: Step, user_id: str, todo_id: str) -> None:
 
 
 def held_by(step: Step, user_id: str) -> list[Holding]:
-    """The person's entries, windows and deliveries that name a channel, but for those of chat."""
+    """Return the person's entries, windows and deliveries in any channel, except for chat."""
     return sorted(step.tenant.holdings[OF_PERSON + user_id].values(), key=str)
 
 
@@ -156,7 +159,7 @@ def follow_thread(
     new_channel: str,
     can_follow: Callable[[str], bool],
 ) -> None:
-    """Move what is about a thread along with it, and take it from those who cannot follow."""
+    """Move a thread's requests to its new channel, and end them for those who cannot read it."""
     tenant = step.tenant
 
     def is_about(notice: Notice) -> bool:

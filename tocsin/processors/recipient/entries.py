@@ -18,7 +18,7 @@ THREAD = "thread:"
 
 
 def key_of(notice: Notice, nid: str) -> str | None:
-    """None for a kind that no feed lists."""
+    """Return the key of a notification's feed entry, or None for a kind that no feed lists."""
     traits = KINDS[notice.kind]
     if traits.chat:
         return f"thread:{notice.thread_id}"
@@ -40,7 +40,7 @@ def entry_of(tenant: Tenant, user_id: str, key: str) -> Entry | None:
 
 
 def counts_by_itself(tenant: Tenant, user_id: str, entry: Entry) -> bool:
-    """For any entry but a thread's: whether it is in an active person's badge."""
+    """Whether an entry other than a thread's counts in the badge, if the person is reachable."""
     if entry.subject is not None and KINDS[entry.kind].todo:
         return entry.subject.target_id in tenant.todos[user_id]
     return entry.is_counted_request
@@ -72,7 +72,10 @@ def put(step: Step, user_id: str, key: str, new: Entry | None) -> None:
 
 
 def _with_origin(step: Step, key: str, entry: Entry) -> Step:
-    """A request that leaves the badge by an expiry starts a sync too, which must name an event."""
+    """Give a timer's step the entry's event as its origin.
+
+    A request that expires out of the badge starts a sync, and a sync must name an event.
+    """
     if step.origin is not None:
         return step
     event_id = entry.event_id or ""
@@ -81,7 +84,7 @@ def _with_origin(step: Step, key: str, entry: Entry) -> Step:
 
 
 def touch(step: Step, user_id: str, thread_id: str) -> None:
-    """Say that a thread's entry looks different, though nothing in its row has changed."""
+    """Mark a thread's entry as changed, when its view differs although its own row does not."""
     if (entry := step.tenant.cursors[user_id, thread_id].entry) is not None:
         put(step, user_id, THREAD + thread_id, entry)
         return
@@ -93,7 +96,7 @@ def touch(step: Step, user_id: str, thread_id: str) -> None:
 
 
 def enter_badge(step: Step, user_id: str, thread_id: str) -> None:
-    """A thread has entered the badge without a notification."""
+    """List a thread that has entered the badge without a notification."""
     tenant = step.tenant
     entry = tenant.cursors[user_id, thread_id].entry
     if entry is None or entry.badge_only:
@@ -110,7 +113,7 @@ def leave_badge(step: Step, user_id: str, thread_id: str) -> None:
 
 
 def note_gone(step: Step, user_id: str, key: str) -> None:
-    """For something that was listed only because it was in the badge, and never had a row."""
+    """Record the removal of an entry that had no row, and was listed only for the badge."""
     if not step.backfill:
         _note_removal(step, user_id, key)
     step.watch_entry(user_id, key)

@@ -1,8 +1,9 @@
-"""Doing one thing for many people.
+"""Fan-outs: doing one job for many people.
 
-A large fan-out is put aside in slices, which `Resume` items work off, so that a broadcast holds up
-nobody else. Order is kept person by person: whatever concerns somebody first runs their backlog,
-the slices that still name them. An audience is one slice that names nobody, and is walked.
+A large fan-out is stored as slices, which `Resume` items work off, so that a broadcast delays
+nobody else. A person's backlog is the slices that still name them. Anything else that concerns them
+runs their backlog first, so each person meets their events in order. An audience is one slice that
+lists nobody and is walked instead, which is called a sweep.
 """
 
 from collections.abc import Collection, Iterable
@@ -27,17 +28,17 @@ from tocsin.schemas.wall_time import next_wall_time
 from tocsin.tables.common import FanOut, Slice
 from tocsin.tables.people import MAX_MENTIONS
 
-# The people of a slice, and of the part of it that is worked off without a pause.
+# The number of people in a slice, and in each part of it that runs without a pause.
 SLICE_SIZE, PART_SIZE = 256, 32
 PUT_ASIDE_FROM = 2 * SLICE_SIZE
-# Somebody with this long a backlog is caught up instead, so that slices cannot pile up.
+# Somebody who is already in this many slices is decided at once, so that slices cannot pile up.
 MAX_BACKLOG = 4
 # With this many audiences under way, the oldest is finished before another begins.
 MAX_SWEEPS = 64
 
 
 def catch_up(step: Step, user_id: str) -> None:
-    """Call this before anything about the person changes."""
+    """Run the person's backlog now. Call this before anything about the person changes."""
     tenant = step.tenant
     numbers: Iterable[int] = tenant.backlog.get(user_id, ())
     if tenant.sweeps:
@@ -53,7 +54,7 @@ def catch_up(step: Step, user_id: str) -> None:
 
 
 def _run_ahead(step: Step, user_id: str) -> list[int]:
-    """The audiences that have yet to reach the person. Their walks will now pass them by."""
+    """Return the sweeps that have yet to reach the person, and make their walks skip them."""
     tenant = step.tenant
     done, found = tenant.ahead[user_id], []
     for number in sorted(tenant.sweeps.difference(done)):
@@ -69,7 +70,7 @@ def _run_ahead(step: Step, user_id: str) -> list[int]:
 
 
 def before_recount(step: Step, user_id: str) -> None:
-    """The same, for a change that may take something out of their badge."""
+    """Catch the person up and count their badge, before a change that may lower it."""
     catch_up(step, user_id)
     count_threads(step, user_id)
 
@@ -77,14 +78,16 @@ def before_recount(step: Step, user_id: str) -> None:
 def fan_out(
     step: Step, job: FanOut, user_ids: Iterable[str], settled: Collection[str] = ()
 ) -> None:
-    """Run the job for each person. Those in `settled` are known to collect it unchanged.
+    """Run the job for each person, or store slices if there are many.
 
-    Nothing later in the step may look at these people's deliveries: see `Step.fresh`.
+    The people in `settled` are only recorded as having collected the message. Nothing later in the
+    step may look at these people's deliveries: see `Step.fresh`.
     """
     tenant, thread_id = step.tenant, job.notice.thread_id
     now, backlog, bulk = sorted(user_ids), tenant.backlog, False
     if len(now) > BULK_FROM:
-        # Counted so that it makes no difference who is in `settled`, which is only a cache.
+        # Leave out everybody whose window has collected, so that the count does not depend on
+        # `settled`, which is only a cache.
         costly = now
         if KINDS[job.notice.kind].coalesces and thread_id is not None:
             costly = [u for u in now if not windows.has_collected(step, u, thread_id)]
@@ -136,7 +139,7 @@ def resume(step: Step) -> None:
         user_ids = _walk_on(step, number, oldest)
     reading_ahead.for_fan_out(step.tenant, oldest.job.notice, user_ids)
     for user_id in user_ids:
-        step.watch_badge(user_id)  # it may have counted the message already, without telling
+        step.watch_badge(user_id)  # the message may have been counted, but no badge sent
     step.is_fanning_out = True
     collected = [user_id for user_id in user_ids if _run(step, user_id, oldest.job, True)]
     step.is_fanning_out = False
@@ -144,7 +147,7 @@ def resume(step: Step) -> None:
 
 
 def _walk_on(step: Step, number: int, waiting: Slice) -> list[str]:
-    """The next people of an audience. Its slice stays if there may be more."""
+    """Return the next people of an audience. Its slice is kept while there may be more."""
     tenant, found = step.tenant, []
     assert waiting.audience is not None
     walk = audiences.walk(step, waiting.job.notice, waiting.audience, waiting.after)
@@ -159,7 +162,7 @@ def _walk_on(step: Step, number: int, waiting: Slice) -> list[str]:
 
 
 def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
-    """Returns whether a window has collected it."""
+    """Run the job for one person. Return whether a window collected the notification."""
     if job.ending is not None:
         own = replace(step, origin=job.notice.origin, backfill=not job.alerts)
         endings.end_requests(own, user_id, job.notice.collapse_key or "", job.ending)
@@ -181,7 +184,7 @@ def _run(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
 
 
 def _post(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
-    """For a message, or a mention that an edit has added."""
+    """Count and decide a message, or a mention that an edit has added, for one person."""
     tenant, notice, thread_id = step.tenant, job.notice, job.notice.thread_id or ""
     cursor = tenant.cursors[user_id, thread_id]
     if job.mentions:

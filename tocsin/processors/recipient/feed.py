@@ -15,7 +15,7 @@ _PLAIN = Request()
 
 
 def raise_entry(step: Step, user_id: str, notice: Notice, nid: str, bulk: bool) -> Entry | None:
-    """Put a notification at the top of the feed. The entries of a `bulk` share its preview."""
+    """Put a notification at the top of the feed. With `bulk`, the entries share one preview."""
     tenant, key = step.tenant, entries.key_of(notice, nid)
     if key is None:
         return None
@@ -51,7 +51,10 @@ def raise_entry(step: Step, user_id: str, notice: Notice, nid: str, bulk: bool) 
 
 
 def _is_news(moment: Moment, notice: Notice) -> bool:
-    """What was sent before there was a feed comes into it only by a rebuild, as read and seen."""
+    """Whether the entry starts unread.
+
+    A notification from before there was a feed enters it only by a rebuild, as read and seen.
+    """
     if notice.origin.is_recent:
         return True
     return 0 < moment.tenant.state.progress.feed_since <= max(notice.not_before, notice.flushed_at)
@@ -103,7 +106,10 @@ def _subject(moment: Moment, notice: Notice, old: Entry | None) -> Subject:
 
 
 def _still_asking(old: Subject, new: Subject) -> Subject:
-    """A request without actions leaves an open question as it is, and a repeat prolongs it."""
+    """Merge a new request with the entry's open question.
+
+    A request without actions keeps that question, and a repeat of the question prolongs it.
+    """
     if new.question is None:
         new = replace(new, question=old.question, question_until=old.question_until)
         if new.channel_id is None:
@@ -114,7 +120,7 @@ def _still_asking(old: Subject, new: Subject) -> Subject:
 
 
 def _added_up(old: Subject, new: Subject) -> Subject:
-    """For an entry that is still unread."""
+    """Merge the actors and the badge flag of an entry that is still unread into the new one."""
     new = replace(new, badge=new.badge or old.badge)
     if old.channel_id != new.channel_id:
         return new
@@ -155,7 +161,7 @@ def trim(step: Step, user_id: str) -> None:
 
 
 def expire(step: Step, user_id: str, key: str) -> None:
-    """The entry's request has expired, or only the question that a later request left open."""
+    """Remove an expired entry, or only its question if a later request keeps the entry alive."""
     entry = step.tenant.entries[user_id, key]
     assert entry.subject is not None
     rest = replace(entry, subject=replace(entry.subject, question=None))
@@ -165,14 +171,17 @@ def expire(step: Step, user_id: str, key: str) -> None:
 def forget_message(
     step: Step, user_id: str, thread_id: str, seq: int, *, was_counting: bool, is_deleted: bool
 ) -> None:
-    """After the recount for a message that is deleted, or that no longer mentions the person."""
+    """Update a thread's entry for a message that is deleted, or no longer mentions the person.
+
+    Call it after the badge has been recounted.
+    """
     key, entry = THREAD + thread_id, step.tenant.cursors[user_id, thread_id].entry
     is_counting = badge.is_counting(step, user_id, thread_id)
     if entry is not None and entry.seq == seq and (is_deleted or entry.kind == "mention"):
         bare = replace(entry, nid=None, event_id=None, message_id=None, seq=0, preview=None)
         entries.put(step, user_id, key, bare if is_counting else None)
     elif entry is not None and not entry.seq and was_counting and not is_counting:
-        entries.put(step, user_id, key, None)  # the last message that it stood for
+        entries.put(step, user_id, key, None)  # its last unread message is gone
     elif is_counting:
         entries.touch(step, user_id, thread_id)
 

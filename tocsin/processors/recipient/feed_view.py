@@ -33,7 +33,7 @@ _SOURCES: dict[str, Source] = {
     "workspace_default": "workspace",
 }
 
-# An order, a key and its entry.
+# An entry with its order and its key.
 _Listed = tuple[str, str, Entry]
 # The threads in the badge, each with its entry if one is stored.
 _Threads = dict[str, Entry | None]
@@ -49,7 +49,7 @@ def _unread_threads(moment: Moment, user_id: str) -> _Threads:
 
 
 def _counts(moment: Moment, user_id: str, threads: _Threads) -> Counts:
-    """It looks at each unread entry, and at no other."""
+    """Count the unread and unseen entries, without looking at any that is read."""
     tenant, seen = moment.tenant, moment.tenant.feeds[user_id].seen
     orders = [each.order if each and not each.seen else "" for each in threads.values()]
     others = tenant.unread_entries[user_id]
@@ -96,7 +96,7 @@ def page_of(moment: Moment, user_id: str, wanted: FeedFilter, as_of: int) -> Fee
 
 
 def find_entry(moment: Moment, user_id: str, key: str) -> Entry | None:
-    """One that is listed or archived. What is in the badge has an entry even without a row."""
+    """Return a listed or archived entry. For a subject in the badge with no row, make one up."""
     tenant = moment.tenant
     entry = entry_of(tenant, user_id, key)
     if entry is not None:
@@ -112,7 +112,10 @@ def find_entry(moment: Moment, user_id: str, key: str) -> Entry | None:
 
 
 def _loud_since(moment: Moment, user_id: str, thread_id: str) -> int:
-    """When a change for many readers put the thread in the badge. It wrote no row for each."""
+    """Return when a change of a default level put the thread in the badge, or zero.
+
+    Such a change affects many readers, so it writes no entry for each of them.
+    """
     channel_id = moment.tenant.threads[thread_id].channel_id
     level, rung = level_in(moment, user_id, channel_id, thread_id)
     if level != "all" or rung.startswith(("thread:", "channel:")):
@@ -127,7 +130,7 @@ def is_hidden(moment: Moment, user_id: str, key: str, entry: Entry) -> bool:
 
 
 def _walk(moment: Moment, user_id: str, threads: _Threads, below: str | None) -> Iterator[_Listed]:
-    """Newest first."""
+    """Yield the feed's entries newest first, including those that have no row."""
     tenant = moment.tenant
     keys = [THREAD + name for name, entry in threads.items() if entry is None]
     todos = (f"todo:{name}" for name in badge.counting_todos(moment, user_id))
@@ -166,7 +169,10 @@ def _fits(moment: Moment, user_id: str, row: _Listed, wanted: FeedFilter) -> boo
 def _changes(
     moment: Moment, user_id: str, threads: _Threads, since: int
 ) -> tuple[list[EntryView], list[str]] | None:
-    """The entries that have changed, and the keys that have gone. None if it cannot be told."""
+    """Return the entries changed and the keys removed after `since`.
+
+    It returns None if the feed's history does not reach back that far, or too much has changed.
+    """
     tenant, feed = moment.tenant, moment.tenant.feeds[user_id]
     if since < max(feed.horizon, tenant.feed_horizon.row):
         return None

@@ -1,7 +1,7 @@
-"""Every reason not to notify, in order. The decision and each attempt run this list.
+"""Gates: every reason not to notify, in order. The decision and each attempt run this list.
 
-A gate only reads. It returns nothing, or the reason with its evidence: the fact that decided.
-The outcome records both, and explain words them.
+A gate only reads. It returns None, or a refusal with its reason and its evidence, which is the fact
+that decided. The outcome records both, and explain turns them into sentences.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,10 @@ from tocsin.tables.people import Allowance, Delivery, Profile, Tally
 
 
 class Case(Struct, gc=False):
-    """A notification for one person. An attempt has one delivery, and a dispatch all of them."""
+    """A notification for one person, as the gates see it.
+
+    `deliveries` is empty at the decision, has all planned ones at dispatch, and one at an attempt.
+    """
 
     user_id: str
     profile: Profile
@@ -45,9 +48,9 @@ Gate = Callable[[Moment, Case], Refusal | None]
 
 
 class When(Flag):
-    # Before an open window may collect the notification.
+    # These gates run before an open window may collect the notification.
     DECISION = auto()
-    # After that, once the routes have planned its deliveries.
+    # These run afterwards, once the routes have planned the deliveries.
     DISPATCH = auto()
     ATTEMPT = auto()
 
@@ -117,7 +120,7 @@ def preference(moment: Moment, case: Case) -> Refusal | None:
 
 
 def _can_be_muted(notice: Notice) -> bool:
-    """For a request: muting its thread or its actor stops it, unless it asks a question."""
+    """Whether this is a request that a mute of its thread or actor stops. A question is not."""
     return notice.kind == "custom" and notice.question is None
 
 
@@ -132,7 +135,7 @@ def category(moment: Moment, case: Case) -> Refusal | None:
 
 
 def author(moment: Moment, case: Case) -> Refusal | None:
-    """A thread's flush passes, since it stands for other people's messages too."""
+    """Refuse a muted author. A thread's flush passes, since it covers other authors too."""
     notice = case.notice
     if notice.first_seq or moment.tenant.authors_of.is_unused:
         return None
@@ -182,11 +185,11 @@ def any_route(_: Moment, case: Case) -> Refusal | None:
 
 
 def route_levels(moment: Moment, case: Case) -> Refusal | None:
-    """It refuses if no route's level allows the notification."""
+    """Refuse the notification if no route's level allows it."""
     refusal, has_own = None, categories.has_route_levels(moment, case.profile, case.notice)
     for delivery in case.deliveries:
         if not (has_own or delivery.to_address):
-            return None  # only a route to addresses has a level by default
+            return None  # by default, only the routes to addresses have a level
         if (refusal := route_refusal(moment, case.user_id, delivery)) is None:
             break
     return refusal
@@ -219,7 +222,7 @@ def rate_limit(moment: Moment, case: Case) -> Refusal | None:
 
 
 def quiet_hours(moment: Moment, case: Case) -> Refusal | None:
-    """A hold is a refusal for now: it has an end, and no reason."""
+    """Hold a delivery during quiet hours. A hold is a refusal with an end and no reason."""
     if not case.profile.quiet:
         return None
     kind = case.notice.kind
@@ -235,7 +238,7 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (dropped, When.ATTEMPT),
     (rollout, When.DECISION | When.ATTEMPT),
     (reachable, When.ATTEMPT),
-    # An attempt asks for the age before the access, and the decision after it.
+    # `age` is listed twice: an attempt checks it before access, and the decision after.
     (age, When.ATTEMPT),
     (access, When.DECISION | When.ATTEMPT),
     (age, When.DECISION),
@@ -252,7 +255,7 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (quiet_hours, When.ATTEMPT),
 )
 DECISION, DISPATCH, ATTEMPT = (tuple(g for g, when in GATES if each in when) for each in When)
-# What is left to ask of an attempt that follows its decision at once.
+# The gates that remain for an attempt which directly follows its decision.
 FIRST_ATTEMPT = tuple(gate for gate in ATTEMPT if gate not in DECISION + DISPATCH)
 
 
@@ -264,7 +267,11 @@ def first_refusal(gates: Sequence[Gate], moment: Moment, case: Case) -> Refusal 
 
 
 def reaches_feed(moment: Moment, case: Case, refusal: Refusal | None) -> bool:
-    """Whether a decision raises the entry: what kept it from the phone is no wish to be spared."""
+    """Whether the notification goes in the feed.
+
+    A refused one still does, unless the person has no access or does not want it, is outside the
+    rollout, or its `expires_at` has passed.
+    """
     if refusal is not None:
         if refusal.reason == "expired" and refusal.detail is None:
             refusal = first_refusal((preference, category, author), moment, case)
@@ -283,13 +290,13 @@ def reaches_feed(moment: Moment, case: Case, refusal: Refusal | None) -> bool:
 
 
 def is_rate_limited(moment: Moment, notice: Notice) -> bool:
-    """The limit's own summary never is, and neither is the flush of a key's window."""
+    """Whether the rate limit applies. It never does to its own summary, or to a key's flush."""
     is_listed = notice.kind in moment.settings.rate_limit.kinds
     return is_listed and notice.kind != "summary" and not lookups.is_key_flush(notice)
 
 
 def tally_of(moment: Moment, user_id: str, notice: Notice) -> Tally:
-    """The rate limit's window for the notice's category. A lapsed one begins anew."""
+    """Return the rate limit's open window for the notice's category, or a new one."""
     own = notice.category or notice.kind, notice.urgency == "high"
     for tally in (moment.tenant.allowances.get(user_id) or Allowance()).tallies:
         if (tally.category, tally.urgent) == own and moment.now < tally.end:
@@ -298,6 +305,9 @@ def tally_of(moment: Moment, user_id: str, notice: Notice) -> Tally:
 
 
 def max_age_of(moment: Moment, notice: Notice) -> int:
-    """A sync carries the badge of the moment, so it is worth sending as long as a push is kept."""
+    """Return how long the notification is worth sending.
+
+    A sync always carries the current badge, so it may be as old as `push.ttl`.
+    """
     push = moment.settings.push
     return push.ttl if KINDS[notice.kind].silent and push.ttl else push.max_age

@@ -1,4 +1,4 @@
-"""The messages that an address shows, under the names by which their provider can change them."""
+"""Handles: the IDs by which a provider can edit the messages that it has sent to an address."""
 
 from msgspec.structs import replace
 
@@ -21,7 +21,10 @@ def keep(step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> None
 
 
 def find(moment: Moment, user_id: str, registration: Registration, push: Push) -> str | None:
-    """Changing a message alerts nobody, so one whose thread has been read is not used again."""
+    """Return the handle of the message that this push should edit, if there is one.
+
+    An edit alerts nobody, so a message that has been read is not reused for a new notification.
+    """
     for each in (moment.tenant.syncs.get(user_id) or Sync(0)).handles:
         if (each.fingerprint, each.slot) == (registration.fingerprint, push.slot):
             if KINDS[push.kind].silent or push.thread_id is None:

@@ -26,7 +26,10 @@ def collect_if_open(step: Step, user_id: str, collapse_key: str, notice: Notice)
 
 
 def note_sent(step: Step, user_id: str, collapse_key: str, notice: Notice) -> None:
-    """For a request that got deliveries. It leaves an open window open, but empties it."""
+    """Update the key's window for a request that got deliveries.
+
+    It opens a window if none is open. An open one stays open, but loses what it has collected.
+    """
     drop_collected(step, user_id, collapse_key, "superseded")
     length = categories.declared(step, notice.category or notice.kind).window
     length = step.settings.notify.coalesce_window if length is None else length

@@ -1,4 +1,4 @@
-"""The level ladder, and what a level or switch forbids."""
+"""Finding a person's level from their preferences and the defaults, and what a level allows."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ STRICTNESS = {"all": 0, "mentions": 1, "mute": 2}
 
 
 def standing_level(preference: Preference | None, now: int) -> Level | None:
-    """What a preference says now, or None if it says nothing any more."""
+    """Return a preference's level at this time, or None if it no longer sets one."""
     if preference is None:
         return None
     if preference.muted_until is None:
@@ -27,7 +27,10 @@ def standing_level(preference: Preference | None, now: int) -> Level | None:
 def level_in(
     moment: Moment, user_id: str, channel_id: str, thread_id: str | None
 ) -> tuple[Level, str]:
-    """The level, and the rung that gave it. Without a thread, that of the channel as a whole."""
+    """Return the person's level, and its rung: the preference or default that set it.
+
+    Without a thread, it returns the level of the channel as a whole.
+    """
     tenant = moment.tenant
     channel = tenant.channels[channel_id]
     if not tenant.preferences.is_unused:
@@ -52,7 +55,7 @@ def level_in(
 
 
 def default_level(moment: Moment) -> Level:
-    """For a person who has none of their own."""
+    """Return the default level for a person who has none of their own."""
     return moment.tenant.defaults.row.default_level or moment.settings.notify.default_level
 
 
@@ -66,7 +69,7 @@ def allows(moment: Moment, user_id: str, level: Level, notice: Notice) -> bool:
 
 
 def muting(moment: Moment, user_id: str, author: int) -> str | None:
-    """The key of the preference by which the person has muted this author's mark, if they have."""
+    """Return the key of the preference by which the person has muted this author, if any."""
     key = moment.tenant.authors_of[user_id].get(author) if author else None
     preference = key and moment.tenant.preferences.get((user_id, key))
     return key if preference and standing_level(preference, moment.now) == "mute" else None
@@ -78,7 +81,10 @@ def admin_enabled(moment: Moment, user_id: str) -> bool:
 
 
 def by_rows(moment: Moment) -> Moment:
-    """For the indexes, which follow from the rows alone: a mute stands until its timer ends it."""
+    """Return a moment at time zero, at which a mute counts until its timer removes it.
+
+    The indexes use this, because they must follow from the rows alone.
+    """
     return Moment(moment.settings, moment.tenant, 0)
 
 
@@ -87,7 +93,7 @@ def is_at_all(moment: Moment, user_id: str, channel_id: str, thread_id: str | No
 
 
 def is_subscribed(moment: Moment, user_id: str, channel_id: str) -> bool:
-    """Whether the person reads the channel as a whole at level `all`, and it is no DM."""
+    """Whether the person reads the channel as a whole at level `all`. A DM never counts."""
     channel = moment.tenant.channels.get(channel_id)
     return (
         channel is not None
@@ -98,7 +104,10 @@ def is_subscribed(moment: Moment, user_id: str, channel_id: str) -> bool:
 
 
 def subscribers_of(moment: Moment, channel_id: str) -> Collection[str]:
-    """A DM's readers, or a channel's at level `all`. The others cost a plain message nothing."""
+    """Return a DM's readers, or a channel's readers at level `all`.
+
+    A plain message is decided only for these, so the other readers cost nothing.
+    """
     tenant = moment.tenant
     channel = tenant.channels[channel_id]
     if channel.dm:
@@ -120,7 +129,7 @@ def subscribers_of(moment: Moment, channel_id: str) -> Collection[str]:
 
 
 def channels_maybe_heard(moment: Moment, user_id: str) -> set[str]:
-    """All that the person reads by reference at level `all`, and perhaps some more."""
+    """Return the channels that the person reads by reference at level `all`, and maybe others."""
     tenant, found = moment.tenant, set[str]()
     if not (scopes := access.scopes_held(tenant, user_id)):
         return found
@@ -138,7 +147,10 @@ def channels_maybe_heard(moment: Moment, user_id: str) -> set[str]:
 
 
 def update_subscription(moment: Moment, user_id: str, channel_id: str) -> bool:
-    """Follow a change of the person's level or access. False if it surely made no difference."""
+    """Update the subscriber index after a change of the person's level or access.
+
+    It returns False only if their subscription has certainly not changed.
+    """
     tenant, subscribed = moment.tenant, is_subscribed(moment, user_id, channel_id)
     if subscribed == (user_id in tenant.subscribers[channel_id]):
         return tenant.subscribed.get(channel_id) != tenant.gains.row

@@ -34,7 +34,7 @@ def is_unread(moment: Moment, user_id: str, notice: Notice) -> bool:
 
 
 def is_void_once_read(notice: Notice) -> bool:
-    """Whether it tells nothing to somebody who had read its message before the decision."""
+    """Whether the notification is pointless if its message was read before the decision."""
     return KINDS[notice.kind].chat and not notice.by_edit
 
 
@@ -67,7 +67,7 @@ def slot_of(notice: Notice) -> str | None:
 
 
 def replaceable(moment: Moment, user_id: str, sync: Delivery) -> list[Shown]:
-    """What the sync has yet to replace on its device, unless a newer push is about to."""
+    """Return the pushes that the sync must still replace, unless a newer push is about to."""
     coming = [
         (slot_of(other.notice), number, other.state == "issued")
         for number, other in moment.tenant.deliveries[user_id].items()
@@ -93,13 +93,14 @@ def connections(moment: Moment, user_id: str) -> dict[str, Connection]:
         for device_id, newest in devices.connections.items()
         if device_id not in inactive
         and (connection := counting(moment, newest))
-        # A phone in a pocket may keep its socket open, and would show nothing.
+        # Ignore an idle phone that does not acknowledge. It may keep its socket open in a pocket,
+        # and show nothing.
         and (connection.acks or not connection.idle or connection.platform not in MOBILE_PLATFORMS)
     }
 
 
 def hides_author(moment: Moment, user_id: str, notice: Notice) -> bool:
-    """A flush carries nothing of an author whom the person has muted."""
+    """Whether this is a flush whose newest author is muted, and so must not be shown."""
     return bool(notice.first_seq and muting(moment, user_id, notice.author))
 
 
@@ -111,7 +112,7 @@ def shown_content(moment: Moment, user_id: str, notice: Notice) -> Content | Non
 def rendered(
     moment: Moment, user_id: str, content: Content | None, actor_count: int
 ) -> Content | None:
-    """The preview, in the person's language."""
+    """Render the preview in the person's language."""
     if content is None or content.template is None:
         return content
     if actor_count:
@@ -137,7 +138,7 @@ def translated_text(moment: Moment, user_id: str, kind: Kind, count: int) -> str
 def actions_of(
     moment: Moment, user_id: str, category: str, question: Question
 ) -> tuple[Button, ...]:
-    """With their labels in the person's language."""
+    """Return a question's actions, with their labels in the person's language."""
     label, locale = moment.settings.text.loaded.label, moment.tenant.profiles[user_id].locale
 
     def translated(action: Button) -> Button:
@@ -158,7 +159,7 @@ def with_actor_count(notice: Notice, count: int) -> Notice:
 
 
 def located(moment: Moment, notice: Notice) -> Notice:
-    """A request with the channel that its thread is in now. A deleted thread is in none."""
+    """Return a request with its thread's current channel, or "" if the thread was deleted."""
     if notice.request is None or notice.request.thread_id is None:
         return notice
     thread = moment.tenant.threads.get(notice.request.thread_id)
@@ -168,7 +169,7 @@ def located(moment: Moment, notice: Notice) -> Notice:
 def still_cleared(
     moment: Moment, user_id: str, keys: tuple[str, ...] | None
 ) -> tuple[str, ...] | None:
-    """Without the entries that have become unread again."""
+    """Return the keys of the cleared entries, without those that have become unread again."""
     tenant = moment.tenant
     if not keys or not tenant.profiles[user_id].reachable:
         return keys
@@ -176,7 +177,10 @@ def still_cleared(
 
 
 def without_erased_preview(tenant: Tenant, number: int, delivery: Delivery) -> Delivery:
-    """For one that a sink holds. An index of those would cost every push."""
+    """Remove the preview from an issued delivery, if its author has been erased since.
+
+    The erasure cannot find issued deliveries, because indexing them would slow down every push.
+    """
     erasures = tenant.erasures
     erasure = None if erasures.is_unused else erasures.get(str(delivery.notice.author))
     if erasure is None or number > erasure.serial:
@@ -185,7 +189,7 @@ def without_erased_preview(tenant: Tenant, number: int, delivery: Delivery) -> D
 
 
 def erased_at(tenant: Tenant, user_id: str) -> int | None:
-    """Known for as long as a token from before it can be valid."""
+    """Return when the person was erased. It is kept while an earlier access token can be valid."""
     erasure = tenant.erasures.get(str(author_mark(tenant.id, user_id)))
     return None if erasure is None else erasure.at
 

@@ -1,7 +1,7 @@
-"""Losing access. Only those are visited who have something in the channel.
+"""Losing access. A loss visits only the people who have something at stake in the channel.
 
-That is an entry in the feed, a mention, a window, a delivery or the level `all`. Each context
-manager here wraps a change: it finds such people first, and afterwards sees who can still read.
+That is a feed entry, a mention, a window, a delivery or the level `all`. Each context manager here
+wraps a change: it finds such people first, and afterwards checks who can still read.
 """
 
 from collections.abc import Iterator, Mapping
@@ -53,7 +53,7 @@ def of_a_group(step: Step, scope: str, group_id: str) -> Iterator[None]:
 
 
 def channels_if_cheaper(moment: Moment, scope: str, people: int) -> list[str] | None:
-    """The scope's channels, unless looking at their threads is dearer than at so many people."""
+    """Return the scope's channels, or None if visiting this many people is cheaper."""
     channel_ids = channels_under(moment.tenant, scope) if people else []
     for channel_id in channel_ids:
         people -= 1 + len(moment.tenant.threads_of[channel_id])
@@ -78,7 +78,7 @@ def people_at_stake(moment: Moment, channel_id: str) -> set[str]:
 
 
 def leave_thread(step: Step, user_id: str, thread_id: str) -> None:
-    """Only the read position stays."""
+    """Remove all that the person has in a thread, except their read position."""
     windows.close(step, user_id, thread_id)
     if step.tenant.cursors[user_id, thread_id].entry is not None:
         entries.put(step, user_id, entries.THREAD + thread_id, None)
@@ -108,7 +108,7 @@ def _visiting(step: Step, stakes: Mapping[str, set[str]]) -> Iterator[None]:
             if not can_read(step.tenant, user_id, channel_id):
                 _leave_channel(step, user_id, channel_id)
             elif thread_ids := badge.threads_touching(step, user_id, channel_id):
-                # Their start is later than it was, if an ended term had to be forgotten.
+                # Recount, because their access now starts later if an old term had to be forgotten.
                 badge.recount(step, user_id, thread_ids)
         badge.forget_if_alone(step, user_id)
 

@@ -60,7 +60,7 @@ def _see_all(step: Step, user_id: str, until: int | None) -> None:
 
 
 def _all_keys(step: Step, user_id: str, state: EntryState) -> list[str]:
-    """Reading all looks only at what is unread."""
+    """Return the keys that a mark without keys affects. For `read`, only the unread ones."""
     tenant = step.tenant
     stored = (
         tenant.unread_entries[user_id]
@@ -87,7 +87,7 @@ def _mark_thread(step: Step, user_id: str, thread_id: str, state: EntryState) ->
 
 
 def _mark_other(step: Step, user_id: str, key: str, old: Entry, state: EntryState) -> bool:
-    """Returns whether it was unread, and is now read."""
+    """Mark an entry that is not a thread's. Return whether it went from unread to read."""
     assert old.subject is not None
     is_read = state != "unread"
     archived = state == "archived" or (is_read and old.archived)

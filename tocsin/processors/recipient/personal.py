@@ -99,7 +99,7 @@ def preference_changed(step: Step, fact: facts.PreferenceChanged) -> None:
 
 
 def unsubscribed(step: Step, fact: facts.Unsubscribed) -> None:
-    """Nothing happens if the address is no longer theirs."""
+    """Unsubscribe an address. Nothing happens if it no longer belongs to the person."""
     user_id, category = fact.user_id, fact.category
     sharing.everywhere(step, user_id)
     own = (each for each in step.tenant.registrations[user_id] if each.target.is_address)
@@ -124,7 +124,7 @@ def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:
 
 
 def erased(step: Step, fact: facts.Erased) -> None:
-    """What a sink still holds stays until its result comes, so that it too ends in one outcome."""
+    """Erase a person. An issued delivery stays until its result, so that it gets an outcome."""
     tenant, user_id = step.tenant, fact.user_id
     with losses.of_a_person(step, user_id):
         for table in tenant.memberships, tenant.groups, tenant.grants:

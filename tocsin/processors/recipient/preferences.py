@@ -1,4 +1,4 @@
-"""Changing a person's levels, and following each change through to the badge."""
+"""Changing a person's preferences, and updating their badge to match."""
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from tocsin.tables.people import Preference
 
 
 def set_preference(step: Step, user_id: str, key: str, preference: Preference | None) -> None:
-    """`key` is "scope:ID"."""
+    """Set or delete a preference. `key` is "scope:ID"."""
     if preference and preference.muted_until is not None and preference.muted_until <= step.now:
         preference = replace(
             preference, level=standing_level(preference, step.now), muted_until=None

@@ -9,7 +9,7 @@ from tocsin.tables.people import MAX_CONNECTIONS_OF_A_DEVICE
 
 
 def counting(moment: Moment, newest: Connection) -> Connection | None:
-    """The newest of a device's connections that has not lapsed."""
+    """Return the newest of a device's connections that has not lapsed."""
     now, leases = moment.now, moment.tenant.state.progress.leases
     for each in (newest, *newest.older):
         lease = leases.get(each.node, 0) if each.node else 0
@@ -19,20 +19,21 @@ def counting(moment: Moment, newest: Connection) -> Connection | None:
 
 
 def may_count(moment: Moment, newest: Connection) -> bool:
-    """Now or later: a lease that has lapsed may yet be renewed."""
+    """Whether a connection counts now or might later, since a lapsed lease can be renewed."""
     return any(moment.now < _end(moment, each) for each in (newest, *newest.older))
 
 
 def goes_on(moment: Moment, newest: Connection, report: Connection) -> bool:
-    """Whether the report is of a connection that the device has had without a break."""
+    """Whether the report is about a known connection of a device that has stayed connected."""
     is_held = any(each.connected_at == report.connected_at for each in (newest, *newest.older))
     return is_held and counting(moment, newest) is not None
 
 
 def reported(moment: Moment, newest: Connection | None, fact: PresenceChanged) -> Connection | None:
-    """A device's connections after a report on one of them.
+    """Return a device's connections after a presence report about one of them.
 
-    Those under a lease are kept behind a newer one, since they will not soon be reported again.
+    An older connection is kept only if it has a gateway's lease, because those are seldom reported
+    again.
     """
     new, held = fact.connection, [replace(newest, older=()), *newest.older] if newest else []
     since, newer, older = new.connected_at, [], []

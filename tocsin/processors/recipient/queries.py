@@ -28,7 +28,7 @@ from tocsin.tables.tenant import Tenant
 
 @dataclass(frozen=True)
 class Asked:
-    """What a handler may read. `now` is the wall clock, which can be ahead of the tenant's."""
+    """What a handler may read. `now` is the wall clock, which may be ahead of `tenant.clock`."""
 
     recipient: Recipient
     tenant: Tenant

@@ -16,7 +16,7 @@ _MINUTES_A_DAY = DAY // MINUTE
 
 class Quiet(NamedTuple):
     passive: bool = False
-    # When no hold rule matches any more; NEVER if that is too far away.
+    # When the last matching `hold` rule ends, or `NEVER` if that is beyond `LONGEST_HOLD`.
     held_until: int | None = None
 
 
@@ -46,7 +46,7 @@ def _quiet_at(rules: tuple[QuietSpan, ...], own_zone: str, minute: int) -> Quiet
 
 
 def _minutes_left(rule: QuietSpan, own_zone: str, minute: int) -> int:
-    """Wall-clock minutes to the rule's end, or zero if it does not match."""
+    """Return the wall-clock minutes to the rule's end, or zero if it does not match."""
     local = to_datetime(minute * MINUTE).astimezone(ZoneInfo(rule.time_zone or own_zone))
     of_day = local.hour * 60 + local.minute
     started_on = (local.weekday() - (of_day < rule.start)) % 7
@@ -56,7 +56,7 @@ def _minutes_left(rule: QuietSpan, own_zone: str, minute: int) -> int:
 
 
 def _sure_minutes(rule: QuietSpan, own_zone: str, minute: int) -> int:
-    """For how long the rule surely goes on matching: to its end, or until the clocks change."""
+    """Return for how many minutes the rule surely matches: to its end, or a change of clocks."""
     zone = ZoneInfo(rule.time_zone or own_zone)
 
     def offset(after: int) -> object:

@@ -1,4 +1,4 @@
-"""Fetching together the rows that the rules are about to need. It only saves work."""
+"""Reading in bulk the rows that the rules are about to need. This never changes a result."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,9 @@ from tocsin.schemas.inbox import InboxItem, Routed
 from tocsin.tables.tenant import Tenant, TenantState
 from tocsin.tables.timers import Pair, Phase, Timer
 
-# Fewer rows than this are no cheaper together.
+# Reading fewer rows than this together saves nothing.
 _FEW = 4
-# By the type of a fact: the tables in which it needs the rows of its person.
+# For each type of fact, the tables in which its handler reads the person's rows.
 _PERSONAL: dict[type, tuple[Table[Any], ...]] = {
     facts.ProfileChanged: (Tenant.profiles, Tenant.devices, Tenant.feeds, Tenant.deliveries),
     facts.PreferenceChanged: (Tenant.profiles, Tenant.devices, Tenant.badges),
@@ -82,7 +82,7 @@ def _for_messages(tenant: Tenant, messages: list[facts.Posted]) -> None:
 
 
 def _for_people(tenant: Tenant, user_ids: Sequence[str]) -> None:
-    """For a notification of each of them."""
+    """Read the rows that a notification of each of these people needs."""
     tenant.profiles.read_ahead(user_ids)
     tenant.registrations.read_ahead(user_ids)
     tenant.devices.read_ahead(user_ids)

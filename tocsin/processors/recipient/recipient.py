@@ -1,4 +1,4 @@
-"""The recipient stage's step."""
+"""The recipient stage's entry point, which applies one inbox item at a time."""
 
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
@@ -35,7 +35,7 @@ from tocsin.tables.common import Counters
 from tocsin.tables.people import Delivery
 from tocsin.tables.tenant import Tenant
 
-# A sink that is this far behind leaves out what a newer push has overtaken.
+# A sink that is this far behind skips a delivery that a newer one has overtaken.
 OVERTAKEN_AFTER = 5 * SECOND
 
 _HANDLERS = handlers_in(
@@ -57,13 +57,14 @@ class Recipient:
     """One inbox partition. Its state and outputs follow from its items and the settings alone."""
 
     def __init__(self, state: RecipientState) -> None:
-        """The state has no changes that are not written."""
+        """The state must have no unwritten changes."""
         self.state = state
         self.settings = state.settings
         self.out = Outputs()
-        # That of the last item that has been applied to its end.
+        # The `as_of` after the last item that was applied completely.
         self.as_of = state.progress.as_of
-        # The workspaces by their next timer, and those with slices or overdue timers left.
+        # `_agenda` is a heap of workspaces by their next timer. `_unfinished` has those with slices
+        # or overdue timers.
         self._agenda: list[tuple[int, str]] = []
         self._listed_at: dict[str, int] = {}
         self._unfinished: set[str] = set()
@@ -77,7 +78,7 @@ class Recipient:
         reading_ahead.for_items(self.state, upcoming)
 
     def step(self, item: InboxItem) -> Iterator[None]:
-        """Apply one item. Run this to its end: it pauses only to let an event loop turn."""
+        """Apply one item. Exhaust this generator, which yields only to let the event loop run."""
         if isinstance(item, Routed):
             tenant = self.state.workspace(item.workspace)
             counters = tenant.counters.row
@@ -103,7 +104,8 @@ class Recipient:
         elif isinstance(item, Result):
             tenant = self.state.workspace(item.command.workspace)
             if pending := _awaiting(tenant, item.command):
-                # A result moves no clock, or it would let timers overtake a lagging router.
+                # A result does not advance the clock. Otherwise timers could overtake a lagging
+                # router.
                 delivery.take_result(Step(self.settings, tenant, item.at, self.out), pending, item)
                 self._note(tenant)
         elif isinstance(item, Tick):
@@ -129,7 +131,7 @@ class Recipient:
         return taken
 
     def next_due(self) -> int | None:
-        """When the next `Tick` is needed. Timers that are overdue need a `Resume` instead."""
+        """Return when the next `Tick` is needed. Overdue timers need a `Resume` instead."""
         agenda = self._agenda
         while agenda and self._listed_at.get(agenda[0][1]) != agenda[0][0]:
             heappop(agenda)
@@ -140,7 +142,7 @@ class Recipient:
         return bool(self._unfinished)
 
     def clearance(self, command: Command, now: int) -> Cleared | Refusal | None:
-        """The check that a sink makes. None if the command is no longer pending."""
+        """Check a command for a sink. Return None if the command is no longer pending."""
         tenant, user_id = self.state.workspace(command.workspace), command.user_id
         pending = _awaiting(tenant, command)
         if pending is None:
@@ -152,14 +154,15 @@ class Recipient:
         if isinstance(verdict, Refusal):
             return verdict
         is_late = pending.overtaken and (pending.bulk or now - pending.due > OVERTAKEN_AFTER)
-        # Those that overtook the one with the sound are quiet, so that one goes in any case.
+        # An overtaken push is still sent if it is the only one with sound, because the newer ones
+        # are quiet.
         if is_late and (verdict or not shown.has_only_sound(applied, user_id, pending)):
             return Refusal("superseded")
         badges = badge_of(applied, user_id), total_badge_of(applied, user_id)
         return clear(applied, user_id, pending, verdict, *badges)
 
     def service_of(self, command: Command) -> tuple[str | None, ...]:
-        """The push service that the command is for. Without a registration, just its route."""
+        """Return the command's push service, or only its route if it has no registration."""
         tenant = self.state.workspace(command.workspace)
         if pending := tenant.deliveries[command.user_id].get(command.delivery):
             for registration in tenant.registrations[command.user_id]:
@@ -168,11 +171,11 @@ class Recipient:
         return (command.route,)
 
     def moment(self, tenant: Tenant) -> Moment:
-        """The workspace at its own clock."""
+        """Return the workspace at its current clock."""
         return Moment(self.settings, tenant, tenant.clock)
 
     def waiting_workspaces(self) -> list[Tenant]:
-        """Those with a timer of any kind."""
+        """Return the workspaces that have a timer or a slice."""
         return [
             self.state.workspace(name) for name in sorted({*self._listed_at, *self._unfinished})
         ]
@@ -199,7 +202,7 @@ class Recipient:
     def _resume(self) -> Iterator[None]:
         for name in sorted(self._unfinished):
             tenant = self.state.workspace(name)
-            # In parts, so that no turn of the event loop is long.
+            # Work in parts, so that the event loop is never blocked for long.
             for _ in range(0, fanout.SLICE_SIZE, fanout.PART_SIZE):
                 step = Step(self.settings, tenant, tenant.clock, self.out, is_crowded=True)
                 self._count_change(step.now)

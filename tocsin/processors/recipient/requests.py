@@ -37,7 +37,10 @@ def cancelled(step: Step, fact: facts.Cancelled) -> None:
 
 
 def _holders(step: Step, collapse_key: str, actor: int) -> set[str]:
-    """All who have or will have a request of the key. An audience's walk ends where it is."""
+    """Return the people who have a request of this key, or are listed in a slice for one.
+
+    It also stops the walk of an audience for the key, if `actor` is zero or the request's actor.
+    """
     tenant = step.tenant
     found = {held.user_id for held in tenant.holdings.of(OF_KEY + collapse_key).values()}
     for number in sorted(tenant.unfinished):
@@ -50,7 +53,10 @@ def _holders(step: Step, collapse_key: str, actor: int) -> set[str]:
 
 
 def question_replaced(step: Step, fact: facts.QuestionReplaced) -> None:
-    """Those whom the new question does not ask keep their entries, but not beyond its end."""
+    """End a replaced question.
+
+    People whom the new question does not ask keep the old one, but only until the new one ends.
+    """
     key = f"key:{fact.collapse_key}"
 
     def asks(notice: facts.Notice) -> bool:
@@ -85,7 +91,7 @@ def answer_judged(step: Step, fact: facts.AnswerJudged) -> None:
 
 
 def todo_opened(step: Step, fact: facts.TodoOpened) -> None:
-    """It is in the badge, and so in the feed, whatever becomes of its notification."""
+    """Open a to-do. It enters the badge and the feed even if its notification is skipped."""
     tenant, user_id, key = step.tenant, fact.user_id, f"todo:{fact.todo_id}"
     catch_up(step, user_id)
     if fact.todo_id in tenant.todos[user_id]:

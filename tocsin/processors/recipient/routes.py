@@ -1,4 +1,4 @@
-"""The ways to a person: whom each reaches, after what wait, and what an answer means for it."""
+"""The routes to a person: whom each reaches, after what wait, and how it treats an answer."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -24,53 +24,54 @@ _AWAY_FROM_DESK = MOBILE_PLATFORMS | words.ADDRESS_ROUTES.keys()
 
 
 class Route:
-    # Quiet hours of mode `hold` keep its deliveries back. Otherwise they go quiet.
+    # Whether quiet hours of mode `hold` delay its deliveries. Otherwise they are sent quietly.
     can_be_held = True
-    # A sink's attempt reaches the device. Otherwise `sent` does, and a drop can still prevent it.
+    # Whether the sink's attempt is what reaches the device. Otherwise `sent` does that, and a drop
+    # can still prevent it.
     leaves_at_attempt = True
-    # What it delivers stays on the device, until a sync takes it back.
+    # Whether a delivered notification stays on the device until a sync takes it back.
     stays_shown = False
-    # It makes a sound, which the rest of a burst then leaves out.
+    # Whether it makes a sound, after which the rest of a burst is quiet.
     sounds = True
-    # All that waits for one address goes as one message.
+    # Whether the deliveries that wait for one address go as one message.
     groups = False
-    # As in `RouteTraits`.
+    # The name of the setting that makes its deliveries wait, if there is one.
     wait: str | None = None
 
     def plan(
         self, moment: Moment, user_id: str, draft: Delivery, connected: dict[str, Connection]
     ) -> list[Delivery]:
-        """This route's deliveries of a notification, each a copy of the draft."""
+        """Return this route's deliveries of a notification, each a copy of the draft."""
         return []
 
     def plan_sync(self, moment: Moment, user_id: str, draft: Delivery) -> list[Delivery]:
         return []
 
     def supersedes(self, delivery: Delivery) -> bool:
-        """Whether it drops an older one that still waits for the same slot and registration."""
+        """Whether the delivery ends an older one that waits for the same slot and registration."""
         return True
 
     def gathers(self, delivery: Delivery) -> bool:
-        """Whether it travels together with the others of its like for the same registration."""
+        """Whether the delivery may be sent in one message with others for its registration."""
         return self.groups and (delivery.digest or not KINDS[delivery.notice.kind].goes_alone)
 
     def class_of(self, moment: Moment, user_id: str, delivery: Delivery) -> RouteClass | None:
-        """The name under which a person gives this delivery's route a level, if they can."""
+        """Return the route class whose level applies to this delivery, if there is one."""
         return None
 
     def shows_content(self, moment: Moment, user_id: str, delivery: Delivery) -> bool:
         return True
 
     def refusal(self, moment: Moment, user_id: str, delivery: Delivery) -> Refusal | None:
-        """Why the delivery can no longer take this route."""
+        """Return why the delivery can no longer take this route, if it cannot."""
         return None
 
     def judge(self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> ResultClass:
-        """Take note of an answer, and say what it means for the delivery."""
+        """Record a provider's answer, and return what it means for the delivery."""
         return attempt.answer.result
 
     def as_sent(self, step: Step, user_id: str, attempt: Attempt) -> Attempt:
-        """An accepted attempt, with what the device gets."""
+        """Return an accepted attempt with the values that the device really gets."""
         return attempt
 
     def sent(
@@ -95,7 +96,7 @@ class Live(Route):
         return [replace(draft, route=LIVE, ack_devices=acks)]
 
     def as_sent(self, step: Step, user_id: str, attempt: Attempt) -> Attempt:
-        """The badge is counted again, so that a connection's frames follow the state's order."""
+        """Count the badge again, so that a connection never gets an older badge after a newer."""
         applied = Moment(step.settings, step.tenant, step.tenant.clock)
         badge, total = badge_of(applied, user_id), total_badge_of(applied, user_id)
         return replace(attempt, badge=badge, total_badge=total)
@@ -103,7 +104,7 @@ class Live(Route):
     def sent(
         self, step: Step, user_id: str, delivery: Delivery, attempt: Attempt
     ) -> Sequence[Delivery]:
-        """The record goes out with this step's transaction, and so exactly once."""
+        """Publish the notification in this step's transaction, and so exactly once."""
         if attempt.shadow:
             return ()
         notice = delivery.notice
@@ -138,7 +139,7 @@ class Live(Route):
 
 
 class _Registered(Route):
-    """A way that ends at a registration."""
+    """A route that delivers to a registration."""
 
     def _reaches(
         self, moment: Moment, user_id: str, held: Registration, delivery: Delivery
@@ -167,9 +168,9 @@ class _Registered(Route):
 
 
 class Push(_Registered):
-    """A delivery for each registration of the devices that are not connected.
+    """One delivery for each registration of a device that is not connected.
 
-    Every address but those for mail is treated as a phone.
+    Addresses other than mail addresses are treated as phones.
     """
 
     stays_shown = True
@@ -212,7 +213,7 @@ class Push(_Registered):
         return ()
 
     def fall_back(self, moment: Moment, user_id: str, unacked: Delivery) -> list[Delivery]:
-        """The pushes for a device that did not acknowledge a live delivery."""
+        """Return the pushes for a device that did not acknowledge a live delivery."""
         now = moment.now
         draft = replace(
             unacked,
@@ -228,7 +229,10 @@ class Push(_Registered):
 
 
 class Withdrawal(_Registered):
-    """A browser or an address shows every push, so its only syncs each take one back."""
+    """Syncs for a browser or an address.
+
+    These display every push, so they get a sync only to take back one notification.
+    """
 
     def supersedes(self, delivery: Delivery) -> bool:
         return False
@@ -251,7 +255,7 @@ class Withdrawal(_Registered):
 
 
 class Mail(_Registered):
-    """A delivery for each address. It may wait, since most of what it would tell is soon read."""
+    """One delivery for each mail address. It may wait, because most news is soon read anyway."""
 
     sounds = False
     groups = True
@@ -285,7 +289,7 @@ ROUTES = (_LIVE, PUSH, _WITHDRAWAL, _MAIL)
 
 
 def route_of(delivery: Delivery) -> Route:
-    """A push delivery carries its provider's name, which may be any that a plug-in has."""
+    """Return a delivery's route. For a push, `route` is a provider's name, maybe a plug-in's."""
     if delivery.to_address and delivery.route == words.EMAIL:
         return _MAIL
     if (delivery.to_address or delivery.route == WEB_PUSH) and KINDS[delivery.notice.kind].silent:
@@ -300,7 +304,7 @@ def _takes_withdrawals(target: Target) -> bool:
 
 
 def at_desk(connected: dict[str, Connection]) -> str | None:
-    """The desktop in use, for which phones wait."""
+    """Return the desktop device that is in use, if any. Pushes to phones then wait."""
     for device_id, link in connected.items():
         if not link.idle and link.platform not in MOBILE_PLATFORMS:
             return device_id
@@ -314,7 +318,7 @@ def _replaced_on(registration: Registration, sync: Delivery) -> tuple[Shown, ...
 
 
 def _withdrawing(user_id: str, sync: Delivery, shown: Shown) -> Delivery:
-    """The part of a sync that takes this push back, as a notification of its own."""
+    """Return the part of a sync that takes this push back, as a notification of its own."""
 
     def own(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         return names and tuple(name for name in names if name == shown.name)

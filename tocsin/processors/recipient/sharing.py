@@ -1,8 +1,9 @@
-"""What a rule needs to change a fact that holds in all of a person's workspaces.
+"""Helpers for changing a fact that holds in all of a person's workspaces.
 
-Workspaces reach a person in no promised order, least of all in a rebuild. So a shared fact leaves
-a stamp, its append time, and a fact that arrives after a newer one gives way to it. Without shared
-accounts a person has one workspace, whose facts come in order, and nothing is stamped.
+Events of different workspaces reach a person in any order, especially in a rebuild. So a shared
+fact leaves a stamp, which is its append time, and a fact that arrives after a newer one is ignored.
+Without shared accounts a person has one workspace, whose facts come in order, so nothing is
+stamped.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,10 @@ _NO_STAMPS: Mapping[str, int] = {}
 
 
 def elsewhere(step: Step, user_id: str) -> list[Step]:
-    """A step for each of the person's other workspaces. It moves no clock and starts no sync."""
+    """Return a step for each of the person's other workspaces.
+
+    Those steps advance no clock and start no sync.
+    """
     state, steps = step.tenant.state, []
     for name in sorted(step.tenant.workspaces_of(user_id).keys() - {step.tenant.id}):
         tenant = state.workspace(name)
@@ -28,7 +32,7 @@ def elsewhere(step: Step, user_id: str) -> list[Step]:
 
 
 def everywhere(step: Step, user_id: str) -> list[Step]:
-    """This step and those of the other workspaces, with the person caught up in each."""
+    """Return this step and those of the other workspaces, with the person caught up in each."""
     steps = [step, *elsewhere(step, user_id)]
     for each in steps:
         catch_up(each, user_id)
@@ -40,7 +44,7 @@ def stamps_of(step: Step, user_id: str) -> Mapping[str, int]:
 
 
 def stamp(step: Step, user_id: str, name: str, at: int | None = None) -> bool:
-    """Note that the event sets what has this name. False if a newer one already has."""
+    """Stamp the fact `name` with the event's time. Return False if it has a newer stamp."""
     if not step.tenant.shares:
         return True
     accounts, at = step.tenant.account.accounts, step.appended_at if at is None else at
@@ -51,7 +55,8 @@ def stamp(step: Step, user_id: str, name: str, at: int | None = None) -> bool:
     if len(stamps) > MAX_STAMPS:
         del stamps[min((each, key) for key, each in stamps.items() if key not in SHARED_PROFILE)[1]]
     if not step.tenant.workspaces_of(user_id):
-        # They are erased, or yet to be named. In the first case the stamp must go again.
+        # The person is erased, or not yet in a workspace. Add an empty stay, whose timer removes
+        # the stamp again in the first case.
         now = step.appended_at
         ended = (*(stay for stay in ended if stay.joined < stay.left), Stay(now, now))
     accounts[user_id] = Account(stamps, ended)

@@ -1,4 +1,4 @@
-"""What a person's devices have shown: for one sound a burst, and for taking a push back."""
+"""What a person's devices show, so that a burst sounds once and a push can be taken back."""
 
 from typing import Literal
 
@@ -25,7 +25,7 @@ def would_sound(delivery: Delivery) -> bool:
 
 
 def has_only_sound(moment: Moment, user_id: str, delivery: Delivery) -> bool:
-    """For a loud one that has been overtaken: whether those that overtook it are quiet."""
+    """Whether an overtaken push with sound was overtaken only by quiet ones."""
     key, pending = delivery.notice.collapse_key, moment.tenant.deliveries[user_id].values()
     return makes_bursts(moment, delivery.notice) or any(
         other.in_burst and other.notice.collapse_key == key is not None for other in pending
@@ -33,7 +33,11 @@ def has_only_sound(moment: Moment, user_id: str, delivery: Delivery) -> bool:
 
 
 def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
-    """Whether its like has just sounded on this registration, or is about to, and is unread."""
+    """Whether the delivery is part of a burst, and so must be quiet.
+
+    It is if an unread message of the same thread and kind has just sounded on this registration, or
+    is about to. The flush of a collapse key's window is normally quiet too.
+    """
     tenant, notice, thread_id = moment.tenant, delivery.notice, delivery.notice.thread_id
     if thread_id is None:
         return is_key_flush(notice) and not delivery.sounds
@@ -55,7 +59,7 @@ def is_in_burst(moment: Moment, user_id: str, delivery: Delivery) -> bool:
 
 
 def note_sent(step: Step, user_id: str, number: int, delivery: Delivery, attempt: Attempt) -> None:
-    """What happened while the request was on the wire is made up for here."""
+    """Record an accepted push. If its subject ended while it was in flight, take it back."""
     tenant, notice, stays = step.tenant, delivery.notice, route_of(delivery).stays_shown
     registration, thread_id = delivery.registration, notice.thread_id
     if stays and (notice.collapse_key is not None or notice.kind == "input_needed"):
@@ -118,7 +122,7 @@ def _take_back(
     sync = step.tenant.syncs.get(user_id)
     if sync is None or name not in (names := getattr(sync, f"shown_{what}")):
         return
-    # A request of format 2 has no name.
+    # A request that format 2 stored has an empty name.
     gone = [each for each in sync.shown_requests if each.slot == slot and each.name in (name, "")]
     step.tenant.syncs[user_id] = replace(
         sync,
@@ -134,7 +138,7 @@ def _as_shown(number: int, delivery: Delivery, name: str = "") -> Shown:
 
 
 def _note_request(step: Step, user_id: str, number: int, delivery: Delivery) -> None:
-    """For a request with a collapse key, or a run's question."""
+    """Record that a device shows a request with a collapse key, or a run's question."""
     if delivery.dropped == "no_access" and registration_of(step, user_id, delivery) is None:
         return  # they are erased
     notice = delivery.notice
@@ -156,7 +160,7 @@ def _note_request(step: Step, user_id: str, number: int, delivery: Delivery) -> 
 
 
 def _forget_replaced(step: Step, user_id: str, push: Shown) -> None:
-    """This push has taken the place of what a sync might replace, and must itself stay."""
+    """Stop syncs from replacing this push's slot, because the push has already replaced it."""
 
     def others(pushes: tuple[Shown, ...]) -> tuple[Shown, ...]:
         return tuple(

@@ -1,4 +1,4 @@
-"""A recipient partition's state, with the indexes that only the rules can work out."""
+"""A recipient partition's state, with the indexes that only the rules can compute."""
 
 from collections.abc import Callable, Iterator
 from itertools import groupby, islice
@@ -13,7 +13,8 @@ from tocsin.tables.common import Channel, Defaults, Slice, Thread
 from tocsin.tables.people import Cursor, Membership, Profile
 from tocsin.tables.tenant import Tenant, TenantState
 
-# The first badge of somebody who hears a channel looks at each of its threads.
+# With more threads than this, a channel's subscribers have their badges counted at the start,
+# because a first count looks at every thread.
 _MANY_THREADS = 64
 
 
@@ -26,7 +27,7 @@ class RecipientState(TenantState):
                     follow(step, change.old, change.new, *change.ids)
 
     def finish_indexes(self) -> Iterator[None]:
-        """Count the badges that would otherwise hold up their first push."""
+        """Count in advance the badges that are so slow to count that they would delay a push."""
         for workspace, channel_id in self._channels_of_many_threads():
             step = self._between_events(self.workspace(workspace))
             if channel_id in step.tenant.channels:
@@ -41,7 +42,7 @@ class RecipientState(TenantState):
                 yield str(workspace), str(channel_id)
 
     def _between_events(self, tenant: Tenant) -> Step:
-        """It has no event, so it starts no sync."""
+        """Make a step for updating indexes. It has no event, so it starts no sync."""
         return Step(self.settings, tenant, 0, Outputs(), is_restoring=True)
 
 
@@ -58,7 +59,7 @@ def _thread_gone(step: Step, old: Thread | None, new: Thread | None, thread_id: 
 
 
 def _listed_in(step: Step, channel_id: str) -> set[str]:
-    """Those in whose badge the channel may count as a whole."""
+    """Return the people in whose badge any thread of the channel may count."""
     return {*step.tenant.subscribers[channel_id], *step.tenant.readers[channel_id]}
 
 
@@ -71,7 +72,7 @@ def _channel(step: Step, old: Channel | None, new: Channel | None, channel_id: s
 
 
 def _review_channel(step: Step, channel_id: str, user_ids: set[str]) -> None:
-    """Its readers or levels may have changed in any way."""
+    """Recount a channel whose readers or levels may have changed in any way."""
     tenant = step.tenant
     user_ids.update(tenant.subscribers[channel_id])
     levels.forget_subscribers(step, channel_id)
@@ -85,7 +86,7 @@ def _review_channel(step: Step, channel_id: str, user_ids: set[str]) -> None:
 
 
 def _review_person(step: Step, user_id: str) -> None:
-    """Their access by reference may have changed in any way."""
+    """Update the indexes of a person whose access by reference may have changed in any way."""
     for channel_id in step.tenant.subscriptions.of(user_id):
         levels.update_subscription(step, user_id, channel_id)
     badge.forget(step, user_id)
@@ -109,7 +110,7 @@ def _membership(
 ) -> None:
     levels.update_subscription(step, user_id, channel_id)
     if new is None:
-        # The channel's threads may have gone already.
+        # Recount the whole badge, because the channel's threads may already be deleted.
         badge.recount(step, user_id, badge.counting_threads(step, user_id))
         badge.forget_if_alone(step, user_id)
     preferences.recount_channel(step, user_id, channel_id)
@@ -148,13 +149,17 @@ def _thread(step: Step, old: Thread | None, new: Thread | None, thread_id: str) 
 
 
 def _slice(step: Step, old: Slice | None, new: Slice | None, _: int) -> None:
-    """A former owner's store has yet to count the message for the people of its slices."""
+    """Count a slice's message for the people who have left the slice.
+
+    The store of the partition's former owner has not yet counted it for them.
+    """
     if old and (thread_id := old.job.notice.thread_id):
         for user_id in set(old.user_ids).difference(new.user_ids if new else ()):
             badge.count_new_message(step, user_id, thread_id)
 
 
-# A thread that has left its channel comes first, while the former subscribers are still listed.
+# The order matters. A thread that has left its channel comes first, while the former subscribers
+# are still listed.
 _FOLLOWERS: list[tuple[Table[Any], Callable[..., None]]] = [
     (Tenant.threads, _thread_gone),
     (Tenant.defaults, _defaults),

@@ -20,11 +20,11 @@ class Outputs(Struct):
     commands: list[Command] = []
     changes: list[Change] = []
     live: list[LiveRecord] = []
-    # For the inbox, each with the person or token that chooses its partition.
+    # Items for other inbox partitions, each with the person or token that decides its partition.
     forwards: list[tuple[str, Routed]] = []
-    # Until the step ends: the connected people, with their workspace, whose badge may have changed.
+    # The workspace and ID of each connected person whose badge the current step may have changed.
     watched: set[tuple[str, str]] = set()
-    # Likewise for their feeds, with the keys that have changed. None stands for any of them.
+    # The same for feeds, with the keys that have changed. None means that any may have.
     watched_feeds: dict[tuple[str, str], set[str] | None] = {}
 
 
@@ -37,8 +37,10 @@ class Moment(Struct, gc=False):
 
     @property
     def as_of(self) -> int:
-        """Orders the states that a device hears of. It keeps pace with the log's time, which no
-        rebuild sets back."""
+        """A number by which a device orders the states that it is sent.
+
+        It follows the log's time, so a rebuild never sets it back.
+        """
         return self.tenant.state.progress.as_of
 
 
@@ -50,12 +52,13 @@ class Step(Moment, gc=False):
     backfill: bool = False
     # The deliveries that were started, by person and number.
     started: list[tuple[str, int]] = []
-    # Those of a fan-out that have no row yet, since most are issued before the step ends.
+    # A fan-out's new deliveries. They have no row yet, because most are issued before the step
+    # ends.
     fresh: list[tuple[str, int, Delivery]] = []
     is_fanning_out: bool = False
-    # Many timers have fallen due together, so what they send is bulk work.
+    # Set when many timers have fallen due together, which makes their deliveries bulk work.
     is_crowded: bool = False
-    # Only the indexes are being brought up to date with rows from the changelog.
+    # Set while only the indexes are being updated, as for rows restored from the changelog.
     is_restoring: bool = False
 
     @property
@@ -64,7 +67,7 @@ class Step(Moment, gc=False):
         return self.origin
 
     def watch_badge(self, user_id: str) -> None:
-        """Call it wherever their badge may change."""
+        """Call this wherever the person's badge may change, so that connections are told."""
         tenant = self.tenant
         if tenant.shares:
             self.out.watched.update(
@@ -74,7 +77,7 @@ class Step(Moment, gc=False):
             self.out.watched.add((tenant.id, user_id))
 
     def watch_entry(self, user_id: str, key: str | None) -> None:
-        """Call it wherever an entry of their feed changes, or with None only its counts."""
+        """Call this wherever a feed entry changes. Pass None if only the feed's counts do."""
         tenant = self.tenant
         if tenant.devices[user_id].connections:
             keys = self.out.watched_feeds.setdefault((tenant.id, user_id), set())

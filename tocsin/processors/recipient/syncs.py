@@ -15,7 +15,11 @@ _NUMBER = attrgetter("number")
 
 
 def require(step: Step, user_id: str, *, at_once: bool = False) -> Sync | None:
-    """The sync that will tell of a change. An expiry has none, and a backfill starts none."""
+    """Make sure that a sync is waiting, and return it.
+
+    It returns None for a step without an event, such as an expiry. A backfill only adds to a sync
+    that is already waiting.
+    """
     sync = step.tenant.syncs.get(user_id) or Sync(0)
     if step.origin is None or (sync.origin is None and step.backfill):
         return None
@@ -46,7 +50,7 @@ def clear(
 
 
 def newest_places(*pushes: Shown) -> tuple[Shown, ...]:
-    """The newest push of each slot and registration, oldest first."""
+    """Return the newest push of each slot and registration, oldest first."""
     places = {(each.slot, each.registration): each for each in sorted(pushes, key=_NUMBER)}
     return tuple(sorted(places.values(), key=_NUMBER)[-MAX_SHOWN_KEYS:])
 

@@ -1,6 +1,6 @@
-"""What falls due: windows, syncs, deliveries, and the ends of grants, mutes and registrations.
+"""Firing timers: windows, syncs, deliveries, and the ends of grants, mutes and registrations.
 
-A timer is an index of its row, so firing it changes the row.
+A timer is an index entry for its row, so firing it must change the row.
 """
 
 from collections.abc import Iterator
@@ -19,13 +19,14 @@ from tocsin.processors.recipient.preferences import set_preference
 from tocsin.processors.recipient.step import Step
 from tocsin.tables.timers import Phase, Timer
 
-# The rest wait for the next `Resume`, so that windows which end together hold up nobody else.
+# Further due timers wait for the next `Resume`, so that windows which end together delay nobody
+# else.
 TIMERS_A_STEP = 512
 _TIMERS_A_PAUSE = 32
 
 
 def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
-    """Fire the oldest timers that are due by then. The step has no event, so starts no sync."""
+    """Fire the oldest timers that are due by `until`. With no event, the step starts no sync."""
     tenant, most = step.tenant, min(most or TIMERS_A_STEP, TIMERS_A_STEP)
     for count in range(1, most + 1):
         if tenant.first_due > until:
@@ -38,7 +39,8 @@ def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
         if timer[0] > step.now:
             step.now = timer[0]
         _ring(step, timer)
-        # Windows that end together are a fan-out.
+        # Windows that end together are treated as one fan-out, whose deliveries are placed after
+        # the last window.
         if step.fresh and (count == most or not _window_is_due(step, timer[0])):
             may_pass = count == most or timer[0] < step.now  # as in `issue_started`
             delivery.place_fresh(step, may_issue=may_pass or delivery.is_fresh_next(step))
@@ -48,7 +50,7 @@ def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
 
 
 def issue_started(step: Step) -> Iterator[None]:
-    """Let the deliveries that this step has started pass the timers that are overdue."""
+    """Issue the due deliveries that this step has started, ahead of any overdue timers."""
     for count, (user_id, number) in enumerate(reversed(step.started), 1):
         started = step.tenant.deliveries[user_id].get(number)
         if started is not None and started.state == "waiting" and started.due <= step.now:
@@ -103,7 +105,7 @@ def _ring(step: Step, timer: Timer) -> None:
 
 
 def _ring_if_still_due(step: Step, timer: Timer) -> None:
-    """The person's backlog may hold a request or a cancellation that changes the timer's row."""
+    """Catch the person up, then fire the timer unless their backlog has changed its row."""
     _, phase, rank, user_id, name = timer
     catch_up(step, user_id)
     if step.tenant.first_due > timer[0] or step.tenant.first_timer != timer:

@@ -1,4 +1,4 @@
-"""What a provider's answer, or a person's unsubscribing, does to a registration."""
+"""Disabling a registration after a provider's answer, or when a person unsubscribes."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import UNSUBSCRIBED
 from tocsin.tables.people import Delivery, Registration
 
-# The start of the ID of a change that no event in the log accounts for.
+# The ID prefix of a change that comes from a provider's answer, and so from no event in the log.
 VERDICT = "disabled-"
 
 
@@ -39,7 +39,7 @@ def judge(
 
 
 def unsubscribe(step: Step, user_id: str, old: Registration, *, from_all: bool) -> None:
-    """It holds however lately the address was registered, and until it is removed."""
+    """Unsubscribe an address until it is removed, however recently it was registered."""
     gets_essentials = not from_all and (old.disabled is None or old.gets_essentials)
     _store(
         step, user_id, new := replace(old, disabled=UNSUBSCRIBED, gets_essentials=gets_essentials)
@@ -49,7 +49,10 @@ def unsubscribe(step: Step, user_id: str, old: Registration, *, from_all: bool) 
 
 
 def disable(step: Step, user_id: str, old: Registration, reason: str, since: int) -> None:
-    """For a verdict in the log, such as a bounce. That on an attempt is published already."""
+    """Apply a verdict from the log, such as a bounce.
+
+    A verdict from an attempt comes back through the log too, but is not published a second time.
+    """
     _store(step, user_id, new := replace(old, disabled=reason))
     if old.disabled is None:
         _publish(step, f"reported-{step.event.digest:016x}", user_id, new, since)

@@ -20,23 +20,25 @@ from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE
 from tocsin.tables.tenant import TenantState
 
-# These keep a record far below its limit. Past the last, clients read the feed again.
+# The first two keep a record far below its size limit. If more than `_MOST_ENTRIES` change, clients
+# read the feed again.
 _ENTRIES_A_RECORD, _COUNTS_A_RECORD, _MOST_ENTRIES = 10, 500, 1000
 
 
 def tell_badges(state: TenantState, out: Outputs) -> None:
-    """At the end of a step, for those whose badge it may have changed."""
+    """Send the changed badges to connected people, at the end of a step."""
     watched, out.watched = out.watched, set()
     for workspace, user_id in sorted(watched):
         tenant = state.workspace(workspace)
         moment = Moment(state.settings, tenant, tenant.clock)
         devices = tenant.devices[user_id]
         if not _is_connected(moment, user_id):
-            # Should their lease be renewed, the next report has them told of a change.
+            # Forget the badge that was last sent, so that the next presence report sends the new
+            # one if the lease is renewed.
             if devices.badges and devices.badges != _badges(moment, user_id):
                 tenant.devices[user_id] = replace(devices, badges=None)
             continue
-        # A notification goes first. Its result has the badge looked at again.
+        # Let an issued live notification go first. Its result makes the badge be checked again.
         if any((d.route, d.state) == (LIVE, "issued") for d in tenant.deliveries[user_id].values()):
             continue
         badges = _badges(moment, user_id)
@@ -47,7 +49,7 @@ def tell_badges(state: TenantState, out: Outputs) -> None:
 
 
 def tell_feeds(state: TenantState, out: Outputs) -> None:
-    """At the end of a step, for those whose feed it has changed."""
+    """Send the changes of their feeds to connected people, at the end of a step."""
     watched, out.watched_feeds = out.watched_feeds, {}
     for (workspace, user_id), keys in sorted(watched.items()):
         tenant = state.workspace(workspace)
@@ -80,9 +82,10 @@ def _feed_records(moment: Moment, user_id: str, keys: set[str] | None) -> list[F
 
 
 def tell_count(step: Step, thread_id: str, author_id: str | None = None) -> None:
-    """Give a thread's new unread count to the connected people who have it in their badge.
+    """Send a thread's new unread count to the connected people who have it in their badge.
 
-    One record serves many of them, so that a busy channel costs no whole entry for each message.
+    One record serves many of them, so that a busy channel does not send each a whole entry for
+    every message.
     """
     tenant, key = step.tenant, THREAD + thread_id
     if not (connected := tenant.connected[tenant.id].keys()):
@@ -99,7 +102,7 @@ def tell_count(step: Step, thread_id: str, author_id: str | None = None) -> None
             continue
         if counts(step, user_id, thread_id):
             if user_id == author_id:
-                step.watch_entry(user_id, key)  # an app's message in their name is news to them
+                step.watch_entry(user_id, key)  # an app wrote in their name, so it is unread
             else:
                 told.append((user_id, unread_count(step, user_id, thread_id)))
     for start in range(0, len(told), _COUNTS_A_RECORD):

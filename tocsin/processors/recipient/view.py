@@ -1,4 +1,4 @@
-"""A person's state, told in the words of the contract."""
+"""A person's state, in the form that the API and the command line show."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ _SHOWN = {name: table for name, table in Tenant.owned_by("person").items() if ta
 def view_person(
     recipient: Recipient, workspace: str, user_id: str, now: int, *, with_channels: bool = True
 ) -> views.PersonView:
-    """Of somebody for whom nothing is held it has the defaults."""
+    """Describe a person's state. An unknown person gets the defaults, with `known` false."""
     tenant = recipient.state.workspace(workspace)
     profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
     shared = tenant.account.profiles[user_id]

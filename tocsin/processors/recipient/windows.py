@@ -6,7 +6,8 @@ from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import Notice
 
-# Unlike zero, it shows that the thread has notified the person.
+# The `window_end` of a closed window. Unlike zero, it shows that the thread has notified the
+# person.
 _ENDED = 1
 
 
@@ -26,7 +27,10 @@ def open_if_closed(step: Step, user_id: str, thread_id: str) -> None:
 
 
 def collect_if_open(step: Step, user_id: str, thread_id: str, notice: Notice) -> bool:
-    """Only the first message is noted, and only then does the window have a timer."""
+    """Collect a message if the person's window is open, and return whether it was.
+
+    Only the first collected message is recorded, and only then does the window get a timer.
+    """
     tenant, key = step.tenant, (user_id, thread_id)
     cursor = tenant.cursors[key]
     if cursor.collected_by is not None:

@@ -1,7 +1,7 @@
-"""Passing on to the partitions what was said about access.
+"""Sending changes of access to the inbox partitions.
 
-The router works out only who reads a channel directly. Groups, wider grants and a channel's scopes
-go on as they are, and the partitions join them: see `recipient/access.py`.
+The router computes only who reads a channel directly. Groups, wider grants and a channel's scopes
+are passed on as they are, and the partitions join them: see `recipient/access.py`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +30,10 @@ def is_referred(directory: Directory, channel_id: str, channel: Channel) -> bool
 
 
 def can_read(routing: Routing, user_id: str, channel_id: str) -> bool:
-    """For judging an answer. Everything else is judged in the person's own partition."""
+    """Whether the person can read the channel. Only questions need this in the router.
+
+    For everything else, access is checked in the person's own partition.
+    """
     directory = routing.directory
     channel, user = directory.channels.get(channel_id), directory.users[user_id]
     if channel is None or not user.reachable:
@@ -47,7 +50,7 @@ def can_read(routing: Routing, user_id: str, channel_id: str) -> bool:
 
 
 def readers_of(routing: Routing, channel_id: str) -> Iterator[str]:
-    """Some come more than once."""
+    """Yield the channel's readers. A person may appear more than once."""
     directory, found = routing.directory, list[Iterable[str]]()
     for scope in _scopes(channel_id, directory.channels[channel_id]):
         found.append(user_id for user_id, _ in directory.user_grants.walk(scope))
@@ -67,14 +70,14 @@ def _scopes(channel_id: str, channel: Channel) -> tuple[str, ...]:
 
 
 def message_epoch(directory: Directory, channel_id: str, channel: Channel) -> int:
-    """It is at least that of every gain of access to the channel so far."""
+    """Return the epoch for a new message: at least that of every gain of access to its channel."""
     gained = directory.counters.row.gained
     is_behind = gained > channel.epoch and is_referred(directory, channel_id, channel)
     return gained if is_behind else channel.epoch
 
 
 def note_gain(routing: Routing) -> None:
-    """This event may have given somebody access by reference."""
+    """Record that this event may have given somebody access by reference."""
     counters = routing.directory.counters
     counters.set(replace(counters.row, gained=routing.epoch))
 
@@ -82,7 +85,7 @@ def note_gain(routing: Routing) -> None:
 def set_links(
     routing: Routing, table: LinkTable, target: str, holders: Iterable[str], until: int
 ) -> list[str]:
-    """With zero they end. Returns the holders for whom that is news."""
+    """Set the links' end time, or delete them with zero. Return the holders whose link changed."""
     links, changed = routing.directory.links(table), []
     for holder in holders:
         if links.put((target, holder), until or None) != (until or None):
@@ -91,7 +94,7 @@ def set_links(
 
 
 def tell_readers(routing: Routing, channel_id: str, until: Mapping[str, int]) -> None:
-    """Send until when these people read the channel directly. Zero is for no longer."""
+    """Tell the partitions until when these people read the channel directly. Zero ends that."""
     directory = routing.directory
     if any(until.values()):
         directory.channels[channel_id] = replace(
@@ -110,14 +113,17 @@ def reachable(routing: Routing, until: Mapping[str, int]) -> dict[str, int]:
 
 
 def tell_holders(routing: Routing, scope: str, user_ids: Iterable[str], until: int) -> None:
-    """For a scope that is wider than a channel."""
+    """Tell the partitions until when these people hold a scope wider than a channel."""
     for partition, here in linked(routing, user_ids).items():
         for part in in_parts(here):
             routing.send(partition, facts.GrantChanged(scope, routing.epoch, until, part))
 
 
 def linked(routing: Routing, user_ids: Iterable[str]) -> dict[int, list[str]]:
-    """The people by partition, each of which hears of all access by reference from now on."""
+    """Group the people by partition, and link those partitions.
+
+    A linked partition is told of all access by reference from then on.
+    """
     grouped = routing.by_partition(user_ids)
     for partition in grouped:
         _link(routing, partition)
@@ -149,7 +155,7 @@ def _link(routing: Routing, partition: int) -> None:
 
 
 def forget_expired(directory: Directory, now: int) -> None:
-    """Drop some grants and memberships that have ended. The partitions know each end already."""
+    """Drop some expired grants and group memberships. The partitions already know their ends."""
     for _ in range(_EXPIRIES_AN_EVENT):
         if directory.expiries.first_due > now:
             return

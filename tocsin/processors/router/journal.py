@@ -1,8 +1,8 @@
 """Keeping the events that set lasting facts, and finding those that concern a person.
 
-An event's slot is its type, what it is about, and the fields that it gives. The newest event of
-each slot, replayed in order, gives the facts that stand. One that is replaced stays for
-`kafka.retention`, which gives the facts as they stood at any moment of that time. So does one whose
+An event's slot is its type, what it is about, and the fields that it gives. Replaying the newest
+event of each slot, in order, gives the current facts. A replaced event is kept for
+`kafka.retention`, so that the facts of any moment in that time can be rebuilt. So is an event whose
 fact has ended, or whose channel has been deleted.
 """
 
@@ -32,7 +32,7 @@ from tocsin.tables.journal import (
 )
 from tocsin.tables.scopes import WORKSPACE_SCOPE
 
-# Stands in a list for somebody who was erased.
+# This replaces an erased person's ID in the events that are kept.
 ERASED = "(erased)"
 _FOLLOWS_KEPT = 8
 _EXPIRED_AN_EVENT = 1000
@@ -53,7 +53,7 @@ Place = tuple[int, int, int]
 
 
 def keep(routing: Routing, event: Event, place: Place) -> None:
-    """For an event of a type that is `lasting`, which has just been applied."""
+    """Journal an event of a `lasting` type that has just been applied."""
     directory, data = routing.directory, event.data
     assert data is not None
     given = data.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"keys"})
@@ -79,7 +79,7 @@ def keep(routing: Routing, event: Event, place: Place) -> None:
 
 
 def keep_answer(routing: Routing, event: Event, place: Place) -> None:
-    """For an answer that has won, which a replay of somebody else's events could not judge."""
+    """Journal a winning answer, because a replay of another person's events could not judge it."""
     assert isinstance(event.data, events.NotificationAnswered)
     if (key := event.data.collapse_key) is not None:
         given = event.data.model_dump(mode="json", exclude_none=True)
@@ -88,7 +88,10 @@ def keep_answer(routing: Routing, event: Event, place: Place) -> None:
 
 
 def keep_follow(directory: Directory, event: Event, place: Place, key: tuple[str, str]) -> None:
-    """For a reply that has its author follow the thread, unless they have a preference there."""
+    """Journal a reply that may make its author follow the thread.
+
+    It does so unless they have a preference for the thread.
+    """
     assert isinstance(event.data, events.MessageCreated)
     row = directory.follows.get(key) or ()
     # A channel's deletion ends its follows, and its IDs may be used again.
@@ -116,9 +119,9 @@ def forget_ended(routing: Routing) -> None:
 
 
 def _is_followed(directory: Directory, owner: str, slot: str, before: int) -> bool:
-    """Whether the follow of an older reply still stands on this move, or on this deleted channel.
+    """Whether this move or deleted channel is still needed for an older reply's follow.
 
-    The reply can be replayed only where its thread was at the time.
+    The reply can be replayed only in the channel where its thread was at the time.
     """
     if not (owner.startswith(OF_THREAD) or slot.startswith(("created ", "deleted "))):
         return False
@@ -131,8 +134,10 @@ def _is_followed(directory: Directory, owner: str, slot: str, before: int) -> bo
 def find(
     directory: Directory, query: FactQuery, limit: int | None = MAX_FACTS
 ) -> list[Kept] | None:
-    """In the log's order, with the lists of people and groups cut to this person's. None if there
-    are too many."""
+    """Return the events that concern the query in log order, or None if there are too many.
+
+    Their lists of people and groups are cut down to this person and their groups.
+    """
     found: dict[Place, Kept] = {}
     for kept in islice(_concerning(directory, query), limit):
         place = kept.at, kept.offset, kept.position
@@ -144,7 +149,7 @@ def find(
 
 
 def restored(kept: Kept, workspace: str) -> Event:
-    """A registration's token is its fingerprint, and it has no keys."""
+    """Rebuild a journalled event. A registration has no keys, and a fingerprint for its token."""
     model = events.CATALOGUE[kept.type]
     is_valid = model is not events.RegistrationUpserted
     data = model.model_validate(kept.data) if is_valid else model.model_construct(**kept.data)
@@ -198,7 +203,10 @@ def _opens_many(kept: Kept) -> bool:
 
 
 def _is_following(row: tuple[Kept, ...], now: int) -> bool:
-    """A reply during a timed mute starts no follow, and the first one after it does."""
+    """Whether the journal already shows the person following the thread.
+
+    A reply during a timed mute starts no follow, but the first one after the mute does.
+    """
     if not row or row[-1].type != events.MessageCreated.type:
         return False
     ends = (each.data["muted_until"] for each in row if "muted_until" in each.data)
@@ -212,7 +220,7 @@ def _kept(event: Event, place: Place, data: dict[str, Any]) -> Kept:
 
 
 def _keep_channel(routing: Routing, owner: str, kept: Kept) -> None:
-    """No later event replaces a channel's creation: what came between needs it."""
+    """Journal a channel's event. Its creation is never replaced, since later events need it."""
     journal = routing.directory.journal
     created = journal.get((owner, "created"))
     if kept.type == events.ChannelDeleted.type:
@@ -251,7 +259,7 @@ def _ending(routing: Routing, kept: Kept) -> Kept:
 
 
 def _keep_after_follow(routing: Routing, key: tuple[str, str], preference: Kept) -> None:
-    """A timed mute only interrupts a follow. Any other preference for the thread ends it."""
+    """Journal a thread preference. A timed mute interrupts a follow, and any other ends it."""
     follows = routing.directory.follows
     row = follows.get(key) or ()
     if "muted_until" in preference.data:
@@ -261,7 +269,11 @@ def _keep_after_follow(routing: Routing, key: tuple[str, str], preference: Kept)
 
 
 def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, Any]) -> None:
-    """A device's newest registration stays. What ends one stays until that would be stale."""
+    """Journal an event about a token, with the token replaced by its fingerprint.
+
+    A device's newest registration is kept. An event that ends a registration is kept until that
+    would have gone stale anyway.
+    """
     token = given["token"] = token_fingerprint(given["provider"], given["token"])
     kept, settings = _kept(event, place, given), routing.settings
     owner, told = given["user_id"], (fact for each in routing.facts.values() for fact in each)
@@ -280,7 +292,10 @@ def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, A
 
 
 def _keep_address(directory: Directory, kept: Kept) -> None:
-    """An address never goes stale, and an unsubscribing outlasts later registrations."""
+    """Journal an event about an address, without an end time.
+
+    An address never goes stale, and unsubscribing outlasts later registrations.
+    """
     owner, name = OF_PERSON + kept.data["user_id"], f"address {kept.data['token']}"
     if kept.type != events.RegistrationUpserted.type:
         is_link = kept.type == events.RegistrationUnsubscribed.type
@@ -294,7 +309,7 @@ def _keep_address(directory: Directory, kept: Kept) -> None:
 
 def _put(routing: Routing, owners: Iterable[str], kept: Kept) -> None:
     journal, data = routing.directory.journal, kept.data
-    # An event that gives other fields leaves these as they are.
+    # The slot names the fields, because an event that gives other fields does not replace this one.
     fields = [f"{name}={data[name]!r}" if name in _SUBJECTS else name for name in sorted(data)]
     slot = " ".join([kept.type, *fields])
     for owner in owners:
@@ -306,7 +321,7 @@ def _put(routing: Routing, owners: Iterable[str], kept: Kept) -> None:
 
 
 def _erase(directory: Directory, user_id: str) -> None:
-    """From the events that are kept for others. The person's own went with their other rows."""
+    """Remove an erased person from other owners' events. Their own went with their rows."""
     for key in directory.journal_naming.of(OF_PERSON + user_id).values():
         kept = directory.journal[key]
         data = {name: _without(user_id, name, value) for name, value in kept.data.items()}

@@ -87,13 +87,13 @@ def channel_upserted(routing: Routing, data: events.ChannelUpserted) -> None:
     is_reopened = old is None or opened != opening(channel_id, old, routing.epoch)
     directory.channels[channel_id] = replace(new, epoch=routing.epoch) if is_reopened else new
     changes = access.reachable(routing, _set_direct(routing, channel_id, old, data.participants))
-    # Gains come first and losses last, so that nobody who stays is without access in between.
+    # Send gains first and losses last, so that nobody who stays is without access in between.
     access.tell_readers(routing, channel_id, {u: end for u, end in changes.items() if end})
     if old and is_reopened:
         routing.send_to_each(old.reach, replace(opened, restates=old.kind == "dm"))
     access.introduce_to_linked(routing, channel_id)
     access.tell_readers(routing, channel_id, {u: 0 for u, end in changes.items() if not end})
-    # After the losses, so that a higher level never counts for somebody who is leaving.
+    # Send this after the losses, so that a higher level never applies to somebody who is leaving.
     if old and declaration(channel_id, old) != declaration(channel_id, new):
         routing.send_to_each(old.reach, declaration(channel_id, new))
 
@@ -108,7 +108,7 @@ def _set_direct(
     is_other = scope != former_scope
     changes = dict.fromkeys(grants.of(former_scope), 0) if former_scope and is_other else {}
     if participants is not None:
-        # Only an existing channel can have any: they go with it.
+        # Only an existing channel can have participants, because they are deleted with it.
         gone = sorted(grants.of(own).keys() - set(participants)) if old else []
         left = access.set_links(routing, "user_grants", own, gone, 0)
         came = access.set_links(routing, "user_grants", own, participants, NEVER)
@@ -127,7 +127,7 @@ def pair_of(
     if participants is None:
         participants = routing.directory.user_grants.of(f"dm:{channel_id}")
     marks = set(map(routing.mark, participants))
-    # Anything but zero says that it has been worked out.
+    # The result is never zero, because zero means that it has not been computed.
     return facts.GROUP_DM if len(marks) > 2 else reduce(xor, marks, 0) or 1
 
 
@@ -150,13 +150,14 @@ def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:
         for agent_id, known in directory.runs.of(thread_id).items():
             questions.close(directory, known[-1].question_id)
             directory.runs[thread_id, agent_id] = None
-    # Anybody may hold a read position, and it would swallow the messages of a reused ID.
+    # Tell every partition, because anybody may hold a read position. It would hide the messages of
+    # a later thread with the same ID.
     for part in in_parts(thread_ids):
         routing.send_to_all(facts.ThreadsGone(part))
 
 
 def _end(routing: Routing, expires_at: datetime | None) -> int:
-    """Zero if it has come."""
+    """Return the time at which a link ends, or zero if it already has."""
     until = NEVER if expires_at is None else to_instant(expires_at)
     return until if until > routing.now else 0
 

@@ -137,7 +137,7 @@ def message_updated(routing: Routing, data: events.MessageUpdated) -> None:
     content = content_of(data.preview)
     if content is not None:
         runs.change_message(routing.directory, thread_id, data.message_id, content)
-    # Nothing is known of the author of a message that was not tracked.
+    # The author is unknown for a message that an earlier release applied.
     from_end = len(thread.recent_ids) - place
     author = thread.recent_authors[-from_end] if from_end <= len(thread.recent_authors) else 0
     edited = facts.Edited(
@@ -219,7 +219,10 @@ def thread_moved(routing: Routing, data: events.ThreadMoved) -> None:
 def _locate(
     routing: Routing, data: events.MessageUpdated | events.MessageDeleted
 ) -> tuple[str, Thread]:
-    """The message's thread, which is empty if it is unknown. It may have left the named channel."""
+    """Find the message's thread, which may have moved out of the named channel.
+
+    An unknown thread is returned empty.
+    """
     directory, channel_id = routing.directory, data.channel_id
     if routing.meaning.tracks_messages:
         main = directory.threads.get(channel_id)
@@ -244,7 +247,7 @@ def _place(thread: Thread, message_id: str) -> int | None:
 def _may_be_older(
     routing: Routing, data: events.MessageDeleted, thread_id: str, thread: Thread
 ) -> bool:
-    """Whether a message that is not among the newest came before them, rather than not yet."""
+    """Whether a message that is not among the newest may be older, rather than still to come."""
     if len(thread.recent_ids) < RECENT_MESSAGES:
         return False
     if not routing.meaning.tracks_messages:

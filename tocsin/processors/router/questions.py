@@ -17,7 +17,7 @@ from tocsin.schemas.vocabulary import Verdict
 from tocsin.tables.directory import Directory
 from tocsin.tables.questions import Ask, Asking
 
-# The different channels, threads and actors by which one question may name one person.
+# The most combinations of channel, thread and actor by which one question may ask one person.
 _MAX_ASKS = 100
 _EXPIRIES_AN_EVENT = 10
 
@@ -35,7 +35,7 @@ def open_question(routing: Routing, subject: str) -> tuple[str, Asking] | None:
 
 
 def ask(routing: Routing, subject: str, actions: tuple[Button, ...], until: int) -> facts.Question:
-    """Go on with the subject's open question if it has these actions, or else begin a new one."""
+    """Extend the subject's open question if it has these actions, or else start a new one."""
     questions, digest = routing.directory.questions, question_digest(actions)
     if found := open_question(routing, subject):
         question_id, old = found
@@ -49,7 +49,7 @@ def ask(routing: Routing, subject: str, actions: tuple[Button, ...], until: int)
 
 
 def name(directory: Directory, question_id: str, user_id: str, new: Ask) -> None:
-    """Let the person answer."""
+    """Record that the question asks this person, so that they may answer."""
     others = []
     for old in directory.asked.get((question_id, user_id)) or ():
         if (old.channel_id, old.thread_id, old.actor) == (new.channel_id, new.thread_id, new.actor):
@@ -75,9 +75,10 @@ def _forget(directory: Directory, question_id: str) -> None:
 def withdraw(
     routing: Routing, subject: str, user_ids: Iterable[str] | None, actor: int
 ) -> dict[int, list[str]]:
-    """For a cancellation. The question goes on for as long as somebody else is asked.
+    """Apply a cancellation to a question, which stays open while anybody is still asked.
 
-    Returns those who have lost a request, by the end of the others that have reached them.
+    It returns the people who lost a request, grouped by when the last of their remaining requests
+    expires. Only the requests that have reached them count, and zero means none.
     """
     directory, losers = routing.directory, defaultdict(list)
     if (found := open_question(routing, subject)) is None:

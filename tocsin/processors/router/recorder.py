@@ -20,11 +20,11 @@ class Recorder:
 
     @property
     def has_begun(self) -> bool:
-        """Until it has, nothing may be noted."""
+        """Whether the index has begun. Nothing may be noted before that."""
         return self._events.has_begun
 
     def begin(self, offset: int) -> None:
-        """For a state that has the journal of all events before this offset."""
+        """Start the index. The state must have the journal of all events before this offset."""
         self._events.resume_at(offset)
 
     def expire(self, now: int) -> None:
@@ -34,12 +34,15 @@ class Recorder:
     def note(
         self, event: Event, at: int, offset: int, position: int, *, is_here: bool = True
     ) -> None:
-        """Call it right after the router has applied the event. The index leaves out one that lies
-        in another partition, from before the log had grown."""
+        """Index and journal an event. Call this right after the router has applied it.
+
+        Without `is_here` it is only journalled. That is for an event which lies in another
+        partition, from before partitions were added to the log.
+        """
         data, workspace, routing = event.data, event.workspace, self._routing
         if type(data) is events.MessageCreated:
             thread_id = data.thread_id or data.channel_id
-            # Spelt out as `index_key` would, since most events are messages.
+            # This inlines `index_key` for speed, because most events are messages.
             keys = [
                 f"{EVENT}{workspace}\0{event.id}",
                 f"{MESSAGE}{workspace}\0{data.message_id}",
@@ -80,7 +83,7 @@ def _subjects(routing: Routing, data: events.EventData) -> list[tuple[str, str]]
     found = []
     match data:
         case events.ReadStateUpdated():
-            return [(PERSON, data.user_id)]  # as below, but sooner: reads are many
+            return [(PERSON, data.user_id)]  # a shortcut, since reads are frequent
         case events.UserErased():
             found.append((lookup.ERASURE, data.user_id))
         case events.TodoCreated() | events.TodoResolved():

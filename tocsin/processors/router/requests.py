@@ -14,7 +14,7 @@ from tocsin.tables.directory import Thread
 from tocsin.tables.questions import Ask
 
 MAX_PLANNED_AHEAD = 366 * DAY
-# The router notes each person whom a question names, so that it can judge their answer.
+# The most people that a question may ask. The router stores each of them, to judge their answers.
 MAX_ASKED = 100_000
 
 
@@ -71,7 +71,7 @@ def _notice_of(routing: Routing, data: events.NotificationRequested) -> facts.No
 
 
 def _reach_of_audience(routing: Routing, data: events.NotificationRequested) -> int:
-    """A bit for each partition that may have somebody whom the request does not list."""
+    """Return a bit for each partition that may have members of the groups or the audience."""
     directory = routing.directory
     if data.audience == "everyone":
         return (1 << routing.partitions) - 1
@@ -80,7 +80,10 @@ def _reach_of_audience(routing: Routing, data: events.NotificationRequested) -> 
 
 
 def _introduce(routing: Routing, channel_id: str, thread_id: str, partition: int) -> None:
-    """So that the partition hears of it when the thread moves, even while a request is planned."""
+    """Tell the partition of the channel and thread, so that it learns if the thread moves.
+
+    That must work even while the request is still planned.
+    """
     channel = routing.introduce(channel_id, partition)
     if thread_id != channel_id:
         thread = routing.directory.threads.get(thread_id) or Thread(channel_id)
@@ -134,7 +137,10 @@ def _asking(
 
 
 def _known_zone(routing: Routing, user_id: str) -> str | None:
-    """None if another workspace, or an earlier release, may have heard of one."""
+    """Return the person's time zone, or None if the router may not know it.
+
+    Another workspace with shared accounts, or an earlier release, may have been told the zone.
+    """
     directory = routing.directory
     unset = None if directory.counters.row.restated_after else "UTC"
     return None if routing.shares else directory.zones.get(user_id) or unset

@@ -1,8 +1,8 @@
-"""Telling the partitions what was said about access, for a workspace of format 1 or 2.
+"""Restating: sending the partitions the grants of a workspace that format 1 or 2 stored.
 
-Those formats gave them a row for every reader of every channel. The rows stay. Where some of a
-channel's readers may read it by reference, its direct readers are named again, and the other rows
-then only tell since when each person had been reading. Nobody's access changes.
+Those formats gave the partitions a row for every reader of every channel. The rows stay. If a
+channel may have readers by reference, its direct readers are sent again, and the other rows then
+only tell since when each person had been reading. Nobody's access changes.
 """
 
 from collections import defaultdict
@@ -23,7 +23,7 @@ from tocsin.tables.scopes import OWNERS_SCOPE, channel_in
 
 
 def restate(routing: Routing, upcoming: events.EventData | None) -> Iterator[None]:
-    """It pauses after each row that it reads."""
+    """Restate the workspace's access, yielding after each row so that the caller can pause."""
     directory = routing.directory
     yield from _admit_everybody(routing)
     wide: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
@@ -47,7 +47,8 @@ def restate(routing: Routing, upcoming: events.EventData | None) -> Iterator[Non
             if _may_be_half_told(upcoming) or any(
                 scope in held or directory.group_grants[scope] for scope in scopes
             ):
-                # The scopes go first: a direct grant may have expired by the partition's clock.
+                # Send the scopes first, because a direct grant may have expired by the partition's
+                # clock.
                 routing.send_to_each(channel.reach, opened)
                 named = directory.user_grants.of(access.direct_scope(channel_id, channel))
                 standing = {user_id: end for user_id, end in named.items() if end > routing.now}
@@ -60,7 +61,11 @@ def restate(routing: Routing, upcoming: events.EventData | None) -> Iterator[Non
 
 
 def _admit_everybody(routing: Routing) -> Iterator[None]:
-    """Those formats kept a list of a workspace's people only with shared accounts."""
+    """Tell the partitions who is in the workspace.
+
+    Formats 1 and 2 kept that list only with shared accounts, so otherwise it is collected from the
+    other tables.
+    """
     directory = routing.directory
     if routing.shares:
         named: Iterator[str] = (key[0] for key, _ in _stored(directory, Directory.joined))
@@ -79,8 +84,11 @@ def _admit_everybody(routing: Routing) -> Iterator[None]:
 
 
 def _may_be_half_told(upcoming: events.EventData | None) -> bool:
-    """Format 2 sent a large grant in parts, ahead of its own state. If it stopped among them, the
-    partitions have rows for a grant of which the router knows nothing yet."""
+    """Whether format 2 may have sent only a part of the upcoming event's grant.
+
+    It sent a large grant in parts, before storing its own state. If it stopped midway, the
+    partitions have rows for a grant of which the router knows nothing yet.
+    """
     if isinstance(upcoming, events.ChannelUpserted):
         return upcoming.kind != "dm"
     return isinstance(upcoming, events.AccessGranted | events.UserUpserted)

@@ -1,4 +1,4 @@
-"""The router's step."""
+"""The router's entry point, which applies one event at a time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -26,21 +26,24 @@ from tocsin.schemas.inbox import Routed
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
 from tocsin.tables.directory import Directory, RouterState
 
-# A handler that refuses its event does so before it changes anything.
+# A handler that refuses its event must do so before it changes anything.
 HANDLERS = handlers_in(
     events.EventData, membership, messages, runs, personal, questions, requests, tokens
 )
 
 Addressed = list[tuple[int, Routed]]
 _WORTH_READING_AHEAD = 4
-# It is wanted twice: for reading ahead, and for applying the event.
+# The digest is cached because it is needed twice: for reading ahead, and for applying the event.
 _digest_of = lru_cache(maxsize=128)(event_digest)
 
 
 def _refuse_taking_away(routing: Routing, data: events.EventData) -> None:
-    """For a workspace's first event. If it was meant for another, it must not vanish here."""
+    """Refuse a workspace's first event if it takes something away.
+
+    Its workspace is probably mistyped, and a revocation must not vanish silently.
+    """
     if routing.shares and data.shared and data.takes_away and type(data) is not events.UserErased:
-        return  # it holds in every workspace, whichever it names
+        return  # a shared fact applies in every workspace, whichever the event names
     if isinstance(data, events.NotificationAnswered):
         return  # whoever gave it is told that there is no such question
     if data.takes_away or (isinstance(data, events.UserUpserted) and data.active is False):
@@ -65,7 +68,7 @@ class Router:
         self.state = state
         self.duplicates = 0
         self.unknown = 0
-        # Without that, it cannot tell whether an event is its workspace's first.
+        # If this is false, the router cannot tell whether an event is its workspace's first.
         self.sees_every_event = True
         self._routing = Routing(state.settings, partitions, providers)
 
@@ -75,25 +78,29 @@ class Router:
         return self._routing
 
     def needs_restating(self, workspace: str) -> bool:
-        """Whether an earlier format stored its access. Then `restate` must come before `route`."""
+        """Whether an earlier format stored the workspace's access. If so, call `restate` first."""
         counters = self.state.workspace(workspace).counters.row
         return counters.restated_after is None and counters.events > 0
 
     def restate(
         self, workspace: str, upcoming: events.EventData | None = None
     ) -> Iterator[Addressed]:
-        """The items in parts, of which most are empty. Do not seal the state before the last."""
+        """Yield the items that restate the workspace's access, in lists that are mostly empty.
+
+        Do not seal the state before the last one.
+        """
         directory, routing = self.state.workspace(workspace), self._routing
         counters = directory.counters.row
         routing.directory, routing.facts, routing.now = directory, {}, counters.clock
         routing.origin, routing.epoch = Origin("", 0, counters.clock), counters.events + 1
         for _ in restating.restate(routing, upcoming):
-            # Before the last event's time, so that they count as routed and move no clock.
+            # Date the items before the last event, so that they count as routed and advance no
+            # clock.
             yield self._items(workspace, counters.clock - 1, backfill=True)
             routing.facts = {}
 
     def read_ahead(self, upcoming: Iterable[Event]) -> None:
-        """Fetch together the rows that these events will need. It only saves work."""
+        """Read in bulk the rows that these events will need. This never changes a result."""
         by_workspace: defaultdict[str, list[Event]] = defaultdict(list)
         for event in upcoming:
             by_workspace[event.workspace].append(event)
@@ -139,7 +146,8 @@ class Router:
     def route_ephemeral(self, event: Event, at: int) -> Addressed:
         """Pass on an event of the `presence` topic.
 
-        It leaves no trace here and moves no clock: `events` may be read further behind.
+        It changes no state and advances no clock, because the router may be further behind in
+        `events`.
         """
         if event.data is None:
             self.unknown += 1
@@ -160,7 +168,8 @@ class Router:
         routing.directory, routing.now, routing.facts = directory, now, {}
         routing.source, routing.withheld = event.source, ()
         routing.meaning, routing.backfill = event.meaning, event.backfill
-        # Formats 1 and 2 counted up to the number of events, and a restatement takes the next.
+        # Epochs in formats 1 and 2 went up to the number of events, and restating takes the next
+        # one. Hence the 2.
         routing.epoch = directory.counters.row.events + 2
         return routing
 

@@ -20,7 +20,7 @@ from tocsin.tables.directory import Channel, Directory, Thread
 from tocsin.tables.scopes import OWNERS_SCOPE, WORKSPACE_SCOPE
 from tocsin.text import cut
 
-# Keeps a fact far below a record's limit, even with the longest IDs.
+# This keeps a fact far below a record's size limit, even with the longest IDs.
 IDS_PER_FACT = 1000
 MAX_ARGUMENTS = 32
 
@@ -39,7 +39,7 @@ class Routing:
         self.origin: Origin
         self.source = ""
         self.now = 0
-        # Numbers the event's changes of access. It is above that of every message so far.
+        # The epoch of this event's changes of access. It is above that of every message so far.
         self.epoch = 0
         self.meaning = Meaning()
         self.backfill = False
@@ -74,7 +74,7 @@ class Routing:
         self.send_to_each((1 << self.partitions) - 1, fact)
 
     def admit(self, user_ids: Iterable[str]) -> None:
-        """Those who are named for the first time join the workspace, ahead of the other facts."""
+        """Add the people who are named for the first time to the workspace, before other facts."""
         joined = self.directory.joined
         if newcomers := [user_id for user_id in user_ids if user_id not in joined]:
             for user_id in newcomers:
@@ -87,7 +87,7 @@ class Routing:
             self.facts.setdefault(partition, [])[:0] = (Joined(part, self.epoch) for part in parts)
 
     def introduce(self, channel_id: str, partition: int) -> Channel:
-        """Make sure that a partition knows the channel, and hears of it from now on."""
+        """Make sure that a partition knows the channel, and gets its facts from now on."""
         return self.introduce_to_each(channel_id, 1 << partition)
 
     def introduce_to_each(self, channel_id: str, reach: int) -> Channel:
@@ -103,7 +103,10 @@ class Routing:
         return channel
 
     def locate(self, channel_id: str, thread_id: str) -> tuple[Channel, Thread | None]:
-        """The channel, and the thread if it is known. No ID may reach another channel's readers."""
+        """Return the channel, and the thread if it is known.
+
+        It refuses a thread ID that belongs elsewhere, which could reach another channel's readers.
+        """
         channel = self.directory.channels.get(channel_id)
         thread = self.directory.threads.get(thread_id)
         if channel is None:
@@ -118,7 +121,7 @@ class Routing:
         return channel, thread
 
     def share_history(self, channel: Channel, thread_id: str, thread: Thread) -> Thread:
-        """Bring the partitions that joined the channel since the thread's last event up to date."""
+        """Send the thread's history to the partitions that know its channel but not the thread."""
         if newcomers := channel.reach & ~thread.reach:
             history = thread.channel_id, thread_id, thread.floor, thread.spans, thread.newest_id
             self.send_to_each(newcomers, ThreadHistory(*history))
@@ -155,7 +158,10 @@ def in_parts(items: list[_T]) -> Iterator[tuple[_T, ...]]:
 def content_of(
     preview: Preview | None, routing: dict[str, RoutingValue] | None = None
 ) -> Content | None:
-    """Text is cut to the limit. A URL or routing map would be wrong if cut, so it is left out."""
+    """Build a notification's content, with its texts cut to the limit.
+
+    A URL or routing map that is too long is left out, because it would be wrong if cut.
+    """
     limit = MAX_PREVIEW_CHARACTERS
     if not routing or sum(len(key) + len(str(value)) for key, value in routing.items()) > limit:
         routing = None
@@ -174,7 +180,7 @@ def content_of(
 
 
 def _arguments(given: dict[str, RoutingValue]) -> dict[str, RoutingValue]:
-    """The longest texts are cut, so that all of them together are no longer than one preview."""
+    """Cut the longest arguments, so that all of them together are no longer than one preview."""
     names = list(islice((name for name in given if len(name) <= MAX_ID_BYTES), MAX_ARGUMENTS))
     kept, room = {}, MAX_PREVIEW_CHARACTERS
     for done, name in enumerate(sorted(names, key=lambda name: len(str(given[name])))):

@@ -54,7 +54,7 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
             routing, run.run_id, actions, starter_id, Ask(data.channel_id, thread_id, 0, 0, NEVER)
         )
         run = replace(run, question_id=asked.id)
-    # Of an ended run only the ID is still needed, to ignore its late events.
+    # An ended run keeps only its ID and state, which is enough to ignore its late events.
     kept = Run(run.run_id, run.state) if run.state in ENDED else run
     others = (other for other in known if other.run_id != run.run_id)
     directory.runs[thread_id, data.agent_id] = (*others, kept)[-RECENT_RUNS:]
@@ -69,7 +69,7 @@ def run_state_changed(routing: Routing, data: events.RunStateChanged) -> None:
 def _ask(
     routing: Routing, run_id: str, actions: tuple[Button, ...], starter_id: str, own: Ask
 ) -> facts.Question:
-    """A run of the same ID in another thread gives way."""
+    """Open a run's question, closing that of any run with the same ID in another thread."""
     other = questions.open_question(routing, f"run:{run_id}")
     questions.close(routing.directory, other and other[0])
     question = questions.ask(routing, f"run:{run_id}", actions, NEVER)
@@ -119,7 +119,7 @@ def _notify(
 
 
 def take_message(routing: Routing, thread_id: str, author_id: str, message: RunMessage) -> bool:
-    """Whether the author has an active run here, which then holds the message back."""
+    """If the author has an active run in the thread, hold the message back and return True."""
     known = routing.directory.runs.get((thread_id, author_id))
     if not known or known[-1].state in ENDED:
         return False

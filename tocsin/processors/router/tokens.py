@@ -1,7 +1,7 @@
-"""Registrations. The router knows each token's one owner, who may be in any partition.
+"""Events about registrations. The router knows each token's one owner, in whatever partition.
 
-With shared accounts it knows only what its own workspace has said. The rest is decided where the
-person is, and in the partition that the token chooses.
+With shared accounts it knows only what its own workspace has said. The rest is decided in the
+person's partition, and in the partition that the token's fingerprint maps to.
 """
 
 from msgspec.structs import replace
@@ -33,7 +33,8 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
         data.provider,
         data.token,
         data.platform,
-        # A Slack member belongs to this workspace's bot, and no event can choose another's.
+        # A Slack member is reached through this workspace's bot. No event can choose another
+        # workspace's.
         routing.directory.id if data.provider == data.platform == SLACK else data.app_id,
         data.environment,
         data.payload_mode,
@@ -47,7 +48,7 @@ def registration_upserted(routing: Routing, data: events.RegistrationUpserted) -
 
 
 def _check_later_provider(routing: Routing, data: events.RegistrationUpserted) -> None:
-    """Each provider that came after the plug-ins has platforms of its own."""
+    """Accept a built-in provider that is newer than the plug-ins, only on its own platforms."""
     platforms = [name for name, route in ADDRESS_ROUTES.items() if route.provider == data.provider]
     if data.provider == EXPO and routing.meaning.knows_expo:
         platforms = sorted(MOBILE_PLATFORMS)
@@ -83,9 +84,10 @@ def registration_unsubscribed(routing: Routing, data: events.RegistrationUnsubsc
 
 
 def forget_stale(routing: Routing, before: int) -> None:
-    """Drop what was stale at the day's first event, some at a time. `before` is the last event.
+    """Drop some of the tokens that were stale at the day's first event.
 
-    The owner is told, since their partition may have other settings.
+    `before` is the previous event's time. Each owner is told, because their partition may have
+    other settings.
     """
     directory = routing.directory
     if routing.now // DAY != before // DAY:
