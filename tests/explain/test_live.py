@@ -168,10 +168,14 @@ def test_the_providers_answer_is_told_and_so_is_the_token_that_it_disabled(stack
     stack.wait_for_outcome(workspace=s.workspace, message_id="m")
     assert explain(stack, s, "message", "first").summary == (
         "Not notified: token_invalid. "
-        "APNs says that the token is no longer valid (410 Unregistered)."
+        "APNs says that the token is no longer valid (410 Unregistered). "
+        "It went to their feed all the same."
     )
     later = explain(stack, s, "message", "m")
-    assert later.summary.endswith("token_invalid, the token is no longer valid (410 Unregistered).")
+    assert later.summary.endswith(
+        "token_invalid, the token is no longer valid (410 Unregistered). "
+        "It went to their feed all the same."
+    )
     assert later.cause.event.type == "registration.disabled"
 
 

@@ -101,7 +101,8 @@ def test_a_disabled_token_is_explained_until_it_is_registered_again(s):
     s.mention("third")
     assert explain(s.events, "message", "m").summary == (
         "Not notified: no_registration. The APNs token of bob-phone was disabled at 09:00 on "
-        "2026-03-02: topic_mismatch, the token belongs to another app."
+        "2026-03-02: topic_mismatch, the token belongs to another app. "
+        "It went to their feed all the same."
     )
     assert explain(s.events, "message", "third").outcome == "sent"
 

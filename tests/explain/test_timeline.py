@@ -6,7 +6,7 @@ import pytest
 
 from tests.explain.cases import Script
 from tests.explain.test_agreement import SETTINGS, EveryEvent
-from tests.explain.test_offline import NINE, command
+from tests.explain.test_offline import NINE, command, explain
 from tests.rules.random_log import USERS, random_log
 from tocsin.explain import explainer, timeline
 from tocsin.explain.offline import explain_entries
@@ -165,3 +165,18 @@ def test_the_command_tells_every_time_in_the_chosen_zone_or_names_the_other(s):
     assert "at 18:00. The other times are in Asia/Tokyo." in text
     assert "3 messages in random. The channel random is muted" in text
     assert "notifications are not paused" in text and "2020" not in text
+
+
+@pytest.mark.parametrize("entries_kept", [0, 100])
+def test_a_skip_says_if_the_notification_went_to_the_feed(s, entries_kept):
+    s.bob("settings.updated", paused_until=s.time(1))
+    s.prefer("category", "offers", level="mute")
+    s.mention()
+    for category in ("news", "offers"):
+        s.send("notification.requested", user_ids=["bob"], category=category)
+    settings = {"feed.max_entries": entries_kept}
+    *_, mention, news, offer = explain(s.events, "since", "1h", settings=settings).stories
+    assert "their feed" not in offer.cause.text
+    assert ("went to their feed" in news.cause.text) == bool(entries_kept)
+    # What is in the badge is always listed.
+    assert mention.reason == "paused" and "went to their feed" in mention.cause.text

@@ -14,7 +14,7 @@ from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
 from tocsin.explain.period import Period
 from tocsin.explain.plain import MAX_SKIPS, PlainMessages
 from tocsin.explain.provenance import MAX_RECENT, Key, Provenance
-from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of
+from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of, origin_of
 from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
 from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, Receipts, tell
@@ -34,6 +34,7 @@ from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.facts import AnswerJudged, Notice, Origin
+from tocsin.schemas.identity import notification_id
 from tocsin.schemas.public import Outcome
 
 # Of one subject, and of one part of a timeline.
@@ -324,6 +325,8 @@ class Explainer:
         event, notice = applied.event, applied.notice_for(self.question.user_id)
         draft = Draft(self._state.now, reference(event), title_of(event), event, notice)
         draft.access = self.provenance.access.get(draft.channel_id)
+        nid = notification_id(origin_of(event), self.question.user_id, "")
+        draft.is_in_feed = self._state.is_in_feed(notice, nid)
         if not any(each.event_id == event.id and not is_silent(each) for each in own):
             context = Context(self._state, self.provenance, notice, event, Outcome("", ""))
             draft.no_outcome = why_no_outcome(context, applied)

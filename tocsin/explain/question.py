@@ -186,10 +186,13 @@ class Question:
         return self.subject != "nid" and self.may_mean(seen)
 
 
+def origin_of(event: Event) -> Origin:
+    return Origin(event.id, event_digest(event.workspace, event.source, event.id), event.time)
+
+
 def nids_of(event: Event, user_id: str) -> set[str]:
     """Every `nid` that the event can give this person."""
-    origin = Origin(event.id, event_digest(event.workspace, event.source, event.id), event.time)
-    return {notification_id(origin, user_id, purpose) for purpose in _PURPOSES}
+    return {notification_id(origin_of(event), user_id, purpose) for purpose in _PURPOSES}
 
 
 def _is_valid_id(text: str) -> bool:

@@ -4,6 +4,7 @@ The first reading replays only what names the person, which is enough beside rec
 the answer then rests on the replay's own outcomes, a second adds the whole thread.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -120,6 +121,7 @@ class _Reading:
         wish = Wish(period, list(self._waiting), presence_from, self._is_widened)
         async for item in self._source.items(self.selection, wish):
             await self._apply(item)
+            await asyncio.sleep(0)  # one record may hold thousands, and the server has other work
         while self._waiting:
             await self._take_next()
         for letter in self._own_dead:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tocsin.processors.recipient import access, gates
+from tocsin.processors.recipient import access, entries, gates
 from tocsin.processors.recipient.levels import level_in, muting
 from tocsin.processors.recipient.step import Moment
 from tocsin.recovery.playback.engine import Engine
@@ -46,6 +46,12 @@ class PersonState:
 
     def registrations(self) -> tuple[Registration, ...]:
         return self.tenant.registrations[self.user_id]
+
+    def is_in_feed(self, notice: Notice, nid: str) -> bool:
+        """Whether this is the newest notification of an entry."""
+        key = entries.key_of(notice, nid)
+        entry = None if key is None else entries.entry_of(self.tenant, self.user_id, key)
+        return entry is not None and entry.nid == nid
 
     def muted_author(self, notice: Notice) -> str | None:
         return muting(self.moment, self.user_id, notice.author)

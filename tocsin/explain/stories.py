@@ -33,6 +33,8 @@ _PRECEDENCE = ("sent", "retrying", "deferred", "failed", "skipped", "collected")
 _ATTEMPTS = ("sent", "retrying", "failed")
 # The reasons that end a delivery before its wait is over.
 _EARLY = ("superseded", "withdrawn", "no_access")
+# The reasons that stop an alert, and leave its entry in the feed.
+_STILL_LISTED = ("no_registration", "no_provider", "paused", "rate_limited")
 _UNRECORDED = (
     "The event is in the log, but has no outcome yet: a worker is behind (see tocsin status), "
     "or a provider has yet to answer."
@@ -67,6 +69,7 @@ class Draft:
     moved_away: Cause | None = None
     # For a question: the answer that has won. For an answer: what became of it.
     answer: Step | None = None
+    is_in_feed: bool = False
 
     @property
     def channel_id(self) -> str:
@@ -112,6 +115,8 @@ def tell(draft: Draft, basis: Basis, lost_access: Cause | None) -> Story:
     )
     if entries:
         _tell_outcomes(story, draft.at, entries, lost_access)
+        if draft.is_in_feed and (story.outcome == "failed" or story.reason in _STILL_LISTED):
+            story.cause = joined(story.cause, Cause("It went to their feed all the same."))
     elif (found := draft.no_outcome) is not None:
         story.outcome, story.reason = found.outcome, found.reason
         story.verdict = "" if found.reason == "change" else f"Not notified: {found.reason}."
