@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -26,7 +27,6 @@ logger = logging.getLogger(__name__)
 _BATCH_EVENTS = 1000
 _BATCH_BYTES = 1024 * 1024
 _TRIES = 10
-_INSTANT_FIELDS = ("expires_at", "muted_until", "since", "connected_at")
 
 Append = Callable[[Sequence[Row]], Awaitable[object]]
 
@@ -46,8 +46,8 @@ class Replay:
 
     def retimed(self, document: dict[str, Any], event: Event) -> bytes:
         document["time"] = format_instant(self.moved(event.time))
-        for name in _INSTANT_FIELDS:
-            if (moment := getattr(event.data, name, None)) and to_instant(moment) < NEVER:
+        for name, moment in event.data or ():
+            if isinstance(moment, datetime) and to_instant(moment) < NEVER:
                 document["data"][name] = format_instant(self.moved(to_instant(moment)))
         return msgspec.json.encode(document)
 

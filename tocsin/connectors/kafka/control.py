@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
@@ -33,6 +33,7 @@ from tocsin.schemas.errors import NewerFormat, TocsinError, Trouble
 from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.schemas.unknown import UnknownName
 from tocsin.schemas.versions import Versioned, versioned
+from tocsin.settings import Settings
 from tocsin.settings.kafka import KafkaSettings
 
 _GENERATIONS = b"generations"
@@ -365,3 +366,11 @@ def check_counts(kafka: KafkaSettings, generations: Generations, counts: Mapping
                 f"the topic {spec.name} {found}, and generation {generations.active} needs it "
                 f"with {spec.partitions}"
             )
+
+
+async def shares_accounts(settings: Settings) -> bool:
+    """Whether the serving generation shares accounts. Before there is one, the setting decides."""
+    with suppress(NotSetUp):
+        async with open_control(settings.kafka) as control:
+            return control.generations.serving.shared_accounts
+    return settings.notify.shared_accounts

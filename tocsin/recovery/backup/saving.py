@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tocsin.connectors.kafka.control import NotSetUp, open_control
+from tocsin.connectors.kafka.control import shares_accounts
 from tocsin.connectors.kafka.cursors import read_cursors
 from tocsin.connectors.kafka.landmarks import anchor_at, holds
 from tocsin.recovery.backup.folder import (
@@ -74,7 +74,7 @@ async def _back_up(
 ) -> Contents:
     kafka, last = settings.kafka, folder.manifest()
     folder.tidy(last)
-    shared_accounts = await _shares_accounts(settings)
+    shared_accounts = await shares_accounts(settings)
     log.require_restored()
     await log.require_whole()
     async with connected(new_admin(kafka), kafka) as admin:
@@ -114,13 +114,6 @@ async def _back_up(
     )
     folder.commit(manifest)
     return Contents.of(manifest, manifest.events - (last.events if last else 0))
-
-
-async def _shares_accounts(settings: Settings) -> bool:
-    with suppress(NotSetUp):
-        async with open_control(settings.kafka) as control:
-            return control.generations.serving.shared_accounts
-    return settings.notify.shared_accounts
 
 
 async def _is_of(last: Manifest, cluster: str, kafka: KafkaSettings, log: EventLog) -> bool:

@@ -12,11 +12,11 @@ here never stops the mirroring.
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 import psycopg
 
-from tocsin.connectors.kafka.control import NotSetUp, open_control
+from tocsin.connectors.kafka.control import shares_accounts
 from tocsin.connectors.postgres import erasures
 from tocsin.connectors.postgres.connection import AsyncConnection, DatabaseError
 from tocsin.connectors.postgres.erasures import Horizon
@@ -84,7 +84,7 @@ async def scrub_log(
     """Remove the erased people from the log, if a pass is due. It yields between transactions."""
     if not (due := await erasures.due(conn, seen, settings.erasure.deadline // _PASSES_A_DEADLINE)):
         return
-    shares = await _shares_accounts(settings)
+    shares = await shares_accounts(settings)
     scrub, began, changed = Scrub(due, shared_accounts=shares), monotonic(), 0
     needs_rows = shares or not all(each.is_early for each in due)
     starts = (FIRST_ROW, FIRST_SAVED) if needs_rows else (FIRST_SAVED,)
@@ -107,10 +107,3 @@ async def scrub_log(
     await erasures.finish(conn, due, scrub.whole)
     count, seconds = sum(not each.done for each in due), monotonic() - began
     logger.info("erasures carried out: %d, in %d rows and %.1f s", count, changed, seconds)
-
-
-async def _shares_accounts(settings: Settings) -> bool:
-    with suppress(NotSetUp):
-        async with open_control(settings.kafka) as control:
-            return control.generations.serving.shared_accounts
-    return settings.notify.shared_accounts
