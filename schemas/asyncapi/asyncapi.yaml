@@ -840,7 +840,7 @@ components:
           bindingVersion: 0.5.0
     thread.moved:
       name: thread.moved
-      summary: A thread moved to the channel `channel_id`, and takes that one's readers and levels. A
+      summary: A thread moved to the channel `channel_id`, whose readers and levels now apply to it. A
         channel's main thread cannot move.
       payload:
         $ref: '#/components/schemas/ThreadMovedEvent'
@@ -1000,7 +1000,7 @@ components:
           bindingVersion: 0.5.0
     notification.cancelled:
       name: notification.cancelled
-      summary: Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the phones.
+      summary: Withdraws the requests of a `collapse_key`, or only one actor's, also from the phones.
       payload:
         $ref: '#/components/schemas/NotificationCancelledEvent'
       examples:
@@ -1273,8 +1273,8 @@ components:
           bindingVersion: 0.5.0
     registration.unsubscribed:
       name: registration.unsubscribed
-      summary: Stops a category's mail, or without one all mail but `security` and locked categories.
-        `provider` must be `email`. Nothing happens unless the address is the person's.
+      summary: Stops the mail of a category. Without a category, it stops all mail except `security` and
+        locked categories. `provider` must be `email`. Nothing happens unless the address is the person's.
       payload:
         $ref: '#/components/schemas/RegistrationUnsubscribedEvent'
       examples:
@@ -1343,8 +1343,8 @@ components:
           bindingVersion: 0.5.0
     rollout.updated:
       name: rollout.updated
-      summary: Sets the share of a workspace's people who are notified. Those in `user_ids` always are.
-        With 0 and no `user_ids`, nothing more is sent.
+      summary: Sets the share of a workspace's people who are notified. Those in `user_ids` are always
+        notified. With 0 and no `user_ids`, nothing more is sent.
       payload:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
@@ -1671,7 +1671,7 @@ components:
         required:
         - tocsin-format
     deadLetter:
-      summary: An event that could not be applied, whole. One over 1 MiB comes in several parts.
+      summary: An event that could not be applied, kept whole. One over 1 MiB comes in several parts.
       payload:
         $ref: '#/components/schemas/DeadLetter'
       examples:
@@ -1988,7 +1988,7 @@ components:
             body: Lunch?
     frame.badge.updated:
       name: badge.updated
-      summary: The badge has changed. `as_of` is on the scale of the pushes'.
+      summary: The badge has changed. `as_of` can be compared with the `as_of` of pushes.
       payload:
         $ref: '#/components/schemas/Badge'
       examples:
@@ -2030,7 +2030,7 @@ components:
             count: 1
     frame.feed.counted:
       name: feed.counted
-      summary: A thread in the badge has another unread count, and nothing else of its entry has changed.
+      summary: The unread count of a thread in the badge has changed. The rest of its entry has not.
       payload:
         $ref: '#/components/schemas/Counted'
       examples:
@@ -2041,7 +2041,7 @@ components:
           count: 2
     frame.preferences.updated:
       name: preferences.updated
-      summary: What `/v1/me/` has under the name in `changed` is no longer the same.
+      summary: The resource under `/v1/me/` that `changed` names has changed.
       payload:
         $ref: '#/components/schemas/Preferences'
       examples:
@@ -2422,7 +2422,7 @@ components:
       title: DeviceRevoked
       type: object
     Envelope:
-      description: The members beside `data`.
+      description: An event's CloudEvents attributes, without its `data`.
       properties:
         id:
           maxLength: 256
@@ -2931,8 +2931,7 @@ components:
       title: NotificationAnswered
       type: object
     NotificationCancelled:
-      description: Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the
-        phones.
+      description: Withdraws the requests of a `collapse_key`, or only one actor's, also from the phones.
       properties:
         user_ids:
           anyOf:
@@ -3519,10 +3518,12 @@ components:
       title: RegistrationRemoved
       type: object
     RegistrationUnsubscribed:
-      description: 'Stops a category''s mail, or without one all mail but `security` and locked categories.
+      description: 'Stops the mail of a category.
 
 
-        `provider` must be `email`. Nothing happens unless the address is the person''s.'
+        Without a category, it stops all mail except `security` and locked categories. `provider` must
+
+        be `email`. Nothing happens unless the address is the person''s.'
       properties:
         user_id:
           maxLength: 256
@@ -3637,7 +3638,7 @@ components:
       description: 'Sets the share of a workspace''s people who are notified.
 
 
-        Those in `user_ids` always are. With 0 and no `user_ids`, nothing more is sent.'
+        Those in `user_ids` are always notified. With 0 and no `user_ids`, nothing more is sent.'
       properties:
         percent:
           maximum: 100
@@ -3820,7 +3821,8 @@ components:
       title: SettingsUpdated
       type: object
     ThreadMoved:
-      description: 'A thread moved to the channel `channel_id`, and takes that one''s readers and levels.
+      description: 'A thread moved to the channel `channel_id`, whose readers and levels now apply to
+        it.
 
 
         A channel''s main thread cannot move.'
@@ -4852,7 +4854,7 @@ components:
       - data
     DeadLetter:
       title: DeadLetter
-      description: An event that could not be applied, whole. One over 1 MiB comes in several parts.
+      description: An event that could not be applied, kept whole. One over 1 MiB comes in several parts.
       type: object
       properties:
         time:
@@ -5192,7 +5194,7 @@ components:
       - badge
     EntryView:
       title: EntryView
-      description: One subject. The IDs and the preview are those of its newest notification.
+      description: An entry of the feed. The IDs and the preview are those of its newest notification.
       type: object
       properties:
         key:
@@ -5330,7 +5332,8 @@ components:
       - because
     Because:
       title: Because
-      description: 'The choice that lets an entry''s notifications through, and who has made it.
+      description: 'The preference or default that lets an entry''s notifications through, and who set
+        it.
 
 
         Muting this `scope` and `scope_id` stops them, unless `source` is `lock`.'
@@ -5682,7 +5685,7 @@ components:
       - badge
     Badge:
       title: Badge
-      description: The badge has changed. `as_of` is on the scale of the pushes'.
+      description: The badge has changed. `as_of` can be compared with the `as_of` of pushes.
       type: object
       properties:
         type:
@@ -5748,7 +5751,7 @@ components:
       - badge
     Counted:
       title: Counted
-      description: A thread in the badge has another unread count, and nothing else of its entry has changed.
+      description: The unread count of a thread in the badge has changed. The rest of its entry has not.
       type: object
       properties:
         type:
@@ -5767,7 +5770,7 @@ components:
       - count
     Preferences:
       title: Preferences
-      description: What `/v1/me/` has under the name in `changed` is no longer the same.
+      description: The resource under `/v1/me/` that `changed` names has changed.
       type: object
       properties:
         type:

@@ -61,5 +61,6 @@ def main() -> None:
         print(f"tocsin: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SettingsError) else 1)
     except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain again while flushing.
+        # The reader, such as `head`, has closed the pipe. Python would complain again while
+        # flushing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

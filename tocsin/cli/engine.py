@@ -89,7 +89,7 @@ def erase(
 
 @commands.command(needs_kafka=True)
 def serve(settings: Settings) -> None:
-    """Serve the ingest API, the gateway and the console: those whose authentication is set."""
+    """Serve the ingest API, the gateway and the console, each if its authentication is set."""
     start_process(settings, "serve")
     from tocsin.server import app
 

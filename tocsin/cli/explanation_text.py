@@ -79,7 +79,7 @@ def _details(story: Story) -> list[list[str | tuple[str, str]]]:
         name = (f"{step.outcome:9}  ", _STYLES.get(step.outcome, ""))
         return [" " * indent, (f"{time}  ", "dim"), name, step.text]
 
-    # A lone decision is what the verdict has just said.
+    # A single step would only repeat the verdict.
     is_told = len(story.steps) == 1 and not story.deliveries and story.outcome != "collected"
     lines = [] if is_told else [line(step, 10) for step in story.steps]
     for delivery in story.deliveries:

@@ -24,7 +24,7 @@ commands = Commands()
 def doctor(
     output: TextFormat = "text", config: Config = None, assignments: Assignments = None
 ) -> None:
-    """Check the settings, keys, Kafka, database and lag, and say how to mend each fault."""
+    """Check the settings, keys, Kafka, database and lag, and say how to fix each fault."""
     from tocsin.cli.health_text import print_findings
     from tocsin.operations.doctor import examine, fault_from
 

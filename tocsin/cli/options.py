@@ -80,13 +80,13 @@ def start_process(settings: Settings, name: str) -> None:
 
 
 def run(work: Coroutine[Any, Any, _T]) -> _T:
-    """Run a command's coroutine, and turn a fault of Kafka's into one line."""
+    """Run a command's coroutine, and report a Kafka error in one line."""
     import logging
 
     import uvloop
     from aiokafka.errors import KafkaError
 
-    # It logs every retry, and the fault is reported here, once.
+    # aiokafka logs every retry. The error is reported once, here.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         return uvloop.run(work)

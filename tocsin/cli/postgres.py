@@ -49,7 +49,7 @@ def migrate(
 
 @commands.command(needs_kafka=True)
 def mirror(settings: Settings) -> None:
-    """Copy the Postgres event log to Kafka. Of several mirrors, one leads."""
+    """Copy the Postgres event log to Kafka. If several mirrors run, one of them leads."""
     import uvloop
 
     from tocsin.recovery.postgres.upkeep import keep_up
@@ -96,7 +96,7 @@ def new_epoch(
         typer.Option(min=0, metavar="POSITION", help="Mirror what follows this position."),
     ] = None,
 ) -> None:
-    """Let the mirror go on after a restore, a lossy failover or a move to new topics."""
+    """Let the mirror resume after a restore, a lossy failover or a move to new topics."""
     from tocsin.connectors.postgres.connection import connect
     from tocsin.connectors.postgres.log import start_epoch
 

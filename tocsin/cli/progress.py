@@ -24,7 +24,7 @@ class Bar:
 
 @contextmanager
 def watching() -> Iterator[Bar]:
-    """The bar appears once it is started."""
+    """A progress bar, which appears only once it is started."""
     bar = Bar()
     try:
         yield bar

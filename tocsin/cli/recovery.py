@@ -140,7 +140,7 @@ def replay(
         typer.Option("--set", metavar="KEY=VALUE", help="A setting to try. May be repeated."),
     ] = None,
 ) -> None:
-    """Count what the rules do to past events, with today's settings and with changed ones."""
+    """Replay past events under the current and the changed settings, and count the outcomes."""
     from tocsin.cli import recovery_output as output
     from tocsin.cli.simulate import report_invalid
     from tocsin.connectors.providers import installed_providers
@@ -215,7 +215,7 @@ def list_letters(
 def show_letter(
     settings: Settings, number: Annotated[int, typer.Argument(metavar="ID", min=0)]
 ) -> None:
-    """Print a letter's event whole, with any token in it. The cause goes to standard error."""
+    """Print a dead letter's whole event, even its tokens. The cause goes to standard error."""
     from tocsin.operations.dead_letters import find_letters
 
     [letter] = run(find_letters(settings.kafka, [number]))
@@ -237,7 +237,7 @@ def retry(
         str | None, typer.Option("--file", metavar="FILE", help="The mended event of one letter.")
     ] = None,
 ) -> None:
-    """Append letters' events to the log again. A letter is retried at most once."""
+    """Append the events of dead letters to the log again. Each is retried at most once."""
     from tocsin.operations.dead_letters import retry_letters
 
     kafka = settings.kafka

@@ -1,4 +1,4 @@
-"""The commands that end what is stored, or hand a person their share of it."""
+"""The commands that delete stored data, or export a person's data."""
 
 import sys
 from typing import Annotated
@@ -26,7 +26,7 @@ def trim(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     style: Format = "table",
 ) -> None:
-    """Fold the old events into the base, and delete them for good. Workers may keep running."""
+    """Replace old events by the state that they give, for good. Workers may keep running."""
     from tocsin.cli import recovery_output as output
     from tocsin.recovery.trim import trim as trim_events
 

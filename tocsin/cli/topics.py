@@ -40,7 +40,7 @@ def print_topics(
     ] = None,
     style: Format = "table",
 ) -> None:
-    """List the topics and their settings, for your own tools. It asks no broker."""
+    """List the topics and their settings, for your own tools. No broker is contacted."""
     from tocsin.connectors.kafka.topics import (
         REPLICAS,
         base_topic,

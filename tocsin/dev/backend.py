@@ -12,7 +12,7 @@ from tocsin.schemas.time import wall_clock
 from tocsin.server.backend import Deliver, Insight, Unavailable
 from tocsin.settings import Settings
 
-# Of steps whose live records the gateway has yet to deliver.
+# The most steps whose live records may wait for the gateway.
 _MAX_WAITING = 100_000
 
 

@@ -36,7 +36,7 @@ class Record(NamedTuple):
 
 
 class Database:
-    """One process holds it at a time."""
+    """The SQLite file, which only one process can have open at a time."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -44,7 +44,8 @@ class Database:
             self._sql = sqlite3.connect(path, timeout=0, isolation_level=None)
             self._sql.execute("pragma locking_mode = exclusive")
             self._sql.execute("pragma journal_mode = wal")
-            # A commit outlives the process at once, and a power cut only after a checkpoint.
+            # A commit survives a crash of the process at once, but a power cut only after a
+            # checkpoint.
             self._sql.execute("pragma synchronous = normal")
             if (version := self._sql.execute("pragma user_version").fetchone()[0]) > FORMAT:
                 raise NewerFormat(str(path), version, FORMAT)
@@ -63,12 +64,12 @@ class Database:
             yield
 
     def append(self, topic: Topic, at: int, body: bytes) -> int:
-        """Returns the record's position."""
+        """Append a record, and return its position."""
         added = self._sql.execute("insert into log values (null, ?, ?, ?)", (topic, at, body))
         return added.lastrowid or 0
 
     def read(self, *topics: Topic, after: int = 0) -> Iterator[Record]:
-        """In order. Records may be appended meanwhile."""
+        """The records after a position, in order. More may be appended during the iteration."""
         marks = ", ".join("?" * len(topics))
         query = f"select * from log where position > ? and topic in ({marks}) order by 1 limit ?"
         while page := self._sql.execute(query, (after, *topics, _PAGE)).fetchall():
@@ -76,7 +77,7 @@ class Database:
             after = page[-1][0]
 
     def put(self, shelf: Shelf, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
-        """A value of None deletes its row."""
+        """Store rows. A value of None deletes its row."""
         for key, value in rows:
             if value is None:
                 self._sql.execute("delete from rows where shelf = ? and key = ?", (shelf, key))
@@ -84,7 +85,7 @@ class Database:
                 self._sql.execute("replace into rows values (?, ?, ?)", (shelf, key, value))
 
     def rows(self, shelf: Shelf) -> dict[bytes, bytes]:
-        """In the order in which they were written."""
+        """A shelf's rows, in the order in which they were written."""
         query = "select key, value from rows where shelf = ? order by rowid"
         return dict(self._sql.execute(query, (shelf,)))
 

@@ -77,7 +77,7 @@ class LocalEngine:
             self.database.append("dead-letters", at, _encode(parts))
 
     def finish(self, command: Command, result: Result | None) -> None:
-        """Without a result, the command was no longer pending."""
+        """Record a command's result. None means that the command was no longer pending."""
         with self.transaction():
             self.database.put("commands", [(_encode(command), None)])
             if result is not None:
@@ -94,7 +94,7 @@ class LocalEngine:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """It must not span an `await`. After any fault, the state is that of the last commit."""
+        """A transaction, which must not span an `await`. A fault restores the last commit."""
         try:
             with self.database.transaction():
                 yield

@@ -19,7 +19,7 @@ _HEADING = (
 
 
 def prepare(directory: Path) -> None:
-    """Make the folder, which only its owner can read and git passes over."""
+    """Make the folder, which only its owner can read and which git ignores."""
     try:
         if not directory.exists():
             directory.mkdir(0o700, parents=True)

@@ -22,7 +22,7 @@ _MIRRORED = (
 
 
 async def follow_log(engine: LocalEngine) -> None:
-    """The cursor is stored here alone, so the database never counts a row as mirrored."""
+    """Apply the Postgres log. The cursor is stored only locally, so no row counts as mirrored."""
     settings, said = engine.settings, None
     while True:
         try:
@@ -44,7 +44,7 @@ async def follow_log(engine: LocalEngine) -> None:
 
 
 async def _resume_from(engine: LocalEngine, log: LogSession, identity: LogIdentity) -> int:
-    """A log that was restored is read again. The router drops the events that it has seen."""
+    """Where to resume. A restored log is read again, and the router drops the duplicates."""
     if cursor := engine.database.rows("notes").get(identity.log_id.encode()):
         position, fingerprint = msgspec.json.decode(cursor, type=tuple[int, str])
         if (row := await log.row_at(position)) and row.fingerprint() == fingerprint:

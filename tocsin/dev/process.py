@@ -44,10 +44,10 @@ class Dev:
 
 @asynccontextmanager
 async def running(directory: Path, port: int, load: Load) -> AsyncIterator[Dev]:
-    """Port 0 chooses a free one."""
+    """Run all the parts of `tocsin dev`. Port 0 chooses a free port."""
     folder.prepare(directory)
     async with AsyncExitStack() as stack:
-        # First, since it is also the folder's lock.
+        # The database is opened first, since it also locks the folder.
         database = stack.enter_context(closing(Database(directory / folder.DATABASE_FILE)))
         url = base_url(LOOPBACK, port := port or free_port())
         file = folder.write_settings(directory, url)
@@ -103,7 +103,7 @@ async def _disable_dead_tokens(engine: LocalEngine, providers: Providers) -> Non
 
 
 async def _finish_sending(sink: Sink) -> None:
-    """A request that is cut short would be repeated at the next start."""
+    """Let open requests finish. One that is cut short would be repeated at the next start."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_LAST_SEND_SECONDS):
             while not sink.is_idle:  # noqa: ASYNC110

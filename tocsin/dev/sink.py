@@ -16,7 +16,7 @@ _MAX_REQUESTS = 16
 
 
 class Sink:
-    """A person's commands for one push service go one at a time, in order."""
+    """Sends commands. Those for one person and push service go one at a time, in order."""
 
     def __init__(self, engine: LocalEngine, providers: Providers) -> None:
         self._engine, self._providers = engine, providers

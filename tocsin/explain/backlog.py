@@ -1,4 +1,4 @@
-"""Saying so when what was asked about may still be on its way."""
+"""Notes which say that the event in question may still be waiting to be processed."""
 
 import asyncio
 from contextlib import suppress
@@ -16,7 +16,7 @@ from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.records import events_in
 from tocsin.schemas.time import SECOND
 
-# Less is usual for a stage that keeps up, and for a mirror that does.
+# A smaller lag or wait is normal for a stage or a mirror that keeps up.
 _LAG_WORTH_TELLING, _WAIT_WORTH_TELLING = 1000, 5 * SECOND
 _PATIENCE = "5s"
 

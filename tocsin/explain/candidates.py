@@ -15,7 +15,7 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.identity import author_mark
 from tocsin.schemas.kinds import KINDS
 
-# The kinds that an event starts without a notice from the router.
+# The kinds of notification for which the router's fact has no `Notice`.
 PLAIN = next(kind for kind, traits in KINDS.items() if traits.level == "all")
 _TODO = next(kind for kind, traits in KINDS.items() if traits.todo)
 _OF_EDITS = (
@@ -35,7 +35,7 @@ _WITHHELD = {
 
 
 class Applied(NamedTuple):
-    """An event, the facts that the router made of it, and why it withheld it, if it did."""
+    """An event, the facts that the router made of it, and its reason if it withheld the event."""
 
     event: Event
     made: list[facts.Fact]
@@ -46,7 +46,7 @@ class Applied(NamedTuple):
         return _WITHHELD.get(self.withheld[0], "no_notification") if self.withheld else None
 
     def notice_for(self, user_id: str) -> facts.Notice:
-        """What the gates were, or would have been, asked about."""
+        """The notice that the gates checked for this person, or would have checked."""
         origin = facts.Origin(self.event.id, 0, self.event.time)
         for fact in self.made:
             match fact:
@@ -67,7 +67,7 @@ class Applied(NamedTuple):
 
 
 class NoOutcome(NamedTuple):
-    """`skipped` has a gate's reason. With `none` the person was no candidate."""
+    """Why an event left no outcome: `skipped` by a gate, or `none` for a non-candidate."""
 
     reason: str
     cause: Cause
@@ -75,7 +75,7 @@ class NoOutcome(NamedTuple):
 
 
 def addressees(event: Event) -> tuple[str, ...] | None:
-    """Whom the event names as people to tell, if it is of a type that does."""
+    """The people whom the event notifies by name, or None if its type names none."""
     if (data := event.data) is None or data.notifies is None:
         return None
     named = getattr(data, data.notifies) or ()

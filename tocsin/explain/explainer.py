@@ -37,7 +37,7 @@ from tocsin.schemas.facts import AnswerJudged, Notice, Origin
 from tocsin.schemas.identity import notification_id
 from tocsin.schemas.public import Outcome
 
-# Of one subject, and of one part of a timeline.
+# The most stories for one subject, and for one part of a timeline.
 MAX_STORIES, MAX_IN_TIMELINE = 200, 20_000
 
 
@@ -50,14 +50,14 @@ class Explainer:
         self.knows_person, self.knows_workspace = False, True
         # The IDs of events whose outcomes are recorded: a timeline shows them in any case.
         self.expected: set[str | None] = set()
-        # The threads and agents whose runs hold a message that was asked about.
+        # The thread and agent of each run that holds back a message that was asked about.
         self.holding_runs: set[tuple[str | None, str]] = set()
         self._state, self._asked, self._period = state, period, period
         self._plain = PlainMessages(state, self.provenance)
         self._drafts_by_id: dict[str, list[Draft]] = {}
         self._is_timeline = question.subject == "since"
         self._is_cut = False
-        # Nothing is told of the time before an erasure, and a mention does not undo one.
+        # Nothing from before the person's erasure is shown, and a later mention does not undo it.
         self._erased_at: int | None = None
         self._was_asked_of_erased = False
         self._windows = {False: Windows(), True: Windows()}
@@ -69,7 +69,7 @@ class Explainer:
         return self._erased_at is not None
 
     def take_message(self, event: Event, *, has_story: bool = False) -> None:
-        """For a timeline. A plain message need not have been replayed."""
+        """Count a plain message for a timeline. The message need not have been replayed."""
         data = event.data
         if not isinstance(data, events.MessageCreated) or not self._plain.is_new(event, data):
             return
@@ -134,7 +134,7 @@ class Explainer:
         return bool(self.drafts) and self.drafts[-1].event is event
 
     def take_foreign(self, applied: Applied, caused: Outputs) -> None:
-        """With shared accounts: an event of another workspace."""
+        """Take in an event of another workspace, when accounts are shared."""
         event, change = self.provenance.note_foreign(applied.event, applied.made)
         if change and self._is_timeline and self._period.has(self._state.now):
             draft = self._keep(Draft(self._state.now, reference(event), change.removesuffix(".")))
@@ -187,11 +187,11 @@ class Explainer:
             steps.append(Explained(outcome, cause_of(context), ground))
 
     def narrow(self, period: Period) -> None:
-        """For a timeline whose period was not known at the start."""
+        """Set a timeline's period, if it was not known at the start."""
         self._asked, self._period = period, period._replace(since=max(period[0], self._period[0]))
 
     def cut(self, since: int) -> None:
-        """Begin the timeline later, because it has too much."""
+        """Begin the timeline later, because it has too many entries."""
         self._period = self._period._replace(since=max(since, self._period.since))
 
     def explanation(self, basis_of: Callable[[Draft], Basis], notes: list[str]) -> Explanation:
@@ -269,7 +269,7 @@ class Explainer:
         return Context(self._state, self.provenance, notice, event, outcome)
 
     def _lost(self, draft: Draft) -> Cause | None:
-        """The end of access drops a window, and leaves no outcome."""
+        """Why the person lost access, if they did. That drops a window without an outcome."""
         if (access := draft.access) and (access.lost_by or access.until <= self._state.now):
             return ended_access(self.question.user_id, draft.channel_id, access, draft.at)
         return draft.moved_away
@@ -287,7 +287,10 @@ class Explainer:
                 draft.access, draft.moved_away = None, by(fact, event, draft.at)
 
     def _belongs(self, draft: Draft, story: Story) -> bool:
-        """A partial replay has badge syncs of its own, which say nothing of the real ones."""
+        """Whether a timeline shows the story.
+
+        Badge syncs that only the replay made are left out, since a partial replay gets them wrong.
+        """
         if story.steps or story.deliveries or story.reason == "change":
             return True
         if story.reason == "dead_letter" or story.verdict.startswith("Answered"):
@@ -297,7 +300,10 @@ class Explainer:
         )
 
     def _weight(self, story: Story) -> tuple[bool, ...]:
-        """The end of a run answers for a held message only if it points at that message."""
+        """Rank a story, to choose the one that gives the answer.
+
+        The end of a run counts as the story of a held message only if it points at that message.
+        """
         return (
             self.question.subject != "message" or story.message_id == self.question.value,
             story.reason not in ("duplicate", "dead_letter", "not_addressed"),
@@ -316,7 +322,7 @@ class Explainer:
             return False
         if draft.event is None or outcome.event_id != draft.ref.id:
             return True
-        # Two sources may use one ID.
+        # Two sources may use the same event ID, so the thread or the `nid` must match too.
         if outcome.nid is None:
             return outcome.thread_id == draft.thread_id
         return outcome.nid in nids_of(draft.event, self.question.user_id)
@@ -335,7 +341,7 @@ class Explainer:
         return self._keep(draft)
 
     def _open_late(self, outcome: Outcome) -> Draft:
-        """For an outcome in the timeline whose event lies before it."""
+        """Start a draft for an outcome whose event lies before the timeline."""
         event, _ = self._origins.get(outcome.event_id, (None, None))
         ref = reference(event) if event else EventRef(outcome.event_id or "")
         about = f"{outcome.kind} {outcome.message_id or outcome.target_id or ''}".strip()
@@ -357,7 +363,7 @@ class Explainer:
         return draft
 
     def _leads_to(self, applied: Applied, own: list[Outcome]) -> bool:
-        """A message leads on to an edit that mentions the person, and to the end of its run."""
+        """Whether the event continues a message's story, as an edit or the end of its run can."""
         data, question = applied.event.data, self.question
         if isinstance(data, events.MessageUpdated):
             concerns = question.user_id in (data.mentions or ()) or not all(map(is_silent, own))

@@ -20,7 +20,7 @@ from tocsin.recovery.event_log import open_event_log
 from tocsin.schemas.time import wall_clock
 from tocsin.settings import Settings
 
-# A look-up wants a record here and there.
+# Fetches are small, because a look-up reads scattered records.
 _FETCH_BYTES = 64 * 1024
 
 
@@ -36,7 +36,11 @@ async def explain_live(
     watcher: Watcher | None = None,
     control: Control | None = None,
 ) -> Explanation:
-    """Without a watcher, who could end it, the log is not searched for what is too old."""
+    """Explain from the running installation.
+
+    A question that is too old for a look-up is searched for in the log only if there is a
+    `watcher`, since nobody else could interrupt that search.
+    """
     if control is None:
         async with open_control(settings.kafka) as control:
             return await explain_live(settings, question, watcher, control)

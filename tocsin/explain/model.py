@@ -6,7 +6,7 @@ from msgspec import Struct
 
 # Where the outcomes come from: the outcomes topic, the log's replay, or a file's simulation.
 Basis = Literal["recorded", "replayed", "simulated"]
-# The reasons of an answer that knows nothing of what was asked.
+# The reasons which mean that the subject, person or workspace is unknown.
 UNKNOWN = ("unknown_id", "unknown_person", "unknown_workspace")
 
 
@@ -14,7 +14,7 @@ class EventRef(Struct, frozen=True, omit_defaults=True):
     id: str
     type: str | None = None
     time: str | None = None
-    # If it is another than the explanation's, as it can be with shared accounts.
+    # Set if the event is from another workspace, which can happen with shared accounts.
     workspace: str | None = None
 
 
@@ -84,7 +84,7 @@ class Skipped(Struct, kw_only=True):
 
 
 class Page(Struct, frozen=True):
-    """What to ask for to get a page of a timeline."""
+    """The options that ask for a page of a timeline."""
 
     since: str
     until: str
@@ -101,8 +101,8 @@ class Explanation(Struct, omit_defaults=True, kw_only=True):
     cause: Cause | None = None
     stories: list[Story]
     notes: list[str]
-    # That of the times in sentences. Members such as `time` are always in UTC.
+    # The zone of the times in sentences. Members such as `time` are always in UTC.
     zone: str = "UTC"
-    # A timeline's.
+    # Only a timeline has these.
     skipped: list[Skipped] = []
     older: Page | None = None

@@ -1,4 +1,4 @@
-"""A person's outcomes, and the events that they answer."""
+"""A person's outcomes, and the events that they belong to."""
 
 from collections.abc import Iterable
 from itertools import dropwhile, takewhile
@@ -22,7 +22,7 @@ def own_outcomes(outcomes: Iterable[Outcome], workspace: str, user_id: str) -> l
         for each in outcomes
         if (each.user_id == user_id or user_id in (each.user_ids or ()))
         and each.workspace == workspace
-        # A story has its receipts from the log.
+        # Receipts are read from the log instead.
         and each.outcome != "opened"
     ]
 
@@ -44,7 +44,7 @@ def still_waits(outcomes: Iterable[Outcome]) -> bool:
 
 
 class Windows:
-    """The outcomes of a window's end carry the ID of one of its events, and answer them all."""
+    """Finds the events that a flush covers, since its outcomes name only one of them."""
 
     def __init__(self) -> None:
         # By thread and event, oldest first.
@@ -67,7 +67,10 @@ class Windows:
         return self._flushed.get(outcome.nid or "", (event_id,))
 
     def _events_of_key(self, outcome: Outcome) -> tuple[str, ...]:
-        """A key's window ends as its newest request does, unless only that one is cancelled."""
+        """The requests that an outcome of a collapse key's window covers.
+
+        All the collected requests share the newest one's outcome, unless that one was withdrawn.
+        """
         event_id, nid = outcome.event_id or "", outcome.nid
         collected = self._of_keys.setdefault(outcome.collapse_key, FIFOCache(_MAX_COLLECTED))
         if nid is None:
@@ -81,9 +84,11 @@ class Windows:
 
 
 def _answered_by(flush: Outcome, collected: list[Outcome]) -> tuple[str, ...]:
-    """A push's outcome comes with the provider's answer, when the next window may have collected.
+    """The IDs of the collected events that a flush covers.
 
-    An earlier release did not say when it flushed, so all so far are taken to be the flush's.
+    The flush's outcome is written when the provider answers, and by then the next window may have
+    collected more. Earlier releases wrote no `flushed_at`, so their flushes cover all events so
+    far.
     """
     end = instant_of(flush.flushed_at) if flush.flushed_at else NEVER
     last = max(

@@ -21,7 +21,7 @@ _ONE_DAY = timedelta(days=1)
 
 
 class Period(NamedTuple):
-    """It includes `since`, and leaves `until` out."""
+    """A span of time that includes `since` and excludes `until`."""
 
     since: int = 0
     until: int = NEVER
@@ -36,8 +36,11 @@ def period_of(since: str, until: str | None, zone: tzinfo, now: int) -> Period:
 
 
 def _instant(field: str, text: str, zone: tzinfo, now: int, start: int | None) -> int:
-    """For a start, a time without a day is its last occurrence. For an end it is the first after
-    `start`, and a day without a time includes that day."""
+    """Parse the start or the end of a period.
+
+    As a start, a time without a day means its last occurrence. As an end it means the first one
+    after `start`, and a day without a time includes that day.
+    """
     with suppress(ValueError):
         return max(0, now - parse_duration(text))
     typed = _TYPED.fullmatch(text.strip().lower().replace("this morning", "today"))

@@ -1,4 +1,7 @@
-"""Plain messages that a level or a mute skipped. They leave no outcome, so the gates are asked."""
+"""Plain messages that a level or a mute skipped.
+
+They leave no outcome, so explain runs the gates on them again.
+"""
 
 from collections import deque
 from typing import NamedTuple
@@ -40,7 +43,7 @@ class PlainMessages:
     def __init__(self, state: PersonState, provenance: Provenance) -> None:
         self.skips: deque[Skip] = deque(maxlen=MAX_SKIPS)
         self._state, self._provenance = state, provenance
-        # Of events, and of messages in their threads: the router drops a repeat of either.
+        # The events and messages seen so far. The router drops a repeat of either.
         self._seen = FIFOCache[tuple[str, ...], bool](2 * MAX_SKIPS)
 
     def is_new(self, event: Event, data: MessageCreated) -> bool:
@@ -52,7 +55,7 @@ class PlainMessages:
         return True
 
     def judge(self, event: Event, data: MessageCreated) -> None:
-        """For a message that does not name the person, and that gave them no outcome."""
+        """Record why a message was skipped, if it did not name the person and left no outcome."""
         state, who = self._state, self._state.user_id
         is_counted = data.kind == "text" and data.origin not in ("import", "system")
         if data.silent or event.backfill or not is_counted or data.author_id == who:
@@ -77,7 +80,7 @@ class PlainMessages:
 
 
 def summed_up(skips: list[Skip]) -> list[Skipped]:
-    """By channel and cause, with the most first."""
+    """Sum up the skips by channel and cause, the largest sum first."""
     groups: dict[tuple[str, Cause], list[int]] = {}
     for skip in skips:
         groups.setdefault((skip.notice.channel_id or "", skip.cause), []).append(skip.at)

@@ -16,7 +16,8 @@ from tocsin.schemas.envelope import Event
 from tocsin.schemas.public import Change, Outcome
 from tocsin.schemas.time import NEVER, to_instant
 
-# Facts that come with every message matter only while a delivery waits.
+# Short-lived facts come with every message and matter only while a delivery waits, so only the
+# newest are kept.
 MAX_RECENT = 20_000
 MAX_TOKENS = 200
 
@@ -57,7 +58,7 @@ class Provenance:
         return self._lasting[key][1] if key in self._lasting else None
 
     def note(self, event: Event, made: list[facts.Fact], changes: list[Change]) -> str:
-        """Take in an event that was just applied. Returns what it changed for good, in words."""
+        """Take in an event that was just applied, and describe any lasting change that it made."""
         who = self._state.user_id
         own = [fact for fact in made if getattr(fact, "user_id", who) == who]
         for change in changes:
@@ -72,7 +73,7 @@ class Provenance:
         return " ".join(filter(None, told))
 
     def note_foreign(self, event: Event, made: list[facts.Fact]) -> tuple[Event, str]:
-        """The same for another workspace's event, of which only the shared facts count."""
+        """Like `note`, for another workspace's event. Only its shared facts count."""
         event, data, told = Foreign(*astuple(event)), event.data, None
         if isinstance(data, events.SettingsUpdated | events.UserUpserted):
             unshared = data.model_fields_set - {"user_id", *_SHARED}
@@ -91,7 +92,7 @@ class Provenance:
         self.tokens.update((key, copy(token)) for key, token in shared.tokens.items())
 
     def forget(self) -> None:
-        """The person was erased. An account that another workspace still has keeps its facts."""
+        """Forget an erased person's facts, except shared ones if another workspace has them."""
         staying = _OF_THE_WORKSPACE + (_SHARED if self._state.has_account else ())
         self._lasting = {k: v for k, v in self._lasting.items() if k[0] in staying}
         self.access.clear()
@@ -105,7 +106,7 @@ class Provenance:
             self._note_disabled(None)
 
     def _set(self, key: Key, event: Event, value: object) -> None:
-        """An event that repeats a value does not take the credit for it."""
+        """Record the event that set a fact. An event that repeats the value does not count."""
         if self.value(*key) != value:
             self._lasting[key] = event, value
 
@@ -147,7 +148,7 @@ class Provenance:
         return None
 
     def _note_preference(self, event: Event, data: events.NotificationPrefUpdated) -> str:
-        """Its level, timed mute and routes may each come from another event."""
+        """Record the event behind each part of a preference: level, timed mute and routes."""
         who, rung = self._state.user_id, f"{data.scope}:{data.scope_id}"
         what, told = f"the {data.scope} {data.scope_id}", []
         if data.deleted or data.level:

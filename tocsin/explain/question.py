@@ -1,4 +1,4 @@
-"""What is asked, and a quick look at an event to see whether it is meant."""
+"""The question, and a cheap check of whether an event concerns it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -43,7 +43,7 @@ class _Data(Struct, gc=False):
 
 
 class Peek(Struct, gc=False):
-    """Some members of an event that may be invalid, at a small part of the cost of parsing it."""
+    """A few members of a possibly invalid event, which cost far less to read than a full parse."""
 
     id: Any = None
     type: Any = None
@@ -78,7 +78,7 @@ def peek(raw: bytes) -> Peek | None:
 
 
 def is_id(value: object, name: str) -> bool:
-    """An integer ID means its decimal string."""
+    """Whether `value` is this ID. An integer ID means its decimal string."""
     return value == name or (type(value) is int and str(value) == name)
 
 
@@ -89,7 +89,7 @@ def has_id(values: object, name: str) -> bool:
 
 
 def time_of_nid(nid: str) -> int:
-    """A `nid` starts with the time of its event."""
+    """The time of a notification's event, which is the start of its `nid`."""
     return int(nid[:8] + nid[9:13], 16) * MILLISECOND
 
 
@@ -100,7 +100,7 @@ class Question:
     # The subject's ID. For `since`, a time or a duration.
     value: str
     workspace: str | None = None
-    # In which times are typed and told.
+    # The zone in which times are typed and shown.
     zone: str = "UTC"
     # For a timeline: its end, its filters, and its page, counted from the newest.
     until: str | None = None
@@ -130,7 +130,7 @@ class Question:
                 raise TocsinError("nid: must be a UUID, as in an outcome or a push") from None
 
     def _check_timeline(self) -> None:
-        # What "now" is depends on who answers: for a file it is the last event's time.
+        # "Now" is not known yet (for a file it is the last event's time), so two values are tried.
         periods = [self.period(now) for now in (NEVER // 1000, NEVER // 2)]
         if self.until is not None and all(until <= since for since, until in periods):
             raise TocsinError("until: must be later than since")
@@ -140,13 +140,13 @@ class Question:
             raise TocsinError("page: must be 1 or more")
 
     def names_person(self, seen: Peek) -> bool:
-        """Whether an event that is not parsed would notify the person by name."""
+        """Whether an unparsed event would notify the person by name."""
         model, data = events.CATALOGUE.get(seen.type_name), seen.data
         named = getattr(data, model.notifies, None) if model and model.notifies else None
         return is_id(named, self.user_id) or has_id(named, self.user_id)
 
     def period(self, now: int) -> Period:
-        """A timeline's. Any other question is about all time."""
+        """The timeline's period. Any other question covers all time."""
         if self.subject != "since":
             return Period()
         return period_of(self.value, self.until, ZoneInfo(self.zone), now)
@@ -165,7 +165,7 @@ class Question:
         return False
 
     def may_mean(self, seen: Peek) -> bool:
-        """The same for an event that is not parsed. For a `nid` it is only a first guess."""
+        """Like `means`, for an unparsed event. For a `nid` it is only a first guess."""
         data, value = seen.data, self.value
         match self.subject:
             case "message" if data and is_id(data.message_id, value):
@@ -180,7 +180,7 @@ class Question:
         return False
 
     def is_about_invalid(self, seen: Peek) -> bool:
-        """Whether the answer tells of this event, which is a dead letter."""
+        """Whether this dead letter belongs in the answer."""
         if self.subject == "since":
             return self.names_person(seen)
         return self.subject != "nid" and self.may_mean(seen)

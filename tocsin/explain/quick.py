@@ -1,4 +1,4 @@
-"""The quick way: the lasting facts from a worker, and only those records that its index names."""
+"""The quick way: get lasting facts from a worker, and read only the records in its index."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -34,7 +34,8 @@ from tocsin.schemas.time import MINUTE, NEVER, format_duration
 
 _SUBJECT_KEYS = {"message": lookup.MESSAGE, "todo": lookup.TODO, "event": lookup.EVENT}
 _OF_CHANNELS = (events.ChannelUpserted.type, events.ChannelDeleted.type)
-# How many records before a question's time are read: of the person, of runs, of a whole thread.
+# How many records from before the question's time are read: the person's, those of runs, and those
+# of a whole thread.
 _OWN_BEFORE, _RUNS_BEFORE, _THREAD_BEFORE = 20, 200, 2000
 _MARGIN = 10 * MINUTE
 # Reading through this many offsets is cheaper than another request to the broker.
@@ -44,7 +45,7 @@ _TOO_MANY_MESSAGES = (
     "Choose a shorter period, or one channel."
 )
 _CACHED_BYTES = 16 * 1024 * 1024
-# Never a record's: presence comes after the events of its instant.
+# This offset is above every real one, so presence sorts after the events of the same instant.
 _AFTER_EVENTS = 1 << 62
 
 
@@ -56,22 +57,22 @@ def _order(item: Logged | Journaled) -> tuple[int, int, int]:
 
 
 class LookedUp:
-    """`records` is its own, since outcomes are read in between."""
+    """A source that uses look-ups. It needs its own `records`, as outcomes are read meanwhile."""
 
     def __init__(
         self, inquiry: Inquiry, workers: Workers, records: Records, *, gives_up: bool
     ) -> None:
         self.notes: list[str] = []
-        # With False, a question that may be older than what is kept is answered all the same.
+        # If False, a question that may be older than the index is answered anyway.
         self._gives_up = gives_up
         self._inquiry, self._workers, self._records = inquiry, workers, records
         self._partition, self._who = inquiry.partition, inquiry.question.user_id
         self._place = TopicPartition(records.topics.events, inquiry.partition)
         self._cached: dict[int, list[Logged]] = {}
         self._room = _CACHED_BYTES
-        # The oldest offset that can be explained, and what the router has yet to apply.
+        # The oldest offset that can be explained, and the offsets that the router has yet to apply.
         self._first, self._tail = 0, (0, 0)
-        # Whether the log has nothing before that.
+        # True if the log has nothing before that oldest offset.
         self.is_whole = True
 
     async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
@@ -108,7 +109,7 @@ class LookedUp:
                 order, is_kept = _order(logged), False
                 while waiting and (place := _order(waiting[0])) <= order:
                     item = waiting.popleft()
-                    # What is kept of a reply is only a part of it.
+                    # The journal keeps only a part of a reply, so the log's record is used instead.
                     if place == order and logged.seen.type_name == events.MessageCreated.type:
                         continue
                     is_kept = place == order
@@ -236,7 +237,7 @@ class LookedUp:
         own = await self._among(
             [*always, self._tail], lambda seen: str(seen.id) in event_ids or self._concerns(seen)
         )
-        # An edit need not name its message's thread, which only the creation tells.
+        # An edit need not name its message's thread, so the message's creation is read too.
         edits = (e.seen.data for e in own if e.seen.type_name == events.MessageUpdated.type)
         edited = edited | {str(data.message_id) for data in edits if data}
         created = self._flat(await self._find(self._key(lookup.MESSAGE, n) for n in edited))
@@ -246,12 +247,12 @@ class LookedUp:
         plain, samples = await self._plain_messages(start, await self._offset_at(period.until))
         always += created + plain + self._flat(await self._find(self._erasures(own + samples)))
         query = self._query(own, 0)
-        # The person's level in a thread may rest on their follow of it.
+        # The person's level in a thread may depend on whether they follow it.
         others = (name for name in self._query(samples).thread_ids if name not in query.thread_ids)
         return always, [], replace(query, thread_ids=[*query.thread_ids, *others][:MAX_KEYS])
 
     async def _plain_messages(self, start: int, end: int) -> tuple[list[Span], list[Logged]]:
-        """Where the messages of the person's channels lie, and one for each thread and author."""
+        """The spans of the messages in the person's channels, and a sample by thread and author."""
         facts = await self._facts(self._query([], 0))
         channels = {
             str(kept.data["channel_id"]) for kept in facts.kept if kept.type in _OF_CHANNELS

@@ -1,7 +1,7 @@
-"""One pass over a source's events, with the recorded outcomes taken in along the way.
+"""One pass over a source's events, merged with the recorded outcomes.
 
-The first reading replays only what names the person, which is enough beside recorded outcomes. If
-the answer then rests on the replay's own outcomes, a second adds the whole thread.
+The first pass replays only the events that name the person, which is enough if outcomes were
+recorded. If the answer depends on replayed outcomes, a second pass adds the whole thread.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ async def answer(inquiry: Inquiry, source: Source, workers: Workers | None) -> E
     await reading.run()
     is_timeline = inquiry.question.subject == "since"
     unsure, edited = ([], reading.edited()) if is_timeline else (reading.unrecorded(), set())
-    # That an author was erased shows only after what they wrote.
+    # An author's erasure comes after their messages, so hiding them takes a second pass.
     if (erased := reading.selection.erased) or unsure or edited:
         reading = _Reading(inquiry, source, workers, erased)
         reading.widen(unsure)
@@ -64,7 +64,7 @@ class _Reading:
         settings, question = inquiry.settings, inquiry.question
         self._settings, self._question, self._inquiry = settings, question, inquiry
         self._source, self._records = source, inquiry.records
-        # Earlier outcomes may be kept, though nothing is left to tell that their person was erased.
+        # Outcomes from before the trim are left out, since their person may have been erased.
         begins = inquiry.log.history_begins
         is_timeline = question.subject == "since"
         since, self._until = question.period(inquiry.now)
@@ -78,7 +78,8 @@ class _Reading:
         self._notes: list[str] = []
         self._kept_from = 0
         self._is_widened = False
-        # Presence is bulky, so it is read from this instant on, or else only when it decided.
+        # Presence is bulky, so it is read from this instant on. With None, it is read only for
+        # outcomes that depended on it.
         self._presence_from = self._since
         self._longest_report = REPORT_TTLS * settings.notify.presence_ttl + SKEW
         self._waiting: deque[Outcome] = deque()
@@ -90,7 +91,7 @@ class _Reading:
         self._own_dead: deque[tuple[Peek, InvalidEvent, int, str]] = deque(maxlen=MAX_STORIES)
 
     def edited(self) -> set[str]:
-        """The messages whose edit is told, though their creation has not been replayed."""
+        """The messages whose edit is in the answer, but whose creation was not replayed."""
         return {
             draft.event.data.message_id
             for draft in self._explainer.drafts
@@ -227,7 +228,7 @@ class _Reading:
         self._fetched.update(map(_identity, outcomes))
 
     async def _take_decision(self, event_id: str) -> None:
-        """A decision is made in log order, whatever time a lagging worker gives it."""
+        """Take a decision right after its event, even if a lagging worker dated it later."""
         places = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
         first = next(places, None)
         if first is not None and (self._waiting[first].route is None):
@@ -254,7 +255,7 @@ class _Reading:
                     self._replay.apply(event, entry.at, ephemeral=True)
 
     async def _look_in_dead_letters(self) -> None:
-        """Finds what the replay cannot: an event on a wrong partition, or in a wrong channel."""
+        """Find what a replay cannot: an event on a wrong partition, or in a wrong channel."""
         since = min((draft.at for draft in self._explainer.drafts), default=0)
         async for place, seen, fault, at in self._dead_letters(since):
             if (draft := self._places.get(place)) is None:
@@ -283,7 +284,7 @@ class _Reading:
 
 
 def _identity(outcome: Outcome) -> tuple[object, ...]:
-    """Two drafts of one question may fetch the same outcome."""
+    """A key for de-duplicating outcomes, since two drafts may fetch the same one."""
     return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
 
 

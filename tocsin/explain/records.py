@@ -21,14 +21,14 @@ from tocsin.schemas.public import Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, MINUTE, SECOND
 
 MAX_OUTCOMES = 10_000
-# A worker's clock dates an attempt, and the broker's dates the event.
+# The allowed clock skew. A worker's clock dates an attempt, and the broker's dates the event.
 SKEW = 5 * SECOND
 # Room for clocks that differ, and for a window that is longer at the workers than here.
 _MARGIN = 10 * MINUTE
 
 
 class PersonOutcomes:
-    """What is recorded of one person, in the partition that each generation gave them."""
+    """Reads a person's outcomes from each partition that a generation has put them in."""
 
     def __init__(self, inquiry: Inquiry, workers: Workers | None) -> None:
         records = self._records = inquiry.records
@@ -51,7 +51,7 @@ class PersonOutcomes:
         return None
 
     async def kept_from(self) -> int:
-        """An event from this instant on has its outcomes, once the workers have got to it."""
+        """The instant from which every processed event still has its outcomes."""
         known, active = self._generations.known, self._generations.active
         # A rebuild records nothing for the events that it replays.
         began = next(each.created_at for each in known if each.number == active)
@@ -78,7 +78,7 @@ class PersonOutcomes:
         return _in_order(found), any(len(kept) == MAX_OUTCOMES for kept in found)
 
     async def around(self, draft: Draft) -> list[Outcome]:
-        """The event's outcomes, with those that tie it to a window or tell of a refused token."""
+        """The event's outcomes, and nearby ones that explain its window or a refused token."""
         return _in_order([await self._around(place, draft) for place in self._places])
 
     async def _around(self, place: TopicPartition, draft: Draft) -> deque[Outcome]:
@@ -87,7 +87,7 @@ class PersonOutcomes:
         own: deque[Outcome] = deque(maxlen=MAX_STEPS)
         windows, is_decided = Windows(), False
         patience = self._settings.push.max_age + _MARGIN
-        # An event that should leave no outcome is not looked for to the end of the topic.
+        # If the event should leave no outcome, the search stops well before the end of the topic.
         until = draft.at + patience if draft.no_outcome else None
         async with aclosing(self._read(place, draft.at - self._lead)) as reading:
             async for at, outcomes in reading:
@@ -111,7 +111,7 @@ class PersonOutcomes:
     async def _read(
         self, place: TopicPartition, since: int
     ) -> AsyncGenerator[tuple[int, list[Outcome]]]:
-        # Outcomes are written by this encoder, so an ID has one spelling in them.
+        # The same encoder writes the outcomes, so the ID can be searched for as bytes.
         needle = msgspec.json.encode(self._user_id)
         start, end = (
             await self._records.offset_at(place, since),
@@ -132,7 +132,7 @@ class PersonOutcomes:
         wanted = Wanted(self._user_id, start)
         index = await self._workers.spans(SpanQuery("outcomes", partition, [wanted]))
         if place.partition != partition % self._records.outcome_partitions:
-            # A former generation's, which had ended before the index began.
+            # This is a former generation's partition. Its outcomes ended before the index began.
             ended = index.begun_by and await self._records.offset_at(
                 place, index.begun_by + _MARGIN
             )

@@ -23,7 +23,7 @@ from tocsin.tables.questions import Ask
 
 
 class Replay(Engine):
-    """Has an explainer for the question's workspace or, if it names none, for each one."""
+    """An engine with an explainer for the question's workspace, or else for every workspace."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Replay(Engine):
         super().__init__(settings, self._take, respond=respond, providers=providers)
         self.explainers: dict[str, Explainer] = {}
         self._settings, self._question, self._period = settings, question, period
-        # What the event at hand has caused. Timers' outputs are passed on at once.
+        # The outputs of the current event. Timers' outputs are passed on at once.
         self._caused: Outputs | None = None
         self._made: list[Fact] = []
         # The shared facts so far, for the explainer of a workspace that comes later.
@@ -71,7 +71,7 @@ class Replay(Engine):
                 self.explainers[name].take_foreign(applied, caused)
 
     def _let_win(self, event: Event) -> None:
-        """Of other people's answers, a replay of one person's events gets only those that won."""
+        """Let another person's answer win, since a partial replay gets only the winners."""
         data, directory = event.data, self.router.state.workspace(event.workspace)
         if isinstance(data, NotificationAnswered) and data.user_id != self._question.user_id:
             for question_id in directory.open_questions.of(f"key:{data.collapse_key}"):

@@ -17,7 +17,7 @@ _ALWAYS = {
     for name, model in events.CATALOGUE.items()
     if model.lasting in ("channel", "thread", "workspace") or model is events.NotificationCancelled
 }
-# What counts in another workspace, with shared accounts.
+# With shared accounts, the event types that count even if they come from another workspace.
 OF_AN_ACCOUNT = {name for name, model in events.CATALOGUE.items() if model.shared}
 _ABOUT_A_THREAD = {
     events.MessageDeleted.type,
@@ -27,15 +27,15 @@ _ABOUT_A_THREAD = {
 
 
 class Selection:
-    """Passes what names the person or may change their access, and the threads that it follows."""
+    """Admits events that name the person, may change their access, or are in `threads`."""
 
     def __init__(self, explainer: Explainer, hidden: dict[str, int], *, shares: bool) -> None:
-        """`hidden` has others who were erased, and when."""
+        """`hidden` maps other people who were erased to the time of their erasure."""
         self.knows_workspace = False
         self.threads: set[str] = set()
         self.event_ids: set[str] = set()
         self.message_ids: set[str] = set()
-        # With False, the followed threads' messages are left out, which is most of a log.
+        # If False, the messages in `threads` are left out. Messages are most of a log.
         self.wants_messages = True
         # For a timeline: its period, and whether all the messages of the person's channels are
         # replayed. Otherwise only those that mention them are.
@@ -49,7 +49,7 @@ class Selection:
         self._provenance = explainer.provenance
         self._tokens: set[str] = set()
         self._hidden, self._shares = hidden, shares
-        # Those among the people shown so far who were erased afterwards, and when.
+        # The people seen so far who were erased later, with the time of each erasure.
         self.erased: dict[str, int] = {}
         self._shown: set[str] = set()
         self._agents_at_work: set[tuple[str | None, str]] = set()
@@ -58,7 +58,7 @@ class Selection:
         return self.replays(seen, at) or self._is_plain(seen, at)
 
     def _is_plain(self, seen: Peek, at: int) -> bool:
-        """A timeline counts the other messages of the person's channels, without replaying them."""
+        """Whether a timeline counts this message of the person's channels without replaying it."""
         return (
             self.period is not None
             and self.period.has(at)
@@ -114,7 +114,7 @@ class Selection:
         )
 
     def without_token(self, event: Event) -> Event:
-        """With the token's fingerprint in its place, as the workers keep it."""
+        """The event with its token replaced by the fingerprint, as the workers keep it."""
         if (data := event.data) is None or "token" not in (given := data.__dict__):
             return event
         token = token_fingerprint(given["provider"], given["token"])
@@ -139,13 +139,15 @@ class Selection:
                 update |= {name: ERASED} if at <= self._hidden.get(other, -1) else {}
         for name in ("user_ids", "participants", "mentions", "except_ids"):
             if people := data.__dict__.get(name):
-                # The rules tell a DM of two from a larger one.
+                # Participants are kept, because the rules distinguish a DM of two from a larger
+                # one.
                 own = people if name == "participants" else (who,)
                 update[name] = own if who in people else ()
         if isinstance(data, events.NotificationAnswered) and data.user_id != who:
             update["question_id"] = None
         update |= {name: None for name in ("preview", "routing") if data.__dict__.get(name)}
         if isinstance(data, events.RunStateChanged) and (question := question_of(data)):
-            # The rules tell a new question from a repeat by its preview.
+            # A digest stands in for the preview, by which the rules tell a new question from a
+            # repeat.
             update["preview"] = events.Preview(body=str(question))
         return replace(event, data=data.model_copy(update=update)) if update else event

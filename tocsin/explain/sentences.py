@@ -107,7 +107,7 @@ def cause_of(c: Context) -> Cause | None:
 
 
 def _implied_evidence(c: Context) -> tuple[str, ...]:
-    """For an outcome that no gate decided, or that a release before 0.3.0 recorded."""
+    """Derive evidence for an outcome that no gate decided, or that is from before 0.3.0."""
     notice, tenant, detail = c.notice, c.state.tenant, c.outcome.detail or ""
     thread_id, route = notice.thread_id or "", detail.removeprefix("route:")
     match c.outcome.reason or detail:
@@ -144,7 +144,7 @@ def _implied_evidence(c: Context) -> tuple[str, ...]:
 
 
 def ground_of(c: Context) -> Cause:
-    """Why the person was told."""
+    """Why the person was a candidate for the notification."""
     traits, data = KINDS[c.notice.kind], c.event.data if c.event else None
     if traits.level == "all" and (found := c.state.level(c.notice)) and found[0] == "all":
         return _level(c, found[1], "all")
@@ -435,9 +435,9 @@ def _no_provider(c: Context) -> Cause:
     return Cause(f"The worker has no {name} credentials for the app of {device_id}.")
 
 
-# A text takes the arguments by number, and names the event that is kept under the same evidence.
+# A text refers to the arguments by number. The event that set the same evidence is added to it.
 SENTENCES: dict[str, str | Callable[..., Cause]] = {
-    # The gates'.
+    # Evidence from the gates.
     "rollout": _rollout,
     "reachable": _reachable,
     "membership": _membership,
@@ -459,7 +459,7 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "focus": "{0} had {thread} in focus",
     "allowance": _allowance,
     "quiet_hours": _quiet_hours,
-    # The router's.
+    # Evidence from the router.
     "unknown_type": "Tocsin ignores events of type {0}",
     "repeated_event": "An earlier event had the same source and the same ID, {0}",
     "repeated_message": "{0} already had a message {1}",
@@ -469,7 +469,7 @@ SENTENCES: dict[str, str | Callable[..., Cause]] = {
     "not_recent": "The message {0} is deleted, uncounted, or not among its thread's newest",
     "active_run": _active_run,
     "answer": "The answer did not count",
-    # What no gate decides.
+    # Evidence for what no gate decides.
     "wait": _wait,
     "not_before": lambda c: by("It was planned for then", c.event, c.state.now),
     "burst": _burst,

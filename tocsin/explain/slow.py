@@ -32,7 +32,7 @@ class WholeLog:
 
     async def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
         log, partition = self._inquiry.log, self._inquiry.partition
-        # With shared accounts, any workspace may have something to say of the person.
+        # With shared accounts, any workspace may have events about the person.
         shares = self._inquiry.settings.notify.shared_accounts
         numbers = range(log.partitions) if shares else log.partitions_of(self._inquiry.workspace)
         starts = {number: {EVENTS: (await log.starts(number))[EVENTS]} for number in numbers}
@@ -73,7 +73,7 @@ class WholeLog:
                     yield Logged(entry, seen)
 
     async def _winners(self) -> set[tuple[str, str, int]]:
-        """As far as the `changes` topic still has them."""
+        """The winning answers that the `changes` topic still has."""
         records, workspace, found = self._inquiry.records, self._inquiry.workspace, set()
         count = await partitions_of(self._inquiry.settings.kafka, records.topics.changes)
         place = TopicPartition(records.topics.changes, workspace_partition(workspace, count))
@@ -93,7 +93,7 @@ _BULKY = (Directory.seen.name, Directory.messages.name)
 
 
 async def _folded_facts(inquiry: Inquiry, base: Base) -> list[Journaled] | None:
-    """Those from before a trim, in the log's order. None if the base lacks the workspace."""
+    """The lasting facts in the base, in log order. None if the base lacks the workspace."""
     settings, workspace, who = inquiry.settings, inquiry.workspace, inquiry.question.user_id
     shares, own_journal = settings.notify.shared_accounts, OF_PERSON + who
     found: dict[tuple[int, int, int, str], Kept] = {}

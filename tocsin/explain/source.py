@@ -1,4 +1,4 @@
-"""Where a reading gets its events: the slow way from the log, the quick way by look-ups."""
+"""Where a pass gets its events: from the whole log (slow), or by look-ups (quick)."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
@@ -52,26 +52,26 @@ class Journaled(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """What a reading needs beside the person's lasting facts and the question's subject."""
+    """What a pass needs, besides the person's lasting facts and the question's subject."""
 
     # A timeline's period, and its recorded outcomes.
     period: Period | None
     outcomes: Sequence[Outcome]
     # Presence is bulky, so it is read from this instant on, or not at all.
     presence_from: int | None
-    # The subject's thread, also before the subject.
+    # Also read the subject's thread from before the subject.
     whole_thread: bool
 
 
 class Source(Protocol):
-    # For the answer.
+    # Notes to add to the answer.
     notes: list[str]
 
     def items(self, selection: Selection, wish: Wish) -> AsyncIterator[Logged | Journaled]:
-        """What the selection admits, in the log's order. It may change between two items."""
+        """The events that the selection admits, in log order. It may change between two items."""
 
     def presence(self, since: int, before: int | None) -> AsyncIterator[Logged]:
-        """At least the person's events of the presence topic in that time."""
+        """The presence events of that time. They include the person's, and may include others."""
 
 
 class NeedsTheLog(Exception):
@@ -79,7 +79,7 @@ class NeedsTheLog(Exception):
 
 
 def merged(spans: Iterable[Span], gap: int = 0) -> list[Span]:
-    """In order, and without overlaps. Those that are at most `gap` apart become one."""
+    """Sort the spans, and join those that overlap or are at most `gap` apart."""
     whole: list[Span] = []
     for start, end in sorted(spans):
         if whole and start <= whole[-1][1] + gap:

@@ -15,7 +15,7 @@ from tocsin.tables.tenant import Tenant
 
 
 class PersonState:
-    """One person in one workspace, as the replay stands."""
+    """The replay's current state of one person in one workspace."""
 
     def __init__(self, engine: Engine, settings: Settings, workspace: str, user_id: str) -> None:
         self.settings, self.workspace, self.user_id = settings, workspace, user_id
@@ -41,7 +41,7 @@ class PersonState:
         return level_in(self.moment, self.user_id, notice.channel_id, notice.about)
 
     def reads_until(self, channel_id: str) -> int:
-        """Zero if they cannot read it."""
+        """When the person's access to the channel ends, or zero if they have none."""
         return access.reads_until(self.tenant, self.user_id, channel_id)
 
     def registrations(self) -> tuple[Registration, ...]:

@@ -28,12 +28,12 @@ from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
 from tocsin.schemas.vocabulary import LIVE
 
-# Of a notification's deliveries, the one that tells its fate.
+# Of a notification's deliveries, the one whose outcome comes first here gives the verdict.
 _PRECEDENCE = ("sent", "retrying", "deferred", "failed", "skipped", "collected")
 _ATTEMPTS = ("sent", "retrying", "failed")
 # The reasons that end a delivery before its wait is over.
 _EARLY = ("superseded", "withdrawn", "no_access")
-# The reasons that stop an alert, and leave its entry in the feed.
+# These reasons stop an alert, but leave its entry in the feed.
 _STILL_LISTED = ("no_registration", "no_provider", "paused", "rate_limited")
 _UNRECORDED = (
     "The event is in the log, but has no outcome yet: a worker is behind (see tocsin status), "
@@ -55,17 +55,17 @@ class Draft:
     at: int
     ref: EventRef
     title: str
-    # None if it is invalid, or known from an outcome only.
+    # None if the event is invalid, or is known only from an outcome.
     event: Event | None = None
     notice: Notice | None = None
     no_outcome: NoOutcome | None = None
-    # Its outcomes, with those of the end of the window that collected it.
+    # The event's outcomes, including those of the flush of a window that collected it.
     replayed: list[Explained] = field(default_factory=list)
     recorded: list[Explained] = field(default_factory=list)
     # The person's access to its channel at the time, and access that came too late.
     access: Access | None = None
     sequel: Cause | None = None
-    # Its thread went to a channel that the person cannot read.
+    # Set if the event's thread moved to a channel that the person cannot read.
     moved_away: Cause | None = None
     # For a question: the answer that has won. For an answer: what became of it.
     answer: Step | None = None
@@ -83,7 +83,10 @@ class Draft:
         return self.recorded if recorded else self.replayed
 
     def is_shown_by(self, outcome: Outcome, earlier: Iterable[Outcome]) -> bool:
-        """A push whose message goes takes that of a push which it had superseded."""
+        """Whether a push shows this draft's message in place of its own.
+
+        When a push's message is deleted, the push takes the message of one that it had superseded.
+        """
         own = (self.thread_id, (self.notice and self.notice.message_id) or "")
         return (outcome.thread_id, outcome.message_id) == own and any(
             (each.reason, each.device_id) == ("superseded", outcome.device_id) for each in earlier
@@ -187,7 +190,7 @@ def _tell_outcomes(
 
 
 def _has_moved(end: Explained, ends: list[Explained]) -> bool:
-    """A waiting delivery follows its token to another device, and goes on under that name."""
+    """Whether a waiting delivery followed its token to another device, and continued there."""
     waits = end.outcome
     others = (e.outcome for e in ends if e.outcome.route == waits.route and e is not end)
     return waits.until is not None and any(
@@ -289,7 +292,7 @@ MAX_RECEIPTS_OF_ONE = 100
 class Receipts:
     def __init__(self, user_id: str) -> None:
         self._user_id = user_id
-        # By `nid`, then by device and state: the first report.
+        # The first receipt, by `nid` and then by device and state.
         self._found = FIFOCache[str, dict[tuple[str, str], Event]](MAX_NOTIFICATIONS)
 
     def note(self, event: Event) -> None:
@@ -302,7 +305,7 @@ class Receipts:
                 own.setdefault((data.device_id, state), event)
 
     def add_to(self, story: Story) -> Story:
-        """Each as a last step of its device's delivery, or else of the live one."""
+        """Add each receipt as a last step of its device's delivery, or else of the live one."""
         for nid in dict.fromkeys(each.nid or "" for each in story.deliveries):
             routes = {d.device_id or d.route: d for d in story.deliveries if d.nid == nid}
             for (device_id, state), event in self._found.get(nid, {}).items():

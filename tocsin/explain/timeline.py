@@ -15,7 +15,11 @@ MAX_GROUPS = 200
 def fill_in(
     answer: Explanation, question: Question, skips: list[Skip], told: Period, asked: Period
 ) -> None:
-    """`answer` has the stories of the period `told`, which begins late if they were too many."""
+    """Add the summary and the sums of skips to `answer`, and cut its stories to one page.
+
+    `answer` has the stories of the period `told`, which begins after `asked` if there were too
+    many.
+    """
     wants_skips = question.only in (None, "unsent") and question.category in (None, "message")
     skips = [s for s in skips if wants_skips and question.channel in (None, s.notice.channel_id)]
     stories = [story for story in answer.stories if _passes(story, question)]
@@ -38,7 +42,7 @@ def fill_in(
         )
     since = format_instant(asked.since)
     if end > PAGE:
-        # It ends with the newest event, so that later ones do not shift the pages.
+        # The period ends at the newest event, so that later events do not shift the pages.
         until = told.until if told.until < NEVER else instant_of(stories[-1].time) + 1
         answer.older = Page(since, format_instant(until), question.page + 1)
     elif asked.since < told.since < told.until - 1:

@@ -56,7 +56,7 @@ def told_zone() -> str:
 
 
 def day_and_time(instant: int) -> str:
-    """Such as `2026-03-02 09:00:00`."""
+    """An instant written like `2026-03-02 09:00:00`."""
     moment = to_datetime(max(0, min(instant, NEVER - DAY)))
     return moment.astimezone(ZoneInfo(told_zone())).isoformat(" ")[:19]
 
@@ -137,7 +137,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def quoted(name: str) -> str:
-    """An ID that may be mistyped, so that a stray space shows."""
+    """Quote an ID that may be mistyped, so that a stray space shows."""
     return f'"{name}"' + (" (with white space at its edge)" if name != name.strip() else "")
 
 

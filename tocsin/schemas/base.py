@@ -5,13 +5,13 @@ from msgspec import Struct
 from tocsin.schemas.landmarks import Anchor
 from tocsin.schemas.time import MINUTE
 
-# On a record of the mirror's: the first and last position in Postgres of its batch, as `F-L`.
+# A header of the mirror's records: the first and last Postgres position of the batch, as `F-L`.
 POSITIONS_HEADER = "tocsin-positions"
-# On each record of rows from Postgres: the latest commit time in its batch, in microseconds.
+# A header of records from Postgres: the latest commit time in the batch, in microseconds.
 MIRRORED_HEADER = "tocsin-mirrored"
-# On a record of saved events that a refill has put back.
+# This header marks saved events that a refill has written back to the log.
 SAVED_HEADER = "tocsin-saved"
-# A batch that had begun this long before an instant had ended by then.
+# No batch of the mirror takes longer than this.
 _LONGEST_BATCH = MINUTE
 
 
@@ -30,12 +30,12 @@ class MirroredBatch(Struct, frozen=True):
 
 
 class BasePart(Struct, frozen=True):
-    """For one partition of the log: where its rows lie in the base's topic, and how many."""
+    """Where the rows of one log partition lie in the base's topic, and how many there are."""
 
     start: int
     end: int
     rows: int
-    # By input, the first offset that is not folded in.
+    # For each input, the first offset that the base does not include.
     offsets: dict[str, int]
     # How many records hold the rows.
     records: int = 0
@@ -44,18 +44,19 @@ class BasePart(Struct, frozen=True):
 
 
 class Base(Struct, frozen=True):
-    # It has every event and timer from before this instant. History begins here.
+    # The base includes every event and timer before this instant. History begins here.
     before: int
     shared_accounts: bool
     parts: tuple[BasePart, ...]
-    # The mirror's newest batch of which it has anything.
+    # The newest batch of the mirror that the base includes, in whole or in part.
     mirrored: MirroredBatch | None = None
-    # It is in the key of each of its records. A base of release 0.2.0 has none, and no anchors.
+    # The key of each record of the base contains this ID. A base from release 0.2.0 has no ID and
+    # no anchors.
     id: str = ""
 
     @property
     def position(self) -> int | None:
-        """Up to which position it surely has the Postgres log, if that is known."""
+        """The Postgres position up to which the base surely includes the log, if known."""
         if (batch := self.mirrored) is None:
             return None
         return batch.last if batch.at < self.before - _LONGEST_BATCH else batch.first - 1

@@ -18,16 +18,16 @@ StageName = Literal["router", "recipient"]
 CUTOVER_NOTICE = 5 * SECOND
 REPORT_INTERVAL = SECOND
 REPORT_LIFETIME = 10 * SECOND
-# A cut-over whose rebuild has not reported for this long is called off by the workers.
+# The workers call off a cut-over if its rebuild has not reported for this long.
 REBUILD_SILENCE = 5 * SECOND
 # How many workspaces a report names.
 BUSIEST = 5
-# The active generation while none may serve, until a rebuild finishes. It has no topics.
+# `active` has this value while no generation may serve, until a rebuild finishes. It has no topics.
 NO_GENERATION = 0
 
 
 class Outage(Struct, frozen=True):
-    """Partitions that had stopped while others were served, and what they have missed."""
+    """The partitions that had stopped while others kept running, and what they missed."""
 
     # By partition: the offset of the first event that it has not applied.
     routers: dict[int, int]
@@ -46,9 +46,10 @@ class Generation(Struct, frozen=True, omit_defaults=True):
     shared_accounts: bool = False
     # The `before` of the base that it was built from.
     base: int = 0
-    # Of the log that it reads. Zero in older records, where it is that of all generations.
+    # The log's partition count. Older records have zero, and `Generations.event_partitions`
+    # applies.
     event_partitions: int = 0
-    # Of the generation that it replaces. What was missed there is left for the workers to send.
+    # The outage of the generation that this one replaces. The workers still send what it missed.
     outage: Outage | None = None
 
     def partition_of(self, workspace: str, user_id: str) -> int:
@@ -79,8 +80,10 @@ class Restore(Struct, frozen=True):
 
 
 class Growth(Struct, frozen=True):
-    """Partitions were added to the log. Before `until`, an event lies where any count from
-    `smallest` up would put it."""
+    """Records that partitions were added to the log.
+
+    An event from before `until` may have been placed with any partition count from `smallest` up.
+    """
 
     smallest: int
     until: int
@@ -98,7 +101,7 @@ class Generations(Struct, frozen=True):
     growth: Growth | None = None
 
     def with_active(self, number: int) -> "Generations":
-        """As they would be after a cut-over to it."""
+        """The generations as they would be after a cut-over to `number`."""
         own = next((each.event_partitions for each in self.known if each.number == number), 0)
         return replace(self, active=number, event_partitions=own or self.event_partitions)
 
@@ -116,7 +119,7 @@ class Generations(Struct, frozen=True):
 
 
 class RebuildReport(Struct, frozen=True):
-    """A running rebuild's sign of life."""
+    """The heartbeat of a running rebuild."""
 
     time: int = 0
     # The generation that is built far enough for the workers to load it.
@@ -124,16 +127,17 @@ class RebuildReport(Struct, frozen=True):
 
 
 class CarriedOut(Struct, frozen=True):
-    """The erasures before an instant have been carried out in Kafka, while a generation served."""
+    """Records that Kafka's erasures are complete up to `before`, and which generation served."""
 
     before: int = 0
     generation: int = NO_GENERATION
 
 
 class ReadingSwitch(Struct, frozen=True, array_like=True):
-    """The list of the places in a partition of the log at which each release after 0.1.0 began.
+    """A linked list of the offsets at which each reading after the first began in a partition.
 
-    The instant serves for what has no such offset: presence, and records restored from Postgres.
+    The instant `at` is used for records without such an offset: presence, and records restored from
+    Postgres.
     """
 
     offset: int = 0
@@ -145,7 +149,7 @@ class ReadingSwitch(Struct, frozen=True, array_like=True):
         return [self, *(self.later.chain() if self.later else ())]
 
     def reading_of(self, offset: int | None, at: int) -> int:
-        """The reading of a record. One without an offset of its own goes by its time."""
+        """The reading that applies to a record, found by its offset or else by its time."""
         passed = (at >= s.at if offset is None else offset >= s.offset for s in self.chain())
         return FIRST_READING + sum(passed)
 
@@ -168,11 +172,11 @@ class PartitionReport(Struct, frozen=True, omit_defaults=True):
     # Deliveries that have not ended, and how many of those are due and wait for a sink.
     pending: int = 0
     sending: int = 0
-    # Nothing is left to do now, or before a cut-over: no input, slice, due timer or commit.
+    # True if no input, slice, due timer or commit is left, up to now or up to the cut-over.
     idle: bool = False
     fault: str | None = None
     stalled_for: int = 0
-    # A router's: when the oldest erasure was appended that is not carried out yet.
+    # For a router: the append time of the oldest erasure that is not yet carried out.
     erasure: int | None = None
 
 
@@ -204,7 +208,7 @@ class WorkerReport(Struct, frozen=True):
     ends_at: int | None = None
     shadow: bool = False
     standbys: tuple[StandbyReport, ...] = ()
-    # Events a second of the few workspaces for which this worker has lately routed the most.
+    # Events a second, for the few workspaces that this worker has lately routed the most for.
     busiest: dict[str, float] = {}
     # The format that it writes. Workers of releases 0.1.0 and 0.2.0 leave it out.
     format: int = 0

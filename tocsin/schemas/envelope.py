@@ -51,7 +51,7 @@ _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Envelope(BaseModel):
-    """The members beside `data`."""
+    """An event's CloudEvents attributes, without its `data`."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
@@ -76,7 +76,8 @@ class Event(msgspec.Struct, gc=False):
     data: EventData | None
     reading: int = LATEST_READING
     meaning: Meaning = MEANINGS[LATEST_READING]
-    # The members of `data` that had no effect: unknown ones, and added ones of an unusable value.
+    # The members of `data` that had no effect: unknown fields, and newer fields with unusable
+    # values.
     ignored: tuple[str, ...] = ()
 
 
@@ -144,7 +145,7 @@ def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event
 
 
 def refuse_halves(read: BaseModel | None, mended: Any, exact: Any, path: str) -> None:
-    """Of the fields that were read, only a preview may have been mended."""
+    """Refuse half a surrogate pair in any field that was read, except the preview."""
     for name in sorted(read.model_fields_set - {"preview"}) if read else ():
         if mended.get(name) != exact.get(name):
             raise InvalidEvent(path + name, HALF_A_PAIR)
@@ -153,7 +154,10 @@ def refuse_halves(read: BaseModel | None, mended: Any, exact: Any, path: str) ->
 def _read_data(
     model: type[EventData], given: Any, reading: int
 ) -> tuple[EventData, tuple[str, ...]]:
-    """A field that a release ignored never makes an event invalid, unless it is `never_dropped`."""
+    """Validate an event's `data`, and return it with the names of the ignored fields.
+
+    An invalid field that an earlier release ignored is dropped, unless it is in `never_dropped`.
+    """
     usable = given if reading == LATEST_READING else upcasting.as_seen_then(model, given, reading)
     dropped: dict[str, InvalidEvent] = {}
     while True:
@@ -165,7 +169,7 @@ def _read_data(
             added = chain(*model.added_fields.values())
             name = next((n for n in added if place.startswith(f"data.{n}.")), None)
             if name is None or name in model.never_dropped or name in dropped:
-                # If the event cannot do without the field, its own fault says more.
+                # If the event is invalid without a dropped field, report why it was dropped.
                 needed = "group_ids" if fault.field == "data.user_ids" else name or ""
                 raise dropped.get(needed, fault) from None
             dropped[name], usable = fault, upcasting.without(usable, name)
@@ -227,7 +231,7 @@ def _in_pieces(items: bytes) -> Iterator[bytes]:
                 piece = _decode_array(b"[%b]" % items[start:end])
                 break
         else:
-            # Items with so many commas are few.
+            # No comma nearby ends an item. Such items are large, so try a longer piece.
             reach *= 4
             continue
         yield from map(bytes, piece)
@@ -258,7 +262,7 @@ def validate(model: type[_M], value: object, path: str, reading: int = LATEST_RE
 
 
 def _refuse_null_lists(read: BaseModel, given: Any, path: str) -> None:
-    """Without its nulls such a list would be empty, and so erase what it was meant to set."""
+    """Refuse a list of only nulls, which would be read as empty and erase the stored list."""
     for name, field in type(read).model_fields.items():
         items, kept = given.get(name), getattr(read, name)
         if not (items and isinstance(items, list)):

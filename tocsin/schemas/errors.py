@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend, and so are shown without a traceback."""
+"""Errors that the user must fix, which are shown without a traceback."""
 
 import traceback
 
@@ -47,7 +47,7 @@ class NewerFormat(TocsinError):
 
 
 def frames_of(error: BaseException) -> str:
-    """Its type and where it was raised. Its text may quote an event or a token; these do not."""
+    """Describe an error by its type and frames. Its text is left out, as it may quote a token."""
     text = f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"
     if isinstance(error, BaseExceptionGroup):
         text += "".join(map(frames_of, error.exceptions))
@@ -55,6 +55,6 @@ def frames_of(error: BaseException) -> str:
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:
-    """What to say of a file, without quoting it."""
+    """The message for a file that is not UTF-8. It does not quote the file."""
     line = error.object.count(b"\n", 0, error.start) + 1
     return f"is not UTF-8 (line {line}): save it as UTF-8"

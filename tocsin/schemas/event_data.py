@@ -9,7 +9,7 @@ from pydantic_core import InitErrorDetails
 
 from tocsin.schemas.fields import stop_at_first_fault
 
-# The fields that name people. A mention is apart, since it tells nothing of who is there.
+# The fields that name people. Mentions are separate, as they do not show that a person exists.
 ONE_PERSON = ("user_id", "author_id", "agent_id", "triggered_by", "actor_id")
 _PEOPLE = ("user_ids", "participants")
 MANY_PEOPLE = (*_PEOPLE, "mentions", "except_ids")
@@ -19,7 +19,7 @@ CATALOGUE: dict[str, type["EventData"]] = {}
 
 
 def models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    """Those that a field's annotation names, inside a union or a tuple too."""
+    """The models in a field's annotation, including those inside a union or a tuple."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for each in get_args(annotation):
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 else:
 
     class _Strict(type(BaseModel)):
-        """Calling a class refuses unknown arguments. Parsing does not call it, and ignores them."""
+        """Makes a model's constructor refuse unknown arguments. The parser still ignores them."""
 
         def __call__(cls, /, *positional, **given):
             if errors := list(_unknown(cls, given)):
@@ -74,30 +74,32 @@ class EventData(Model):
     """What one event says. Each subclass is one event type."""
 
     type: ClassVar[str]
-    # A subclass gives any of the following as a keyword beside its `type`.
-    # Whom or what the lasting fact that it sets is about. The journal keeps it for explain.
-    # The holders are each of its `user_ids` and `group_ids`.
+    # A subclass sets any of the following with a class keyword, beside `type`. If the event sets a
+    # lasting fact, `lasting` says whom or what the fact is about, and the journal keeps the event
+    # for explain. "holders" means each of its `user_ids` and `group_ids`.
     lasting: ClassVar[
         Literal["person", "holders", "token", "channel", "thread", "workspace"] | None
     ] = None
-    # The field that names the people whom it notifies.
+    # The field that names the people whom the event notifies.
     notifies: ClassVar[str | None] = None
-    # It may well follow an erasure, which it must not undo, and cannot be a workspace's first.
+    # The event removes something. It does not undo an erasure, and cannot be a workspace's first
+    # event.
     takes_away: ClassVar[bool] = False
-    # It sets no lasting fact, but an application has no record of it from which to send it again.
+    # The event sets no lasting fact, but the application has no record from which to resend it.
     irreplaceable: ClassVar[bool] = False
-    # When its `user_id` is erased: the fields that stay in the Postgres log, with stand-ins for
-    # what is personal. Without any, the event concerns nobody else, and nothing of it stays.
+    # The fields that stay in the Postgres log when the event's `user_id` is erased, with stand-ins
+    # for personal values. If there are none, the event concerns nobody else and nothing of it
+    # stays.
     outlives_erasure: ClassVar[tuple[str, ...]] = ()
-    # With shared accounts, it may concern the person in all of their workspaces.
+    # With shared accounts, the event may concern the person in all of their workspaces.
     shared: ClassVar[bool] = False
-    # It may come by the `presence` topic.
+    # The event may arrive on the `presence` topic.
     ephemeral: ClassVar[bool] = False
     # The first reading of the log that knows the type, and the fields that each later one added.
     since_reading: ClassVar[int] = 1
     added_fields: ClassVar[dict[int, tuple[str, ...]]] = {}
-    # An added field whose value is unusable is dropped, unless it is among these: without them
-    # the wrong people would be told, or at the wrong time.
+    # An added field with an unusable value is dropped, unless it is listed here. Without these
+    # fields the event would notify the wrong people, or at the wrong time.
     never_dropped: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **declared: Any) -> None:
@@ -110,7 +112,7 @@ class EventData(Model):
             CATALOGUE[cls.type] = cls
 
     def people(self, *, with_mentioned: bool = False) -> list[str]:
-        """Those whom it names."""
+        """The IDs of the people whom the event names."""
         given, lists = self.__dict__, MANY_PEOPLE if with_mentioned else _PEOPLE
         named = [given[field] for field in ONE_PERSON if given.get(field)]
         return named + [user_id for field in lists for user_id in given.get(field) or ()]

@@ -51,7 +51,7 @@ _Platform = Annotated[words.Platform, any_case(words.Platform)]
 _TargetPlatform = Annotated[words.TargetPlatform, any_case(words.TargetPlatform)]
 _RouteLevels = dict[Annotated[words.RouteClass, any_case(words.RouteClass)], _Level]
 _Urgency = Annotated[words.Urgency, any_case(words.Urgency)]
-# An ID, after the longest of the words that begin a key.
+# The key of a feed entry. The limit allows for an ID and the longest prefix.
 _EntryKey = Annotated[str, Field(max_length=MAX_ID_BYTES + len("thread:"))]
 _TEMPLATE_FIELDS = ("preview.template", "preview.args")
 _IMAGE = "preview.image"
@@ -140,7 +140,7 @@ def _schedule(value: object) -> object:
     return value.lower()
 
 
-# Read first, so that an error names the field and not each member of the union.
+# The schedule is validated first, so that an error names the field and not each union member.
 _Schedule = Annotated[MailSchedule | Literal["none", "inherit"], BeforeValidator(_schedule)]
 
 
@@ -321,7 +321,7 @@ class MessageDeleted(EventData, type="message.deleted"):
 
 
 class ThreadMoved(EventData, type="thread.moved", lasting="thread", since_reading=2):
-    """A thread moved to the channel `channel_id`, and takes that one's readers and levels.
+    """A thread moved to the channel `channel_id`, whose readers and levels now apply to it.
 
     A channel's main thread cannot move.
     """
@@ -447,7 +447,7 @@ class NotificationRequested(EventData, type="notification.requested", notifies="
 class NotificationCancelled(
     EventData, type="notification.cancelled", takes_away=True, since_reading=2
 ):
-    """Withdraws the requests of a `collapse_key`, or one actor's, and takes them off the phones."""
+    """Withdraws the requests of a `collapse_key`, or only one actor's, also from the phones."""
 
     user_ids: tuple[Id, ...] | None = None
     collapse_key: Id
@@ -664,9 +664,10 @@ class RegistrationDisabled(_TokenEvent, type="registration.disabled", takes_away
 class RegistrationUnsubscribed(
     _TokenEvent, type="registration.unsubscribed", takes_away=True, since_reading=3
 ):
-    """Stops a category's mail, or without one all mail but `security` and locked categories.
+    """Stops the mail of a category.
 
-    `provider` must be `email`. Nothing happens unless the address is the person's.
+    Without a category, it stops all mail except `security` and locked categories. `provider` must
+    be `email`. Nothing happens unless the address is the person's.
     """
 
     category: Id | None = None
@@ -713,7 +714,7 @@ class NotificationAcknowledged(EventData, type="notification.acknowledged", ephe
     added_fields: ClassVar = {2: ("state",), 3: ("category",)}
 
     def receipt(self, source: str) -> words.ReceiptState | None:
-        """A socket's `ack` is no receipt, and neither is one that Tocsin itself has published."""
+        """The receipt state, or None for a socket's `ack` or an event that Tocsin published."""
         is_ack = source.startswith(GATEWAY_SOURCE) and "state" not in self.model_fields_set
         return None if is_ack or source == SOURCE else self.state
 
@@ -721,7 +722,7 @@ class NotificationAcknowledged(EventData, type="notification.acknowledged", ephe
 class RolloutUpdated(EventData, type="rollout.updated", lasting="workspace"):
     """Sets the share of a workspace's people who are notified.
 
-    Those in `user_ids` always are. With 0 and no `user_ids`, nothing more is sent.
+    Those in `user_ids` are always notified. With 0 and no `user_ids`, nothing more is sent.
     """
 
     percent: Annotated[float, Field(strict=True, ge=0, le=100)]

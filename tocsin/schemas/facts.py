@@ -24,13 +24,13 @@ from tocsin.schemas.vocabulary import (
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
-    """The event behind a fact. `digest` stands for its workspace, source and ID."""
+    """The event behind a fact. `digest` is a hash of its workspace, source and ID."""
 
     event_id: str
     digest: int
     time: int
     traceparent: str | None = None
-    # False for an event that a release without a feed has read first.
+    # False if the event was first read by a release that had no feed.
     is_recent: bool = False
 
 
@@ -54,13 +54,13 @@ class Reply(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
-    """What only a request or a question has."""
+    """The part of a notice that only requests and questions have."""
 
-    # The thread that it is about, unless that is its channel's main thread. It is not its slot.
+    # The thread that the request is about, unless it is a main thread. This is not the push's slot.
     thread_id: str | None = None
     badge: bool | None = None
     question: Question | None = None
-    # The different actors that its entry had when it was decided.
+    # How many different actors the feed entry had when the request was decided.
     actor_count: int = 0
 
 
@@ -88,7 +88,7 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     routes: RouteLevels | None = None
     # Kept only as long as the preview is.
     author_id: str | None = None
-    # A mention that an edit added, which is news even to somebody who has read the message.
+    # An edit added the mention, so it notifies even somebody who has read the message.
     by_edit: bool = False
     # For a window's flush: when it was decided.
     flushed_at: int = 0
@@ -104,12 +104,12 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def about(self) -> str:
-        """For one with a channel: the thread whose level it must pass."""
+        """The ID of the thread whose level applies, if the notice has a channel."""
         return self.thread_id or (self.request and self.request.thread_id) or self.channel_id or ""
 
 
 class Audience(Struct, frozen=True, array_like=True, gc=False):
-    """The people whom a request does not list. Whoever joins them after `epoch` is not told."""
+    """The people whom a request reaches without listing them, as they stood at `epoch`."""
 
     epoch: int
     group_ids: tuple[str, ...]
@@ -123,7 +123,7 @@ class Ending(Struct, frozen=True, array_like=True, gc=False):
     # Only this actor's requests end, unless it is zero.
     actor: int = 0
     reply: Reply | None = None
-    # The question that others still ask of these people, and when it ends for them at the latest.
+    # The question that other actors still ask these people, and the latest time at which it ends.
     question_id: str | None = None
     question_until: int = 0
 
@@ -163,7 +163,7 @@ class Connection(Struct, frozen=True, array_like=True, gc=False):
     focus: tuple[str, ...]
     acks: bool
     connected_at: int | None = None
-    # The gateway node whose lease prolongs it.
+    # The gateway node whose lease keeps this connection alive.
     node: str | None = None
     # In a row: the device's earlier connections that are still open, the newest first.
     older: tuple["Connection", ...] = ()
@@ -181,7 +181,7 @@ class ChannelDeclared(BaseFact, frozen=True):
     dm: bool
     space_id: str | None
     default_level: Level | None
-    # For a DM of two, the exclusive or of their marks; for a larger one, `GROUP_DM`.
+    # For a DM of two, the XOR of the two people's author marks. For a larger one, `GROUP_DM`.
     pair: int = 0
 
 
@@ -191,12 +191,12 @@ class ChannelOpened(BaseFact, frozen=True):
     channel_id: str
     epoch: int
     scopes: tuple[str, ...]
-    # Memberships that are not `direct` end here.
+    # If True, the channel's memberships that are not `direct` end here.
     restates: bool = False
 
 
 class AccessChanged(BaseFact, frozen=True):
-    """Until when each person can read directly; zero for no longer."""
+    """Sets until when each person has direct access to the channel. Zero ends the access."""
 
     channel_id: str
     epoch: int
@@ -206,7 +206,7 @@ class AccessChanged(BaseFact, frozen=True):
 
 
 class GrantChanged(BaseFact, frozen=True):
-    """Until when people or groups hold a scope; zero for no longer."""
+    """Sets until when people or groups hold a grant on a scope. Zero ends the grant."""
 
     scope: str
     epoch: int
@@ -224,7 +224,7 @@ class ThreadsGone(BaseFact, frozen=True):
 
 
 class GroupChanged(BaseFact, frozen=True):
-    """Until when the people are members; zero for no longer."""
+    """Sets until when the people are members of the group. Zero ends the membership."""
 
     group_id: str
     until: int
@@ -233,7 +233,7 @@ class GroupChanged(BaseFact, frozen=True):
 
 
 class ThreadHistory(BaseFact, frozen=True):
-    """Sent ahead of the first fact that a partition hears of a thread."""
+    """A thread's history so far, sent to a partition before its first fact about the thread."""
 
     channel_id: str
     thread_id: str
@@ -243,7 +243,7 @@ class ThreadHistory(BaseFact, frozen=True):
 
 
 class Posted(BaseFact, frozen=True):
-    """A countable message."""
+    """A message that can count as unread was written."""
 
     channel_id: str
     thread_id: str
@@ -259,7 +259,7 @@ class Posted(BaseFact, frozen=True):
 
 
 class Edited(BaseFact, frozen=True):
-    """A countable message. `mentions` is None if the edit leaves them as they are."""
+    """A message that can count as unread was edited. `mentions` is None if they are unchanged."""
 
     channel_id: str
     thread_id: str
@@ -279,13 +279,13 @@ class Retracted(BaseFact, frozen=True):
     seq: int
     newest_id: str | None
     message_id: str | None = None
-    # The countable message below it.
+    # The nearest earlier message that can count as unread.
     previous_seq: int = 0
     previous_id: str | None = None
 
 
 class ThreadMoved(BaseFact, frozen=True):
-    """The thread's epochs fall by `shift`, which puts them before any of the new channel."""
+    """A thread moved. Its epochs fall by `shift`, to lie before all those of the new channel."""
 
     thread_id: str
     channel_id: str
@@ -311,12 +311,12 @@ class Announced(BaseFact, frozen=True):
     notice: Notice
     user_ids: tuple[str, ...]
     audience: Audience | None = None
-    # The minute of each person's day at which it is decided, from `not_before` on.
+    # The notification is decided at this minute of each person's day, from `not_before` on.
     local_time: int | None = None
 
 
 class Cancelled(BaseFact, frozen=True):
-    """Without `user_ids` it is for everybody."""
+    """Ends the requests of a collapse key, for `user_ids` or else for everybody."""
 
     collapse_key: str
     user_ids: tuple[str, ...] | None
@@ -324,7 +324,7 @@ class Cancelled(BaseFact, frozen=True):
 
 
 class QuestionReplaced(BaseFact, frozen=True):
-    """Other actions have been asked under the key, so this question can no longer be answered."""
+    """A new question has the same collapse key, so this one can no longer be answered."""
 
     collapse_key: str
     question_id: str
@@ -333,7 +333,7 @@ class QuestionReplaced(BaseFact, frozen=True):
 
 
 class AnswerJudged(BaseFact, frozen=True):
-    """For the partition of whoever answered. `reply` is the winner, if they may know of it."""
+    """Tells the answerer's partition the verdict. `reply` is the winner, if they may see it."""
 
     user_id: str
     verdict: words.Verdict
@@ -350,7 +350,7 @@ class FeedMarked(BaseFact, frozen=True):
 
 
 class DefaultsChanged(BaseFact, frozen=True):
-    """None keeps a value."""
+    """A workspace's defaults changed. A field that is None keeps its value."""
 
     default_level: Literal[Level, "inherit"] | None = None
     routes: RouteLevels | None = None
@@ -372,7 +372,7 @@ class QuestionClosed(BaseFact, frozen=True):
     user_id: str
     thread_id: str
     run_id: str
-    # It asks them another, whose push takes the place of this one's.
+    # The run asks the person a new question, whose push replaces this one's.
     asks_again: bool = False
     reply: Reply | None = None
 
@@ -392,7 +392,7 @@ class TodoClosed(BaseFact, frozen=True):
 
 
 class ProfileChanged(BaseFact, frozen=True):
-    """None keeps a value."""
+    """A person's profile changed. A field that is None keeps its value."""
 
     user_id: str
     reachable: bool | None = None
@@ -415,13 +415,13 @@ class Erased(BaseFact, frozen=True):
 
 
 class AuthorErased(BaseFact, frozen=True):
-    """For every partition, where others may have muted them."""
+    """Tells every partition that a person was erased, since others may have muted them."""
 
     user_id: str
 
 
 class PreferenceChanged(BaseFact, frozen=True):
-    """It replaces the preference, or with `merges` changes it. One that says nothing is deleted."""
+    """Replaces a preference, or with `merges` updates it. An empty preference is deleted."""
 
     user_id: str
     scope: str
@@ -460,7 +460,7 @@ class Joined(BaseFact, frozen=True):
 
 
 class TokenClaimed(BaseFact, frozen=True):
-    """With shared accounts: a registration, as the token's own partition hears of it."""
+    """With shared accounts, tells a token's partition that a person has registered the token."""
 
     user_id: str
     fingerprint: str
@@ -469,7 +469,7 @@ class TokenClaimed(BaseFact, frozen=True):
 
 
 class TokenLost(BaseFact, frozen=True):
-    """From the token's partition: a registration of this instant or before no longer stands."""
+    """From a token's partition: the person's registration is void if it was made by `up_to`."""
 
     user_id: str
     fingerprint: str
@@ -477,7 +477,7 @@ class TokenLost(BaseFact, frozen=True):
 
 
 class TokenReleased(BaseFact, frozen=True):
-    """To the token's partition: the person is erased, with their claims up to this instant."""
+    """To a token's partition: the person was erased, so drop their claims made by `up_to`."""
 
     user_id: str
     fingerprint: str
@@ -508,7 +508,7 @@ class Acknowledged(BaseFact, frozen=True):
     user_id: str
     device_id: str
     nid: str
-    # None for a socket's `ack`, which only ends the wait for it.
+    # None for a socket's `ack`, which ends the wait for an acknowledgement but is not a receipt.
     receipt: ReceiptState | None = None
     category: str | None = None
 
@@ -526,7 +526,7 @@ class Carried(BaseFact, frozen=True):
 
 
 class Outdated(BaseFact, frozen=True):
-    """From a rebuild: the former generation has ended the person's deliveries, or carries them."""
+    """From a rebuild: the former generation has ended or carried over the person's deliveries."""
 
     user_id: str
     held_too: bool

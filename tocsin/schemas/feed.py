@@ -27,7 +27,7 @@ class AnswerView(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Because(Struct, frozen=True, omit_defaults=True):
-    """The choice that lets an entry's notifications through, and who has made it.
+    """The preference or default that lets an entry's notifications through, and who set it.
 
     Muting this `scope` and `scope_id` stops them, unless `source` is `lock`.
     """
@@ -39,7 +39,7 @@ class Because(Struct, frozen=True, omit_defaults=True):
 
 
 class EntryView(Struct, omit_defaults=True, kw_only=True):
-    """One subject. The IDs and the preview are those of its newest notification."""
+    """An entry of the feed. The IDs and the preview are those of its newest notification."""
 
     key: str
     time: str
@@ -79,7 +79,10 @@ class Counts(Struct, frozen=True):
 
 
 class FeedCounts(Struct, omit_defaults=True, kw_only=True):
-    """`unseen` counts the unread entries that were raised since the feed was last marked seen."""
+    """The feed's counts.
+
+    `unseen` counts the unread entries that were raised since the feed was last marked seen.
+    """
 
     unread: int
     unseen: int

@@ -31,7 +31,7 @@ _LOCAL_PART = re.compile(r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*")
 _DOMAIN = re.compile(r"((?!-)[A-Za-z0-9-]{1,63}(?<!-)\.)+[A-Za-z][A-Za-z0-9-]{1,62}")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True, "f": False, "t": True}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-# The validation context of an event of the first reading, which took only exact spellings.
+# The validation context for events of the first reading, which accepted only exact spellings.
 EXACT = {"exact": True}
 
 
@@ -90,7 +90,7 @@ def any_case(*choices: Any) -> GetPydanticSchema:
 
 
 def _also(usual: core_schema.CoreSchema, mend: Callable[[object], object]) -> GetPydanticSchema:
-    """Take a value that exports spell differently, once `mend` has made it the usual one."""
+    """Also accept the spellings that exports use, which `mend` converts to the usual form."""
     check = SchemaValidator(usual).validate_python
 
     def read(value: object, info: core_schema.ValidationInfo) -> object:
@@ -148,7 +148,7 @@ def _clock_time(text: str, info: ValidationInfo) -> str:
 
 
 def locale_tag(text: str) -> str:
-    """Also reads the underscores that iOS, Android and Java write."""
+    """Validate a language tag. The underscores that iOS, Android and Java write are accepted."""
     if len(text) <= 64 and re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8})*", text):
         return text.replace("_", "-")
     raise ValueError("must be a BCP 47 language tag such as pl or pt-BR")
@@ -191,7 +191,7 @@ def mail_address(text: str) -> str:
 
 
 def _described(**keywords: object) -> WithJsonSchema:
-    """A string that is not empty, unless the keywords say otherwise."""
+    """A JSON Schema for a string, which must not be empty unless the keywords say otherwise."""
     return WithJsonSchema({"type": "string", "minLength": 1} | keywords)
 
 

@@ -112,7 +112,7 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
     total_badge: int | None = None
     as_of: int | None = None
     category: str | None = None
-    # Of its entry in the feed.
+    # The key of the notification's entry in the feed.
     key: str | None = None
     collapse_key: str | None = None
     actor_count: int | None = None
@@ -121,7 +121,7 @@ class Notification(_Frame, frozen=True, tag="notification.created"):
 
 
 class Badge(_Frame, frozen=True, tag="badge.updated"):
-    """The badge has changed. `as_of` is on the scale of the pushes'."""
+    """The badge has changed. `as_of` can be compared with the `as_of` of pushes."""
 
     badge: int
     as_of: int
@@ -146,7 +146,7 @@ class Feed(_Frame, frozen=True, tag="feed.updated"):
 
 
 class Counted(_Frame, frozen=True, tag="feed.counted"):
-    """A thread in the badge has another unread count, and nothing else of its entry has changed."""
+    """The unread count of a thread in the badge has changed. The rest of its entry has not."""
 
     as_of: int
     key: str
@@ -154,7 +154,7 @@ class Counted(_Frame, frozen=True, tag="feed.counted"):
 
 
 class Preferences(_Frame, frozen=True, tag="preferences.updated"):
-    """What `/v1/me/` has under the name in `changed` is no longer the same."""
+    """The resource under `/v1/me/` that `changed` names has changed."""
 
     changed: Choices
 

@@ -27,17 +27,17 @@ def token_fingerprint(provider: str, token: str) -> str:
 
 @lru_cache(maxsize=4096)
 def author_mark(workspace: str, user_id: str) -> int:
-    """Stands for an author in rows that outlive them. It is never zero."""
+    """A number that stands for an author in rows that outlive their erasure. It is never zero."""
     return _hash(f"{len(workspace)}:{workspace}{user_id}", 6) or 1
 
 
 def question_digest(question: object) -> int:
-    """Tells a run's next question from a repeat of the last, without keeping its text."""
+    """A hash that tells a run's new question from a repeat, without keeping its text."""
     return _hash(msgspec.json.encode(question, order="sorted").decode(), 6) if question else 0
 
 
 def digest_of(value: object) -> str:
-    """For comparing what is secret or long."""
+    """A hash for comparing values that are secret or long."""
     return blake2b(msgspec.json.encode(value), digest_size=6).hexdigest()
 
 

@@ -12,7 +12,8 @@ from tocsin.schemas.versions import FORMAT, Versioned
 from tocsin.schemas.vocabulary import SkipReason
 
 PACK_BYTES = 256 * 1024
-# A record is applied within one transaction, and each of its items may fan out to hundreds.
+# Records are kept small: each is applied in one transaction, and an item may reach hundreds of
+# people.
 PACK_ITEMS = 128
 
 _encode = msgspec.json.Encoder().encode
@@ -46,7 +47,7 @@ class Resume(_Item):
 
 
 class Command(Struct, frozen=True, array_like=True, gc=False):
-    """Make an attempt. It names a pending delivery, which is the one truth about it."""
+    """Tells a sink to make an attempt. It only names a delivery, whose row has the details."""
 
     workspace: str
     user_id: str
@@ -57,31 +58,32 @@ class Command(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Refusal(Struct, frozen=True, array_like=True, gc=False):
-    """Why an attempt is not made: for good, or, with `held_until`, for now."""
+    """Why an attempt is not made. With `held_until` the delivery waits, and otherwise it ends."""
 
     reason: SkipReason | None
     detail: str | None = None
     held_until: int | None = None
-    # The fact that decided: its name, then what tells it from others of that name. It is
-    # published with the outcome, so it holds IDs and levels only: no preview, token or key.
+    # The name of the fact that decided, followed by its arguments. It is published with the
+    # outcome, so it holds only IDs and levels, and never a preview, token or key.
     evidence: tuple[str, ...] = ()
 
 
 class Attempt(Struct, frozen=True, array_like=True, gc=False):
-    """A request that was made."""
+    """A request that was made to a provider, with the answer."""
 
     started: int
     answer: Answer
     quiet: bool
     badge: int
     fingerprint: str
-    # Grows whenever the target's service accepts any request. It tells a bad token from an outage.
+    # This grows whenever the target's service accepts a request, which tells a bad token from an
+    # outage.
     provider_mark: int = 0
     shadow: bool = False
-    # What the push pointed at. By the time of its result, the delivery may point at another.
+    # The message that the push showed. The delivery may point at another when the result arrives.
     message_id: str | None = None
     total_badge: int | None = None
-    # The deliveries of its party that the check refused.
+    # The deliveries that were to go in the same attempt, but that the check refused.
     left_out: tuple[int, ...] = ()
     # For a sync: the slot whose notification it replaced.
     replaced: tuple[str, ...] = ()

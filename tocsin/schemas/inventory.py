@@ -12,7 +12,7 @@ from tocsin.schemas.events import CATALOGUE, RunStateChanged
 from tocsin.schemas.unknown import nearest_type
 
 DEFAULT_FILE = Path("producers.toml")
-# `notify = false` can quiet a message, but these have no quiet form.
+# `notify = false` can make a message silent, but these types have no silent form.
 _ALWAYS_NOTIFY = {RunStateChanged.type} | {
     name for name, model in CATALOGUE.items() if model.notifies not in (None, "mentions")
 }
@@ -73,7 +73,7 @@ def load_inventory(path: Path) -> Inventory:
     except tomllib.TOMLDecodeError as error:
         raise TocsinError(f"{path}: {error}") from None
     except ValidationError as error:
-        # A misspelt key also leaves one missing, and the misspelling is the better news.
+        # A misspelt key also causes a missing one. Report the misspelling, which helps more.
         fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key = ".".join(str(step) for step in fault["loc"] if step != "[key]")
     causes = {"extra_forbidden": "is not a known key", "missing": "is required"}

@@ -23,40 +23,40 @@ Kind = Literal[
 
 
 class Traits(Struct, frozen=True):
-    # Apps store it, so it is never given to another kind.
+    # Apps store the code, so it is never reused for another kind.
     code: int
-    # What a device shows when there is no preview. A sync's stands in for what it takes back.
+    # What a device shows when there is no preview. A sync's text replaces a withdrawn notification.
     text: str
-    # Why somebody is told, for explain. It may name `who`, `thread`, `target` and,
-    # for a message, its `author` and whom it `mentioned`.
+    # Explain's sentence for why the person is notified. It may use `who`, `thread` and `target`,
+    # and for a message `author` and `mentioned`.
     why: str
-    # Web Push's, unless a request names its own.
+    # The Web Push urgency, unless a request gives its own.
     urgency: Urgency = "high"
     # The strictest level that lets it through, where it has a thread.
     level: Level = "mentions"
-    # It stands for a message, so it ends once that is read or deleted.
+    # The notification is about a message, so it ends once the message is read or deleted.
     chat: bool = False
     # An open window collects it, and any newer notification of its thread supersedes it.
     coalesces: bool = False
-    # Of several in a thread within a window, only the first makes a sound.
+    # If a thread has several within a window, only the first makes a sound.
     bursts: bool = False
     # It shows nothing, so quiet hours do not concern it.
     silent: bool = False
-    # No pause or route's level stops it. Quiet hours make it quiet, but never hold it.
+    # Neither a pause nor a route's level stops it. Quiet hours silence it, but never hold it.
     essential: bool = False
     # It passes quiet hours and a pause for those who allow that, and is time-sensitive on iOS.
     interrupts: bool = False
     # It needs the person's `admin_enabled`.
     admin: bool = False
-    # Its `target_id` is a to-do, which is its slot and ends it when resolved.
+    # Its `target_id` is a to-do, which is also its slot. Resolving the to-do ends it.
     todo: bool = False
     # Its `target_id` is a run, whose notifications share one entry in the feed.
     run: bool = False
     # It has an entry in the feed.
     listed: bool = True
-    # It breaks through for those who let its author or actor do so.
+    # It breaks through if the person has set `breaks_through` for its author or actor.
     personal: bool = False
-    # It goes to an address at once, and with nothing else.
+    # It is sent to an address at once, and is never grouped with other notifications.
     goes_alone: bool = False
     # It goes to an address only if its request or the person's preference says so.
     addressed_on_request: bool = False
@@ -145,7 +145,7 @@ KINDS: dict[Kind, Traits] = {
 
 # The name of each kind's text, in an app's strings and in a catalogue.
 LOC_KEYS = {kind: f"TOCSIN_{kind.upper()}" for kind in KINDS}
-# Of the categories that kinds have, unless the settings or a catalogue give one.
+# The label of each kind's own category, unless the settings or a catalogue give one.
 KIND_LABELS = {
     "message": "Messages",
     "mention": "Mentions",

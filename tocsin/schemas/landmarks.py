@@ -7,7 +7,7 @@ from msgspec import Struct, msgpack
 
 from tocsin.schemas.records import Headers
 
-# On an empty batch in `events`. Its value is a versioned `Landmark`.
+# A header of an empty batch in `events`. Its value is a versioned `Landmark`.
 LANDMARK_HEADER = "tocsin-landmark"
 
 
@@ -33,7 +33,7 @@ class Anchor(Struct, frozen=True, array_like=True):
 
 
 class Landmark(Struct, frozen=True):
-    """What a partition of the log says about itself, since a copy has no `control` topic."""
+    """Facts about a log partition, stored in the log because a copy has no `control` topic."""
 
     # It makes each landmark's content unique.
     written_at: int

@@ -1,7 +1,7 @@
-"""How one heartbeat of a gateway node stands for those of all its connections.
+"""Leases, which let one heartbeat of a gateway node stand for all its connections.
 
-A report of presence holds for `notify.presence_ttl`. One whose source names a node holds on, up to
-`REPORT_TTLS` times that, for as long as the node's lease does.
+A presence report lasts for `notify.presence_ttl`. If its source names a node, it lasts as long as
+that node's lease, up to `REPORT_TTLS` times that setting.
 """
 
 GATEWAY_SOURCE = "tocsin/gateway"

@@ -14,15 +14,18 @@ MAX_KEYS = 5000
 MAX_SPANS = 20_000
 MAX_FACTS = 50_000
 
-# An index's key is one of these letters, the workspace and an ID. Outcomes go by the person alone.
+# An index key is one of these letters, the workspace and an ID. The index of outcomes uses only the
+# person's ID.
 EVENT, MESSAGE, TODO, PERSON, ERASURE, OPEN_CHANNELS = "emdpxw"
-# Of a thread: its messages; their edits and deletions; its runs, what they hold, and its floor.
+# Keys for a thread: its messages; their edits and deletions; and its runs, the messages that they
+# hold, and its floor.
 THREAD, CHANGES, RUNS = "tcr"
-# Of a channel: the messages of its other threads.
+# The key for the messages in a channel's side threads.
 SIDE_THREADS = "s"
-# Of a collapse key: the requests that ask a question, and the cancellations.
+# The key for a collapse key's cancellations, and its requests that ask a question.
 KEY = "q"
-# With shared accounts, and of no workspace: a token's registrations, by its fingerprint.
+# With shared accounts, the key for a token's registrations. It has the token's fingerprint and no
+# workspace.
 TOKEN = "k"
 
 
@@ -43,12 +46,12 @@ class Kept(Struct, frozen=True, array_like=True, gc=False):
     backfill: bool
     reading: int
     data: dict[str, Any]
-    # When it is dropped. Zero while the fact stands.
+    # When the journal drops the event. Zero while the fact is in force.
     until: int = 0
 
 
 class Wanted(Struct, frozen=True, array_like=True):
-    """A key's records from `start` on, and the newest few before it."""
+    """Asks for a key's records from the offset `start` on, and the newest `earlier` before it."""
 
     key: str
     start: int = 0
@@ -69,9 +72,9 @@ class Spans(Struct, frozen=True):
     # The offsets that the index covers.
     first: int
     through: int
-    # A time by which it had begun, or zero.
+    # A time by which the index had begun, or zero.
     begun_by: int
-    # For each key, in order. They may hold other records too.
+    # The spans of each key, in the query's order. A span may hold other records too.
     found: list[list[Span]]
 
 
@@ -81,9 +84,10 @@ class FactQuery(Struct, frozen=True, tag="facts"):
     user_id: str
     thread_ids: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
     channel_ids: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
-    # If their access may have changed since this instant, add every channel that it may concern.
+    # If the person's access may have changed since this instant, add every channel that may be
+    # affected.
     changes_from: int | None = None
-    # For the answers that have won.
+    # Include the winning answers for these keys.
     collapse_keys: Annotated[list[str], Meta(max_length=MAX_KEYS)] = []
 
     stage: ClassVar[StageName] = "router"
@@ -93,7 +97,7 @@ class Facts(Struct, frozen=True):
     # Whether the workspace has had an event.
     exists: bool
     kept: list[Kept]
-    # Why there are none to be had.
+    # Why the worker cannot give the facts.
     fault: str | None = None
 
 
@@ -114,7 +118,7 @@ class HomeQuery(Struct, frozen=True, tag="homes"):
 
 
 class Names(Struct, frozen=True):
-    """All of them if they are few, and otherwise the first and those that resemble the query's."""
+    """Known names: all if they are few, or else the first few and those like the query's."""
 
     workspaces: list[str]
     people: list[str]

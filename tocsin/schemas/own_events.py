@@ -11,7 +11,7 @@ from tocsin.schemas.time import format_instant, wall_clock
 def own_event(
     source: str, workspace: str, kind: type[EventData], data: object, event_id: str = ""
 ) -> tuple[str, bytes]:
-    """The workspace, and the JSON of an event that happens now."""
+    """Make an event with the current time, and return its workspace and its JSON."""
     event = {
         "id": event_id or uuid4().hex,
         "source": source,

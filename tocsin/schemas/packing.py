@@ -25,7 +25,7 @@ def _runs(bodies: list[bytes]) -> Iterator[list[bytes]]:
     run: list[bytes] = []
     size = 1
     for body in bodies:
-        # A bad row in an array would take its neighbours to the dead letters.
+        # A bad row gets its own record, or it would make dead letters of its whole array.
         cost = len(body) + 1 if _is_one_object(body) else RECORD_BYTES
         if run and size + cost > RECORD_BYTES:
             yield run

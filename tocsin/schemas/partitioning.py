@@ -3,7 +3,8 @@
 from functools import lru_cache
 from zlib import crc32
 
-# No event has this workspace. With shared accounts it places people, and holds what they share.
+# No event has this workspace. With shared accounts, it is used to partition people and to hold what
+# their workspaces share.
 EVERY_WORKSPACE = ""
 
 _MASK = 0xFFFFFFFF
@@ -12,7 +13,7 @@ _M = 0x5BD1E995
 
 @lru_cache(maxsize=65_536)
 def _murmur2(workspace: str) -> int:
-    # Kafka's default partitioner. It is here, not imported, so that the rules need no client.
+    # This is Kafka's default partitioner, written out so that the rules import no client.
     data = workspace.encode()
     whole = len(data) & ~3
     state = 0x9747B28C ^ len(data)
@@ -31,7 +32,7 @@ def workspace_partition(workspace: str, partitions: int) -> int:
 
 
 def person_partition(workspace: str, user_id: str, partitions: int) -> int:
-    """The inbox partition that owns a person, or under `EVERY_WORKSPACE` a token too."""
+    """The inbox partition that owns a person. With `EVERY_WORKSPACE` it also places tokens."""
     # The multiplication spreads IDs that differ in a few bits, which a CRC alone does not.
     mixed = crc32(user_id.encode(), _murmur2(workspace)) * 0x9E3779B1 & _MASK
     return mixed * partitions >> 32

@@ -31,7 +31,7 @@ class UnreadThread(_View, frozen=True, kw_only=True):
 class ChannelView(_View, frozen=True, kw_only=True):
     channel_id: str
     level: Level
-    # The rung of the ladder that gives the level.
+    # Where the level comes from, such as a preference or a default.
     level_from: str
     access_until: str | None = None
 
@@ -56,7 +56,7 @@ class RouteChoice(_View, frozen=True, kw_only=True):
 
 
 class CategoryView(_View, frozen=True, kw_only=True):
-    """Each choice that holds for the person, with who made it."""
+    """A category's choices as they apply to the person, each with who made it."""
 
     name: str
     label: str
@@ -86,7 +86,7 @@ class MailChoice(_View, frozen=True, kw_only=True):
 
 
 class MailChoices(_View, frozen=True, kw_only=True):
-    """For the page behind a mail's link. It is empty unless the address is the person's."""
+    """The choices shown on the unsubscribe page. Empty unless the address is the person's."""
 
     categories: list[MailChoice] = []
     schedule: ScheduleView | None = None
@@ -144,14 +144,14 @@ class Standing(_View, frozen=True):
 
     reachable: bool
     devices: dict[str, DeviceState]
-    # In microseconds. Their tokens from before it are refused.
+    # When the person was erased, in microseconds. Tokens issued before then are refused.
     erased_at: int | None
 
 
 class PersonView(_View, frozen=True, kw_only=True):
     workspace: str
     user_id: str
-    # An active human.
+    # True for an active human.
     reachable: bool
     badge: int
     # The threads that count in the badge.
@@ -183,5 +183,5 @@ class PersonView(_View, frozen=True, kw_only=True):
     mail_schedule: ScheduleView | None = None
     # For operators: the feed's first page, without previews.
     feed: FeedPage | None = None
-    # By table: the rows that it declares to be shown, each under its second ID if it has one.
+    # The rows of each table that is declared as shown, keyed by their second ID if they have one.
     rows: dict[str, dict[str, Any]] = {}

@@ -17,12 +17,12 @@ from tocsin.schemas.vocabulary import OutcomeName
 PUBLIC_FORMAT = 1
 FORMAT_HEADER = "tocsin-format"
 SOURCE = "tocsin"
-# The ID of a change begins so if it reports an unsubscribe.
+# The ID of a change has this prefix if the change reports an unsubscribe.
 UNSUBSCRIBE = "unsubscribed-"
 ALL_MAIL = "(all mail)"
 _DEAD_LETTER_PART_BYTES = 1024 * 1024
 
-# Named as under /v1/me/.
+# These are the names of the resources under /v1/me/.
 Choices = Literal["preferences", "quiet-hours", "settings"]
 
 
@@ -72,7 +72,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     total_badge: int | None = None
     cleared_runs: tuple[str, ...] | None = None
     flushed_at: str | None = None
-    # For explain: the name of the fact that decided, and what tells it from others of that name.
+    # For explain: the name of the fact that decided, followed by its arguments.
     evidence: tuple[str, ...] = ()
     category: str | None = None
     actor_count: int | None = None
@@ -121,7 +121,7 @@ class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"
     total_badge: int | None = None
     as_of: int | None = None
     category: str | None = None
-    # Of its entry in the feed.
+    # The key of the notification's entry in the feed.
     key: str | None = None
     collapse_key: str | None = None
     actor_count: int | None = None
@@ -195,7 +195,7 @@ LiveRecord = (
 
 
 class DeadLetter(Struct, omit_defaults=True):
-    """An event that could not be applied, whole. One over 1 MiB comes in several parts."""
+    """An event that could not be applied, kept whole. One over 1 MiB comes in several parts."""
 
     time: str
     field: str
@@ -209,8 +209,8 @@ class DeadLetter(Struct, omit_defaults=True):
     event_base64: str | None = None
     part: int = 1
     parts: int = 1
-    # Above 1, it holds the rest of a record's invalid events, as an array. The fault and `index`
-    # are then those of the first.
+    # If this is above 1, the letter holds an array of a record's remaining invalid events. The
+    # fault and `index` are then those of the first.
     count: int = 1
 
     def raw(self) -> bytes:

@@ -33,13 +33,13 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     body: str | None = None
     url: str | None = None
     routing: dict[str, str | int | float | bool] | None = None
-    # A push has neither: its texts are in the person's language already.
+    # A push has no `template` or `args`, because its texts are already translated.
     template: str | None = None
     args: dict[str, str | int | float | bool] | None = None
     image: str | None = None
 
     def with_routing_of(self, old: "Content | None") -> "Content":
-        """An edit replaces the preview alone."""
+        """This content with the old routing keys, since an edit replaces only the preview."""
         return replace(self, routing=old.routing) if old else self
 
     def __repr__(self) -> str:
@@ -69,7 +69,7 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def service(self) -> tuple[str | None, ...]:
-        """What fails apart from the rest: an app's environment, or a browser vendor's host."""
+        """The unit that can fail on its own: an app's environment, or a browser vendor's host."""
         if self.provider == "webpush":
             return self.provider, _HOST.match(self.token)[1].lower()  # type: ignore[index]
         if self.platform == EMAIL:
@@ -106,10 +106,10 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     expires_at: int | None = None
     # Only for registrations in `full` or `sealed` mode, as are `channel_id` and `author_id`.
     content: Content | None = None
-    # Only for a sync, and then whole or None.
+    # Only a sync has these lists. Each is either complete or None.
     cleared: tuple[str, ...] | None = None
     cleared_todos: tuple[str, ...] | None = None
-    # For a sync too, unless empty: the messages, requests and runs that are taken back.
+    # For a sync: the messages, requests and runs that are withdrawn. An empty list is None.
     cleared_messages: tuple[str, ...] | None = None
     cleared_keys: tuple[str, ...] | None = None
     cleared_runs: tuple[str, ...] | None = None
@@ -117,15 +117,15 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     as_of: int = 0
     # The kind's generic text, if a catalogue has it in the person's language.
     text: str | None = None
-    # That of its request or to-do, or else the name of its kind.
+    # The category of the request or to-do, or else the name of the kind.
     category: str | None = None
     channel_id: str | None = None
     author_id: str | None = None
-    # For a sync to an iPhone or a browser: the one slot whose notification it replaces, if any,
+    # For a sync to an iPhone or a browser: the one slot whose notification it replaces, if any.
     replaces: tuple[str, ...] = ()
-    # and whether nothing that is still unread was pushed after that one.
+    # True if nothing that is still unread was pushed after the replaced notification.
     replaces_newest: bool = False
-    # For a sync to Android, unless they are too many: all that still counts in the badge.
+    # For a sync to Android: everything that still counts in the badge, unless there is too much.
     unread: tuple[str, ...] | None = None
     open_todos: tuple[str, ...] | None = None
     # Only for mail. The other fields are then those of its newest item.
@@ -133,7 +133,7 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     user_id: str = ""
     # The `Answer.handle` of the push that this one replaces or takes back.
     handle: str | None = None
-    # For a request that has an actor: how many different ones its entry has.
+    # For a request with an actor: how many different actors its feed entry has.
     actor_count: int | None = None
     actions: tuple[Button, ...] | None = None
     question_id: str | None = None
@@ -147,24 +147,24 @@ class Push(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 class MailItem(Struct, frozen=True, gc=False):
     time: int
     push: Push
-    # Its category's, in the person's language.
+    # The category's label, in the person's language.
     label: str = ""
-    # The thread that a request is about. Its push names none.
+    # The thread that a request is about. A request's push has no `thread_id`.
     about: str | None = None
 
 
 class Mail(Struct, frozen=True, gc=False):
-    """All that goes to an address at once."""
+    """Everything that is sent to an address in one attempt."""
 
-    # The same in a repeat.
+    # A repeated mail has the same ID.
     id: str
     user_id: str
-    # The newest, oldest first, and how many others there are.
+    # The newest items, oldest first. `more` counts those that are left out.
     items: tuple[MailItem, ...]
     more: int = 0
     locale: str = ""
     time_zone: str = "UTC"
-    # That of all its items, if they have the same one and the person can unsubscribe from it.
+    # The items' category, if they all share one and the person can unsubscribe from it.
     category: str | None = None
 
 
@@ -178,9 +178,10 @@ class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
     retry_after: float | None = None
     # Since when the token has been invalid, in epoch microseconds, if the provider says.
     invalid_since: int | None = None
-    # For people, such as "410 Unregistered". It is stored: no token, endpoint or free text.
+    # A text for people, such as "410 Unregistered". It is stored, so it must hold no token,
+    # endpoint or free text.
     detail: str | None = None
-    # With `disable` or `config_error`: a bad registration and a wrong deploy both get this answer.
+    # With `disable` or `config_error`: the cause may be a bad registration or a wrong deployment.
     ambiguous: bool = False
     # With `accepted`, for an address: the provider's own name for the message that it shows.
     handle: str | None = None

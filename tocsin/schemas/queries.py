@@ -32,7 +32,7 @@ class ViewQuery(PersonQuery[PersonView], frozen=True):
 
 
 class StandingQuery(PersonQuery[Standing], frozen=True):
-    """Only what decides whether their tokens are good."""
+    """Asks only for what decides whether the person's JWTs are accepted."""
 
 
 class FeedQuery(PersonQuery[FeedPage], frozen=True):
@@ -44,17 +44,20 @@ class CountsQuery(PersonQuery[FeedCounts], frozen=True):
 
 
 class SettledQuery(PersonQuery[Settled], frozen=True):
-    """About a mark or an answer of theirs that has just been appended, by its event's digest."""
+    """Asks whether a mark or an answer has been applied. Its event is named by its digest."""
 
     digest: int
 
 
 class MailQuery(PersonQuery[MailChoices], frozen=True):
-    """What is mailed to one address of theirs. `category` is listed even if nobody declared it."""
+    """Asks what is mailed to one of the person's addresses.
+
+    The answer lists `category` even if nobody has declared it.
+    """
 
     fingerprint: str
     category: str | None = None
 
 
-# This stays below every query.
+# This line must stay below every query class, since it collects them.
 ANY_PERSON_QUERY: Any = Union[*PersonQuery.__subclasses__()]

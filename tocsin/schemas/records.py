@@ -21,7 +21,7 @@ Headers = Sequence[tuple[str, bytes | None]]
 # The envelope's members that may come from columns of an outbox table.
 _COLUMNS = ("id", "type", "time", "workspace", "source", "backfill", "traceparent")
 _FLAGS = {"true": True, "false": False}
-# A schema envelope, around an envelope of columns, around an escaped string.
+# The deepest nesting is a schema envelope around an envelope of columns around an escaped string.
 _MOST_WRAPPERS = 3
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
@@ -36,7 +36,10 @@ def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[
 def each_event_in(
     key: bytes | None, value: bytes | None, headers: Headers, reading: int = LATEST_READING
 ) -> Iterable[bytes]:
-    """Never raises: what cannot be understood is returned whole, for the parser to refuse."""
+    """Split a record into events.
+
+    What cannot be split is returned whole, for the parser to refuse.
+    """
     value = value or b""
     if headers:
         named = {name.lower(): text for name, text in headers if text is not None}
@@ -86,7 +89,7 @@ def _attributes(headers: Mapping[str, bytes]) -> dict[str, str]:
 
 
 def _with_plain_data(raw: bytes) -> bytes:
-    """The SDKs write `data_base64` when they are handed JSON that is already bytes."""
+    """Decode `data_base64`, which the CloudEvents SDKs write when they are given JSON as bytes."""
     if b'"data_base64"' in raw:
         with suppress(*_UNREADABLE):
             event = exact(decode_event(raw))
@@ -99,7 +102,7 @@ def _with_plain_data(raw: bytes) -> bytes:
 def _outbox_events(
     key: bytes | None, value: bytes, headers: Mapping[str, bytes], reading: int
 ) -> Iterable[bytes]:
-    """The row's payload is an array of events, an event, or an event's `data`."""
+    """The events of an outbox row, whose payload is an array, an event, or an event's `data`."""
     columns = {name: _converted(headers[name]) for name in _COLUMNS if name in headers}
     payload = _document(value)
     for _ in range(_MOST_WRAPPERS):
@@ -111,13 +114,15 @@ def _outbox_events(
             payload = payload["payload"]
             value = encode_exactly(payload)
     if reading <= SECOND_READING:
-        # Only an event's `data` took the key, and the events of an array took nothing.
+        # In these readings, the key gave the workspace only if the payload was an event's `data`,
+        # and the events of an array used no columns.
         if isinstance(payload, list):
             return each_in_batch(value)
         if isinstance(payload, dict) and "data" in payload:
             key = None
     if key and "workspace" not in columns:
-        # A key that is not text stays unusable, which matters only to an event that needs it.
+        # A key that is not text gives an invalid workspace, which matters only if the event has
+        # none.
         try:
             columns["workspace"] = _converted(key)
         except UnicodeDecodeError:
@@ -133,7 +138,7 @@ def _outbox_events(
 
 
 def _completed(raw: bytes, columns: Mapping[str, object]) -> bytes:
-    """The event, with those columns that it lacks."""
+    """The event, with its missing members filled in from the columns."""
     with suppress(*_UNREADABLE):
         if isinstance(event := _document(raw), dict):
             missing = {name: each for name, each in columns.items() if event.get(name) is None}
@@ -142,7 +147,7 @@ def _completed(raw: bytes, columns: Mapping[str, object]) -> bytes:
 
 
 def _converted(text: bytes) -> object:
-    """A key or header: as it is, or from inside the quotes or envelope of the JsonConverter."""
+    """Decode a key or header, removing the JsonConverter's quotes or envelope if it has them."""
     if text.startswith((b'"', b'{"schema"')):
         with suppress(*_UNREADABLE):
             found = _decode(text)
@@ -157,7 +162,7 @@ def _with_flags(event: dict[str, Any]) -> dict[str, Any]:
 
 
 def _one_value(raw: bytes) -> object:
-    """Checked before it is spliced in, or it could close `data` and add members of its own."""
+    """Check that `raw` is one JSON value, so that it cannot close `data` and add members."""
     try:
         return _skim(raw)
     except msgspec.DecodeError:
@@ -166,7 +171,8 @@ def _one_value(raw: bytes) -> object:
 
 
 def _document(raw: bytes) -> object:
-    # The limits are for the event, not for its wrappers. `decode_event` takes half an emoji.
+    # An event's limits do not apply to its wrappers, so `decode_event` is used only for text with
+    # half a surrogate pair.
     try:
         return _decode(raw)
     except msgspec.DecodeError:

@@ -1,4 +1,4 @@
-"""A record's invalid events, and their dead letters, of which one record gets only so many."""
+"""Turning a record's invalid events into a limited number of dead letters."""
 
 from collections.abc import Iterable, Iterator
 
@@ -23,10 +23,10 @@ class Refused:
         self.is_full = False
 
     def to_parse(self, events: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-        """The events with their places. The caller must `add` each one that it refuses.
+        """Yield the events to parse, with their indexes. The caller must `add` each invalid one.
 
-        Past the limit, what cannot be an event is gathered here. Now and then one is handed out
-        all the same, so that the caller can pause.
+        Past the limit, items that are too short to be events are gathered without being yielded. An
+        occasional one is yielded anyway, so that the caller can pause.
         """
         index, rest = -1, self._rest
         for index, raw in enumerate(events):
@@ -46,7 +46,7 @@ class Refused:
             self._rest_count += 1
 
     def letters(self, at: int, topic: str, partition: int, offset: int) -> list[DeadLetter]:
-        """Those of the events refused since the last call."""
+        """The dead letters for the events that were refused since the last call."""
         letters: list[DeadLetter] = []
         for number, (index, raw, fault) in enumerate(self.faults):
             count = self._rest_count if number == MAX_LETTERS else 1
@@ -58,7 +58,7 @@ class Refused:
 
 
 def possible_events(events: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    """For a reader that writes no letters: the same, without the bulk of a record of rubbish."""
+    """Like `Refused.to_parse`, for a reader that writes no dead letters."""
     for index, raw in enumerate(events):
         if index < MAX_LETTERS or len(raw) >= _SHORTEST_EVENT:
             yield index, raw

@@ -8,7 +8,7 @@ import re
 from hashlib import blake2b
 
 STAND_IN = re.compile(r"erased-[0-9a-f]{24}")
-# So that a token's stand-in is a valid mail address too.
+# This ending makes a token's stand-in a valid mail address too.
 TOKEN_ENDING = "@erased.invalid"
 
 

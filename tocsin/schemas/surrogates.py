@@ -1,7 +1,7 @@
-"""Halves of surrogate pairs, which JSON can spell and text cannot hold.
+"""Handling halves of surrogate pairs, which JSON can express but UTF-8 cannot.
 
-JavaScript cuts previews in the middle of an emoji, which must not cost the message. Mending an ID
-in the same way would make two people one.
+JavaScript may cut a preview in the middle of an emoji, so a half in a preview is replaced and the
+message is kept. A half in an ID is refused, since replacing it could merge two people.
 """
 
 import json
@@ -20,13 +20,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Mended(dict[str, Any]):
-    """A JSON object with U+FFFD for each half. `exact` still has them."""
+    """A JSON object with U+FFFD in place of each half. `exact` is the original."""
 
     exact: dict[str, Any]
 
 
 def mend(raw: bytes) -> bytes:
-    """It keeps the length, and so every position."""
+    """Replace each half with U+FFFD. The length and all positions stay the same."""
     mended = bytearray(raw)
     # With the escaped backslashes hidden, each one that is left begins an escape.
     for found in _PAIR_OR_HALF.finditer(raw.replace(b"\\\\", b"__")):

@@ -29,7 +29,7 @@ class Clock:
     """Where all time comes from. A simulation puts its own `source` here."""
 
     source = time
-    # Set in a worker, where no step of the machine's clock may reach a timer or a push's age.
+    # Workers set this, so that a jump of the machine's clock affects no timer and no push's age.
     offset: int | None = None
     correction = 0
 
@@ -49,7 +49,7 @@ def wall_clock() -> int:
 
 
 def correct_clock(correction: int) -> None:
-    """From now on `wall_clock` runs steadily, this far from what the machine's says now."""
+    """Set `wall_clock` to the machine's time plus `correction`, and let it run monotonically."""
     Clock.correction = correction
     Clock.offset = machine_clock() + correction - Clock.source.monotonic_ns() // 1000
 

@@ -1,4 +1,4 @@
-"""Reading an event as the release that first read it did.
+"""Parsing an old event in the same way as the release that first read it.
 
 What a release applied, ignored or refused must stay so for ever. Each way to read the log is a
 numbered reading, and a `ReadingSwitch` says where in a partition each one began. Only the parser
@@ -20,16 +20,16 @@ from tocsin.schemas.events import (
 )
 from tocsin.schemas.vocabulary import ADDRESS_ROUTES, ROUTES
 
-# Those of releases 0.1.0 and 0.2.0, and this one's.
+# The readings of release 0.1.0, release 0.2.0 and this release.
 FIRST_READING, SECOND_READING, LATEST_READING = 1, 2, 3
 
 
 class Meaning(Struct, frozen=True, gc=False):
-    """What an event does, where that has changed. The defaults are those of a new event."""
+    """Flags for the behaviour that has changed between readings. The defaults are today's."""
 
     # The router notes a message's author and thread, and a deletion that comes before it.
     tracks_messages: bool = True
-    # A DM of two is told from a larger one.
+    # The rules distinguish a DM of two from a larger one.
     pairs_dms: bool = True
     # Marking unread without a position leaves the newest message unread.
     unreads_newest: bool = True
@@ -41,9 +41,9 @@ class Meaning(Struct, frozen=True, gc=False):
     gives_receipts: bool = True
     # An event that takes something away is refused as its workspace's first.
     needs_known_workspace: bool = True
-    # A list that has nothing but nulls is refused, where leaving it out would mean something else.
+    # A list of only nulls is refused, if an empty list differs from an absent one.
     refuses_null_lists: bool = True
-    # An erasure has the log trimmed within `erasure.deadline`.
+    # An erasure causes the log to be trimmed within `erasure.deadline`.
     completes_erasures: bool = True
     # A registration may name the provider `expo` though no plug-in has that name.
     knows_expo: bool = True
@@ -77,7 +77,7 @@ _ADDED_VALUES = {
 
 
 def as_seen_then(model: type[EventData], given: Any, reading: int) -> Any:
-    """An old event's `data` without the fields that came later. It refuses a value that did."""
+    """An old event's `data` without the fields that were added later. A later value is refused."""
     later = (name for n, names in model.added_fields.items() if n > reading for name in names)
     given = reduce(without, later, given)
     if not isinstance(given, dict):
@@ -100,7 +100,7 @@ def as_seen_then(model: type[EventData], given: Any, reading: int) -> Any:
 
 
 def upcast(data: EventData, reading: int) -> EventData:
-    """An old event's valid `data`, changed to say what it said then."""
+    """Convert an old event's valid `data`, so that it means today what it meant then."""
     if reading == FIRST_READING and isinstance(data, QuietHoursUpdated):
         return data.model_copy(update={"rules": tuple(r for r in data.rules if r.enabled)})
     return data

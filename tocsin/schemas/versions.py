@@ -13,7 +13,7 @@ FORMAT = 3
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 _PREFIXES = tuple(b"[%d," % version for version in range(1, FORMAT + 1))
-# How msgspec refuses a well-formed record for a tag, or a member of an enumeration.
+# This matches msgspec's error for a well-formed record with an unknown tag or enumeration value.
 _UNKNOWN_NAME = re.compile(r"Invalid (?:enum )?value ('[\w.-]{1,64}'|\d{1,9})(?: |$)")
 
 

@@ -9,10 +9,10 @@ PreferenceScope = Literal["thread", "channel", "space", "category", "author"]
 BREAKING_SCOPES = ("category", "author")
 Audience = Literal["readers", "followers", "everyone"]
 EntryState = Literal["seen", "read", "unread", "archived"]
-# Of an answer: it won, another had won, its question has no such action, or it is not the person's
-# to answer.
+# What became of an answer: it won, another had already won, the question has no such action, or the
+# person was not asked.
 Verdict = Literal["counted", "late", "no_such_action", "not_asked"]
-# Who has made a choice that holds for a person.
+# Who made a choice that applies to a person.
 Source = Literal["person", "channel", "workspace", "settings", "lock"]
 RunState = Literal["queued", "running", "waiting_input", "completed", "failed", "cancelled"]
 DeviceState = Literal["active", "pending", "revoked"]
@@ -22,26 +22,26 @@ PayloadMode = Literal["id_only", "full", "sealed"]
 ReceiptState = Literal["received", "opened"]
 
 Platform = Literal["ios", "android", "macos", "windows", "linux", "web"]
-# Of a registration: a device's, or the route of an address.
+# A registration's platform is either a device platform or the route of an address.
 AddressRoute = Literal["email", "webhook", "slack", "sms"]
 TargetPlatform = Literal[Platform, AddressRoute]
 MOBILE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "android"})
 APPLE_PLATFORMS: frozenset[Platform] = frozenset({"ios", "macos"})
 
-# What a person can give a level of its own.
+# The routes for which a person can set a separate level.
 RouteClass = Literal["mobile", "desktop", "feed", AddressRoute]
 RouteLevels = dict[RouteClass, Level]
 
 
 class RouteTraits(NamedTuple):
-    # For a route to addresses, which only the application can register, with the route's name as
-    # their platform: the built-in provider that reaches them.
+    # The built-in provider, if the route goes to addresses. Only the application can register an
+    # address, and it gives the route's name as the platform.
     provider: str | None = None
-    # For a person who has given it no level. A route to devices lets all through.
+    # The default level. Routes to devices let everything through.
     level: Level = "all"
     # The setting that says how long its deliveries wait.
     wait: str | None = None
-    # A request takes it only if a level for its category says so.
+    # A request uses this route only if a level for its category says so.
     on_request: bool = False
     # Its built-in provider can take a notification back.
     withdraws: bool = False
@@ -61,16 +61,17 @@ ROUTES: dict[str, RouteTraits] = {
 }
 ADDRESS_ROUTES = {name: route for name, route in ROUTES.items() if route.provider}
 
-# No plug-in can have these names. The providers that came later give way to a plug-in of theirs.
+# No plug-in can have these names. A plug-in with the name of a newer built-in provider replaces
+# that provider.
 BUILT_IN_PROVIDERS = frozenset({"apns", "fcm", "webpush"})
 LIVE = "live"
 WEB_PUSH: Final = "webpush"
 EXPO: Final = "expo"
 SLACK: Final = "slack"
 WEBHOOK: Final = "webhook"
-# The platform, provider and route of mail. Under any other platform it names a plug-in.
+# The platform, provider and route of mail. With any other platform, this provider is a plug-in.
 EMAIL: Final = "email"
-# Why an address is disabled, if its owner asked for that.
+# The reason for disabling an address whose owner asked for it.
 UNSUBSCRIBED = "unsubscribed"
 
 ResultClass = Literal["accepted", "disable", "retry", "throttled", "config_error", "program_error"]

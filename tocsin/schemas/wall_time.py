@@ -13,7 +13,7 @@ EVERY_DAY = 0b1111111
 
 
 def minute_of_day(text: str) -> int:
-    """For a time as `HH:MM`."""
+    """The minutes since midnight of a time written as `HH:MM`."""
     return int(text[:2]) % 24 * 60 + int(text[3:])
 
 
@@ -29,8 +29,8 @@ def day_names(days: int) -> list[Weekday]:
 def next_wall_time(start: int, zone: str, minute: int, days: int = EVERY_DAY) -> int:
     """The first instant from `start` on at which the zone's clocks show that minute of the day.
 
-    Bit 0 of `days` is Monday, and one of them must be set. On a day whose change of clocks skips
-    the minute, they never show it.
+    Bit 0 of `days` is Monday, and at least one bit must be set. A day is passed over if a clock
+    change skips that minute.
     """
     place, shown = ZoneInfo(zone), time(*divmod(minute, 60))
     today = to_datetime(start).astimezone(place).date()

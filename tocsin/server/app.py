@@ -28,7 +28,7 @@ _PARTS = {
     "console": console,
     "links and bounces of mail": mail,
 }
-# Together they stay within the 30 seconds that Kubernetes grants.
+# These two shutdown waits together stay within the 30 seconds that Kubernetes grants.
 _UPLOAD_SECONDS = 5
 _ANSWER_SECONDS = DEADLINE_SECONDS + 1
 
@@ -55,7 +55,7 @@ class _Uploads:
 
 
 def build_app(backend: Backend) -> web.Application:
-    """Each part is on only when its authentication is configured."""
+    """Build the app from the parts whose authentication is configured."""
     settings = backend.settings
     parts = [part for part in _PARTS.values() if part.is_configured(settings)]
     if not parts:
@@ -104,14 +104,14 @@ def build_app(backend: Backend) -> web.Application:
         part.attach(app, backend)
         added = [route for route in app.router.routes() if route not in before]
         requests.watch(part.__name__.rpartition(".")[2], added)
-    # Last, because the parts may append while they shut down.
+    # The backend closes last, because the parts may append while they shut down.
     app.on_cleanup.append(lambda _: backend.close())
     return app
 
 
 @asynccontextmanager
 async def serving(app: web.Application, settings: Settings) -> AsyncIterator[str]:
-    """Give the base URL. On leaving, finish the requests that have begun."""
+    """Serve the app and yield its base URL. On exit, finish the requests that have begun."""
     # aiohttp logs a request that it cannot parse with the offending line, which may hold a key.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     uploads = _Uploads()
@@ -129,7 +129,7 @@ async def serving(app: web.Application, settings: Settings) -> AsyncIterator[str
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by SIGTERM or SIGINT."""
+    """An event that SIGTERM or SIGINT sets."""
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

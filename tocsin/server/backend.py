@@ -1,4 +1,4 @@
-"""The port between the server and the engine, which is Kafka with its workers, or `tocsin dev`."""
+"""The server's interface to the engine, which is Kafka with its workers, or `tocsin dev`."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Protocol
@@ -34,14 +34,14 @@ class Listing(Struct):
 
     newest: list[Summary]
     total: int
-    # Older ones are not counted.
+    # True if there are older dead letters, which are not counted.
     has_more: bool
     new: int
     new_minutes: int = NEW_LETTER_MINUTES
 
 
 class Insight(Protocol):
-    """What only the console asks."""
+    """The queries that only the console uses."""
 
     async def status(self) -> dict[str, object]: ...
 
@@ -65,10 +65,10 @@ class Backend(Protocol):
     fault: str | None
 
     async def append(self, rows: Iterable[tuple[str, bytes]], ephemeral: bool = False) -> None:
-        """Return once the rows of (workspace, JSON) are durable. After a fault some may be."""
+        """Append (workspace, JSON) rows durably. If it raises, some may still have been written."""
 
     async def ask(self, query: PersonQuery[A]) -> A:
-        """The answer may not yet reflect an event that was just appended."""
+        """Answer a query about a person. The answer may not yet reflect the newest events."""
 
     async def follow(self, deliver: Deliver, on_current: Callable[[bool], None]) -> None:
         """Deliver every live record from now on, and raise when one may have been missed.

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from tocsin.server.problems import Problem
 
-# A gzip file may be several, one after another. Even an empty one takes time to open.
+# A gzip body may have several members in a row, and even an empty one takes time to open.
 MAX_GZIP_MEMBERS = 1024
 
 _UNREADABLE = "the body is cut short, or not in its Content-Encoding"
@@ -21,7 +21,10 @@ _UNREADABLE = "the body is cut short, or not in its Content-Encoding"
 async def read_body(
     request: web.Request, limit: int, seconds: float, hold: Callable[[int], None] = lambda _: None
 ) -> bytes:
-    """The limit holds for the body as sent and as inflated. `hold` is told each piece's size."""
+    """Read and decompress a body.
+
+    The limit applies both before and after decompression. `hold` is called with each piece's size.
+    """
     encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise Problem(400, "Content-Encoding must be gzip or deflate, or be left out")

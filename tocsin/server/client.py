@@ -26,7 +26,7 @@ def routes(settings: Settings) -> list[web.RouteDef]:
 
 
 def _public_key(settings: Settings) -> str | None:
-    """A server need not be given the private key's file."""
+    """The VAPID public key, or None, since a server need not be given the key file."""
     given, file = settings.gateway.vapid_public_key, settings.webpush.key_file
     if given or file is None or not file.expanduser().exists():
         return given

@@ -23,7 +23,7 @@ _duration = meter.create_histogram(
 
 
 class Requests:
-    """Probes, and paths that no part has, are not counted."""
+    """Counts and times requests, except probes and paths that belong to no part."""
 
     def __init__(self) -> None:
         self._parts: dict[web.AbstractRoute, str] = {}

@@ -66,7 +66,7 @@ def openapi_document() -> dict[str, Any]:
 
 
 def merged(*parts: dict[str, Any]) -> dict[str, Any]:
-    """One name must mean one thing, or references would lead to the wrong one."""
+    """Merge schemas. Two different ones must not share a name, or references would go wrong."""
     whole: dict[str, Any] = {}
     for part in parts:
         for name, value in part.items():
@@ -76,7 +76,10 @@ def merged(*parts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_defaults_in_words(schema: dict[str, Any]) -> dict[str, Any]:
-    """Generators take a member that has a `default` to be always there, in requests too."""
+    """Move defaults into descriptions.
+
+    Code generators treat a member that has a `default` as required, even in requests.
+    """
 
     def reworded(member: dict[str, Any]) -> dict[str, Any]:
         member = dict(member)

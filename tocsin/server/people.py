@@ -1,4 +1,4 @@
-"""The application's server, reading and marking for any person of its API key's workspaces."""
+"""The people API, with which an application's server acts for anybody in its key's workspaces."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ from tocsin.server.problems import Problem
 
 __all__ = ["attach", "is_configured"]
 
-# A look-up costs a worker about as much as so many events do.
+# For the rate limit, a request counts as this many events, which cost a worker about as much.
 _EVENTS_A_REQUEST = 5
 # aiohttp's own pattern for a part of a path refuses braces, which an ID may have.
 _PATTERN = SERVER_PREFIX.replace("}", ":[^/]+}")

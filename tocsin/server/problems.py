@@ -18,7 +18,10 @@ PROBLEM_JSON = "application/problem+json"
 
 
 class Problem(Exception):
-    """Raise it in a handler. `members` are added to the body; `retry_after` is in seconds."""
+    """An HTTP error for a handler to raise.
+
+    `members` are added to the body, and `retry_after` is in seconds.
+    """
 
     def __init__(
         self,

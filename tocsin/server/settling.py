@@ -18,7 +18,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
 async def settle(
     backend: Backend, source: str, workspace: str, data: FeedUpdated | NotificationAnswered
 ) -> Settled:
-    """It raises `Unavailable` only if the event may not be in the log."""
+    """Append the event and wait for it. `Unavailable` means that the append may have failed."""
     event_id, fields = uuid4().hex, data.model_dump(mode="json", exclude_none=True)
     await backend.append([own_event(source, workspace, type(data), fields, event_id)])
     query = SettledQuery(workspace, data.user_id, event_digest(workspace, source, event_id))

@@ -75,23 +75,23 @@ class _Slot:
     failed: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     bins: Counter[int] = field(default_factory=Counter)
-    # By category, a member of `Trend`, and a skip's reason.
+    # Counts by category, member of `Trend`, and skip reason.
     trends: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     waited: int = 0
 
 
 class Tally:
-    """Feed it each partition's outcomes in order, from `start` on."""
+    """Counts outcomes. Give it each partition's outcomes in order, from `start` on."""
 
     def __init__(self, start: int, ack_timeout: int) -> None:
         self._ack_timeout = ack_timeout
         self._slots: dict[int, _Slot] = {}
-        # What marks a wait as intended, each with the time at which it was seen.
+        # Signs that a send was delayed on purpose, each with the time at which it was seen.
         self._marks: OrderedDict[Hashable, int] = OrderedDict()
         # The marks of an older event may have been missed or forgotten.
         self._complete_from = start
         self._categories: set[str] = set()
-        # By route: when it last sent; and when it last had to retry, and its last retry's due time.
+        # For each route: the time of its last send, and the time and due time of its last retry.
         self._sent_at: dict[str, int] = {}
         self._retries: dict[str, tuple[int, int]] = {}
 
@@ -115,7 +115,7 @@ class Tally:
                 self._retries[route] = max(last, at), max(due, instant_of(outcome.until))
             elif name in ("skipped", "failed"):
                 (slot.skipped if name == "skipped" else slot.failed)[outcome.reason or ""] += 1
-            # A token that is gone is no fault of its provider's.
+            # An invalid token does not count against the provider.
             if name == "retrying" or outcome.reason in ("config_error", "program_error"):
                 slot.refused[route] += 1
 
@@ -196,8 +196,8 @@ class Tally:
         taken = to_instant(datetime.fromisoformat(outcome.time)) - began
         if outcome.route == LIVE:
             self._mark(outcome.nid, at)
-        # The end of a window has the ID of an event that it collected. Somebody else may have got
-        # that event at once, and is then left out too.
+        # A window's flush has the ID of an event that it collected. If somebody else got that event
+        # at once, their send is left out of the latencies too.
         is_flush = ("collected", outcome.workspace, outcome.event_id) in marks
         is_fallback = outcome.route != LIVE and outcome.nid in marks and taken >= self._ack_timeout
         if (

@@ -11,7 +11,8 @@ __all__ = ["Kit", "Stack"]
 
 
 def __getattr__(name: str) -> object:
-    # pytest loads this package in every project that has Tocsin installed, so it starts light.
+    # Imports are lazy, because pytest loads this package in every project that has Tocsin
+    # installed.
     if name in __all__:
         return getattr(import_module(f"{__name__}.{name.lower()}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -22,9 +22,10 @@ from tocsin.testing.scenario import Scenario
 
 
 class Kit(Scenario):
-    """`settings` has dotted keys. An invalid event raises `InvalidEvent`.
+    """Runs the rules in this process, without a broker.
 
-    With `acknowledge_live` off, a live notification waits for `notification.acknowledged`.
+    `settings` has dotted keys. An invalid event raises `InvalidEvent`. With `acknowledge_live` off,
+    a live notification waits for `notification.acknowledged`.
     """
 
     def __init__(
@@ -65,7 +66,10 @@ class Kit(Scenario):
         self._engine.run_out()
 
     def answer(self, provider: str, result: str, **fields: object) -> None:
-        """Set a provider's standing answer: also `token`, `retry_after` and `invalid_since`."""
+        """Set how a provider answers from now on.
+
+        It also takes `token`, `retry_after` and `invalid_since`.
+        """
         script = validate(ScriptedAnswer, {"provider": provider, "result": result, **fields}, "")
         self._answers.set(self.workspace, script)
 
@@ -82,9 +86,10 @@ class Kit(Scenario):
         return view_person(self._engine.recipients[0], self.workspace, user_id, self._engine.now)
 
     def feed(self, user_id: str, **wanted: Any) -> FeedPage:
-        """A page of the person's feed: also `limit`, `unread`, `archived`, `category` and `since`.
+        """A page of the person's feed.
 
-        For the next page, pass this one's `cursor` as `below`.
+        It also takes `limit`, `unread`, `archived`, `category` and `since`. For the next page, pass
+        this page's `cursor` as `below`.
         """
         return self._engine.ask(FeedQuery(self.workspace, user_id, FeedFilter(**wanted)))
 

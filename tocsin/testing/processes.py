@@ -26,7 +26,7 @@ def wait_until(
 
 
 def environment_for(values: Mapping[str, object]) -> dict[str, str]:
-    """These settings and no others: a developer's own might point at real providers."""
+    """An environment with only these settings. A developer's own might use real providers."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TOCSIN_")}
     own = {
         f"TOCSIN_{key.upper().replace('.', '__')}": str(value)
@@ -47,7 +47,8 @@ class Process:
         self.state_dir = state_dir
         self._log_file = log_file
         with log_file.open("wb") as log:
-            # In a group of its own, so that Ctrl-C leaves the order of stopping to its owner.
+            # The process gets its own group, so that on Ctrl-C its owner decides the order of
+            # stopping.
             self._process = subprocess.Popen(
                 command,
                 env=environment,
@@ -57,7 +58,8 @@ class Process:
                 process_group=0,
             )
         self.pid = self._process.pid
-        # Its input closes however the owner ends, kill -9 included, and it takes the group along.
+        # The guard kills the group when its input closes, which happens however the owner ends,
+        # even by kill -9.
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=self.pid
         )
@@ -72,7 +74,7 @@ class Process:
         return self._process.poll()
 
     def stop(self, timeout: float = 60) -> int:
-        """SIGTERM, and wait for the exit status."""
+        """Send SIGTERM, and wait for the exit status."""
         self.terminate()
         return self._reap(timeout)
 

@@ -1,4 +1,4 @@
-"""The real thing, for stream-level tests: Kafka, Postgres, workers, a mirror and sandbox phones."""
+"""A real installation for tests: Kafka, Postgres, workers, a mirror and sandbox phones."""
 
 import asyncio
 import secrets
@@ -38,11 +38,11 @@ _T = TypeVar("_T")
 
 
 class Stack(Scenario):
-    """A context manager. It has topics, and with `postgres` a database and a mirror, of its own.
+    """A context manager with its own topics, and with `postgres` its own database and mirror.
 
-    `settings` has dotted keys. `send` writes straight to Kafka; an application under test appends
-    to `database_url`. With `mail`, mail goes to `sandbox.mail`. `providers` names any of `expo`,
-    `webhook` and `slack`, which then go to the sandbox too.
+    `settings` has dotted keys. `send` writes straight to Kafka, while an application under test
+    appends to `database_url`. With `mail`, mail goes to `sandbox.mail`. `providers` names any of
+    `expo`, `webhook` and `slack`, which then go to the sandbox too.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Stack(Scenario):
             "worker.session_timeout": "6s",
             "worker.internal_key": secrets.token_hex(16),
             **(settings or {}),
-            # Never the caller's: its topics are deleted at the end.
+            # The caller cannot choose the prefix, because its topics are deleted at the end.
             "kafka.prefix": f"test-{secrets.token_hex(4)}",
         }
         self._postgres = postgres
@@ -187,7 +187,7 @@ class Stack(Scenario):
         self.wait_until(is_settled, timeout)
 
     def reports(self) -> list[WorkerReport]:
-        """What each worker last said of itself."""
+        """Each worker's latest report."""
         self.call(asyncio.wait_for(self._control.refresh(), 10))
         return self._control.workers()
 

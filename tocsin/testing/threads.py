@@ -20,7 +20,7 @@ def background_loop(name: str) -> Iterator[tuple[asyncio.AbstractEventLoop, thre
 
 
 async def _cancel_other_tasks() -> None:
-    """Open connections leave some behind, as does a client that was closed in an outage."""
+    """Cancel the tasks left by open connections, or by a client that was closed in an outage."""
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in others:
             task.cancel()

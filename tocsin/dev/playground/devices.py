@@ -19,7 +19,7 @@ MAX_SHOWN = 20
 
 _SOURCE = "tocsin/playground"
 _PHONE, _MAILBOX = "playground-phone", "playground-mail"
-# Of the sandbox's records, which would otherwise grow for as long as the process runs.
+# The most sandbox records to keep. They would otherwise grow for as long as the process runs.
 _MAX_RECEIVED = 10_000
 
 
@@ -31,7 +31,7 @@ class _Devices:
 
 
 class Devices:
-    """A provider that has real credentials gets no made-up device."""
+    """The playground's devices. None is made for a provider that has real credentials."""
 
     def __init__(self, engine: LocalEngine, sandbox: Sandbox) -> None:
         self._engine, self._sandbox = engine, sandbox
@@ -60,7 +60,7 @@ class Devices:
         self._people[workspace, user_id] = _Devices(phone, address)
 
     def screens(self, workspace: str, user_id: str) -> dict[str, object]:
-        """What they show, newest first."""
+        """What the person's phone and mailbox show, newest first."""
         self.equip(workspace, user_id)
         own = self._people[workspace, user_id]
         phone = own.phone and {
@@ -70,7 +70,7 @@ class Devices:
         return {"phone": phone, "mails": list(own.mails) if own.address else None}
 
     def _note_mails(self, outputs: Outputs) -> None:
-        """A mail's outcomes come together, just after the sandbox has taken it."""
+        """Record each sent mail. Its outcomes come together, just after the sandbox takes it."""
         nids: dict[tuple[str, str], list[str | None]] = {}
         for each in outputs.outcomes:
             if (each.outcome, each.device_id) == ("sent", _MAILBOX):

@@ -56,7 +56,7 @@ def _person(request: web.Request) -> tuple[str, str]:
 
 def _guarded(answer: Callable[[web.Request], object]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        # Another site can point a name of its own at this address.
+        # The host is checked because another site can point its own name at this address.
         is_own_name = request.host.partition(":")[0] in _LOOPBACK
         is_own_page = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
         if not (is_own_name and is_own_page):

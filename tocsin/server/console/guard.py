@@ -15,7 +15,7 @@ _FAILURES_PER_SECOND = 1 / 6
 
 class Guard:
     def __init__(self, key: str) -> None:
-        # Digests have one length, so the comparison does not tell the key's.
+        # Comparing digests hides the key's length.
         self._digest = _digest(key)
         self._tries = TokenBuckets(_FAILURES_PER_SECOND, MAX_FAILURES)
 
@@ -24,7 +24,8 @@ class Guard:
         challenge = {"WWW-Authenticate": "Bearer"}
         if scheme.lower() != "bearer":
             raise Problem(401, "the console's key is needed", headers=challenge)
-        # Paid before the comparison, or the right key would stand out among the refused tries.
+        # The try is charged before the comparison. Otherwise a throttled client could still
+        # recognise the right key.
         if wait := self._tries.take(request.remote):
             raise Problem(429, "too many wrong keys: wait a little", retry_after=wait)
         if not hmac.compare_digest(_digest(given.strip()), self._digest):

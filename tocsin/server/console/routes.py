@@ -23,7 +23,7 @@ from tocsin.server.problems import Problem, json_response
 from tocsin.server.static import folder_routes
 
 PATH = "/console"
-# A replay shares its process with the ingest API and the gateway.
+# Replays are limited because they share the process with the ingest API and the gateway.
 MAX_REPLAYS = 2
 MAX_HOMES = 200
 _PATIENCE_SECONDS = 20
@@ -85,7 +85,7 @@ class Console:
         return handle
 
     async def _session(self, _: web.Request) -> object:
-        """Lets the page check a key while Kafka is away."""
+        """Lets the page check a key even while Kafka is down."""
         return {}
 
     async def _status(self, _: web.Request) -> object:

@@ -13,7 +13,7 @@ MAX_WORKSPACES = 20
 
 class Suggestions(Struct):
     has_workspace: bool
-    # Each a workspace and a person.
+    # Pairs of workspace and user ID.
     near: list[tuple[str, str]]
     workspaces: list[str]
     has_more_workspaces: bool

@@ -20,7 +20,7 @@ __all__ = ["attach", "is_configured", "openapi_paths", "openapi_schemas"]
 
 logger = logging.getLogger(__name__)
 
-# For Kafka, the workers and plain HTTP.
+# File descriptors kept free for Kafka, the workers and plain HTTP.
 _OTHER_FILES = 1024
 
 

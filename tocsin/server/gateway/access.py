@@ -13,7 +13,7 @@ from tocsin.server.gateway.tokens import Grant, Identity
 
 
 async def refusal(backend: Backend, grant: Grant) -> str | None:
-    """Why a valid token is not enough, if it is not."""
+    """Why the holder of a valid token is refused, or None if they are allowed in."""
     standing = await backend.ask(StandingQuery(*grant.identity.person))
     if standing.erased_at is not None and grant.issued_at * SECOND <= standing.erased_at:
         return "the token is older than the person's erasure"
@@ -26,6 +26,6 @@ async def refusal(backend: Backend, grant: Grant) -> str | None:
 def event_row(
     identity: Identity, kind: type[EventData], data: dict[str, Any], node: str | None = None
 ) -> Row:
-    """An event about the token's own person, whatever `data` says."""
+    """Make an event about the token's own person, whichever person `data` names."""
     own = data | {"user_id": identity.user_id}
     return own_event(source_of(node), identity.workspace, kind, own)

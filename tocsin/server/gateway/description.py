@@ -63,7 +63,7 @@ def openapi_schemas() -> dict[str, Any]:
     answers = [each.answer for each in ENDPOINTS if each.answer]
     _, schemas = msgspec.json.schema_components(answers, ref_template=_SCHEMAS + "{name}")
     for writing in (each for each in ENDPOINTS if isinstance(each, Writing)):
-        # Prefixed, because the ingest API describes these models too.
+        # The names get a prefix, because the ingest API describes these models too.
         body = writing.event.model_json_schema(ref_template=_SCHEMAS + "Device{model}")
         for name, nested in body.pop("$defs", {}).items():
             allow_nulls(nested)

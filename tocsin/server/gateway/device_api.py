@@ -23,7 +23,7 @@ MAX_BODY_BYTES = 64 * 1024
 
 async def serve_device(node: Node, endpoint: Endpoint, request: web.Request) -> web.Response:
     grant = await _identify(node, request)
-    # Before the look-up, since a client may send its body slowly.
+    # The body is read before access is checked, since a client may send it slowly.
     body = await read_body(request, MAX_BODY_BYTES, DEADLINE_SECONDS)
     if reason := await refusal(node.backend, grant):
         raise Problem(403, reason)
@@ -36,7 +36,7 @@ async def serve_device(node: Node, endpoint: Endpoint, request: web.Request) -> 
 async def serve(
     endpoint: Endpoint, person: Person, request: web.Request, body: bytes
 ) -> web.Response:
-    """For a caller who may act for the person."""
+    """Serve an endpoint. The caller must already be authorized to act for the person."""
     try:
         if isinstance(endpoint, Reading):
             return json_response(await endpoint.read(person, _parameters(endpoint, request)))
@@ -100,9 +100,9 @@ def _event_data(route: Writing, person: Person, body: bytes) -> EventData:
 
 
 def _refuse_ignored(read: object, given: object, path: str) -> None:
-    """Refuse what an event's lenient reading passes over.
+    """Refuse the unknown fields and nulls that the event parser would ignore.
 
-    A list or a map replaces the stored one, so an element that was dropped would be erased there.
+    A list or a map replaces the stored one, so an ignored element would be deleted from it.
     """
     if isinstance(read, BaseModel) and isinstance(given, dict):
         known = type(read).model_fields

@@ -25,7 +25,8 @@ from tocsin.server.gateway.endpoints import Endpoint, Person, Reading, Writing
 from tocsin.server.gateway.feed_routes import FEED_ENDPOINTS
 from tocsin.settings import Settings
 
-# These rows are the only ones that an end user can add at will and that never expire.
+# Preferences need a limit: they are the only rows that an end user can add at will and that never
+# expire.
 MAX_PREFERENCES = 10_000
 
 
@@ -53,13 +54,13 @@ class DevicePreferences(Struct):
 
 
 class DeviceQuietHours(Struct):
-    """The rules. A disabled one has `enabled: false`."""
+    """The person's quiet-hours rules. A disabled rule has `enabled: false`."""
 
     rules: list[views.QuietRuleView]
 
 
 class DeviceSwitches(Struct, omit_defaults=True):
-    """The person's switches. `time_zone` is the host application's to set."""
+    """The person's own settings. Only the host application can set `time_zone`."""
 
     default_level: Level
     admin_enabled: bool
@@ -128,7 +129,7 @@ def _check_registration(
 
 
 def _check_removal(data: events.RegistrationRemoved, view: PersonView, _: Settings) -> None:
-    """Removing an address would let the application's next registration undo an unsubscribing."""
+    """Refuse to remove an address, or its next registration would undo an unsubscribe."""
     own = _registrations(view, data.device_id or "").registrations
     if any(each.provider == data.provider and each.platform in ADDRESS_ROUTES for each in own):
         raise InvalidEvent("provider", _NO_ADDRESSES)

@@ -14,7 +14,7 @@ from tocsin.settings import Settings
 
 DEVICE_PREFIX = "/v1/me/"
 SERVER_PREFIX = "/v1/workspaces/{workspace}/users/{user_id}/"
-# The token or the path says these, and a body never does.
+# These come from the token or the path, and never from the body.
 FROM_THE_CALLER = ("workspace", "user_id", "device_id")
 
 
@@ -34,12 +34,12 @@ class Person:
 
 @dataclass(frozen=True)
 class Reading:
-    # After the prefix.
+    # The path after the prefix.
     path: str
     name: str
     summary: str
     answer: type[Struct]
-    # It gets the query's parameters, which it has declared with their JSON Schemas.
+    # `read` gets the query's parameters. `parameters` declares them, with their JSON Schemas.
     read: Callable[[Person, Mapping[str, str]], Awaitable[Struct]]
     parameters: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     for_devices: bool = True
@@ -55,13 +55,13 @@ class Writing:
     summary: str
     event: type[EventData]
     check: Callable[[Any, PersonView, Settings], None] | None = None
-    # It goes to the `presence` topic, since no rebuild needs it.
+    # The event goes to the `presence` topic, since no rebuild needs it.
     is_fleeting: bool = False
-    # For one that waits until it is applied: it appends the event itself, and gives the `answer`,
-    # or None if that takes too long.
+    # An endpoint that waits for its event to be applied has this function. It appends the event,
+    # and returns the `answer`, or None if the wait takes too long.
     settle: Callable[[Person, Any], Awaitable[Struct | None]] | None = None
     answer: type[Struct] | None = None
-    # Members that the event can do without, and this endpoint cannot.
+    # Members that are optional in the event, but that this endpoint requires.
     required: tuple[str, ...] = ()
     refusals: Mapping[str, str] = field(default_factory=dict)
     for_devices: bool = True

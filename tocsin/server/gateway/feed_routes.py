@@ -40,7 +40,7 @@ _NOT_ASKED = "there is no such question for this person"
 
 
 class Answered(Struct):
-    """Whether this answer won, and the one that did."""
+    """Whether this answer won, and the winning answer."""
 
     counted: bool
     answer: AnswerView
@@ -82,7 +82,7 @@ def _flag(given: Mapping[str, str], name: str) -> bool | None:
 
 
 async def _read_counts(person: Person, _: Mapping[str, str]) -> FeedCounts:
-    # An API key may be for some of the person's workspaces only.
+    # Only devices get every workspace's counts, since an API key may not cover them all.
     of_each = person.device_id is not None
     return await person.backend.ask(CountsQuery(person.workspace, person.user_id, of_each))
 

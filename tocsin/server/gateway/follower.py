@@ -11,10 +11,10 @@ logger = logging.getLogger(__name__)
 
 
 class Follower:
-    """While `is_current`, `deliver` gets every record. At any gap, `on_gap` is called first.
+    """Passes every live record to `deliver` while `is_current`, and calls `on_gap` at any gap.
 
-    A node that may have missed a record can neither notify nor learn of a revocation. So it does
-    not catch up: it lets its connections go, and starts again from the end.
+    A node that has missed a record may have missed a notification or a revocation. So it closes its
+    connections and starts again from the end, without catching up.
     """
 
     def __init__(self, backend: Backend, deliver: Deliver, on_gap: Callable[[], None]) -> None:

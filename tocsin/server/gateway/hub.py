@@ -33,14 +33,15 @@ _FRAMES: dict[type, type[ServerFrame]] = {
 
 @dataclass(slots=True, eq=False)
 class Member:
-    """A connection with a valid token. Until it is admitted it can be ended, and gets nothing."""
+    """A connection with a valid token. Until it is admitted, it gets nothing but can be closed."""
 
     link: Link
     presence: Presence
     admitted: bool = False
-    # A burst of notifications must not make its acknowledgements count as a flood.
+    # This many acks are exempt from the rate limit, so that a burst of notifications cannot trip
+    # it.
     acks_owed: int = 0
-    # The badge and the total that it was last told. A notification's do not count.
+    # The badge and total last sent to the client, not counting those inside notifications.
     badges: tuple[int, int | None] | None = None
 
     def takes(self, record: LiveRecord) -> bool:
@@ -61,11 +62,14 @@ class Hub:
         self._people: dict[tuple[str, str], list[Member]] = {}
 
     def join(self, member: Member) -> None:
-        """Call it before looking the person up, so that no revocation can fall between the two."""
+        """Register a connection. Do so before looking the person up, so no revocation is missed."""
         self._people.setdefault(member.presence.identity.person, []).append(member)
 
     def admit(self, member: Member) -> None:
-        """Past the limit the oldest goes: it is the likeliest to be dead already."""
+        """Start delivering to a connection.
+
+        If the person has too many, the oldest is closed, as it is the likeliest to be dead.
+        """
         member.admitted = True
         others = [
             other
@@ -84,7 +88,7 @@ class Hub:
         if presence.connected:
             presence.connected = False
             self._writer.report(presence)
-            # If that was the device's newest connection, an older one speaks for it again.
+            # Report the device's other connections again, in case the closed one was its newest.
             for other in members:
                 if other.presence.identity == presence.identity and other.presence.connected:
                     self._writer.report(other.presence)

@@ -17,7 +17,7 @@ from tocsin.settings.gateway import GatewaySettings
 logger = logging.getLogger(__name__)
 
 MAX_KEY_SET_BYTES = 1024 * 1024
-# Anybody can name an unknown key, so this is all that protects the issuer from us.
+# Anybody can cause a fetch by naming an unknown key, so this limit protects the issuer.
 MIN_SECONDS_BETWEEN_FETCHES = 5.0
 _FETCH_SECONDS = 5.0
 _MIN_RSA_BITS = 2048
@@ -51,7 +51,7 @@ class KeySet:
         self._fault: str | None = None
 
     async def keys_for(self, algorithm: str, key_id: str | None) -> list[Any]:
-        """Only a token with an unknown key waits for the issuer, which may just have added it."""
+        """The keys to try. If `key_id` is unknown, wait for a fetch, since it may be a new key."""
         if found := self._matching(algorithm, key_id):
             return found
         await self._refresh()
@@ -86,7 +86,7 @@ class KeySet:
         await asyncio.wait([self._fetching])
 
     async def _fetch(self) -> None:
-        """After a fault the keys that are held stay in use."""
+        """Fetch the key set. If that fails, the current keys stay in use."""
         try:
             document = msgspec.json.decode(await self._download(), type=_Document)
         except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError) as error:
@@ -117,7 +117,7 @@ class KeySet:
 
 
 def _signing_key(entry: dict[str, Any]) -> _Key | None:
-    """None for a key that is of no use here. It must not spoil the others."""
+    """Parse one key of the set. An unusable key gives None, so that the others still work."""
     with suppress(jwt.PyJWTError, KeyError, TypeError, ValueError):
         algorithms: tuple[str, ...] = _ALGORITHMS[entry["kty"], entry.get("crv")]
         algorithms = tuple(name for name in algorithms if entry.get("alg") in (None, name))

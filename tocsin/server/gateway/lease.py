@@ -1,4 +1,4 @@
-"""This node's lease, whose heartbeat spares its connections theirs."""
+"""This node's lease: one heartbeat that stands for those of all its connections."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ class Lease:
         ttl = self._ttl / SECOND
         while True:
             started, pause = time.monotonic(), min(RETRY_SECONDS, ttl / HEARTBEATS_PER_TTL)
-            # A node that cannot report a close must not vouch for that connection.
+            # Do not renew while writes fail, or the lease would keep closed connections alive.
             if self._writer.has_connections and not self._writer.is_failing:
                 with suppress(TocsinError):
                     await self._renew()

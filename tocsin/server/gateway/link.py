@@ -14,7 +14,8 @@ from tocsin.server.limits import TokenBucket
 from tocsin.settings.gateway import GatewaySettings
 
 BURST_SECONDS = 5
-# Notifications whose ping has no answer yet. Further ones get no ping, and so are pushed as well.
+# The most notifications whose ping may be unanswered. Further ones get no ping, and so are also
+# pushed.
 MAX_UNCONFIRMED = 4096
 _CLOSE_SECONDS = 2.0
 _MAX_REASON_BYTES = 123
@@ -30,7 +31,7 @@ class Ended(Exception):
 
 
 class Link:
-    """Sending never waits, so one slow client holds up no other."""
+    """One client's WebSocket. Sending never waits, so a slow client holds up no other."""
 
     __slots__ = (
         "_deadline",
@@ -46,10 +47,11 @@ class Link:
         self.response = web.WebSocketResponse(
             timeout=_CLOSE_SECONDS,
             heartbeat=settings.heartbeat / SECOND,
-            # So that presence ends before the closing handshake, and pings count as frames.
+            # Closes and pings are handled by us, so that presence ends before the closing handshake
+            # and pings count as frames.
             autoclose=False,
             autoping=False,
-            # zlib's state would be many times all else that a connection holds.
+            # zlib's state would use many times more memory than the rest of a connection.
             compress=False,
             # aiohttp refuses a message of exactly this size.
             max_msg_size=settings.max_frame_bytes + 1,
@@ -72,7 +74,7 @@ class Link:
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _KERNEL_BUFFER_BYTES)
 
     def within(self, seconds: float) -> asyncio.Timeout:
-        """The scope to serve the client in. `allow` moves its end, and `end` cuts it short."""
+        """The timeout under which to serve the client. `allow` resets it, and `end` fires it."""
         self._deadline = asyncio.timeout(seconds)
         return self._deadline
 
@@ -101,7 +103,7 @@ class Link:
             await self.send_encoded(nid.encode(), WSMsgType.PING)
 
     async def receive(self, on_confirmed: Callable[[str], None] = lambda _: None) -> str:
-        """The next text message, which is the caller's to count."""
+        """The next text message. The caller must count it against the rate limit."""
         while self.ending is None:
             message = await self.response.receive()
             if message.type is WSMsgType.TEXT and self.ending is None:
@@ -121,7 +123,7 @@ class Link:
         raise Ended
 
     def _confirmed_by(self, pong: bytes) -> list[str]:
-        """A client may answer only the newest of several pings."""
+        """The `nid`s that a pong confirms. A client may answer only the newest of several pings."""
         try:
             count = self._unconfirmed.index(pong.decode()) + 1
         except ValueError:

@@ -45,7 +45,7 @@ async def serve_live(node: Node, request: web.Request) -> web.StreamResponse:
         raise Unavailable("this node cannot deliver notifications right now")
     if len(node.hub.links) >= node.settings.max_connections:
         raise Problem(503, "this node has gateway.max_connections", retry_after=RETRY_SECONDS)
-    # In the same turn as the look at the follower, so that a gap ends this link too.
+    # No `await` lies between the follower check and this line, so any later gap ends this link.
     node.hub.links.add(link)
     try:
         await link.open(request)
@@ -180,7 +180,7 @@ class _Conversation:
             self._node.writer.report(presence)
 
     def _later(self, identity: Identity, work: _Slow) -> None:
-        """What waits for Kafka or a worker is done in order, beside presence and acks."""
+        """Queue work that waits for Kafka or a worker, so that presence and acks need not wait."""
         if self._waiting is None:
             self._waiting = deque()
             self._errand = asyncio.create_task(self._work_off(identity, self._waiting))

@@ -27,7 +27,8 @@ class Node:
         self.writer = PresenceWriter(backend)
         self.hub = Hub(self.writer, self.settings.max_connections_per_person)
         self.follower = Follower(backend, self.hub.deliver, self._on_gap)
-        # By person. Each request, connection and renewal costs a worker a look-up.
+        # Look-ups are limited for each person. Every request, connection and renewal costs a worker
+        # one.
         rate = self.settings.max_requests_per_second
         self.look_ups = TokenBuckets(rate, rate * BURST_SECONDS)
         self.stopping = False

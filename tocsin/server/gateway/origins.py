@@ -11,7 +11,7 @@ _PREFLIGHT_SECONDS = 7200
 
 
 class Origins:
-    """Tokens travel in headers and frames, never in cookies, so credentials are not allowed."""
+    """The allowed origins. CORS credentials are off, since tokens never travel in cookies."""
 
     def __init__(self, allowed: Collection[str], paths: Collection[str]) -> None:
         self._allowed = frozenset(allowed)
@@ -34,7 +34,7 @@ class Origins:
         return web.Response(status=204, headers=headers)
 
     async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
-        """To errors too, or a page could not tell an expired token from an outage."""
+        """Add CORS headers, also to errors, so a page can tell an expired token from an outage."""
         if request.path in self._paths:
             response.headers["Cache-Control"] = "no-store"
             response.headers["Vary"] = "Origin"

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 # Two refreshes in a row may be lost before a report lapses.
 REFRESHES_PER_REPORT = 3
 MAX_WAITING_ACKS = 100_000
-# Encoding holds the event loop, and acknowledgements must not queue behind a mass reconnect.
+# Batches are limited because encoding blocks the event loop, and acknowledgements must not queue
+# behind a mass reconnect.
 _BATCH = 2000
 _LINGER_SECONDS = 0.01
 
@@ -42,10 +43,10 @@ class Presence:
 
     @property
     def is_confirmed_by_pong(self) -> bool:
-        """Whether the gateway acknowledges for a client that declared no `acks`.
+        """Whether a pong counts as the acknowledgement of a client that declared no `acks`.
 
-        It does not for an idle phone, which would answer a ping and show nothing. The engine counts
-        that connection as none.
+        It does not for an idle phone, which would answer a ping and show nothing. The engine treats
+        such a phone as not connected.
         """
         return not self.acks and not (self.idle and self.platform in MOBILE_PLATFORMS)
 
@@ -75,7 +76,7 @@ class PresenceWriter:
         # When each connection is to be reported again at the latest, the soonest first.
         self._refreshes: OrderedDict[Presence, float] = OrderedDict()
         self._swept_at = 0.0
-        # A write that failed may yet land, after later ones. So its connections are reported again.
+        # A failed write may still land after later ones, so its connections are reported again.
         self._in_doubt: OrderedDict[Presence, float] = OrderedDict()
         self._acks: deque[Row] = deque(maxlen=MAX_WAITING_ACKS)
         self._wake = asyncio.Event()
@@ -85,7 +86,7 @@ class PresenceWriter:
         return bool(self._refreshes or self._changed)
 
     def report_under(self, node: str | None) -> None:
-        """Under a node's lease, a report needs a refresh only now and then."""
+        """Report under this node's lease, or under none. A lease makes refreshes much rarer."""
         if node == self._node:
             return
         self._node, self._swept_at = node, time.monotonic()
@@ -97,7 +98,7 @@ class PresenceWriter:
             self._refresh_seconds *= REPORT_TTLS
 
     def report(self, presence: Presence) -> None:
-        """Its state is read when the batch is made, so quick changes cost one event."""
+        """Queue a report. The state is read when it is written, so quick changes merge."""
         self._changed[presence] = None
         self._changed.move_to_end(presence)
         self._refreshes.pop(presence, None)
@@ -137,7 +138,8 @@ class PresenceWriter:
         if self._node is None or not self._refreshes:
             self._swept_at = now
             return
-        # At an even pace, or connections that came together would be refreshed together for ever.
+        # Refreshes are spread evenly. Otherwise connections that opened together would always
+        # refresh together.
         pace = self._refresh_seconds / len(self._refreshes)
         while self._refreshes and self._swept_at + pace <= now:
             self._swept_at += pace

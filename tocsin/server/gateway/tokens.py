@@ -22,12 +22,12 @@ _CAUSES: dict[type[Exception], str] = {
     jwt.InvalidAudienceError: "the token's aud is not gateway.audience",
     jwt.InvalidIssuerError: "the token's iss is not gateway.issuer",
 }
-# PyJWT lets these built-in errors out for claims of odd types.
+# PyJWT raises these built-in errors too, for claims of unexpected types.
 _MALFORMED = (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError)
 
 
 class InvalidToken(Exception):
-    """Its text is safe to show to the client: it never quotes the token."""
+    """A token was refused. The text never quotes it, and is safe to show to the client."""
 
 
 class Identity(NamedTuple):
@@ -44,7 +44,7 @@ class Grant(NamedTuple):
     identity: Identity
     # Epoch seconds, as in the token.
     expires_at: float
-    # Without `iat`, the earliest that it can be.
+    # If the token has no `iat`, this is the earliest time at which it can have been issued.
     issued_at: float
 
     @property
@@ -83,7 +83,7 @@ class Tokens:
         raise InvalidToken("the token's signature fits no known key")
 
     async def _keys(self, algorithm: str, key_id: str | None) -> list[Any]:
-        """The header chooses only among pinned algorithms, each with its own kind of key."""
+        """The keys to try. The header can only choose a pinned algorithm, with its own key type."""
         if self._secrets and algorithm == _SECRET_ALGORITHM:
             return self._secrets
         if self.key_set and algorithm in self._settings.jwks_algorithms:

@@ -12,10 +12,11 @@ from tocsin.settings import Settings
 
 PATH = "/v1/events"
 MAX_BODY_BYTES = 8 * 1024 * 1024
-# Of all requests together. It bounds memory while Kafka is slow.
+# The limit on the bodies of all open requests together. It bounds memory while Kafka is slow.
 MAX_HELD_BYTES = 16 * MAX_BODY_BYTES
 READ_SECONDS = 30
-# For the rate limit, so that a few huge events cost what many small ones do.
+# The rate limit counts this many bytes as one event, so a few huge events cost as much as many
+# small ones.
 BYTES_PER_EVENT = 1024
 
 

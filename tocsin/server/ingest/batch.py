@@ -61,7 +61,7 @@ async def check(events: list[bytes], caller: Caller) -> Batch:
         if len(refusals) == MAX_LISTED_FAULTS:
             break
         if index and not index % _EVENTS_PER_TURN:
-            # The gateway's connections share this loop.
+            # Yield to the event loop, which also serves the gateway's connections.
             await asyncio.sleep(0)
         try:
             event = parse_event(raw)

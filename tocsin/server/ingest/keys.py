@@ -37,7 +37,7 @@ class Keys:
 
     def caller(self, authorization: str) -> Caller:
         scheme, _, key = authorization.partition(" ")
-        # Digests have one length, and all are compared, so the time taken tells nothing.
+        # Every key's digest is compared, so the time taken reveals nothing about the keys.
         given = _digest(key.strip())
         found = [caller for digest, caller in self._callers if hmac.compare_digest(digest, given)]
         if scheme.lower() != "bearer":

@@ -18,7 +18,7 @@ from tocsin.settings import Settings
 
 # One request reads for this long at most, and the next goes on from there.
 _READING_SECONDS = 2.0
-# Several open pages share one reading.
+# A result is reused for this long, so that several open pages share one read.
 _FRESH_SECONDS = 1.0
 _UNSUBSCRIBE = UNSUBSCRIBE.encode()
 

@@ -83,7 +83,7 @@ class KafkaBackend:
 
     @asynccontextmanager
     async def workers(self) -> AsyncIterator[Workers]:
-        # What is known of the workers is enough while Kafka is away.
+        # While Kafka is down, the last known addresses of the workers are used.
         control = self._control.client or await self.control()
         self._session = self._session or aiohttp.ClientSession()
         try:
@@ -188,7 +188,7 @@ class _Link(Generic[_T]):
 
 
 class _Lane:
-    """Appends to one topic in the order of the calls. Those that wait share the next write."""
+    """Appends to one topic in the order of the calls. Waiting calls share the next write."""
 
     def __init__(self, writer: _Link[EventWriter], ephemeral: bool) -> None:
         self._writer = writer
@@ -229,7 +229,7 @@ class _Lane:
                 fault = error
                 cause = error.__cause__
                 if isinstance(cause, KafkaError) and type(cause) is not self._refusal:
-                    # The probe does not see this: a missing ACL, say, or a record too large.
+                    # The probe cannot see faults such as a missing ACL or an oversized record.
                     logger.error("Kafka refuses to take events: %s", cause)
                 self._refusal = type(cause)
             for written in taken:
@@ -237,7 +237,10 @@ class _Lane:
 
 
 async def _outlasting(work: Coroutine[Any, Any, None]) -> None:
-    """If the caller gives up, let a write see its producer close, or asyncio logs its fault."""
+    """Run a write that continues for a while if its caller is cancelled.
+
+    The write must see its producer close, or asyncio logs an unretrieved exception.
+    """
     task = asyncio.create_task(work)
     task.add_done_callback(ignore_outcome)
     try:

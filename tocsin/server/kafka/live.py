@@ -55,7 +55,7 @@ class LiveReader:
                     on_current(False)
 
     async def _read(self, consumer: AIOKafkaConsumer, places: list[TopicPartition]) -> None:
-        # When each partition was last seen to hold nothing more for us.
+        # When each partition was last seen to have no unread records.
         level_at = dict.fromkeys(places, wall_clock())
         while True:
             patience = min(level_at.values()) + self._max_lag - wall_clock()

@@ -1,4 +1,4 @@
-"""What the health line is made of. A service that hangs is reported, and not waited for."""
+"""The data of the console's health line. A service that hangs is reported, not waited for."""
 
 import asyncio
 from collections.abc import Callable, Coroutine

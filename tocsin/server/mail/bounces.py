@@ -1,4 +1,4 @@
-"""Late bounces and complaints. The mark that comes back with one is its only credential."""
+"""Late bounces and complaints. A report is authenticated by the mark in the returned mail."""
 
 import asyncio
 from typing import Any, Literal
@@ -19,9 +19,9 @@ SOURCE = "tocsin/bounces"
 BOUNCED = "bounced"
 # A report may return the whole mail.
 MAX_BODY_BYTES = 4 * 1024 * 1024
-# Anybody can post, and reading a report takes time and memory.
+# Reports are limited because anybody can post one, and reading it takes time and memory.
 _REPORTS_A_SECOND, _REPORTS_AT_ONCE, _UPLOADS = 50, 200, 16
-# For each mark, since every report of it joins the log.
+# Each mark has its own rate limit, since every report appends an event to the log.
 _REPEATS_A_SECOND, _REPEATS_AT_ONCE = 1 / 60, 5
 _REASONS = {"bounce": BOUNCED, "complaint": UNSUBSCRIBED}
 

@@ -10,7 +10,7 @@ from tocsin.server.limits import TokenBuckets
 from tocsin.server.problems import Problem
 from tocsin.settings import Settings
 
-# For each link, since every click joins the log.
+# Each link has its own rate limit, since every click appends an event to the log.
 _CLICKS_AT_ONCE, _CLICKS_A_SECOND = 5, 1 / 60
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -45,7 +45,7 @@ _L = TypeVar("_L", Subscriber, Ballot)
 
 
 class Pages(Generic[_L]):
-    """Those of one kind of link."""
+    """Renders the pages for one kind of link."""
 
     def __init__(self, settings: Settings, kind: type[_L]) -> None:
         self._kind: type[_L] = kind
@@ -64,11 +64,11 @@ class Pages(Generic[_L]):
         return link.locale or self._text.default_locale
 
     def words(self, link: _L, word: str, /, **arguments: str) -> str:
-        """As HTML."""
+        """A text in the link's language, escaped as HTML."""
         return escape(self._catalogues.mail_text(word, self.locale_of(link), **arguments))
 
     def button(self, label: str, other: _L | None = None) -> str:
-        """It posts to the page's own link, or to another."""
+        """A button that posts to the page's own link, or to `other`."""
         action = "" if other is None else f' action="{self._links.sealed(other)}"'
         return f'<form method="post"{action}><button dir="auto">{label}</button></form>'
 
@@ -87,7 +87,10 @@ def path_of(kind: type[Sealed]) -> str:
 def described(
     kind: type[Sealed], asks: str, acts: tuple[str, str], more: dict[str, str] | None = None
 ) -> dict[str, Any]:
-    """For OpenAPI: the GET by its name, and the POST by its name, summary and further pages."""
+    """The OpenAPI entry for a kind of link.
+
+    `asks` names the GET. `acts` is the POST's name and summary, and `more` its further responses.
+    """
 
     def operation(name: str, summary: str, pages: dict[str, str], **faults: str) -> dict[str, Any]:
         token = {"name": "token", "in": "path", "required": True, "schema": {"type": "string"}}

@@ -21,9 +21,9 @@ from tocsin.server.mail.pages import Pages, described, path_of
 from tocsin.text.mail import weekday_name
 
 SOURCE = "tocsin/unsubscribe"
-# The link works without the choices, so nobody waits long for them.
+# The link works without the person's choices, so the page waits only briefly for them.
 _LOOK_UP_SECONDS = 2
-# For each person.
+# This rate limit applies to each person.
 _LOOK_UPS_AT_ONCE, _LOOK_UPS_A_SECOND = 30, 1
 _WEEKDAYS = get_args(Weekday)
 

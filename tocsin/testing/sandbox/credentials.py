@@ -1,4 +1,4 @@
-"""The sandbox's certificate authority and provider keys. Those in its folder are used again."""
+"""The sandbox's certificate authority and provider keys. Existing files are reused."""
 
 import hashlib
 import json
@@ -46,7 +46,7 @@ class Credentials:
             _write(self.ca_file, authority.cert_pem.bytes())
             key = _pkcs8(p256_key(server.private_key_pem.bytes()))  # Java reads no other form
             _write(self.server_file, server.cert_chain_pems[0].bytes() + key)
-        # Subscriptions derive from it, so they outlive a restart.
+        # Subscriptions are derived from this secret, so they survive a restart.
         self.secret = hashlib.sha256(self.server_file.read_bytes()).digest()
 
     def tls_context(self, protocol: str) -> ssl.SSLContext:

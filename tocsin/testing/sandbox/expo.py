@@ -38,7 +38,7 @@ class _Asked(Struct, forbid_unknown_fields=True):
 
 
 class ExpoService:
-    """`Sandbox.expo`. A record is a request, and has the token and payload of its first message."""
+    """`Sandbox.expo`. Each record is one request, with its first message's token and payload."""
 
     name = "expo"
     stream_limits = (100, 100)
@@ -50,7 +50,7 @@ class ExpoService:
         owners: Mapping[str, tuple[str, str]],
     ) -> None:
         self.settings: dict[str, str] = {}
-        # All that got a good ticket, in Expo's format.
+        # Every message that got a good ticket, in Expo's format.
         self.messages: list[dict[str, Any]] = []
         self._token, self._script, self._owners = credentials.secret.hex()[:40], script, owners
         self._uninstalled: set[str] = set()
@@ -65,7 +65,7 @@ class ExpoService:
         }
 
     def uninstall(self, token: str) -> None:
-        """Its pushes are still accepted, and only their receipts say `DeviceNotRegistered`."""
+        """Uninstall the app. Pushes are still accepted, but receipts say `DeviceNotRegistered`."""
         self._uninstalled.add(token)
 
     def settings_for(self, origin: str) -> dict[str, str]:

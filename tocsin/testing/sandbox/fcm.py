@@ -185,9 +185,10 @@ def _invalid(field: str) -> Refused:
 
 
 def _payload(body: bytes) -> dict[str, Any]:
-    """What an app has, once the client library has had its share and the app has done its part."""
+    """The payload as an app sees it, after the client library's stripping and its own decoding."""
     message = _decode_request(body).message
-    # Android's library keeps the first to itself. On iOS, React Native's and Flutter's keep both.
+    # Android's library hides `collapse_key` from the app. On iOS, React Native's and Flutter's also
+    # hide `message_id`.
     stripped = ("collapse_key",) if message.apns is None else ("collapse_key", "message_id")
     data = {
         key.removeprefix("tocsin_"): value

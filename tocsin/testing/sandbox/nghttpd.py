@@ -30,7 +30,7 @@ def find_program(name: str) -> str:
 
 @contextmanager
 def nghttpd(folder: Path, tokens: Iterable[str], options: Iterable[str] = ()) -> Iterator[Nghttpd]:
-    """It answers 200 for the given tokens, and 404 with a page of HTML for any other."""
+    """Run nghttpd. It answers 200 for the given tokens, and 404 with HTML for any other."""
     devices = folder / "pages" / "3" / "device"
     devices.mkdir(parents=True)
     for token in tokens:

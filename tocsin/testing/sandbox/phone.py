@@ -31,7 +31,7 @@ class Phone:
         keys = {"p256dh": subscription.p256dh, "auth": subscription.auth} if subscription else {}
         if payload_mode == "sealed":
             keys["seal"] = to_base64url(self._key.public_key().public_bytes_raw())
-        # All of a `registration.upserted` but the person and the device.
+        # The data of a `registration.upserted`, without the person and the device.
         self.registration: dict[str, Any] = {
             "platform": platform,
             "provider": provider,
@@ -48,7 +48,7 @@ class Phone:
 
     @property
     def notifications(self) -> list[Notification]:
-        """Oldest first."""
+        """The notifications on the screen, oldest first."""
         with self._lock:
             return list(self._screen.shown.values())
 
@@ -75,15 +75,18 @@ class Phone:
         raise LookupError(f"no notification on the phone has the action {action_id}")
 
     def disconnect(self) -> None:
-        """Go offline. The provider keeps as much as its real counterpart would."""
+        """Go offline. The provider stores as many pushes as the real one would."""
         self._link = "offline"
 
     def delay(self) -> None:
-        """Stay online, but have every push linger on its way until `connect`."""
+        """Stay online, but hold every push in transit until `connect`."""
         self._link = "delayed"
 
     def connect(self, *, reverse: bool = False) -> None:
-        """Get what has waited. No provider promises an order, and `reverse` gives the worst."""
+        """Receive the waiting pushes.
+
+        `reverse` gives the worst order, as no provider promises one.
+        """
         with self._lock:
             kept = [each.record for each in self._stored if each.until > wall_clock()]
             waiting = sorted([*self._delayed, *kept], key=lambda record: record.time)

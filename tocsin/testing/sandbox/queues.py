@@ -14,7 +14,7 @@ FCM_COLLAPSE_KEYS = 4
 class Stored(NamedTuple):
     record: Received
     until: int
-    # A later one with the same key takes its place.
+    # A later push with the same key replaces this one.
     key: str | None
 
 

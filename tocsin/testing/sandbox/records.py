@@ -8,7 +8,7 @@ from tocsin.schemas.vocabulary import ResultClass
 
 
 class Subscription(NamedTuple):
-    """What a browser would register."""
+    """A Web Push subscription, as a browser would register it."""
 
     endpoint: str
     p256dh: str
@@ -17,7 +17,7 @@ class Subscription(NamedTuple):
 
 @dataclass(slots=True)
 class Received:
-    """One request. Of a request that broke the provider's rules, some fields may be empty."""
+    """One request. Some fields may be empty if it broke the provider's rules."""
 
     provider: str
     # Epoch microseconds at arrival.
@@ -55,7 +55,7 @@ class Verdict(NamedTuple):
     reason: str | None = None
     retry_after: str | None = None
     invalid_since: int | None = None
-    # In place of the body that the provider would send.
+    # If set, this replaces the body that the provider would send.
     body: bytes | None = None
 
 
@@ -82,9 +82,9 @@ class Service(Protocol):
 
 
 class LateService(Service, Protocol):
-    """One that starts at first use, and has `settings` of its own."""
+    """A service that starts at first use, and has `settings` of its own."""
 
     settings: dict[str, str]
 
     def settings_for(self, origin: str) -> dict[str, str]:
-        """The keys of its section."""
+        """The settings that point Tocsin at this service."""

@@ -38,8 +38,8 @@ _S = TypeVar("_S", bound=LateService)
 class Sandbox:
     """A context manager that serves APNs, FCM and Web Push from a thread of its own.
 
-    `latency` is in seconds. `on_push` runs on that thread, before the reply is sent. With a
-    `port`, the five servers take it and the four after it. Any thread may call any method.
+    `latency` is in seconds. `on_push` runs on that thread, before the reply is sent. With a `port`,
+    the five servers use that port and the next four. Any thread may call any method.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Sandbox:
 
     @cached_property
     def mail(self) -> MailServer:
-        """An SMTP server, started at first use. With a `port` it takes the sixth, if it is free."""
+        """An SMTP server, started at first use. It listens on `port` + 5 if that is free."""
         server = MailServer(self._credentials, self._call)
         listening = server._listen(min(self._port and self._port + 5, 65535))
         self._servers += asyncio.run_coroutine_threadsafe(listening, self._loop).result()
@@ -92,7 +92,7 @@ class Sandbox:
 
     @cached_property
     def expo(self) -> ExpoService:
-        """Like `webhook` and `slack`, it is started at first use, on a free port."""
+        """The Expo service. Like `webhook` and `slack`, it starts at first use, on a free port."""
         stage = self._new_stage()
         return self._add(ExpoService(self._credentials, stage.script, self._owners), stage)
 
@@ -105,9 +105,10 @@ class Sandbox:
         return self._add(SlackService(self._credentials), self._new_stage())
 
     def subscription(self, service: str = "webpush") -> Subscription:
-        """A new Web Push endpoint, with keys for which the sandbox can decrypt.
+        """A new Web Push endpoint, whose pushes the sandbox can decrypt.
 
-        Another name starts another vendor's service, which is then a provider of that name.
+        A new `service` name starts another vendor's service, which you can then script as a
+        provider of that name.
         """
         if service not in self._urls:
             self._stages[service], self._services[service] = self._new_stage(), self._webpush
@@ -131,7 +132,7 @@ class Sandbox:
         return phone
 
     def wait_for(self, predicate: Callable[[Received], object], timeout: float = 10) -> Received:
-        """The first record, old or new, that the predicate likes. It blocks the calling thread."""
+        """Block until a record, old or new, matches the predicate, and return the first one."""
         deadline = time.monotonic() + timeout
         seen, resumptions = 0, self._resumptions
         while True:
@@ -146,7 +147,7 @@ class Sandbox:
                 if len(self.received) == seen and resumptions == self._resumptions:
                     self._news.wait(left)
                 if resumptions != self._resumptions:
-                    # Records that hung have a status now.
+                    # Look at all the records again, since those that hung have a status now.
                     seen, resumptions = 0, self._resumptions
 
     def answer(
@@ -163,9 +164,9 @@ class Sandbox:
     ) -> None:
         """Set the standing answer to well-formed requests, by result class or by status.
 
-        A token's own answer goes before the provider's. `retry_after` is seconds or the header's
-        text. With a result class it is 0 unless given, so that retries follow `push.retry_base`
-        and not a provider's long default pause. `invalid_since` is in epoch microseconds.
+        An answer for a token overrides the provider's. `retry_after` is seconds or the header's
+        text. With a result class it is 0 unless given, so that retries follow `push.retry_base` and
+        not a provider's long default pause. `invalid_since` is in epoch microseconds.
         """
         stage = self._stage(provider)
         if (result is None) == (status is None):
@@ -208,7 +209,7 @@ class Sandbox:
         self._call(restore)
 
     def drop_connections(self, provider: str) -> None:
-        """Cut the open connections without a word."""
+        """Cut the open connections without warning."""
         self._each_connection(provider, ServerConnection.drop)
 
     def goaway(self, provider: str) -> None:

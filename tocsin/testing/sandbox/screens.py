@@ -22,7 +22,7 @@ class Notification:
     subtitle: str | None
     body: str | None
     sound: bool
-    # Tocsin's own fields, with those of `sealed` opened.
+    # Tocsin's own fields, including the decrypted ones from `sealed`.
     payload: Fields = field(repr=False)
     # On iOS only.
     category: str | None = None
@@ -41,7 +41,7 @@ class Screen:
 
 
 class AppleScreen(Screen):
-    """The system obeys `aps` in the order of arrival. An extension only opens sealed previews."""
+    """An iPhone's screen. iOS obeys `aps` in arrival order, and an extension only unseals."""
 
     def take(self, aps: Fields, collapse_id: str | None, push: Fields) -> None:
         self.badge = aps.get("badge", self.badge)
@@ -63,12 +63,12 @@ class AppleScreen(Screen):
 
 
 class AppScreen(Screen):
-    """An Android app, or a service worker."""
+    """The screen of an Android app or a service worker."""
 
     def __init__(self) -> None:
         super().__init__()
         self._seen: set[str] = set()
-        # By workspace, or under None for all: the newest `as_of`, with its badge.
+        # The newest `as_of` and its badge, for each workspace. The key None has the total.
         self._badges: dict[str | None, tuple[int, int]] = {}
         self._syncs: list[Fields] = []
 
@@ -80,7 +80,8 @@ class AppScreen(Screen):
         if push["as_of"] >= self._badges.get(scope, (0, 0))[0]:
             self._badges[scope] = push["as_of"], push["badge" if scope else "total_badge"]
             self.badge = sum(badge for _, badge in self._badges.values())
-        # Only a browser gets a sync with a text, which it shows in place of what is taken back.
+        # Only a browser gets a sync with a text, which it shows in place of the withdrawn
+        # notification.
         if push["kind"] == "sync" and "text" not in push:
             self._syncs.append(push)
             self.shown = {t: n for t, n in self.shown.items() if not _removes(push, n.payload)}

@@ -20,7 +20,7 @@ from tocsin.schemas.time import wall_clock
 from tocsin.testing.sandbox.records import Received, Refused, Service, Verdict
 
 _MAX_BODY_BYTES = 512 * 1024
-# In place of a status: the stream is reset, with no reply.
+# This status means that the stream is reset, with no reply.
 RESET = 0
 _RESETS = (StreamClosedBy.SEND_RST_STREAM, StreamClosedBy.RECV_RST_STREAM)
 
@@ -39,7 +39,7 @@ class _Http2(H2Connection):  # type: ignore[misc]
         super().__init__(config)
 
     def _open_streams(self, remainder: int) -> int:
-        # jh2 walks every open stream for each new one.
+        # jh2 would count the open streams by walking them all, for each new stream.
         return 0
 
     def forget(self, stream_id: int) -> None:
@@ -103,7 +103,7 @@ class ServerConnection(asyncio.Protocol):
         self._transport.abort()
 
     def go_away(self) -> None:
-        """As before maintenance: answer what was taken, ignore the rest, then close."""
+        """Send GOAWAY: answer the requests already taken, ignore new ones, and then close."""
         if not self._going_away:
             self._going_away = True
             last = self._http.highest_inbound_stream_id
@@ -238,5 +238,5 @@ class ServerConnection(asyncio.Protocol):
 
 @lru_cache(maxsize=1024)
 def _text(raw: bytes) -> str:
-    """Most names and values repeat, so the records share them."""
+    """Decode a header. The cache lets records share the many names and values that repeat."""
     return raw.decode("latin-1")

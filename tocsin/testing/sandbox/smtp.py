@@ -73,7 +73,8 @@ class MailServer:
         self._answering = asyncio.Event()
         self._answering.set()
         self._connections: list[SMTP] = []
-        # It logs each command with its address, and warns of its own use of a deprecated name.
+        # aiosmtpd logs each command with its address, and warns of its own use of a deprecated
+        # name.
         logging.getLogger("mail.log").setLevel(logging.CRITICAL)
 
     def answer(self, reply: str, *, at: Step = "RCPT", address: str | None = None) -> None:
@@ -89,7 +90,7 @@ class MailServer:
         self._call(self._answering.set)
 
     def drop_connections(self) -> None:
-        """Cut the open connections without a word."""
+        """Cut the open connections without warning."""
 
         def drop() -> None:
             for connection in self._connections:

@@ -31,7 +31,7 @@ class WebPushService:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._verified: dict[tuple[str, str], tuple[object, float]] = {}
-        # The endpoints of Firefox for Android, whose bridge takes less.
+        # The endpoints of Firefox for Android, which have a lower size limit.
         self.bridged: set[str] = set()
         self.verdicts: dict[ResultClass, Verdict] = {
             "accepted": Verdict(201),
@@ -72,7 +72,7 @@ class WebPushService:
 
     def render(self, record: Received, verdict: Verdict) -> tuple[dict[str, str], bytes]:
         if verdict.status < 400:
-            # For a redirect too, so that a client that followed one would be seen to.
+            # A redirect gets a location too, so that a test would notice a client following it.
             return {"location": f"/message/{record.time}"}, b""
         return {}, msgspec.json.encode({"reason": verdict.reason}) if verdict.reason else b""
 

@@ -26,7 +26,7 @@ def kafka(
     scram_users: Mapping[str, str] | None = None,
     java_options: Sequence[str] = (),
 ) -> Iterator[Kafka]:
-    """A broker. Any argument asks for a native one of your own, which can be stopped.
+    """Provide a broker. With any argument, it is a private native one that you can stop.
 
     `properties` go into server.properties. `listeners` maps a name to a security protocol, such as
     `{"SECURE": "SASL_SSL"}`, and the broker's `listeners` then holds the address of each.
@@ -49,7 +49,10 @@ def kafka(
 def postgres(
     *, native: bool = False, properties: Mapping[str, object] | None = None
 ) -> Iterator[Postgres]:
-    """A database server. Any argument asks for a native one of your own, which can be stopped."""
+    """Provide a database server.
+
+    With any argument, it is a private native one that you can stop.
+    """
     shared = not (native or properties)
     if shared and (url := os.environ.get(POSTGRES_VARIABLE)):
         yield Postgres(url)

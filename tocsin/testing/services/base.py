@@ -47,7 +47,7 @@ _ports_given: set[int] = set()
 
 
 class ServiceUnavailable(TocsinError):
-    """A service cannot be had here. The message says what is missing and how to get it."""
+    """A service is not available here. The message says what is missing and how to get it."""
 
 
 class Controls(Protocol):

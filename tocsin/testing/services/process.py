@@ -16,8 +16,8 @@ from tocsin.testing.services.base import ServiceUnavailable
 _START_SECONDS = 180
 _STOP_SECONDS = 60
 
-# Its input closes however the owner ends, kill -9 included, so the owner needs no signal handler.
-# Each line names the running server, or 0 for none.
+# The janitor cleans up when its input closes. That happens however the owner ends, even by kill -9,
+# so the owner needs no signal handler. Each input line names the running server, or 0 for none.
 _JANITOR = """
 import os, shutil, sys, time
 pid = int(("0 " + sys.stdin.read()).split()[-1])
@@ -93,7 +93,7 @@ class Server:
 
     def _spawn(self, command: Sequence[str | Path]) -> subprocess.Popen[bytes]:
         with (self.folder / "output.log").open("wb") as output:
-            # In a session of its own, Ctrl-C does not take the server from under its clients.
+            # The server gets its own session, so that Ctrl-C does not stop it before its clients.
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
