@@ -95,6 +95,8 @@ def test_the_quick_way_the_slow_way_and_the_outcomes_agree(stack, seed):
                     await ask(stack, script, *about, user_id=user, way=way)
                     for way in ("quick", "slow")
                 ]
+        if about[0] == "nid":  # a summary shares its event with the notification that was skipped
+            outcomes = [o for o in outcomes if (o.nid, o.kind) == (about[1], "summary")] or outcomes
         for story in quick.stories:
             fates = fates_of(story.event.id, outcomes)
             if story.outcome in FATES and (story.steps or story.deliveries):

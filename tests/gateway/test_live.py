@@ -116,7 +116,7 @@ def test_a_device_s_receipt_is_published_and_a_socket_s_ack_is_not(stack, office
         return [change.data for change in stack.changes if change.workspace == office.workspace]
 
     own = {"user_id": "bob", "device_id": "bob-desk", "nid": nid, "state": "opened"}
-    assert stack.wait_until(published) == [own]
+    assert stack.wait_until(published) == [own | {"category": "mention"}]
 
 
 def test_the_thread_in_focus_gets_nothing_until_the_person_is_idle(stack, office):

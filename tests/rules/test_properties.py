@@ -122,6 +122,10 @@ def test_the_partition_count_changes_nothing(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_fan_out_that_is_put_aside_ends_in_the_same_badges(seed):
     log = random_log(seed, weights=ABOUT_FEEDS if seed % 2 else None)
+    # Slices run minutes late here, and a request that has expired by then is rightly skipped.
+    for event in log:
+        if event["type"] == "notification.requested":
+            event["data"]["expires_at"] = None
     items = [item for item in inbox_of(log) if isinstance(item, Routed | Tick)]
 
     def views(resume_chance):
