@@ -20,8 +20,9 @@ demo: .venv/.runtime
 test: lint system-packages
 	$(PYTEST) -m "not slow"
 
+# One at a time, because each of these fills a small machine.
 test-slow: .venv/.dev system-packages
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 0 -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -99,17 +99,26 @@ class Installation:
         return names
 
     async def waits(self, names: list[str]) -> list[float]:
-        """The seconds from producing each DM to its push, which must be right."""
+        """The seconds from producing each DM to its push, which must be right.
+
+        A push that is held up can be superseded by the thread's next, and then waits for that one.
+        """
         arrived, missing, found = self.phones.dms, list(names), []
 
+        def telling(name: str) -> str | None:
+            thread_id, _, seq = name.partition("-")
+            seqs = range(int(seq), self.script.seqs[thread_id] + 1)
+            return next((each for n in seqs if (each := f"{thread_id}-{n}") in arrived), None)
+
         def have_arrived() -> bool:
-            while missing and missing[-1] in arrived:
+            while missing and telling(missing[-1]):
                 missing.pop()
             return not missing
 
         await self.until(have_arrived)
         for name in names:
-            (sent_at, number), push = self._sent.pop(name), arrived.pop(name)
+            (sent_at, number), push = self._sent.pop(name), arrived[telling(name) or name]
+            arrived.pop(name, None)
             if (push.token, push.badge) != (token_of(user(number)), self._badge):
                 raise self.rig.failure(f"the push of {name} is wrong")
             found.append((push.at - sent_at) / SECOND)

@@ -22,6 +22,7 @@ from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.feed import FeedFilter
 from tocsin.schemas.queries import FeedQuery
+from tocsin.schemas.time import MINUTE
 from tocsin.tables import spans
 from tocsin.tables.directory import RouterState
 
@@ -195,5 +196,6 @@ def _offline(settings, rows):
         with suppress(InvalidEvent):
             engine.apply(parse_event(row.body), row.committed_at)
         engine.save()
-    engine.run_out()
+    # Not to the very end, since the run may have stopped before it called off a plan for tomorrow.
+    engine.advance(engine.now + 10 * MINUTE)
     return engine.recipients
