@@ -20,7 +20,7 @@ from tocsin.connectors.kafka.topics import Topics, partition_counts, topic_count
 from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.log import log_status
 from tocsin.connectors.postgres.schema import migrate
-from tocsin.recovery.activity import all_idle
+from tocsin.recovery.activity import all_idle, owned_partitions
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer
 from tocsin.schemas.control import WorkerReport
 from tocsin.schemas.errors import TocsinError
@@ -171,20 +171,35 @@ class Stack(Scenario):
 
     def settle(self, timeout: float = 120) -> None:
         """Wait until all that was sent is applied, and all that is due has its outcome."""
-        quiet_since: tuple[int, dict[TopicPartition, int]] = (0, {})
+        quiet_since, known_ends = 0, dict[TopicPartition, int]()
+        obstacle = ""
+
+        def find_obstacle() -> str:
+            nonlocal quiet_since, known_ends
+            workers = self.reports()  # first, since a rebuild may have changed the topics
+            ends = self.call(self._ends())
+            if growing := [place for place, end in ends.items() if known_ends.get(place) != end]:
+                quiet_since, known_ends = wall_clock(), ends
+                return f"Records are still written to {growing}."
+            if not self._is_mirrored():
+                quiet_since = wall_clock()
+                return "The mirror has not copied the whole log."
+            if not all_idle(self._control.generations, workers, quiet_since):
+                busy = [each for each in owned_partitions(workers).values() if not each.idle]
+                return f"Not every partition has been reported idle. These are busy: {busy}."
+            if not self.call(asyncio.wait_for(self._watcher.has_reached(ends), 10)):
+                return "The public topics have not been read to their end."
+            return ""
 
         def is_settled() -> bool:
-            nonlocal quiet_since
-            with suppress(KafkaError, TimeoutError):
-                workers = self.reports()  # first, since a rebuild may have changed the topics
-                ends = self.call(self._ends())
-                if ends != quiet_since[1] or not self._is_mirrored():
-                    quiet_since = wall_clock(), ends
-                if all_idle(self._control.generations, workers, quiet_since[0]):
-                    return self.call(asyncio.wait_for(self._watcher.has_reached(ends), 10))
-            return False
+            nonlocal obstacle
+            try:
+                obstacle = find_obstacle()
+            except (KafkaError, TimeoutError) as error:
+                obstacle = f"Kafka did not answer: {error!r}."
+            return not obstacle
 
-        self.wait_until(is_settled, timeout)
+        wait_until(is_settled, timeout, lambda: obstacle + self.logs())
 
     def reports(self) -> list[WorkerReport]:
         """Each worker's latest report."""
