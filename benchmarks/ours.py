@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaConsumer
 
 from benchmarks.rig import PATIENCE_SECONDS, Bench, Cost, Rig, metered, open_rig
 from benchmarks.workloads import Step
-from tocsin.runtime.kafka.reading import read_until
+from tocsin.runtime.kafka.reader import read_until
 from tocsin.schemas.public import Outcome
 from tocsin.testing.processes import Process
 

@@ -156,14 +156,14 @@ class Rig:
     async def reader(self, topic: str) -> AIOKafkaConsumer:
         consumer = new_consumer(self.kafka, fetch_max_wait_ms=20)
         await self.stack.enter_async_context(connected(consumer, self.kafka))
-        consumer.assign(self.places(topic))
+        consumer.assign(self.tps(topic))
         return consumer
 
     async def end_offsets(self, topic: str) -> dict[TopicPartition, int]:
-        ends: dict[TopicPartition, int] = await self.offsets.end_offsets(self.places(topic))
+        ends: dict[TopicPartition, int] = await self.offsets.end_offsets(self.tps(topic))
         return ends
 
-    def places(self, topic: str) -> list[TopicPartition]:
+    def tps(self, topic: str) -> list[TopicPartition]:
         return [TopicPartition(topic, number) for number in range(self.partitions)]
 
     async def produce(self, step: Step) -> None:

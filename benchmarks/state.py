@@ -9,7 +9,7 @@ from benchmarks.figures import Result, Row, cost_row
 from benchmarks.ours import Worker, worker_on_own_time
 from benchmarks.rig import Bench, Cost, memory_mb, open_rig
 from benchmarks.workloads import Event, Script, Step, community
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 
 _EVENTS_A_STEP = 10_000
 

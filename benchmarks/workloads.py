@@ -176,13 +176,13 @@ class _Probes:
 
     def __init__(self, script: Script, partitions: int) -> None:
         self._script = script
-        by_place: dict[tuple[object, int], str] = {}
+        by_partition: dict[tuple[object, int], str] = {}
         for user_id in (f"probe{number}" for number in count()):
             for place in (person_partition, recipient_partition):
-                by_place.setdefault((place, place(WORKSPACE, user_id, partitions)), user_id)
-            if len(by_place) == 2 * partitions:
+                by_partition.setdefault((place, place(WORKSPACE, user_id, partitions)), user_id)
+            if len(by_partition) == 2 * partitions:
                 break
-        self.people = sorted(set(by_place.values()))
+        self.people = sorted(set(by_partition.values()))
 
     def population(self, events: Iterable[Event]) -> Step:
         own = [*self._script.phones(self.people), *self._script.channel(PROBES, self.people)]

@@ -6,7 +6,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tocsin.runtime.kafka.clients import MAX_RECORD_BYTES, connected, new_admin
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 
 BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000}
 _PROGRESS_KEY = b'["progress"]'
@@ -36,15 +36,15 @@ async def frontiers(kafka, topics):
     async with connected(new_reader(kafka), kafka) as reader:
         for stage in ("router", "recipient"):
             for number in range(kafka.partitions):
-                place = TopicPartition(topics.changelog(stage), number)
-                found[place] = await _oldest_progress(reader, place)
+                tp = TopicPartition(topics.changelog(stage), number)
+                found[tp] = await _oldest_progress(reader, tp)
     return found
 
 
-async def _oldest_progress(reader, place):
-    reader.assign([place])
-    end = (await reader.end_offsets([place]))[place]
-    async with aclosing(read_until(reader, place, end)) as fetches:
+async def _oldest_progress(reader, tp):
+    reader.assign([tp])
+    end = (await reader.end_offsets([tp]))[tp]
+    async with aclosing(read_until(reader, tp, end)) as fetches:
         async for records in fetches:
             for record in records:
                 if record.key == _PROGRESS_KEY:

@@ -16,7 +16,7 @@ from tocsin.processors.recipient.queries import answer
 from tocsin.processors.recipient.view import view_person
 from tocsin.recovery.playback.engine import Engine
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import changelog_rows, new_reader, read_until
+from tocsin.runtime.kafka.reader import changelog_rows, new_reader, read_until
 from tocsin.runtime.state.rocks import RocksStore, StoreFault
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
@@ -167,18 +167,18 @@ class Mirrored:
 
     async def read_on(self):
         async with connected(new_reader(self._kafka), self._kafka) as reader:
-            for place, start in self._offsets.items():
-                reader.assign([place])
-                reader.seek(place, start)
-                end = (await reader.end_offsets([place]))[place]
-                async for records in read_until(reader, place, end):
+            for tp, start in self._offsets.items():
+                reader.assign([tp])
+                reader.seek(tp, start)
+                end = (await reader.end_offsets([tp]))[tp]
+                async for records in read_until(reader, tp, end):
                     for record in records:
                         packed = msgspec.json.decode(record.value)
                         for event in packed if isinstance(packed, list) else [packed]:
                             self._events.append(
                                 {"workspace": event["workspace"], "id": event["id"]}
                             )
-                    self._offsets[place] = records[-1].offset + 1
+                    self._offsets[tp] = records[-1].offset + 1
         return self._events
 
 

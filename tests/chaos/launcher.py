@@ -48,7 +48,9 @@ def trap_slices():
     committed = Partition.committed
 
     def trapped(partition, ends):
-        rows = (row for records, _ in partition.sealed.writes.by_place.values() for row in records)
+        rows = (
+            row for records, _ in partition.sealed.writes.by_partition.values() for row in records
+        )
         if any(key and value and key.startswith(b'["slices"') for key, value in rows):
             # A part of a large fan-out is stored, and not yet done.
             reach("slice-committed")
@@ -58,9 +60,9 @@ def trap_slices():
 
 
 def trap_cursor_reads():
-    from tocsin.runtime.kafka import reading
+    from tocsin.runtime.kafka import reader
 
-    read_until = reading.read_until
+    read_until = reader.read_until
 
     async def trapped(consumer, place, *bounds):
         async for records in read_until(consumer, place, *bounds):
@@ -69,7 +71,7 @@ def trap_cursor_reads():
                 reach("load")
             yield records
 
-    reading.read_until = trapped
+    reader.read_until = trapped
 
 
 def trap_loads():
@@ -106,7 +108,7 @@ def is_telling(outputs):
     """Whether the router passes on a notice, and nothing whose loss would stop a recipient."""
     items = b"".join(
         value
-        for (topic, _), (records, _) in outputs.by_place.items()
+        for (topic, _), (records, _) in outputs.by_partition.items()
         for _, value in records
         if topic.endswith(".inbox")
     )
@@ -126,8 +128,8 @@ def tear_commits():
 
     async def torn(producer, writes, *others):
         state, outputs = transactions.Writes(), transactions.Writes()
-        for place, records in writes.by_place.items():
-            (state if place[0].endswith("-changelog") else outputs).by_place[place] = records
+        for place, records in writes.by_partition.items():
+            (state if place[0].endswith("-changelog") else outputs).by_partition[place] = records
         if not is_telling(outputs):
             return await prepare(producer, writes, *others)
         if (folder / "worker.offsets-first.SIGKILL").exists():

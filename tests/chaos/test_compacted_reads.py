@@ -8,7 +8,7 @@ from tocsin.connectors.kafka.topics import TopicSpec, create_missing
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.aiokafka_overrides import _Records
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.settings.kafka import KafkaSettings
 
 

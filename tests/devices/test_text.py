@@ -11,7 +11,7 @@ from tocsin.operations.doctor.local import check_catalogues
 from tocsin.schemas.envelope import read_event
 from tocsin.schemas.errors import InvalidEvent, SettingsError
 from tocsin.schemas.push import Content
-from tocsin.schemas.upcasting import FIRST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER
 from tocsin.settings import settings_from
 from tocsin.streams.worker import Worker
 from tocsin.testing import Kit
@@ -200,9 +200,9 @@ def test_a_cut_keeps_as_many_whole_characters_as_fit(character):
         assert cut(character * 20, most) == character * (most // len(character))
 
 
-def event(kind, reading=2, **data):
+def event(kind, parser_version=2, **data):
     head = {"id": "e", "type": kind, "time": "2026-03-02T09:00:00Z"}
-    return read_event(head | {"data": {"user_id": "bob", **data}}, reading)
+    return read_event(head | {"data": {"user_id": "bob", **data}}, parser_version)
 
 
 PHONE = {"device_id": "d", "platform": "ios", "provider": "apns", "token": "t"}
@@ -224,19 +224,19 @@ PHONE = {"device_id": "d", "platform": "ios", "provider": "apns", "token": "t"}
 )
 def test_what_the_first_release_ignored_makes_no_event_invalid(kind, data, ignored):
     assert event(kind, **data).ignored == (ignored,)
-    assert event(kind, **data).data == event(kind, FIRST_READING, **data).data
+    assert event(kind, **data).data == event(kind, FIRST_PARSER, **data).data
 
 
 @pytest.mark.parametrize(
-    ("data", "reading", "fault"),
+    ("data", "parser_version", "fault"),
     [
         ({"payload_mode": "sealed"}, 2, "keys.seal: is required"),
         ({"payload_mode": "sealed", "keys": {"seal": "short"}}, 2, "keys.seal: must be the 32"),
         ({"provider": "webpush", "keys": {"p256dh": "p"}}, 2, "keys.auth: is required"),
-        ({"payload_mode": "sealed"}, FIRST_READING, "payload_mode"),
-        ({"keys": {"seal": "A" * 43}}, FIRST_READING, "keys.p256dh"),
+        ({"payload_mode": "sealed"}, FIRST_PARSER, "payload_mode"),
+        ({"keys": {"seal": "A" * 43}}, FIRST_PARSER, "keys.p256dh"),
     ],
 )
-def test_a_registration_needs_the_keys_of_its_mode(data, reading, fault):
+def test_a_registration_needs_the_keys_of_its_mode(data, parser_version, fault):
     with pytest.raises(InvalidEvent, match=fault):
-        event("registration.upserted", reading, **PHONE | data)
+        event("registration.upserted", parser_version, **PHONE | data)

@@ -225,8 +225,8 @@ def test_an_answer_is_pending_without_a_worker_and_replayed_without_outcomes(kaf
         async def delete_outcomes():
             kafka = stack.settings.kafka
             async with connected(new_admin(kafka), kafka) as admin:
-                places = (TopicPartition(stack.topics.outcomes, number) for number in range(2))
-                await admin.delete_records(dict.fromkeys(places, RecordsToDelete(-1)))
+                tps = (TopicPartition(stack.topics.outcomes, number) for number in range(2))
+                await admin.delete_records(dict.fromkeys(tps, RecordsToDelete(-1)))
 
         stack.call(delete_outcomes())
         for about in (("message", "m"), ("since", "1h")):

@@ -11,12 +11,12 @@ from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.feed import FeedFilter
 from tocsin.schemas.queries import FeedQuery
 from tocsin.schemas.time import DAY, HOUR, format_instant
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING, SECOND_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER, SECOND_PARSER
 
 
-def send(engine, event_type, reading=LATEST_READING, **data):
+def send(engine, event_type, parser_version=LATEST_PARSER, **data):
     document = {"id": f"{event_type} {data}"[:256], "type": event_type, "data": data}
-    event = parse_event(encoded(document | {"time": format_instant(engine.now)}), reading)
+    event = parse_event(encoded(document | {"time": format_instant(engine.now)}), parser_version)
     engine.apply(event, event.time)
 
 
@@ -54,8 +54,10 @@ def test_after_the_upgrade_everyone_includes_those_who_were_known(version):
     assert all(feed(engine, user_id).entries[0].key == "key:all" for user_id in known)
 
 
-@pytest.mark.parametrize("reading", [FIRST_READING, SECOND_READING])
-def test_a_rebuild_lists_what_is_older_as_seen_and_unless_it_is_in_the_badge_as_read(reading):
+@pytest.mark.parametrize("reading", [FIRST_PARSER, SECOND_PARSER])
+def test_a_rebuild_lists_what_is_older_as_seen_and_unless_it_is_in_the_badge_as_read(
+    parser_version,
+):
     engine, run = new_engine(), {"run_id": "r", "agent_id": "bot", "triggered_by": "bob"}
     for event_type, data in (
         ("channel.upserted", {"channel_id": "dm", "kind": "dm", "participants": ["ann", "bob"]}),
@@ -65,7 +67,7 @@ def test_a_rebuild_lists_what_is_older_as_seen_and_unless_it_is_in_the_badge_as_
         ("notification.requested", {"user_ids": ["bob"], "category": "c"}),
         ("device.pending", {"user_id": "bob", "device_id": "d"}),
     ):
-        send(engine, event_type, reading, **data)
+        send(engine, event_type, parser_version, **data)
     page = feed(engine, "bob")
     assert (len(page.entries), page.unread, page.unseen, page.badge) == (5, 2, 0, 2)
     assert all(each.read != each.in_badge for each in page.entries)
@@ -76,7 +78,7 @@ def test_a_reminder_that_was_planned_before_the_upgrade_is_news_if_it_comes_afte
     for key, delay in ("before", HOUR), ("after", DAY):
         fields = {"collapse_key": key, "not_before": format_instant(engine.now + delay)}
         fields |= {"user_ids": ["bob"], "category": "c"}
-        send(engine, "notification.requested", SECOND_READING, **fields)
+        send(engine, "notification.requested", SECOND_PARSER, **fields)
     engine.advance(engine.now + 2 * HOUR)
     send(engine, "user.upserted", user_id="ann")
     engine.run_out()

@@ -11,7 +11,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import NotificationPrefUpdated
 from tocsin.schemas.person import PersonView, PreferenceView
 from tocsin.server import gateway
-from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READINGS, WRITINGS
+from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READ_ENDPOINTS, WRITE_ENDPOINTS
 from tocsin.server.openapi import openapi_document
 from tocsin.testing.services.base import free_port
 
@@ -26,9 +26,9 @@ BODIES = {
     "setQuietHours": {"rules": [{"start": "22:00", "end": "07:00"}]},
     "setSettings": {"default_level": "all"},
 }
-REQUESTS = [("GET", f"/v1/me/{route.path}", None) for route in READINGS if route.for_devices] + [
-    (route.method, f"/v1/me/{route.path}", BODIES[route.name]) for route in WRITINGS
-]
+REQUESTS = [
+    ("GET", f"/v1/me/{route.path}", None) for route in READ_ENDPOINTS if route.for_devices
+] + [(route.method, f"/v1/me/{route.path}", BODIES[route.name]) for route in WRITE_ENDPOINTS]
 ANSWER = {"collapse_key": "k", "question_id": "q", "action_id": "yes"}
 OF_THE_FEED = [
     ("GET", "/v1/me/feed", None),
@@ -270,7 +270,7 @@ def test_a_body_that_is_no_small_object_is_refused(office, body, status):
 def test_a_person_at_the_limit_of_preferences_can_change_and_delete_but_not_add():
     held = [PreferenceView(scope="thread", scope_id=str(n)) for n in range(MAX_PREFERENCES)]
     view = PersonView(**dict.fromkeys(PersonView.__struct_fields__) | {"preferences": held})
-    (route,) = (route for route in WRITINGS if route.event is NotificationPrefUpdated)
+    (route,) = (route for route in WRITE_ENDPOINTS if route.event is NotificationPrefUpdated)
 
     def check(**fields):
         route.check(NotificationPrefUpdated(user_id="bob", scope="thread", **fields), view, None)

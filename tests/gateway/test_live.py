@@ -12,7 +12,7 @@ from aiokafka import TopicPartition
 from tests.engines import DevStack
 from tests.gateway.rig import ORIGIN, SECRET, Node, sign
 from tocsin.runtime.kafka.clients import connected, new_consumer, new_producer
-from tocsin.runtime.kafka.reading import read_until
+from tocsin.runtime.kafka.reader import read_until
 from tocsin.schemas.leases import node_of
 from tocsin.schemas.time import SECOND, parse_timestamp, to_instant, wall_clock
 from tocsin.server import gateway
@@ -57,11 +57,11 @@ def events_on(stack, name):
     async def read():
         topic = getattr(stack.topics, name)
         kafka, found = stack.settings.kafka, []
-        places = [TopicPartition(topic, number) for number in range(kafka.partitions)]
+        tps = [TopicPartition(topic, number) for number in range(kafka.partitions)]
         async with connected(new_consumer(kafka, fetch_max_wait_ms=10), kafka) as reader:
-            reader.assign(places)
-            for place, end in (await reader.end_offsets(places)).items():
-                async for records in read_until(reader, place, end):
+            reader.assign(tps)
+            for tp, end in (await reader.end_offsets(tps)).items():
+                async for records in read_until(reader, tp, end):
                     for value in (json.loads(record.value) for record in records):
                         found += value if isinstance(value, list) else [value]
         return [event for event in found if event["workspace"] == stack.workspace]

@@ -12,7 +12,7 @@ from tests.ingest.support import outbox_values, todo
 from tocsin.schemas.envelope import MAX_EVENT_BYTES, parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.records import each_event_in, events_in
-from tocsin.schemas.upcasting import FIRST_READING, SECOND_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, SECOND_PARSER
 
 EVENT = todo("acme")
 RAW = json.dumps(EVENT).encode()
@@ -90,7 +90,7 @@ def test_an_outbox_event_without_a_workspace_takes_the_key(form):
 def test_the_second_reading_gave_a_whole_outbox_event_no_key():
     bare = {name: value for name, value in EVENT.items() if name != "workspace"}
     for payload in bare, [bare]:
-        [raw] = each_event_in(b"acme", json.dumps(payload).encode(), ROW, SECOND_READING)
+        [raw] = each_event_in(b"acme", json.dumps(payload).encode(), ROW, SECOND_PARSER)
         assert parse_event(raw).workspace == "default"
 
 
@@ -121,7 +121,7 @@ def test_half_a_pair_in_an_id_is_refused_in_every_shape(field, value):
         with pytest.raises(InvalidEvent, match=f"data.{field}: holds half"):
             parse_event(raw)
         # What an earlier release has read keeps its meaning.
-        assert "\ufffd" in getattr(parse_event(raw, FIRST_READING).data, field)
+        assert "\ufffd" in getattr(parse_event(raw, FIRST_PARSER).data, field)
 
 
 @pytest.mark.parametrize("count", [2, 4000])

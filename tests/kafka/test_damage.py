@@ -15,9 +15,7 @@ PLACES = {"value": 9, "count": -7, "crc": -49, "length": -58}
 
 @pytest.mark.parametrize("options", [{}, BARE_RECORDS], ids=["whole", "bare"])
 @pytest.mark.parametrize("place", PLACES)
-async def test_a_damaged_batch_is_refused_and_nothing_is_lost(
-    kafka, fronts, caplog, options, place
-):
+async def test_a_damaged_batch_is_refused_and_nothing_is_lost(kafka, fronts, caplog, options, tp):
     topic, flips = f"{kafka.prefix}.rows", 0
     written = {0: [b"before", b"revoke u17", b"after"], 1: [b"beside"]}
     async with connected(new_producer(kafka), kafka) as producer:
@@ -31,7 +29,7 @@ async def test_a_damaged_batch_is_refused_and_nothing_is_lost(
             return answer
         flips += 1
         damaged = bytearray(answer)
-        damaged[at + PLACES[place]] ^= 1
+        damaged[at + PLACES[tp]] ^= 1
         return bytes(damaged)
 
     async def read_until(condition):

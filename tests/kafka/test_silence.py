@@ -19,7 +19,7 @@ from tocsin.runtime.kafka.clients import (
     new_consumer,
     new_producer,
 )
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.settings.kafka import KafkaSettings
 
 pytestmark = pytest.mark.timeout(60)
@@ -72,15 +72,15 @@ async def test_a_transaction_goes_on_from_any_step(kafka, fronts, step):
 
 
 async def test_a_member_of_a_group_goes_on_reading_and_keeps_its_place(kafka, fronts):
-    place = TopicPartition(f"{kafka.prefix}.rows", 0)
+    tp = TopicPartition(f"{kafka.prefix}.rows", 0)
     member = new_consumer(kafka, group_id=kafka.prefix, heartbeat_interval_ms=100)
-    member.subscribe([place.topic])
+    member.subscribe([tp.topic])
     async with connected(member, kafka), connected(new_producer(kafka), kafka) as producer:
         generation = member._coordinator.generation
         async with failing_over(fronts):
             await transactions.send(producer, rows(kafka, b"a"))
             assert (await member.getone()).key == b"a"
-            assert await member.end_offsets([place]) == {place: 1}
+            assert await member.end_offsets([tp]) == {tp: 1}
             await member.commit()
         assert member._coordinator.generation == generation
 

@@ -21,14 +21,14 @@ def contents():
 async def main():
     before = contents()
     import tocsin.cli, tocsin.streams.worker, tocsin.testing
-    from tocsin.runtime.kafka import clients, reading
+    from tocsin.runtime.kafka import clients, reader
     from tocsin.settings.kafka import KafkaSettings
 
     assert "faust" in sys.modules
     kafka, topic = KafkaSettings(brokers=sys.argv[1]), sys.argv[2]
     async with clients.connected(clients.new_producer(kafka), kafka) as producer:
         await producer.send_and_wait(topic, b"value", b"key", 0)
-    assert await reading.read_changelog(kafka, topic, 0) == {b"key": b"value"}
+    assert await reader.read_changelog(kafka, topic, 0) == {b"key": b"value"}
     after = contents()
     assert not (changed := [key for key in before if after[key] != before[key]]), changed
 

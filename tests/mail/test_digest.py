@@ -10,7 +10,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.inbox import Result
 from tocsin.schemas.push import Answer
 from tocsin.schemas.time import HOUR
-from tocsin.schemas.upcasting import SECOND_READING
+from tocsin.schemas.upcasting import SECOND_PARSER
 
 EVENING = {"at": "18:00"}
 YES = [{"id": "yes", "label": "Yes"}]
@@ -146,7 +146,7 @@ def test_an_unusable_schedule_is_dropped_or_refused_and_an_old_event_has_none(gi
     )
     with pytest.raises(InvalidEvent, match=r"data\.mail_schedule"):
         read("workspace.updated", {"mail_schedule": given})
-    old = read("settings.updated", {"user_id": "bob", "mail_schedule": EVENING}, SECOND_READING)
+    old = read("settings.updated", {"user_id": "bob", "mail_schedule": EVENING}, SECOND_PARSER)
     assert old.mail_schedule is None
 
 

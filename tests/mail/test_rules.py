@@ -8,7 +8,7 @@ from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.inbox import Result
 from tocsin.schemas.push import Answer
-from tocsin.streams.sinks import feed
+from tocsin.streams.sinks import dispatcher
 from tocsin.tables.people import MAX_ADDRESSES
 from tocsin.testing import Kit
 
@@ -98,8 +98,8 @@ def test_after_an_outage_one_mail_has_all_that_is_still_unread():
 
 
 def stored_commands(recipient):
-    rows = recipient.state.store.range(feed._FIRST_KEY, feed._END_KEY)
-    return [command for row in rows if (command := feed._issued(*row)[1])]
+    rows = recipient.state.store.range(dispatcher._FIRST_KEY, dispatcher._END_KEY)
+    return [command for row in rows if (command := dispatcher._issued(*row)[1])]
 
 
 def test_a_new_owner_repeats_one_mail_with_the_same_id_and_without_what_was_read_since():

@@ -103,7 +103,7 @@ async def test_a_former_leader_is_fenced_and_its_open_transaction_never_shows(ri
 
 
 async def test_a_cursor_is_found_far_back_and_behind_an_open_transaction(rig, monkeypatch):
-    monkeypatch.setattr("tocsin.runtime.kafka.reading._FIRST_WINDOW", 1)
+    monkeypatch.setattr("tocsin.runtime.kafka.reader._FIRST_WINDOW", 1)
     async with publisher_of(rig.kafka, "busy") as busy:
         await busy.take_over()
         async with publisher_of(rig.kafka, "quiet") as quiet:

@@ -71,9 +71,9 @@ def same_marks(monkeypatch):
     plain, names = identity._hash, {stand_in(each): each for each in USERS}
     unhashed = lambda text: STAND_IN.sub(lambda found: names[found[0]], text)  # noqa: E731
     monkeypatch.setattr(identity, "_hash", lambda text, size: plain(unhashed(text), size))
-    identity.author_mark.cache_clear()
+    identity.author_hash.cache_clear()
     yield
-    identity.author_mark.cache_clear()
+    identity.author_hash.cache_clear()
 
 
 @pytest.mark.usefixtures(same_marks.__name__)

@@ -175,7 +175,7 @@ async def test_a_search_finds_any_spelling_of_an_id_and_no_type_finds_a_message(
 
         async def found(texts):
             batches = scan(session, FIRST_ROW, 4, texts)
-            return {row.place.number async for batch, _ in batches for row in batch}
+            return {row.location.number async for batch, _ in batches for row in batch}
 
         assert await found([user_id]) >= {1, 2, 3}
         assert 4 not in await found([*SAVED_TYPES, "message.updated"])

@@ -17,7 +17,7 @@ from tocsin.connectors.kafka.topics import (
 )
 from tocsin.recovery.state import stored_person
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.partitioning import workspace_partition
 
 PUBLIC = ("events", "presence", "outcomes", "changes", "live", "dead-letters")
@@ -104,12 +104,12 @@ def records_of(stack, name, kafka=None):
 
     async def read():
         count, found = (await topic_counts(kafka)).get(topic, 0), []
-        if not (places := [TopicPartition(topic, number) for number in range(count)]):
+        if not (tps := [TopicPartition(topic, number) for number in range(count)]):
             return found
         async with connected(new_reader(kafka), kafka) as reader:
-            reader.assign(places)
-            for place, end in (await reader.end_offsets(places)).items():
-                async for records in read_until(reader, place, end):
+            reader.assign(tps)
+            for tp, end in (await reader.end_offsets(tps)).items():
+                async for records in read_until(reader, tp, end):
                     found += records
         return found
 

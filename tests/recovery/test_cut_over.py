@@ -19,7 +19,7 @@ from tocsin.recovery.rebuild import cutover, leftovers
 from tocsin.recovery.rebuild.steps import Plan, rebuild
 from tocsin.recovery.scratch import open_scratch
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.runtime.kafka.reading import changelog_rows, read_changelog
+from tocsin.runtime.kafka.reader import changelog_rows, read_changelog
 from tocsin.schemas.control import PartitionReport, WorkerReport
 from tocsin.schemas.time import HOUR, wall_clock
 from tocsin.tables.tenant import Tenant

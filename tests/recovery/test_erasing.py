@@ -31,7 +31,7 @@ from tocsin.runtime.state.rocks import RocksStore
 from tocsin.schemas.control import Generation, Generations
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.time import DAY, SECOND, parse_timestamp, to_instant, wall_clock
-from tocsin.schemas.upcasting import LATEST_READING, MEANINGS
+from tocsin.schemas.upcasting import LATEST_PARSER, MEANINGS
 from tocsin.settings import settings_from
 from tocsin.tables.directory import RouterState
 from tocsin.testing import Kit, Stack
@@ -212,7 +212,7 @@ def test_only_an_erasure_after_the_upgrade_is_pending_and_its_record_names_nobod
         event = Kit().event(name, id=name, user_id="gone-person")
         router.route(parse_event(json.dumps(event).encode(), reading), at)
     state.save()
-    assert state.oldest_erasure == (2 if reading == LATEST_READING else None)
+    assert state.oldest_erasure == (2 if reading == LATEST_PARSER else None)
     assert not traces_in(b"".join(key + row for key, row in state.stored_rows()))
     state.forget_erasures(3)
     assert state.oldest_erasure is None

@@ -29,7 +29,7 @@ from tocsin.recovery.rebuild.steps import Plan, rebuild
 from tocsin.recovery.state_verify import verify_state
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.runtime.state.store import decode_key
 from tocsin.schemas.control import Restore
 from tocsin.schemas.errors import TocsinError

@@ -30,7 +30,7 @@ from tocsin.recovery.progress import Progress
 from tocsin.recovery.rebuild.steps import Plan, rebuild
 from tocsin.recovery.replay import replay_topic
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings import settings_from
 from tocsin.testing import Stack
@@ -57,11 +57,11 @@ def kept_bytes(stack, *topics):
     kafka = stack.settings.kafka
 
     async def read():
-        places, found = [TopicPartition(topic, n) for topic in topics for n in range(2)], b""
+        tps, found = [TopicPartition(topic, n) for topic in topics for n in range(2)], b""
         async with connected(new_reader(kafka), kafka) as reader:
-            reader.assign(places)
-            for place, end in (await reader.end_offsets(places)).items():
-                async for records in read_until(reader, place, end):
+            reader.assign(tps)
+            for tp, end in (await reader.end_offsets(tps)).items():
+                async for records in read_until(reader, tp, end):
                     found += b"".join(record.value for record in records)
         return found
 
@@ -97,12 +97,12 @@ def test_trims_that_die_or_race_lose_nothing_and_the_last_keeps_nothing_of_the_e
             post(stack, f"m{number}", mentions=["dan"], workspace=workspaces[number % 2])
 
         with traffic(step, pause=0.1) as numbers:
-            for *place, fault, ending in [
+            for *tp, fault, ending in [
                 (BaseWriter, "publish", die, pytest.raises(Killed)),
                 (trimming, "delete_before", die, pytest.raises(Killed)),
                 (BaseWriter, "publish", overtaken, pytest.raises(TocsinError, match="taken over")),
             ]:
-                monkeypatch.setattr(*place, fault)
+                monkeypatch.setattr(*tp, fault)
                 with ending:
                     stack.call(trim(stack))
                 monkeypatch.undo()
@@ -121,7 +121,7 @@ def test_trims_that_die_or_race_lose_nothing_and_the_last_keeps_nothing_of_the_e
         kept = kept_bytes(stack, stack.topics.events, stack.topics.base)
         assert tokens["dan"].encode() in kept
         assert not [each for each in (b"gone-person", b"e7e7", b"to forget") if each in kept]
-        assert [c.place for c in erasure(stack).copies if c.gone][:2] == [
+        assert [c.tp for c in erasure(stack).copies if c.gone][:2] == [
             stack.topics.events,
             stack.topics.base,
         ]

@@ -9,7 +9,7 @@ from tocsin.recovery.playback.engine import Engine
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.push import Answer
-from tocsin.schemas.upcasting import SECOND_READING
+from tocsin.schemas.upcasting import SECOND_PARSER
 from tocsin.settings import settings_from
 from tocsin.tables.people import MAX_ADDRESSES
 from tocsin.testing import Kit
@@ -91,7 +91,7 @@ def test_what_the_second_release_refused_stays_refused(platform, provider):
     raw, engine = json.dumps(event).encode(), Engine(settings_from({}), lambda _: None)
     engine.apply(parse_event(raw), 1)
     with pytest.raises(InvalidEvent):
-        Engine(settings_from({}), lambda _: None).apply(parse_event(raw, SECOND_READING), 1)
+        Engine(settings_from({}), lambda _: None).apply(parse_event(raw, SECOND_PARSER), 1)
 
 
 def test_a_handle_comes_back_until_the_thread_is_read(monkeypatch):

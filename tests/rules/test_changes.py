@@ -12,7 +12,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.inbox import Refusal, Result, Resume, Tick
 from tocsin.schemas.push import Answer
 from tocsin.schemas.time import MINUTE, SECOND
-from tocsin.schemas.upcasting import FIRST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER
 from tocsin.settings import settings_from
 from tocsin.tables import directory
 from tocsin.tables.directory import RouterState
@@ -228,7 +228,7 @@ def test_a_main_thread_cannot_move():
 def test_a_dm_from_the_first_reading_learns_that_it_is_a_group():
     kit = Kit()
     declared = kit.event("channel.upserted", **HERE, kind="dm", participants=["ann", "bob", "cy"])
-    event = parse_event(json.dumps(declared).encode(), FIRST_READING)
+    event = parse_event(json.dumps(declared).encode(), FIRST_PARSER)
     kit._engine.apply(event, event.time)
     kit.send(
         "notification_pref.updated",
@@ -241,9 +241,9 @@ def test_a_dm_from_the_first_reading_learns_that_it_is_a_group():
     assert [each.reason for each in kit.outcomes(user_id="bob")] == ["preference"]
 
 
-def read(name, data, reading=None, **envelope):
+def read(name, data, parser_version=None, **envelope):
     document = {"id": "e", "type": name, "time": "2026-03-02T09:00:00Z", "data": data, **envelope}
-    return parse_event(json.dumps(document).encode(), *filter(None, [reading]))
+    return parse_event(json.dumps(document).encode(), *filter(None, [parser_version]))
 
 
 MESSAGE = {"message_id": "m", "author_id": "ann", **HERE}
@@ -276,7 +276,7 @@ MESSAGE = {"message_id": "m", "author_id": "ann", **HERE}
 def test_what_exports_write_is_accepted_but_not_in_the_first_reading(name, given, meant):
     assert read(name, given).data == read(name, meant).data
     with pytest.raises(InvalidEvent):
-        read(name, given, FIRST_READING)
+        read(name, given, FIRST_PARSER)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tocsin.recovery.playback.engine import Engine
 from tocsin.schemas import events, facts, vocabulary
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING, SECOND_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER, SECOND_PARSER
 from tocsin.settings import settings_from
 from tocsin.tables.journal import OF_PERSON
 from tocsin.testing import Kit
@@ -23,9 +23,9 @@ NIGHT = {"start": "22:00", "end": "07:00"}
 BOB, HERE = {"user_id": "bob"}, {"channel_id": "c"}
 
 
-def read(name, data, reading=LATEST_READING):
+def read(name, data, parser_version=LATEST_PARSER):
     document = {"id": "e", "type": name, "time": "2026-03-02T09:00:00Z", "data": data}
-    return parse_event(json.dumps(document).encode(), reading).data
+    return parse_event(json.dumps(document).encode(), parser_version).data
 
 
 def test_every_fact_has_a_handler_and_every_route_its_traits():
@@ -87,8 +87,8 @@ def test_a_list_of_nulls_is_refused_but_an_old_one_stays_empty(name, data, field
         read(name, data)
     assert refused.value.field == f"data.{field}"
     emptied = json.loads(json.dumps(data).replace("null, ", "").replace("null", ""))
-    assert read(name, data, SECOND_READING) == read(name, emptied)
-    assert read(name, data, FIRST_READING) == read(name, emptied, FIRST_READING)
+    assert read(name, data, SECOND_PARSER) == read(name, emptied)
+    assert read(name, data, FIRST_PARSER) == read(name, emptied, FIRST_PARSER)
 
 
 def test_a_null_that_erases_nothing_is_left_out():

@@ -8,7 +8,7 @@ from math import inf
 import msgspec
 
 from tests.simulation.loop import Finding
-from tocsin.runtime.kafka.reading import PROBE_KEY
+from tocsin.runtime.kafka.reader import PROBE_KEY
 from tocsin.schemas.control import REBUILD_SILENCE
 from tocsin.schemas.time import SECOND
 
@@ -35,7 +35,7 @@ def check_copy(kafka, rows):
     wrong += [key for key in rows.keys() - newest.keys() if key[0] == 91 and key[2] != 126]
     if wrong:
         raise Finding(
-            f"a copy differs from {log.place.topic}/{log.place.partition} at its checkpoint "
+            f"a copy differs from {log.tp.topic}/{log.tp.partition} at its checkpoint "
             f"{offset}, in {min(wrong).decode()}"
         )
 

@@ -63,7 +63,7 @@ class Producer(_Client):
             if (wait := transactor.marked_at - self.kafka.loop.now) > 0:
                 await asyncio.sleep(wait)
 
-    def leader_for_partition(self, place):
+    def leader_for_partition(self, tp):
         return 0
 
     async def partitions_for(self, topic):
@@ -118,43 +118,43 @@ class Consumer(_Client):
         self._positions = {}
         self._committed_only = options["isolation_level"] == "read_committed"
 
-    def assign(self, places):
-        self._positions = dict.fromkeys(places, 0)
+    def assign(self, tps):
+        self._positions = dict.fromkeys(tps, 0)
 
-    def seek(self, place, offset):
-        self._positions[place] = offset
+    def seek(self, tp, offset):
+        self._positions[tp] = offset
 
-    async def position(self, place):
-        return self._positions[place]
+    async def position(self, tp):
+        return self._positions[tp]
 
-    def pause(self, *places):
+    def pause(self, *tps):
         pass
 
     resume = pause
 
-    async def beginning_offsets(self, places):
-        return dict.fromkeys(places, 0)
+    async def beginning_offsets(self, tps):
+        return dict.fromkeys(tps, 0)
 
-    async def end_offsets(self, places):
+    async def end_offsets(self, tps):
         kafka, which = self.kafka, 0 if self._committed_only else 1
-        return await kafka.request(lambda: {p: kafka.ends(kafka.logs[p])[which] for p in places})
+        return await kafka.request(lambda: {p: kafka.ends(kafka.logs[p])[which] for p in tps})
 
-    async def getmany(self, place=None, timeout_ms=0, max_records=None):
-        if place is None:
+    async def getmany(self, tp=None, timeout_ms=0, max_records=None):
+        if tp is None:
             return {}
-        log, position = self.kafka.logs[place], self._positions[place]
+        log, position = self.kafka.logs[tp], self._positions[tp]
         if self._committed_only and log.stable <= position:
             log.waiting[news := asyncio.Event()] = None
             await wait_for(news, _POLL_SECONDS)
         await asyncio.sleep(self.kafka.delay(PROCESS.get()))
-        records, _, self._positions[place] = self.kafka.fetch(
+        records, _, self._positions[tp] = self.kafka.fetch(
             log, position, max_records, committed_only=self._committed_only
         )
-        return {place: records}
+        return {tp: records}
 
     def subscribe(self, topics, listener):
         """For a rebuild, which has one process here."""
-        listener.on_partitions_assigned([log.place for log in self.kafka.topics[topics[0]]])
+        listener.on_partitions_assigned([log.tp for log in self.kafka.topics[topics[0]]])
 
     async def commit_any(self, offsets):
         await self.kafka.request(self.kafka.group(self.options["group_id"]).store, offsets)
@@ -233,7 +233,7 @@ class App:
             return
 
         def refused():
-            if self._membership is None or self._membership.generation <= known:
+            if self._membership is None or self._membership.group_epoch <= known:
                 self.rejoin()
 
         beat = kafka.random.random() * _HEARTBEAT_SECONDS
@@ -271,13 +271,13 @@ class App:
                 await self._wake.wait()
                 continue
             wanted, batches = owner.wanted(), []
-            for place, offset in wanted.items():
-                log = kafka.logs[place]
+            for tp, offset in wanted.items():
+                log = kafka.logs[tp]
                 log.waiting[self._wake] = None
-                if kafka.held_back.get(place.topic, 0) <= kafka.loop.now:
+                if kafka.held_back.get(tp.topic, 0) <= kafka.loop.now:
                     records, start, end = kafka.fetch(log, offset)
                     if end != start:
-                        batches.append(Batch(place, offset, start, end, records))
+                        batches.append(Batch(tp, offset, start, end, records))
             if batches or owner.has_work:
                 await asyncio.sleep(kafka.delay(self.process) if batches else 0)
                 if self._membership is not None:

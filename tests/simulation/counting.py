@@ -12,7 +12,7 @@ from tocsin.runtime.kafka.transactions import unkeyed
 from tocsin.runtime.partition import AT_ONCE, EVENTUALLY, Partition
 from tocsin.runtime.stage import Stage
 from tocsin.runtime.state.tables import PartitionState, Table, Workspace
-from tocsin.runtime.state.views import Marks, Rows
+from tocsin.runtime.state.views import Rows, SeldomRead
 from tocsin.schemas.time import SECOND
 from tocsin.settings.kafka import KafkaSettings
 
@@ -23,7 +23,7 @@ _FAULTY_SECONDS = 1.2
 
 class _Tables(Workspace):
     sums = Table(Rows[str, int])
-    looked_at = Table(Marks[int, int], index=True)
+    looked_at = Table(SeldomRead[int, int], index=True)
 
 
 class _State(PartitionState):
@@ -49,7 +49,7 @@ class _Sums(Partition):
     async def prepare(self):
         self._tables = self.state.workspace("only")
 
-    def apply(self, place, records):
+    def apply(self, tp, records):
         sums = self._tables.sums
         for record in records:
             key, number = record.key.decode(), int(record.value)
@@ -144,7 +144,7 @@ class Counting(World):
         self._check(is_final=False)
         for inputs, outputs in self._logs():
             if left := inputs.end - len(outputs.committed()):
-                return f"{left} numbers of partition {inputs.place.partition} are not applied"
+                return f"{left} numbers of partition {inputs.tp.partition} are not applied"
         return None
 
     def _logs(self):

@@ -11,7 +11,7 @@ from aiokafka.structs import OffsetAndMetadata
 
 from tests.simulation.loop import PROCESS
 from tocsin.runtime.kafka.fencing import Evicted, Membership
-from tocsin.runtime.placement import place as place_partitions
+from tocsin.runtime.placement import tp as place_partitions
 
 _OFFSET = attrgetter("offset")
 
@@ -24,7 +24,7 @@ class Record:
     timestamp_type = 1
 
     def __init__(self, log, key, value, headers, timestamp, transaction):
-        self.partition, self.offset, self.timestamp = log.place.partition, log.end, timestamp
+        self.partition, self.offset, self.timestamp = log.tp.partition, log.end, timestamp
         self.key, self.value, self.headers = key, value, headers
         self.transaction, self.is_compacted = transaction, False
 
@@ -36,8 +36,8 @@ class Record:
 class Log:
     """One partition. Compacted records stay in it, hidden, for the checkers."""
 
-    def __init__(self, loop, place):
-        self.place, self.records, self.end = place, [], 0
+    def __init__(self, loop, tp):
+        self.tp, self.records, self.end = tp, [], 0
         # The first offset of each transaction whose marker has yet to come.
         self.open = {}
         # The stable offset and the end, as a deposed leader still has them.
@@ -156,12 +156,12 @@ class Group:
         self._kafka, self._ids, self._partitions = kafka, 0, 0
 
     def store(self, offsets):
-        for place, offset in offsets.items():
+        for tp, offset in offsets.items():
             is_bare = isinstance(offset, int)
-            self.offsets[place] = OffsetAndMetadata(offset, "") if is_bare else offset
+            self.offsets[tp] = OffsetAndMetadata(offset, "") if is_bare else offset
 
     def has(self, membership):
-        return membership.generation == self.generation and membership.member_id in self.members
+        return membership.group_epoch == self.generation and membership.member_id in self.members
 
     def commit(self, membership, offsets):
         if not self.has(membership):
@@ -227,7 +227,7 @@ class Kafka:
 
     def create(self, topic, partitions):
         self.topics[topic] = [Log(self.loop, TopicPartition(topic, n)) for n in range(partitions)]
-        self.logs |= {log.place: log for log in self.topics[topic]}
+        self.logs |= {log.tp: log for log in self.topics[topic]}
 
     def group(self, name):
         if name not in self.groups:

@@ -25,7 +25,7 @@ from tocsin.schemas.push import Answer
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.settings import settings_from
 from tocsin.streams import worker
-from tocsin.streams.sinks import feed, lanes
+from tocsin.streams.sinks import dispatcher, lanes
 from tocsin.testing.scenario import Scenario
 
 _PEOPLE = ["ann", "bob", "cat", "dan"]
@@ -247,7 +247,7 @@ class Notifying(World):
         self.patch(fanout, "SLICE_SIZE", 1)
         self.patch(fanout, "PUT_ASIDE_FROM", 2)
         self.patch(lanes, "MAX_QUEUED", random.choice([2, 4, 4096]))
-        self.patch(feed, "_PAGE_COMMANDS", random.choice([1, 256]))
+        self.patch(dispatcher, "_PAGE_COMMANDS", random.choice([1, 256]))
 
 
 class _SlowStore(MemoryStore):

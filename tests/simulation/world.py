@@ -113,7 +113,7 @@ class World:
 
     def compact(self, _):
         for log in self.kafka.logs.values():
-            if log.place.topic.endswith("changelog"):
+            if log.tp.topic.endswith("changelog"):
                 log.compact()
 
     def _duration(self):

@@ -12,7 +12,7 @@ from tocsin.connectors.kafka.topics import TopicSpec, create_missing
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
 from tocsin.runtime.kafka.fencing import Evicted, Membership
-from tocsin.runtime.kafka.reading import PROBE_KEY, await_settled, read_changelog
+from tocsin.runtime.kafka.reader import PROBE_KEY, await_settled, read_changelog
 from tocsin.settings.kafka import KafkaSettings
 
 

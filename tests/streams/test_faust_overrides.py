@@ -19,7 +19,7 @@ from tocsin.processors.router import router
 from tocsin.runtime import faust_overrides, partition
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas import events, inbox
 from tocsin.schemas.errors import TocsinError
 from tocsin.streams.sinks import attempts
@@ -78,7 +78,7 @@ async def test_a_backlog_that_fans_out_is_committed_in_transactions_of_bounded_s
     commit = transactions.prepare
 
     async def measured(producer, writes, *others):
-        for (topic, _), (records, _) in writes.by_place.items():
+        for (topic, _), (records, _) in writes.by_partition.items():
             if topic == stack.topics.outcomes:
                 sizes.append(sum(value.count(b'"u') for _, value in records))
         return await commit(producer, writes, *others)
@@ -171,9 +171,9 @@ async def test_an_exception_anywhere_in_an_attempt_ends_its_delivery(stack, monk
     faults = [(*step, error) for step in steps for error in (KeyError, asyncio.CancelledError)]
     stack.add_phone("bob")
     async with running(stack):
-        for number, (place, name, error) in enumerate(faults):
+        for number, (tp, name, error) in enumerate(faults):
             with monkeypatch.context() as patch:
-                patch.setattr(place, name, Mock(side_effect=error("with a secret")))
+                patch.setattr(tp, name, Mock(side_effect=error("with a secret")))
                 stack.send("todo.created", user_id="bob", todo_id=number)
                 ended = await asyncio.to_thread(stack.wait_for_outcome, target_id=str(number))
             assert (ended.outcome, ended.reason) == ("failed", "program_error")
@@ -208,12 +208,10 @@ async def test_after_compaction_no_changelog_names_an_erased_person(stack):
 
     async def everything_stored():
         stored = b""
-        for place in (TopicPartition(topic, number) for topic in changelogs for number in (0, 1)):
+        for tp in (TopicPartition(topic, number) for topic in changelogs for number in (0, 1)):
             async with connected(new_reader(kafka), kafka) as reader:
-                reader.assign([place])
-                async for records in read_until(
-                    reader, place, (await reader.end_offsets([place]))[place]
-                ):
+                reader.assign([tp])
+                async for records in read_until(reader, tp, (await reader.end_offsets([tp]))[tp]):
                     stored += b"".join(record.key + (record.value or b"") for record in records)
         return stored
 

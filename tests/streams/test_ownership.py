@@ -202,9 +202,9 @@ def test_events_lost_to_retention_stop_the_partition_and_are_never_skipped(start
     stack.send("todo.created", user_id="bob", todo_id="t1")
 
     async def delete_the_first_record():
-        place = TopicPartition(stack.topics.events, workspace_partition(stack.workspace, 2))
+        tp = TopicPartition(stack.topics.events, workspace_partition(stack.workspace, 2))
         async with connected(new_admin(stack.settings.kafka), stack.settings.kafka) as admin:
-            await admin.delete_records({place: RecordsToDelete(1)})
+            await admin.delete_records({tp: RecordsToDelete(1)})
 
     stack.call(delete_the_first_record())
     worker = stack.start_worker()

@@ -70,7 +70,7 @@ def test_a_leaving_worker_hands_over_to_warm_copies_and_stays_only_if_it_is_alon
 
 def test_of_two_claims_the_later_counts():
     held = {"actives": frozenset({0}), "caught_up": frozenset({0})}
-    members = {"a": new_worker(generation=3, **held), "b": new_worker(generation=5, **held)}
+    members = {"a": new_worker(group_epoch=3, **held), "b": new_worker(group_epoch=5, **held)}
     assert place(members, 1)["b"].actives == {0}
 
 

@@ -11,7 +11,7 @@ from tests.streams.helpers import decided, open_todos, probe, running, until
 from tocsin.runtime import partition, replica
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.schemas.time import SECOND
 from tocsin.streams import reports, topic_watch
 from tocsin.streams.sinks.lanes import Lane

@@ -8,7 +8,7 @@ import pytest
 from tests.streams.helpers import post, running, until
 from tocsin.runtime.context import Runtime
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.streams.sinks import feed, lanes
+from tocsin.streams.sinks import dispatcher, lanes
 from tocsin.streams.sinks.barrier import Watermarks
 from tocsin.testing import Stack
 
@@ -23,15 +23,15 @@ def stack(kafka_service):
 
 
 def feed_of(worker):
-    return worker.session.sinks.stage.partitions[0].feed
+    return worker.session.sinks.stage.partitions[0].dispatcher
 
 
 async def test_a_sink_acts_only_on_what_the_deliveries_topic_gives_it(stack, monkeypatch):
     stack.add_phone("bob")
     async with running(stack) as worker:
         with monkeypatch.context() as patch:
-            patch.setattr(feed.CommandFeed, "wanted", lambda _: {})
-            patch.setattr(feed.CommandFeed, "offer", lambda *_: None)
+            patch.setattr(dispatcher.Dispatcher, "wanted", lambda _: {})
+            patch.setattr(dispatcher.Dispatcher, "offer", lambda *_: None)
             stack.send("todo.created", user_id="bob", todo_id="t1")
             await until(stack, lambda: feed_of(worker).starved_since)
             assert stack.sandbox.received == []
@@ -43,7 +43,7 @@ async def test_a_hanging_provider_fills_only_its_lane_and_gets_the_rest_from_the
     stack, monkeypatch, restart
 ):
     monkeypatch.setattr(lanes, "MAX_QUEUED", 8)
-    monkeypatch.setattr(feed, "_PAGE_COMMANDS", 2)
+    monkeypatch.setattr(dispatcher, "_PAGE_COMMANDS", 2)
     tokens = [stack.add_phone(person) for person in PEOPLE]
     android = stack.add_phone("bob", provider="fcm")
     stack.sandbox.hang("apns")

@@ -34,6 +34,6 @@ async def publish_file(
                 entries, append, speed=speed, on_invalid=on_invalid, on_progress=on_progress
             )
     left_out = f", and left out {invalid:,} invalid ones" if invalid else ""
-    place = "Postgres" if to_postgres else "tocsin dev" if settings.dev.url else "Kafka"
-    print(f"published {count:,} event{'s' * (count != 1)} to {place}{left_out}")
+    label = "Postgres" if to_postgres else "tocsin dev" if settings.dev.url else "Kafka"
+    print(f"published {count:,} event{'s' * (count != 1)} to {label}{left_out}")
     return invalid

@@ -95,19 +95,21 @@ class Workers:
             base + LOOKUP_PATH, data=body, headers=self._headers, timeout=timeout
         )
 
-    async def _ask(self, place: Callable[[], tuple[StageName, int]], request: _Request) -> bytes:
-        if body := await self._ask_owner(place(), request):
+    async def _ask(
+        self, partition: Callable[[], tuple[StageName, int]], request: _Request
+    ) -> bytes:
+        if body := await self._ask_owner(partition(), request):
             return body
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT.total):
                 await self._control.refresh()
-        if body := await self._ask_owner(place(), request):
+        if body := await self._ask_owner(partition(), request):
             return body
         raise OwnerUnavailable("no worker serves this person right now")
 
-    async def _ask_owner(self, place: tuple[StageName, int], request: _Request) -> bytes | None:
+    async def _ask_owner(self, partition: tuple[StageName, int], request: _Request) -> bytes | None:
         for worker in self._control.workers():
-            if not any((p.stage, p.partition) == place for p in worker.partitions):
+            if not any((p.stage, p.partition) == partition for p in worker.partitions):
                 continue
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with request(worker.address) as response:

@@ -70,8 +70,10 @@ class Database:
 
     def read(self, *topics: Topic, after: int = 0) -> Iterator[Record]:
         """The records after a position, in order. More may be appended during the iteration."""
-        marks = ", ".join("?" * len(topics))
-        query = f"select * from log where position > ? and topic in ({marks}) order by 1 limit ?"
+        placeholders = ", ".join("?" * len(topics))
+        query = (
+            f"select * from log where position > ? and topic in ({placeholders}) order by 1 limit ?"
+        )
         while page := self._sql.execute(query, (after, *topics, _PAGE)).fetchall():
             yield from map(Record._make, page)
             after = page[-1][0]

@@ -50,7 +50,7 @@ class Sink:
         service, queue = key[0], self._queues[key]
         if service not in self._services:
             shadow = self._engine.settings.worker.shadow
-            sender = Sender(self._providers, self._alerts, shadow=shadow, marks=True)
+            sender = Sender(self._providers, self._alerts, shadow=shadow, is_one_service=True)
             self._services[service] = sender, asyncio.Semaphore(_MAX_REQUESTS)
         sender, room = self._services[service]
         while queue:

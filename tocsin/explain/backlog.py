@@ -34,11 +34,11 @@ async def note_backlogs(inquiry: Inquiry, control: Control, answer: Explanation)
 def _stages_behind(inquiry: Inquiry, control: Control, least: int) -> list[str]:
     who, notes = inquiry.question.user_id, []
     owned = owned_partitions(control.workers())
-    places: dict[StageName, int] = {
+    partitions: dict[StageName, int] = {
         "router": inquiry.partition,
         "recipient": inquiry.generations.serving.partition_of(inquiry.workspace, who),
     }
-    for stage, number in places.items():
+    for stage, number in partitions.items():
         name = f"{stage} partition {number}, which {who}'s events pass"
         if (report := owned.get((stage, number))) is None:
             notes.append(f"No worker runs {name}.")

@@ -12,7 +12,7 @@ from tocsin.processors.recipient.access import news_since
 from tocsin.processors.recipient.levels import level_in
 from tocsin.schemas import events, facts
 from tocsin.schemas.envelope import Event
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.kinds import KINDS
 
 # The kinds of notification for which the router's fact has no `Notice`.
@@ -57,9 +57,9 @@ class Applied(NamedTuple):
                 case facts.Posted() | facts.Edited():
                     author = getattr(fact, "author", 0)
                     if isinstance(fact, facts.Posted):
-                        author = author_mark(self.event.workspace, fact.author_id)
-                    place = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
-                    return facts.Notice(PLAIN, origin, *place, author=author)
+                        author = author_hash(self.event.workspace, fact.author_id)
+                    identity = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
+                    return facts.Notice(PLAIN, origin, *identity, author=author)
                 case facts.TodoOpened():
                     notice = facts.Notice(_TODO, origin, fact.channel_id, target_id=fact.todo_id)
                     return replace(notice, category=fact.category)

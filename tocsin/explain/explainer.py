@@ -141,10 +141,10 @@ class Explainer:
             draft.no_outcome = NoOutcome("change", Cause(change))
         self.take_replayed(caused.outcomes)
 
-    def take_invalid(self, seen: Peek, fault: InvalidEvent, at: int, place: str) -> Draft:
+    def take_invalid(self, seen: Peek, fault: InvalidEvent, at: int, location: str) -> Draft:
         ref = EventRef(str(seen.id)[:256], seen.type_name[:256] or None)
         draft = Draft(at, ref, f"Invalid {ref.type or 'event'}")
-        draft.refuse(fault, place)
+        draft.refuse(fault, location)
         if seen.data and isinstance(seen.data.channel_id, str | int):
             draft.notice = Notice(PLAIN, Origin(ref.id, 0, at), str(seen.data.channel_id)[:256])
         is_told = not self._is_timeline or (self._period.has(at) and at > (self._erased_at or -1))

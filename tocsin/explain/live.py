@@ -8,10 +8,10 @@ import aiohttp
 from tocsin.connectors.kafka.control import Control, open_control
 from tocsin.connectors.workers import OwnerUnavailable, Workers
 from tocsin.explain.backlog import note_backlogs
+from tocsin.explain.log_pass import answer
 from tocsin.explain.model import Explanation
 from tocsin.explain.question import Question
 from tocsin.explain.quick import LookedUp
-from tocsin.explain.reading import answer
 from tocsin.explain.slow import WholeLog
 from tocsin.explain.source import Inquiry, NeedsTheLog
 from tocsin.explain.words import listed, telling_in

@@ -92,9 +92,9 @@ def _answered_by(flush: Outcome, collected: list[Outcome]) -> tuple[str, ...]:
     """
     end = instant_of(flush.flushed_at) if flush.flushed_at else NEVER
     last = max(
-        place
-        for place, each in enumerate(collected)
+        index
+        for index, each in enumerate(collected)
         # A window that closes late may collect at the very instant of its flush.
-        if not place or instant_of(each.time) < end or each.message_id == flush.message_id
+        if not index or instant_of(each.time) < end or each.message_id == flush.message_id
     )
     return tuple(each.event_id or "" for each in collected[: last + 1])

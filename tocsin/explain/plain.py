@@ -19,7 +19,7 @@ from tocsin.processors.recipient import gates
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.events import MessageCreated
 from tocsin.schemas.facts import Notice, Origin
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import format_instant
 
@@ -71,7 +71,7 @@ class PlainMessages:
             data.channel_id,
             data.thread_id or data.channel_id,
             data.message_id,
-            author=author_mark(event.workspace, data.author_id),
+            author=author_hash(event.workspace, data.author_id),
         )
         if refusal := state.refusal(notice, [gates.preference, gates.author]):
             context = Context(state, self._provenance, notice, event, Outcome("", ""))

@@ -67,7 +67,7 @@ class LookedUp:
         self._gives_up = gives_up
         self._inquiry, self._workers, self._records = inquiry, workers, records
         self._partition, self._who = inquiry.partition, inquiry.question.user_id
-        self._place = TopicPartition(records.topics.events, inquiry.partition)
+        self._tp = TopicPartition(records.topics.events, inquiry.partition)
         self._cached: dict[int, list[Logged]] = {}
         self._room = _CACHED_BYTES
         # The oldest offset that can be explained, and the offsets that the router has yet to apply.
@@ -107,12 +107,12 @@ class LookedUp:
                 continue
             async for logged in self._read([(max(start, reached), end)]):
                 order, is_kept = _order(logged), False
-                while waiting and (place := _order(waiting[0])) <= order:
+                while waiting and (tp := _order(waiting[0])) <= order:
                     item = waiting.popleft()
                     # The journal keeps only a part of a reply, so the log's record is used instead.
-                    if place == order and logged.seen.type_name == events.MessageCreated.type:
+                    if tp == order and logged.seen.type_name == events.MessageCreated.type:
                         continue
-                    is_kept = place == order
+                    is_kept = tp == order
                     if admitted(item):
                         yield item
                 if not is_kept and admitted(logged):
@@ -125,13 +125,13 @@ class LookedUp:
     async def presence(self, since: int, before: int | None) -> AsyncIterator[Logged]:
         if PRESENCE not in (ends := await self._inquiry.log.ends(self._partition)):
             return
-        place = TopicPartition(self._records.topics.presence, self._partition)
-        start = await self._records.offset_at(place, since)
-        end = ends[PRESENCE] if before is None else await self._records.offset_at(place, before)
+        tp = TopicPartition(self._records.topics.presence, self._partition)
+        start = await self._records.offset_at(tp, since)
+        end = ends[PRESENCE] if before is None else await self._records.offset_at(tp, before)
         wanted = self._key(lookup.PERSON, self._who, start)
         index = await self._workers.spans(SpanQuery("presence", self._partition, [wanted]))
         spans = [(start, index.first), *index.found[0], (max(start, index.through), end)]
-        async for record in self._records.read_spans(place, merged(spans), end):
+        async for record in self._records.read_spans(tp, merged(spans), end):
             for each in peeked(self._inquiry.log.entries_in(record, PRESENCE)):
                 yield each
 
@@ -156,9 +156,9 @@ class LookedUp:
         keys = [Wanted(index_key(lookup.TOKEN, "", token)) for token in tokens][:MAX_KEYS]
         for partition in range(log.partitions if keys else 0):
             index = await self._workers.spans(SpanQuery("events", partition, keys))
-            place = TopicPartition(self._place.topic, partition)
+            tp = TopicPartition(self._tp.topic, partition)
             spans = merged(chain(*index.found))
-            async for record in self._records.read_spans(place, spans, index.through):
+            async for record in self._records.read_spans(tp, spans, index.through):
                 found += [
                     each
                     for each in peeked(log.entries_in(record, EVENTS))
@@ -171,7 +171,7 @@ class LookedUp:
     async def _find_bounds(self) -> None:
         inquiry, index = self._inquiry, await self._find([])
         kept_from = inquiry.now - inquiry.settings.kafka.retention
-        first, end = await self._records.bounds(self._place)
+        first, end = await self._records.bounds(self._tp)
         self._first = max(first, index.first, await self._offset_at(kept_from))
         if (growth := inquiry.log.growth) is not None:
             if growth.until == NEVER:
@@ -327,7 +327,7 @@ class LookedUp:
         return [span for span in chain(*index.found) if span[0] < self._tail[0]]
 
     async def _offset_at(self, instant: int) -> int:
-        return await self._records.offset_at(self._place, instant)
+        return await self._records.offset_at(self._tp, instant)
 
     async def _among(self, spans: list[Span], keep: Callable[[Peek], bool]) -> list[Logged]:
         return [
@@ -342,7 +342,7 @@ class LookedUp:
                 for each in self._cached[start]:
                     yield each
                 start += 1
-            async for record in self._records.read_spans(self._place, [(start, end)], end):
+            async for record in self._records.read_spans(self._tp, [(start, end)], end):
                 held = peeked(self._inquiry.log.entries_in(record, EVENTS))
                 if self._room > 0:
                     self._cached[record.offset] = held

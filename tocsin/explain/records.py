@@ -39,13 +39,13 @@ class PersonOutcomes:
             each.partition_of(self._workspace, self._user_id) % records.outcome_partitions
             for each in inquiry.generations.known
         }
-        self._places = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]
+        self._tps = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]
         self._lead = inquiry.settings.notify.coalesce_window + _MARGIN
 
     async def event_of(self, nid: str, event_time: int) -> str | None:
-        for place in self._places:
-            async with aclosing(self._read(place, event_time - self._lead)) as reading:
-                async for _, outcomes in reading:
+        for tp in self._tps:
+            async with aclosing(self._read(tp, event_time - self._lead)) as stream:
+                async for _, outcomes in stream:
                     if found := [each.event_id for each in outcomes if each.nid == nid]:
                         return found[0]
         return None
@@ -55,16 +55,16 @@ class PersonOutcomes:
         known, active = self._generations.known, self._generations.active
         # A rebuild records nothing for the events that it replays.
         began = next(each.created_at for each in known if each.number == active)
-        oldest = [await self._records.oldest_time(place) for place in self._places]
+        oldest = [await self._records.oldest_time(tp) for tp in self._tps]
         return max(began, *oldest)
 
     async def within(self, period: Period) -> tuple[list[Outcome], bool]:
         """The newest outcomes of the period's events, and whether older ones were left out."""
         found = []
-        for place in self._places:
+        for tp in self._tps:
             kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
             known: set[str | None] | None = None
-            async for at, outcomes in self._read(place, period.since - self._lead):
+            async for at, outcomes in self._read(tp, period.since - self._lead):
                 if at < period.until + SKEW:
                     kept += outcomes
                     continue
@@ -79,9 +79,9 @@ class PersonOutcomes:
 
     async def around(self, draft: Draft) -> list[Outcome]:
         """The event's outcomes, and nearby ones that explain its window or a refused token."""
-        return _in_order([await self._around(place, draft) for place in self._places])
+        return _in_order([await self._around(tp, draft) for tp in self._tps])
 
-    async def _around(self, place: TopicPartition, draft: Draft) -> deque[Outcome]:
+    async def _around(self, tp: TopicPartition, draft: Draft) -> deque[Outcome]:
         thread_id = draft.thread_id
         kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
         own: deque[Outcome] = deque(maxlen=MAX_STEPS)
@@ -89,8 +89,8 @@ class PersonOutcomes:
         patience = self._settings.push.max_age + _MARGIN
         # If the event should leave no outcome, the search stops well before the end of the topic.
         until = draft.at + patience if draft.no_outcome else None
-        async with aclosing(self._read(place, draft.at - self._lead)) as reading:
-            async for at, outcomes in reading:
+        async with aclosing(self._read(tp, draft.at - self._lead)) as stream:
+            async for at, outcomes in stream:
                 if until is not None and at > until:
                     break
                 for outcome in outcomes:
@@ -109,33 +109,31 @@ class PersonOutcomes:
         return kept
 
     async def _read(
-        self, place: TopicPartition, since: int
+        self, tp: TopicPartition, since: int
     ) -> AsyncGenerator[tuple[int, list[Outcome]]]:
         # The same encoder writes the outcomes, so the ID can be searched for as bytes.
         needle = msgspec.json.encode(self._user_id)
         start, end = (
-            await self._records.offset_at(place, since),
-            (await self._records.bounds(place))[1],
+            await self._records.offset_at(tp, since),
+            (await self._records.bounds(tp))[1],
         )
-        spans = await self._spans(place, start, end)
-        async with aclosing(self._records.read_spans(place, spans, end)) as records:
+        spans = await self._spans(tp, start, end)
+        async with aclosing(self._records.read_spans(tp, spans, end)) as records:
             async for record in records:
                 check_format(record.topic, record.headers)
                 outcomes = outcomes_in(record) if needle in (record.value or b"") else ()
                 own = own_outcomes(outcomes, self._workspace, self._user_id)
                 yield record.timestamp * MILLISECOND, own
 
-    async def _spans(self, place: TopicPartition, start: int, end: int) -> list[Span]:
+    async def _spans(self, tp: TopicPartition, start: int, end: int) -> list[Span]:
         if self._workers is None or start >= end:
             return [(start, end)]
         partition = self._generations.serving.partition_of(self._workspace, self._user_id)
         wanted = Wanted(self._user_id, start)
         index = await self._workers.spans(SpanQuery("outcomes", partition, [wanted]))
-        if place.partition != partition % self._records.outcome_partitions:
+        if tp.partition != partition % self._records.outcome_partitions:
             # This is a former generation's partition. Its outcomes ended before the index began.
-            ended = index.begun_by and await self._records.offset_at(
-                place, index.begun_by + _MARGIN
-            )
+            ended = index.begun_by and await self._records.offset_at(tp, index.begun_by + _MARGIN)
             return [(start, ended or end)]
         [found] = index.found
         through = found[-1][1] if len(found) >= MAX_SPANS else index.through

@@ -167,8 +167,10 @@ def _in_audience(c: Context, data: events.NotificationRequested) -> Cause:
         return Cause(f"It is for {listed(groups)}, which {c.who} is in.")
     if data.audience in (None, "everyone"):
         return Cause(f"It is for {data.audience or listed(data.group_ids or ())}.")
-    place = data.thread_id if data.audience == "followers" and data.thread_id else data.channel_id
-    return Cause(f"It is for the {data.audience} of {place}, and {c.who} is one.")
+    container = (
+        data.thread_id if data.audience == "followers" and data.thread_id else data.channel_id
+    )
+    return Cause(f"It is for the {data.audience} of {container}, and {c.who} is one.")
 
 
 def ended_access(who: str, channel_id: str, known: Access, now: int) -> Cause:
@@ -285,8 +287,8 @@ def _pause(c: Context) -> Cause:
 
 def _message(c: Context, message_id: str) -> Cause:
     # A deletion that comes before its message may name only the channel.
-    places = (c.notice.thread_id, thread_of(c.event), c.notice.channel_id)
-    found = (c.provenance.event("message", place, message_id) for place in places)
+    containers = (c.notice.thread_id, thread_of(c.event), c.notice.channel_id)
+    found = (c.provenance.event("message", container, message_id) for container in containers)
     return by("The message was deleted", next(filter(None, found), None), c.state.now)
 
 

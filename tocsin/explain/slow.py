@@ -76,8 +76,8 @@ class WholeLog:
         """The winning answers that the `changes` topic still has."""
         records, workspace, found = self._inquiry.records, self._inquiry.workspace, set()
         count = await partitions_of(self._inquiry.settings.kafka, records.topics.changes)
-        place = TopicPartition(records.topics.changes, workspace_partition(workspace, count))
-        async for record in records.read(place, 0):
+        tp = TopicPartition(records.topics.changes, workspace_partition(workspace, count))
+        async for record in records.read(tp, 0):
             seen = peek(record.value) if _ANSWERED.encode() in (record.value or b"") else None
             if seen and seen.data and (seen.type, seen.workspace) == (_ANSWERED, workspace):
                 found.add((seen.data.collapse_key, seen.data.user_id, instant_of(seen.time)))
@@ -85,8 +85,8 @@ class WholeLog:
 
     async def _presence_offset(self, at: int) -> int:
         records = self._inquiry.records
-        place = TopicPartition(records.topics.presence, self._inquiry.partition)
-        return await records.offset_at(place, at)
+        tp = TopicPartition(records.topics.presence, self._inquiry.partition)
+        return await records.offset_at(tp, at)
 
 
 _BULKY = (Directory.seen.name, Directory.messages.name)

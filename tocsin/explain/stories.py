@@ -92,8 +92,8 @@ class Draft:
             (each.reason, each.device_id) == ("superseded", outcome.device_id) for each in earlier
         )
 
-    def refuse(self, fault: InvalidEvent, place: str) -> None:
-        cause = Cause(f"The event at {place} is invalid. {fault}.", self.ref)
+    def refuse(self, fault: InvalidEvent, location: str) -> None:
+        cause = Cause(f"The event at {location} is invalid. {fault}.", self.ref)
         self.no_outcome, self.replayed = NoOutcome("dead_letter", cause), []
 
 

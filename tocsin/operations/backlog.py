@@ -19,27 +19,27 @@ async def backlog_of(
     """
     topics = Topics(kafka.prefix, generation)
     inputs = (topics.events, topics.presence) if stage == "router" else (topics.inbox,)
-    places = [TopicPartition(topic, number) for topic in inputs for number in partitions]
+    tps = [TopicPartition(topic, number) for topic in inputs for number in partitions]
     changelogs = {n: TopicPartition(topics.changelog(stage), n) for n in partitions}
     async with (
         connected(new_admin(kafka), kafka) as admin,
         connected(new_consumer(kafka, isolation_level="read_uncommitted"), kafka) as asker,
     ):
         done = await admin.list_consumer_group_offsets(topics.group(stage))
-        ends = await asker.end_offsets([*places, *changelogs.values()])
+        ends = await asker.end_offsets([*tps, *changelogs.values()])
     total = 0
-    for place in places:
-        if place in done and done[place].offset >= 0:
-            total += max(0, ends[place] - done[place].offset)
-        elif ends[place] and ends[changelogs[place.partition]]:
+    for tp in tps:
+        if tp in done and done[tp].offset >= 0:
+            total += max(0, ends[tp] - done[tp].offset)
+        elif ends[tp] and ends[changelogs[tp.partition]]:
             return None
         else:
-            total += ends[place]
+            total += ends[tp]
     return total
 
 
 async def has_mirror(kafka: KafkaSettings) -> bool:
     """Whether a mirror has ever written its cursor."""
-    place = TopicPartition(Topics(kafka.prefix).mirror, 0)
+    tp = TopicPartition(Topics(kafka.prefix).mirror, 0)
     async with connected(new_consumer(kafka), kafka) as asker:
-        return bool((await asker.end_offsets([place]))[place])
+        return bool((await asker.end_offsets([tp]))[tp])

@@ -14,7 +14,7 @@ from tocsin.connectors.dev import DevClient
 from tocsin.connectors.kafka.control import partitions_of
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka.clients import connected, new_consumer, new_producer
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, decode_event, parse_event, split_batch
 from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.identity import event_digest
@@ -102,17 +102,17 @@ async def read_letters(
 
     A long letter is stored in parts, and other routers' letters may lie between them.
     """
-    place = TopicPartition(Topics(kafka.prefix).dead_letters, 0)
-    await partitions_of(kafka, place.topic)
+    tp = TopicPartition(Topics(kafka.prefix).dead_letters, 0)
+    await partitions_of(kafka, tp.topic)
     unfinished: dict[bytes, Letter] = {}
     async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([place])
-        start = (await reader.beginning_offsets([place]))[place]
-        end = (await reader.end_offsets([place]))[place]
-        reader.seek(place, min(max(start, first), end))
-        async for records in read_until(reader, place, end):
+        reader.assign([tp])
+        start = (await reader.beginning_offsets([tp]))[tp]
+        end = (await reader.end_offsets([tp]))[tp]
+        reader.seek(tp, min(max(start, first), end))
+        async for records in read_until(reader, tp, end):
             for record in records:
-                check_format(place.topic, record.headers)
+                check_format(tp.topic, record.headers)
                 try:
                     part = _decode(record.value or b"")
                     letter = Letter(record.offset, record.timestamp * MILLISECOND, part, part.raw())
@@ -120,7 +120,7 @@ async def read_letters(
                     if not strict:
                         continue
                     raise TocsinError(
-                        f"offset {record.offset} of {place.topic} is not a dead letter"
+                        f"offset {record.offset} of {tp.topic} is not a dead letter"
                     ) from None
                 if part.part > 1:
                     if (begun := unfinished.pop(letter.origin, None)) is None:
@@ -187,12 +187,12 @@ async def retry_letters(
             if letter.origin in done:
                 result.already += 1
                 continue
-            for workspace, raw, mark in _valid_events(letter, mended, result, on_invalid):
-                if mark in done:
+            for workspace, raw, retry_id in _valid_events(letter, mended, result, on_invalid):
+                if retry_id in done:
                     result.already += 1
                     continue
                 partition = workspace_partition(workspace, partitions)
-                headers = [(RETRY_HEADER, mark)]
+                headers = [(RETRY_HEADER, retry_id)]
                 sent.append(
                     await producer.send(topic, raw, workspace.encode(), partition, None, headers)
                 )
@@ -252,19 +252,19 @@ async def _retried_since(kafka: KafkaSettings, partitions: int, since: int) -> s
     The router's de-duplication is not enough. It forgets an ID eventually, and an old grant that is
     applied twice could undo a revocation.
     """
-    places = [TopicPartition(Topics(kafka.prefix).events, n) for n in range(partitions)]
+    tps = [TopicPartition(Topics(kafka.prefix).events, n) for n in range(partitions)]
     done: set[bytes] = set()
     # Read uncommitted. Retries use no transaction, and another producer's open one must not hide
     # them.
     reader = new_consumer(kafka, isolation_level="read_uncommitted", fetch_max_wait_ms=50)
     async with connected(reader, kafka):
-        ends = await reader.end_offsets(places)
-        starts = await reader.offsets_for_times(dict.fromkeys(places, since // MILLISECOND))
-        for place, start in starts.items():
+        ends = await reader.end_offsets(tps)
+        starts = await reader.offsets_for_times(dict.fromkeys(tps, since // MILLISECOND))
+        for tp, start in starts.items():
             if start is not None:
-                reader.assign([place])
-                reader.seek(place, start.offset)
-                async for records in read_until(reader, place, ends[place]):
+                reader.assign([tp])
+                reader.seek(tp, start.offset)
+                async for records in read_until(reader, tp, ends[tp]):
                     for record in records:
                         done.update(value for key, value in record.headers if key == RETRY_HEADER)
     return done

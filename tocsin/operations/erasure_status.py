@@ -19,8 +19,8 @@ from tocsin.connectors.postgres.erasures import oldest_kept, standing
 from tocsin.connectors.postgres.log import log_status
 from tocsin.operations.dead_letters import letters_naming
 from tocsin.recovery.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.progress import Progress
-from tocsin.recovery.reading_switches import last_progress
 from tocsin.recovery.rebuild.generations import numbers_in
 from tocsin.recovery.search import events_with
 from tocsin.recovery.state import serving_generations, stored_person
@@ -68,7 +68,7 @@ class _Traces(Struct):
     """What the log and its base hold about a person."""
 
     erased_at: int = 0
-    erased_place: tuple[int, int] = (0, 0)
+    erased_location: tuple[int, int] = (0, 0)
     # Whether a worker completes that erasure by itself. It does not for one from before an upgrade.
     has_deadline: bool = False
     # The time of the newest event that names the person. `is_alive` says whether an event has added
@@ -98,7 +98,7 @@ async def erasure_status(
 
     state: State = "named_again" if traces.is_alive else "erased" if traces.erased_at else "unknown"
     since = traces.erased_at or erased_at or log.history_begins
-    partition, offset = traces.erased_place
+    partition, offset = traces.erased_location
     routed = await last_progress(kafka, TopicPartition(topics.changelog("router"), partition))
     if traces.erased_at and (not routed or routed.offsets.get(EVENTS, 0) <= offset):
         state, since = "not_applied", wall_clock()
@@ -168,8 +168,8 @@ def _note(traces: _Traces, data: EventData, entry: Entry) -> None:
     traces.named_at = entry.at
     if isinstance(data, UserErased):
         traces.erased_at, traces.is_alive = entry.at, False
-        traces.erased_place = entry.partition, entry.offset
-        traces.has_deadline = MEANINGS[entry.reading].completes_erasures
+        traces.erased_location = entry.partition, entry.offset
+        traces.has_deadline = MEANINGS[entry.parser_version].completes_erasures
     elif not data.takes_away:
         traces.is_alive = True
 

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from tocsin.connectors.kafka.control import partitions_of
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.lookup import Span
 from tocsin.schemas.public import Outcome, check_format
 from tocsin.schemas.time import MILLISECOND, wall_clock
@@ -27,34 +27,34 @@ class Records:
         self._reader = reader
         self._firsts: dict[TopicPartition, int] = {}
 
-    async def bounds(self, place: TopicPartition) -> tuple[int, int]:
-        first = self._firsts[place] = (await self._reader.beginning_offsets([place]))[place]
-        return first, (await self._reader.end_offsets([place]))[place]
+    async def bounds(self, tp: TopicPartition) -> tuple[int, int]:
+        first = self._firsts[tp] = (await self._reader.beginning_offsets([tp]))[tp]
+        return first, (await self._reader.end_offsets([tp]))[tp]
 
-    async def offset_at(self, place: TopicPartition, instant: int) -> int:
+    async def offset_at(self, tp: TopicPartition, instant: int) -> int:
         """The first offset at or after the instant, or else the end."""
         # Get the end first, so that a record which arrives between the two requests is not skipped.
-        end: int = (await self._reader.end_offsets([place]))[place]
-        found = await self._reader.offsets_for_times({place: max(0, instant) // MILLISECOND})
-        return end if found[place] is None else min(end, found[place].offset)
+        end: int = (await self._reader.end_offsets([tp]))[tp]
+        found = await self._reader.offsets_for_times({tp: max(0, instant) // MILLISECOND})
+        return end if found[tp] is None else min(end, found[tp].offset)
 
-    async def oldest_time(self, place: TopicPartition) -> int:
+    async def oldest_time(self, tp: TopicPartition) -> int:
         """The time from which the partition is complete, or zero if nothing was ever deleted."""
-        if not (await self.bounds(place))[0]:
+        if not (await self.bounds(tp))[0]:
             return 0
-        found = (await self._reader.offsets_for_times({place: 0}))[place]
+        found = (await self._reader.offsets_for_times({tp: 0}))[tp]
         return wall_clock() if found is None else int(found.timestamp) * MILLISECOND
 
-    async def read(self, place: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
+    async def read(self, tp: TopicPartition, start: int) -> AsyncGenerator[ConsumerRecord]:
         """Yield the records from an offset to the current end."""
-        first, end = await self.bounds(place)
-        async with aclosing(self.read_spans(place, [(max(first, start), end)], end)) as records:
+        first, end = await self.bounds(tp)
+        async with aclosing(self.read_spans(tp, [(max(first, start), end)], end)) as records:
             async for record in records:
                 check_format(record.topic, record.headers)
                 yield record
 
     async def read_spans(
-        self, place: TopicPartition, spans: Iterable[Span], before: int
+        self, tp: TopicPartition, spans: Iterable[Span], before: int
     ) -> AsyncGenerator[ConsumerRecord]:
         """Yield the records in these offset ranges, which must be in order.
 
@@ -62,14 +62,14 @@ class Records:
         """
         reader = self._reader
         for start, end in spans:
-            if place not in self._firsts:
-                await self.bounds(place)
-            start, end = max(start, self._firsts[place]), min(end, before)
+            if tp not in self._firsts:
+                await self.bounds(tp)
+            start, end = max(start, self._firsts[tp]), min(end, before)
             if start < end:
-                if reader.assignment() != {place}:
-                    reader.assign([place])
-                reader.seek(place, start)
-                async for records in read_until(reader, place, end):
+                if reader.assignment() != {tp}:
+                    reader.assign([tp])
+                reader.seek(tp, start)
+                async for records in read_until(reader, tp, end):
                     for record in records:
                         yield record
 

@@ -43,7 +43,7 @@ class Call:
     caller: Scope
     line: int
     # The node of the call or reference, and the append's index if it is inside an SQL text.
-    place: tuple[ast.AST, int]
+    location: tuple[ast.AST, int]
     producer: str | Parameter | None
     fate: Fate
     # Where the receipt is last seen, as (file, line).

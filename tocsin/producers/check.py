@@ -93,7 +93,7 @@ class _Comparison:
     def _miscounts(
         self, name: str, key: str, expected: int, calls: list[Call]
     ) -> Iterator[Problem]:
-        count = len({call.place for call in calls})
+        count = len({call.location for call in calls})
         if not count:
             if key in self._inventory.wrappers:
                 yield from self._stale(key, f"{key} is a wrapper: declare its callers instead")

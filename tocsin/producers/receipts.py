@@ -6,7 +6,7 @@ from enum import Enum
 from tocsin.producers.sources import ASSIGNMENTS, Source
 
 # These nodes pass on the value inside them, alone or in a collection.
-_CARRIERS = (ast.Await, ast.IfExp, ast.BoolOp, ast.ListComp, ast.List, ast.Tuple)
+_WRAPPERS = (ast.Await, ast.IfExp, ast.BoolOp, ast.ListComp, ast.List, ast.Tuple)
 
 
 class Fate(Enum):
@@ -17,7 +17,7 @@ class Fate(Enum):
 
 def fate_of(value: ast.AST, source: Source, followed: frozenset[str] = frozenset()) -> Fate:
     parent = source.parent_of[value]
-    while isinstance(parent, _CARRIERS):
+    while isinstance(parent, _WRAPPERS):
         value, parent = parent, source.parent_of[parent]
     if isinstance(parent, ast.Return):
         return Fate.RETURNED

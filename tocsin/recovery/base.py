@@ -116,10 +116,10 @@ async def _converted(
         if each is None:
             await asyncio.sleep(0)
         elif (number := workspace_partition(each[1], log.partitions)) in partitions:
-            place = each[0], number if each[0] == "router" else 0
-            batches[place].append(each[2])
-            if len(batches[place]) == _ROWS_A_BATCH:
-                yield Batch(*place, batches.pop(place))
-    for place, rest in batches.items():
-        yield Batch(*place, rest)
+            identity = each[0], number if each[0] == "router" else 0
+            batches[identity].append(each[2])
+            if len(batches[identity]) == _ROWS_A_BATCH:
+                yield Batch(*identity, batches.pop(identity))
+    for identity, rest in batches.items():
+        yield Batch(*identity, rest)
     source.close()

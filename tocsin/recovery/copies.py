@@ -3,7 +3,7 @@
 A copy keeps each record's content and partition. But it has different offsets, may repeat records,
 and still has what a trim has deleted from the original. So stored offsets are found again by their
 anchors, which hold a hash of the record there. That is done for the end of the base, and for the
-place at which each release began to parse the log. On an original log, the offsets stay the same.
+offset at which each release began to parse the log. On an original log, the offsets stay the same.
 """
 
 from collections import defaultdict
@@ -25,9 +25,9 @@ from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.recovery.event_log import EVENTS, EventLog
 from tocsin.recovery.progress import Progress
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.base import Base, BasePart
-from tocsin.schemas.control import FROM_THE_START, ReadingSwitch
+from tocsin.schemas.control import FROM_THE_START, ParserSwitch
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.schemas.landmarks import LANDMARK_HEADER, Anchor, Landmark
 from tocsin.schemas.time import format_instant
@@ -63,12 +63,10 @@ class _Partition:
     rows: dict[str, _Rows] = field(default_factory=dict)
 
 
-async def adopt(
-    kafka: KafkaSettings, log: EventLog, progress: Progress
-) -> dict[int, ReadingSwitch]:
+async def adopt(kafka: KafkaSettings, log: EventLog, progress: Progress) -> dict[int, ParserSwitch]:
     """Correct the offsets in the base's manifest for this copy of the log.
 
-    Returns each partition's switch of reading, as the landmarks in the log record it.
+    Returns each partition's parser switch, as the landmarks in the log record it.
     """
     names, partitions = Topics(kafka.prefix), [_Partition() for _ in range(log.partitions)]
     bases = await _survey_base(kafka, partitions) if log.base else []
@@ -161,20 +159,20 @@ def _moved(base: Base, partitions: list[_Partition], names: Topics) -> Base:
     return replace(base, parts=tuple(parts))
 
 
-def _switch_of(partition: _Partition) -> ReadingSwitch | None:
+def _switch_of(partition: _Partition) -> ParserSwitch | None:
     """Where each release began to parse this partition, according to its landmarks.
 
     An anchor's record lies before its landmark. So if it is missing, it has been trimmed.
     """
-    places: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
+    switches_at: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
     for landmark in partition.landmarks:
         for release, (at, anchor) in enumerate(landmark.releases):
             found = partition.found.get(anchor) if anchor else None
-            places[release] = found.offset if found else places[release][0], at
+            switches_at[release] = found.offset if found else switches_at[release][0], at
     switch = None
-    for release in reversed(range(len(FROM_THE_START.chain())) if places else ()):
-        if release in places:
-            switch = ReadingSwitch(*places[release], switch)
+    for release in reversed(range(len(FROM_THE_START.chain())) if switches_at else ()):
+        if release in switches_at:
+            switch = ParserSwitch(*switches_at[release], switch)
     return switch
 
 
@@ -228,9 +226,9 @@ def _landmarks_in(record: ConsumerRecord) -> list[Landmark]:
 async def _records(
     kafka: KafkaSettings, topic: str, partition: int
 ) -> AsyncIterator[ConsumerRecord]:
-    place = TopicPartition(topic, partition)
+    tp = TopicPartition(topic, partition)
     async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([place])
-        async for records in read_until(reader, place, (await reader.end_offsets([place]))[place]):
+        reader.assign([tp])
+        async for records in read_until(reader, tp, (await reader.end_offsets([tp]))[tp]):
             for record in records:
                 yield record

@@ -36,7 +36,7 @@ from tocsin.recovery.state import serving_generations
 from tocsin.recovery.trim import trim_before
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.runtime.kafka.configs import read_configs
-from tocsin.runtime.kafka.reading import await_settled, changelog_rows, new_reader, read_until
+from tocsin.runtime.kafka.reader import await_settled, changelog_rows, new_reader, read_until
 from tocsin.runtime.state.store import bounds, decode_key
 from tocsin.runtime.waiting import KAFKA_FAULTS, describe
 from tocsin.schemas.control import CarriedOut
@@ -106,10 +106,10 @@ async def _delete_letters(kafka: KafkaSettings, erased_at: int, cut: int, own: T
 
     Once the log is trimmed to `cut`, it no longer shows which of those letters were retried.
     """
-    place, end = TopicPartition(Topics(kafka.prefix).dead_letters, 0), 0
+    tp, end = TopicPartition(Topics(kafka.prefix).dead_letters, 0), 0
     async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([place])
-        async for records in read_until(reader, place, (await reader.end_offsets([place]))[place]):
+        reader.assign([tp])
+        async for records in read_until(reader, tp, (await reader.end_offsets([tp]))[tp]):
             for record in records:
                 written_at = record.timestamp * MILLISECOND
                 # A router that lags writes a letter long after its event.
@@ -121,10 +121,10 @@ async def _delete_letters(kafka: KafkaSettings, erased_at: int, cut: int, own: T
             return
         # Kafka never deletes the active segment, and only a write starts a new one.
         async with connected(new_producer(kafka, f"{kafka.prefix}.erasure"), kafka) as producer:
-            await producer.write_marker(place)
-        await await_settled(kafka, place)
-        next_one = (await reader.offsets_for_times({place: cut // MILLISECOND}))[place]
-    await delete_before(kafka, place.topic, {0: max(end, next_one.offset if next_one else 0)})
+            await producer.write_marker(tp)
+        await await_settled(kafka, tp)
+        next_one = (await reader.offsets_for_times({tp: cut // MILLISECOND}))[tp]
+    await delete_before(kafka, tp.topic, {0: max(end, next_one.offset if next_one else 0)})
 
 
 def _time_of(letter: bytes | None) -> int | None:

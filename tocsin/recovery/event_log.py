@@ -11,13 +11,13 @@ from tocsin.connectors.kafka.base import read_manifest, read_part
 from tocsin.connectors.kafka.control import NotSetUp, open_control
 from tocsin.connectors.kafka.landmarks import holds
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.recovery.merging import READING_HEADER, RESTORED_HEADER, Input, merge, time_of
-from tocsin.recovery.reading_switches import stored_switches
+from tocsin.recovery.merging import PARSER_HEADER, RESTORED_HEADER, Input, merge, time_of
+from tocsin.recovery.parser_switches import stored_switches
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.runtime.state.store import StoredRow
 from tocsin.schemas.base import POSITIONS_HEADER, Base, BasePart
-from tocsin.schemas.control import FROM_THE_START, Generations, Growth, ReadingSwitch, StageName
+from tocsin.schemas.control import FROM_THE_START, Generations, Growth, ParserSwitch, StageName
 from tocsin.schemas.envelope import Event, parse_event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.partitioning import workspace_partition
@@ -25,7 +25,7 @@ from tocsin.schemas.public import check_format
 from tocsin.schemas.records import each_event_in, parse_placed
 from tocsin.schemas.refused import possible_events
 from tocsin.schemas.time import MILLISECOND, NEVER, format_instant
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER
 from tocsin.settings.kafka import KafkaSettings
 
 # A cut-over to more partitions appends an empty batch with this header. Its value is the two
@@ -33,7 +33,7 @@ from tocsin.settings.kafka import KafkaSettings
 GROWTH_HEADER = "tocsin-growth"
 EVENTS, PRESENCE = "events", "presence"
 _GLANCE_BYTES = 64 * 1024
-_STATED_READINGS = {b"%d" % each: each for each in range(FIRST_READING, LATEST_READING + 1)}
+_STATED_PARSERS = {b"%d" % each: each for each in range(FIRST_PARSER, LATEST_PARSER + 1)}
 _FOR_A_COPY = "If the topics are copies, stop the workers and run tocsin rebuild"
 _FOR_AN_OLD_COPY = "A copy cannot use a base of release 0.2.0, so trim the original once more"
 
@@ -50,7 +50,7 @@ class ForeignBase(TocsinError):
 
 
 class Entry(NamedTuple):
-    """One event. `position` is its place in a record that holds an array."""
+    """One event. `position` is its index in a record that holds an array."""
 
     at: int
     raw: bytes
@@ -59,7 +59,7 @@ class Entry(NamedTuple):
     position: int
     # Why the router refuses the whole record, if it does.
     refusal: str | None = None
-    reading: int = LATEST_READING
+    parser_version: int = LATEST_PARSER
     partition: int = 0
     # The `POSITIONS_HEADER` of the event's record. It is empty for a restored record, whose row in
     # Postgres is found by its commit time instead.
@@ -80,7 +80,7 @@ class EventLog:
         partitions: int,
         asker: AIOKafkaConsumer,
         has_presence: bool,
-        switches: dict[int, ReadingSwitch] | None,
+        switches: dict[int, ParserSwitch] | None,
         base: Base | None,
         generations: Generations | None,
     ) -> None:
@@ -128,8 +128,8 @@ class EventLog:
         self._growth = growth
 
     @property
-    def earliest_switch(self) -> ReadingSwitch | None:
-        """The earliest switch of reading, which all partitions use once events move among them."""
+    def earliest_switch(self) -> ParserSwitch | None:
+        """The earliest parser switch, which all partitions use once events move among them."""
         switches = self.switches.values()
         return min(switches, key=lambda switch: [each.at for each in switch.chain()], default=None)
 
@@ -162,36 +162,34 @@ class EventLog:
         if entry.refusal is not None:
             raise InvalidEvent("event", entry.refusal)
         if (growth := self.growth) is not None and entry.at < growth.until:
-            event = parse_event(entry.raw, entry.reading)
+            event = parse_event(entry.raw, entry.parser_version)
             counts = range(growth.smallest, self.partitions + 1)
             if any(workspace_partition(event.workspace, n) == partition for n in counts):
                 return event
-        return parse_placed(entry.raw, partition, self.partitions, entry.reading)
+        return parse_placed(entry.raw, partition, self.partitions, entry.parser_version)
 
     async def starts(self, partition: int) -> dict[str, int]:
         """The oldest offset that each input still has."""
-        places = self._places(partition)
-        found = await self._asker.beginning_offsets(list(places.values()))
-        return {name: found[place] for name, place in places.items()}
+        tps = self._tps(partition)
+        found = await self._asker.beginning_offsets(list(tps.values()))
+        return {name: found[tp] for name, tp in tps.items()}
 
     async def ends(self, partition: int) -> dict[str, int]:
         """The high watermark of each input. Reading up to it waits for open transactions."""
-        places = self._places(partition)
-        found = await self._asker.end_offsets(list(places.values()))
-        return {name: found[place] for name, place in places.items()}
+        tps = self._tps(partition)
+        found = await self._asker.end_offsets(list(tps.values()))
+        return {name: found[tp] for name, tp in tps.items()}
 
     async def end_of(self, topic: str, partition: int) -> int:
         """The high watermark of a partition of any topic."""
-        place = TopicPartition(topic, partition)
-        end: int = (await self._asker.end_offsets([place]))[place]
+        tp = TopicPartition(topic, partition)
+        end: int = (await self._asker.end_offsets([tp]))[tp]
         return end
 
     async def offset_at(self, partition: int, instant: int) -> int:
         """The offset of the first record of `events` at or after the instant, or else the end."""
-        place, end = self._places(partition)[EVENTS], (await self.ends(partition))[EVENTS]
-        found = (await self._asker.offsets_for_times({place: max(0, instant) // MILLISECOND}))[
-            place
-        ]
+        tp, end = self._tps(partition)[EVENTS], (await self.ends(partition))[EVENTS]
+        found = (await self._asker.offsets_for_times({tp: max(0, instant) // MILLISECOND}))[tp]
         return end if found is None else min(end, found.offset)
 
     def require_restored(self) -> None:
@@ -254,14 +252,14 @@ class EventLog:
 
     async def _first_since(self, partition: int, instant: int) -> int | None:
         """The offset at which a trim to that instant stops. Every trim leaves a record there."""
-        place, end = self._places(partition)[EVENTS], (await self.ends(partition))[EVENTS]
+        tp, end = self._tps(partition)[EVENTS], (await self.ends(partition))[EVENTS]
         reader = new_reader(self._kafka, max_partition_fetch_bytes=_GLANCE_BYTES)
         async with connected(reader, self._kafka):
-            reader.assign([place])
-            reader.seek(place, await self.offset_at(partition, instant))
+            reader.assign([tp])
+            reader.seek(tp, await self.offset_at(partition, instant))
             # Read on, because that offset may hold a transaction marker, an aborted record or a
             # restored one.
-            async for records in read_until(reader, place, end):
+            async for records in read_until(reader, tp, end):
                 for record in records:
                     if time_of(record) >= instant:
                         return int(record.offset)
@@ -337,14 +335,14 @@ class EventLog:
         """Like `read`, for several partitions. At equal times the lower partition goes first."""
         bounds = {n: (await self.starts(n), await self.ends(n)) for n in sorted(starts)}
         async with connected(new_reader(self._kafka), self._kafka) as reader:
-            reader.assign([place for number in starts for place in self._places(number).values()])
+            reader.assign([tp for number in starts for tp in self._tps(number).values()])
             inputs: dict[int, list[Input]] = {number: [] for number in bounds}
             for number, (firsts, lasts) in bounds.items():
-                for name, place in self._places(number).items():
+                for name, tp in self._tps(number).items():
                     first, last = max(firsts[name], starts[number].get(name, 0)), lasts[name]
-                    reader.seek(place, min(first, last))
+                    reader.seek(tp, min(first, last))
                     last = last if ends is None else min(last, ends[number].get(name, 0))
-                    fetches = read_until(reader, place, last)
+                    fetches = read_until(reader, tp, last)
                     inputs[number].append(Input(name, first, last, fetches, before))
 
             every = [each for own in inputs.values() for each in own]
@@ -380,27 +378,35 @@ class EventLog:
                 check_format(record.topic, record.headers)
             except NewerFormat as newer:
                 refusal = str(newer)
-        reading = self._reading(at, record, ephemeral=ephemeral)
+        parser_version = self._parser_version(at, record, ephemeral=ephemeral)
         return [
             Entry(
-                at, raw, ephemeral, offset, position, refusal, reading, record.partition, positions
+                at,
+                raw,
+                ephemeral,
+                offset,
+                position,
+                refusal,
+                parser_version,
+                record.partition,
+                positions,
             )
             for position, raw in possible_events(
-                each_event_in(record.key, record.value, record.headers, reading)
+                each_event_in(record.key, record.value, record.headers, parser_version)
             )
             if keep is None or keep(raw)
         ]
 
-    def _reading(self, at: int, record: ConsumerRecord, *, ephemeral: bool) -> int:
-        stated = next((value for name, value in record.headers if name == READING_HEADER), None)
-        if stated in _STATED_READINGS:
-            return _STATED_READINGS[stated]
+    def _parser_version(self, at: int, record: ConsumerRecord, *, ephemeral: bool) -> int:
+        stated = next((value for name, value in record.headers if name == PARSER_HEADER), None)
+        if stated in _STATED_PARSERS:
+            return _STATED_PARSERS[stated]
         if (switch := self.switches.get(record.partition)) is None:
-            return FIRST_READING
+            return FIRST_PARSER
         by_time = ephemeral or any(name == RESTORED_HEADER for name, _ in record.headers)
-        return switch.reading_of(None if by_time else record.offset, at)
+        return switch.parser_of(None if by_time else record.offset, at)
 
-    def _places(self, partition: int) -> dict[str, TopicPartition]:
+    def _tps(self, partition: int) -> dict[str, TopicPartition]:
         return {name: TopicPartition(topic, partition) for name, topic in self._topics.items()}
 
 

@@ -8,8 +8,8 @@ from tocsin.schemas.time import MILLISECOND
 
 # On a restored record: when it first entered the log, in microseconds.
 RESTORED_HEADER = "tocsin-restored-at"
-# On a record from a backup: its reading, which says which release's parser applies to it.
-READING_HEADER = "tocsin-reading"
+# On a record from a backup: the version of the parser that applies to it.
+PARSER_HEADER = "tocsin-parser"
 # The size at which `merge` stops. A reader can save its state only between two merges, and one
 # fetch may decompress to tens of megabytes.
 _STRETCH_BYTES = 256 * 1024

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from tocsin.recovery.base import new_task
 from tocsin.recovery.event_log import Entry, EventLog, Offsets, open_event_log
 from tocsin.recovery.playback.replay import Scope, Tally
-from tocsin.recovery.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_up, task_partitions
 from tocsin.recovery.scratch import open_scratch
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, TocsinError
@@ -16,7 +16,7 @@ from tocsin.settings import Settings
 
 async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[Tally], int]:
     """Return the number of events in the range, a tally for each side, and where history begins."""
-    set_aside: set[Place] = set()
+    set_aside: set[EntryLocation] = set()
     async with open_event_log(sides[0].kafka) as log:
         await log.require_whole()
         if scope.until <= log.history_begins:
@@ -42,7 +42,11 @@ async def replay_topic(sides: list[Settings], scope: Scope) -> tuple[int, list[T
 
 
 async def _replay(
-    log: EventLog, tasks: list[Task], tallies: list[Tally], scope: Scope, set_aside: set[Place]
+    log: EventLog,
+    tasks: list[Task],
+    tallies: list[Tally],
+    scope: Scope,
+    set_aside: set[EntryLocation],
 ) -> int:
     events, shares = 0, any(task.settings.notify.shared_accounts for task in tasks)
 

@@ -26,17 +26,17 @@ from tocsin.tables.state import StageState
 
 # Where an event lies: its partition, whether it is in `presence`, its offset, and its index in the
 # record.
-Place = tuple[int, bool, int, int]
+EntryLocation = tuple[int, bool, int, int]
 
 
 class EventFault(TocsinError):
     """The rules failed on an event, which may have left the state half changed."""
 
-    def __init__(self, place: Place, error: Exception) -> None:
+    def __init__(self, location: EntryLocation, error: Exception) -> None:
         # Give only the error's type, because its message may quote the event.
         super().__init__(
-            f"a fault in Tocsin, {type(error).__name__}, at offset {place[2]} of partition "
-            f"{place[0]} of {'presence' if place[1] else 'events'}"
+            f"a fault in Tocsin, {type(error).__name__}, at offset {location[2]} of partition "
+            f"{location[0]} of {'presence' if location[1] else 'events'}"
         )
 
 
@@ -139,7 +139,7 @@ class Task:
 async def catch_up(
     log: EventLog,
     tasks: Sequence[Task],
-    set_aside: set[Place],
+    set_aside: set[EntryLocation],
     *,
     ends: Mapping[int, Offsets] | None = None,
     before: int | None = None,
@@ -155,7 +155,7 @@ async def catch_up(
     async with aclosing(log.read_together(starts, ends, before=before)) as stretches:
         async for entries, offsets in stretches:
             for entry in entries:
-                if not (set_aside and _place(entry) in set_aside):
+                if not (set_aside and _location_of(entry) in set_aside):
                     await _apply(log, entry, tasks, set_aside, wanted)
                 await pacer.pause()
             for task in tasks:
@@ -179,7 +179,7 @@ async def _apply(
     log: EventLog,
     entry: Entry,
     tasks: Sequence[Task],
-    set_aside: set[Place],
+    set_aside: set[EntryLocation],
     wanted: Callable[[Entry, Event], bool] | None,
 ) -> None:
     try:
@@ -192,9 +192,9 @@ async def _apply(
     except TocsinError:
         raise  # the store has failed, which is not the event's fault
     except Exception as error:
-        set_aside.add(_place(entry))
-        raise EventFault(_place(entry), error) from None
+        set_aside.add(_location_of(entry))
+        raise EventFault(_location_of(entry), error) from None
 
 
-def _place(entry: Entry) -> Place:
+def _location_of(entry: Entry) -> EntryLocation:
     return entry.partition, entry.ephemeral, entry.offset, entry.position

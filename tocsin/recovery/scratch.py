@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tocsin.runtime.kafka.reading import changelog_rows
+from tocsin.runtime.kafka.reader import changelog_rows
 from tocsin.runtime.state.cache import Cache
 from tocsin.runtime.state.rocks import RocksStore
 from tocsin.runtime.state.store import MemoryStore, Store, StoredRow

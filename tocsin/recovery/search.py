@@ -31,9 +31,9 @@ async def events_with(
     first, end = (sum(at[EVENTS] for at in each.values()) for each in (starts, ends))
     # Keep every record with a backslash too, because JSON escapes can spell any text.
     needles = [b"\\", *(text.encode() for text in texts)]
-    reading = log.read_together(starts, ends, keep=lambda raw: any(n in raw for n in needles))
-    async with aclosing(reading):
-        async for entries, offsets in reading:
+    stream = log.read_together(starts, ends, keep=lambda raw: any(n in raw for n in needles))
+    async with aclosing(stream):
+        async for entries, offsets in stream:
             for entry in entries:
                 try:
                     event = log.parse(entry, entry.partition)

@@ -71,8 +71,8 @@ class AccessSummaries:
             news = self._news_in(channel_id, since, carried)
         else:
             epochs = self._epochs(channel_id)
-            place = bisect_left(epochs, since)
-            news = self._news(channel_id, epochs[place] if place < len(epochs) else since)
+            index = bisect_left(epochs, since)
+            news = self._news(channel_id, epochs[index] if index < len(epochs) else since)
         until = access.reads_until(self.tenant, user_id, channel_id)
         starts = (since, sorted(carried.items())) if self._with_epochs else None
         return _number((channel_id, until, news, starts))

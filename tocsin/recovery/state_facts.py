@@ -25,9 +25,9 @@ from tocsin.tables.tenant import Tenant
 
 
 class Fact(NamedTuple):
-    """One value to compare. Facts come sorted by `place`, so two states compare in one pass."""
+    """One value to compare. Facts come sorted by `order`, so two states compare in one pass."""
 
-    place: tuple[int, bytes]
+    order: tuple[int, bytes]
     key: Key
     value: object
 
@@ -79,8 +79,8 @@ def recipient_facts(recipient: Recipient, restated: Container[str]) -> Iterator[
         for user_id, _ in groupby(own, lambda person: str(person[1])):
             yield from sorted(_counts(recipient, workspace, user_id))
             if summary := access.of(user_id):
-                place = 1, encode_key((workspace, user_id)) + b"\xff"
-                yield Fact(place, ("access", workspace, user_id), summary)
+                order = 1, encode_key((workspace, user_id)) + b"\xff"
+                yield Fact(order, ("access", workspace, user_id), summary)
             save_if_many([state])
 
 
@@ -101,8 +101,8 @@ def _counts(recipient: Recipient, workspace: str, user_id: str) -> Iterator[Fact
     for thread_id in counting_threads(moment, user_id):
         position = read_up_to(moment, user_id, thread_id)
         unread = spans.count_above(tenant.threads[thread_id].spans, position)
-        place = (1, person + thread_id.encode())
-        yield Fact(place, ("unread", workspace, user_id, thread_id), unread)
+        order = (1, person + thread_id.encode())
+        yield Fact(order, ("unread", workspace, user_id, thread_id), unread)
 
 
 def row_facts(state: StageState[Any]) -> Iterator[Fact]:

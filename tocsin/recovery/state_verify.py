@@ -25,12 +25,12 @@ from tocsin.processors.router import Router
 from tocsin.recovery.base import new_task
 from tocsin.recovery.event_log import EVENTS, EventLog, Offsets, open_event_log
 from tocsin.recovery.playback.engine import save_if_many
-from tocsin.recovery.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_up, task_partitions
 from tocsin.recovery.scratch import Scratch, open_scratch
 from tocsin.recovery.state import serving_generations
 from tocsin.recovery.state_facts import Fact, is_spread, recipient_facts, router_facts, was_told
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.runtime.state.store import Key
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
@@ -76,7 +76,7 @@ class Side(NamedTuple):
 
     def facts_of(self, partition: int, restated: Container[str]) -> Iterator[Fact]:
         each = (recipient_facts(share[partition], restated) for share in self.shares)
-        return iter(merge(*each, key=attrgetter("place")))
+        return iter(merge(*each, key=attrgetter("order")))
 
     def has_trimmed(self, partition: int, key: Key) -> bool:
         """Whether the feed's limits have dropped entries.
@@ -227,7 +227,7 @@ async def _replayed(
     ends: Mapping[int, Offsets],
     partitions: int,
 ) -> tuple[Task, int]:
-    set_aside: set[Place] = set()
+    set_aside: set[EntryLocation] = set()
     while True:
         task, events = await new_task(scratch, settings, log, ends, partitions), 0
         await task.start()
@@ -264,10 +264,10 @@ async def _tally(
 def _paired(left: Iterator[Fact], right: Iterator[Fact]) -> Iterator[tuple[Key, object, object]]:
     one, other = next(left, None), next(right, None)
     while one or other:
-        if one and other and one.place == other.place:
+        if one and other and one.order == other.order:
             yield one.key, one.value, other.value
             one, other = next(left, None), next(right, None)
-        elif one and (not other or one.place < other.place):
+        elif one and (not other or one.order < other.order):
             yield one.key, one.value, None
             one = next(left, None)
         elif other:

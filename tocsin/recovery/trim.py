@@ -23,10 +23,10 @@ from tocsin.connectors.kafka.landmarks import LandmarkWriter, open_landmark_writ
 from tocsin.connectors.kafka.topics import Topics, base_topic, create_missing
 from tocsin.recovery.base import new_task
 from tocsin.recovery.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.progress import Progress
-from tocsin.recovery.reading_switches import last_progress
 from tocsin.recovery.rebuild.cutover import await_log_time
-from tocsin.recovery.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_up, task_partitions
 from tocsin.recovery.scratch import Scratch, open_scratch
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.runtime.waiting import beside, keep_going
@@ -151,8 +151,8 @@ class _Trimmer:
         return Trimmed(format_instant(base.before), deleted, self._events, rows)
 
     async def _routed(self, partition: int) -> int:
-        place = TopicPartition(self._topics.changelog("router"), partition)
-        progress = await last_progress(self._settings.kafka, place)
+        tp = TopicPartition(self._topics.changelog("router"), partition)
+        progress = await last_progress(self._settings.kafka, tp)
         return progress.offsets.get(EVENTS, 0) if progress else 0
 
     async def _cut(self, wanted: int) -> int:
@@ -201,7 +201,7 @@ class _Trimmer:
         firsts: dict[int, int],
         sizes: dict[int, int],
     ) -> Task:
-        set_aside: set[Place] = set()
+        set_aside: set[EntryLocation] = set()
         done = sum(size for number, size in sizes.items() if number < group[0])
         while True:
             task, events = await new_task(scratch, self._settings, self._log, group, 1), 0

@@ -44,7 +44,7 @@ class Assignor(PartitionAssignor):
     def on_assignment(self, assignment: Any) -> None:
         super().on_assignment(assignment)
         share = _extension(self._decompress(assignment.user_data), Share)
-        self.share = replace(share, actives={place.partition for place in self._active_tps})
+        self.share = replace(share, actives={tp.partition for tp in self._active_tps})
 
     def _perform_assignment(
         self, cluster: Any, member_metadata: Mapping[str, Any]
@@ -54,7 +54,7 @@ class Assignor(PartitionAssignor):
         members = {
             name: replace(
                 _extension(member_metadata[name].user_data, Member),
-                actives=frozenset(place.partition for place in client.assignment.active_tps),
+                actives=frozenset(tp.partition for tp in client.assignment.active_tps),
             )
             for name, client in clients.items()
         }

@@ -3,8 +3,8 @@
 The brokers fence a partition's former owner, as they do for Kafka Streams (KIP-447):
 
 1. The transaction's records are written.
-2. Its input offsets are sent to the consumer group, with the generation under which this worker
-   got the partitions. The group's coordinator refuses any generation but the current one.
+2. Its input offsets are sent to the consumer group, with the group's epoch under which this worker
+   got the partitions. The group's coordinator refuses any epoch but the current one.
 3. The transaction is committed.
 
 So a transaction can commit only if all its records were written before the group chose a new

@@ -71,13 +71,13 @@ class Runtime(ABC):
     def changelog_lost(self, topic: str) -> TocsinError:
         """Note that a changelog has lost committed records, and return the error to raise."""
 
-    async def end_offsets(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+    async def end_offsets(self, tps: list[TopicPartition]) -> dict[TopicPartition, int]:
         async with asyncio.timeout(ASK_SECONDS):
-            ends: dict[TopicPartition, int] = await self.offsets.end_offsets(places)
+            ends: dict[TopicPartition, int] = await self.offsets.end_offsets(tps)
         return ends
 
     async def proven_end(
-        self, place: TopicPartition, value: bytes | None, key: bytes | None = None
+        self, tp: TopicPartition, value: bytes | None, key: bytes | None = None
     ) -> int:
         """Append a record and return its offset, which proves where the partition ends.
 
@@ -85,10 +85,10 @@ class Runtime(ABC):
         with too low an offset.
         """
         async with asyncio.timeout(ASK_SECONDS):
-            written = await self.producer.send_and_wait(place.topic, value, key, place.partition)
+            written = await self.producer.send_and_wait(tp.topic, value, key, tp.partition)
         return int(written.offset)
 
-    async def committed_ends(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+    async def committed_ends(self, tps: list[TopicPartition]) -> dict[TopicPartition, int]:
         async with asyncio.timeout(ASK_SECONDS):
-            ends: dict[TopicPartition, int] = await self.committed_offsets.end_offsets(places)
+            ends: dict[TopicPartition, int] = await self.committed_offsets.end_offsets(tps)
         return ends

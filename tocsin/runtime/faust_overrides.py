@@ -63,7 +63,7 @@ class Fetch:
     """The message that makes the agent run once. It has no batches if only old work is left."""
 
     # Any assigned partition. Faust uses it to route the message to the agent.
-    place: TopicPartition
+    tp: TopicPartition
     batches: list[Batch]
     taken: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -165,9 +165,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         is_idle = self.loop.time() > self._busy_at + _IDLE_AFTER_SECONDS
         fetcher._fetch_max_wait_ms = _IDLE_FETCH_WAIT_MS if is_idle else _FETCH_WAIT_MS
         batches = [
-            Batch(place, wanted[place], start, states[place].position, records.get(place, []))
-            for place, start in starts.items()
-            if place in wanted and states[place].position != start
+            Batch(tp, wanted[tp], start, states[tp].position, records.get(tp, []))
+            for tp, start in starts.items()
+            if tp in wanted and states[tp].position != start
         ]
         if assignment.tps and (batches or owner.has_work):
             return Fetch(next(iter(assignment.tps)), batches)
@@ -177,16 +177,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 def _steer(
     consumer: AIOKafkaConsumer, assignment: Any, wanted: Mapping[TopicPartition, int]
 ) -> None:
-    for place in assignment.tps:
-        state, offset = assignment.state_value(place), wanted.get(place)
+    for tp in assignment.tps:
+        state, offset = assignment.state_value(tp), wanted.get(tp)
         if offset is None:
             if not state.paused:
-                consumer.pause(place)
+                consumer.pause(tp)
             continue
         if not state.has_valid_position or state.position != offset:
-            consumer.seek(place, offset)
+            consumer.seek(tp, offset)
         if state.paused:
-            consumer.resume(place)
+            consumer.resume(tp)
 
 
 class _Consumer(driver.Consumer):
@@ -217,8 +217,8 @@ class _Consumer(driver.Consumer):
 
     def _message_of(self, fetch: Fetch) -> ConsumerMessage:
         return ConsumerMessage(
-            fetch.place.topic,
-            fetch.place.partition,
+            fetch.tp.topic,
+            fetch.tp.partition,
             offset=0,
             timestamp=0.0,
             timestamp_type=1,

@@ -20,7 +20,7 @@ class Batch:
     `wanted` is the offset that the fetch asked for.
     """
 
-    place: TopicPartition
+    tp: TopicPartition
     wanted: int
     start: int
     end: int
@@ -32,7 +32,7 @@ class Batch:
         It raises `InputLost` if the topic no longer has that offset.
         """
         if self.wanted == offset != self.start:
-            raise InputLost(f"{self.place.topic} no longer has offset {offset}")
+            raise InputLost(f"{self.tp.topic} no longer has offset {offset}")
         return self.wanted == offset
 
 
@@ -43,26 +43,26 @@ class Inputs:
         self.fetched = dict(offsets)
         self.applied = dict(offsets)
         self.done = dict(offsets)
-        self.queues = {place: deque[Batch]() for place in offsets}
+        self.queues = {tp: deque[Batch]() for tp in offsets}
         self.buffered_bytes = 0
 
     def add(self, batch: Batch) -> None:
-        if batch.continues(self.fetched[batch.place]):
-            self.fetched[batch.place] = batch.end
-            self.queues[batch.place].append(batch)
+        if batch.continues(self.fetched[batch.tp]):
+            self.fetched[batch.tp] = batch.end
+            self.queues[batch.tp].append(batch)
             self.buffered_bytes += _size(batch.records)
 
-    def advance(self, place: TopicPartition, count: int) -> int:
+    def advance(self, tp: TopicPartition, count: int) -> int:
         """Drop the first records of the input's first batch, and return their size."""
-        batch = self.queues[place][0]
+        batch = self.queues[tp][0]
         size = _size(batch.records[:count])
         del batch.records[:count]
         if not batch.records:
-            self.queues[place].popleft()
-        self.applied[place] = batch.records[0].offset if batch.records else batch.end
+            self.queues[tp].popleft()
+        self.applied[tp] = batch.records[0].offset if batch.records else batch.end
         self.buffered_bytes -= size
         # Move this input to the back, so that the inputs take turns.
-        self.queues[place] = self.queues.pop(place)
+        self.queues[tp] = self.queues.pop(tp)
         return size
 
 

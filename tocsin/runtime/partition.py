@@ -101,7 +101,7 @@ class Partition(ABC):
         """Get ready to apply input, now that the state is restored."""
 
     @abstractmethod
-    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
+    def apply(self, tp: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
         """Apply records, pausing now and then."""
 
     @abstractmethod
@@ -120,10 +120,10 @@ class Partition(ABC):
         """Return how many of these records, counting from the first, may be applied now."""
         return len(records)
 
-    async def resume_at(self, place: TopicPartition, offset: int, first: int, end: int) -> int:
+    async def resume_at(self, tp: TopicPartition, offset: int, first: int, end: int) -> int:
         """Return where to resume if the stored `offset` is outside the input's range, or raise."""
         raise InputLost(
-            f"{place.topic} holds offsets {first} to {end}, but the state needs {offset} next: "
+            f"{tp.topic} holds offsets {first} to {end}, but the state needs {offset} next: "
             "run tocsin rebuild"
         )
 
@@ -133,7 +133,7 @@ class Partition(ABC):
 
     def offsets(self) -> dict[str, int]:
         """Return the input offsets to store in the progress row."""
-        return {name: self.inputs.applied[place] for place, name in self.names.items()}
+        return {name: self.inputs.applied[tp] for tp, name in self.names.items()}
 
     def on_applied(self) -> None:
         return
@@ -169,9 +169,9 @@ class Partition(ABC):
         """Whether everything that may be applied has been, and is committed."""
         return self._dirty_since is None and self.sealed is None and self._next_input() is None
 
-    def is_held(self, place: TopicPartition) -> bool:
+    def is_held(self, tp: TopicPartition) -> bool:
         """Whether the input's next record may not be applied yet."""
-        queue = self.inputs.queues[place]
+        queue = self.inputs.queues[tp]
         first = queue[0].records[:1] if queue else []
         return self.phase is not Phase.RUNNING or (bool(first) and not self.admissible(first))
 
@@ -288,28 +288,28 @@ class Partition(ABC):
         self._note_done()
 
     async def _first_offsets(self) -> dict[TopicPartition, int]:
-        runtime, places = self.replica.runtime, list(self.names)
-        ends = await runtime.end_offsets(places)
+        runtime, tps = self.replica.runtime, list(self.names)
+        ends = await runtime.end_offsets(tps)
         async with asyncio.timeout(ASK_SECONDS):
-            firsts = await runtime.offsets.beginning_offsets(places)
+            firsts = await runtime.offsets.beginning_offsets(tps)
         offsets = {}
-        for place, name in self.names.items():
+        for tp, name in self.names.items():
             offset = self.state.progress.offsets.get(name, 0)
-            if not firsts[place] <= offset <= ends[place]:
-                offset = await self.resume_at(place, offset, firsts[place], ends[place])
-            offsets[place] = offset
+            if not firsts[tp] <= offset <= ends[tp]:
+                offset = await self.resume_at(tp, offset, firsts[tp], ends[tp])
+            offsets[tp] = offset
         return offsets
 
     def _next_input(self) -> TopicPartition | None:
-        for place, queue in self.inputs.queues.items():
-            if queue and not self.is_held(place):
-                return place
+        for tp, queue in self.inputs.queues.items():
+            if queue and not self.is_held(tp):
+                return tp
         return None
 
     def _apply_next(self) -> Steps:
-        place, count = self._next_input(), 0
-        assert place is not None
-        offered = self.inputs.queues[place][0].records[:_RECORDS_A_STEP]
+        tp, count = self._next_input(), 0
+        assert tp is not None
+        offered = self.inputs.queues[tp][0].records[:_RECORDS_A_STEP]
 
         def while_there_is_room() -> Iterator[ConsumerRecord]:
             nonlocal count
@@ -320,8 +320,8 @@ class Partition(ABC):
                     return
 
         self.mark_dirty()
-        yield from self.apply(place, while_there_is_room())
-        self._uncommitted_bytes += self.inputs.advance(place, count)
+        yield from self.apply(tp, while_there_is_room())
+        self._uncommitted_bytes += self.inputs.advance(tp, count)
 
     def _fail_with(self, ended: asyncio.Future[None]) -> None:
         if not ended.cancelled() and isinstance(fault := ended.exception(), Exception):

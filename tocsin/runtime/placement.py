@@ -11,9 +11,9 @@ class Member(Struct, frozen=True):
 
     name: str = ""
     actives: frozenset[int] = frozenset()
-    # The consumer group generation in which the worker got `actives`. If two workers claim a
-    # partition, the later generation wins.
-    generation: int = -1
+    # The consumer group's epoch in which the worker got `actives`. If two workers claim a
+    # partition, the later epoch wins.
+    group_epoch: int = -1
     # The partitions of which the worker has a copy, and those whose copy has caught up.
     copies: frozenset[int] = frozenset()
     caught_up: frozenset[int] = frozenset()
@@ -86,7 +86,7 @@ def _holders(
     holders = {}
     for partition, names in able.items():
         if claims := [name for name in names if partition in members[name].actives]:
-            holders[partition] = max(claims, key=lambda name: members[name].generation)
+            holders[partition] = max(claims, key=lambda name: members[name].group_epoch)
     load = Counter(holders.values())
     for partition in sorted(able.keys() - holders.keys()):
         ranked = [

@@ -19,7 +19,7 @@ from tocsin.runtime.context import Runtime, StageSpec
 from tocsin.runtime.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.runtime.kafka.clients import connected
 from tocsin.runtime.kafka.configs import TOMBSTONE_LIFETIME, tombstone_lifetime
-from tocsin.runtime.kafka.reading import PROBE_KEY, new_reader, read_until, rows_in
+from tocsin.runtime.kafka.reader import PROBE_KEY, new_reader, read_until, rows_in
 from tocsin.runtime.state.rocks import RocksStore, StoreFault
 from tocsin.runtime.state.store import StoredRow
 from tocsin.runtime.state.tables import Commit, PartitionState

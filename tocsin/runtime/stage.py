@@ -119,16 +119,16 @@ class Stage(Generic[_P]):
 
     def wanted(self) -> dict[TopicPartition, int]:
         return {
-            place: offset
+            tp: offset
             for partition in self.partitions.values()
-            for place, offset in partition.wanted().items()
+            for tp, offset in partition.wanted().items()
         }
 
     async def agent(self, fetches: AsyncIterable[Fetch]) -> None:
         """The Faust agent. It applies the input of all partitions, for a few milliseconds each."""
         async for fetch in fetches:
             for batch in fetch.batches:
-                if (partition := self.partitions.get(batch.place.partition)) and partition.running:
+                if (partition := self.partitions.get(batch.tp.partition)) and partition.running:
                     with _failing(partition):
                         partition.offer(batch)
             pause_at = monotonic() + TURN_SECONDS
@@ -251,7 +251,7 @@ class Stage(Generic[_P]):
         caught_up |= {n for n, partition in self.partitions.items() if partition.running}
         return Member(
             name=self._runtime.worker,
-            generation=self._membership.generation,
+            group_epoch=self._membership.group_epoch,
             caught_up=frozenset(caught_up - declined),
             declined=declined,
             standbys=spec.standbys,
@@ -333,9 +333,9 @@ class Stage(Generic[_P]):
         await wait_for(self._has_moved, max(0, renew_at - monotonic() - _OFFSET_INTERVAL_SECONDS))
         await wait_for(self._poke, _OFFSET_INTERVAL_SECONDS)
         offsets = self._published | {
-            place: offset
+            tp: offset
             for partition in self.partitions.values()
-            for place, offset in partition.inputs.done.items()
+            for tp, offset in partition.inputs.done.items()
         }
         started, membership = monotonic(), self._membership
         is_fresh = started < self._lease_ends - self._lease_seconds * 2 / 3

@@ -9,7 +9,7 @@ from tocsin.schemas.errors import Trouble
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import ProviderState
 from tocsin.schemas.time import SECOND
-from tocsin.schemas.upcasting import FIRST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER
 
 StageName = Literal["router", "recipient"]
 
@@ -35,7 +35,7 @@ class Outage(Struct, frozen=True):
     recipients: dict[int, int]
 
     @property
-    def places(self) -> set[tuple[str, int]]:
+    def partitions(self) -> set[tuple[str, int]]:
         return {("router", n) for n in self.routers} | {("recipient", n) for n in self.recipients}
 
 
@@ -133,8 +133,8 @@ class CarriedOut(Struct, frozen=True):
     generation: int = NO_GENERATION
 
 
-class ReadingSwitch(Struct, frozen=True, array_like=True):
-    """A linked list of the offsets at which each reading after the first began in a partition.
+class ParserSwitch(Struct, frozen=True, array_like=True):
+    """A linked list of the offsets in a partition at which each later parser version began.
 
     The instant `at` is used for records without such an offset: presence, and records restored from
     Postgres.
@@ -142,24 +142,24 @@ class ReadingSwitch(Struct, frozen=True, array_like=True):
 
     offset: int = 0
     at: int = 0
-    # The switch to the reading after this one, once a worker has made it.
-    later: "ReadingSwitch | None" = None
+    # The switch to the parser version after this one, once a worker has made it.
+    later: "ParserSwitch | None" = None
 
-    def chain(self) -> list["ReadingSwitch"]:
+    def chain(self) -> list["ParserSwitch"]:
         return [self, *(self.later.chain() if self.later else ())]
 
-    def reading_of(self, offset: int | None, at: int) -> int:
-        """The reading that applies to a record, found by its offset or else by its time."""
+    def parser_of(self, offset: int | None, at: int) -> int:
+        """The parser version that applies to a record, found by its offset or else by its time."""
         passed = (at >= s.at if offset is None else offset >= s.offset for s in self.chain())
-        return FIRST_READING + sum(passed)
+        return FIRST_PARSER + sum(passed)
 
-    def not_after(self, offset: int, at: int) -> "ReadingSwitch":
+    def not_after(self, offset: int, at: int) -> "ParserSwitch":
         later = self.later and self.later.not_after(offset, at)
-        return ReadingSwitch(min(self.offset, offset), min(self.at, at), later)
+        return ParserSwitch(min(self.offset, offset), min(self.at, at), later)
 
 
 # For a partition that no earlier release has read.
-FROM_THE_START = ReadingSwitch(later=ReadingSwitch())
+FROM_THE_START = ParserSwitch(later=ParserSwitch())
 
 
 class PartitionReport(Struct, frozen=True, omit_defaults=True):

@@ -16,7 +16,7 @@ from tocsin.schemas.events import CATALOGUE, EventData
 from tocsin.schemas.fields import EXACT, UNUSUAL, USUAL, Flag, Id, IdOrEmpty, Timestamp
 from tocsin.schemas.surrogates import HALF_A_PAIR, Mended, as_written, decode_mended, mend
 from tocsin.schemas.time import DAY, NEVER, to_instant
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING, MEANINGS, Meaning
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER, MEANINGS, Meaning
 
 MAX_EVENT_BYTES = 512 * 1024
 MAX_DEPTH = 16
@@ -74,16 +74,16 @@ class Event(msgspec.Struct, gc=False):
     backfill: bool
     traceparent: str | None
     data: EventData | None
-    reading: int = LATEST_READING
-    meaning: Meaning = MEANINGS[LATEST_READING]
+    parser_version: int = LATEST_PARSER
+    meaning: Meaning = MEANINGS[LATEST_PARSER]
     # The members of `data` that had no effect: unknown fields, and newer fields with unusable
     # values.
     ignored: tuple[str, ...] = ()
 
 
-def parse_event(raw: bytes, reading: int = LATEST_READING) -> Event:
+def parse_event(raw: bytes, parser_version: int = LATEST_PARSER) -> Event:
     """Read one event from its JSON, or raise `InvalidEvent`."""
-    return read_event(decode_event(raw), reading)
+    return read_event(decode_event(raw), parser_version)
 
 
 def decode_event(raw: bytes) -> dict[str, Any]:
@@ -106,9 +106,9 @@ def decode_event(raw: bytes) -> dict[str, Any]:
     return document
 
 
-def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event:
+def read_event(document: dict[str, Any], parser_version: int = LATEST_PARSER) -> Event:
     """Validate a decoded event."""
-    head = validate(Envelope, document, "", reading)
+    head = validate(Envelope, document, "", parser_version)
     if document.get("specversion") not in (None, SPEC_VERSION):
         raise InvalidEvent("specversion", f'must be "{SPEC_VERSION}"')
     time = to_instant(head.time)
@@ -118,11 +118,11 @@ def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event
     model = CATALOGUE.get(name)
     data: EventData | None = None
     ignored: tuple[str, ...] = ()
-    if model is not None and model.since_reading <= reading:
-        data, ignored = _read_data(model, document.get("data"), reading)
-        if reading != LATEST_READING:
-            data = upcasting.upcast(data, reading)
-    if type(document) is Mended and reading != FIRST_READING:
+    if model is not None and model.since_parser <= parser_version:
+        data, ignored = _read_data(model, document.get("data"), parser_version)
+        if parser_version != LATEST_PARSER:
+            data = upcasting.upcast(data, parser_version)
+    if type(document) is Mended and parser_version != FIRST_PARSER:
         refuse_halves(head, document, document.exact, "")
         refuse_halves(data, document.get("data"), document.exact.get("data"), "data.")
     # W3C Trace Context says to ignore a malformed parent.
@@ -138,8 +138,8 @@ def read_event(document: dict[str, Any], reading: int = LATEST_READING) -> Event
         head.backfill,
         parent,
         data,
-        reading,
-        MEANINGS[reading],
+        parser_version,
+        MEANINGS[parser_version],
         ignored,
     )
 
@@ -152,22 +152,26 @@ def refuse_halves(read: BaseModel | None, mended: Any, exact: Any, path: str) ->
 
 
 def _read_data(
-    model: type[EventData], given: Any, reading: int
+    model: type[EventData], given: Any, parser_version: int
 ) -> tuple[EventData, tuple[str, ...]]:
     """Validate an event's `data`, and return it with the names of the ignored fields.
 
     An invalid field that an earlier release ignored is dropped, unless it is in `never_dropped`.
     """
-    usable = given if reading == LATEST_READING else upcasting.as_seen_then(model, given, reading)
+    usable = (
+        given
+        if parser_version == LATEST_PARSER
+        else upcasting.as_seen_then(model, given, parser_version)
+    )
     dropped: dict[str, InvalidEvent] = {}
     while True:
         try:
-            data = validate(model, usable, "data", reading)
+            data = validate(model, usable, "data", parser_version)
             break
         except InvalidEvent as fault:
-            place = f"{fault.field.partition('[')[0]}."
+            field_path = f"{fault.field.partition('[')[0]}."
             added = chain(*model.added_fields.values())
-            name = next((n for n in added if place.startswith(f"data.{n}.")), None)
+            name = next((n for n in added if field_path.startswith(f"data.{n}.")), None)
             if name is None or name in model.never_dropped or name in dropped:
                 # If the event is invalid without a dropped field, report why it was dropped.
                 needed = "group_ids" if fault.field == "data.user_ids" else name or ""
@@ -242,12 +246,12 @@ def too_large(size: int) -> InvalidEvent:
     return InvalidEvent("event", f"is {size:,} bytes long, and the limit is {MAX_EVENT_BYTES:,}")
 
 
-def validate(model: type[_M], value: object, path: str, reading: int = LATEST_READING) -> _M:
+def validate(model: type[_M], value: object, path: str, parser_version: int = LATEST_PARSER) -> _M:
     """Validate `value`, found at `path`, with `null` meaning absent."""
     if value is None:
         raise InvalidEvent(path, "is required")
     check = model.__pydantic_validator__.validate_python
-    context = EXACT if reading == FIRST_READING else None
+    context = EXACT if parser_version == FIRST_PARSER else None
     result: _M
     try:
         result = check(value, context=context)
@@ -256,7 +260,7 @@ def validate(model: type[_M], value: object, path: str, reading: int = LATEST_RE
             result = check(_without_nulls(value), context=context)
         except ValidationError as error:
             raise _first_fault(error.errors(include_input=False), path) from None
-        if MEANINGS[reading].refuses_null_lists:
+        if MEANINGS[parser_version].refuses_null_lists:
             _refuse_null_lists(result, value, path)
     return result
 
@@ -267,13 +271,13 @@ def _refuse_null_lists(read: BaseModel, given: Any, path: str) -> None:
         items, kept = given.get(name), getattr(read, name)
         if not (items and isinstance(items, list)):
             continue
-        place = f"{path}.{name}".lstrip(".")
+        field_path = f"{path}.{name}".lstrip(".")
         if not kept and field.default != ():
-            raise InvalidEvent(f"{place}[0]", "must not be null: for an empty list, send []")
+            raise InvalidEvent(f"{field_path}[0]", "must not be null: for an empty list, send []")
         indexes = (index for index, item in enumerate(items) if item is not None)
         for index, each in zip(indexes, kept, strict=True):
             if isinstance(each, BaseModel):
-                _refuse_null_lists(each, items[index], f"{place}[{index}]")
+                _refuse_null_lists(each, items[index], f"{field_path}[{index}]")
 
 
 def _decode_leniently(raw: bytes) -> object:

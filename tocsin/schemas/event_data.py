@@ -27,11 +27,11 @@ def models_in(annotation: object) -> Iterator[type[BaseModel]]:
 
 
 def _unknown(
-    model: type[BaseModel], given: object, place: tuple[str | int, ...] = ()
+    model: type[BaseModel], given: object, field_path: tuple[str | int, ...] = ()
 ) -> Iterator[InitErrorDetails]:
     """An error for each name that the model, or one inside it, does not have."""
     for index, each in enumerate(given) if isinstance(given, list | tuple) else ():
-        yield from _unknown(model, each, (*place, index))
+        yield from _unknown(model, each, (*field_path, index))
     fields = model.model_fields
     for name, value in given.items() if isinstance(given, Mapping) else ():
         if name not in fields:
@@ -40,11 +40,11 @@ def _unknown(
             if name in _OF_THE_ENVELOPE:
                 advice = "give it to the call that sends the event"
             error = ValueError(f"{name} is not a field of {model.__name__}: {advice}")
-            loc = (*place, str(name))
+            loc = (*field_path, str(name))
             yield InitErrorDetails(type="value_error", loc=loc, input=None, ctx={"error": error})
         elif isinstance(value, Mapping | list | tuple):
             for inner in models_in(fields[name].annotation):
-                yield from _unknown(inner, value, (*place, name))
+                yield from _unknown(inner, value, (*field_path, name))
 
 
 if TYPE_CHECKING:
@@ -95,8 +95,8 @@ class EventData(Model):
     shared: ClassVar[bool] = False
     # The event may arrive on the `presence` topic.
     ephemeral: ClassVar[bool] = False
-    # The first reading of the log that knows the type, and the fields that each later one added.
-    since_reading: ClassVar[int] = 1
+    # The first parser version that knows the type, and the fields that each later one added.
+    since_parser: ClassVar[int] = 1
     added_fields: ClassVar[dict[int, tuple[str, ...]]] = {}
     # An added field with an unusable value is dropped, unless it is listed here. Without these
     # fields the event would notify the wrong people, or at the wrong time.

@@ -178,7 +178,7 @@ class UserErased(EventData, type="user.erased", lasting="person", shared=True, t
     outlives_erasure = ("user_id",)
 
 
-class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace", since_reading=3):
+class WorkspaceUpdated(EventData, type="workspace.updated", lasting="workspace", since_parser=3):
     """Sets the defaults of a workspace's people. A field that is left out keeps its value.
 
     The level `inherit` clears the workspace's own. `categories` replaces the whole map.
@@ -289,7 +289,7 @@ class MessageCreated(EventData, type="message.created", notifies="mentions"):
     added_fields: ClassVar = {2: ("routing", *_TEMPLATE_FIELDS), 3: (_IMAGE,)}
 
 
-class MessageUpdated(EventData, type="message.updated", notifies="mentions", since_reading=2):
+class MessageUpdated(EventData, type="message.updated", notifies="mentions", since_parser=2):
     """A message was edited. Any of the three mention fields replaces all of its mentions.
 
     It has no effect once the message is not among its thread's newest 100. Tocsin finds a reply's
@@ -320,7 +320,7 @@ class MessageDeleted(EventData, type="message.deleted"):
     seq: Seq | None = None
 
 
-class ThreadMoved(EventData, type="thread.moved", lasting="thread", since_reading=2):
+class ThreadMoved(EventData, type="thread.moved", lasting="thread", since_parser=2):
     """A thread moved to the channel `channel_id`, whose readers and levels now apply to it.
 
     A channel's main thread cannot move.
@@ -445,7 +445,7 @@ class NotificationRequested(EventData, type="notification.requested", notifies="
 
 
 class NotificationCancelled(
-    EventData, type="notification.cancelled", takes_away=True, since_reading=2
+    EventData, type="notification.cancelled", takes_away=True, since_parser=2
 ):
     """Withdraws the requests of a `collapse_key`, or only one actor's, also from the phones."""
 
@@ -458,7 +458,7 @@ class NotificationCancelled(
 
 
 class NotificationAnswered(
-    EventData, type="notification.answered", takes_away=True, since_reading=3, irreplaceable=True
+    EventData, type="notification.answered", takes_away=True, since_parser=3, irreplaceable=True
 ):
     """Answers a question, and needs either its `collapse_key` or its `run_id`.
 
@@ -483,7 +483,7 @@ class NotificationAnswered(
         return self
 
 
-class FeedUpdated(EventData, type="feed.updated", since_reading=3, irreplaceable=True):
+class FeedUpdated(EventData, type="feed.updated", since_parser=3, irreplaceable=True):
     """Marks the entries of a person's feed that have these `keys`, or else all of them.
 
     An entry whose time is after `until` is left alone.
@@ -662,7 +662,7 @@ class RegistrationDisabled(_TokenEvent, type="registration.disabled", takes_away
 
 
 class RegistrationUnsubscribed(
-    _TokenEvent, type="registration.unsubscribed", takes_away=True, since_reading=3
+    _TokenEvent, type="registration.unsubscribed", takes_away=True, since_parser=3
 ):
     """Stops the mail of a category.
 

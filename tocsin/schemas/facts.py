@@ -80,7 +80,7 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     collapse_key: str | None = None
     urgency: Urgency | None = None
     expires_at: int | None = None
-    # The author or actor, as `identity.author_mark` gives them. Zero if there is none.
+    # The author or actor, as `identity.author_hash` gives them. Zero if there is none.
     author: int = 0
     # For a window's flush: the first message that it collected.
     first_seq: int = 0
@@ -181,7 +181,7 @@ class ChannelDeclared(BaseFact, frozen=True):
     dm: bool
     space_id: str | None
     default_level: Level | None
-    # For a DM of two, the XOR of the two people's author marks. For a larger one, `GROUP_DM`.
+    # For a DM of two, the XOR of the two people's author hashes. For a larger one, `GROUP_DM`.
     pair: int = 0
 
 

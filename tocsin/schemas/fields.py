@@ -31,7 +31,8 @@ _LOCAL_PART = re.compile(r"[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*")
 _DOMAIN = re.compile(r"((?!-)[A-Za-z0-9-]{1,63}(?<!-)\.)+[A-Za-z][A-Za-z0-9-]{1,62}")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True, "f": False, "t": True}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-# The validation context for events of the first reading, which accepted only exact spellings.
+# The validation context for events of the first parser version, which accepted only exact
+# spellings.
 EXACT = {"exact": True}
 
 

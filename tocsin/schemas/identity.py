@@ -26,7 +26,7 @@ def token_fingerprint(provider: str, token: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def author_mark(workspace: str, user_id: str) -> int:
+def author_hash(workspace: str, user_id: str) -> int:
     """A number that stands for an author in rows that outlive their erasure. It is never zero."""
     return _hash(f"{len(workspace)}:{workspace}{user_id}", 6) or 1
 

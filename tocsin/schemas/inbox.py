@@ -78,7 +78,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     fingerprint: str
     # This grows whenever the target's service accepts a request, which tells a bad token from an
     # outage.
-    provider_mark: int = 0
+    provider_accepted_at: int = 0
     shadow: bool = False
     # The message that the push showed. The delivery may point at another when the result arrives.
     message_id: str | None = None

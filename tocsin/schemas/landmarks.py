@@ -1,4 +1,4 @@
-"""Places in the log that can be found again in a copy, which has other offsets and append times."""
+"""Points in the log that can be found again in a copy, whose offsets and append times differ."""
 
 from hashlib import sha256
 from typing import Protocol

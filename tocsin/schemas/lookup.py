@@ -44,7 +44,7 @@ class Kept(Struct, frozen=True, array_like=True, gc=False):
     time: int
     source: str
     backfill: bool
-    reading: int
+    parser_version: int
     data: dict[str, Any]
     # When the journal drops the event. Zero while the fact is in force.
     until: int = 0

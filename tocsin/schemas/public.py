@@ -200,7 +200,7 @@ class DeadLetter(Struct, omit_defaults=True):
     time: str
     field: str
     cause: str
-    # Where it was read. `index` is its place in a record that holds an array.
+    # Where it was read. `index` is its position in a record that holds an array.
     topic: str
     partition: int
     offset: int
@@ -218,11 +218,11 @@ class DeadLetter(Struct, omit_defaults=True):
 
 
 def dead_letters(
-    raw: bytes, fault: InvalidEvent, at: int, place: tuple[str, int, int, int], count: int = 1
+    raw: bytes, fault: InvalidEvent, at: int, location: tuple[str, int, int, int], count: int = 1
 ) -> Iterator[DeadLetter]:
     starts = range(0, len(raw) or 1, _DEAD_LETTER_PART_BYTES)
     for number, start in enumerate(starts, 1):
-        letter = DeadLetter(format_instant(at), fault.field, fault.cause, *place)
+        letter = DeadLetter(format_instant(at), fault.field, fault.cause, *location)
         letter.part, letter.parts, letter.count = number, len(starts), count
         part = raw[start : start + _DEAD_LETTER_PART_BYTES]
         try:

@@ -14,7 +14,7 @@ from tocsin.schemas.envelope import Event, decode_event, each_in_batch, parse_ev
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.surrogates import encode_exactly, exact
-from tocsin.schemas.upcasting import LATEST_READING, SECOND_READING
+from tocsin.schemas.upcasting import LATEST_PARSER, SECOND_PARSER
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -34,7 +34,7 @@ def events_in(key: bytes | None, value: bytes | None, headers: Headers) -> list[
 
 
 def each_event_in(
-    key: bytes | None, value: bytes | None, headers: Headers, reading: int = LATEST_READING
+    key: bytes | None, value: bytes | None, headers: Headers, parser_version: int = LATEST_PARSER
 ) -> Iterable[bytes]:
     """Split a record into events.
 
@@ -50,7 +50,7 @@ def each_event_in(
                 return [binary_event(_attributes(named), value)]
             # Debezium's outbox router sets this header on every record.
             if "id" in named:
-                return _outbox_events(key, value, named, reading)
+                return _outbox_events(key, value, named, parser_version)
         except _UNREADABLE:
             pass
     return each_in_batch(value)
@@ -68,10 +68,10 @@ def binary_event(attributes: Mapping[str, str], data: bytes) -> bytes:
 
 
 def parse_placed(
-    raw: bytes, partition: int, partitions: int, reading: int = LATEST_READING
+    raw: bytes, partition: int, partitions: int, parser_version: int = LATEST_PARSER
 ) -> Event:
     """Read an event, and refuse it on another workspace's partition, where it has no order."""
-    event = parse_event(raw, reading)
+    event = parse_event(raw, parser_version)
     if (own := workspace_partition(event.workspace, partitions)) != partition:
         raise InvalidEvent(
             "workspace",
@@ -100,7 +100,7 @@ def _with_plain_data(raw: bytes) -> bytes:
 
 
 def _outbox_events(
-    key: bytes | None, value: bytes, headers: Mapping[str, bytes], reading: int
+    key: bytes | None, value: bytes, headers: Mapping[str, bytes], parser_version: int
 ) -> Iterable[bytes]:
     """The events of an outbox row, whose payload is an array, an event, or an event's `data`."""
     columns = {name: _converted(headers[name]) for name in _COLUMNS if name in headers}
@@ -113,9 +113,9 @@ def _outbox_events(
             columns |= {name: payload[name] for name in _COLUMNS if payload.get(name) is not None}
             payload = payload["payload"]
             value = encode_exactly(payload)
-    if reading <= SECOND_READING:
-        # In these readings, the key gave the workspace only if the payload was an event's `data`,
-        # and the events of an array used no columns.
+    if parser_version <= SECOND_PARSER:
+        # In these parser versions, the key gave the workspace only if the payload was an event's
+        # `data`, and the events of an array used no columns.
         if isinstance(payload, list):
             return each_in_batch(value)
         if isinstance(payload, dict) and "data" in payload:

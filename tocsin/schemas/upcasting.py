@@ -1,8 +1,8 @@
 """Parsing an old event in the same way as the release that first read it.
 
 What a release applied, ignored or refused must stay so for ever. Each way to read the log is a
-numbered reading, and a `ReadingSwitch` says where in a partition each one began. Only the parser
-looks at the number: the rules get an event of today's shape, and its `Meaning`.
+numbered parser version, and a `ParserSwitch` says where in a partition each one began. Only the
+parser looks at the number: the rules get an event of today's shape, and its `Meaning`.
 """
 
 from functools import reduce
@@ -20,12 +20,12 @@ from tocsin.schemas.events import (
 )
 from tocsin.schemas.vocabulary import ADDRESS_ROUTES, ROUTES
 
-# The readings of release 0.1.0, release 0.2.0 and this release.
-FIRST_READING, SECOND_READING, LATEST_READING = 1, 2, 3
+# The parser versions of release 0.1.0, release 0.2.0 and this release.
+FIRST_PARSER, SECOND_PARSER, LATEST_PARSER = 1, 2, 3
 
 
 class Meaning(Struct, frozen=True, gc=False):
-    """Flags for the behaviour that has changed between readings. The defaults are today's."""
+    """Flags for what has changed between parser versions. The defaults are today's."""
 
     # The router notes a message's author and thread, and a deletion that comes before it.
     tracks_messages: bool = True
@@ -67,41 +67,49 @@ _FIRST = replace(
     erases_everywhere=False,
     gives_receipts=False,
 )
-MEANINGS = {FIRST_READING: _FIRST, SECOND_READING: _SECOND, LATEST_READING: Meaning()}
-# By field and value: the first reading that takes it.
+MEANINGS = {FIRST_PARSER: _FIRST, SECOND_PARSER: _SECOND, LATEST_PARSER: Meaning()}
+# By field and value: the first parser version that takes it.
 _ADDED_VALUES = {
-    ("scope", "author"): SECOND_READING,
-    ("payload_mode", "sealed"): SECOND_READING,
-    **{("platform", name): route.since_reading for name, route in ADDRESS_ROUTES.items()},
+    ("scope", "author"): SECOND_PARSER,
+    ("payload_mode", "sealed"): SECOND_PARSER,
+    **{("platform", name): route.since_parser for name, route in ADDRESS_ROUTES.items()},
 }
 
 
-def as_seen_then(model: type[EventData], given: Any, reading: int) -> Any:
+def as_seen_then(model: type[EventData], given: Any, parser_version: int) -> Any:
     """An old event's `data` without the fields that were added later. A later value is refused."""
-    later = (name for n, names in model.added_fields.items() if n > reading for name in names)
+    later = (
+        name for n, names in model.added_fields.items() if n > parser_version for name in names
+    )
     given = reduce(without, later, given)
     if not isinstance(given, dict):
         return given
     for (name, value), since in _ADDED_VALUES.items():
-        if since > reading and name in model.model_fields and str(given.get(name)).lower() == value:
+        if (
+            since > parser_version
+            and name in model.model_fields
+            and str(given.get(name)).lower() == value
+        ):
             raise InvalidEvent(f"data.{name}", f"could not be {value} when the event was written")
     if model is NotificationCancelled and given.get("user_ids") is None:
         raise InvalidEvent("data.user_ids", "was required when the event was written")
-    newer = {name for name, route in ROUTES.items() if route.since_reading > reading}
+    newer = {name for name, route in ROUTES.items() if route.since_parser > parser_version}
     if isinstance(routes := given.get("routes"), dict) and any(
         name.lower() in newer and level is not None for name, level in routes.items()
     ):
         given = without(given, "routes")  # it was unusable as a whole
     keys = given.get("keys") if model is RegistrationUpserted else None
-    for name in ("p256dh", "auth") if reading == FIRST_READING and isinstance(keys, dict) else ():
+    for name in (
+        ("p256dh", "auth") if parser_version == FIRST_PARSER and isinstance(keys, dict) else ()
+    ):
         if given["keys"].get(name) is None:
             raise InvalidEvent(f"data.keys.{name}", "is required")
     return given
 
 
-def upcast(data: EventData, reading: int) -> EventData:
+def upcast(data: EventData, parser_version: int) -> EventData:
     """Convert an old event's valid `data`, so that it means today what it meant then."""
-    if reading == FIRST_READING and isinstance(data, QuietHoursUpdated):
+    if parser_version == FIRST_PARSER and isinstance(data, QuietHoursUpdated):
         return data.model_copy(update={"rules": tuple(r for r in data.rules if r.enabled)})
     return data
 

@@ -45,19 +45,19 @@ class RouteTraits(NamedTuple):
     on_request: bool = False
     # Its built-in provider can take a notification back.
     withdraws: bool = False
-    # The first reading of the log that knows its name.
-    since_reading: int = 2
+    # The first parser version that knows its name.
+    since_parser: int = 2
 
 
 _FOR_THE_DESK = "notify.mobile_delay"
 ROUTES: dict[str, RouteTraits] = {
     "mobile": RouteTraits(wait=_FOR_THE_DESK),
     "desktop": RouteTraits(),
-    "feed": RouteTraits(since_reading=3),
+    "feed": RouteTraits(since_parser=3),
     "email": RouteTraits("email", "mentions", "email.delay", on_request=True),
-    "webhook": RouteTraits("webhook", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),
-    "slack": RouteTraits("slack", "mentions", _FOR_THE_DESK, withdraws=True, since_reading=3),
-    "sms": RouteTraits("webhook", "mentions", _FOR_THE_DESK, on_request=True, since_reading=3),
+    "webhook": RouteTraits("webhook", "mentions", _FOR_THE_DESK, withdraws=True, since_parser=3),
+    "slack": RouteTraits("slack", "mentions", _FOR_THE_DESK, withdraws=True, since_parser=3),
+    "sms": RouteTraits("webhook", "mentions", _FOR_THE_DESK, on_request=True, since_parser=3),
 }
 ADDRESS_ROUTES = {name: route for name, route in ROUTES.items() if route.provider}
 

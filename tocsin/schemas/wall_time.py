@@ -32,11 +32,14 @@ def next_wall_time(start: int, zone: str, minute: int, days: int = EVERY_DAY) ->
     Bit 0 of `days` is Monday, and at least one bit must be set. A day is passed over if a clock
     change skips that minute.
     """
-    place, shown = ZoneInfo(zone), time(*divmod(minute, 60))
-    today = to_datetime(start).astimezone(place).date()
+    zone_info, shown = ZoneInfo(zone), time(*divmod(minute, 60))
+    today = to_datetime(start).astimezone(zone_info).date()
     for day in (today + timedelta(days=ahead) for ahead in count()):
         for fold in (0, 1) if days >> day.weekday() & 1 else ():
-            instant = to_instant(datetime.combine(day, shown.replace(fold=fold), place))
-            if start < instant + MINUTE and to_datetime(instant).astimezone(place).time() == shown:
+            instant = to_instant(datetime.combine(day, shown.replace(fold=fold), zone_info))
+            if (
+                start < instant + MINUTE
+                and to_datetime(instant).astimezone(zone_info).time() == shown
+            ):
                 return max(start, instant)
     raise AssertionError

@@ -87,8 +87,8 @@ class Tally:
         self._ack_timeout = ack_timeout
         self._slots: dict[int, _Slot] = {}
         # Signs that a send was delayed on purpose, each with the time at which it was seen.
-        self._marks: OrderedDict[Hashable, int] = OrderedDict()
-        # The marks of an older event may have been missed or forgotten.
+        self._remembered: OrderedDict[Hashable, int] = OrderedDict()
+        # What became of an older event may have been missed or forgotten.
         self._complete_from = start
         self._categories: set[str] = set()
         # For each route: the time of its last send, and the time and due time of its last retry.
@@ -103,9 +103,9 @@ class Tally:
                 self._count(slot, outcome.category or outcome.kind, name, outcome.reason)
             slot.outcomes[name] += len(outcome.user_ids) if outcome.user_ids else 1
             if name == "collected":
-                self._mark(("collected", outcome.workspace, outcome.event_id), at)
+                self._remember(("collected", outcome.workspace, outcome.event_id), at)
             elif name == "deferred":
-                self._mark((outcome.nid, outcome.device_id), at)
+                self._remember((outcome.nid, outcome.device_id), at)
             elif name == "sent":
                 slot.sent[route] += 1
                 self._sent_at[route] = max(at, self._sent_at.get(route, 0))
@@ -192,17 +192,19 @@ class Tally:
     def _time(self, slot: _Slot, outcome: Outcome, at: int) -> None:
         if outcome.nid is None or outcome.kind == "sync":
             return
-        began, marks = time_of_nid(outcome.nid), self._marks
+        began, remembered = time_of_nid(outcome.nid), self._remembered
         taken = to_instant(datetime.fromisoformat(outcome.time)) - began
         if outcome.route == LIVE:
-            self._mark(outcome.nid, at)
+            self._remember(outcome.nid, at)
         # A window's flush has the ID of an event that it collected. If somebody else got that event
         # at once, their send is left out of the latencies too.
-        is_flush = ("collected", outcome.workspace, outcome.event_id) in marks
-        is_fallback = outcome.route != LIVE and outcome.nid in marks and taken >= self._ack_timeout
+        is_flush = ("collected", outcome.workspace, outcome.event_id) in remembered
+        is_fallback = (
+            outcome.route != LIVE and outcome.nid in remembered and taken >= self._ack_timeout
+        )
         if (
             began < self._complete_from
-            or (outcome.nid, outcome.device_id) in marks
+            or (outcome.nid, outcome.device_id) in remembered
             or (is_flush and outcome.kind == "message")
             or is_fallback
         ):
@@ -210,10 +212,12 @@ class Tally:
         else:
             slot.bins[round(math.log2(max(taken / MILLISECOND, 1)) * _BINS_PER_DOUBLING)] += 1
 
-    def _mark(self, key: Hashable, at: int) -> None:
-        self._marks[key] = at
-        if len(self._marks) > MAX_REMEMBERED:
-            self._complete_from = max(self._complete_from, self._marks.popitem(last=False)[1] + 1)
+    def _remember(self, key: Hashable, at: int) -> None:
+        self._remembered[key] = at
+        if len(self._remembered) > MAX_REMEMBERED:
+            self._complete_from = max(
+                self._complete_from, self._remembered.popitem(last=False)[1] + 1
+            )
 
 
 def _latency(bins: Counter[int]) -> Latency:

@@ -82,6 +82,6 @@ class Context(Runtime):
         return self.damage
 
     async def set_clock(self) -> None:
-        """Correct this process's clock to the brokers' time, which is what stamps the events."""
+        """Correct this process's clock to the brokers' time, which gives events their time."""
         if found := await skews(self.producer, self.topics.deliveries):
             correct_clock(-agreed_skew(found))

@@ -33,5 +33,5 @@ def write_outputs(context: Context, writes: Writes, partition: int, outputs: Out
     for change in outputs.changes:
         record = change.workspace.encode(), _encode(change)
         for topic in (topics.changes, topics.events) if joins_log(change) else (topics.changes,):
-            place = workspace_partition(change.workspace, counts[topic])
-            writes.add(topic, place, [record], _HEADERS)
+            number = workspace_partition(change.workspace, counts[topic])
+            writes.add(topic, number, [record], _HEADERS)

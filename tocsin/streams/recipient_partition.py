@@ -26,7 +26,7 @@ from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import MILLISECOND, MINUTE, NEVER, wall_clock
 from tocsin.streams.context import Context
 from tocsin.streams.public_writes import write_outputs
-from tocsin.streams.sinks.feed import CommandFeed
+from tocsin.streams.sinks.dispatcher import Dispatcher
 
 _IDS_AN_OUTPUT = 10
 # These items carry a time from a worker's clock, which is capped at the broker's append time.
@@ -36,13 +36,13 @@ _TIMED = Tick, Result
 class Listener(Protocol):
     def on_applied(self, partition: "RecipientPartition") -> None: ...
 
-    def new_feed(self, partition: Partition, recipient: Recipient) -> CommandFeed: ...
+    def new_dispatcher(self, partition: Partition, recipient: Recipient) -> Dispatcher: ...
 
 
 class RecipientPartition(Partition):
     state: RecipientState
     recipient: Recipient
-    feed: CommandFeed
+    dispatcher: Dispatcher
 
     def __init__(self, host: Host, replica: Replica, context: Context, listener: Listener) -> None:
         super().__init__(host, replica, {"inbox": context.topics.inbox})
@@ -60,27 +60,27 @@ class RecipientPartition(Partition):
 
     async def prepare(self) -> None:
         self.recipient = Recipient(self.state)
-        self.feed = self._listener.new_feed(self, self.recipient)
-        ends = await self.context.end_offsets([self.feed.place, self._outcomes])
+        self.dispatcher = self._listener.new_dispatcher(self, self.recipient)
+        ends = await self.context.end_offsets([self.dispatcher.tp, self._outcomes])
         self._index = self.state.offset_index("outcomes")
         if self._index.has_begun:
             self._index.resume_at(ends[self._outcomes], wall_clock())
-        await self.feed.begin(ends[self.feed.place])
+        await self.dispatcher.begin(ends[self.dispatcher.tp])
 
     async def accompany(self) -> None:
         self.on_applied()
-        await self.feed.run()
+        await self.dispatcher.run()
 
     def wanted(self) -> dict[TopicPartition, int]:
-        return super().wanted() | self.feed.wanted() if self.running else {}
+        return super().wanted() | self.dispatcher.wanted() if self.running else {}
 
     def offer(self, batch: Batch) -> None:
-        if batch.place == self.inbox:
+        if batch.tp == self.inbox:
             super().offer(batch)
         else:
-            self.feed.offer(batch)
+            self.dispatcher.offer(batch)
 
-    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
+    def apply(self, tp: TopicPartition, records: Iterable[ConsumerRecord]) -> Iterator[None]:
         step = self.recipient.step
         for record in records:
             outcomes = self.recipient.out.outcomes
@@ -99,7 +99,7 @@ class RecipientPartition(Partition):
                 yield from step(item)
                 yield
                 if isinstance(item, Result):
-                    self.feed.taken.discard(item.command)
+                    self.dispatcher.taken.discard(item.command)
                 elif isinstance(item, Resume):
                     self.resuming = False
             self._listed += sum([len(each.user_ids or ()) for each in outcomes[counted:]])
@@ -111,7 +111,7 @@ class RecipientPartition(Partition):
 
     def on_applied(self) -> None:
         self._listener.on_applied(self)
-        self.feed.on_applied()
+        self.dispatcher.on_applied()
 
     def patience(self) -> float:
         out = self.recipient.out
@@ -125,7 +125,7 @@ class RecipientPartition(Partition):
 
     def take_outputs(self, writes: Writes) -> Callable[[Ends], None]:
         outputs, self._listed = self.recipient.take_outputs(), 0
-        writes.add(self.feed.place.topic, self.number, unkeyed(pack(outputs.commands)))
+        writes.add(self.dispatcher.tp.topic, self.number, unkeyed(pack(outputs.commands)))
         write_outputs(self.context, writes, self.number, outputs)
         self._forward(writes, outputs)
 
@@ -133,7 +133,7 @@ class RecipientPartition(Partition):
 
         def afterwards(ends: Ends) -> None:
             if outputs.commands:
-                self.feed.on_committed(ends[self.feed.place])
+                self.dispatcher.on_committed(ends[self.dispatcher.tp])
             declared = self.context.settings.categories
             count_outcomes(outputs.outcomes, declared)
             if outputs.changes:

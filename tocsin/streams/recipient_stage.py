@@ -1,6 +1,6 @@
 """The recipient stage with its sinks.
 
-A send command passes through its partition's `CommandFeed`, and then through a lane.
+A send command passes through its partition's `Dispatcher`, and then through a lane.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from tocsin.streams.context import Context
 from tocsin.streams.recipient_partition import RecipientPartition
 from tocsin.streams.sinks.attempts import Alerts, Sender
 from tocsin.streams.sinks.barrier import Watermarks
-from tocsin.streams.sinks.feed import CommandFeed
+from tocsin.streams.sinks.dispatcher import Dispatcher
 from tocsin.streams.sinks.inbox_writer import InboxWriter
 from tocsin.streams.sinks.lanes import Lane, Service
 from tocsin.streams.ticker import Ticker
@@ -65,8 +65,8 @@ class Sinks:
     def on_applied(self, partition: RecipientPartition) -> None:
         self._ticker.notice(partition)
 
-    def new_feed(self, partition: Partition, recipient: Recipient) -> CommandFeed:
-        return CommandFeed(self._context, partition, recipient, self._watermarks, self._lane_for)
+    def new_dispatcher(self, partition: Partition, recipient: Recipient) -> Dispatcher:
+        return Dispatcher(self._context, partition, recipient, self._watermarks, self._lane_for)
 
     async def _disable_dead_tokens(self) -> None:
         rows, context = await self._providers.next_dead_tokens(), self._context
@@ -90,7 +90,10 @@ class Sinks:
         if service not in self._lanes:
             settings, is_one_service = self._context.settings, len(service) > 1
             sender = Sender(
-                self._providers, self._alerts, shadow=settings.worker.shadow, marks=is_one_service
+                self._providers,
+                self._alerts,
+                shadow=settings.worker.shadow,
+                is_one_service=is_one_service,
             )
             turns = self._context.turns
             self._lanes[service] = Lane(
@@ -101,7 +104,7 @@ class Sinks:
     def _refill(self) -> None:
         for partition in self.stage.partitions.values():
             if partition.running:
-                partition.feed.on_room()
+                partition.dispatcher.on_room()
 
     def _is_behind(self) -> bool:
         return any(lane.is_behind for lane in self._lanes.values())

@@ -38,7 +38,7 @@ def report_partition(
         due = partition.recipient.next_due()
         has_due_timer = due is not None and due < min(wall_clock(), context.ends_at)
         caught_up &= not (sending or has_due_timer or partition.recipient.needs_resume)
-        progressed_at = min(progressed_at, partition.feed.starved_since or now)
+        progressed_at = min(progressed_at, partition.dispatcher.starved_since or now)
 
     failing_since, fault = stage.faults.get(partition.number, (now, None))
     # A restore that makes progress after a fault does not count as stalled.

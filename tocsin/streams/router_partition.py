@@ -19,7 +19,7 @@ from tocsin.processors.router.recorder import Recorder
 from tocsin.runtime.kafka.transactions import Ends, Writes, unkeyed
 from tocsin.runtime.partition import AT_ONCE, EVENTUALLY, Host, Partition, Steps
 from tocsin.runtime.replica import Replica
-from tocsin.schemas.control import ReadingSwitch
+from tocsin.schemas.control import ParserSwitch
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
 from tocsin.schemas.inbox import InboxItem, pack
@@ -41,7 +41,7 @@ _ERASURES_A_COMMIT = 1000
 _GROUP_EVENTS, _GROUP_BYTES = 64, 64 * 1024
 
 # An event's topic, partition, offset, and index in its record.
-EventPlace = tuple[str, int, int, int]
+EventLocation = tuple[str, int, int, int]
 # A parsed event or its error, then its append time, offset, index and raw bytes, and the collector
 # of its record's invalid events.
 _Parsed = tuple[Event | Exception, int, int, int, bytes, Refused]
@@ -55,7 +55,7 @@ class RouterPartition(Partition):
         host: Host,
         replica: Replica,
         context: Context,
-        quarantined: dict[EventPlace, str],
+        quarantined: dict[EventLocation, str],
         traffic: Traffic,
     ) -> None:
         topics = context.topics
@@ -69,11 +69,11 @@ class RouterPartition(Partition):
         # The time of the oldest pending erasure, as of the last sealed batch.
         self.erasure: int | None = None
 
-    async def resume_at(self, place: TopicPartition, offset: int, first: int, end: int) -> int:
+    async def resume_at(self, tp: TopicPartition, offset: int, first: int, end: int) -> int:
         """Skip any presence records that have expired, or were lost with their topic."""
-        if self.names[place] != "presence":
-            return await super().resume_at(place, offset, first, end)
-        if end < offset <= await self.context.proven_end(place, b"[]"):
+        if self.names[tp] != "presence":
+            return await super().resume_at(tp, offset, first, end)
+        if end < offset <= await self.context.proven_end(tp, b"[]"):
             return offset
         return first
 
@@ -91,7 +91,7 @@ class RouterPartition(Partition):
         if progress.switch is None or progress.switch.later is None:
             # Record where this release starts to read. Either the state is new, or an earlier
             # release has read the log up to here.
-            here = ReadingSwitch(offset, wall_clock() if offset else 0)
+            here = ParserSwitch(offset, wall_clock() if offset else 0)
             progress.switch = replace(progress.switch or here, later=here)
             if offset:
                 async with open_landmark_writer(context.settings.kafka) as landmarks:
@@ -111,10 +111,10 @@ class RouterPartition(Partition):
     def offsets(self) -> dict[str, int]:
         return super().offsets() | ({_EVENTS_DONE: self._events_done} if self._events_done else {})
 
-    def apply(self, place: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
+    def apply(self, tp: TopicPartition, records: Iterable[ConsumerRecord]) -> Steps:
         """Parse and route events in groups, so that each group's rows can be read together."""
-        is_events, group, size = self.names[place] == "events", list[_Parsed](), 0
-        partitions, progress = self.context.partition_counts[place.topic], self.state.progress
+        is_events, group, size = self.names[tp] == "events", list[_Parsed](), 0
+        partitions, progress = self.context.partition_counts[tp.topic], self.state.progress
         taken = []
         for record in records:
             at, refused = record.timestamp * MILLISECOND, Refused()
@@ -128,7 +128,7 @@ class RouterPartition(Partition):
             for index, raw in events:
                 try:
                     if record.headers or self._quarantined:
-                        self._check(place, record, index)
+                        self._check(tp, record, index)
                     parsed: Event | Exception = parse_placed(raw, self.number, partitions)
                 except Exception as error:
                     parsed = error
@@ -137,27 +137,27 @@ class RouterPartition(Partition):
                 # Route at once when `refused` is full. It then collects invalid events directly,
                 # and they must stay in order.
                 if len(group) == _GROUP_EVENTS or size > _GROUP_BYTES or refused.is_full:
-                    yield from self._route(place, group)
+                    yield from self._route(tp, group)
                     group, size = [], 0
             taken.append((record, at, refused))
-        yield from self._route(place, group)
+        yield from self._route(tp, group)
         for record, at, refused in taken:
             self._read += refused.read
             self._traffic.count(record.key, refused.read)
             if refused.faults:
-                self._letters += refused.letters(at, place.topic, place.partition, record.offset)
+                self._letters += refused.letters(at, tp.topic, tp.partition, record.offset)
 
-    def _check(self, place: TopicPartition, record: ConsumerRecord, index: int) -> None:
+    def _check(self, tp: TopicPartition, record: ConsumerRecord, index: int) -> None:
         try:
-            check_format(place.topic, record.headers)
+            check_format(tp.topic, record.headers)
         except NewerFormat as newer:
             # Any producer can set a header, so this must not stop the partition.
             raise InvalidEvent("event", str(newer)) from None
-        if cause := self._quarantined.get((place.topic, self.number, record.offset, index)):
+        if cause := self._quarantined.get((tp.topic, self.number, record.offset, index)):
             raise InvalidEvent("event", cause)
 
-    def _route(self, place: TopicPartition, group: list[_Parsed]) -> Steps:
-        router, is_events = self._router, self.names[place] == "events"
+    def _route(self, tp: TopicPartition, group: list[_Parsed]) -> Steps:
+        router, is_events = self._router, self.names[tp] == "events"
         route = router.route if is_events else router.route_ephemeral
         recorder = self._recorder if self._recorder.has_begun else None
         if is_events:
@@ -183,7 +183,7 @@ class RouterPartition(Partition):
             except TocsinError:
                 raise  # the state cannot be read, which is not the event's fault
             except Exception as error:
-                raise self._quarantine((place.topic, self.number, offset, index), error) from None
+                raise self._quarantine((tp.topic, self.number, offset, index), error) from None
             yield None
 
     def _add(self, addressed: Iterable[tuple[int, InboxItem]]) -> None:
@@ -223,7 +223,7 @@ class RouterPartition(Partition):
 
         return afterwards
 
-    def _quarantine(self, where: EventPlace, error: Exception) -> TocsinError:
+    def _quarantine(self, where: EventLocation, error: Exception) -> TocsinError:
         """Mark an event that crashed the router, and return the error that restarts the partition.
 
         The state may be half changed, so it is restored. The event then becomes a dead letter.

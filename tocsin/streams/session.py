@@ -28,7 +28,7 @@ from tocsin.streams.context import Context
 from tocsin.streams.eraser import Eraser
 from tocsin.streams.recipient_stage import Sinks
 from tocsin.streams.reports import report_partition, report_standby
-from tocsin.streams.router_partition import EventPlace, RouterPartition
+from tocsin.streams.router_partition import EventLocation, RouterPartition
 from tocsin.streams.topic_watch import TopicWatch
 from tocsin.streams.traffic import Traffic
 
@@ -101,7 +101,7 @@ class Session:
         # Set if a Faust app would not stop, and so may still hold partitions in its group.
         self.has_leftovers = False
         self.traffic = Traffic()
-        self._quarantined: dict[EventPlace, str] = {}
+        self._quarantined: dict[EventLocation, str] = {}
         self._routers: dict[int, RouterPartition] = {}
         if "router" in names:
             spec = context.stage_spec("router", [context.topics.events, context.topics.presence])
@@ -162,8 +162,8 @@ class Session:
                 stage.take_over()
 
     async def look_at_inputs(self) -> None:
-        places = [p for s in self.stages for each in s.partitions.values() for p in each.names]
-        self.ends = await self.context.end_offsets(places) if places else {}
+        tps = [p for s in self.stages for each in s.partitions.values() for p in each.names]
+        self.ends = await self.context.end_offsets(tps) if tps else {}
 
     def reports(self) -> tuple[PartitionReport, ...]:
         return tuple(
@@ -242,7 +242,7 @@ class Session:
         running = [p for stage in self.stages for p in stage.partitions.values() if p.running]
         for partition in running:
             applied = partition.inputs.applied
-            is_done = all(at >= self.ends.get(place, 0) for place, at in applied.items())
+            is_done = all(at >= self.ends.get(tp, 0) for tp, at in applied.items())
             if is_done or isinstance(partition, RouterPartition):
                 partition.close()
         return all(p.phase is Phase.CLOSING and p.is_quiet for p in running)

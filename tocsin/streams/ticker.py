@@ -111,7 +111,7 @@ class Ticker:
         Otherwise a timer could overtake an event that is already queued, such as a read.
         """
         context, topics = self._context, self._context.topics
-        places = [
+        tps = [
             TopicPartition(topic, number)
             for topic in (topics.events, topics.presence)
             for number in range(context.partition_counts[topic])
@@ -121,7 +121,7 @@ class Ticker:
                 ends = None
                 while True:
                     with suppress(*KAFKA_FAULTS):
-                        ends = ends or await context.end_offsets(places)
+                        ends = ends or await context.end_offsets(tps)
                         done = await context.admin.list_consumer_group_offsets(
                             topics.group("router")
                         )

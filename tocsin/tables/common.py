@@ -49,7 +49,7 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     dm: bool
     space_id: str | None
     default_level: Level | None
-    # For a DM of two, the exclusive or of their author marks. For a larger DM, `GROUP_DM`.
+    # For a DM of two, the exclusive or of their author hashes. For a larger DM, `GROUP_DM`.
     pair: int = 0
     # The scopes whose grants open the channel, each with its first epoch. Former scopes have their
     # first and last epoch.

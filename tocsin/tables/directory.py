@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tocsin.runtime.state.schedule import NOTHING_DUE, Schedule
 from tocsin.runtime.state.tables import Table
-from tocsin.runtime.state.views import Cell, Groups, Marks, Pairs, Rows
+from tocsin.runtime.state.views import Cell, Groups, Pairs, Rows, SeldomRead
 from tocsin.schemas.identity import digest_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.push import Content
@@ -70,7 +70,7 @@ class Channel(Struct, frozen=True, array_like=True, gc=False):
     epoch: int = 0
     # A bit for each inbox partition that has been told of the channel.
     reach: int = 0
-    # For a DM of two, the exclusive or of their author marks. For a larger DM, `GROUP_DM`.
+    # For a DM of two, the exclusive or of their author hashes. For a larger DM, `GROUP_DM`.
     pair: int = 0
 
 
@@ -87,21 +87,21 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     newest_id: str | None = None
     # A bit for each inbox partition that has been sent the thread's history.
     reach: int = 0
-    # The author marks of the newest messages, negative for a silent message. It may be shorter than
-    # `recent_ids`, and is aligned with its end.
+    # The author hashes of the newest messages, negative for a silent message. It may be shorter
+    # than `recent_ids`, and is aligned with its end.
     recent_authors: tuple[int, ...] = ()
     former_channel_ids: tuple[str, ...] = ()
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):
-    """Where a message is. `place` is its thread.
+    """Where a message is. `container` is its thread.
 
-    With `deleted`, the row records a deletion that arrived before its message, and `place` is the
-    channel.
+    With `deleted`, the row records a deletion that arrived before its message, and `container` is
+    the channel.
     """
 
     message_id: str
-    place: str
+    container: str
     deleted: bool = False
 
 
@@ -207,7 +207,7 @@ class Directory(QuestionTables):
     erasures = Owned(Rows[int, bool], "workspace", verified=None, seldom_read=True)
 
     # Maps an event's digest to its number in the workspace.
-    digests = Table(Marks[int, int], index=True)
+    digests = Table(SeldomRead[int, int], index=True)
     # `threads_with` lists the threads that have a message of a given ID. `early_deletions` gives a
     # deletion's bucket, by message and channel.
     threads_with = Table(Groups[str, str], index=True)
@@ -241,8 +241,8 @@ class Directory(QuestionTables):
         bucket = counters.events // _SEEN_BUCKET
         self.seen.amend(bucket, (*self.seen[bucket], digest))
         self.digests[digest] = counters.events
-        number, place = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
-        if number >= 0 and place == _SEEN_BUCKET - 1:
+        number, index = divmod(counters.events - SEEN_EVENTS, _SEEN_BUCKET)
+        if number >= 0 and index == _SEEN_BUCKET - 1:
             self.seen[number] = None
         if not counters.events:
             counters = replace(counters, restated_after=0)
@@ -250,9 +250,9 @@ class Directory(QuestionTables):
 
     def know(self, entry: Known) -> None:
         counters = self.counters.row
-        number, place = divmod(counters.messages, _MESSAGE_BUCKET)
+        number, index = divmod(counters.messages, _MESSAGE_BUCKET)
         self.messages[number] += (entry,)
-        if not place and (oldest := number - 1 - KNOWN_MESSAGES // _MESSAGE_BUCKET) >= 0:
+        if not index and (oldest := number - 1 - KNOWN_MESSAGES // _MESSAGE_BUCKET) >= 0:
             self.messages[oldest] = None
         self.counters.set(replace(counters, messages=counters.messages + 1))
 
@@ -264,8 +264,8 @@ class Directory(QuestionTables):
     def _seen(self, bucket: int, old: tuple[int, ...] | None, new: tuple[int, ...] | None) -> None:
         first, old = bucket * _SEEN_BUCKET, old or ()
         if new is not None:
-            for place in range(len(old), len(new)):
-                self.digests[new[place]] = first + place
+            for index in range(len(old), len(new)):
+                self.digests[new[index]] = first + index
             return
         # Keep any digest that was applied again after it left the window, but before its bucket was
         # dropped.
@@ -277,7 +277,7 @@ class Directory(QuestionTables):
     def _messages(self, bucket: int, *rows: tuple[Known, ...] | None) -> None:
         old, new = rows
         for entry in (old or ()) if new is None else new[len(old or ()) :]:
-            key = entry.message_id, entry.place
+            key = entry.message_id, entry.container
             if not entry.deleted:
                 self.threads_with[key[0], f"{bucket}:{key[1]}"] = None if new is None else key[1]
             elif new is not None or self.early_deletions.get(key) == bucket:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from tocsin.runtime.state.tables import Table
 from tocsin.runtime.state.views import Cell, Groups, Pairs, Rows
 from tocsin.schemas.facts import CarriedKeyWindow, Notice
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.tables.entries import Entry, Feed, KeyWindow, Preview
 from tocsin.tables.owned import Carry, Owned
 from tocsin.tables.timers import Pair, Phase, TimedTables, timer_at
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tocsin.tables.tenant import TenantState
 
 # The first key in `holdings` is one of these letters, followed by a channel, a collapse key, an
-# author's mark or a person. Under a person are those of their rows that belong to a channel.
+# author's hash or a person. Under a person are those of their rows that belong to a channel.
 IN_CHANNEL, OF_KEY, BY_AUTHOR, OF_PERSON = "ckap"
 
 Holder = Literal["entry", "preview", "window", "planned", "delivery", "sync"]
@@ -30,7 +30,7 @@ class Holding(NamedTuple):
     channel_id: str | None = None
 
 
-# What a row is listed under: a channel, a collapse key, and authors' marks.
+# What a row is listed under: a channel, a collapse key, and authors' hashes.
 _Concerns = tuple[str | None, str | None, frozenset[int]]
 _NOBODY: frozenset[int] = frozenset()
 _NOTHING: _Concerns = None, None, _NOBODY
@@ -121,7 +121,7 @@ class FeedTables(TimedTables):
         if subject is None:
             return None, None, authors
         named = (*subject.actor_ids, subject.reply and subject.reply.user_id)
-        authors = authors.union(author_mark(self.id, name) for name in named if name)
+        authors = authors.union(author_hash(self.id, name) for name in named if name)
         return subject.channel_id, key[4:] if key.startswith("key:") else None, authors
 
     @previews.indexed_by
@@ -191,7 +191,7 @@ class FeedTables(TimedTables):
 
 def _names(user_id: str, concerns: _Concerns) -> set[str]:
     channel_id, key, authors = concerns
-    found = {f"{BY_AUTHOR}{mark}" for mark in authors} if authors else set()
+    found = {f"{BY_AUTHOR}{hashed}" for hashed in authors} if authors else set()
     if channel_id is not None:
         found.update((IN_CHANNEL + channel_id, OF_PERSON + user_id))
     if key is not None:

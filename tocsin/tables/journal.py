@@ -26,7 +26,7 @@ def _named_in(owner: str, kept: Kept) -> set[str]:
     return names - {owner}
 
 
-def _places_of(thread_id: str, row: tuple[Kept, ...]) -> set[str]:
+def _owners_of(thread_id: str, row: tuple[Kept, ...]) -> set[str]:
     channels = (each.data["channel_id"] for each in row if "channel_id" in each.data)
     return {OF_THREAD + thread_id, *(OF_CHANNEL + name for name in channels)}
 
@@ -59,7 +59,7 @@ class Journal(OwnedTables):
 
     @follows.indexed_by
     def _follows(self, key: Pair, *rows: tuple[Kept, ...] | None) -> None:
-        relist(self.follows_in, key, *(_places_of(key[1], r) if r else set() for r in rows))
+        relist(self.follows_in, key, *(_owners_of(key[1], r) if r else set() for r in rows))
         ends, own = (row and row[-1].until for row in rows), (OF_FOLLOWER + key[0], key[1])
         self.journal_expiries.move(*((end, *own) if end else None for end in ends))
 

@@ -165,10 +165,10 @@ class Search(_Rows):
         reaching = self._segments[bisect_right(self._segments, start, key=attrgetter("end")) :]
         shards = self._values(f"{crc[0]:02x}", reaching[0].segment) if reaching else ()
         for entries in chain(map(_decode_shard, shards), [self._open]):
-            place = -1
-            while (place := entries.find(crc, place + 1)) >= 0:
-                if not place % _ENTRY:
-                    span = int.from_bytes(entries[place + _CRC : place + _ENTRY])
+            index = -1
+            while (index := entries.find(crc, index + 1)) >= 0:
+                if not index % _ENTRY:
+                    span = int.from_bytes(entries[index + _CRC : index + _ENTRY])
                     first = span >> _LENGTH_BITS
                     found.add((first, first + (span & _LONGEST)))
         return found

@@ -29,7 +29,7 @@ MAX_CONNECTIONS = 50
 MAX_CONNECTIONS_OF_A_DEVICE = 32
 MAX_INACTIVE_DEVICES = 1000
 MAX_ADDRESSES = 10
-MAX_STAMPS = 1000
+MAX_WRITE_TIMES = 1000
 # With shared accounts, each workspace's profile has a copy of these.
 SHARED_PROFILE = ("time_zone", "quiet", "paused_until", "locale")
 
@@ -158,7 +158,7 @@ class Registration(Struct, frozen=True, array_like=True, gc=False):
     registered_at: int
     disabled: str | None = None
     failures: int = 0
-    provider_mark: int = 0
+    provider_accepted_at: int = 0
     # If set, the address still gets `security` and the locked categories, although it is disabled
     # as `unsubscribed`.
     gets_essentials: bool = False
@@ -270,7 +270,7 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     to_address: bool = False
     # While several deliveries are issued together, as in one mail: the number of their leader,
     # which has the command.
-    party: int = 0
+    bundle: int = 0
     cleared_runs: tuple[str, ...] | None = ()
     cleared_entries: tuple[str, ...] | None = ()
     # Whether its feed entry has been marked read or archived since the decision.
@@ -296,7 +296,7 @@ class Devices(Struct, frozen=True, array_like=True, gc=False):
     badges: tuple[int, int | None] | None = None
 
 
-class Stay(Struct, frozen=True, array_like=True, gc=False):
+class Tenure(Struct, frozen=True, array_like=True, gc=False):
     """A person's time in a workspace, from its first naming them to their erasure there."""
 
     joined: int
@@ -305,9 +305,9 @@ class Stay(Struct, frozen=True, array_like=True, gc=False):
 
 class Account(Struct, frozen=True, array_like=True, gc=False):
     # When each shared fact was last set or ended, by its name.
-    stamps: Mapping[str, int] = {}
-    # An ended stay is kept until a timer has checked whether it was the person's last.
-    ended_stays: tuple[Stay, ...] = ()
+    write_times: Mapping[str, int] = {}
+    # An ended tenure is kept until a timer has checked whether it was the person's last.
+    ended_tenures: tuple[Tenure, ...] = ()
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False):

@@ -46,7 +46,7 @@ def removed(spans: Spans, seq: int) -> Spans:
 
 
 def shifted(spans: Spans, shift: int) -> Spans:
-    return tuple(value - shift * (place % 3 == 2) for place, value in enumerate(spans))
+    return tuple(value - shift * (index % 3 == 2) for index, value in enumerate(spans))
 
 
 def epoch_of(spans: Spans, seq: int) -> int | None:
@@ -74,7 +74,7 @@ def without_epochs(spans: Spans) -> list[list[int]]:
     """Return the lowest and highest `seq` of each run, newest first, while counts are exact.
 
     Adjacent runs are merged, because releases number epochs differently and so split runs at
-    different places.
+    different indexes.
     """
     runs: list[list[int]] = []
     room = _EXACT_COUNT

@@ -8,7 +8,7 @@ from msgspec import field
 from tocsin.runtime.state.cache import Cache
 from tocsin.runtime.state.store import Store, StoredRow
 from tocsin.runtime.state.tables import PartitionState, Position, Workspace
-from tocsin.schemas.control import ReadingSwitch
+from tocsin.schemas.control import ParserSwitch
 from tocsin.schemas.leases import Leases
 from tocsin.schemas.lookup import IndexName
 from tocsin.settings import Settings
@@ -29,7 +29,7 @@ class Progress(Position, array_like=True):
     # Formats 1 and 2 stored a number here, which keeps its place in the row.
     unused: int = 0
     # Router only: the offsets at which each release began to read the log.
-    switch: ReadingSwitch | None = None
+    switch: ParserSwitch | None = None
     # Recipient stage only, like the fields below: the time of the last change, raised where needed
     # so that it always increases.
     as_of: int = 0

@@ -9,7 +9,7 @@ from cachetools import FIFOCache
 from tocsin.runtime.state.tables import Table
 from tocsin.runtime.state.views import Cell, Groups, Numbered, Pairs, Rows
 from tocsin.schemas.facts import AnswerJudged, CarriedSync, CarriedWindow, Notice
-from tocsin.schemas.identity import author_mark, digest_of
+from tocsin.schemas.identity import author_hash, digest_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE
 from tocsin.schemas.time import NEVER, format_instant
 from tocsin.tables.common import (
@@ -84,7 +84,7 @@ class Tenant(FeedTables):
         weight=500,
         weigh=lambda row: 70 * len(row.user_ids),
     )
-    # Recent erasures, by the erased person's author mark. They are stored in every partition.
+    # Recent erasures, by the erased person's author hash. They are stored in every partition.
     erasures = Owned(Rows[str, Erasure], "workspace", verified=None, weight=120)
 
     # Everybody whom the workspace has named, with the epoch at which it first did.
@@ -195,11 +195,11 @@ class Tenant(FeedTables):
     planned_counts = Table(Rows[str, int], index=True, default=0)
     # The numbers of the planned requests, by person and collapse key.
     planned_by_key = Table(Groups[int, bool], index=True)
-    # The people who have a preference for each author mark, and the keys of each person's author
+    # The people who have a preference for each author hash, and the keys of each person's author
     # preferences.
     author_preferences = Table(Groups[str, bool], index=True)
     authors_of = Table(Groups[int, str], index=True)
-    # For each author mark: the threads and the unissued deliveries that hold a preview by that
+    # For each author hash: the threads and the unissued deliveries that hold a preview by that
     # author.
     previewed_threads = Table(Groups[str, bool], index=True)
     previewed_deliveries = Table(Groups[int, str], index=True)
@@ -350,8 +350,8 @@ class Tenant(FeedTables):
 
     @accounts.indexed_by
     def _account(self, user_id: str, *rows: Account | None) -> None:
-        ends = ([stay.left for stay in row.ended_stays] if row else () for row in rows)
-        self.timers.move(*((min(e), Phase.STAY, 0, user_id, "") if e else None for e in ends))
+        ends = ([tenure.left for tenure in row.ended_tenures] if row else () for row in rows)
+        self.timers.move(*((min(e), Phase.TENURE, 0, user_id, "") if e else None for e in ends))
 
     @claims.indexed_by
     def _claim(self, fingerprint: str, *rows: Claim | None) -> None:
@@ -363,8 +363,8 @@ class Tenant(FeedTables):
         )
 
     @erasures.indexed_by
-    def _erasure(self, mark: str, *rows: Erasure | None) -> None:
-        self._expire(Phase.ERASURE, ("", mark), *(row.until if row else None for row in rows))
+    def _erasure(self, hashed: str, *rows: Erasure | None) -> None:
+        self._expire(Phase.ERASURE, ("", hashed), *(row.until if row else None for row in rows))
 
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
@@ -438,9 +438,9 @@ class Tenant(FeedTables):
         elif scope == "category":
             self.category_choices[scope_id] += (old is None) - (new is None)
         elif scope == "author":
-            mark = author_mark(self.id, scope_id)
-            self.author_preferences[str(mark), key[0]] = None if new is None else True
-            self.authors_of[key[0], mark] = None if new is None else key[1]
+            hashed = author_hash(self.id, scope_id)
+            self.author_preferences[str(hashed), key[0]] = None if new is None else True
+            self.authors_of[key[0], hashed] = None if new is None else key[1]
         self._expire(
             Phase.PREFERENCE, key, *(row.muted_until if row else None for row in (old, new))
         )

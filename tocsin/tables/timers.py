@@ -25,7 +25,7 @@ class Phase(IntEnum):
     PLANNED = 11
     DELIVERY = 12
     CLAIM = 13
-    STAY = 14
+    TENURE = 14
     ERASURE = 15
 
 

@@ -178,7 +178,7 @@ class Stack(Scenario):
             nonlocal quiet_since, known_ends
             workers = self.reports()  # first, since a rebuild may have changed the topics
             ends = self.call(self._ends())
-            if growing := [place for place, end in ends.items() if known_ends.get(place) != end]:
+            if growing := [tp for tp, end in ends.items() if known_ends.get(tp) != end]:
                 quiet_since, known_ends = wall_clock(), ends
                 return f"Records are still written to {growing}."
             if not self._is_mirrored():
@@ -250,9 +250,9 @@ class Stack(Scenario):
         await asyncio.sleep(0.1)
         generations, topics = self._control.generations, self.topics
         inputs = {topics.inbox: generations.partitions, topics.events: generations.event_partitions}
-        places = [TopicPartition(t, number) for t, size in inputs.items() for number in range(size)]
+        tps = [TopicPartition(t, number) for t, size in inputs.items() for number in range(size)]
         async with asyncio.timeout(10):
-            return dict(await self._offsets.end_offsets(places + self._watcher.places))
+            return dict(await self._offsets.end_offsets(tps + self._watcher.tps))
 
     async def _delete_topics(self) -> None:
         kafka = self.settings.kafka

@@ -43,10 +43,8 @@ class Watcher:
                 msgspec.json.decode(value, type=DeadLetter)
             ),
         }
-        self.places = [
-            TopicPartition(t, number) for t in self._takers for number in range(counts[t])
-        ]
-        consumer.assign(self.places)
+        self.tps = [TopicPartition(t, number) for t in self._takers for number in range(counts[t])]
+        consumer.assign(self.tps)
 
     async def run(self) -> None:
         while True:
@@ -55,9 +53,9 @@ class Watcher:
             except (KafkaError, OSError):
                 await asyncio.sleep(0.1)  # a test may restart the broker
                 continue
-            for place, records in fetched.items():
+            for tp, records in fetched.items():
                 for record in records:
-                    self._takers[place.topic](record.value)
+                    self._takers[tp.topic](record.value)
 
     async def has_reached(self, ends: dict[TopicPartition, int]) -> bool:
-        return all([await self._consumer.position(place) >= ends[place] for place in self.places])
+        return all([await self._consumer.position(tp) >= ends[tp] for tp in self.tps])

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
-from tocsin.runtime.kafka.reading import await_settled, new_reader, newest_value, read_until
+from tocsin.runtime.kafka.reader import await_settled, new_reader, newest_value, read_until
 from tocsin.runtime.kafka.transactions import Writes
 from tocsin.runtime.state.store import StoredRow, decode_key
 from tocsin.schemas.base import Base, BasePart
@@ -83,14 +83,14 @@ async def read_manifest(kafka: KafkaSettings, counts: Mapping[str, int]) -> Base
 async def read_part(
     kafka: KafkaSettings, base: Base, partition: int
 ) -> AsyncIterator[tuple[StageName, list[StoredRow]]]:
-    part, place = base.parts[partition], TopicPartition(Topics(kafka.prefix).base, partition)
+    part, tp = base.parts[partition], TopicPartition(Topics(kafka.prefix).base, partition)
     if not part.rows:
         return
     count = sequence = 0
     async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([place])
-        reader.seek(place, part.start)
-        async for records in read_until(reader, place, part.end):
+        reader.assign([tp])
+        reader.seek(tp, part.start)
+        async for records in read_until(reader, tp, part.end):
             for record in records:
                 key = read_key(record.key)
                 # Check the sequence number, because a copy of the topic may repeat records.
@@ -100,7 +100,7 @@ async def read_part(
                     yield key.stage, rows
     if count != part.rows:
         raise TocsinError(
-            f"partition {partition} of {place.topic} has {count:,} of the base's {part.rows:,} "
+            f"partition {partition} of {tp.topic} has {count:,} of the base's {part.rows:,} "
             "rows: if a trim has just replaced the base, run this again"
         )
 
@@ -176,13 +176,13 @@ class BaseWriter:
 @asynccontextmanager
 async def open_base_writer(kafka: KafkaSettings) -> AsyncIterator[BaseWriter]:
     """Fence any other trim, and read the current base. The topic must exist."""
-    place = TopicPartition(Topics(kafka.prefix).base, 0)
+    tp = TopicPartition(Topics(kafka.prefix).base, 0)
     # Fence first, so that no earlier writer can change what is read next.
     async with connected(new_producer(kafka, f"{kafka.prefix}.trim"), kafka) as producer:
-        await await_settled(kafka, place)
+        await await_settled(kafka, tp)
         counts = await topic_counts(kafka)
-        places = [TopicPartition(place.topic, number) for number in range(counts[place.topic])]
+        tps = [TopicPartition(tp.topic, number) for number in range(counts[tp.topic])]
         async with connected(new_consumer(kafka), kafka) as asker:
-            ends = await asker.end_offsets(places)
+            ends = await asker.end_offsets(tps)
         base = await read_manifest(kafka, counts)
-        yield BaseWriter(kafka, producer, base, [ends[each] for each in places])
+        yield BaseWriter(kafka, producer, base, [ends[each] for each in tps])

@@ -15,7 +15,7 @@ from tocsin.connectors.kafka.topics import (
     topic_counts,
 )
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
-from tocsin.runtime.kafka.reading import read_until
+from tocsin.runtime.kafka.reader import read_until
 from tocsin.runtime.kafka.transactions import Writes, send
 from tocsin.schemas.control import (
     FROM_THE_START,
@@ -25,7 +25,7 @@ from tocsin.schemas.control import (
     CarriedOut,
     Generation,
     Generations,
-    ReadingSwitch,
+    ParserSwitch,
     RebuildReport,
     WorkerReport,
 )
@@ -39,7 +39,7 @@ from tocsin.settings.kafka import KafkaSettings
 _GENERATIONS = b"generations"
 _WORKER = b"worker:"
 _GATEWAY = b"gateway:"
-_READING = b"reading:"
+_SWITCH = b"reading:"
 _REBUILD = b"rebuild"
 _decode_rebuild = Versioned[RebuildReport]("a rebuild's report", RebuildReport).decode
 _TRIM = b"trim"
@@ -52,7 +52,7 @@ _UNKNOWN = b"unknown:"
 _decode_unknown = Versioned[tuple[UnknownName, int]](
     "an unknown name", tuple[UnknownName, int]
 ).decode
-_decode_switch = Versioned[ReadingSwitch]("a switch of reading", ReadingSwitch).decode
+_decode_switch = Versioned[ParserSwitch]("a parser switch", ParserSwitch).decode
 _decode_heartbeat = Versioned[int]("a gateway node's heartbeat", int).decode
 _decode_generations = Versioned[Generations]("the record of generations", Generations).decode
 _decode_report = Versioned[WorkerReport]("a worker's report", WorkerReport).decode
@@ -88,7 +88,7 @@ class Control:
         # The latest heartbeat of each gateway node.
         self.gateways: dict[str, int] = {}
         # For each partition of the log: where each release began to parse it.
-        self.switches: dict[int, ReadingSwitch] = {}
+        self.switches: dict[int, ParserSwitch] = {}
         # For each record key: an event type or field that the routers did not know, and when it was
         # last appended.
         self._unknown: dict[bytes, tuple[UnknownName, int]] = {}
@@ -100,10 +100,10 @@ class Control:
         self.damage: dict[int, str] = {}
         self._generations: Generations | None = None
         self._reader = reader
-        self._place = TopicPartition(topic, 0)
+        self._tp = TopicPartition(topic, 0)
         self._end = 0
         self._refreshing = asyncio.Lock()
-        reader.assign([self._place])
+        reader.assign([self._tp])
 
     @property
     def is_cut_off(self) -> bool:
@@ -117,7 +117,7 @@ class Control:
     @property
     def generations(self) -> Generations:
         if self._generations is None:
-            raise NotSetUp(self._place.topic)
+            raise NotSetUp(self._tp.topic)
         return self._generations
 
     @property
@@ -150,16 +150,16 @@ class Control:
     async def refresh(self) -> None:
         async with self._refreshing:
             asked_at = wall_clock()
-            end = (await self._reader.end_offsets([self._place]))[self._place]
+            end = (await self._reader.end_offsets([self._tp]))[self._tp]
             # Read from the start if the topic has been deleted and created again. That shows in a
             # lower end offset, or in reports from a generation that this reader never saw
             # announced.
-            self._reader.resume(self._place)
+            self._reader.resume(self._tp)
             if end < self._end or await self._read_to(end):
-                self._reader.seek(self._place, 0)
+                self._reader.seek(self._tp, 0)
                 await self._read_to(end)
             # Otherwise the consumer would keep fetching, ten times a second.
-            self._reader.pause(self._place)
+            self._reader.pause(self._tp)
             self._end = end
             self.refreshed_at = asked_at
 
@@ -169,7 +169,7 @@ class Control:
         Return whether a worker now reports a generation after the active one.
         """
         before = {(report.worker, report.generation) for report in self.reports.values()}
-        async for records in read_until(self._reader, self._place, end):
+        async for records in read_until(self._reader, self._tp, end):
             for record in {record.key: record for record in records}.values():
                 self._take(record.key or b"", record.value, record.timestamp * MILLISECOND)
         active = self._generations.active if self._generations else NO_GENERATION
@@ -196,8 +196,8 @@ class Control:
             self.trimmed_at = min(_decode_trim(value), wall_clock())
         elif key == _ERASURES and value is not None:
             self._carried_out = _decode_erasures(value)
-        elif key.startswith(_READING) and value is not None:
-            self.switches[int(key.removeprefix(_READING))] = _decode_switch(value)
+        elif key.startswith(_SWITCH) and value is not None:
+            self.switches[int(key.removeprefix(_SWITCH))] = _decode_switch(value)
         elif key.startswith(_DAMAGE) and value is not None:
             self.damage[int(key.removeprefix(_DAMAGE))] = _decode_damage(value)
         elif key.startswith(_UNKNOWN):
@@ -236,7 +236,7 @@ async def open_control(kafka: KafkaSettings) -> AsyncIterator[Control]:
 async def write_generations(
     kafka: KafkaSettings,
     generations: Generations,
-    switches: Mapping[int, ReadingSwitch] | None = None,
+    switches: Mapping[int, ParserSwitch] | None = None,
 ) -> None:
     topics = Topics(kafka.prefix)
     writes = add_generations(add_switches(Writes(), topics, switches or {}), topics, generations)
@@ -249,8 +249,8 @@ def add_generations(writes: Writes, topics: Topics, generations: Generations) ->
     return writes
 
 
-def add_switches(writes: Writes, topics: Topics, switches: Mapping[int, ReadingSwitch]) -> Writes:
-    records = [(b"%b%d" % (_READING, n), versioned(switch)) for n, switch in switches.items()]
+def add_switches(writes: Writes, topics: Topics, switches: Mapping[int, ParserSwitch]) -> Writes:
+    records = [(b"%b%d" % (_SWITCH, n), versioned(switch)) for n, switch in switches.items()]
     writes.add(topics.control, 0, records)
     return writes
 

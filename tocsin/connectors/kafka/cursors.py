@@ -4,7 +4,7 @@ import msgspec
 
 from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.connectors.postgres.log import LogDiverged
-from tocsin.runtime.kafka.reading import read_changelog
+from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.schemas.base import Cursor
 from tocsin.schemas.errors import NewerFormat
 from tocsin.settings.kafka import KafkaSettings

@@ -31,14 +31,14 @@ async def check_changelogs(
     stages: tuple[StageName, ...] = ("router", "recipient")
     for stage in stages:
         topic = topics.changelog(stage)
-        places = [TopicPartition(topic, number) for number in range(counts[topic])]
-        if all((await asker.end_offsets(places)).values()):
+        tps = [TopicPartition(topic, number) for number in range(counts[topic])]
+        if all((await asker.end_offsets(tps)).values()):
             continue
         # Read the group's offsets before the changelog's ends. A partition has an offset only after
         # its first commit, so its changelog cannot then be empty by chance.
         applied = await applied_offsets(admin, topics, stage)
-        for place, end in (await asker.end_offsets(places)).items():
-            if not end and applied.get(place.partition):
+        for tp, end in (await asker.end_offsets(tps)).items():
+            if not end and applied.get(tp.partition):
                 raise emptied(topic)
 
 

@@ -18,7 +18,7 @@ from tocsin.connectors.kafka.control import (
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.runtime.kafka.reading import await_settled
+from tocsin.runtime.kafka.reader import await_settled
 from tocsin.runtime.kafka.transactions import Writes
 from tocsin.schemas.control import Generations
 from tocsin.schemas.errors import TocsinError

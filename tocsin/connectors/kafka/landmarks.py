@@ -1,4 +1,4 @@
-"""Anchors and landmarks, by which places in `events` are found again in a copy of the log.
+"""Anchors and landmarks, by which offsets in `events` are found again in a copy of the log.
 
 An anchor identifies a record by a hash of its content. A landmark is an empty batch whose header
 says whether the log has a base, and at which anchor each release began to parse it.
@@ -11,8 +11,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPa
 
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.runtime.kafka.reading import new_reader, read_until
-from tocsin.schemas.control import ReadingSwitch
+from tocsin.runtime.kafka.reader import new_reader, read_until
+from tocsin.schemas.control import ParserSwitch
 from tocsin.schemas.landmarks import LANDMARK_HEADER, Anchor, Landmark
 from tocsin.schemas.time import MILLISECOND, wall_clock
 from tocsin.schemas.versions import versioned
@@ -24,18 +24,18 @@ _GLANCE_BYTES = 64 * 1024
 async def anchor_at(kafka: KafkaSettings, partition: int, offset: int, end: int) -> Anchor | None:
     """The anchor of the first record from `offset` up to `end` that can have one."""
     async with _glancing(kafka) as reader:
-        return await _first(reader, _place(kafka, partition), offset, end)
+        return await _first(reader, _tp(kafka, partition), offset, end)
 
 
 async def holds(kafka: KafkaSettings, partition: int, anchor: Anchor) -> bool:
     """Whether this log has the anchor's record at the anchor's offset."""
-    place = _place(kafka, partition)
+    tp = _tp(kafka, partition)
     async with _glancing(kafka) as reader:
-        reader.assign([place])
-        first, end = await reader.beginning_offsets([place]), await reader.end_offsets([place])
-        if not first[place] <= anchor.offset < end[place]:
+        reader.assign([tp])
+        first, end = await reader.beginning_offsets([tp]), await reader.end_offsets([tp])
+        if not first[tp] <= anchor.offset < end[tp]:
             return False
-        found = await _first(reader, place, anchor.offset, anchor.offset + 1)
+        found = await _first(reader, tp, anchor.offset, anchor.offset + 1)
     return found is not None and found.digest == anchor.digest
 
 
@@ -48,14 +48,14 @@ class LandmarkWriter:
     async def anchor(self, partition: int, offset: int) -> Anchor:
         """Like `anchor_at`, but it appends a landmark first, so that such a record exists."""
         last = await self._append(partition, Landmark(wall_clock()))
-        found = await _first(self._reader, _place(self._kafka, partition), offset, last + 1)
+        found = await _first(self._reader, _tp(self._kafka, partition), offset, last + 1)
         assert found is not None
         return found
 
     async def describe(
         self,
         partition: int,
-        switch: ReadingSwitch | None,
+        switch: ParserSwitch | None,
         start: int = 0,
         *,
         has_base: bool = False,
@@ -64,8 +64,8 @@ class LandmarkWriter:
 
         During a trim, `start` is the offset at which the partition is about to begin.
         """
-        place = _place(self._kafka, partition)
-        start = max(start, (await self._reader.beginning_offsets([place]))[place])
+        tp = _tp(self._kafka, partition)
+        start = max(start, (await self._reader.beginning_offsets([tp]))[tp])
         releases = []
         for each in switch.chain() if switch else ():
             anchor = await self.anchor(partition, each.offset) if each.offset > start else None
@@ -96,11 +96,11 @@ def can_be_anchor(record: ConsumerRecord) -> bool:
 
 
 async def _first(
-    reader: AIOKafkaConsumer, place: TopicPartition, offset: int, end: int
+    reader: AIOKafkaConsumer, tp: TopicPartition, offset: int, end: int
 ) -> Anchor | None:
-    reader.assign([place])
-    reader.seek(place, offset)
-    async for records in read_until(reader, place, end):
+    reader.assign([tp])
+    reader.seek(tp, offset)
+    async for records in read_until(reader, tp, end):
         if found := next(filter(can_be_anchor, records), None):
             return Anchor.of(found)
     return None
@@ -114,5 +114,5 @@ async def _glancing(kafka: KafkaSettings) -> AsyncIterator[AIOKafkaConsumer]:
         yield reader
 
 
-def _place(kafka: KafkaSettings, partition: int) -> TopicPartition:
+def _tp(kafka: KafkaSettings, partition: int) -> TopicPartition:
     return TopicPartition(Topics(kafka.prefix).events, partition)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tocsin.connectors.postgres.connection import AsyncConnection, Connection, only_row
-from tocsin.connectors.postgres.scanning import Found, Place, fetch
+from tocsin.connectors.postgres.scanning import Found, RowLocation, fetch
 from tocsin.schemas.stand_ins import STAND_IN, stand_in
 
 # The most people that one pass over the log removes.
@@ -86,7 +86,7 @@ order by at desc limit 1
 
 class Erasure(NamedTuple):
     digest: bytes
-    place: Place
+    location: RowLocation
     workspace: str
     user_id: str
     # An earlier pass has carried it out, but had to leave the person's ID in some rows.
@@ -145,18 +145,18 @@ def last_scrubbed(connection: Connection) -> int:
     return int(only_row(connection.execute(query))[0])
 
 
-async def searched(conn: AsyncConnection) -> tuple[Place, int]:
+async def searched(conn: AsyncConnection) -> tuple[RowLocation, int]:
     """How far the rows have been searched for erasures, and the log's last position."""
     last = "select coalesce(max(position), 0) from tocsin.positions"
     [(at, number, end)] = await fetch(
         conn, f"select searched_at, searched, ({last}) from tocsin.upkeep"
     )
-    return Place(at, False, number), end
+    return RowLocation(at, False, number), end
 
 
-async def record_searched(conn: AsyncConnection, place: Place) -> None:
+async def record_searched(conn: AsyncConnection, location: RowLocation) -> None:
     query = "update tocsin.upkeep set searched_at = %s, searched = %s"
-    await conn.execute(query, [place.at, place.number])
+    await conn.execute(query, [location.at, location.number])
 
 
 async def note(conn: AsyncConnection, erasures: Iterable[Erasure]) -> None:
@@ -166,13 +166,13 @@ async def note(conn: AsyncConnection, erasures: Iterable[Erasure]) -> None:
     come back with it. An erasure among the saved events takes its place from that table.
     """
     for each in erasures:
-        values = each.place._asdict() | {
+        values = each.location._asdict() | {
             "digest": each.digest,
             "workspace": each.workspace.encode(),
             "stand_in": stand_in(each.user_id),
             "id": each.user_id.encode(),
         }
-        await conn.execute(_NOTE_SAVED if each.place.is_saved else _NOTE_ROW, values)
+        await conn.execute(_NOTE_SAVED if each.location.is_saved else _NOTE_ROW, values)
         await conn.execute(_REOPEN, values)
 
 
@@ -190,7 +190,9 @@ async def due(conn: AsyncConnection, seen: Horizon, wait: int) -> list[Erasure]:
     if oldest is None or oldest + wait > seen.now:
         return []
     found = [
-        Erasure(digest, Place(at, is_saved, number), workspace.decode(), user_id.decode(), *rest)
+        Erasure(
+            digest, RowLocation(at, is_saved, number), workspace.decode(), user_id.decode(), *rest
+        )
         for digest, at, is_saved, number, workspace, user_id, *rest in await fetch(
             conn, _DUE, seen._asdict()
         )
@@ -201,9 +203,14 @@ async def due(conn: AsyncConnection, seen: Horizon, wait: int) -> list[Erasure]:
 async def replace(conn: AsyncConnection, changes: Sequence[tuple[Found, bytes]]) -> None:
     """Give rows of one table new bodies, in one statement. Their event IDs stay in the index."""
     if changes:
-        is_saved = changes[0][0].place.is_saved
+        is_saved = changes[0][0].location.is_saved
         rows = [
-            (old.place.number, old.body, body, old.place.at if is_saved else old.fingerprint())
+            (
+                old.location.number,
+                old.body,
+                body,
+                old.location.at if is_saved else old.fingerprint(),
+            )
             for old, body in changes
         ]
         columns = [list(column) for column in zip(*rows, strict=True)]

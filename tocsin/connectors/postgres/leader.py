@@ -46,23 +46,24 @@ select pg_backend_pid(),
     set_config('enable_seqscan', 'off', true),
     set_config('jit', 'off', true)
 """
-_STAMP = f"""
+_ASSIGN = f"""
 with candidates as {{candidates}}, taken as (
     delete from tocsin.pending where commit_order = any (array(
         select commit_order from candidates order by commit_order limit {BATCH_ROWS}
     )) returning *
-), stamped as (
+), assigned as (
     insert into tocsin.positions
     select (select coalesce(max(position), 0) from tocsin.positions)
         + row_number() over (order by commit_order), row_id, committed_at
     from taken returning position
 )
-select count(*), pg_current_snapshot()::text from stamped
+select count(*), pg_current_snapshot()::text from assigned
 """
-_STAMP_ANY = _STAMP.format(candidates="(select commit_order from tocsin.pending)")
+_ASSIGN_ANY = _ASSIGN.format(candidates="(select commit_order from tocsin.pending)")
 # This asks only for the transactions that the last pass could not see. While a long transaction
-# holds vacuum back, every stamped row stays in the indexes, and this query skips them.
-_STAMP_NEW = _STAMP.format(
+# holds vacuum back, every row that has its position stays in the indexes, and this query skips
+# them.
+_ASSIGN_NEW = _ASSIGN.format(
     candidates="""materialized (
         select commit_order from tocsin.pending where xid >= pg_snapshot_xmax(%(seen)s::pg_snapshot)
         union all
@@ -89,7 +90,7 @@ class LogIdentity(NamedTuple):
     mirrored: int
 
 
-class _Mark(NamedTuple):
+class _Identity(NamedTuple):
     """Values that a restore of the database would change.
 
     `row` is the newest row of `positions`, which is never pruned.
@@ -101,13 +102,13 @@ class _Mark(NamedTuple):
 
 
 class LogSession:
-    """A mirror's connection. Only the leader may stamp, that is, give rows their positions."""
+    """A mirror's connection. Only the leader may give rows their positions."""
 
     def __init__(self, conn: AsyncConnection, session: int, lease: dict[str, str]) -> None:
         self._conn = conn
         self._session = session
         self._lease = lease
-        self._mark: _Mark | None = None
+        self._identity: _Identity | None = None
         self._last_position = 0
         self._drained_at: str | None = None
 
@@ -118,7 +119,7 @@ class LogSession:
         async with self._transaction():
             [is_leading] = await self._row("select pg_try_advisory_lock(%s)", [LEADER_LOCK])
         if not is_leading:
-            self._mark = None  # a mark is valid only while this session leads
+            self._identity = None  # this is valid only while this session leads
             return None
         async with self._transaction():
             await self._conn.execute("listen tocsin")
@@ -138,7 +139,7 @@ class LogSession:
         """The next committed rows, each with a position that is on disk."""
         async with self._transaction():
             if position >= self._last_position:
-                await self._stamp()
+                await self._assign_positions()
             found = await self._read(position, BATCH_ROWS)
         return checked(found, position) if position < self._last_position else []
 
@@ -170,20 +171,20 @@ class LogSession:
 
     async def _check_log(self) -> None:
         state = await self._row(_STATE, [self._last_position])
-        version, trigger, log_id, marked_row, newest_row, last_position = state
+        version, trigger, log_id, known_row, newest_row, last_position = state
         require_latest(version)
         if trigger is None or log_id is None:
             raise TocsinError("the event log is incomplete, as it is while a restore is under way")
-        if self._mark not in (None, _Mark(trigger, log_id, marked_row)):
+        if self._identity not in (None, _Identity(trigger, log_id, known_row)):
             # The mirror starts over, and so compares the log with the cursor in Kafka.
             raise TocsinError("the event log was restored or replaced under the mirror")
-        self._mark, self._last_position = _Mark(trigger, log_id, newest_row), last_position
+        self._identity, self._last_position = _Identity(trigger, log_id, newest_row), last_position
 
-    async def _stamp(self) -> None:
+    async def _assign_positions(self) -> None:
         if self._drained_at is None:
-            count, snapshot = await self._row(_STAMP_ANY)
+            count, snapshot = await self._row(_ASSIGN_ANY)
         else:
-            count, snapshot = await self._row(_STAMP_NEW, {"seen": self._drained_at})
+            count, snapshot = await self._row(_ASSIGN_NEW, {"seen": self._drained_at})
         self._drained_at = snapshot if count < BATCH_ROWS else None
 
     async def _read(self, after: int, rows: int) -> list[tuple[Any, ...]]:

@@ -67,18 +67,18 @@ _PRUNE = f"""
 with oldest as (
     select position, committed_at from tocsin.positions
     where position < (select mirrored from tocsin.log) order by position limit {PRUNE_ROWS}
-), unstamped as (
+), pruned_positions as (
     delete from tocsin.positions where position = any (array(
         select position from oldest where position < all (
             select position from oldest where committed_at >= %s
         )
     )) returning row_id, position
 ), forgotten as (
-    delete from tocsin.scrubbed where position <= (select max(position) from unstamped)
+    delete from tocsin.scrubbed where position <= (select max(position) from pruned_positions)
 ), deleted as (
-    delete from tocsin.events where row_id = any (array(select row_id from unstamped))
+    delete from tocsin.events where row_id = any (array(select row_id from pruned_positions))
 )
-select count(*) from unstamped
+select count(*) from pruned_positions
 """
 _PRUNE_SAVED = f"""
 with deleted as (

@@ -12,18 +12,18 @@ from tocsin.connectors.postgres.scanning import SCAN_ROWS, fetch
 from tocsin.schemas.errors import NewerFormat
 
 _SAVE = """
-insert into tocsin.saved (digest, at, reading, workspace, body)
-select digest, at, reading, workspace, body
+insert into tocsin.saved (digest, at, parser_version, workspace, body)
+select digest, at, parser_version, workspace, body
 from unnest(
     %b::bytea[], %b::bigint[], %b::smallint[], %b::bytea[], %b::bytea[],
     %b::text[], %b::text[], %b::text[]
-) with ordinality as new (digest, at, reading, workspace, body, name, source, id, place)
+) with ordinality as new (digest, at, parser_version, workspace, body, name, source, id, ordinal)
 where (
     select true from tocsin.events e
     where e.workspace = new.name collate "C" and e.source = new.source collate "C"
         and e.event_id = new.id collate "C"
 ) is null
-order by place
+order by ordinal
 on conflict (digest) do nothing
 """
 _KNOW = """
@@ -35,7 +35,7 @@ insert into tocsin.saved_cursors values (%s, %s, %s, %s) on conflict (partition)
 set record_offset = excluded.record_offset, digest = excluded.digest, at = excluded.at
 """
 _READ = f"""
-select format, number, digest, at, reading, workspace, body from (
+select format, number, digest, at, parser_version, workspace, body from (
     select *, sum(octet_length(body)) over (order by at, number) - octet_length(body) as before
     from (
         select * from tocsin.saved where (at, number) > (%s, %s) and body is not null
@@ -48,8 +48,8 @@ select format, number, digest, at, reading, workspace, body from (
 class SavedEvent(NamedTuple):
     digest: bytes
     at: int
-    # None if the event's time decides its reading.
-    reading: int | None
+    # None if the event's time decides its parser version.
+    parser_version: int | None
     workspace: str
     body: bytes
 
@@ -71,8 +71,15 @@ async def save(conn: AsyncConnection, events: Sequence[tuple[SavedEvent, Sequenc
     An event that is already saved, or is in the Postgres log, is skipped.
     """
     rows = [
-        (digest, at, reading, workspace.encode(), body, *(None if "\0" in n else n for n in ids))
-        for (digest, at, reading, workspace, body), ids in events
+        (
+            digest,
+            at,
+            parser_version,
+            workspace.encode(),
+            body,
+            *(None if "\0" in n else n for n in ids),
+        )
+        for (digest, at, parser_version, workspace, body), ids in events
     ]
     if rows:
         await conn.execute(_SAVE, [list(column) for column in zip(*rows, strict=True)])
@@ -96,10 +103,10 @@ async def move_cursor(conn: AsyncConnection, partition: int, cursor: SavedCursor
 def saved_since(conn: Connection, instant: int) -> Iterator[SavedEvent]:
     after = instant, 0
     while rows := conn.execute(_READ, after, binary=True).fetchall():
-        for version, number, digest, at, reading, workspace, body in rows:
+        for version, number, digest, at, parser_version, workspace, body in rows:
             if version > ROW_FORMAT:
                 raise NewerFormat("a saved event", version, ROW_FORMAT)
-            yield SavedEvent(digest, at, reading, workspace.decode(), body)
+            yield SavedEvent(digest, at, parser_version, workspace.decode(), body)
             after = at, number
 
 

@@ -57,8 +57,8 @@ _SCAN_SAVED = _SCAN.format(rows=_SAVED, order="at, number", wanted="true")
 _WORD = re.compile(r"[A-Za-z0-9_.-]+")
 
 
-class Place(NamedTuple):
-    """Where a row or a saved event lies. Places sort in the order that a refill uses.
+class RowLocation(NamedTuple):
+    """Where a row or a saved event lies. Locations sort in the order that a refill uses.
 
     A row's `at` is the latest commit time up to that row, so it never falls as the position rises.
     """
@@ -70,7 +70,7 @@ class Place(NamedTuple):
 
 
 class Found(NamedTuple):
-    place: Place
+    location: RowLocation
     body: bytes
     # Whether the event's ID is in the log's index of IDs.
     has_id: bool
@@ -80,7 +80,7 @@ class Found(NamedTuple):
         return fingerprint_of(self.committed_at, self.body)
 
 
-FIRST_ROW, FIRST_SAVED = Place(0, False, 0), Place(0, True, 0)
+FIRST_ROW, FIRST_SAVED = RowLocation(0, False, 0), RowLocation(0, True, 0)
 
 
 @asynccontextmanager
@@ -101,12 +101,12 @@ async def fetch(conn: AsyncConnection, query: str, values: Any = None) -> list[t
 
 async def scan(
     conn: AsyncConnection,
-    after: Place,
+    after: RowLocation,
     through: int,
     texts: Iterable[str],
     texts_with_id: Iterable[str] | None = None,
-) -> AsyncIterator[tuple[list[Found], Place]]:
-    """Yield batches of rows that may contain one of the texts, each with the place reached.
+) -> AsyncIterator[tuple[list[Found], RowLocation]]:
+    """Yield batches of rows that may contain one of the texts, each with the location reached.
 
     There may be false matches. `after` also chooses the table, and `through` is the last position
     to read. If `texts_with_id` is given, a row that has an ID must also contain one of those.
@@ -119,11 +119,11 @@ async def scan(
         if (newest := max(row[2] for row in rows)) > ROW_FORMAT:
             raise NewerFormat("a row of the event log", newest, ROW_FORMAT)
         found = [
-            Found(Place(at, after.is_saved, number), *rest)
+            Found(RowLocation(at, after.is_saved, number), *rest)
             for at, number, _, *rest in rows
             if rest[0] is not None
         ]
-        after = Place(rows[-1][0], after.is_saved, rows[-1][1])
+        after = RowLocation(rows[-1][0], after.is_saved, rows[-1][1])
         yield found, after
 
 

@@ -61,10 +61,10 @@ class Webhook:
         endpoint, now = self.credentials(target), wall_clock()
         assert endpoint is not None
         name = "notification.withdrawn" if KINDS[push.kind].silent else "notification.created"
-        place = {"route": target.platform, "to": target.token, "user_id": push.user_id}
+        destination = {"route": target.platform, "to": target.token, "user_id": push.user_id}
 
         def encode(payload: Payload) -> bytes:
-            data = place | msgspec.to_builtins(payload)
+            data = destination | msgspec.to_builtins(payload)
             return msgspec.json.encode(
                 {"type": name, "timestamp": format_instant(now), "data": data}
             )

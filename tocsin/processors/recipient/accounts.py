@@ -25,19 +25,19 @@ def joined(step: Step, fact: facts.Joined) -> None:
             tenant.profiles[user_id] = replace(tenant.profiles[user_id], **copied)
 
 
-def review_stay(step: Step, user_id: str) -> None:
-    """Erase the person's shared facts, if their earliest ended stay left them in no workspace.
+def review_tenure(step: Step, user_id: str) -> None:
+    """Erase the person's shared facts, if their earliest ended tenure left them in no workspace.
 
     This runs on a timer, because only a tick shows that every workspace's events up to that instant
     have arrived.
     """
     tenant = step.tenant
     account = tenant.accounts[user_id]
-    first, *later = sorted(account.ended_stays, key=lambda stay: stay.left)
-    tenant.accounts[user_id] = replace(account, ended_stays=tuple(later))
-    begun = [*tenant.workspaces[user_id].values(), *(stay.joined for stay in later)]
+    first, *later = sorted(account.ended_tenures, key=lambda tenure: tenure.left)
+    tenant.accounts[user_id] = replace(account, ended_tenures=tuple(later))
+    begun = [*tenant.workspaces[user_id].values(), *(tenure.joined for tenure in later)]
     if not begun:
-        _erase(step, user_id, max(first.left, *account.stamps.values(), 0))
+        _erase(step, user_id, max(first.left, *account.write_times.values(), 0))
     elif min(begun) > first.left:
         _erase(step, user_id, first.left)
 
@@ -45,15 +45,15 @@ def review_stay(step: Step, user_id: str) -> None:
 def _erase(step: Step, user_id: str, up_to: int) -> None:
     tenant = step.tenant
     account = tenant.accounts[user_id]
-    kept = {name: at for name, at in account.stamps.items() if at > up_to}
-    tenant.accounts[user_id] = Account(kept, account.ended_stays)
+    kept = {name: at for name, at in account.write_times.items() if at > up_to}
+    tenant.accounts[user_id] = Account(kept, account.ended_tenures)
     devices.remove_registrations(step, user_id, lambda each: each.registered_at <= up_to)
     states = tenant.devices[user_id].states
     tenant.devices[user_id] = Devices({d: s for d, s in states.items() if f"device:{d}" in kept})
     defaults = {name: getattr(Profile(), name) for name in SHARED_PROFILE if name not in kept}
     for each in everywhere(step, user_id):
         personal.change_profile(each, user_id, defaults)
-    for name in sorted(account.stamps.keys() - kept.keys()):
+    for name in sorted(account.write_times.keys() - kept.keys()):
         if name.startswith("token:"):
             fingerprint = name.removeprefix("token:")
             _forward(step, fingerprint, facts.TokenReleased(user_id, fingerprint, up_to))

@@ -1,7 +1,8 @@
 """The check before every attempt. It only reads, so a sink repeats it right before the request.
 
-Deliveries that are sent together, as in one mail, are a party. The one that fell due is its leader,
-whose command stands for them all. Each member is checked separately, and has its own outcome.
+Deliveries that are sent together, as in one mail, are a bundle. The one that fell due is its
+leader, whose command stands for them all. Each member is checked separately, and has its own
+outcome.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,9 @@ class Cleared(NamedTuple):
     delivery: Delivery
     left_out: tuple[int, ...] = ()
 
-    def attempt(self, started: int, answer: Answer, mark: int, *, shadow: bool = False) -> Attempt:
+    def attempt(
+        self, started: int, answer: Answer, provider_accepted_at: int, *, shadow: bool = False
+    ) -> Attempt:
         push = self.push
         return Attempt(
             started,
@@ -50,7 +53,7 @@ class Cleared(NamedTuple):
             push.quiet,
             push.badge,
             self.fingerprint,
-            mark,
+            provider_accepted_at,
             shadow,
             push.message_id,
             push.total_badge,
@@ -211,32 +214,35 @@ def _is_newest(moment: Moment, user_id: str, shown: Shown, sync: Push) -> bool:
 
 
 def members(moment: Moment, user_id: str, leader: int) -> dict[int, Delivery]:
-    """Return a party's deliveries by number, including the leader."""
+    """Return a bundle's deliveries by number, including the leader."""
     pending = moment.tenant.deliveries[user_id]
     return {
         number: without_erased_preview(moment.tenant, number, each)
         for number, each in sorted(pending.items(), key=itemgetter(0))
-        if each.party == leader
+        if each.bundle == leader
     }
 
 
-def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared | Refusal:
+def clear_bundle(applied: Moment, now: int, user_id: str, leader: int) -> Cleared | Refusal:
     """Build one mail from the members that pass the check, or return the leader's refusal."""
-    party, moment = members(applied, user_id, leader), Moment(applied.settings, applied.tenant, now)
-    verdicts = {number: check(moment, user_id, each) for number, each in party.items()}
+    bundle, moment = (
+        members(applied, user_id, leader),
+        Moment(applied.settings, applied.tenant, now),
+    )
+    verdicts = {number: check(moment, user_id, each) for number, each in bundle.items()}
     passing = {n: quiet for n, quiet in verdicts.items() if not isinstance(quiet, Refusal)}
     if not passing and isinstance(refusal := verdicts[leader], Refusal):
         return refusal
     badges = badge_of(applied, user_id), total_badge_of(applied, user_id)
     listed = [
-        clear(applied, user_id, party[number], passing[number], *badges)
+        clear(applied, user_id, bundle[number], passing[number], *badges)
         for number in list(passing)[-applied.settings.email.max_items :]
     ]
     profile, newest = applied.tenant.profiles[user_id], listed[-1]
-    # The mail's ID covers the whole party, so that it is the same after a crash, whatever has been
+    # The mail's ID covers the whole bundle, so that it is the same after a crash, whatever has been
     # read meanwhile.
-    names = " ".join([newest.fingerprint, *(each.nid for each in party.values())])
-    own = {party[number].notice.category or party[number].notice.kind for number in passing}
+    names = " ".join([newest.fingerprint, *(each.nid for each in bundle.values())])
+    own = {bundle[number].notice.category or bundle[number].notice.kind for number in passing}
     is_optional = not categories.is_compulsory(applied, newest.delivery.notice)
     mail = Mail(
         blake2b(names.encode(), digest_size=16).hexdigest(),
@@ -247,7 +253,7 @@ def clear_party(applied: Moment, now: int, user_id: str, leader: int) -> Cleared
         profile.time_zone,
         own.pop() if len(own) == 1 and is_optional else None,
     )
-    left_out = tuple(number for number in party if number not in passing)
+    left_out = tuple(number for number in bundle if number not in passing)
     return newest._replace(push=replace(newest.push, mail=mail), left_out=left_out)
 
 

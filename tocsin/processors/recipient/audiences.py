@@ -28,12 +28,12 @@ def walk(
     sources = [tenant.group_members.walk(name, after) for name in audience.group_ids]
     lists: list[Iterable[str]] = [(user_id for user_id, _ in each) for each in sources]
     if audience.name is not None and (notice.channel_id or "") in tenant.channels:
-        lists += _maybe_reading(moment, notice, audience, after)
+        lists += _possible_readers(moment, notice, audience, after)
     for user_id, _ in groupby(merge(*lists, key=encode_key)):
         yield user_id, includes(moment, notice, audience, user_id)
 
 
-def _maybe_reading(
+def _possible_readers(
     moment: Moment, notice: Notice, audience: Audience, after: str | None
 ) -> list[Iterable[str]]:
     tenant, channel_id = moment.tenant, notice.channel_id or ""

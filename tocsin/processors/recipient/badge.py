@@ -20,7 +20,7 @@ from tocsin.processors.recipient.levels import (
 )
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import GROUP_DM, Notice
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.tables import spans
 
 # Up to this many threads, checking each one is cheaper than listing a person's rows.
@@ -44,7 +44,7 @@ def counts(moment: Moment, user_id: str, thread_id: str, news: int = 0) -> bool:
         return False
     is_pair = channel.dm and channel.pair != GROUP_DM
     if is_pair and tenant.authors_of[user_id]:
-        other = channel.pair ^ author_mark(tenant.id, user_id)
+        other = channel.pair ^ author_hash(tenant.id, user_id)
         if muting(by_rows(moment), user_id, other):
             return False
     if is_mentioned:

@@ -17,7 +17,7 @@ from tocsin.processors.recipient.routes import route_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.kinds import KINDS, Kind
 from tocsin.schemas.push import Content
 from tocsin.tables import spans
@@ -37,7 +37,7 @@ def posted(step: Step, fact: facts.Posted) -> None:
     thread, dm = tenant.threads[thread_id], tenant.channels[fact.channel_id].dm
     is_newest = fact.seq >= spans.highest(thread.spans)
     author, grown = (
-        author_mark(tenant.id, fact.author_id),
+        author_hash(tenant.id, fact.author_id),
         spans.added(thread.spans, fact.seq, fact.epoch),
     )
     if is_newest and thread.collecting:
@@ -238,7 +238,7 @@ def edited(step: Step, fact: facts.Edited) -> None:
     newly = (
         user_id
         for user_id in now - before
-        if author_mark(tenant.id, user_id) != fact.author
+        if author_hash(tenant.id, user_id) != fact.author
         and news_since(tenant, user_id, fact.channel_id, thread_id) <= fact.epoch
     )
     notice = facts.Notice(

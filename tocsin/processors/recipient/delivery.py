@@ -54,7 +54,7 @@ def is_fresh_next(step: Step) -> bool:
     return tenant.first_timer[:3] > (step.now, Phase.DELIVERY, -step.fresh[0][1])
 
 
-def place_fresh(step: Step, *, may_issue: bool) -> None:
+def dispatch_fresh(step: Step, *, may_issue: bool) -> None:
     """Issue a fan-out's new deliveries, newest first, or else store them to wait for timers."""
     fresh, step.fresh = step.fresh, []
     if may_issue:
@@ -121,11 +121,11 @@ def _attempt(
             delivery, state="issued", quiet=verdict, in_burst=in_burst, attempts=attempts
         )
         if delivery.to_address and route_of(delivery).groups:
-            delivery = replace(delivery, party=leader or number)
+            delivery = replace(delivery, bundle=leader or number)
         rows[user_id, number] = delivery
         if not leader:
             step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
-            if delivery.party and route_of(delivery).gathers(delivery):
+            if delivery.bundle and route_of(delivery).gathers(delivery):
                 _gather(step, user_id, delivery)
     elif verdict.held_until is None:
         rows[user_id, number] = delivery
@@ -152,9 +152,9 @@ def _gather(step: Step, user_id: str, leader: Delivery) -> None:
         early = replace(
             other, due=step.now, age_from=age_from, digest=other.digest or leader.digest
         )
-        _attempt(step, user_id, number, early, gates.ATTEMPT, leader.party)
+        _attempt(step, user_id, number, early, gates.ATTEMPT, leader.bundle)
         joined = step.tenant.deliveries[user_id].get(number)
-        if joined is not None and joined.party and route_of(joined).supersedes(joined):
+        if joined is not None and joined.bundle and route_of(joined).supersedes(joined):
             keys.add(joined.notice.collapse_key)
 
 
@@ -173,7 +173,7 @@ def move_mail(step: Step, user_id: str) -> None:
 
 def take_result(step: Step, delivery: Delivery, result: Result) -> None:
     user_id, number, attempt = result.command.user_id, result.command.delivery, result.attempt
-    if not delivery.party:
+    if not delivery.bundle:
         _take(step, user_id, number, delivery, attempt, result.refusal)
         return
     # A member that was refused for its own reason goes back to waiting. Its next check then gives
@@ -207,7 +207,7 @@ def _take(
         # The delivery is checked again at once, because the quiet hours may have changed since the
         # sink's check.
         step.tenant.deliveries[user_id, number] = replace(
-            delivery, state="waiting", due=step.now, in_burst=False, party=0
+            delivery, state="waiting", due=step.now, in_burst=False, bundle=0
         )
 
 
@@ -300,7 +300,7 @@ def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
     notice = old.notice
     if KINDS[notice.kind].silent:
         lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}
-        replaces = syncs.newest_places(*old.replaces, *delivery.replaces)
+        replaces = syncs.newest_per_slot(*old.replaces, *delivery.replaces)
         return replace(delivery, replaces=replaces, **lists)
     if lookups.is_key_flush(delivery.notice):
         return replace(delivery, sounds=delivery.sounds or shown.would_sound(old))
@@ -379,7 +379,7 @@ def _retry(step: Step, user_id: str, number: int, delivery: Delivery, attempt: A
         quiet=quiet,
         in_burst=False,
         retries=retries + 1,
-        party=0,
+        bundle=0,
     )
     step.tenant.deliveries[user_id, number] = delivery
     outcome = _report(step, user_id, delivery, "retrying")

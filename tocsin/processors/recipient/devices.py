@@ -9,7 +9,7 @@ from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import presence, tokens
 from tocsin.processors.recipient.badge import unsettle
 from tocsin.processors.recipient.fanout import catch_up
-from tocsin.processors.recipient.sharing import everywhere, stamp, stamps_of
+from tocsin.processors.recipient.sharing import everywhere, record_write, write_times_of
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.identity import token_fingerprint
@@ -32,14 +32,14 @@ def registered(step: Step, fact: facts.Registered) -> None:
     account, user_id, target, at = step.tenant.account, fact.user_id, fact.target, step.appended_at
     steps, held = everywhere(step, user_id), account.registrations[user_id]
     fingerprint = token_fingerprint(target.provider, target.token)
-    place = (fact.device_id, target.provider, target.app_id)
+    identity = (fact.device_id, target.provider, target.app_id)
     replaced = {
         old.number
         for old in held
         if (old.registered_at <= at or not account.shares)
         and (
             old.fingerprint == fingerprint
-            or (old.device_id, old.target.provider, old.target.app_id) == place
+            or (old.device_id, old.target.provider, old.target.app_id) == identity
         )
     }
     if account.shares and _is_outdated(step, fact, fingerprint):
@@ -67,8 +67,8 @@ def _limited_with(target: Target) -> str | None:
     return target.platform if target.is_address else None
 
 
-def place_name(device_id: str, provider: str, app_id: str | None) -> str:
-    """Return the name of the stamp for a device's registration with one provider and app.
+def registration_name(device_id: str, provider: str, app_id: str | None) -> str:
+    """Name a device's registration with one provider and app, for keeping its write time.
 
     A newer registration with the same name replaces the older one.
     """
@@ -76,26 +76,26 @@ def place_name(device_id: str, provider: str, app_id: str | None) -> str:
 
 
 def _is_outdated(step: Step, fact: facts.Registered, fingerprint: str) -> bool:
-    """Stamp a registration, and say whether a newer event has replaced or ended it."""
+    """Record a registration's write time, and say whether a newer event has outdated it."""
     user_id, device_id, target = fact.user_id, fact.device_id, fact.target
-    place = place_name(device_id, target.provider, target.app_id)
-    is_newest = [stamp(step, user_id, name) for name in (f"token:{fingerprint}", place)]
-    stamps = stamps_of(step, user_id)
+    identity = registration_name(device_id, target.provider, target.app_id)
+    is_newest = [record_write(step, user_id, name) for name in (f"token:{fingerprint}", identity)]
+    write_times = write_times_of(step, user_id)
     ends = (f"removed:{fingerprint}:", f"removed:{fingerprint}:{device_id}", f"revoked:{device_id}")
-    return not all(is_newest) or any(stamps.get(name, 0) > step.appended_at for name in ends)
+    return not all(is_newest) or any(write_times.get(name, 0) > step.appended_at for name in ends)
 
 
 def _disabled_since(step: Step, user_id: str, fingerprint: str) -> str | None:
     """Return the reason, if a later verdict on this token arrived before the registration."""
     start = f"disabled:{fingerprint}:"
-    for name, since in stamps_of(step, user_id).items():
+    for name, since in write_times_of(step, user_id).items():
         if name.startswith(start) and since > step.appended_at:
             return name.removeprefix(start)
     return None
 
 
 def unregistered(step: Step, fact: facts.Unregistered) -> None:
-    stamp(step, fact.user_id, f"removed:{fact.fingerprint}:{fact.device_id or ''}")
+    record_write(step, fact.user_id, f"removed:{fact.fingerprint}:{fact.device_id or ''}")
     _end_registrations(
         step,
         fact.user_id,
@@ -124,7 +124,7 @@ def token_disabled(step: Step, fact: facts.TokenDisabled) -> None:
         if is_named and UNSUBSCRIBED in (fact.reason, held.disabled):
             tokens.unsubscribe(step, fact.user_id, held, from_all=True)
             return
-    stamp(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
+    record_write(step, fact.user_id, f"disabled:{fact.fingerprint}:{fact.reason}", fact.since)
     for held in step.tenant.registrations[fact.user_id]:
         if held.fingerprint == fact.fingerprint and held.registered_at <= fact.since:
             tokens.disable(step, fact.user_id, held, fact.reason, fact.since)
@@ -134,9 +134,9 @@ def device_changed(step: Step, fact: facts.DeviceChanged) -> None:
     user_id, device_id, rows = fact.user_id, fact.device_id, step.tenant.account.devices
     steps = everywhere(step, user_id)
     if fact.state == "revoked":
-        stamp(step, user_id, f"revoked:{device_id}")
+        record_write(step, user_id, f"revoked:{device_id}")
         _end_registrations(step, user_id, lambda r: r.device_id == device_id)
-    if not stamp(step, user_id, f"device:{device_id}"):
+    if not record_write(step, user_id, f"device:{device_id}"):
         return
     states = {name: state for name, state in rows[user_id].states.items() if name != device_id}
     if fact.state != "active":

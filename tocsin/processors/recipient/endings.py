@@ -9,7 +9,7 @@ from tocsin.processors.recipient import entries, feed, key_windows, shown, syncs
 from tocsin.processors.recipient.lookups import bare, with_actor_count
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas.facts import Ending, Notice, Reply
-from tocsin.schemas.identity import author_mark, notification_id
+from tocsin.schemas.identity import author_hash, notification_id
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.vocabulary import SkipReason
@@ -81,7 +81,7 @@ def _without(step: Step, entry: Entry, actor: int) -> Entry:
         entry = replace(entry, preview=None)
     if (subject := entry.subject) is None:
         return entry
-    others = tuple(name for name in subject.actor_ids if author_mark(tenant.id, name) != actor)
+    others = tuple(name for name in subject.actor_ids if author_hash(tenant.id, name) != actor)
     return replace(entry, subject=replace(subject, actor_ids=others))
 
 
@@ -187,12 +187,12 @@ def follow_thread(
 
 def forget_author(step: Step, author_id: str) -> None:
     """Take an erased person's previews and ID out of everybody's feed and requests."""
-    tenant, mark = step.tenant, author_mark(step.tenant.id, author_id)
+    tenant, hashed = step.tenant, author_hash(step.tenant.id, author_id)
 
     def unnamed(notice: Notice) -> Notice:
-        return bare(notice) if notice.author == mark else notice
+        return bare(notice) if notice.author == hashed else notice
 
-    for held in sorted(tenant.holdings.of(f"{BY_AUTHOR}{mark}").values(), key=str):
+    for held in sorted(tenant.holdings.of(f"{BY_AUTHOR}{hashed}").values(), key=str):
         user_id, name = held.user_id, str(held.name)
         if held.table == "planned":
             tenant.planned[user_id, int(name)] = bare(tenant.planned[user_id, int(name)])
@@ -202,7 +202,7 @@ def forget_author(step: Step, author_id: str) -> None:
             tenant.previews[name] = Preview(None)
             entries.outdate_all(step)
         elif held.table == "entry" and (entry := entries.entry_of(tenant, user_id, name)):
-            rest = _without(step, entry, mark)
+            rest = _without(step, entry, hashed)
             if (subject := rest.subject) and subject.reply:
                 rest = replace(
                     rest, subject=replace(subject, reply=subject.reply.without(author_id))

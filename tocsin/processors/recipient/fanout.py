@@ -11,7 +11,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import audiences, endings, entries, lookups, reading_ahead, windows
+from tocsin.processors.recipient import audiences, endings, entries, lookups, prefetch, windows
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient.badge import count_new_message, count_threads, is_raised_by
 from tocsin.processors.recipient.decision import (
@@ -100,7 +100,7 @@ def fan_out(
                 tenant.slices[tenant.next_serial()] = Slice(job, part)
             now = sorted(set(now).difference(costly))
     collected = list(settled)
-    reading_ahead.for_fan_out(tenant, job.notice, now[:PUT_ASIDE_FROM])
+    prefetch.for_fan_out(tenant, job.notice, now[:PUT_ASIDE_FROM])
     for user_id in now:
         if user_id in backlog or tenant.sweeps:
             step.is_fanning_out = False
@@ -123,7 +123,7 @@ def fan_out_to_audience(
         return
     while len(tenant.sweeps) >= MAX_SWEEPS:
         resume(step)
-        deliveries.place_fresh(step, may_issue=False)
+        deliveries.dispatch_fresh(step, may_issue=False)
     tenant.slices[tenant.next_serial()] = Slice(job, (), audience)
     fan_out(step, job, named)
 
@@ -137,7 +137,7 @@ def resume(step: Step) -> None:
         slices[number] = Slice(oldest.job, rest) if rest else None
     else:
         user_ids = _walk_on(step, number, oldest)
-    reading_ahead.for_fan_out(step.tenant, oldest.job.notice, user_ids)
+    prefetch.for_fan_out(step.tenant, oldest.job.notice, user_ids)
     for user_id in user_ids:
         step.watch_badge(user_id)  # the message may have been counted, but no badge sent
     step.is_fanning_out = True

@@ -7,7 +7,7 @@ from tocsin.processors.recipient.presence import counting
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas.facts import Connection, Notice, Question, Request
 from tocsin.schemas.feed import LivePreview
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.kinds import KINDS, LOC_KEYS, Kind
 from tocsin.schemas.push import Button, Content
 from tocsin.schemas.vocabulary import MOBILE_PLATFORMS
@@ -190,7 +190,7 @@ def without_erased_preview(tenant: Tenant, number: int, delivery: Delivery) -> D
 
 def erased_at(tenant: Tenant, user_id: str) -> int | None:
     """Return when the person was erased. It is kept while an earlier access token can be valid."""
-    erasure = tenant.erasures.get(str(author_mark(tenant.id, user_id)))
+    erasure = tenant.erasures.get(str(author_hash(tenant.id, user_id)))
     return None if erasure is None else erasure.at
 
 

@@ -23,7 +23,7 @@ from tocsin.processors.recipient.preferences import follow_default_level, set_pr
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationPrefUpdated
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.public import UNSUBSCRIBE
 from tocsin.schemas.vocabulary import EMAIL, RouteLevels
 from tocsin.settings.gateway import ISSUER_SKEW
@@ -38,7 +38,7 @@ def profile_changed(step: Step, fact: facts.ProfileChanged) -> None:
         given["mail_schedule"] = None
     if step.tenant.shares:
         for name in SHARED_PROFILE:
-            if name in given and not sharing.stamp(step, user_id, name):
+            if name in given and not sharing.record_write(step, user_id, name):
                 del given[name]
         if shared := {name: given[name] for name in SHARED_PROFILE if name in given}:
             profiles = step.tenant.account.profiles
@@ -139,16 +139,16 @@ def erased(step: Step, fact: facts.Erased) -> None:
         tenant.rollout.set(Rollout(rollout.percent, others))
     tenant.forget(user_id)
     step.watch_badge(user_id)
-    sharing.end_stay(step, user_id)
+    sharing.end_tenure(step, user_id)
 
 
 def author_erased(step: Step, fact: facts.AuthorErased) -> None:
     tenant = step.tenant
-    mark = author_mark(tenant.id, fact.user_id)
+    hashed = author_hash(tenant.id, fact.user_id)
     until = step.appended_at + step.settings.gateway.max_token_lifetime + ISSUER_SKEW
     for number in sorted(tenant.unfinished):
         waiting = tenant.slices[number]
-        if waiting.job.notice.author == mark:
+        if waiting.job.notice.author == hashed:
             job = replace(waiting.job, notice=bare(waiting.job.notice))
             tenant.slices[number] = replace(waiting, job=job)
         elif (ending := waiting.job.ending) and ending.reply:
@@ -157,12 +157,12 @@ def author_erased(step: Step, fact: facts.AuthorErased) -> None:
             )
             tenant.slices[number] = replace(waiting, job=job)
     endings.forget_author(step, fact.user_id)
-    for thread_id in tenant.previewed_threads.of(str(mark)):
+    for thread_id in tenant.previewed_threads.of(str(hashed)):
         tenant.threads[thread_id] = tenant.threads[thread_id].without_preview()
-    for number, user_id in tenant.previewed_deliveries.of(str(mark)).items():
+    for number, user_id in tenant.previewed_deliveries.of(str(hashed)).items():
         delivery = tenant.deliveries[user_id][number]
         tenant.deliveries[user_id, number] = replace(delivery, notice=bare(delivery.notice))
-    tenant.erasures[str(mark)] = Erasure(step.appended_at, until, tenant.counters.row.serial)
-    for user_id in tenant.author_preferences.of(str(mark)):
+    tenant.erasures[str(hashed)] = Erasure(step.appended_at, until, tenant.counters.row.serial)
+    for user_id in tenant.author_preferences.of(str(hashed)):
         before_recount(step, user_id)
         set_preference(step, user_id, f"author:{fact.user_id}", None)

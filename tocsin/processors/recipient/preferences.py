@@ -7,7 +7,7 @@ from tocsin.processors.recipient.badge import recount, threads_to_count, unsettl
 from tocsin.processors.recipient.levels import standing_level, update_subscription
 from tocsin.processors.recipient.step import Step
 from tocsin.processors.recipient.updates import tell_choices
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.tables.people import Preference
 
 
@@ -32,7 +32,7 @@ def follow_preference(step: Step, user_id: str, key: str) -> None:
     elif scope == "channel":
         relevel(step, user_id, scope_id)
     elif scope == "author":
-        pair = author_mark(tenant.id, user_id) ^ author_mark(tenant.id, scope_id)
+        pair = author_hash(tenant.id, user_id) ^ author_hash(tenant.id, scope_id)
         for channel_id in tenant.memberships.of(user_id):
             if (channel := tenant.channels.get(channel_id)) is not None and channel.pair == pair:
                 relevel(step, user_id, channel_id)

@@ -15,14 +15,14 @@ from tocsin.processors.recipient import (
     fanout,
     marks,
     personal,
-    reading_ahead,
+    prefetch,
     receipts,
     requests,
     shown,
     timers,
     updates,
 )
-from tocsin.processors.recipient.attempt import Cleared, check, clear, clear_party
+from tocsin.processors.recipient.attempt import Cleared, check, clear, clear_bundle
 from tocsin.processors.recipient.badge import badge_of, total_badge_of
 from tocsin.processors.recipient.lookups import without_erased_preview
 from tocsin.processors.recipient.state import RecipientState
@@ -75,7 +75,7 @@ class Recipient:
             self._note(state.workspace(name))
 
     def read_ahead(self, upcoming: Iterable[InboxItem]) -> None:
-        reading_ahead.for_items(self.state, upcoming)
+        prefetch.for_items(self.state, upcoming)
 
     def step(self, item: InboxItem) -> Iterator[None]:
         """Apply one item. Exhaust this generator, which yields only to let the event loop run."""
@@ -94,7 +94,7 @@ class Recipient:
                 self.state.progress.feed_since = item.at
             _HANDLERS[type(item.fact)](step, item.fact)
             if step.fresh:
-                delivery.place_fresh(step, may_issue=item.last and delivery.is_fresh_next(step))
+                delivery.dispatch_fresh(step, may_issue=item.last and delivery.is_fresh_next(step))
             step.origin, due = None, tenant.first_due
             if due < now:
                 yield from timers.issue_started(step)
@@ -148,8 +148,8 @@ class Recipient:
         if pending is None:
             return None
         applied = self.moment(tenant)
-        if pending.party:
-            return clear_party(applied, max(now, applied.now), user_id, command.delivery)
+        if pending.bundle:
+            return clear_bundle(applied, max(now, applied.now), user_id, command.delivery)
         verdict = check(Moment(self.settings, tenant, max(now, applied.now)), user_id, pending)
         if isinstance(verdict, Refusal):
             return verdict
@@ -208,7 +208,7 @@ class Recipient:
                 self._count_change(step.now)
                 if tenant.unfinished and tenant.first_due > step.now:
                     fanout.resume(step)
-                    delivery.place_fresh(step, may_issue=delivery.is_fresh_next(step))
+                    delivery.dispatch_fresh(step, may_issue=delivery.is_fresh_next(step))
                 yield from timers.fire(step, step.now, fanout.PART_SIZE)
                 if not tenant.unfinished and tenant.first_due > step.now:
                     break
@@ -231,6 +231,6 @@ def _awaiting(tenant: Tenant, command: Command) -> Delivery | None:
     pending = tenant.deliveries[command.user_id].get(command.delivery)
     if pending is None or pending.state != "issued" or pending.attempts != command.attempt:
         return None
-    if pending.party not in (0, command.delivery):
+    if pending.bundle not in (0, command.delivery):
         return None
     return without_erased_preview(tenant, command.delivery, pending)

@@ -8,7 +8,7 @@ from tocsin.processors.recipient.fanout import catch_up, fan_out, fan_out_to_aud
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
 from tocsin.schemas.events import NotificationAnswered
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.tables.common import FanOut
 from tocsin.tables.entries import Entry, Subject
 from tocsin.tables.feeds import OF_KEY
@@ -72,7 +72,7 @@ def question_replaced(step: Step, fact: facts.QuestionReplaced) -> None:
                 entries.put(step, user_id, key, rest)
 
 
-# No actor has this mark.
+# No actor has this hash.
 _NO_ACTOR = -1
 
 
@@ -104,7 +104,7 @@ def todo_opened(step: Step, fact: facts.TodoOpened) -> None:
     notice = replace(notice, target_id=fact.todo_id, category=fact.category)
     if fact.actor_id is not None:
         notice = replace(
-            notice, author=author_mark(tenant.id, fact.actor_id), author_id=fact.actor_id
+            notice, author=author_hash(tenant.id, fact.actor_id), author_id=fact.actor_id
         )
     announced(step, facts.Announced(notice, (user_id,)))
     if fact.todo_id in tenant.todos[user_id] and tenant.entries.get((user_id, key)) == before:

@@ -1,9 +1,9 @@
 """Helpers for changing a fact that holds in all of a person's workspaces.
 
-Events of different workspaces reach a person in any order, especially in a rebuild. So a shared
-fact leaves a stamp, which is its append time, and a fact that arrives after a newer one is ignored.
-Without shared accounts a person has one workspace, whose facts come in order, so nothing is
-stamped.
+Events of different workspaces reach a person in any order, especially in a rebuild. So the append
+time of each shared fact is kept as its write time, and a fact that arrives after a newer one is
+ignored. Without shared accounts a person has one workspace, whose facts come in order, so no write
+times are kept.
 """
 
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.step import Step
-from tocsin.tables.people import MAX_STAMPS, SHARED_PROFILE, Account, Stay
+from tocsin.tables.people import MAX_WRITE_TIMES, SHARED_PROFILE, Account, Tenure
 
-_NO_STAMPS: Mapping[str, int] = {}
+_NO_WRITE_TIMES: Mapping[str, int] = {}
 
 
 def elsewhere(step: Step, user_id: str) -> list[Step]:
@@ -39,37 +39,41 @@ def everywhere(step: Step, user_id: str) -> list[Step]:
     return steps
 
 
-def stamps_of(step: Step, user_id: str) -> Mapping[str, int]:
-    return step.tenant.account.accounts[user_id].stamps if step.tenant.shares else _NO_STAMPS
+def write_times_of(step: Step, user_id: str) -> Mapping[str, int]:
+    return (
+        step.tenant.account.accounts[user_id].write_times if step.tenant.shares else _NO_WRITE_TIMES
+    )
 
 
-def stamp(step: Step, user_id: str, name: str, at: int | None = None) -> bool:
-    """Stamp the fact `name` with the event's time. Return False if it has a newer stamp."""
+def record_write(step: Step, user_id: str, name: str, at: int | None = None) -> bool:
+    """Record when the fact `name` was written. Return False if it has been written since."""
     if not step.tenant.shares:
         return True
     accounts, at = step.tenant.account.accounts, step.appended_at if at is None else at
     old = accounts[user_id]
-    if old.stamps.get(name, 0) > at:
+    if old.write_times.get(name, 0) > at:
         return False
-    stamps, ended = {**old.stamps, name: at}, old.ended_stays
-    if len(stamps) > MAX_STAMPS:
-        del stamps[min((each, key) for key, each in stamps.items() if key not in SHARED_PROFILE)[1]]
+    write_times, ended = {**old.write_times, name: at}, old.ended_tenures
+    if len(write_times) > MAX_WRITE_TIMES:
+        del write_times[
+            min((each, key) for key, each in write_times.items() if key not in SHARED_PROFILE)[1]
+        ]
     if not step.tenant.workspaces_of(user_id):
-        # The person is erased, or not yet in a workspace. Add an empty stay, whose timer removes
-        # the stamp again in the first case.
+        # The person is erased, or not yet in a workspace. Add an empty tenure, whose timer removes
+        # the write time again in the first case.
         now = step.appended_at
-        ended = (*(stay for stay in ended if stay.joined < stay.left), Stay(now, now))
-    accounts[user_id] = Account(stamps, ended)
+        ended = (*(tenure for tenure in ended if tenure.joined < tenure.left), Tenure(now, now))
+    accounts[user_id] = Account(write_times, ended)
     step.tenant.state.reached.append(step.tenant.account)
     return True
 
 
-def end_stay(step: Step, user_id: str) -> None:
-    """Take an erased person out of the workspace. `accounts.review_stay` does the rest."""
+def end_tenure(step: Step, user_id: str) -> None:
+    """Take an erased person out of the workspace. `accounts.review_tenure` does the rest."""
     account, joined = step.tenant.account, step.tenant.workspaces_of(user_id).get(step.tenant.id)
     if joined is not None:
         account.workspaces[user_id, step.tenant.id] = None
         old = account.accounts[user_id]
-        ended = (*old.ended_stays, Stay(joined, step.appended_at))
-        account.accounts[user_id] = replace(old, ended_stays=ended)
+        ended = (*old.ended_tenures, Tenure(joined, step.appended_at))
+        account.accounts[user_id] = replace(old, ended_tenures=ended)
         step.tenant.state.reached.append(account)

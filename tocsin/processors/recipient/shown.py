@@ -150,7 +150,7 @@ def _note_request(step: Step, user_id: str, number: int, delivery: Delivery) -> 
     names = (*(other for other in getattr(sync, f"shown_{what}") if other != name), name)
     step.tenant.syncs[user_id] = replace(
         sync,
-        shown_requests=syncs.newest_places(*sync.shown_requests, push),
+        shown_requests=syncs.newest_per_slot(*sync.shown_requests, push),
         **{f"shown_{what}": names[-MAX_SHOWN_KEYS:]},
     )
     # After one actor's cancellation, the entry stays for the others.

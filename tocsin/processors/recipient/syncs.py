@@ -44,15 +44,15 @@ def clear(
     if sync := require(step, user_id, at_once=at_once):
         step.tenant.syncs[user_id] = replace(
             sync,
-            replaces=newest_places(*sync.replaces, *replaces),
+            replaces=newest_per_slot(*sync.replaces, *replaces),
             **{what: joined(getattr(sync, what), (name,))},
         )
 
 
-def newest_places(*pushes: Shown) -> tuple[Shown, ...]:
+def newest_per_slot(*pushes: Shown) -> tuple[Shown, ...]:
     """Return the newest push of each slot and registration, oldest first."""
-    places = {(each.slot, each.registration): each for each in sorted(pushes, key=_NUMBER)}
-    return tuple(sorted(places.values(), key=_NUMBER)[-MAX_SHOWN_KEYS:])
+    by_slot = {(each.slot, each.registration): each for each in sorted(pushes, key=_NUMBER)}
+    return tuple(sorted(by_slot.values(), key=_NUMBER)[-MAX_SHOWN_KEYS:])
 
 
 def joined(one: Names, other: Names) -> Names:

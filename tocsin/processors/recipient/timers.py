@@ -11,7 +11,7 @@ from tocsin.processors.recipient import (
     decision,
     delivery,
     feed,
-    reading_ahead,
+    prefetch,
 )
 from tocsin.processors.recipient.devices import remove_registrations
 from tocsin.processors.recipient.fanout import before_recount, catch_up
@@ -34,7 +34,7 @@ def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
         if count > decision.BULK_FROM:
             step.is_crowded = True
         if step.is_crowded and count % _TIMERS_A_PAUSE == 1:
-            reading_ahead.for_timers(tenant, tenant.timers.upcoming(until, _TIMERS_A_PAUSE))
+            prefetch.for_timers(tenant, tenant.timers.upcoming(until, _TIMERS_A_PAUSE))
         timer = tenant.first_timer
         if timer[0] > step.now:
             step.now = timer[0]
@@ -43,7 +43,7 @@ def fire(step: Step, until: int, most: int = 0) -> Iterator[None]:
         # the last window.
         if step.fresh and (count == most or not _window_is_due(step, timer[0])):
             may_pass = count == most or timer[0] < step.now  # as in `issue_started`
-            delivery.place_fresh(step, may_issue=may_pass or delivery.is_fresh_next(step))
+            delivery.dispatch_fresh(step, may_issue=may_pass or delivery.is_fresh_next(step))
         if not count % _TIMERS_A_PAUSE:
             yield
     yield from issue_started(step)
@@ -91,8 +91,8 @@ def _ring(step: Step, timer: Timer) -> None:
     elif phase is Phase.PREFERENCE:
         before_recount(step, user_id)
         set_preference(step, user_id, name, tenant.preferences[user_id, name])
-    elif phase is Phase.STAY:
-        accounts.review_stay(step, user_id)
+    elif phase is Phase.TENURE:
+        accounts.review_tenure(step, user_id)
     elif phase is Phase.ERASURE:
         tenant.erasures[name] = None
     elif phase is Phase.CLAIM:

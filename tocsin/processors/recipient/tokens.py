@@ -24,9 +24,11 @@ def judge(
         reason = answer.reason or "token_invalid"
         since = since if answer.invalid_since is None else answer.invalid_since
     elif answer.result == "retry" and (
-        not old.failures or attempt.provider_mark > old.provider_mark
+        not old.failures or attempt.provider_accepted_at > old.provider_accepted_at
     ):
-        new = replace(old, failures=old.failures + 1, provider_mark=attempt.provider_mark)
+        new = replace(
+            old, failures=old.failures + 1, provider_accepted_at=attempt.provider_accepted_at
+        )
         if new.failures >= step.settings.push.max_consecutive_failures:
             reason = "repeated_failures"
     else:

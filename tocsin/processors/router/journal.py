@@ -49,10 +49,10 @@ _SUBJECTS = {
 _OF_A_FOLLOW = {"message_id", "channel_id", "author_id", "thread_id", "thread_kind", "seq", "kind"}
 
 # When an event was appended, its record's offset, and its position in the record.
-Place = tuple[int, int, int]
+Location = tuple[int, int, int]
 
 
-def keep(routing: Routing, event: Event, place: Place) -> None:
+def keep(routing: Routing, event: Event, location: Location) -> None:
     """Journal an event of a `lasting` type that has just been applied."""
     directory, data = routing.directory, event.data
     assert data is not None
@@ -60,34 +60,36 @@ def keep(routing: Routing, event: Event, place: Place) -> None:
     if isinstance(data, events.UserErased):
         _erase(directory, data.user_id)
     elif data.lasting == "token":
-        _keep_token(routing, event, place, given)
+        _keep_token(routing, event, location, given)
     elif data.lasting == "holders":
         people, groups = given.pop("user_ids", ()), given.pop("group_ids", ())
         owners = [OF_PERSON + name for name in people] + [OF_GROUP + name for name in groups]
-        _put(routing, dict.fromkeys(owners), _kept(event, place, given))
+        _put(routing, dict.fromkeys(owners), _kept(event, location, given))
     elif data.lasting == "channel":
-        _keep_channel(routing, OF_CHANNEL + given["channel_id"], _kept(event, place, given))
+        _keep_channel(routing, OF_CHANNEL + given["channel_id"], _kept(event, location, given))
     elif data.lasting == "thread":
         _end_all(routing, owner := OF_THREAD + given["thread_id"])
-        directory.journal[owner, f"{place}"] = _kept(event, place, given)
+        directory.journal[owner, f"{location}"] = _kept(event, location, given)
     elif data.lasting == "person":
-        _put(routing, [OF_PERSON + given["user_id"]], kept := _kept(event, place, given))
+        _put(routing, [OF_PERSON + given["user_id"]], kept := _kept(event, location, given))
         if given.get("scope") == "thread":
             _keep_after_follow(routing, (given["user_id"], given["scope_id"]), kept)
     else:
-        _put(routing, [OF_WORKSPACE], _kept(event, place, given))
+        _put(routing, [OF_WORKSPACE], _kept(event, location, given))
 
 
-def keep_answer(routing: Routing, event: Event, place: Place) -> None:
+def keep_answer(routing: Routing, event: Event, location: Location) -> None:
     """Journal a winning answer, because a replay of another person's events could not judge it."""
     assert isinstance(event.data, events.NotificationAnswered)
     if (key := event.data.collapse_key) is not None:
         given = event.data.model_dump(mode="json", exclude_none=True)
-        kept = _ending(routing, _kept(event, place, given))
-        routing.directory.journal[OF_KEY + key, f"{place}"] = kept
+        kept = _ending(routing, _kept(event, location, given))
+        routing.directory.journal[OF_KEY + key, f"{location}"] = kept
 
 
-def keep_follow(directory: Directory, event: Event, place: Place, key: tuple[str, str]) -> None:
+def keep_follow(
+    directory: Directory, event: Event, location: Location, key: tuple[str, str]
+) -> None:
     """Journal a reply that may make its author follow the thread.
 
     It does so unless they have a preference for the thread.
@@ -96,11 +98,11 @@ def keep_follow(directory: Directory, event: Event, place: Place, key: tuple[str
     row = directory.follows.get(key) or ()
     # A channel's deletion ends its follows, and its IDs may be used again.
     created = row and directory.journal.get((OF_CHANNEL + event.data.channel_id, "created"))
-    if not _is_following(row, place[0]) or (created and created.offset > row[-1].offset):
+    if not _is_following(row, location[0]) or (created and created.offset > row[-1].offset):
         given = event.data.model_dump(
             mode="json", exclude_unset=True, exclude_none=True, include=_OF_A_FOLLOW
         )
-        directory.follows[key] = (*row[1 - _FOLLOWS_KEPT :], _kept(event, place, given))
+        directory.follows[key] = (*row[1 - _FOLLOWS_KEPT :], _kept(event, location, given))
 
 
 def forget_ended(routing: Routing) -> None:
@@ -126,8 +128,10 @@ def _is_followed(directory: Directory, owner: str, slot: str, before: int) -> bo
     if not (owner.startswith(OF_THREAD) or slot.startswith(("created ", "deleted "))):
         return False
     moved_here = (key[0] for key in directory.journal_naming.of(owner).values())
-    places = {owner, *(name for name in moved_here if name.startswith(OF_THREAD))}
-    rows = (directory.follows[k] for name in places for k in directory.follows_in.of(name).values())
+    containers = {owner, *(name for name in moved_here if name.startswith(OF_THREAD))}
+    rows = (
+        directory.follows[k] for name in containers for k in directory.follows_in.of(name).values()
+    )
     return any(row[0].at < before and not row[-1].until for row in rows)
 
 
@@ -138,14 +142,14 @@ def find(
 
     Their lists of people and groups are cut down to this person and their groups.
     """
-    found: dict[Place, Kept] = {}
+    found: dict[Location, Kept] = {}
     for kept in islice(_concerning(directory, query), limit):
-        place = kept.at, kept.offset, kept.position
-        if (other := found.get(place)) is not None and "group_ids" in kept.data:
+        location = kept.at, kept.offset, kept.position
+        if (other := found.get(location)) is not None and "group_ids" in kept.data:
             groups = [*other.data.get("group_ids", ()), *kept.data["group_ids"]]
             kept = replace(kept, data=other.data | {"group_ids": groups})
-        found[place] = kept
-    return [found[place] for place in sorted(found)] if len(found) != limit else None
+        found[location] = kept
+    return [found[location] for location in sorted(found)] if len(found) != limit else None
 
 
 def restored(kept: Kept, workspace: str) -> Event:
@@ -154,7 +158,13 @@ def restored(kept: Kept, workspace: str) -> Event:
     is_valid = model is not events.RegistrationUpserted
     data = model.model_validate(kept.data) if is_valid else model.model_construct(**kept.data)
     head = kept.id, kept.type, kept.time, workspace, kept.source, kept.backfill
-    return Event(*head, None, upcast(data, kept.reading), kept.reading, MEANINGS[kept.reading])
+    return Event(
+        *head,
+        None,
+        upcast(data, kept.parser_version),
+        kept.parser_version,
+        MEANINGS[kept.parser_version],
+    )
 
 
 def _concerning(directory: Directory, query: FactQuery) -> Iterator[Kept]:
@@ -213,9 +223,16 @@ def _is_following(row: tuple[Kept, ...], now: int) -> bool:
     return not any(row[-1].at < to_instant(parse_timestamp(end)) <= now for end in ends)
 
 
-def _kept(event: Event, place: Place, data: dict[str, Any]) -> Kept:
+def _kept(event: Event, location: Location, data: dict[str, Any]) -> Kept:
     return Kept(
-        *place, event.id, event.type, event.time, event.source, event.backfill, event.reading, data
+        *location,
+        event.id,
+        event.type,
+        event.time,
+        event.source,
+        event.backfill,
+        event.parser_version,
+        data,
     )
 
 
@@ -230,14 +247,14 @@ def _keep_channel(routing: Routing, owner: str, kept: Kept) -> None:
         journal[owner, "created"] = None
         gone = (fact for fact in routing.facts.get(0, ()) if isinstance(fact, facts.ThreadsGone))
         for each in (owner, *(OF_THREAD + name for fact in gone for name in fact.thread_ids)):
-            _forget_place(routing, each)
+            _forget_deleted(routing, each)
     elif created is None:
         journal[owner, "created"] = kept
     else:
         _put(routing, [owner], kept)
 
 
-def _forget_place(routing: Routing, owner: str) -> None:
+def _forget_deleted(routing: Routing, owner: str) -> None:
     """End the events of a deleted channel or thread, and its grants, preferences and follows."""
     directory = routing.directory
     _end_all(routing, owner)
@@ -268,14 +285,14 @@ def _keep_after_follow(routing: Routing, key: tuple[str, str], preference: Kept)
         follows[key] = (*row[1 - _FOLLOWS_KEPT :], _ending(routing, preference))
 
 
-def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, Any]) -> None:
+def _keep_token(routing: Routing, event: Event, location: Location, given: dict[str, Any]) -> None:
     """Journal an event about a token, with the token replaced by its fingerprint.
 
     A device's newest registration is kept. An event that ends a registration is kept until that
     would have gone stale anyway.
     """
     token = given["token"] = token_fingerprint(given["provider"], given["token"])
-    kept, settings = _kept(event, place, given), routing.settings
+    kept, settings = _kept(event, location, given), routing.settings
     owner, told = given["user_id"], (fact for each in routing.facts.values() for fact in each)
     formers = [
         f.user_id for f in told if isinstance(f, facts.Unregistered) and f.fingerprint == token
@@ -288,7 +305,7 @@ def _keep_token(routing: Routing, event: Event, place: Place, given: dict[str, A
         _keep_address(routing.directory, kept)
     kept = replace(kept, until=routing.now + settings.push.stale_after + settings.kafka.retention)
     for user_id in formers:
-        routing.directory.journal[OF_PERSON + user_id, f"token {place}"] = kept
+        routing.directory.journal[OF_PERSON + user_id, f"token {location}"] = kept
 
 
 def _keep_address(directory: Directory, kept: Kept) -> None:

@@ -126,9 +126,9 @@ def pair_of(
         return 0
     if participants is None:
         participants = routing.directory.user_grants.of(f"dm:{channel_id}")
-    marks = set(map(routing.mark, participants))
+    hashes = set(map(routing.hashed, participants))
     # The result is never zero, because zero means that it has not been computed.
-    return facts.GROUP_DM if len(marks) > 2 else reduce(xor, marks, 0) or 1
+    return facts.GROUP_DM if len(hashes) > 2 else reduce(xor, hashes, 0) or 1
 
 
 def channel_deleted(routing: Routing, data: events.ChannelDeleted) -> None:

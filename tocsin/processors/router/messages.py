@@ -36,8 +36,8 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
     born_deleted = (data.message_id, channel_id) in directory.early_deletions
     countable, authors = countable and not born_deleted, thread.recent_authors
     if routing.meaning.tracks_messages:
-        mark = routing.mark(data.author_id)
-        authors = (*authors[1 - RECENT_MESSAGES :], -mark if data.silent else mark)
+        hashed = routing.hashed(data.author_id)
+        authors = (*authors[1 - RECENT_MESSAGES :], -hashed if data.silent else hashed)
         if thread_id != channel_id:
             directory.know(Known(data.message_id, thread_id))
         elif len(thread.recent_ids) == RECENT_MESSAGES:
@@ -130,15 +130,15 @@ def read_state_updated(routing: Routing, data: events.ReadStateUpdated) -> None:
 
 def message_updated(routing: Routing, data: events.MessageUpdated) -> None:
     thread_id, thread = _locate(routing, data)
-    place = _place(thread, data.message_id)
-    if place is None or not (seq := thread.recent_seqs[place]):
+    index = _index_of(thread, data.message_id)
+    if index is None or not (seq := thread.recent_seqs[index]):
         routing.withheld = ("not_recent", data.message_id)
         return
     content = content_of(data.preview)
     if content is not None:
         runs.change_message(routing.directory, thread_id, data.message_id, content)
     # The author is unknown for a message that an earlier release applied.
-    from_end = len(thread.recent_ids) - place
+    from_end = len(thread.recent_ids) - index
     author = thread.recent_authors[-from_end] if from_end <= len(thread.recent_authors) else 0
     edited = facts.Edited(
         thread.channel_id,
@@ -163,10 +163,10 @@ def message_updated(routing: Routing, data: events.MessageUpdated) -> None:
 def message_deleted(routing: Routing, data: events.MessageDeleted) -> None:
     directory, message_id = routing.directory, data.message_id
     thread_id, thread = _locate(routing, data)
-    if (place := _place(thread, message_id)) is not None:
+    if (index := _index_of(thread, message_id)) is not None:
         seqs = thread.recent_seqs
-        seq = seqs[place]
-        thread = replace(thread, recent_seqs=(*seqs[:place], 0, *seqs[place + 1 :]))
+        seq = seqs[index]
+        thread = replace(thread, recent_seqs=(*seqs[:index], 0, *seqs[index + 1 :]))
     elif not _may_be_older(routing, data, thread_id, thread):
         if routing.meaning.tracks_messages and (
             (message_id, thread.channel_id) not in directory.early_deletions
@@ -240,7 +240,7 @@ def _locate(
     return thread_id, routing.locate(channel_id, thread_id)[1] or Thread(channel_id)
 
 
-def _place(thread: Thread, message_id: str) -> int | None:
+def _index_of(thread: Thread, message_id: str) -> int | None:
     return thread.recent_ids.index(message_id) if message_id in thread.recent_ids else None
 
 

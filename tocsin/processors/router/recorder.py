@@ -56,8 +56,8 @@ class Recorder:
             if routing.withheld[:1] == ("active_run",):
                 keys.append(index_key(RUNS, workspace, thread_id))
             elif data.origin == "human" and is_reply(data) and routing.withheld[:1] not in _REPEATS:
-                place, key = (at, offset, position), (data.author_id, thread_id)
-                journal.keep_follow(routing.directory, event, place, key)
+                location, key = (at, offset, position), (data.author_id, thread_id)
+                journal.keep_follow(routing.directory, event, location, key)
         else:
             keys = [index_key(EVENT, workspace, event.id)]
             for kind, name in () if data is None else _subjects(routing, data):

@@ -32,7 +32,7 @@ HANDLERS = handlers_in(
 )
 
 Addressed = list[tuple[int, Routed]]
-_WORTH_READING_AHEAD = 4
+_WORTH_PREFETCHING = 4
 # The digest is cached because it is needed twice: for reading ahead, and for applying the event.
 _digest_of = lru_cache(maxsize=128)(event_digest)
 
@@ -105,7 +105,7 @@ class Router:
         for event in upcoming:
             by_workspace[event.workspace].append(event)
         for name, own in by_workspace.items():
-            if len(own) < _WORTH_READING_AHEAD:
+            if len(own) < _WORTH_PREFETCHING:
                 continue
             directory = self.state.workspace(name)
             directory.digests.read_ahead([_digest_of(name, e.source, e.id) for e in own])

@@ -11,7 +11,7 @@ from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import Preview
 from tocsin.schemas.facts import ChannelDeclared, ChannelOpened, Fact, Joined, Origin, ThreadHistory
 from tocsin.schemas.fields import MAX_ID_BYTES, RoutingValue
-from tocsin.schemas.identity import author_mark
+from tocsin.schemas.identity import author_hash
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
 from tocsin.schemas.push import MAX_PREVIEW_CHARACTERS, Content
 from tocsin.schemas.upcasting import Meaning
@@ -57,8 +57,8 @@ class Routing:
             grouped.setdefault(self.partition_of(user_id), []).append(user_id)
         return grouped
 
-    def mark(self, user_id: str) -> int:
-        return author_mark(self.directory.id, user_id)
+    def hashed(self, user_id: str) -> int:
+        return author_hash(self.directory.id, user_id)
 
     def send(self, partition: int, fact: Fact) -> None:
         self.facts.setdefault(partition, []).append(fact)

@@ -20,7 +20,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tocsin.schemas.base import Base, Cursor
-from tocsin.schemas.control import ReadingSwitch
+from tocsin.schemas.control import ParserSwitch
 from tocsin.schemas.errors import NewerFormat, TocsinError
 from tocsin.schemas.landmarks import Anchor
 from tocsin.schemas.versions import FORMAT
@@ -52,7 +52,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     base: Base | None
     # A line for each row: its stage, key and value.
     base_file: File | None
-    # A line for each event, oldest first: its time in the log, its reading (the parser version),
+    # A line for each event, oldest first: its time in the log, its parser version,
     # its workspace and its JSON.
     event_files: tuple[File, ...]
     # For each partition of the log: the offset at which the next backup continues, and the last
@@ -62,7 +62,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     # The mirror's cursor for each Postgres log. The backup has every row up to these cursors.
     cursors: dict[str, Cursor]
     # When each release began to parse the log. A restore needs this for the rows from Postgres.
-    switch: ReadingSwitch | None
+    switch: ParserSwitch | None
 
     @property
     def files(self) -> list[File]:

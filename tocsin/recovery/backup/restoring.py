@@ -206,8 +206,8 @@ async def _write_events(
 
 def _batches(lines: Iterator[list[bytes]]) -> Iterator[list[Restored]]:
     events, size = list[Restored](), 0
-    for at, reading, workspace, raw in lines:
-        events.append(Restored(int(at), int(reading), msgspec.json.decode(workspace), raw))
+    for at, parser_version, workspace, raw in lines:
+        events.append(Restored(int(at), int(parser_version), msgspec.json.decode(workspace), raw))
         if (size := size + len(raw)) >= _BYTES_A_COMMIT or len(events) == EVENTS_A_COMMIT:
             yield events
             events, size = [], 0

@@ -197,4 +197,4 @@ def _lines(log: EventLog, entries: list[Entry]) -> Iterator[Line]:
     for entry in entries:
         with suppress(InvalidEvent):
             workspace = msgspec.json.encode(log.parse(entry, entry.partition).workspace)
-            yield b"%d" % entry.at, b"%d" % entry.reading, workspace, entry.raw
+            yield b"%d" % entry.at, b"%d" % entry.parser_version, workspace, entry.raw

@@ -202,6 +202,6 @@ class Engine:
         workspace = EVERY_WORKSPACE if self.router.last.shares else command.workspace
         service = workspace, cleared.target and cleared.target.service
         answer = ACCEPTED if cleared.target is None else self._respond(cleared)
-        mark = self._accepted.get(service, 0) + (answer.result == "accepted")
-        self._accepted[service] = mark
-        return cleared.attempt(self.now, answer, mark)
+        provider_accepted_at = self._accepted.get(service, 0) + (answer.result == "accepted")
+        self._accepted[service] = provider_accepted_at
+        return cleared.attempt(self.now, answer, provider_accepted_at)

@@ -143,28 +143,28 @@ class _Values:
             if indent <= limit and piece.startswith("{", indent):
                 yield from self._take()
         self._at_line_start = piece.endswith("\n")
-        place = 0
-        while place < len(piece):
+        index = 0
+        while index < len(piece):
             if self._pending is None:
-                place = _end_of(_SEPARATORS, piece, place)
-                opener = piece[place : place + 1]
+                index = _end_of(_SEPARATORS, piece, index)
+                opener = piece[index : index + 1]
                 if not opener:
                     return
                 if opener == "]" or (opener == "[" and not self._in_array):
-                    self._in_array, place = opener == "[", place + 1
+                    self._in_array, index = opener == "[", index + 1
                     continue
                 self._pending = _Pending(line)
                 # Unindented pretty-printing puts inner objects at the left edge too.
                 self._column = -1 if piece == "{\n" else len(piece) - len(piece.lstrip(" \t["))
                 if opener not in "[{":
-                    end = _end_of(_SCALAR, piece, place)
-                    self._pending.add(piece[place:end])
-                    place = end
+                    end = _end_of(_SCALAR, piece, index)
+                    self._pending.add(piece[index:end])
+                    index = end
                     yield from self._take()
                     continue
-            end = self._scan(piece, place)
-            self._pending.add(piece[place:end])
-            place = end
+            end = self._scan(piece, index)
+            self._pending.add(piece[index:end])
+            index = end
             if not self._depth:
                 yield from self._take()
 
@@ -174,27 +174,27 @@ class _Values:
         elif self._in_array:
             yield Entry(line, b"", InvalidEvent("file", "ends before its array is closed"))
 
-    def _scan(self, piece: str, place: int) -> int:
+    def _scan(self, piece: str, index: int) -> int:
         """Return the index at which the current value ends, or else the end of the piece."""
-        while place < len(piece):
+        while index < len(piece):
             if self._in_string:
-                place = _end_of(_REST_OF_STRING, piece, place + self._escaped)
-                stop = piece[place : place + 1]
+                index = _end_of(_REST_OF_STRING, piece, index + self._escaped)
+                stop = piece[index : index + 1]
                 self._in_string, self._escaped = stop != '"', stop == "\\" and piece[-1] != "\n"
-                place += 1
+                index += 1
                 continue
-            found = _UP_TO_BRACKET.match(piece, place)
+            found = _UP_TO_BRACKET.match(piece, index)
             assert found is not None
-            mark, place = found[1], found.end()
-            if mark == '"':
+            symbol, index = found[1], found.end()
+            if symbol == '"':
                 self._in_string = True
-            elif mark in ("]", "}"):
+            elif symbol in ("]", "}"):
                 self._depth -= 1
                 if not self._depth:
                     break
             else:
-                self._depth += len(mark)
-        return place
+                self._depth += len(symbol)
+        return index
 
     def _take(self) -> Iterator[Entry]:
         pending, self._pending = self._pending, None

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import Recipient, RecipientState
-from tocsin.processors.recipient.devices import place_name
-from tocsin.processors.recipient.sharing import stamp
+from tocsin.processors.recipient.devices import registration_name
+from tocsin.processors.recipient.sharing import record_write
 from tocsin.processors.recipient.step import Step
 from tocsin.recovery.playback.engine import save_if_many
 from tocsin.runtime.state.store import decode_key, encode_key
@@ -30,7 +30,7 @@ from tocsin.tables.people import SHARED_PROFILE, Devices, Profile, Registration,
 from tocsin.tables.tenant import Tenant
 
 
-class _Stamp(NamedTuple):
+class _WriteTime(NamedTuple):
     user_id: str
     name: str
 
@@ -38,7 +38,7 @@ class _Stamp(NamedTuple):
 # Yields a stage, a workspace and a row, or None so that the caller can let an event loop run.
 Converted = Iterator[tuple[StageName, str, tuple[bytes, bytes]] | None]
 # Yields a workspace, an append time, and what was set at that time.
-_Dated = Iterator[tuple[str, int, facts.Fact | _Stamp]]
+_Dated = Iterator[tuple[str, int, facts.Fact | _WriteTime]]
 
 _LONG_AGO = 1
 _NO_EVENT = facts.Origin("", 0, 0)
@@ -68,8 +68,10 @@ def merged(
     """
     rules = Recipient(scratch)
     for count, (workspace, at, fact) in enumerate(_retold(routers, old), 1):
-        if isinstance(fact, _Stamp):
-            stamp(Step(rules.settings, scratch.workspace(workspace), at, rules.out), *fact, at)
+        if isinstance(fact, _WriteTime):
+            record_write(
+                Step(rules.settings, scratch.workspace(workspace), at, rules.out), *fact, at
+            )
             continue
         items = [Routed(workspace, at, _NO_EVENT, fact, True, False, False)]
         while items:
@@ -175,7 +177,7 @@ def _retold(routers: Sequence[RouterState], old: RecipientState) -> _Dated:
                 yield workspace, at, facts.TokenDisabled(user_id, name, each.disabled, at)
 
 
-def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact | _Stamp]:
+def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact | _WriteTime]:
     """The facts for one journal entry.
 
     They carry the current value, even if the entry set an older one. The entry supplies the time.
@@ -191,7 +193,9 @@ def _facts_of(kept: Kept, tenant: Tenant, user_id: str) -> Iterator[facts.Fact |
         yield facts.DeviceChanged(user_id, data["device_id"], state)
     elif model is events.RegistrationUpserted and data["user_id"] == user_id:
         yield facts.TokenClaimed(user_id, data["token"], data["platform"] in ADDRESS_ROUTES)
-        yield _Stamp(user_id, place_name(data["device_id"], data["provider"], data.get("app_id")))
+        yield _WriteTime(
+            user_id, registration_name(data["device_id"], data["provider"], data.get("app_id"))
+        )
     # Remove the token. If it is still registered, `_retold` registers it again afterwards. If not,
     # this event has ended the earlier registrations of that token.
     if model in (events.RegistrationUpserted, events.RegistrationRemoved):
@@ -209,13 +213,13 @@ def _journals(routers: Sequence[RouterState]) -> Iterator[tuple[str, str, list[K
 
 
 def _new_numbers(before: Sequence[Registration], after: Sequence[Registration]) -> dict[int, int]:
-    def place(each: Registration) -> tuple[str | None, ...]:
+    def identity(each: Registration) -> tuple[str | None, ...]:
         return each.device_id, each.target.provider, each.target.app_id
 
     return {
         old.number: new.number
         for is_heir in (
-            lambda a, b: place(a) == place(b),
+            lambda a, b: identity(a) == identity(b),
             lambda a, b: a.fingerprint == b.fingerprint,
         )
         for old in before

@@ -65,15 +65,15 @@ class Spreader:
             )
             yield
         for (_, workspace, channel_id), channel in self._recipient.rows(Tenant.channels.name):
-            place, tenant = (
+            identity, tenant = (
                 (str(workspace), str(channel_id)),
                 self._recipient.workspace(str(workspace)),
             )
             if WORKSPACE_SCOPE in channel.scopes or any(
                 tenant.group_grants[scope] for scope in channel.scopes
             ):
-                reach = self._reach(*place) | self._reach(place[0], _LINKED)
-                self._reaches.write([(encode_key(place), b"%d" % reach)])
+                reach = self._reach(*identity) | self._reach(identity[0], _LINKED)
+                self._reaches.write([(encode_key(identity), b"%d" % reach)])
                 yield
 
     def _needs(self, key: Any, value: bytes) -> Iterator[tuple[str, ...]]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import msgspec
 
 from tocsin.recovery.postgres.scrub import named_in
-from tocsin.recovery.postgres.selection import in_any_reading, looking_for
+from tocsin.recovery.postgres.selection import looking_for, parse_with_any
 from tocsin.schemas.envelope import split_batch
 from tocsin.schemas.events import CATALOGUE
 from tocsin.schemas.stand_ins import STAND_IN, TOKEN_ENDING, stand_in, token_stand_in
@@ -46,7 +46,7 @@ class Recognition:
 
     def see_event(self, raw: bytes) -> None:
         """Look for the originals in an event that precedes the Postgres rows, as a backup's do."""
-        if (event := in_any_reading(raw)) and event.data:
+        if (event := parse_with_any(raw)) and event.data:
             for name in filter(None, (*named_in(event.data), vars(event.data).get("device_id"))):
                 self._offer(name, stand_in(name))
             self._see_token(vars(event.data))
@@ -58,7 +58,7 @@ class Recognition:
         erasure.
         """
         if self.is_needed and _may_have_token(body):
-            for event in filter(None, map(in_any_reading, split_batch(body))):
+            for event in filter(None, map(parse_with_any, split_batch(body))):
                 self._see_token(vars(event.data))
 
     def restored(self, body: bytes) -> bytes:

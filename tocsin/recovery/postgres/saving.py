@@ -18,19 +18,19 @@ from tocsin.connectors.postgres import erasures, saved
 from tocsin.connectors.postgres.connection import AsyncConnection
 from tocsin.connectors.postgres.erasures import Erasure
 from tocsin.connectors.postgres.saved import SavedCursor, SavedEvent
-from tocsin.connectors.postgres.scanning import FIRST_SAVED, Place, scan
+from tocsin.connectors.postgres.scanning import FIRST_SAVED, RowLocation, scan
 from tocsin.recovery.event_log import EVENTS, EventLog, open_event_log
-from tocsin.recovery.merging import READING_HEADER, time_of
+from tocsin.recovery.merging import PARSER_HEADER, time_of
 from tocsin.recovery.pacing import Throttle
 from tocsin.recovery.postgres.selection import (
     SAVED_TYPES,
     digest_of,
-    in_any_reading,
     may_be_erasure,
     may_be_saved,
+    parse_with_any,
 )
 from tocsin.runtime.kafka.clients import connected, new_admin
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.base import MIRRORED_HEADER
 from tocsin.schemas.envelope import Event, split_batch
 from tocsin.schemas.errors import InvalidEvent, TocsinError
@@ -38,7 +38,7 @@ from tocsin.schemas.events import UserErased
 from tocsin.schemas.landmarks import Anchor
 from tocsin.schemas.stand_ins import STAND_IN
 from tocsin.schemas.time import MINUTE, monotonic
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER
 from tocsin.settings.kafka import KafkaSettings
 
 _FETCH_BYTES = 256 * 1024
@@ -63,10 +63,10 @@ async def search_rows(conn: AsyncConnection, throttle: Throttle) -> None:
     async for rows, reached in scan(conn, after, last, SAVED_TYPES, [UserErased.type]):
         known, found = dict[bytes, int](), list[Erasure]()
         for row in rows:
-            for event in filter(None, map(in_any_reading, split_batch(row.body))):
+            for event in filter(None, map(parse_with_any, split_batch(row.body))):
                 if event.type in SAVED_TYPES and not row.has_id:
-                    known[digest_of(event)] = row.place.at
-                found += _erasure_in(event, row.place)
+                    known[digest_of(event)] = row.location.at
+                found += _erasure_in(event, row.location)
             await throttle.pause()
         async with conn.transaction():
             await saved.know(conn, known)
@@ -100,22 +100,22 @@ class Saver:
                 self._offsets[number], self._times[number] = cursor.offset + 1, cursor.at
 
     async def catch_up(self, throttle: Throttle) -> None:
-        reader, places = self._reader, [TopicPartition(self._topic, n) for n in self._offsets]
-        ends = await reader.end_offsets(places)
+        reader, tps = self._reader, [TopicPartition(self._topic, n) for n in self._offsets]
+        ends = await reader.end_offsets(tps)
         if monotonic() > self._counted_at + METADATA_AGE_MS / 1000:
             await self._require_same_partitions()
         # Search after reading the end offsets, so that the search covers the row of every mirrored
         # record below them.
         await search_rows(self._conn, throttle)
-        for place in places:
-            if (offset := self._offsets[place.partition]) >= ends[place]:
+        for tp in tps:
+            if (offset := self._offsets[tp.partition]) >= ends[tp]:
                 continue
-            reader.assign([place])
-            reader.seek(place, max(offset, (await reader.beginning_offsets([place]))[place]))
-            async for records in read_until(reader, place, ends[place], _RECORDS_A_COMMIT):
-                await self._save(place.partition, records, throttle)
+            reader.assign([tp])
+            reader.seek(tp, max(offset, (await reader.beginning_offsets([tp]))[tp]))
+            async for records in read_until(reader, tp, ends[tp], _RECORDS_A_COMMIT):
+                await self._save(tp.partition, records, throttle)
             reader.unsubscribe()
-            self._offsets[place.partition] = ends[place]
+            self._offsets[tp.partition] = ends[tp]
 
     async def _require_same_partitions(self) -> None:
         self._counted_at = monotonic()
@@ -148,8 +148,10 @@ class Saver:
                     continue
                 types = SAVED_TYPES if committed_at is None else [UserErased.type]
                 if event.data and event.type in types:
-                    reading = entry.reading if self._knows_reading(record) else None
-                    new = SavedEvent(digest_of(event), at, reading, event.workspace, entry.raw)
+                    parser_version = entry.parser_version if self._knows_parser(record) else None
+                    new = SavedEvent(
+                        digest_of(event), at, parser_version, event.workspace, entry.raw
+                    )
                     events.append((new, (event.workspace, event.source, event.id)))
                     found += _erasure_in(event, FIRST_SAVED)
         if is_misplaced:  # the event may be on the right partition, if partitions were added
@@ -161,15 +163,15 @@ class Saver:
                 cursor = SavedCursor(last.offset, Anchor.of(last).digest, self._times[number])
                 await saved.move_cursor(self._conn, number, cursor)
 
-    def _knows_reading(self, record: ConsumerRecord) -> bool:
-        """Whether the record's reading is settled.
+    def _knows_parser(self, record: ConsumerRecord) -> bool:
+        """Whether the record's parser version is settled.
 
         It is open until a worker of this release has started on the partition, unless a header
         states it.
         """
         switch = self._log.switches.get(record.partition)
-        is_decided = switch is not None and len(switch.chain()) == LATEST_READING - FIRST_READING
-        return is_decided or READING_HEADER in dict(record.headers)
+        is_decided = switch is not None and len(switch.chain()) == LATEST_PARSER - FIRST_PARSER
+        return is_decided or PARSER_HEADER in dict(record.headers)
 
 
 @asynccontextmanager
@@ -185,7 +187,7 @@ async def open_saver(conn: AsyncConnection, kafka: KafkaSettings) -> AsyncIterat
         yield saver
 
 
-def _erasure_in(event: Event, place: Place) -> list[Erasure]:
+def _erasure_in(event: Event, location: RowLocation) -> list[Erasure]:
     if not isinstance(data := event.data, UserErased) or STAND_IN.fullmatch(data.user_id):
         return []
-    return [Erasure(digest_of(event), place, event.workspace, data.user_id)]
+    return [Erasure(digest_of(event), location, event.workspace, data.user_id)]

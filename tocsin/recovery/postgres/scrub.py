@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tocsin.connectors.postgres.erasures import Erasure
-from tocsin.connectors.postgres.scanning import Place
-from tocsin.recovery.postgres.selection import digest_of, in_any_reading
+from tocsin.connectors.postgres.scanning import RowLocation
+from tocsin.recovery.postgres.selection import digest_of, parse_with_any
 from tocsin.schemas import events
 from tocsin.schemas.envelope import (
     DEFAULT_WORKSPACE,
@@ -53,9 +53,13 @@ class _Reach(NamedTuple):
     # every workspace.
     is_last: bool = False
 
-    def covers(self, place: Place, workspace: str | None, data: events.EventData | None) -> bool:
+    def covers(
+        self, location: RowLocation, workspace: str | None, data: events.EventData | None
+    ) -> bool:
         erasure, is_shared = self.erasure, data is not None and data.shared
-        if place > erasure.place or (erasure.is_early and not (self.is_whole or place.is_saved)):
+        if location > erasure.location or (
+            erasure.is_early and not (self.is_whole or location.is_saved)
+        ):
             return False
         if isinstance(data, events.UserErased):
             return self.is_whole and workspace == erasure.workspace
@@ -79,7 +83,7 @@ class Scrub:
         # For each erasure and workspace, looking only at events up to the erasure: the place of the
         # last event that put the person in the workspace (False), and of the last that erased them
         # (True).
-        self._stays: dict[bytes, dict[str, dict[bool, Place]]] = {}
+        self._tenures: dict[bytes, dict[str, dict[bool, RowLocation]]] = {}
         self._reaches: dict[str, list[_Reach]] = {}
 
     @property
@@ -101,8 +105,8 @@ class Scrub:
         reaches = (each for user_id in self._erasures for each in self._reaches_of(user_id))
         return [each.erasure.digest for each in reaches if each.is_whole]
 
-    def survey(self, place: Place, body: bytes) -> None:
-        for event in filter(None, map(in_any_reading, split_batch(body))):
+    def survey(self, location: RowLocation, body: bytes) -> None:
+        for event in filter(None, map(parse_with_any, split_batch(body))):
             data = event.data
             assert data is not None
             if isinstance(data, events.MessageCreated) and data.author_id in self._ids:
@@ -111,15 +115,15 @@ class Scrub:
             if self._shares and (is_end or not data.takes_away):
                 people = {self._ids[name] for name in data.people() if name in self._ids}
                 for erasure in (each for name in people for each in self._erasures[name]):
-                    if place <= erasure.place:
-                        stays = self._stays.setdefault(erasure.digest, {})
-                        stay = stays.setdefault(event.workspace, {})
-                        stay[is_end] = max(place, stay.get(is_end, place))
+                    if location <= erasure.location:
+                        tenures = self._tenures.setdefault(erasure.digest, {})
+                        tenure = tenures.setdefault(event.workspace, {})
+                        tenure[is_end] = max(location, tenure.get(is_end, location))
 
-    def cleaned(self, place: Place, body: bytes) -> bytes:
+    def cleaned(self, location: RowLocation, body: bytes) -> bytes:
         """The body without the erased people, or the same bytes if there is nothing to remove."""
         before = split_batch(body)
-        after = [self._cleaned(place, raw) for raw in before]
+        after = [self._cleaned(location, raw) for raw in before]
         if after == before:
             return body
         return after[0] if before == [body] else b"[%b]" % b",".join(after)
@@ -135,30 +139,41 @@ class Scrub:
                 ends = [other for other in erasures if not other.done and self._is_last(other)]
             else:
                 ends = [other for other in erasures if other.workspace == each.workspace]
-            ends = [other for other in ends if other.place >= each.place]
+            ends = [other for other in ends if other.location >= each.location]
             is_whole = any(not other.is_early for other in ends)
             yield _Reach(each, bool(ends), is_whole, self._shares and each in ends)
 
     def _is_last(self, erasure: Erasure) -> bool:
-        stays = self._stays.get(erasure.digest, {}).values()
-        return all(True in stay and stay[True] >= stay.get(False, stay[True]) for stay in stays)
+        tenures = self._tenures.get(erasure.digest, {}).values()
+        return all(
+            True in tenure and tenure[True] >= tenure.get(False, tenure[True]) for tenure in tenures
+        )
 
     def _covers(
-        self, user_id: str, place: Place, workspace: str | None, data: events.EventData | None
+        self,
+        user_id: str,
+        location: RowLocation,
+        workspace: str | None,
+        data: events.EventData | None,
     ) -> bool:
         reaches = self._reaches_of(user_id) if user_id in self._erasures else ()
-        return any(each.covers(place, workspace, data) for each in reaches)
+        return any(each.covers(location, workspace, data) for each in reaches)
 
-    def _cleaned(self, place: Place, raw: bytes) -> bytes:
-        if (event := in_any_reading(raw)) is None or (data := event.data) is None:
-            return _EMPTIED if self._is_spoken_of(raw, place, _workspace_of(raw), None) else raw
-        gone = {name for name in named_in(data) if self._covers(name, place, event.workspace, data)}
+    def _cleaned(self, location: RowLocation, raw: bytes) -> bytes:
+        if (event := parse_with_any(raw)) is None or (data := event.data) is None:
+            return _EMPTIED if self._is_spoken_of(raw, location, _workspace_of(raw), None) else raw
+        gone = {
+            name for name in named_in(data) if self._covers(name, location, event.workspace, data)
+        }
         if isinstance(data, events.UserErased) and data.user_id in self._erasures:
             # A duplicate of the erasure may lie later in the log, so match it by its digest.
             digest, reaches = digest_of(event), self._reaches_of(data.user_id)
             gone |= {data.user_id for r in reaches if r.is_whole and r.erasure.digest == digest}
         is_their_edit = isinstance(data, events.MessageUpdated) and self._covers(
-            self._authors.get((event.workspace, data.message_id), ""), place, event.workspace, data
+            self._authors.get((event.workspace, data.message_id), ""),
+            location,
+            event.workspace,
+            data,
         )
         document = exact(decode_event(raw))
         known = _only(document, Envelope.model_fields)
@@ -169,12 +184,16 @@ class Scrub:
         unknown = [_only(document, document.keys() - known.keys() - {"specversion"})]
         unknown.append(_only(document["data"], document["data"].keys() - known["data"].keys()))
         values = encode_exactly([list(each.values()) for each in unknown])
-        if any(unknown) and self._is_spoken_of(values, place, event.workspace, data):
+        if any(unknown) and self._is_spoken_of(values, location, event.workspace, data):
             return encode_exactly(known)
         return raw
 
     def _is_spoken_of(
-        self, raw: bytes, place: Place, workspace: str | None, data: events.EventData | None
+        self,
+        raw: bytes,
+        location: RowLocation,
+        workspace: str | None,
+        data: events.EventData | None,
     ) -> bool:
         written = raw.decode(errors="replace")
         unescaped = _ESCAPE.sub(_unescaped, written).encode("utf-16", "surrogatepass")
@@ -182,7 +201,7 @@ class Scrub:
         return any(
             user_id in text
             and re.search(rf"(?<![^\W_]){re.escape(user_id)}(?![^\W_])", text)
-            and self._covers(user_id, place, workspace, data)
+            and self._covers(user_id, location, workspace, data)
             for user_id in self._erasures
         )
 

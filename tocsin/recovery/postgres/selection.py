@@ -10,7 +10,7 @@ from msgspec import msgpack
 from tocsin.schemas.envelope import Event, parse_event
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import CATALOGUE, UserErased
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER
 
 # Events that grant are saved along with those that revoke. Otherwise a refill would keep a
 # revocation and lose the grant that ended it.
@@ -41,13 +41,13 @@ def digest_of(event: Event) -> bytes:
     return sha256(msgpack.encode(named)).digest()[:16]
 
 
-def in_any_reading(raw: bytes) -> Event | None:
-    """Parse the event with the newest reading that accepts it. None if it is invalid or unknown.
+def parse_with_any(raw: bytes) -> Event | None:
+    """Parse the event with the newest parser that accepts it. None if it is invalid or unknown.
 
     Postgres does not record which release first parsed a row.
     """
-    for reading in range(LATEST_READING, FIRST_READING - 1, -1):
+    for parser_version in range(LATEST_PARSER, FIRST_PARSER - 1, -1):
         with suppress(InvalidEvent):
-            event = parse_event(raw, reading)
+            event = parse_event(raw, parser_version)
             return event if event.data else None
     return None

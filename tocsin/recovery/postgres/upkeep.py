@@ -91,14 +91,14 @@ async def scrub_log(
     for start in starts:
         async for rows, _ in scan(conn, start, seen.mirrored, scrub.names):
             for row in rows:
-                scrub.survey(row.place, row.body)
+                scrub.survey(row.location, row.body)
                 await throttle.pause()
             yield
     for start in starts:
         async for rows, _ in scan(conn, start, seen.mirrored, scrub.texts):
             changes = []
             for row in rows:
-                if (body := scrub.cleaned(row.place, row.body)) != row.body:
+                if (body := scrub.cleaned(row.location, row.body)) != row.body:
                     changes.append((row, body))
                 await throttle.pause()
             await erasures.replace(conn, changes)

@@ -21,15 +21,15 @@ from tocsin.connectors.kafka.topics import Topics
 from tocsin.processors.recipient import Cleared, RecipientState
 from tocsin.recovery.base import restore_base
 from tocsin.recovery.event_log import EVENTS, Entry, EventLog, Offsets
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.playback.engine import MAX_CHANGED
 from tocsin.recovery.progress import Progress
-from tocsin.recovery.reading_switches import last_progress
 from tocsin.recovery.rebuild.group import Membership, TaskReport, join_group
-from tocsin.recovery.replay_task import EventFault, Place, Task, catch_up, task_partitions
+from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_up, task_partitions
 from tocsin.recovery.scratch import Scratch
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_producer
-from tocsin.runtime.kafka.reading import await_settled, changelog_rows
+from tocsin.runtime.kafka.reader import await_settled, changelog_rows
 from tocsin.runtime.kafka.transactions import Writes
 from tocsin.runtime.state.store import StoredRow, decode_key
 from tocsin.runtime.state.tables import PROGRESS_KEY
@@ -90,7 +90,7 @@ class Builder:
         # A task is identified by its first partition.
         self._groups = {group[0]: group for group in task_partitions(settings, log)}
         self._owned: dict[int, _Owned] = {}
-        self._set_aside: set[Place] = set()
+        self._set_aside: set[EntryLocation] = set()
         self._membership: Membership
 
     async def run(self) -> None:
@@ -192,7 +192,7 @@ class Builder:
         return cleared.delivery.notice.origin.digest in owned.missed_events
 
     def _note_switches(self, task: Task) -> None:
-        """Copy new switches of reading into the routers' progress rows.
+        """Copy new parser switches into the routers' progress rows.
 
         After an upgrade, the newest switch appears only once a worker of this release has started.
         """
@@ -253,11 +253,11 @@ class Builder:
             producer = new_producer(kafka, self._topics.transactional_id("router", first))
             owned = self._owned[first] = _Owned(task, producer, AsyncExitStack())
             await owned.clients.enter_async_context(connected(producer, kafka))
-            place = TopicPartition(self._topics.changelog("router"), first)
-            await await_settled(kafka, place)
+            tp = TopicPartition(self._topics.changelog("router"), first)
+            await await_settled(kafka, tp)
             # Without a checkpoint, the changelog holds at most rows of the base. Seeding writes
             # them again.
-            if await last_progress(kafka, place) is not None:
+            if await last_progress(kafka, tp) is not None:
                 for number, router in task.routers.items():
                     begun[number] = task
                     async for rows in self._stored("router", number):

@@ -91,7 +91,7 @@ class Coordinator:
         self._admin, self._leftovers, self._progress = admin, leftovers, progress
         self._began = wall_clock()
         # The partitions that no worker served. The new generation sends what they have missed.
-        self._stopped = generation.outage.places if generation.outage else set()
+        self._stopped = generation.outage.partitions if generation.outage else set()
         # Whether any worker has loaded the new generation. That shows that it was alive, while a
         # recent report could be a dead worker's last.
         self._has_workers = False

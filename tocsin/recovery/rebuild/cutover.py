@@ -50,9 +50,11 @@ async def await_log_time(
                 await producer.send(topic, b"[]", partition=number, headers=headers)
                 for number in waiting
             ]
-            stamps = {r.partition: r.timestamp * MILLISECOND for r in await asyncio.gather(*sent)}
-            waiting = [number for number, stamp in stamps.items() if stamp < instant]
-            pause = instant - min(stamps.values())
+            append_times = {
+                r.partition: r.timestamp * MILLISECOND for r in await asyncio.gather(*sent)
+            }
+            waiting = [number for number, at in append_times.items() if at < instant]
+            pause = instant - min(append_times.values())
 
 
 async def await_idle(
@@ -79,7 +81,7 @@ async def await_idle(
                     busy = every_partition(control.generations) - {
                         name for name, report in owned.items() if report.idle
                     }
-                    stopped = outage.places if outage else set()
+                    stopped = outage.partitions if outage else set()
                     if busy <= stopped & unserved_partitions(control.generations, workers):
                         break
                     await asyncio.sleep(_POLL_SECONDS)

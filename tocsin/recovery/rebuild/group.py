@@ -52,7 +52,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self._consumer.pause(*assigned)
-        self._partitions, self._is_settled = {place.partition for place in assigned}, True
+        self._partitions, self._is_settled = {tp.partition for tp in assigned}, True
 
     def holds(self, partition: int) -> bool:
         return partition in self._partitions
@@ -70,8 +70,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def report(self, partition: int, offset: int, report: TaskReport) -> None:
         """Queue a report of committed work. If it gets lost, the builder's next pass repeats it."""
-        place = TopicPartition(self._topic, partition)
-        self._unsent[place] = offset, msgspec.json.encode(report).decode()
+        tp = TopicPartition(self._topic, partition)
+        self._unsent[tp] = offset, msgspec.json.encode(report).decode()
         self._has_news.set()
 
     async def keep(self) -> None:
@@ -117,7 +117,7 @@ async def read_reports(
     """For each partition of the log: the offset up to which it is built, and its report."""
     found = await admin.list_consumer_group_offsets(topics.group(_GROUP))
     return {
-        place.partition: (each.offset, msgspec.json.decode(each.metadata, type=TaskReport))
-        for place, each in found.items()
+        tp.partition: (each.offset, msgspec.json.decode(each.metadata, type=TaskReport))
+        for tp, each in found.items()
         if each.metadata
     }

@@ -7,14 +7,14 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.recovery.event_log import EVENTS, EventLog
 from tocsin.recovery.pacing import Pacer
-from tocsin.recovery.reading_switches import last_progress
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.rebuild.outage import Traces
 from tocsin.recovery.rebuild.waiting import Comparison
 from tocsin.recovery.scratch import Scratch
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin
 from tocsin.runtime.kafka.configs import TOMBSTONE_LIFETIME, tombstone_lifetime
-from tocsin.runtime.kafka.reading import changelog_rows
+from tocsin.runtime.kafka.reader import changelog_rows
 from tocsin.runtime.kafka.transactions import Writes, unkeyed
 from tocsin.runtime.state.store import bounds
 from tocsin.schemas.control import Generation, Generations
@@ -126,8 +126,8 @@ class Leftovers:
         """Count the events from before the cut-over that the old routers never reached."""
         events = 0
         for partition in range(self._log.served):
-            place = TopicPartition(self._topics.changelog("router"), partition)
-            progress = await last_progress(self._kafka, place)
+            tp = TopicPartition(self._topics.changelog("router"), partition)
+            progress = await last_progress(self._kafka, tp)
             start = {EVENTS: progress.offsets.get(EVENTS, 0) if progress else 0}
             end = {EVENTS: (await self._log.ends(partition))[EVENTS]}
             async for stretch in self._log.read(partition, start=start, end=end, before=instant):

@@ -11,9 +11,9 @@ from tocsin.connectors.kafka.damage import applied_offsets
 from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.recovery.activity import unserved_partitions
 from tocsin.recovery.event_log import EVENTS, EventLog
-from tocsin.recovery.reading_switches import last_progress
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.runtime.kafka.clients import connected, new_admin
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.control import REPORT_LIFETIME, Outage, StageName
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.inbox import Routed, unpack_inbox
@@ -125,21 +125,21 @@ class Traces:
 
     async def _progress(self, stage: StageName) -> dict[int, Progress]:
         found = {}
-        for place in await self._places(self._topics.changelog(stage)):
+        for tp in await self._tps(self._topics.changelog(stage)):
             with suppress(TocsinError):  # damaged state must not prevent a rebuild
-                if progress := await last_progress(self._kafka, place):
-                    found[place.partition] = progress
+                if progress := await last_progress(self._kafka, tp):
+                    found[tp.partition] = progress
         return found
 
     async def _oldest_routed(self, partition: int, start: int) -> int | None:
-        place, oldest = TopicPartition(self._topics.inbox, partition), None
-        if place not in await self._places(place.topic):
+        tp, oldest = TopicPartition(self._topics.inbox, partition), None
+        if tp not in await self._tps(tp.topic):
             return None
         async with connected(new_reader(self._kafka), self._kafka) as reader:
-            reader.assign([place])
-            end = await self._log.end_of(*place)
-            reader.seek(place, min(start, end))
-            async for records in read_until(reader, place, end, _TAIL_OFFSETS):
+            reader.assign([tp])
+            end = await self._log.end_of(*tp)
+            reader.seek(tp, min(start, end))
+            async for records in read_until(reader, tp, end, _TAIL_OFFSETS):
                 items = (item for record in records for item in unpack_inbox(record.value or b""))
                 # Count only each event's first fact, which leaves out what recipients forward to
                 # each other.
@@ -158,13 +158,13 @@ class Traces:
         newest, has_markers = 0, False
         reader = new_reader(self._kafka, isolation_level="read_uncommitted")
         async with connected(reader, self._kafka):
-            for place in await self._places(topic):
-                end = (await reader.end_offsets([place]))[place]
-                start = max((await reader.beginning_offsets([place]))[place], end - _TAIL_OFFSETS)
-                reader.assign([place])
-                reader.seek(place, start)
+            for tp in await self._tps(topic):
+                end = (await reader.end_offsets([tp]))[tp]
+                start = max((await reader.beginning_offsets([tp]))[tp], end - _TAIL_OFFSETS)
+                reader.assign([tp])
+                reader.seek(tp, start)
                 tail: list[ConsumerRecord] = []
-                async for records in read_until(reader, place, end):
+                async for records in read_until(reader, tp, end):
                     tail += records
                 if tail:
                     newest = max(newest, (tail[-1].timestamp + 1) * MILLISECOND)
@@ -182,6 +182,6 @@ class Traces:
                     return True
         return False
 
-    async def _places(self, topic: str) -> list[TopicPartition]:
+    async def _tps(self, topic: str) -> list[TopicPartition]:
         count = (await topic_counts(self._kafka)).get(topic, 0)
         return [TopicPartition(topic, number) for number in range(count)]

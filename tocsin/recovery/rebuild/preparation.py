@@ -18,8 +18,8 @@ from tocsin.connectors.kafka.topics import (
     topic_counts,
 )
 from tocsin.recovery.event_log import EVENTS, EventLog
+from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.progress import Progress
-from tocsin.recovery.reading_switches import last_progress
 from tocsin.recovery.rebuild.generations import (
     delete_generation,
     is_whole,
@@ -118,9 +118,9 @@ async def leave_landmarks(kafka: KafkaSettings, log: EventLog) -> None:
 async def move_switches_to_start(
     kafka: KafkaSettings, writer: GenerationWriter, log: EventLog
 ) -> None:
-    """Move the switches of reading to offset zero, before the events topic is refilled.
+    """Move the parser switches to offset zero, before the events topic is refilled.
 
-    A restored record gets its reading from its time rather than from its offset.
+    A restored record gets its parser version from its time rather than from its offset.
     """
     switches = {number: switch.not_after(0, NEVER) for number, switch in log.switches.items()}
     if (earliest := log.earliest_switch) and writer.generations.event_partitions != log.partitions:

@@ -29,13 +29,13 @@ from tocsin.connectors.postgres.log import (
 from tocsin.connectors.postgres.saved import SavedEvent, saved_since, saved_span
 from tocsin.connectors.postgres.schema import LEADER_LOCK
 from tocsin.recovery.event_log import EVENTS, EventLog
-from tocsin.recovery.merging import READING_HEADER, RESTORED_HEADER
+from tocsin.recovery.merging import PARSER_HEADER, RESTORED_HEADER
 from tocsin.recovery.pacing import Pacer
 from tocsin.recovery.postgres.recognition import Recognition
-from tocsin.recovery.postgres.selection import digest_of, in_any_reading, may_be_saved
+from tocsin.recovery.postgres.selection import digest_of, may_be_saved, parse_with_any
 from tocsin.recovery.progress import Progress
 from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reading import new_reader, read_until
+from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.schemas.base import MIRRORED_HEADER, SAVED_HEADER, Base, Cursor
 from tocsin.schemas.control import Restore
 from tocsin.schemas.envelope import parse_event
@@ -55,8 +55,8 @@ class Restored(NamedTuple):
     """An event, or a row of the Postgres log, on its way back into `events`."""
 
     at: int
-    # None if the event's time decides its reading.
-    reading: int | None
+    # None if the event's time decides its parser version.
+    parser_version: int | None
     workspace: str
     body: bytes
     # The header that says whether this is a Postgres row or a saved event. None for a backup's
@@ -193,7 +193,7 @@ async def _survey(
                 elif recognition.is_needed:
                     recognition.see_event(entry.raw)
                 is_recent = MIRRORED_HEADER not in headers and entry.at >= since - _BACKUP_SKEW
-                if is_recent and may_be_saved(entry.raw) and (event := in_any_reading(entry.raw)):
+                if is_recent and may_be_saved(entry.raw) and (event := parse_with_any(entry.raw)):
                     copied.add(digest_of(event))
                 await pacer.pause()
     return copied
@@ -216,8 +216,10 @@ def _merged(
         batch, size = list[Restored](), 0
         for row in rows:
             while waiting and (row is None or waiting.at < row.committed_at):
-                _, at, reading, workspace, body = waiting
-                batch.append(Restored(at, reading, workspace, body, SAVED_HEADER, at >= ends_at))
+                _, at, parser_version, workspace, body = waiting
+                batch.append(
+                    Restored(at, parser_version, workspace, body, SAVED_HEADER, at >= ends_at)
+                )
                 waiting = next(saved, None)
                 if (size := size + len(body)) >= BATCH_BYTES:
                     yield position, batch
@@ -249,7 +251,7 @@ async def append(
 def _headers(event: Restored) -> list[tuple[str, bytes]]:
     numbers = {
         RESTORED_HEADER: None if event.is_news else event.at,
-        READING_HEADER: None if event.is_news else event.reading,
+        PARSER_HEADER: None if event.is_news else event.parser_version,
         event.origin: event.at,
     }
     return [(name, b"%d" % each) for name, each in numbers.items() if name and each is not None]
@@ -298,7 +300,7 @@ async def _holds(log: EventLog, row: LogRow) -> bool:
     ) as found:
         async for entry in found:
             with suppress(InvalidEvent):
-                if digest_of(parse_event(entry.raw, entry.reading)) == digest_of(event):
+                if digest_of(parse_event(entry.raw, entry.parser_version)) == digest_of(event):
                     return True
     return False
 
@@ -306,11 +308,11 @@ async def _holds(log: EventLog, row: LogRow) -> bool:
 async def _records(
     kafka: KafkaSettings, log: EventLog, partition: int
 ) -> AsyncIterator[ConsumerRecord]:
-    place = TopicPartition(Topics(kafka.prefix).events, partition)
+    tp = TopicPartition(Topics(kafka.prefix).events, partition)
     if end := (await log.ends(partition))[EVENTS]:
         async with connected(new_reader(kafka), kafka) as reader:
-            reader.assign([place])
-            async for records in read_until(reader, place, end):
+            reader.assign([tp])
+            async for records in read_until(reader, tp, end):
                 for record in records:
                     yield record
 

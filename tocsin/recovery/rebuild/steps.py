@@ -48,7 +48,7 @@ from tocsin.schemas.control import (
     FROM_THE_START,
     NO_GENERATION,
     Outage,
-    ReadingSwitch,
+    ParserSwitch,
 )
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.time import MINUTE, NEVER, SECOND, format_instant, wall_clock
@@ -179,7 +179,7 @@ async def join_rebuild(settings: Settings, progress: Progress) -> tuple[int, int
 
 async def _check_kafka_copy(
     settings: Settings, counts: dict[str, int], progress: Progress
-) -> dict[int, ReadingSwitch]:
+) -> dict[int, ParserSwitch]:
     """Check that the log in Kafka is complete.
 
     If no workers are running, the log may be a copy. It is then adopted, and the switches of

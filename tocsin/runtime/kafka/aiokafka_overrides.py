@@ -78,10 +78,10 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
     ) -> None:
         await commit_offsets(self._sender, membership, offsets)
 
-    async def write_marker(self, place: TopicPartition) -> None:
+    async def write_marker(self, tp: TopicPartition) -> None:
         """Commit a transaction without records. That appends a marker, which no consumer sees."""
         await self.begin_transaction()
-        self._txn_manager.maybe_add_partition_to_txn(place)
+        self._txn_manager.maybe_add_partition_to_txn(tp)
         await self.commit_transaction()
 
     def _ensure_transactional(self) -> None:
@@ -247,27 +247,27 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
     # By partition: the offset of the last corrupt batch, and when to fetch it again.
     damaged: dict[TopicPartition, tuple[int, float]]
 
-    def refuse(self, place: TopicPartition, offset: int) -> None:
-        if self.damaged.get(place, (None,))[0] != offset:
+    def refuse(self, tp: TopicPartition, offset: int) -> None:
+        if self.damaged.get(tp, (None,))[0] != offset:
             logger.error(
                 "the records of %s, partition %d, at offset %d are damaged: fetching them again "
                 "until they come whole. If that partition's lag grows, give it another leader",
-                *place,
+                *tp,
                 offset,
             )
-        self.damaged[place] = (offset, time.monotonic() + _REFETCH_SECONDS)
+        self.damaged[tp] = (offset, time.monotonic() + _REFETCH_SECONDS)
 
     def _get_actions_per_node(self, assignment: Any) -> Any:
         if self.damaged:
             now = time.monotonic()
-            resting = {place for place, (_, until) in self.damaged.items() if now < until}
-            places = assignment.tps - resting
-            assignment = SimpleNamespace(tps=places, state_value=assignment.state_value)
+            resting = {tp for tp, (_, until) in self.damaged.items() if now < until}
+            tps = assignment.tps - resting
+            assignment = SimpleNamespace(tps=tps, state_value=assignment.state_value)
         return super()._get_actions_per_node(assignment)
 
     async def _proc_fetch_request(self, assignment: Any, node_id: int, request: Any) -> Any:
         has_news = await super()._proc_fetch_request(assignment, node_id, request)
-        for place, fetched in list(self._records.items()):
+        for tp, fetched in list(self._records.items()):
             if type(fetched) is FetchResult:
                 if type(records := fetched._partition_records) is PartitionRecords:
                     records.__class__ = self.records_class
@@ -279,10 +279,10 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
             elif isinstance(fetched._error, RecordTooLargeError):
                 # Brokers send the first batch whatever its size, so this error means that the
                 # batch's length is corrupt. aiokafka has skipped a record, so step back.
-                del self._records[place]
-                state = assignment.state_value(place)
+                del self._records[tp]
+                state = assignment.state_value(tp)
                 state.consumed_to(state.position - 1)
-                self.refuse(place, state.position)
+                self.refuse(tp, state.position)
         return has_news
 
 

@@ -23,18 +23,18 @@ async def skews(producer: AIOKafkaProducer, topic: str) -> dict[int, int]:
         before = machine_clock()
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                stamp = await producer.send_and_wait(topic, versioned([]), partition=partition)
+                written = await producer.send_and_wait(topic, versioned([]), partition=partition)
         except (KafkaError, OSError):
             return None
-        if not stamp.timestamp_type:  # it is our own time
+        if not written.timestamp_type:  # it is our own time
             return None
-        at: int = stamp.timestamp * MILLISECOND
+        at: int = written.timestamp * MILLISECOND
         return max(before - at, 0) + min(machine_clock() - at, 0)
 
     leader_of = producer.client.cluster.leader_for_partition
-    places = {leader_of(TopicPartition(topic, n)): n for n in await producer.partitions_for(topic)}
-    found = await asyncio.gather(*map(ask, places.values()))
-    return {leader: skew for leader, skew in zip(places, found, strict=True) if skew is not None}
+    tps = {leader_of(TopicPartition(topic, n)): n for n in await producer.partitions_for(topic)}
+    found = await asyncio.gather(*map(ask, tps.values()))
+    return {leader: skew for leader, skew in zip(tps, found, strict=True) if skew is not None}
 
 
 def agreed_skew(by_broker: dict[int, int]) -> int:

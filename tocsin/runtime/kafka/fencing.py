@@ -34,12 +34,13 @@ _EVICTIONS = IllegalGenerationError, UnknownMemberIdError, RebalanceInProgressEr
 
 class Membership(NamedTuple):
     group: str
-    generation: int
+    # The number of the group's latest rebalance. Kafka's protocol calls it the generation ID.
+    group_epoch: int
     member_id: str
 
     def follows(self, former: "Membership") -> bool:
         """Whether no rebalance was missed since `former`, so that no other owner came between."""
-        return self in (former, former._replace(generation=former.generation + 1))
+        return self in (former, former._replace(group_epoch=former.group_epoch + 1))
 
 
 class Evicted(TocsinError):
@@ -89,8 +90,8 @@ async def commit_offsets(
 
     It raises `Evicted` if the membership is out of date.
     """
-    group, generation, member_id = membership
-    if generation < 0 or not member_id:
+    group, group_epoch, member_id = membership
+    if group_epoch < 0 or not member_id:
         raise Evicted  # with these values the brokers would skip the membership check
     topics = defaultdict(list)
     for (topic, partition), offset in offsets.items():
@@ -98,7 +99,7 @@ async def commit_offsets(
     held = sender._txn_manager
     request = _TxnOffsetCommit(
         *(held.transactional_id, group, held.producer_id, held.producer_epoch),
-        *(generation, member_id, None, [(*each, {}) for each in topics.items()], {}),
+        *(group_epoch, member_id, None, [(*each, {}) for each in topics.items()], {}),
     )
     while True:
         node = await sender._find_coordinator(CoordinationType.GROUP, group)

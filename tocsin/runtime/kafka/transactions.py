@@ -22,16 +22,16 @@ class Writes:
     """Records by topic and partition, in order."""
 
     def __init__(self) -> None:
-        self.by_place: dict[tuple[str, int], tuple[list[Record], Headers]] = {}
+        self.by_partition: dict[tuple[str, int], tuple[list[Record], Headers]] = {}
 
     def add(
         self, topic: str, partition: int, records: Iterable[Record], headers: Headers | None = None
     ) -> None:
         if listed := list(records):
-            self.by_place.setdefault((topic, partition), ([], headers or []))[0].extend(listed)
+            self.by_partition.setdefault((topic, partition), ([], headers or []))[0].extend(listed)
 
     def extend(self, other: "Writes") -> None:
-        for (topic, partition), (records, headers) in other.by_place.items():
+        for (topic, partition), (records, headers) in other.by_partition.items():
             self.add(topic, partition, records, headers)
 
 
@@ -92,12 +92,12 @@ async def prepare(
 async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
     """Return once the broker has every record."""
     ends: Ends = {}
-    places = {place: _batches(producer, *listed) for place, listed in writes.by_place.items()}
+    tps = {tp: _batches(producer, *listed) for tp, listed in writes.by_partition.items()}
     # Each round sends one batch for every partition, so that they share the requests that add them
     # to the transaction and write them.
-    while places:
+    while tps:
         sent, counts = [], {}
-        for (topic, partition), batches in list(places.items()):
+        for (topic, partition), batches in list(tps.items()):
             batch, more = next(batches)
             counts[topic, partition] = batch.record_count()
             try:
@@ -106,9 +106,9 @@ async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
                 asyncio.gather(*sent, return_exceptions=True)  # or asyncio logs their failures
                 raise
             if not more:
-                del places[topic, partition]
-        for (place, count), first in zip(counts.items(), await asyncio.gather(*sent), strict=True):
-            ends[place] = first.offset + count if first.offset >= 0 else -1
+                del tps[topic, partition]
+        for (tp, count), first in zip(counts.items(), await asyncio.gather(*sent), strict=True):
+            ends[tp] = first.offset + count if first.offset >= 0 else -1
     return ends
 
 

@@ -24,18 +24,18 @@ _TABLE_FILE_BYTES = 32 * 1024 * 1024
 _OPEN_FILES_SHARE = 1 / 256
 
 
-def _mark(batch: int) -> bytes:
-    """Return the key that marks a write batch. The marks reveal a store that has lost batches.
+def _sentinel(batch: int) -> bytes:
+    """Return the key of a write batch's sentinel, which reveals a store that has lost batches.
 
     RocksDB treats a truncated manifest as a crash: it forgets the files that are no longer named,
-    and replays the newest log on top. To detect that, each batch writes its mark and deletes the
-    previous one, but the very first mark stays. If batches are missing, either the first mark is
-    gone or more than two are left.
+    and replays the newest log on top. To detect that, each batch writes its sentinel and deletes
+    the previous one, but the very first sentinel stays. If batches are missing, either the first
+    sentinel is gone or more than two are left.
     """
     return b"\xff" + batch.to_bytes(8, "big")
 
 
-_FIRST_MARK, _AFTER_MARKS = _mark(0), b"\xff\xff"
+_FIRST_SENTINEL, _AFTER_SENTINELS = _sentinel(0), b"\xff\xff"
 
 
 class StoreFault(TocsinError):
@@ -108,14 +108,14 @@ class RocksStore:
         except Exception as error:  # rocksdict raises nothing narrower
             raise StoreFault(path, error) from None
         try:
-            marks = [key for key, _ in self.range(_FIRST_MARK, _AFTER_MARKS)]
-            if marks and (marks[0] != _FIRST_MARK or len(marks) > 2):
+            sentinels = [key for key, _ in self.range(_FIRST_SENTINEL, _AFTER_SENTINELS)]
+            if sentinels and (sentinels[0] != _FIRST_SENTINEL or len(sentinels) > 2):
                 raise StoreFault(path, ValueError("writes from before its newest are missing"))
         except StoreFault:
             with suppress(StoreFault):
                 self.close()
             raise
-        self._batches = int.from_bytes(marks[-1][1:], "big") + 1 if marks else 0
+        self._batches = int.from_bytes(sentinels[-1][1:], "big") + 1 if sentinels else 0
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -167,9 +167,9 @@ class RocksStore:
                 del batch[key]
             else:
                 batch[key] = value
-        batch[_mark(self._batches)] = b""
+        batch[_sentinel(self._batches)] = b""
         if self._batches > 1:
-            del batch[_mark(self._batches - 1)]
+            del batch[_sentinel(self._batches - 1)]
         try:
             self._db.write(batch)
         except Exception as error:
@@ -185,7 +185,7 @@ class RocksStore:
             self._db.compact_range(None, None, options)
             # Force one more change of files, so that the manifest no longer names the replaced
             # ones.
-            self._db.delete(_AFTER_MARKS)
+            self._db.delete(_AFTER_SENTINELS)
             self._db.flush()
             # RocksDB's own log can quote the key at which a long compaction paused.
             with suppress(FileNotFoundError):

@@ -154,8 +154,8 @@ class PartitionState(Generic[_W]):
         # it.
         self._workspaces: WeakValueDictionary[str, _W] = WeakValueDictionary()
         self._recent: dict[str, _W] = {}
-        self._index_mark = encode_key(self.index_basis())
-        self._is_indexed = self.store.get(_INDEXED_KEY) == self._index_mark
+        self._index_basis = encode_key(self.index_basis())
+        self._is_indexed = self.store.get(_INDEXED_KEY) == self._index_basis
 
     def index_basis(self) -> tuple[object, ...]:
         """Return what the indexes depend on besides the rows. If it changes, they are rebuilt."""
@@ -219,7 +219,7 @@ class PartitionState(Generic[_W]):
         if stored := newest.pop(PROGRESS_KEY, None):
             self.progress = self._decode_progress(stored)
         if not self._is_indexed:
-            # Delete the mark that says the indexes are valid. Otherwise a return to the former
+            # Delete the row that says the indexes are valid. Otherwise a return to the former
             # settings would trust outdated indexes.
             self.flush(Commit(rows, [(_INDEXED_KEY, None)], []), checkpoint)
             return
@@ -257,7 +257,7 @@ class PartitionState(Generic[_W]):
                 self._write_indexes()
             yield
         self._write_indexes()
-        self.store.write([(_INDEXED_KEY, self._index_mark)])
+        self.store.write([(_INDEXED_KEY, self._index_basis)])
         self._is_indexed = True
 
     def row(self, key: Key) -> Any:

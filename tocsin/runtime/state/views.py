@@ -269,7 +269,7 @@ class Rows(View, Generic[K, R]):
         ]
 
 
-class Marks(Rows[K, R]):
+class SeldomRead(Rows[K, R]):
     """An index whose keys are seldom read twice.
 
     A write does not read the old row first. The view holds only the rows that were last read ahead,

@@ -12,8 +12,8 @@ from tocsin.server.gateway.endpoints import (
     FROM_THE_CALLER,
     SERVER_PREFIX,
     Endpoint,
-    Reading,
-    Writing,
+    ReadEndpoint,
+    WriteEndpoint,
 )
 from tocsin.server.problems import PROBLEM_JSON
 
@@ -25,7 +25,7 @@ _OF_A_DEVICE = {
     "429": "The person has made too many requests; see Retry-After",
 }
 _OF_A_SERVER = {
-    "400": "An ID, a parameter or the body is invalid; `field` names the place",
+    "400": "An ID, a parameter or the body is invalid; `field` names the member",
     "401": "The API key is missing or unknown",
     "403": "The API key is not for this workspace",
     "404": "The path names no workspace or no person",
@@ -33,7 +33,7 @@ _OF_A_SERVER = {
 }
 _BAD_PARAMETERS = {"400": "A parameter is invalid; `field` names it"}
 _BAD_BODIES = {
-    "400": "The body is invalid; `field` names the place",
+    "400": "The body is invalid; `field` names the member",
     "408": "The body did not arrive in time",
     "413": "The body is too large",
 }
@@ -62,7 +62,7 @@ def openapi_paths() -> dict[str, Any]:
 def openapi_schemas() -> dict[str, Any]:
     answers = [each.answer for each in ENDPOINTS if each.answer]
     _, schemas = msgspec.json.schema_components(answers, ref_template=_SCHEMAS + "{name}")
-    for writing in (each for each in ENDPOINTS if isinstance(each, Writing)):
+    for writing in (each for each in ENDPOINTS if isinstance(each, WriteEndpoint)):
         # The names get a prefix, because the ingest API describes these models too.
         body = writing.event.model_json_schema(ref_template=_SCHEMAS + "Device{model}")
         for name, nested in body.pop("$defs", {}).items():
@@ -91,7 +91,7 @@ def _operation(
             "description": "The state now",
             "content": _json(endpoint.answer.__name__),
         }
-    if isinstance(endpoint, Reading):
+    if isinstance(endpoint, ReadEndpoint):
         listed = endpoint.parameters.items()
         parameters = [*in_path, *({"name": n, "in": "query", "schema": s} for n, s in listed)]
         refusals = (_BAD_PARAMETERS if endpoint.parameters else {}) | refusals
@@ -111,5 +111,5 @@ def _json(name: str) -> dict[str, Any]:
     return {"application/json": {"schema": {"$ref": _SCHEMAS + name}}}
 
 
-def _body_name(writing: Writing) -> str:
+def _body_name(writing: WriteEndpoint) -> str:
     return f"Device{writing.event.__name__}"

@@ -13,7 +13,13 @@ from tocsin.schemas.surrogates import exact
 from tocsin.server.backend import DEADLINE_SECONDS
 from tocsin.server.bodies import read_body
 from tocsin.server.gateway.access import refusal
-from tocsin.server.gateway.endpoints import FROM_THE_CALLER, Endpoint, Person, Reading, Writing
+from tocsin.server.gateway.endpoints import (
+    FROM_THE_CALLER,
+    Endpoint,
+    Person,
+    ReadEndpoint,
+    WriteEndpoint,
+)
 from tocsin.server.gateway.node import Node
 from tocsin.server.gateway.tokens import Grant, InvalidToken
 from tocsin.server.problems import Problem, json_response
@@ -38,7 +44,7 @@ async def serve(
 ) -> web.Response:
     """Serve an endpoint. The caller must already be authorized to act for the person."""
     try:
-        if isinstance(endpoint, Reading):
+        if isinstance(endpoint, ReadEndpoint):
             return json_response(await endpoint.read(person, _parameters(endpoint, request)))
         answer = await _write(endpoint, person, _event_data(endpoint, person, body))
     except InvalidEvent as fault:
@@ -47,7 +53,7 @@ async def serve(
     return web.Response(status=202) if answer is None else json_response(answer)
 
 
-def _parameters(endpoint: Reading, request: web.Request) -> dict[str, str]:
+def _parameters(endpoint: ReadEndpoint, request: web.Request) -> dict[str, str]:
     for name in request.query if endpoint.parameters else ():
         if name not in endpoint.parameters:
             raise InvalidEvent(name[:64], f"is not one of {', '.join(endpoint.parameters)}")
@@ -56,7 +62,7 @@ def _parameters(endpoint: Reading, request: web.Request) -> dict[str, str]:
     return dict(request.query)
 
 
-async def _write(endpoint: Writing, person: Person, data: EventData) -> Struct | None:
+async def _write(endpoint: WriteEndpoint, person: Person, data: EventData) -> Struct | None:
     if endpoint.check is not None:
         endpoint.check(data, await person.view(), person.backend.settings)
     if endpoint.settle is not None:
@@ -82,7 +88,7 @@ async def _identify(node: Node, request: web.Request) -> Grant:
     return grant
 
 
-def _event_data(route: Writing, person: Person, body: bytes) -> EventData:
+def _event_data(route: WriteEndpoint, person: Person, body: bytes) -> EventData:
     document = decode_event(body)
     for name in document:
         if name in FROM_THE_CALLER:
@@ -107,10 +113,10 @@ def _refuse_ignored(read: object, given: object, path: str) -> None:
     if isinstance(read, BaseModel) and isinstance(given, dict):
         known = type(read).model_fields
         for name, value in given.items():
-            place = f"{path}.{name[:64]}".lstrip(".")
+            field_path = f"{path}.{name[:64]}".lstrip(".")
             if name not in known:
-                raise InvalidEvent(place, f"is not one of {', '.join(known)}")
-            _refuse_ignored(getattr(read, name), value, place)
+                raise InvalidEvent(field_path, f"is not one of {', '.join(known)}")
+            _refuse_ignored(getattr(read, name), value, field_path)
     elif isinstance(given, dict):
         for name, value in given.items():
             if value is None:

@@ -21,7 +21,7 @@ from tocsin.schemas.vocabulary import (
     Level,
     RouteLevels,
 )
-from tocsin.server.gateway.endpoints import Endpoint, Person, Reading, Writing
+from tocsin.server.gateway.endpoints import Endpoint, Person, ReadEndpoint, WriteEndpoint
 from tocsin.server.gateway.feed_routes import FEED_ENDPOINTS
 from tocsin.settings import Settings
 
@@ -149,8 +149,8 @@ def _check_preference(data: events.NotificationPrefUpdated, view: PersonView, _:
 _PROVIDERS = installed_providers()
 _NO_ADDRESSES = "must reach a device: only the application can vouch for an address"
 
-READINGS = (
-    Reading(
+READ_ENDPOINTS = (
+    ReadEndpoint(
         "badge",
         "getBadge",
         "Read the badge and the unread threads",
@@ -159,7 +159,7 @@ READINGS = (
             lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge)
         ),
     ),
-    Reading(
+    ReadEndpoint(
         "registrations",
         "getRegistrations",
         "Read this device's registrations",
@@ -167,7 +167,7 @@ READINGS = (
         _from_view(_registrations),
         for_servers=False,
     ),
-    Reading(
+    ReadEndpoint(
         "devices",
         "getDevices",
         "Read the devices and their registrations",
@@ -175,7 +175,7 @@ READINGS = (
         _from_view(lambda view, _: Devices(view.devices)),
         for_devices=False,
     ),
-    Reading(
+    ReadEndpoint(
         "preferences",
         "getPreferences",
         "Read the levels and mutes",
@@ -185,18 +185,20 @@ READINGS = (
             with_channels=True,
         ),
     ),
-    Reading(
+    ReadEndpoint(
         "quiet-hours",
         "getQuietHours",
         "Read the quiet hours",
         DeviceQuietHours,
         _from_view(lambda view, _: DeviceQuietHours(view.quiet_hours)),
     ),
-    Reading("settings", "getSettings", "Read the switches", DeviceSwitches, _from_view(_switches)),
+    ReadEndpoint(
+        "settings", "getSettings", "Read the switches", DeviceSwitches, _from_view(_switches)
+    ),
 )
 
-WRITINGS = (
-    Writing(
+WRITE_ENDPOINTS = (
+    WriteEndpoint(
         "POST",
         "registrations",
         "register",
@@ -205,7 +207,7 @@ WRITINGS = (
         check=_check_registration,
     ),
     # Not DELETE: the token must stay out of the URL, and proxies may drop a DELETE's body.
-    Writing(
+    WriteEndpoint(
         "POST",
         "registrations/remove",
         "removeRegistration",
@@ -213,7 +215,7 @@ WRITINGS = (
         events.RegistrationRemoved,
         check=_check_removal,
     ),
-    Writing(
+    WriteEndpoint(
         "POST",
         "preferences",
         "setPreference",
@@ -221,15 +223,15 @@ WRITINGS = (
         events.NotificationPrefUpdated,
         check=_check_preference,
     ),
-    Writing(
+    WriteEndpoint(
         "PUT",
         "quiet-hours",
         "setQuietHours",
         "Replace the quiet hours",
         events.QuietHoursUpdated,
     ),
-    Writing("PATCH", "settings", "setSettings", "Change switches", events.SettingsUpdated),
-    Writing(
+    WriteEndpoint("PATCH", "settings", "setSettings", "Change switches", events.SettingsUpdated),
+    WriteEndpoint(
         "POST",
         "receipts",
         "reportReceipt",
@@ -239,4 +241,4 @@ WRITINGS = (
     ),
 )
 
-ENDPOINTS: tuple[Endpoint, ...] = (*READINGS, *WRITINGS, *FEED_ENDPOINTS)
+ENDPOINTS: tuple[Endpoint, ...] = (*READ_ENDPOINTS, *WRITE_ENDPOINTS, *FEED_ENDPOINTS)

@@ -33,7 +33,7 @@ class Person:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadEndpoint:
     # The path after the prefix.
     path: str
     name: str
@@ -48,7 +48,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Writing:
+class WriteEndpoint:
     method: str
     path: str
     name: str
@@ -72,4 +72,4 @@ class Writing:
         return [name for name in self.event.model_fields if name not in FROM_THE_CALLER]
 
 
-Endpoint = Reading | Writing
+Endpoint = ReadEndpoint | WriteEndpoint

@@ -22,7 +22,7 @@ from tocsin.schemas.fields import MAX_ID_BYTES
 from tocsin.schemas.leases import source_of
 from tocsin.schemas.queries import CountsQuery, FeedQuery
 from tocsin.server.backend import Unavailable
-from tocsin.server.gateway.endpoints import Endpoint, Person, Reading, Writing
+from tocsin.server.gateway.endpoints import Endpoint, Person, ReadEndpoint, WriteEndpoint
 from tocsin.server.problems import Problem
 from tocsin.server.settling import settle
 
@@ -108,9 +108,11 @@ async def _answer(person: Person, data: events.NotificationAnswered) -> Answered
 
 
 FEED_ENDPOINTS: tuple[Endpoint, ...] = (
-    Reading("feed", "getFeed", "Read a page of the feed", FeedPage, _read_feed, _PARAMETERS),
-    Reading("feed/counts", "getFeedCounts", "Read the feed's counts", FeedCounts, _read_counts),
-    Writing(
+    ReadEndpoint("feed", "getFeed", "Read a page of the feed", FeedPage, _read_feed, _PARAMETERS),
+    ReadEndpoint(
+        "feed/counts", "getFeedCounts", "Read the feed's counts", FeedCounts, _read_counts
+    ),
+    WriteEndpoint(
         "POST",
         "feed",
         "markFeed",
@@ -120,7 +122,7 @@ FEED_ENDPOINTS: tuple[Endpoint, ...] = (
         answer=FeedCounts,
         for_servers=True,
     ),
-    Writing(
+    WriteEndpoint(
         "POST",
         "answers",
         "answer",

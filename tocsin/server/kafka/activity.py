@@ -17,7 +17,7 @@ from tocsin.server.tally import SPAN, Charts, Tally
 from tocsin.settings import Settings
 
 # One request reads for this long at most, and the next goes on from there.
-_READING_SECONDS = 2.0
+_BUDGET_SECONDS = 2.0
 # A result is reused for this long, so that several open pages share one read.
 _FRESH_SECONDS = 1.0
 _UNSUBSCRIBE = UNSUBSCRIBE.encode()
@@ -53,32 +53,32 @@ class Activity:
                 self._offsets, self._read_up_to = {}, None
             async with open_records(self._settings) as records:
                 await self._read(records, self._tally, now - SPAN)
-                place = TopicPartition(records.topics.dead_letters, 0)
-                await self._letters.follow(*await records.bounds(place))
+                tp = TopicPartition(records.topics.dead_letters, 0)
+                await self._letters.follow(*await records.bounds(tp))
             self._read_at = wall_clock()
             return self._tally
 
     async def _read(self, records: Records, tally: Tally, start: int) -> None:
         topics, behind = records.topics, []
         changes = await partitions_of(self._settings.kafka, topics.changes)
-        places = [TopicPartition(topics.outcomes, n) for n in range(records.outcome_partitions)]
-        places += [TopicPartition(topics.changes, n) for n in range(changes)]
-        for place in places:
-            if place not in self._offsets:
-                self._offsets[place] = await records.offset_at(place, start)
+        tps = [TopicPartition(topics.outcomes, n) for n in range(records.outcome_partitions)]
+        tps += [TopicPartition(topics.changes, n) for n in range(changes)]
+        for tp in tps:
+            if tp not in self._offsets:
+                self._offsets[tp] = await records.offset_at(tp, start)
             spent = 0.0
-            async with aclosing(records.read(place, self._offsets[place])) as reading:
-                async for record in reading:
+            async with aclosing(records.read(tp, self._offsets[tp])) as stream:
+                async for record in stream:
                     began, at = monotonic(), record.timestamp * MILLISECOND
-                    if place.topic == topics.outcomes:
+                    if tp.topic == topics.outcomes:
                         tally.add(at, outcomes_in(record))
                     elif _UNSUBSCRIBE in (record.value or b""):
                         with suppress(msgspec.DecodeError):
                             tally.add_changes(at, [msgspec.json.decode(record.value, type=Change)])
-                    self._offsets[place] = record.offset + 1
+                    self._offsets[tp] = record.offset + 1
                     await asyncio.sleep(0)
                     spent += monotonic() - began
-                    if spent > _READING_SECONDS / records.outcome_partitions:
+                    if spent > _BUDGET_SECONDS / records.outcome_partitions:
                         behind.append(at)
                         break
         self._read_up_to = min(behind, default=None)

@@ -39,24 +39,24 @@ class LiveReader:
         kafka = self._kafka
         async with asyncio.timeout(DEADLINE_SECONDS) as starting:
             count = await partitions_of(kafka, self._topic)
-            places = [TopicPartition(self._topic, number) for number in range(count)]
+            tps = [TopicPartition(self._topic, number) for number in range(count)]
             consumer = new_consumer(kafka, auto_offset_reset="none", fetch_max_wait_ms=_POLL_MS)
             async with connected(consumer, kafka):
-                ends = await consumer.end_offsets(places)
-                consumer.assign(places)
-                for place in places:
-                    consumer.seek(place, ends[place])
+                ends = await consumer.end_offsets(tps)
+                consumer.assign(tps)
+                for tp in tps:
+                    consumer.seek(tp, ends[tp])
                 starting.reschedule(None)
                 on_current(True)
                 logger.info("following %s", self._topic)
                 try:
-                    await self._read(consumer, places)
+                    await self._read(consumer, tps)
                 finally:
                     on_current(False)
 
-    async def _read(self, consumer: AIOKafkaConsumer, places: list[TopicPartition]) -> None:
+    async def _read(self, consumer: AIOKafkaConsumer, tps: list[TopicPartition]) -> None:
         # When each partition was last seen to have no unread records.
-        level_at = dict.fromkeys(places, wall_clock())
+        level_at = dict.fromkeys(tps, wall_clock())
         while True:
             patience = min(level_at.values()) + self._max_lag - wall_clock()
             if patience <= 0:
@@ -64,10 +64,10 @@ class LiveReader:
             try:
                 async with asyncio.timeout(patience / SECOND):
                     fetched = await consumer.getmany(timeout_ms=_POLL_MS)
-                    for place in places:
-                        end = consumer.last_stable_offset(place)
-                        if end is not None and await consumer.position(place) >= end:
-                            level_at[place] = consumer.last_poll_timestamp(place) * MILLISECOND
+                    for tp in tps:
+                        end = consumer.last_stable_offset(tp)
+                        if end is not None and await consumer.position(tp) >= end:
+                            level_at[tp] = consumer.last_poll_timestamp(tp) * MILLISECOND
                     for records in fetched.values():
                         for record in records:
                             await self._hand_out(record)
@@ -89,7 +89,7 @@ class LiveReader:
             else:
                 await self._deliver(item)
         if unreadable:
-            place = f"{self._topic}[{record.partition}] at offset {record.offset}"
-            logger.warning("skipped what could not be read of %s", place)
+            tp = f"{self._topic}[{record.partition}] at offset {record.offset}"
+            logger.warning("skipped what could not be read of %s", tp)
         # A broadcast must not keep acknowledgements and heartbeats waiting.
         await asyncio.sleep(0)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from aiohttp import web
 
-from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, Mark
+from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, MailMark
 from tocsin.connectors.providers.mail.reports import read_report
 from tocsin.connectors.providers.port import DeadToken
 from tocsin.schemas.vocabulary import EMAIL, UNSUBSCRIBED
@@ -36,12 +36,12 @@ def attach(app: web.Application, backend: Backend) -> None:
     reports = TokenBucket(_REPORTS_A_SECOND, _REPORTS_AT_ONCE)
     repeats = TokenBuckets(_REPEATS_A_SECOND, _REPEATS_AT_ONCE)
 
-    def opened(text: str | None) -> Mark:
-        if mark := links.opened("".join((text or "").split()), Mark):
+    def opened(text: str | None) -> MailMark:
+        if mark := links.opened("".join((text or "").split()), MailMark):
             return mark
         raise Problem(422, f"there is no valid {MARK_HEADER}: the report must return the headers")
 
-    async def judge(body: bytes) -> tuple[Mark, str | None]:
+    async def judge(body: bytes) -> tuple[MailMark, str | None]:
         if body.lstrip().startswith(b"{"):
             try:
                 verdict = msgspec.json.decode(body, type=_Verdict)
@@ -68,7 +68,7 @@ def attach(app: web.Application, backend: Backend) -> None:
             await backend.append([dead.event(SOURCE, reason)])
         return json_response({"disabled": reason is not None})
 
-    app.add_routes([web.post(Mark.path, take)])
+    app.add_routes([web.post(MailMark.path, take)])
 
 
 def openapi_paths() -> dict[str, Any]:
@@ -97,4 +97,4 @@ def openapi_paths() -> dict[str, Any]:
             **{code: {"description": why} for code, why in faults.items()},
         },
     }
-    return {Mark.path: {"post": operation}}
+    return {MailMark.path: {"post": operation}}

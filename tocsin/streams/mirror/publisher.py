@@ -12,7 +12,7 @@ from tocsin.connectors.kafka.events import METADATA_AGE_MS, PartitionCounts, eve
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.connectors.postgres.log import LogRow
 from tocsin.runtime.kafka.clients import close, connected, new_consumer, new_producer
-from tocsin.runtime.kafka.reading import newest_value
+from tocsin.runtime.kafka.reader import newest_value
 from tocsin.runtime.kafka.transactions import commit
 from tocsin.schemas.base import MIRRORED_HEADER, POSITIONS_HEADER, Cursor
 from tocsin.settings.kafka import KafkaSettings
@@ -39,12 +39,12 @@ class Publisher:
         topic = self._topics.events
         writes = event_writes(topic, await self._counts.of(topic), events)
         mirrored = MIRRORED_HEADER, b"%d" % max(row.committed_at for row in rows)
-        for _, headers in writes.by_place.values():
+        for _, headers in writes.by_partition.values():
             headers.append(mirrored)
         # This header tells a trim how much of the Postgres log its base covers. It is enough to put
         # it on one partition's records.
         positions = POSITIONS_HEADER, b"%d-%d" % (rows[0].position, rows[-1].position)
-        for _, headers in list(writes.by_place.values())[:1]:
+        for _, headers in list(writes.by_partition.values())[:1]:
             headers.append(positions)
         cursor = Cursor(CURSOR_FORMAT, rows[-1].position, rows[-1].fingerprint())
         writes.add(self._topics.mirror, 0, [(self._key, msgspec.json.encode(cursor))])

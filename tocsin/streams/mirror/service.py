@@ -44,7 +44,7 @@ Upkeep = Callable[[Settings], Coroutine[Any, Any, None]]
 
 _FIRST_RETRY = 200 * MILLISECOND
 _LONGEST_RETRY = 3 * SECOND
-_STANDBY_INTERVAL = 250 * MILLISECOND
+_LEADER_CHECK_INTERVAL = 250 * MILLISECOND
 _BOOKKEEPING_INTERVAL = SECOND
 _STOP_GRACE = 5 * SECOND
 # This allows for another database's dead mirror, whose open transaction hides the cursor until the
@@ -114,7 +114,7 @@ class Mirror:
         async with log_session(self._postgres, self._lease) as log:
             while (identity := await log.try_to_lead()) is None:
                 self._enter("standby", "another mirror leads: standing by")
-                await asyncio.sleep(_STANDBY_INTERVAL / SECOND)
+                await asyncio.sleep(_LEADER_CHECK_INTERVAL / SECOND)
             async with publisher_of(self._kafka, identity.log_id) as publisher:
                 cursor = await self._take_over(log, publisher)
                 position = await _resume_from(log, identity, cursor)
@@ -127,7 +127,7 @@ class Mirror:
         try:
             async with asyncio.timeout(_TAKEOVER_TIMEOUT / SECOND):
                 while not takeover.done():
-                    await asyncio.wait([takeover], timeout=_STANDBY_INTERVAL / SECOND)
+                    await asyncio.wait([takeover], timeout=_LEADER_CHECK_INTERVAL / SECOND)
                     await log.renew_lease()
             return takeover.result()
         finally:

@@ -37,16 +37,18 @@ class Alerts:
 class Sender:
     """Makes the attempts of one lane.
 
-    With `marks`, each result carries the time of the lane's last acceptance, which tells a failing
-    token from an outage. Set it only if the lane serves a single service.
+    With `is_one_service`, each result carries the time of the lane's last acceptance, which tells a
+    failing token from an outage. Set it only if the lane serves a single service.
     """
 
-    def __init__(self, providers: Providers, alerts: Alerts, *, shadow: bool, marks: bool) -> None:
+    def __init__(
+        self, providers: Providers, alerts: Alerts, *, shadow: bool, is_one_service: bool
+    ) -> None:
         self._providers = providers
         self._shadow = shadow
         self._last_accepted = 0
         self._alerts = alerts
-        self._marks = marks
+        self._is_one_service = is_one_service
 
     async def attempt(self, command: Command, cleared: Cleared, started: int) -> Result:
         target = cleared.target
@@ -73,7 +75,7 @@ class Sender:
             span.set_attribute("tocsin.result", answer.result)
         if answer.result == "accepted":
             now = wall_clock()
-            if self._marks:
+            if self._is_one_service:
                 self._last_accepted = now
             time_acceptance(target.provider, since_due=now - due, since_event=now - origin.time)
         else:

@@ -22,12 +22,12 @@ class Watermarks:
         self._asked: dict[TopicPartition, asyncio.Future[int]] = {}
         self._any = asyncio.Event()
 
-    def after_now(self, place: TopicPartition) -> asyncio.Future[int]:
+    def after_now(self, tp: TopicPartition) -> asyncio.Future[int]:
         """Return a future for the high watermark, from a request that is sent after this call."""
-        if place not in self._unasked or self._unasked[place].cancelled():
-            self._unasked[place] = asyncio.get_running_loop().create_future()
+        if tp not in self._unasked or self._unasked[tp].cancelled():
+            self._unasked[tp] = asyncio.get_running_loop().create_future()
             self._any.set()
-        return self._unasked[place]
+        return self._unasked[tp]
 
     async def run(self) -> None:
         await keep_going(self._ask)
@@ -36,7 +36,7 @@ class Watermarks:
         while not self._asked:
             await wait_for(self._any, None)
             self._asked, self._unasked = self._unasked, {}
-        for place, end in (await self._runtime.end_offsets(list(self._asked))).items():
-            if not self._asked[place].cancelled():
-                self._asked[place].set_result(end)
+        for tp, end in (await self._runtime.end_offsets(list(self._asked))).items():
+            if not self._asked[tp].cancelled():
+                self._asked[tp].set_result(end)
         self._asked = {}

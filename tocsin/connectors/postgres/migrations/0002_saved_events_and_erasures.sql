@@ -18,7 +18,7 @@ create table tocsin.saved (
     number bigint generated always as identity,
     at bigint not null,
     format smallint not null default 1,
-    reading smallint,
+    parser_version smallint,
     workspace bytea,
     -- Null for an event that `events` holds without an ID, and that is therefore not to be saved.
     body bytea

@@ -56,7 +56,7 @@ class Ballot(Sealed, frozen=True):
     title: str | None
 
 
-class Mark(Sealed, frozen=True):
+class MailMark(Sealed, frozen=True):
     """A header's value that comes back in a bounce, and says whose mail that was."""
 
     purpose = b"tocsin mark 1"

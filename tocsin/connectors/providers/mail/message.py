@@ -14,7 +14,7 @@ from textwrap import wrap
 
 from msgspec.structs import replace
 
-from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, Mark, Subscriber
+from tocsin.connectors.providers.mail.links import MARK_HEADER, Links, MailMark, Subscriber
 from tocsin.connectors.providers.mail.outline import Outline, one_line, sole_thread
 from tocsin.connectors.providers.mail.templates import TemplateFault, Templates
 from tocsin.connectors.providers.payload import slot_digest
@@ -72,7 +72,7 @@ class Composer:
             # replaces their Message-IDs.
             root = f"<thread.{slot_digest(workspace, slot)}@{self.domain}>"
             message["In-Reply-To"] = message["References"] = root
-        mark = self._links.sealed(Mark(workspace, mail.user_id, address, wall_clock()))
+        mark = self._links.sealed(MailMark(workspace, mail.user_id, address, wall_clock()))
         message[MARK_HEADER] = "\n ".join(wrap(mark, _LONGEST_LINK_LINE, break_on_hyphens=False))
         message["Auto-Submitted"] = "auto-generated"
         lines = wrap(f"<{link}>", _LONGEST_LINK_LINE, break_on_hyphens=False)

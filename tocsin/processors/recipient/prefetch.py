@@ -38,7 +38,7 @@ def for_items(state: TenantState, items: Iterable[InboxItem]) -> None:
             _for_messages(tenant, own)
         elif kind is facts.Read:
             tenant.threads.read_ahead([fact.thread_id for fact in own])
-            _for_places(tenant, [(fact.user_id, fact.thread_id) for fact in own])
+            _for_threads(tenant, [(fact.user_id, fact.thread_id) for fact in own])
         elif kind is facts.ChannelDeclared:
             tenant.channels.read_ahead([fact.channel_id for fact in own])
         elif kind is facts.Joined:
@@ -54,7 +54,7 @@ def for_fan_out(tenant: Tenant, notice: facts.Notice, user_ids: Sequence[str]) -
     if notice.thread_id is None:
         tenant.allowances.read_ahead(user_ids)
     else:
-        _for_places(tenant, [(user_id, notice.thread_id) for user_id in user_ids])
+        _for_threads(tenant, [(user_id, notice.thread_id) for user_id in user_ids])
     if notice.channel_id is not None:
         _for_readers(tenant, [(user_id, notice.channel_id) for user_id in user_ids])
 
@@ -62,7 +62,7 @@ def for_fan_out(tenant: Tenant, notice: facts.Notice, user_ids: Sequence[str]) -
 def for_timers(tenant: Tenant, timers: Sequence[Timer]) -> None:
     if len(timers) >= _FEW:
         _for_people(tenant, [timer[3] for timer in timers if timer[1] in _NOTIFYING])
-        _for_places(tenant, [timer[3:] for timer in timers if timer[1] is Phase.WINDOW])
+        _for_threads(tenant, [timer[3:] for timer in timers if timer[1] is Phase.WINDOW])
 
 
 def _for_messages(tenant: Tenant, messages: list[facts.Posted]) -> None:
@@ -77,7 +77,7 @@ def _for_messages(tenant: Tenant, messages: list[facts.Posted]) -> None:
         if len(readers := tenant.readers[fact.channel_id]) <= _FEW:
             told += [(user_id, fact) for user_id in readers if user_id != fact.author_id]
     _for_people(tenant, [user_id for user_id, _ in told])
-    _for_places(tenant, [(user_id, fact.thread_id) for user_id, fact in told])
+    _for_threads(tenant, [(user_id, fact.thread_id) for user_id, fact in told])
     _for_readers(tenant, [(user_id, fact.channel_id) for user_id, fact in told])
 
 
@@ -93,7 +93,7 @@ def _for_people(tenant: Tenant, user_ids: Sequence[str]) -> None:
     tenant.deliveries.read_ahead(user_ids)
 
 
-def _for_places(tenant: Tenant, in_threads: list[Pair]) -> None:
+def _for_threads(tenant: Tenant, in_threads: list[Pair]) -> None:
     tenant.cursors.read_ahead(in_threads)
     tenant.counting.read_ahead(in_threads)
 

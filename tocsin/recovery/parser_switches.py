@@ -1,6 +1,6 @@
-"""Finding each partition's switches of reading, so that a replay parses events as the router did.
+"""Finding each partition's parser switches, so that a replay parses events as the router did.
 
-A reading is one release's way of parsing events. A switch is the offset at which a reading began.
+A parser version is one release's way of parsing events. A switch is the offset at which one began.
 """
 
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.topics import Topics
-from tocsin.runtime.kafka.reading import newest_value
+from tocsin.runtime.kafka.reader import newest_value
 from tocsin.runtime.state.tables import PROGRESS_KEY
-from tocsin.schemas.control import ReadingSwitch
+from tocsin.schemas.control import ParserSwitch
 from tocsin.schemas.versions import Versioned
 from tocsin.settings.kafka import KafkaSettings
 from tocsin.tables.state import Progress
@@ -20,7 +20,7 @@ _decode_progress = Versioned[Progress]("a row of table progress", Progress).deco
 
 async def stored_switches(
     kafka: KafkaSettings, counts: Mapping[str, int]
-) -> dict[int, ReadingSwitch] | None:
+) -> dict[int, ParserSwitch] | None:
     """Read the switches from the routers' changelogs, for when the control topic is lost.
 
     Returns None if the changelogs are lost too.
@@ -40,7 +40,7 @@ def _router_changelogs(kafka: KafkaSettings, counts: Mapping[str, int]) -> list[
     return list(names & counts.keys())
 
 
-async def last_progress(kafka: KafkaSettings, place: TopicPartition) -> Progress | None:
+async def last_progress(kafka: KafkaSettings, tp: TopicPartition) -> Progress | None:
     """The newest progress row in a changelog's partition. Every commit ends with that row."""
-    found = await newest_value(kafka, place, PROGRESS_KEY)
+    found = await newest_value(kafka, tp, PROGRESS_KEY)
     return None if found is None else _decode_progress(found)

@@ -12,7 +12,7 @@ from tocsin.recovery.playback.engine import Engine
 from tocsin.recovery.state_facts import recipient_facts, row_facts
 from tocsin.schemas.envelope import parse_event
 from tocsin.schemas.errors import InvalidEvent
-from tocsin.schemas.upcasting import FIRST_READING, LATEST_READING
+from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER
 from tocsin.settings import settings_from
 from tocsin.tables.directory import RouterState
 
@@ -46,5 +46,5 @@ def as_read(stored, reading):
 
 def test_the_first_reading_gives_the_state_of_the_first_release():
     expected = facts_of(as_stored(STORED))
-    assert facts_of(as_read(STORED, FIRST_READING)) == expected
-    assert facts_of(as_read(STORED, LATEST_READING)) != expected
+    assert facts_of(as_read(STORED, FIRST_PARSER)) == expected
+    assert facts_of(as_read(STORED, LATEST_PARSER)) != expected

@@ -26,7 +26,9 @@ def remind(stack, name):
 
 async def readings(kafka):
     async with open_event_log(kafka) as log:
-        return [entry.reading async for entry in log.entries(0) if b"not_before" in entry.raw]
+        return [
+            entry.parser_version async for entry in log.entries(0) if b"not_before" in entry.raw
+        ]
 
 
 async def test_what_the_second_release_applied_is_not_refused_in_a_replay(kafka_service):

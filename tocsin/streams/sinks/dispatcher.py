@@ -48,7 +48,7 @@ class _Scan:
         return self.must_repeat or _first_key_of(command) >= self.next_key
 
 
-class CommandFeed:
+class Dispatcher:
     def __init__(
         self,
         context: Context,
@@ -58,7 +58,7 @@ class CommandFeed:
         lane_for: Callable[[Service], Lane],
     ) -> None:
         self.partition, self.recipient = partition, recipient
-        self.place = TopicPartition(context.topics.deliveries, partition.number)
+        self.tp = TopicPartition(context.topics.deliveries, partition.number)
         # The commands that were given to a lane, and whose results have not been applied yet.
         self.taken: set[Command] = set()
         # Since when the feed has been waiting to fetch commands that it knows to be committed.
@@ -91,7 +91,7 @@ class CommandFeed:
         await self._in_turns(look_at_rows())
 
     def wanted(self) -> dict[TopicPartition, int]:
-        return {self.place: self._fetched} if len(self._records) < _BUFFERED_RECORDS else {}
+        return {self.tp: self._fetched} if len(self._records) < _BUFFERED_RECORDS else {}
 
     def offer(self, batch: Batch) -> None:
         if batch.continues(self._fetched):
@@ -204,7 +204,7 @@ def _issued(stored_key: bytes, value: bytes) -> tuple[bool, Command | None]:
     if b'"issued"' not in value or (row := Tenant.deliveries.decode(value)).state != "issued":
         return False, None
     key: Any = decode_key(stored_key)
-    return True, command_for(key[1], key[2], key[3], row) if row.party in (0, key[3]) else None
+    return True, command_for(key[1], key[2], key[3], row) if row.bundle in (0, key[3]) else None
 
 
 def _first_key_of(command: Command) -> bytes:

@@ -40,24 +40,24 @@ from tocsin.schemas.time import MILLISECOND, format_instant, wall_clock
 
 _REST_ON_MESSAGES = (RunStateChanged.type, MessageUpdated.type)
 # An event's topic, partition, offset and ID.
-_Place = tuple[str, int, int, str]
+_Location = tuple[str, int, int, str]
 
 
 async def answer(inquiry: Inquiry, source: Source, workers: Workers | None) -> Explanation:
-    reading = _Reading(inquiry, source, workers, {})
-    await reading.run()
+    log_pass = _Pass(inquiry, source, workers, {})
+    await log_pass.run()
     is_timeline = inquiry.question.subject == "since"
-    unsure, edited = ([], reading.edited()) if is_timeline else (reading.unrecorded(), set())
+    unsure, edited = ([], log_pass.edited()) if is_timeline else (log_pass.unrecorded(), set())
     # An author's erasure comes after their messages, so hiding them takes a second pass.
-    if (erased := reading.selection.erased) or unsure or edited:
-        reading = _Reading(inquiry, source, workers, erased)
-        reading.widen(unsure)
-        reading.selection.message_ids = edited
-        await reading.run()
-    return await reading.explanation()
+    if (erased := log_pass.selection.erased) or unsure or edited:
+        log_pass = _Pass(inquiry, source, workers, erased)
+        log_pass.widen(unsure)
+        log_pass.selection.message_ids = edited
+        await log_pass.run()
+    return await log_pass.explanation()
 
 
-class _Reading:
+class _Pass:
     def __init__(
         self, inquiry: Inquiry, source: Source, workers: Workers | None, hidden: dict[str, int]
     ) -> None:
@@ -85,9 +85,9 @@ class _Reading:
         self._waiting: deque[Outcome] = deque()
         self._fetched: set[tuple[object, ...]] = set()
         self._replayed_ids: set[str | None] = set()
-        self._places = FIFOCache[_Place, Draft](MAX_STORIES)
+        self._located = FIFOCache[_Location, Draft](MAX_STORIES)
         # For a timeline: the workspace's dead letters, which are not replayed, and the person's.
-        self._dead = FIFOCache[_Place, bool](MAX_IN_TIMELINE)
+        self._dead = FIFOCache[_Location, bool](MAX_IN_TIMELINE)
         self._own_dead: deque[tuple[Peek, InvalidEvent, int, str]] = deque(maxlen=MAX_STORIES)
 
     def edited(self) -> set[str]:
@@ -158,18 +158,20 @@ class _Reading:
         if isinstance(item, Logged):
             at, ephemeral = item.entry.at, item.entry.ephemeral
             topic = topics.presence if ephemeral else topics.events
-            place = (topic, item.entry.partition, item.entry.offset, str(item.seen.id))
+            location = (topic, item.entry.partition, item.entry.offset, str(item.seen.id))
         else:
             at, ephemeral = item.kept.at, False
-            place = (topics.events, self._inquiry.partition, item.kept.offset, item.kept.id)
-        if isinstance(item, Logged) and place in self._dead:
+            location = (topics.events, self._inquiry.partition, item.kept.offset, item.kept.id)
+        if isinstance(item, Logged) and location in self._dead:
             return
         while waiting and self._is_before(waiting[0], at):
             await self._take_next()
         last = explainer.drafts[-1] if explainer.drafts else None
         try:
             if isinstance(item, Logged):
-                event = self.selection.without_token(self._inquiry.log.parse(item.entry, place[1]))
+                event = self.selection.without_token(
+                    self._inquiry.log.parse(item.entry, location[1])
+                )
             else:
                 event = item.event
             event = self.selection.narrow(event, at)
@@ -180,11 +182,13 @@ class _Reading:
             self._replay.apply(event, at, ephemeral=ephemeral)
         except InvalidEvent as fault:
             if isinstance(item, Logged) and self._since is None and self._is_meant(item.seen):
-                self._places[place] = explainer.take_invalid(item.seen, fault, at, _named(place))
+                self._located[location] = explainer.take_invalid(
+                    item.seen, fault, at, _named(location)
+                )
             return
         self._replay.save()
         if self._since is None and explainer.drafts and (draft := explainer.drafts[-1]) is not last:
-            self._places[place] = draft
+            self._located[location] = draft
             self.selection.threads.update(filter(None, [thread_of(event)]))
             self._expect(await self._outcomes.around(draft))
         if event.id in explainer.expected and event.id not in self._replayed_ids:
@@ -213,11 +217,11 @@ class _Reading:
         self.selection.period = period = Period(since, self._until)
         self.selection.event_ids.update(filter(None, self._explainer.expected))
         self.selection.all_threads = since < self._kept_from
-        async for place, seen, fault, at in self._dead_letters(since):
+        async for location, seen, fault, at in self._dead_letters(since):
             if seen.workspace_name == self._inquiry.workspace and period.has(at):
-                self._dead[place] = True
+                self._dead[location] = True
                 if self._is_meant(seen):
-                    self._own_dead.append((seen, fault, at, _named(place)))
+                    self._own_dead.append((seen, fault, at, _named(location)))
         return period
 
     def _expect(self, outcomes: list[Outcome]) -> None:
@@ -229,8 +233,8 @@ class _Reading:
 
     async def _take_decision(self, event_id: str) -> None:
         """Take a decision right after its event, even if a lagging worker dated it later."""
-        places = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
-        first = next(places, None)
+        tps = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
+        first = next(tps, None)
         if first is not None and (self._waiting[first].route is None):
             for _ in range(first + 1):
                 await self._take_next(moves_clock=False)
@@ -257,16 +261,16 @@ class _Reading:
     async def _look_in_dead_letters(self) -> None:
         """Find what a replay cannot: an event on a wrong partition, or in a wrong channel."""
         since = min((draft.at for draft in self._explainer.drafts), default=0)
-        async for place, seen, fault, at in self._dead_letters(since):
-            if (draft := self._places.get(place)) is None:
+        async for location, seen, fault, at in self._dead_letters(since):
+            if (draft := self._located.get(location)) is None:
                 if self._is_meant(seen):
-                    self._explainer.take_invalid(seen, fault, at, _named(place))
+                    self._explainer.take_invalid(seen, fault, at, _named(location))
             elif draft.event is not None:
-                draft.refuse(fault, _named(place))
+                draft.refuse(fault, _named(location))
 
     async def _dead_letters(
         self, since: int
-    ) -> AsyncIterator[tuple[_Place, Peek, InvalidEvent, int]]:
+    ) -> AsyncIterator[tuple[_Location, Peek, InvalidEvent, int]]:
         topic = TopicPartition(self._records.topics.dead_letters, 0)
         first = await self._records.offset_at(topic, since - SKEW)
         async for letter in read_letters(self._settings.kafka, first, strict=False):
@@ -279,8 +283,8 @@ class _Reading:
                     fault = InvalidEvent(
                         f"The first fault in its dead letter, {letter.id}", str(fault)
                     )
-                place = (head.topic, head.partition, head.offset, str(seen.id))
-                yield place, seen, fault, instant_of(head.time)
+                location = (head.topic, head.partition, head.offset, str(seen.id))
+                yield location, seen, fault, instant_of(head.time)
 
 
 def _identity(outcome: Outcome) -> tuple[object, ...]:
@@ -288,5 +292,5 @@ def _identity(outcome: Outcome) -> tuple[object, ...]:
     return outcome.time, outcome.event_id, outcome.nid, outcome.outcome, outcome.device_id
 
 
-def _named(place: _Place) -> str:
-    return f"offset {place[2]} of {place[0]}, partition {place[1]},"
+def _named(location: _Location) -> str:
+    return f"offset {location[2]} of {location[0]}, partition {location[1]},"

@@ -9,7 +9,7 @@ import pytest
 from tests.rules.random_log import random_log
 from tests.rules.support import SEEDS, SETTINGS, encoded, inbox_of, small_slices
 from tests.rules.test_stores import A_FEW_ROWS, Replicas
-from tocsin.processors.recipient import Recipient, RecipientState, reading_ahead
+from tocsin.processors.recipient import Recipient, RecipientState, prefetch
 from tocsin.processors.router import Router
 from tocsin.runtime.state.store import MemoryStore
 from tocsin.schemas.envelope import parse_event
@@ -68,7 +68,7 @@ def test_a_recipient_is_the_same_if_it_reads_ahead(seed, monkeypatch):
     items = inbox_of(random_log(seed))
 
     def run(few, cache_size):
-        monkeypatch.setattr(reading_ahead, "_FEW", few)
+        monkeypatch.setattr(prefetch, "_FEW", few)
         dice = random.Random(seed)
         replicas = Replicas(RecipientState, dice, MemoryStore, cache_size)
         recipient = Recipient(replicas.owner)

@@ -25,7 +25,7 @@ def new_reader(kafka: KafkaSettings, **options: object) -> AIOKafkaConsumer:
 
 
 async def read_until(
-    reader: AIOKafkaConsumer, place: TopicPartition, end: int, most: int | None = None
+    reader: AIOKafkaConsumer, tp: TopicPartition, end: int, most: int | None = None
 ) -> AsyncIterator[list[ConsumerRecord]]:
     """Yield the committed records from the reader's position up to `end`.
 
@@ -33,24 +33,24 @@ async def read_until(
     """
     loop, reached = asyncio.get_running_loop(), -1
     async with asyncio.timeout(_PATIENCE_SECONDS):
-        position = await reader.position(place)
+        position = await reader.position(tp)
     while position < end:
         if position > reached:
             reached, deadline = position, loop.time() + _PATIENCE_SECONDS
         # The poll is short, because transaction markers advance the position without ending the
         # poll.
         async with asyncio.timeout_at(deadline):
-            records = (await reader.getmany(place, timeout_ms=50, max_records=most)).get(place, [])
-            position = await reader.position(place)
+            records = (await reader.getmany(tp, timeout_ms=50, max_records=most)).get(tp, [])
+            position = await reader.position(tp)
         if position > end:
             records = [record for record in records if record.offset < end]
-            reader.seek(place, end)
+            reader.seek(tp, end)
         if records:
             deadline = loop.time() + _PATIENCE_SECONDS
             yield records
 
 
-async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
+async def await_settled(kafka: KafkaSettings, tp: TopicPartition) -> None:
     """Wait until every transaction that has written to the partition so far has ended.
 
     The marker of a fenced producer's transaction may be written some time after the fencing.
@@ -60,28 +60,28 @@ async def await_settled(kafka: KafkaSettings, place: TopicPartition) -> None:
         connected(new_consumer(kafka), kafka) as settled,
         asyncio.timeout(_PATIENCE_SECONDS),
     ):
-        end = (await everything.end_offsets([place]))[place]
-        while (await settled.end_offsets([place]))[place] < end:  # noqa: ASYNC110
+        end = (await everything.end_offsets([tp]))[tp]
+        while (await settled.end_offsets([tp]))[tp] < end:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
 
 
 async def newest_value(
-    kafka: KafkaSettings, place: TopicPartition, key: bytes, end: int | None = None
+    kafka: KafkaSettings, tp: TopicPartition, key: bytes, end: int | None = None
 ) -> bytes | None:
     """Return the newest value of a key.
 
     It reads backwards from the end in growing steps, so it suits a key that is written often.
     """
     async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([place])
-        first = (await reader.beginning_offsets([place]))[place]
+        reader.assign([tp])
+        first = (await reader.beginning_offsets([tp]))[tp]
         if end is None:
-            end = (await reader.end_offsets([place]))[place]
+            end = (await reader.end_offsets([tp]))[tp]
         window, found = _FIRST_WINDOW, None
         while end > first and found is None:
             start = max(first, end - window)
-            reader.seek(place, start)
-            async for records in read_until(reader, place, end):
+            reader.seek(tp, start)
+            async for records in read_until(reader, tp, end):
                 found = next((r.value for r in reversed(records) if r.key == key), found)
             end, window = start, window * 4
     return found
@@ -95,14 +95,14 @@ async def changelog_rows(
     kafka: KafkaSettings, topic: str, partition: int, end: int | None = None, start: int = 0
 ) -> AsyncIterator[list[tuple[bytes, bytes | None]]]:
     """Yield a changelog partition's keys and values in order, a few thousand at a time."""
-    place = TopicPartition(topic, partition)
+    tp = TopicPartition(topic, partition)
     async with connected(new_reader(kafka, **BARE_RECORDS), kafka) as reader:
-        reader.assign([place])
+        reader.assign([tp])
         if start:
-            reader.seek(place, start)
+            reader.seek(tp, start)
         if end is None:
-            end = (await reader.end_offsets([place]))[place]
-        async for records in read_until(reader, place, end, _ROWS_AT_A_TIME):
+            end = (await reader.end_offsets([tp]))[tp]
+        async for records in read_until(reader, tp, end, _ROWS_AT_A_TIME):
             yield rows_in(records)
 
 
