@@ -242,10 +242,10 @@ class Tenant(FeedTables):
         if self.shares and name != EVERY_WORKSPACE:
             self.account = state.workspace(EVERY_WORKSPACE)
             self.registrations = self.account.registrations
-        # For each thread, the settled people: those whose window would collect another plain
+        # For each thread, the people whose window would collect another plain
         # message without any change of state. This is only a cache, and may be cleared. It uses
         # dicts because, unlike sets, they stay nearly sorted.
-        self.settled: dict[str, dict[str, None]] = {}
+        self.collecting: dict[str, dict[str, None]] = {}
         # The numbers of all slices, of those that walk an audience, and of those that name each
         # person.
         self.unfinished: set[int] = set()

@@ -173,7 +173,7 @@ def recount(step: Step, user_id: str, thread_ids: Iterable[str]) -> None:
     if user_id not in tenant.badges:
         return
     for thread_id in sorted(thread_ids):
-        unsettle(step, user_id, thread_id)
+        stop_collecting(step, user_id, thread_id)
         if is_in := counts(step, user_id, thread_id):
             _list_subscriber(step, user_id, thread_id)
         if is_in != ((user_id, thread_id) in tenant.counting):
@@ -255,17 +255,17 @@ def people_involved(moment: Moment, thread_id: str) -> set[str]:
     return found.union(moment.tenant.thread_preferences[thread_id])
 
 
-def unsettle(moment: Moment, user_id: str, thread_id: str) -> None:
-    """Take the person out of `Tenant.settled`, so that the next message is decided in full."""
-    if settled := moment.tenant.settled.get(thread_id):
-        settled.pop(user_id, None)
-        if not settled:
-            del moment.tenant.settled[thread_id]
+def stop_collecting(moment: Moment, user_id: str, thread_id: str) -> None:
+    """Take the person out of `Tenant.collecting`, so that the next message is decided in full."""
+    if collecting := moment.tenant.collecting.get(thread_id):
+        collecting.pop(user_id, None)
+        if not collecting:
+            del moment.tenant.collecting[thread_id]
 
 
-def unsettle_all(moment: Moment, user_id: str) -> None:
-    for thread_id in list(moment.tenant.settled):
-        unsettle(moment, user_id, thread_id)
+def stop_collecting_all(moment: Moment, user_id: str) -> None:
+    for thread_id in list(moment.tenant.collecting):
+        stop_collecting(moment, user_id, thread_id)
 
 
 def _hears_all(moment: Moment, user_id: str, channel_id: str) -> bool:

@@ -90,18 +90,18 @@ def _tell_readers(step: Step, fact: facts.Posted, author: int, is_newest: bool) 
             elif badge.is_raised_by(step, user_id, notice):
                 entries.enter_badge(step, user_id, thread_id)
         return
-    settled = tenant.settled.get(thread_id, _NOBODY)
-    if settled and is_newest and step.now - step.event.time <= step.settings.push.max_age:
-        settled = settled.copy()
+    collecting = tenant.collecting.get(thread_id, _NOBODY)
+    if collecting and is_newest and step.now - step.event.time <= step.settings.push.max_age:
+        collecting = collecting.copy()
         for others in passed_over, tenant.author_preferences[str(author)], tenant.backlog:
-            for user_id in settled.keys() & others if others else ():
-                del settled[user_id]
-        passed_over.update(settled)
+            for user_id in collecting.keys() & others if others else ():
+                del collecting[user_id]
+        passed_over.update(collecting)
     else:
-        settled = _NOBODY
+        collecting = _NOBODY
     listeners = _listeners(step, notice, passed_over)
-    if listeners or settled:
-        fan_out(step, FanOut(notice, raises_badge=True), listeners, settled)
+    if listeners or collecting:
+        fan_out(step, FanOut(notice, raises_badge=True), listeners, collecting)
 
 
 def mentioned_by(step: Step, fact: facts.Posted | facts.Edited, author: int) -> set[str]:

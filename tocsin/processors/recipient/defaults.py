@@ -33,7 +33,7 @@ def defaults_changed(step: Step, fact: facts.DefaultsChanged) -> None:
     for user_id in hearing:
         before_recount(step, user_id)
     tenant.defaults.set(replace(new, loud_since=step.now) if is_all > was_all else new)
-    tenant.settled.clear()
+    tenant.collecting.clear()
     if was_all > is_all:
         forget_all_subscribers(step)
         for user_id in hearing:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tocsin.processors.recipient import delivery as deliveries
 from tocsin.processors.recipient import presence, tokens
-from tocsin.processors.recipient.badge import unsettle
+from tocsin.processors.recipient.badge import stop_collecting
 from tocsin.processors.recipient.fanout import catch_up
 from tocsin.processors.recipient.sharing import everywhere, record_write, write_times_of
 from tocsin.processors.recipient.step import Step
@@ -181,4 +181,4 @@ def _set_devices(step: Step, user_id: str, devices: Devices) -> None:
     step.tenant.devices[user_id] = devices
     for connection in devices.connections.values():
         for thread_id in connection.focus:
-            unsettle(step, user_id, thread_id)
+            stop_collecting(step, user_id, thread_id)

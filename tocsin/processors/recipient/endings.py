@@ -93,8 +93,8 @@ def settle_entry(step: Step, user_id: str, key: str, reply: Reply | None) -> Non
     reply, question = reply or subject.reply, subject.question
     if question is not None and not (reply and reply.question_id == question.id):
         question = None
-    settled = replace(subject, read=True, question=question, reply=reply)
-    entries.put(step, user_id, key, replace(entry, subject=settled))
+    ended = replace(subject, read=True, question=question, reply=reply)
+    entries.put(step, user_id, key, replace(entry, subject=ended))
     if entry.kind == "custom" and not subject.read:
         syncs.clear(step, user_id, "entries", key)
 

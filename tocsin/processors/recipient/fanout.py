@@ -76,18 +76,18 @@ def before_recount(step: Step, user_id: str) -> None:
 
 
 def fan_out(
-    step: Step, job: FanOut, user_ids: Iterable[str], settled: Collection[str] = ()
+    step: Step, job: FanOut, user_ids: Iterable[str], collecting: Collection[str] = ()
 ) -> None:
     """Run the job for each person, or store slices if there are many.
 
-    The people in `settled` are only recorded as having collected the message. Nothing later in the
-    step may look at these people's deliveries: see `Step.fresh`.
+    The people in `collecting` are only recorded as having collected the message. Nothing later in
+    the step may look at these people's deliveries: see `Step.fresh`.
     """
     tenant, thread_id = step.tenant, job.notice.thread_id
     now, backlog, bulk = sorted(user_ids), tenant.backlog, False
     if len(now) > BULK_FROM:
         # Leave out everybody whose window has collected, so that the count does not depend on
-        # `settled`, which is only a cache.
+        # `collecting`, which is only a cache.
         costly = now
         if KINDS[job.notice.kind].coalesces and thread_id is not None:
             costly = [u for u in now if not windows.has_collected(step, u, thread_id)]
@@ -99,7 +99,7 @@ def fan_out(
                 part = tuple(costly[start : start + SLICE_SIZE])
                 tenant.slices[tenant.next_serial()] = Slice(job, part)
             now = sorted(set(now).difference(costly))
-    collected = list(settled)
+    collected = list(collecting)
     prefetch.for_fan_out(tenant, job.notice, now[:PUT_ASIDE_FROM])
     for user_id in now:
         if user_id in backlog or tenant.sweeps:
@@ -203,7 +203,7 @@ def _post(step: Step, user_id: str, job: FanOut, bulk: bool) -> bool:
         entries.touch(step, user_id, thread_id)  # its kind is now `mention`
     if verdict != "collected":
         return False
-    tenant.settled.setdefault(thread_id, {})[user_id] = None
+    tenant.collecting.setdefault(thread_id, {})[user_id] = None
     return True
 
 

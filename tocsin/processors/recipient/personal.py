@@ -73,7 +73,7 @@ def change_profile(step: Step, user_id: str, given: dict[str, Any]) -> None:
         for key in sorted(step.tenant.counted_requests[user_id]):
             syncs.clear(step, user_id, "entries", key)
     if new.paused_until > step.now:
-        badge.unsettle_all(step, user_id)
+        badge.stop_collecting_all(step, user_id)
     if new.default_level != old.default_level:
         follow_default_level(step, user_id)
     if (old.mail_schedule, old.time_zone) != (new.mail_schedule, new.time_zone):

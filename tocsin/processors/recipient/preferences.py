@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tocsin.processors.recipient.access import channels_of
-from tocsin.processors.recipient.badge import recount, threads_to_count, unsettle_all
+from tocsin.processors.recipient.badge import recount, stop_collecting_all, threads_to_count
 from tocsin.processors.recipient.levels import standing_level, update_subscription
 from tocsin.processors.recipient.step import Step
 from tocsin.processors.recipient.updates import tell_choices
@@ -37,7 +37,7 @@ def follow_preference(step: Step, user_id: str, key: str) -> None:
             if (channel := tenant.channels.get(channel_id)) is not None and channel.pair == pair:
                 relevel(step, user_id, channel_id)
     elif scope == "category":
-        unsettle_all(step, user_id)
+        stop_collecting_all(step, user_id)
     elif scope == "space":
         for channel_id in sorted(tenant.channels_in_space[scope_id]):
             relevel(step, user_id, channel_id)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient.badge import unsettle
+from tocsin.processors.recipient.badge import stop_collecting
 from tocsin.processors.recipient.step import Moment, Step
 from tocsin.schemas.facts import Notice
 
@@ -60,6 +60,6 @@ def close(step: Step, user_id: str, thread_id: str) -> None:
         if thread.collecting == 1:
             thread = tenant.threads[thread_id] = thread.without_preview()
         tenant.threads.amend(thread_id, replace(thread, collecting=thread.collecting - 1))
-        unsettle(step, user_id, thread_id)
+        stop_collecting(step, user_id, thread_id)
     if cursor.window_end:
         tenant.cursors[key] = replace(cursor, window_end=_ENDED, collected_seq=0, collected_by=None)
