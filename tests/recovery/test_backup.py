@@ -18,7 +18,7 @@ from tests.recovery.support import (
 from tests.recovery.test_copies import trimmed
 from tests.recovery.test_rebuild import PEOPLE, PostgresStack, assert_verifies, everybody, populate
 from tests.streams.helpers import in_seconds
-from tests.streams.test_reading_switch import FIRST_RELEASE_ROWS, readings, remind
+from tests.streams.test_parser_switch import FIRST_RELEASE_ROWS, parser_versions, remind
 from tocsin.connectors.kafka.topics import topic_counts
 from tocsin.recovery.backup import folder, restoring
 from tocsin.recovery.backup.restoring import check_backup, restore
@@ -187,7 +187,7 @@ def test_each_event_keeps_its_meaning_and_what_was_refused_stays_out(kafka_servi
         old.settle()
         assert saved(old, tmp_path).events == 3
         new.call(restore(new.settings, tmp_path, Progress()))
-        assert new.call(readings(new.settings.kafka)) == [1, 3]
+        assert new.call(parser_versions(new.settings.kafka)) == [1, 3]
         assert person(new, "bob").todos == ["pretty"]
 
 

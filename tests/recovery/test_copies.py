@@ -17,7 +17,7 @@ from tests.recovery.support import (
     workspace_on,
 )
 from tests.recovery.test_rebuild import PEOPLE, assert_verifies, everybody, populate, timeless
-from tests.streams.test_reading_switch import FIRST_RELEASE_ROWS, readings, remind
+from tests.streams.test_parser_switch import FIRST_RELEASE_ROWS, parser_versions, remind
 from tocsin.connectors.kafka.topics import topic_counts
 from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question
@@ -168,7 +168,7 @@ def test_old_events_keep_their_meaning_in_a_copy(kafka_service):
         produce(copy, copy.topics.events, 0, b"[]")  # so that the offsets differ
         copy_into(copy, "events", records_of(stack, "events"))
         rebuild_now(copy)
-        assert copy.call(readings(copy.settings.kafka)) == [1, 3]
+        assert copy.call(parser_versions(copy.settings.kafka)) == [1, 3]
 
 
 def test_a_rebuild_from_a_copy_sends_nothing_again(kafka_service):

@@ -19,12 +19,12 @@ FIRST_RELEASE_ROWS = {b'["progress"]': b'[1,[{"presence":0,"events":1},0]]'}
 
 
 def remind(stack, name):
-    """The first reading knows no `not_before`, and sends it at once."""
+    """The first parser version knows no `not_before`, and sends it at once."""
     later = in_seconds(3600).isoformat()
     stack.send("notification.requested", category=name, user_ids=["bob"], not_before=later)
 
 
-async def readings(kafka):
+async def parser_versions(kafka):
     async with open_event_log(kafka) as log:
         return [
             entry.parser_version async for entry in log.entries(0) if b"not_before" in entry.raw
@@ -79,12 +79,12 @@ async def test_a_router_switches_where_the_first_release_stopped_and_every_reade
             async with running(stack) as worker:
                 switch = worker.session.stages[0].partitions[0].state.progress.switch
             assert not stack.sandbox.received and stack.outcomes(outcome="deferred")
-            assert await readings(kafka) == [1, 3]
+            assert await parser_versions(kafka) == [1, 3]
 
             for at in (switch.at - 1, switch.at):
                 restored = [(RESTORED_HEADER, b"%d" % at)]
                 await producer.send_and_wait(topics.events, b'"not_before"', headers=restored)
-            assert await readings(kafka) == [1, 3, 1, 3]
+            assert await parser_versions(kafka) == [1, 3, 1, 3]
 
         async with connected(new_admin(kafka), kafka) as admin:
             await admin.delete_topics([topics.control])
