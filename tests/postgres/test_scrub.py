@@ -10,7 +10,7 @@ from tests.rules.random_log import USERS, random_log
 from tests.rules.support import SETTINGS, encoded
 from tests.rules.test_accounts import log_of_three, play
 from tocsin.connectors.postgres.erasures import Erasure
-from tocsin.connectors.postgres.scanning import Place
+from tocsin.connectors.postgres.scanning import RowLocation
 from tocsin.recovery.playback.player import Player
 from tocsin.recovery.postgres.recognition import Recognition
 from tocsin.recovery.postgres.scrub import Scrub
@@ -25,7 +25,7 @@ from tocsin.schemas.time import HOUR
 
 
 def place(number):
-    return Place(number, False, number)
+    return RowLocation(number, False, number)
 
 
 def erasures_in(bodies):

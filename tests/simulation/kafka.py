@@ -11,7 +11,7 @@ from aiokafka.structs import OffsetAndMetadata
 
 from tests.simulation.loop import PROCESS
 from tocsin.runtime.kafka.fencing import Evicted, Membership
-from tocsin.runtime.placement import tp as place_partitions
+from tocsin.runtime.placement import place as place_partitions
 
 _OFFSET = attrgetter("offset")
 
