@@ -65,13 +65,13 @@ async def mirror(settings: Settings) -> None:
 async def worker(settings: Settings) -> None:
     kafka, topics = settings.kafka, Topics(settings.kafka.prefix)
 
-    def tp(value: bytes) -> int:
+    def partition_of(value: bytes) -> int:
         event = msgspec.json.decode(value)
         return person_partition(event["workspace"], _recipient(event), kafka.partitions)
 
     async with Providers(settings) as providers, asyncio.TaskGroup() as tasks:
-        tasks.create_task(_hop(settings, topics.events, topics.inbox, tp))
-        tasks.create_task(_hop(settings, topics.inbox, topics.deliveries, tp))
+        tasks.create_task(_hop(settings, topics.events, topics.inbox, partition_of))
+        tasks.create_task(_hop(settings, topics.inbox, topics.deliveries, partition_of))
         gc.freeze()
         print("ready", flush=True)
         async for values in _batches(settings, topics.deliveries):
@@ -90,10 +90,12 @@ async def worker(settings: Settings) -> None:
                 tasks.create_task(providers.send(target, push))
 
 
-async def _hop(settings: Settings, source: str, sink: str, tp: Callable[[bytes], int]) -> None:
+async def _hop(
+    settings: Settings, source: str, sink: str, partition_of: Callable[[bytes], int]
+) -> None:
     async with connected(new_producer(settings.kafka, sink), settings.kafka) as producer:
         async for values in _batches(settings, source):
-            await _commit(producer, sink, [(tp(value), value) for value in values])
+            await _commit(producer, sink, [(partition_of(value), value) for value in values])
 
 
 def _recipient(event: dict) -> str:

@@ -44,7 +44,7 @@ def as_read(stored, reading):
     return engine
 
 
-def test_the_first_reading_gives_the_state_of_the_first_release():
+def test_the_first_parser_gives_the_state_of_the_first_release():
     expected = facts_of(as_stored(STORED))
     assert facts_of(as_read(STORED, FIRST_PARSER)) == expected
     assert facts_of(as_read(STORED, LATEST_PARSER)) != expected

@@ -87,7 +87,7 @@ def test_an_outbox_event_without_a_workspace_takes_the_key(form):
     assert read(outbox_values(EVENT)[form], ROW, b"\xff") == read(RAW, [])
 
 
-def test_the_second_reading_gave_a_whole_outbox_event_no_key():
+def test_the_second_parser_gave_a_whole_outbox_event_no_key():
     bare = {name: value for name, value in EVENT.items() if name != "workspace"}
     for payload in bare, [bare]:
         [raw] = each_event_in(b"acme", json.dumps(payload).encode(), ROW, SECOND_PARSER)

@@ -280,13 +280,13 @@ def test_other_errors_are_problems_too_and_the_document_is_served(url):
 @pytest.mark.kafka_only
 def test_sigterm_lets_a_request_that_has_begun_finish(stack):
     process = stack.start("serve", settings=KEYS)
-    tp = urlsplit(address_of(stack, process))
+    address = urlsplit(address_of(stack, process))
     body = json.dumps(todo(stack.workspace)).encode()
     head = (
         f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
         f"Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
     )
-    with socket.create_connection((tp.hostname, tp.port), 60) as connection:
+    with socket.create_connection((address.hostname, address.port), 60) as connection:
         connection.sendall(head.encode())
         assert b"100 Continue" in connection.recv(4096)
         os.kill(process.pid, signal.SIGTERM)

@@ -168,8 +168,8 @@ async def test_a_search_finds_any_spelling_of_an_id_and_no_type_finds_a_message(
     conn.execute("truncate tocsin.pending, tocsin.positions")
     append_raw(conn, [*(("acme", text.encode()) for text in texts), *rows(message)])
     conn.commit()
-    stamp = "select row_number() over (order by row_id), row_id, now() from tocsin.events"
-    conn.execute(f"insert into tocsin.positions {stamp}")
+    positions = "select row_number() over (order by row_id), row_id, now() from tocsin.events"
+    conn.execute(f"insert into tocsin.positions {positions}")
     conn.commit()
     async with upkeep_session(settings_from({"postgres.url": shared_url}).postgres) as session:
 

@@ -137,8 +137,8 @@ def test_the_log_merges_presence_by_time_and_resumes_from_its_offsets(stack):
     for number in range(4):
         event = stack.event("presence.updated", user_id="bob", device_id="d", platform="web")
         sent.append(msgspec.json.encode(event))
-        stamp = produce(stack, topics[number % 2], partition, sent[-1]).timestamp * 1000
-        stack.wait_until(lambda stamp=stamp: wall_clock() > stamp + 1000)
+        appended = produce(stack, topics[number % 2], partition, sent[-1]).timestamp * 1000
+        stack.wait_until(lambda appended=appended: wall_clock() > appended + 1000)
 
     async def read(**bounds):
         async with open_event_log(stack.settings.kafka) as log:

@@ -225,7 +225,7 @@ def test_a_main_thread_cannot_move():
         kit.send("thread.moved", thread_id="general", channel_id="other")
 
 
-def test_a_dm_from_the_first_reading_learns_that_it_is_a_group():
+def test_a_dm_from_the_first_parser_learns_that_it_is_a_group():
     kit = Kit()
     declared = kit.event("channel.upserted", **HERE, kind="dm", participants=["ann", "bob", "cy"])
     event = parse_event(json.dumps(declared).encode(), FIRST_PARSER)
@@ -273,7 +273,7 @@ MESSAGE = {"message_id": "m", "author_id": "ann", **HERE}
         ),
     ],
 )
-def test_what_exports_write_is_accepted_but_not_in_the_first_reading(name, given, meant):
+def test_what_exports_write_is_accepted_but_not_by_the_first_parser(name, given, meant):
     assert read(name, given).data == read(name, meant).data
     with pytest.raises(InvalidEvent):
         read(name, given, FIRST_PARSER)

@@ -60,7 +60,7 @@ def test_a_push_that_waits_goes_without_the_preview_and_a_later_one_with_it():
     assert last["after"].content.body == "after"
 
 
-def test_sinks_and_fan_outs_that_are_behind_send_no_erased_words_and_the_mark_ends():
+def test_sinks_and_fan_outs_that_are_behind_send_no_erased_words_and_the_erasure_is_forgotten():
     router = Router(RouterState(None, SETTINGS), 1)
     recipient, kit = Recipient(RecipientState(None, SETTINGS)), Kit()
     people = [f"u{number}" for number in range(9)]

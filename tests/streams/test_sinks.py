@@ -22,7 +22,7 @@ def stack(kafka_service):
         yield stack
 
 
-def feed_of(worker):
+def dispatcher_of(worker):
     return worker.session.sinks.stage.partitions[0].dispatcher
 
 
@@ -33,7 +33,7 @@ async def test_a_sink_acts_only_on_what_the_deliveries_topic_gives_it(stack, mon
             patch.setattr(dispatcher.Dispatcher, "wanted", lambda _: {})
             patch.setattr(dispatcher.Dispatcher, "offer", lambda *_: None)
             stack.send("todo.created", user_id="bob", todo_id="t1")
-            await until(stack, lambda: feed_of(worker).starved_since)
+            await until(stack, lambda: dispatcher_of(worker).starved_since)
             assert stack.sandbox.received == []
         await asyncio.to_thread(stack.wait_for_outcome, outcome="sent")
 
@@ -52,7 +52,7 @@ async def test_a_hanging_provider_fills_only_its_lane_and_gets_the_rest_from_the
     stack.send("todo.created", user_id="bob", todo_id="t1")
     async with running(stack, {"worker.drain_timeout": "0"}, settle=False) as worker:
         await asyncio.to_thread(stack.wait_for_outcome, user_id="bob", outcome="sent")
-        assert len(feed_of(worker).taken) == 8
+        assert len(dispatcher_of(worker).taken) == 8
         assert [p.sending for p in worker.partitions() if p.stage == "recipient"] == [120]
         if not restart:
             stack.sandbox.restore()
@@ -91,7 +91,7 @@ async def test_a_revocation_behind_another_routers_open_transaction_stops_the_pu
     async with running(stack) as worker, connected(other_router, kafka):
         router = worker.session.stages[0].partitions[0]
         post(stack, "m1", mentions=["bob"])
-        await until(stack, lambda: feed_of(worker)._records)
+        await until(stack, lambda: dispatcher_of(worker)._records)
         async with other_router.transaction():
             await other_router.send_and_wait(stack.topics.inbox, b"[3,[]]", partition=0)
             before = sum(router.inputs.done.values())

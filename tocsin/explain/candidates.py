@@ -58,8 +58,8 @@ class Applied(NamedTuple):
                     author = getattr(fact, "author", 0)
                     if isinstance(fact, facts.Posted):
                         author = author_hash(self.event.workspace, fact.author_id)
-                    identity = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
-                    return facts.Notice(PLAIN, origin, *identity, author=author)
+                    message = fact.channel_id, fact.thread_id, fact.message_id, fact.seq
+                    return facts.Notice(PLAIN, origin, *message, author=author)
                 case facts.TodoOpened():
                     notice = facts.Notice(_TODO, origin, fact.channel_id, target_id=fact.todo_id)
                     return replace(notice, category=fact.category)

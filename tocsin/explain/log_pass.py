@@ -233,9 +233,8 @@ class _Pass:
 
     async def _take_decision(self, event_id: str) -> None:
         """Take a decision right after its event, even if a lagging worker dated it later."""
-        tps = (n for n, each in enumerate(self._waiting) if each.event_id == event_id)
-        first = next(tps, None)
-        if first is not None and (self._waiting[first].route is None):
+        first = next((n for n, each in enumerate(self._waiting) if each.event_id == event_id), None)
+        if first is not None and self._waiting[first].route is None:
             for _ in range(first + 1):
                 await self._take_next(moves_clock=False)
 

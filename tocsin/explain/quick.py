@@ -107,12 +107,13 @@ class LookedUp:
                 continue
             async for logged in self._read([(max(start, reached), end)]):
                 order, is_kept = _order(logged), False
-                while waiting and (tp := _order(waiting[0])) <= order:
+                while waiting and (item_order := _order(waiting[0])) <= order:
                     item = waiting.popleft()
                     # The journal keeps only a part of a reply, so the log's record is used instead.
-                    if tp == order and logged.seen.type_name == events.MessageCreated.type:
+                    is_same = item_order == order
+                    if is_same and logged.seen.type_name == events.MessageCreated.type:
                         continue
-                    is_kept = tp == order
+                    is_kept = is_same
                     if admitted(item):
                         yield item
                 if not is_kept and admitted(logged):

@@ -116,10 +116,10 @@ async def _converted(
         if each is None:
             await asyncio.sleep(0)
         elif (number := workspace_partition(each[1], log.partitions)) in partitions:
-            identity = each[0], number if each[0] == "router" else 0
-            batches[identity].append(each[2])
-            if len(batches[identity]) == _ROWS_A_BATCH:
-                yield Batch(*identity, batches.pop(identity))
-    for identity, rest in batches.items():
-        yield Batch(*identity, rest)
+            destination = each[0], number if each[0] == "router" else 0
+            batches[destination].append(each[2])
+            if len(batches[destination]) == _ROWS_A_BATCH:
+                yield Batch(*destination, batches.pop(destination))
+    for destination, rest in batches.items():
+        yield Batch(*destination, rest)
     source.close()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tocsin.tables.tenant import TenantState
 
 # The first key in `holdings` is one of these letters, followed by a channel, a collapse key, an
-# author's hash or a person. Under a person are those of their rows that belong to a channel.
+# author hash or a person. Under a person are those of their rows that belong to a channel.
 IN_CHANNEL, OF_KEY, BY_AUTHOR, OF_PERSON = "ckap"
 
 Holder = Literal["entry", "preview", "window", "planned", "delivery", "sync"]
@@ -30,7 +30,7 @@ class Holding(NamedTuple):
     channel_id: str | None = None
 
 
-# What a row is listed under: a channel, a collapse key, and authors' hashes.
+# What a row is listed under: a channel, a collapse key, and author hashes.
 _Concerns = tuple[str | None, str | None, frozenset[int]]
 _NOBODY: frozenset[int] = frozenset()
 _NOTHING: _Concerns = None, None, _NOBODY
@@ -191,7 +191,7 @@ class FeedTables(TimedTables):
 
 def _names(user_id: str, concerns: _Concerns) -> set[str]:
     channel_id, key, authors = concerns
-    found = {f"{BY_AUTHOR}{hashed}" for hashed in authors} if authors else set()
+    found = {f"{BY_AUTHOR}{author}" for author in authors} if authors else set()
     if channel_id is not None:
         found.update((IN_CHANNEL + channel_id, OF_PERSON + user_id))
     if key is not None:

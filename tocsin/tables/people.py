@@ -163,6 +163,11 @@ class Registration(Struct, frozen=True, array_like=True, gc=False):
     # as `unsubscribed`.
     gets_essentials: bool = False
 
+    @property
+    def destination(self) -> tuple[str, str, str | None]:
+        """The device, provider and app. A person has one registration for each of these."""
+        return self.device_id, self.target.provider, self.target.app_id
+
 
 class Sync(Struct, frozen=True, array_like=True, gc=False):
     """A person's next sync, and the pushes on their devices that a sync could take back.

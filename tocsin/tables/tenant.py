@@ -363,8 +363,8 @@ class Tenant(FeedTables):
         )
 
     @erasures.indexed_by
-    def _erasure(self, hashed: str, *rows: Erasure | None) -> None:
-        self._expire(Phase.ERASURE, ("", hashed), *(row.until if row else None for row in rows))
+    def _erasure(self, author: str, *rows: Erasure | None) -> None:
+        self._expire(Phase.ERASURE, ("", author), *(row.until if row else None for row in rows))
 
     @planned.indexed_by
     def _planned(self, key: tuple[str, int], *rows: Notice | None) -> None:
@@ -438,9 +438,9 @@ class Tenant(FeedTables):
         elif scope == "category":
             self.category_choices[scope_id] += (old is None) - (new is None)
         elif scope == "author":
-            hashed = author_hash(self.id, scope_id)
-            self.author_preferences[str(hashed), key[0]] = None if new is None else True
-            self.authors_of[key[0], hashed] = None if new is None else key[1]
+            author = author_hash(self.id, scope_id)
+            self.author_preferences[str(author), key[0]] = None if new is None else True
+            self.authors_of[key[0], author] = None if new is None else key[1]
         self._expire(
             Phase.PREFERENCE, key, *(row.muted_until if row else None for row in (old, new))
         )

@@ -16,9 +16,9 @@ def carry_over(step: Step, fact: facts.Carried) -> None:
     Its registration is found by device and route, because each generation numbers them differently.
     """
     old: Delivery = Tenant.deliveries.decode(bytes(fact.row))
-    user_id, identity = fact.user_id, (old.device_id, old.route)
+    user_id, wanted = fact.user_id, (old.device_id, old.route)
     held = step.tenant.registrations[user_id]
-    numbers = [r.number for r in held if (r.device_id, r.target.provider) == identity]
+    numbers = [r.number for r in held if (r.device_id, r.target.provider) == wanted]
     if not old.registration:
         numbers = [0]
     ended = old.dropped or ("superseded" if old.overtaken else None)

@@ -32,15 +32,12 @@ def registered(step: Step, fact: facts.Registered) -> None:
     account, user_id, target, at = step.tenant.account, fact.user_id, fact.target, step.appended_at
     steps, held = everywhere(step, user_id), account.registrations[user_id]
     fingerprint = token_fingerprint(target.provider, target.token)
-    identity = (fact.device_id, target.provider, target.app_id)
+    destination = (fact.device_id, target.provider, target.app_id)
     replaced = {
         old.number
         for old in held
         if (old.registered_at <= at or not account.shares)
-        and (
-            old.fingerprint == fingerprint
-            or (old.device_id, old.target.provider, old.target.app_id) == identity
-        )
+        and (old.fingerprint == fingerprint or old.destination == destination)
     }
     if account.shares and _is_outdated(step, fact, fingerprint):
         remove_registrations(step, user_id, lambda each: each.number in replaced)
@@ -68,7 +65,7 @@ def _limited_with(target: Target) -> str | None:
 
 
 def registration_name(device_id: str, provider: str, app_id: str | None) -> str:
-    """Name a device's registration with one provider and app, for keeping its write time.
+    """The name under which the write time is kept for a device, a provider and an app.
 
     A newer registration with the same name replaces the older one.
     """
@@ -78,8 +75,8 @@ def registration_name(device_id: str, provider: str, app_id: str | None) -> str:
 def _is_outdated(step: Step, fact: facts.Registered, fingerprint: str) -> bool:
     """Record a registration's write time, and say whether a newer event has outdated it."""
     user_id, device_id, target = fact.user_id, fact.device_id, fact.target
-    identity = registration_name(device_id, target.provider, target.app_id)
-    is_newest = [record_write(step, user_id, name) for name in (f"token:{fingerprint}", identity)]
+    names = f"token:{fingerprint}", registration_name(device_id, target.provider, target.app_id)
+    is_newest = [record_write(step, user_id, name) for name in names]
     write_times = write_times_of(step, user_id)
     ends = (f"removed:{fingerprint}:", f"removed:{fingerprint}:{device_id}", f"revoked:{device_id}")
     return not all(is_newest) or any(write_times.get(name, 0) > step.appended_at for name in ends)

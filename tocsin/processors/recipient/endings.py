@@ -187,12 +187,12 @@ def follow_thread(
 
 def forget_author(step: Step, author_id: str) -> None:
     """Take an erased person's previews and ID out of everybody's feed and requests."""
-    tenant, hashed = step.tenant, author_hash(step.tenant.id, author_id)
+    tenant, author = step.tenant, author_hash(step.tenant.id, author_id)
 
     def unnamed(notice: Notice) -> Notice:
-        return bare(notice) if notice.author == hashed else notice
+        return bare(notice) if notice.author == author else notice
 
-    for held in sorted(tenant.holdings.of(f"{BY_AUTHOR}{hashed}").values(), key=str):
+    for held in sorted(tenant.holdings.of(f"{BY_AUTHOR}{author}").values(), key=str):
         user_id, name = held.user_id, str(held.name)
         if held.table == "planned":
             tenant.planned[user_id, int(name)] = bare(tenant.planned[user_id, int(name)])
@@ -202,7 +202,7 @@ def forget_author(step: Step, author_id: str) -> None:
             tenant.previews[name] = Preview(None)
             entries.outdate_all(step)
         elif held.table == "entry" and (entry := entries.entry_of(tenant, user_id, name)):
-            rest = _without(step, entry, hashed)
+            rest = _without(step, entry, author)
             if (subject := rest.subject) and subject.reply:
                 rest = replace(
                     rest, subject=replace(subject, reply=subject.reply.without(author_id))

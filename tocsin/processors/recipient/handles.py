@@ -14,9 +14,9 @@ def keep(step: Step, user_id: str, delivery: Delivery, attempt: Attempt) -> None
     name, slot = attempt.answer.handle, lookups.slot_of(delivery.notice)
     if not (name and slot and lookups.registration_of(step, user_id, delivery)):
         return
-    sync, identity = step.tenant.syncs.get(user_id) or Sync(0), (attempt.fingerprint, slot)
-    others = (each for each in sync.handles if (each.fingerprint, each.slot) != identity)
-    kept = (*others, Handle(*identity, name, delivery.notice.seq))
+    sync, key = step.tenant.syncs.get(user_id) or Sync(0), (attempt.fingerprint, slot)
+    others = (each for each in sync.handles if (each.fingerprint, each.slot) != key)
+    kept = (*others, Handle(*key, name, delivery.notice.seq))
     step.tenant.syncs[user_id] = replace(sync, handles=kept[-MAX_SHOWN_KEYS:])
 
 

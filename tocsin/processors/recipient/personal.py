@@ -120,7 +120,7 @@ def unsubscribed(step: Step, fact: facts.Unsubscribed) -> None:
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:
     step.tenant.rollout.set(Rollout(fact.percent, dict.fromkeys(fact.user_ids, True)))
-    step.tenant.settled.clear()
+    step.tenant.collecting.clear()
 
 
 def erased(step: Step, fact: facts.Erased) -> None:
@@ -144,11 +144,11 @@ def erased(step: Step, fact: facts.Erased) -> None:
 
 def author_erased(step: Step, fact: facts.AuthorErased) -> None:
     tenant = step.tenant
-    hashed = author_hash(tenant.id, fact.user_id)
+    author = author_hash(tenant.id, fact.user_id)
     until = step.appended_at + step.settings.gateway.max_token_lifetime + ISSUER_SKEW
     for number in sorted(tenant.unfinished):
         waiting = tenant.slices[number]
-        if waiting.job.notice.author == hashed:
+        if waiting.job.notice.author == author:
             job = replace(waiting.job, notice=bare(waiting.job.notice))
             tenant.slices[number] = replace(waiting, job=job)
         elif (ending := waiting.job.ending) and ending.reply:
@@ -157,12 +157,12 @@ def author_erased(step: Step, fact: facts.AuthorErased) -> None:
             )
             tenant.slices[number] = replace(waiting, job=job)
     endings.forget_author(step, fact.user_id)
-    for thread_id in tenant.previewed_threads.of(str(hashed)):
+    for thread_id in tenant.previewed_threads.of(str(author)):
         tenant.threads[thread_id] = tenant.threads[thread_id].without_preview()
-    for number, user_id in tenant.previewed_deliveries.of(str(hashed)).items():
+    for number, user_id in tenant.previewed_deliveries.of(str(author)).items():
         delivery = tenant.deliveries[user_id][number]
         tenant.deliveries[user_id, number] = replace(delivery, notice=bare(delivery.notice))
-    tenant.erasures[str(hashed)] = Erasure(step.appended_at, until, tenant.counters.row.serial)
-    for user_id in tenant.author_preferences.of(str(hashed)):
+    tenant.erasures[str(author)] = Erasure(step.appended_at, until, tenant.counters.row.serial)
+    for user_id in tenant.author_preferences.of(str(author)):
         before_recount(step, user_id)
         set_preference(step, user_id, f"author:{fact.user_id}", None)

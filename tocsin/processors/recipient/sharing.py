@@ -40,9 +40,9 @@ def everywhere(step: Step, user_id: str) -> list[Step]:
 
 
 def write_times_of(step: Step, user_id: str) -> Mapping[str, int]:
-    return (
-        step.tenant.account.accounts[user_id].write_times if step.tenant.shares else _NO_WRITE_TIMES
-    )
+    if not step.tenant.shares:
+        return _NO_WRITE_TIMES
+    return step.tenant.account.accounts[user_id].write_times
 
 
 def record_write(step: Step, user_id: str, name: str, at: int | None = None) -> bool:
@@ -55,12 +55,11 @@ def record_write(step: Step, user_id: str, name: str, at: int | None = None) -> 
         return False
     write_times, ended = {**old.write_times, name: at}, old.ended_tenures
     if len(write_times) > MAX_WRITE_TIMES:
-        del write_times[
-            min((each, key) for key, each in write_times.items() if key not in SHARED_PROFILE)[1]
-        ]
+        _, oldest = min((t, key) for key, t in write_times.items() if key not in SHARED_PROFILE)
+        del write_times[oldest]
     if not step.tenant.workspaces_of(user_id):
-        # The person is erased, or not yet in a workspace. Add an empty tenure, whose timer removes
-        # the write time again in the first case.
+        # The person is erased, or not yet in a workspace. This adds a tenure of no length. If they
+        # are erased, its timer removes the write time again.
         now = step.appended_at
         ended = (*(tenure for tenure in ended if tenure.joined < tenure.left), Tenure(now, now))
     accounts[user_id] = Account(write_times, ended)

@@ -126,7 +126,7 @@ def pair_of(
         return 0
     if participants is None:
         participants = routing.directory.user_grants.of(f"dm:{channel_id}")
-    hashes = set(map(routing.hashed, participants))
+    hashes = set(map(routing.author_hash, participants))
     # The result is never zero, because zero means that it has not been computed.
     return facts.GROUP_DM if len(hashes) > 2 else reduce(xor, hashes, 0) or 1
 

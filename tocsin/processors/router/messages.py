@@ -36,8 +36,8 @@ def message_created(routing: Routing, data: events.MessageCreated) -> None:
     born_deleted = (data.message_id, channel_id) in directory.early_deletions
     countable, authors = countable and not born_deleted, thread.recent_authors
     if routing.meaning.tracks_messages:
-        hashed = routing.hashed(data.author_id)
-        authors = (*authors[1 - RECENT_MESSAGES :], -hashed if data.silent else hashed)
+        author = routing.author_hash(data.author_id)
+        authors = (*authors[1 - RECENT_MESSAGES :], -author if data.silent else author)
         if thread_id != channel_id:
             directory.know(Known(data.message_id, thread_id))
         elif len(thread.recent_ids) == RECENT_MESSAGES:

@@ -62,7 +62,7 @@ def _notice_of(routing: Routing, data: events.NotificationRequested) -> facts.No
         collapse_key=data.collapse_key,
         urgency=data.urgency,
         expires_at=None if data.expires_at is None else to_instant(data.expires_at),
-        author=0 if data.actor_id is None else routing.hashed(data.actor_id),
+        author=0 if data.actor_id is None else routing.author_hash(data.actor_id),
         not_before=not_before if data.local_time is None else max(not_before, routing.now),
         routes=data.routes,
         author_id=data.actor_id,
@@ -147,7 +147,7 @@ def _known_zone(routing: Routing, user_id: str) -> str | None:
 
 
 def notification_cancelled(routing: Routing, data: events.NotificationCancelled) -> None:
-    ending = facts.Ending(0 if data.actor_id is None else routing.hashed(data.actor_id))
+    ending = facts.Ending(0 if data.actor_id is None else routing.author_hash(data.actor_id))
     subject = f"key:{data.collapse_key}"
     losers = questions.withdraw(routing, subject, data.user_ids, ending.actor)
     if ending.actor and (left := questions.open_question(routing, subject)):

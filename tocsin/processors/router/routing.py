@@ -57,7 +57,7 @@ class Routing:
             grouped.setdefault(self.partition_of(user_id), []).append(user_id)
         return grouped
 
-    def hashed(self, user_id: str) -> int:
+    def author_hash(self, user_id: str) -> int:
         return author_hash(self.directory.id, user_id)
 
     def send(self, partition: int, fact: Fact) -> None:

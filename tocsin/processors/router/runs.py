@@ -101,7 +101,7 @@ def _notify(
         message.message_id if message else None,
         message.seq if message else 0,
         message.content if message else None,
-        author=routing.hashed(data.agent_id),
+        author=routing.author_hash(data.agent_id),
     )
     own_content = content_of(data.preview, data.routing)
     not_readers = [data.agent_id]

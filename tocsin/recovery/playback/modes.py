@@ -213,19 +213,10 @@ def _journals(routers: Sequence[RouterState]) -> Iterator[tuple[str, str, list[K
 
 
 def _new_numbers(before: Sequence[Registration], after: Sequence[Registration]) -> dict[int, int]:
-    def identity(each: Registration) -> tuple[str | None, ...]:
-        return each.device_id, each.target.provider, each.target.app_id
-
-    return {
-        old.number: new.number
-        for is_heir in (
-            lambda a, b: identity(a) == identity(b),
-            lambda a, b: a.fingerprint == b.fingerprint,
-        )
-        for old in before
-        for new in after
-        if is_heir(old, new)
-    }
+    pairs = [(old, new) for old in before for new in after]
+    by_destination = {a.number: b.number for a, b in pairs if a.destination == b.destination}
+    by_token = {a.number: b.number for a, b in pairs if a.fingerprint == b.fingerprint}
+    return by_destination | by_token
 
 
 def _renumbered(table: Table[Any], row: Any, numbers: dict[int, int]) -> Any:

@@ -64,16 +64,14 @@ class Spreader:
                 [(encode_key(k), b"%d" % (bits | self._reach(*k))) for k, bits in found.items()]
             )
             yield
-        for (_, workspace, channel_id), channel in self._recipient.rows(Tenant.channels.name):
-            identity, tenant = (
-                (str(workspace), str(channel_id)),
-                self._recipient.workspace(str(workspace)),
-            )
+        for stored, channel in self._recipient.rows(Tenant.channels.name):
+            workspace, channel_id = str(stored[1]), str(stored[2])
+            tenant = self._recipient.workspace(workspace)
             if WORKSPACE_SCOPE in channel.scopes or any(
                 tenant.group_grants[scope] for scope in channel.scopes
             ):
-                reach = self._reach(*identity) | self._reach(identity[0], _LINKED)
-                self._reaches.write([(encode_key(identity), b"%d" % reach)])
+                reach = self._reach(workspace, channel_id) | self._reach(workspace, _LINKED)
+                self._reaches.write([(encode_key((workspace, channel_id)), b"%d" % reach)])
                 yield
 
     def _needs(self, key: Any, value: bytes) -> Iterator[tuple[str, ...]]:

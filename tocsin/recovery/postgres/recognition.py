@@ -75,6 +75,6 @@ class Recognition:
         if token := fields.get("token"):
             self._offer(token, token_stand_in(token))
 
-    def _offer(self, text: str, hashed: str) -> None:
-        if hashed.removesuffix(TOKEN_ENDING) in self._wanted:
-            self._meanings[msgspec.json.encode(hashed)] = msgspec.json.encode(text)
+    def _offer(self, text: str, stand_in: str) -> None:
+        if stand_in.removesuffix(TOKEN_ENDING) in self._wanted:
+            self._meanings[msgspec.json.encode(stand_in)] = msgspec.json.encode(text)

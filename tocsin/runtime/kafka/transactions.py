@@ -92,12 +92,12 @@ async def prepare(
 async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
     """Return once the broker has every record."""
     ends: Ends = {}
-    tps = {tp: _batches(producer, *listed) for tp, listed in writes.by_partition.items()}
+    unsent = {tp: _batches(producer, *listed) for tp, listed in writes.by_partition.items()}
     # Each round sends one batch for every partition, so that they share the requests that add them
     # to the transaction and write them.
-    while tps:
+    while unsent:
         sent, counts = [], {}
-        for (topic, partition), batches in list(tps.items()):
+        for (topic, partition), batches in list(unsent.items()):
             batch, more = next(batches)
             counts[topic, partition] = batch.record_count()
             try:
@@ -106,7 +106,7 @@ async def send(producer: AIOKafkaProducer, writes: Writes) -> Ends:
                 asyncio.gather(*sent, return_exceptions=True)  # or asyncio logs their failures
                 raise
             if not more:
-                del tps[topic, partition]
+                del unsent[topic, partition]
         for (tp, count), first in zip(counts.items(), await asyncio.gather(*sent), strict=True):
             ends[tp] = first.offset + count if first.offset >= 0 else -1
     return ends

@@ -49,7 +49,7 @@ class Cache:
     def note_evicted(self, hashes: Iterable[int]) -> None:
         self._evicted.update(dict.fromkeys(hashes))
 
-    def note_loaded(self, hashed: int) -> None:
-        if hashed in self._evicted:
-            del self._evicted[hashed]
+    def note_loaded(self, key_hash: int) -> None:
+        if key_hash in self._evicted:
+            del self._evicted[key_hash]
             self.size = min(self.limit, self.size + _GROWTH)

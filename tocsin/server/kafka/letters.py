@@ -17,7 +17,7 @@ class Letters:
         self._kafka = kafka
         self._read_to = 0
         self._has_more = False
-        # The ID and write time of each dead letter.
+        # The ID of each dead letter, and when it was written.
         self._counted: deque[tuple[int, int]] = deque()
         self._newest: deque[Summary] = deque(maxlen=MAX_LISTED_LETTERS)
 

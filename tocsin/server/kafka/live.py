@@ -89,7 +89,7 @@ class LiveReader:
             else:
                 await self._deliver(item)
         if unreadable:
-            tp = f"{self._topic}[{record.partition}] at offset {record.offset}"
-            logger.warning("skipped what could not be read of %s", tp)
+            location = f"{self._topic}[{record.partition}] at offset {record.offset}"
+            logger.warning("skipped what could not be read of %s", location)
         # A broadcast must not keep acknowledgements and heartbeats waiting.
         await asyncio.sleep(0)

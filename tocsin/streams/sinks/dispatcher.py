@@ -61,7 +61,7 @@ class Dispatcher:
         self.tp = TopicPartition(context.topics.deliveries, partition.number)
         # The commands that were given to a lane, and whose results have not been applied yet.
         self.taken: set[Command] = set()
-        # Since when the feed has been waiting to fetch commands that it knows to be committed.
+        # When the dispatcher began to wait for commands that are committed but not yet fetched.
         self.starved_since: float | None = None
         self._inbox = TopicPartition(context.topics.inbox, partition.number)
         self._watermarks, self._lane_for = watermarks, lane_for

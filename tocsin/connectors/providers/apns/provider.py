@@ -114,12 +114,12 @@ class Apns(Apps[_App]):
         keys = {}
         for environment in get_args(Environment):
             key = self._settings.key_of(name, environment)
-            identity = (team_id, *key[1:])
-            if identity not in self._keys:
+            source = (team_id, *key[1:])
+            if source not in self._keys:
                 paths = {"key_file": key.file, "key_id_file": key.id_file}
                 files = {f"apns.{key.prefix}{k}": path for k, path in paths.items() if path}
-                self._keys[identity] = KeyFiles(files, partial(_Signer, team_id, key.id))
-            keys[environment] = self._keys[identity]
+                self._keys[source] = KeyFiles(files, partial(_Signer, team_id, key.id))
+            keys[environment] = self._keys[source]
         return _App(topic, keys)
 
 

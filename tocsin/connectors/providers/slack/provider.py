@@ -61,14 +61,14 @@ class Slack(Apps[SecretStr]):
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         if not _MEMBER.fullmatch(target.token):
             raise NotSent(Answer("disable", "token_invalid", detail="not a Slack member ID"))
-        identity = push.workspace, target.token, push.slot
-        channel, _, ts = (self._recent.get(identity) or push.handle or "").partition(" ")
+        slot = push.workspace, target.token, push.slot
+        channel, _, ts = (self._recent.get(slot) or push.handle or "").partition(" ")
         shown = {"channel": channel, "ts": ts}
         if KINDS[push.kind].silent:
             if not ts:
                 raise NotSent(ACCEPTED)
             answer = await self._call(target, "chat.delete", shown, deadline)
-            self._recent.pop(identity, None)
+            self._recent.pop(slot, None)
             return (
                 ACCEPTED if answer.result == "accepted" or answer.detail in OUT_OF_REACH else answer
             )
@@ -81,7 +81,7 @@ class Slack(Apps[SecretStr]):
         fields = message | plain | {"channel": target.token}
         answer = await self._call(target, "chat.postMessage", fields, deadline)
         if answer.handle and push.slot:
-            self._recent[identity] = answer.handle
+            self._recent[slot] = answer.handle
         return answer
 
     async def try_out(self, workspace: str | None) -> Answer:
