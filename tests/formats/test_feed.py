@@ -54,7 +54,7 @@ def test_after_the_upgrade_everyone_includes_those_who_were_known(version):
     assert all(feed(engine, user_id).entries[0].key == "key:all" for user_id in known)
 
 
-@pytest.mark.parametrize("reading", [FIRST_PARSER, SECOND_PARSER])
+@pytest.mark.parametrize("parser_version", [FIRST_PARSER, SECOND_PARSER])
 def test_a_rebuild_lists_what_is_older_as_seen_and_unless_it_is_in_the_badge_as_read(
     parser_version,
 ):

@@ -10,12 +10,12 @@ from tocsin.runtime.kafka.aiokafka_overrides import BARE_RECORDS
 from tocsin.runtime.kafka.clients import connected, new_consumer, new_producer
 
 # From the start of the only value of a batch: that value, the record count, the CRC, the length.
-PLACES = {"value": 9, "count": -7, "crc": -49, "length": -58}
+OFFSETS = {"value": 9, "count": -7, "crc": -49, "length": -58}
 
 
 @pytest.mark.parametrize("options", [{}, BARE_RECORDS], ids=["whole", "bare"])
-@pytest.mark.parametrize("place", PLACES)
-async def test_a_damaged_batch_is_refused_and_nothing_is_lost(kafka, fronts, caplog, options, tp):
+@pytest.mark.parametrize("part", OFFSETS)
+async def test_a_damaged_batch_is_refused_and_nothing_is_lost(kafka, fronts, caplog, options, part):
     topic, flips = f"{kafka.prefix}.rows", 0
     written = {0: [b"before", b"revoke u17", b"after"], 1: [b"beside"]}
     async with connected(new_producer(kafka), kafka) as producer:
@@ -29,7 +29,7 @@ async def test_a_damaged_batch_is_refused_and_nothing_is_lost(kafka, fronts, cap
             return answer
         flips += 1
         damaged = bytearray(answer)
-        damaged[at + PLACES[tp]] ^= 1
+        damaged[at + OFFSETS[part]] ^= 1
         return bytes(damaged)
 
     async def read_until(condition):
