@@ -118,6 +118,14 @@ def change(name: str) -> public.Change:
     return public.Change("1.0", NID, public.SOURCE, name, TIME, "acme", EVENT_DATA[name])
 
 
+_FEED: dict[str, Any] = {
+    "as_of": _AS_OF,
+    "unread": 1,
+    "unseen": 1,
+    "badge": 1,
+    "entries": (_ENTRY,),
+}
+
 OUTCOMES = [
     public.Outcome(
         TIME, "acme", "bob", "sent", event_id="e10", route="apns", device_id="bob-phone", **_MENTION
@@ -128,7 +136,7 @@ LIVE = [
     public.NotificationCreated(TIME, "acme", "bob", preview=_PREVIEW, **_MENTION),
     public.AccessEnded(TIME, "acme", "bob", "bob-laptop"),
     public.BadgeUpdated(TIME, "acme", "bob", _AS_OF, 0),
-    public.FeedChanged(TIME, "acme", "bob", _AS_OF, 1, 1, 1, entries=(_ENTRY,)),
+    public.FeedChanged(TIME, "acme", "bob", **_FEED),
     public.ThreadCounted(TIME, "acme", _AS_OF, "thread:general", {"bob": 2}),
     public.PreferencesUpdated(TIME, "acme", "bob", "settings"),
 ]
@@ -155,7 +163,7 @@ FRAMES = [
     frames.Renewed(expires_in=900),
     frames.Notification(preview=_PREVIEW, **_MENTION),
     frames.Badge(0, _AS_OF),
-    frames.Feed(_AS_OF, 1, 1, 1, entries=(_ENTRY,)),
+    frames.Feed(**_FEED),
     frames.Counted(_AS_OF, "thread:general", 2),
     frames.Preferences("settings"),
     frames.Pong(),

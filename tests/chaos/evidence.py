@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 
 from tests.chaos.checks import Evidence, Request
 from tests.chaos.workload import PLANNER, POST
+from tests.postgres.rig import read_log
 from tocsin.connectors.postgres.connection import connect
-from tocsin.connectors.postgres.log import read_log
 from tocsin.processors.recipient import Recipient, RecipientState
 from tocsin.processors.recipient.access import news_since, readers_of
 from tocsin.processors.recipient.queries import answer

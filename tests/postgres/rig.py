@@ -11,6 +11,7 @@ import psycopg
 from aiokafka import TopicPartition
 
 from tocsin.connectors.kafka.topics import Topics, create_missing, shared_topics
+from tocsin.connectors.postgres.log import log_status, rows_after
 from tocsin.recovery.postgres.upkeep import keep_up
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer
 from tocsin.schemas.envelope import split_batch
@@ -27,6 +28,15 @@ def event(name, **members):
 
 def bodies(conn):
     return [body for (body,) in conn.execute("select body from tocsin.events order by row_id")]
+
+
+def read_log(conn):
+    """Every kept row that has a position, in order."""
+    status = log_status(conn)
+    after = status.first_position - 1
+    while after < status.last_position:
+        yield from (rows := rows_after(conn, after, status.last_position))
+        after = rows[-1].position
 
 
 def stored(conn):

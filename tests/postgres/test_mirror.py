@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 import tocsin
-from tests.postgres.rig import PARTITIONS, bodies, event, until
+from tests.postgres.rig import PARTITIONS, bodies, event, read_log, until
 from tocsin.connectors.postgres import log, schema
 from tocsin.connectors.postgres.log import append_raw, log_status
 from tocsin.schemas.envelope import split_batch
@@ -164,7 +164,7 @@ async def test_pruning_takes_old_mirrored_rows_only_and_the_mirror_goes_on(db, r
         "where position not in (1201, 2500)"
     )
     assert list(log.prune(db, 3_600_000_000)) == [1000, 200]
-    assert [row.position for row in log.read_log(db)] == list(range(1201, 2501))
+    assert [row.position for row in read_log(db)] == list(range(1201, 2501))
     assert list(log.prune(db, 0)) == [1000, 299]
     assert bodies(db) == [b'{"id":2500}', b'{"id":2501}']
     assert (log_status(db).unmirrored, log_status(db).first_position) == (1, 2500)

@@ -9,10 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
-from tests.postgres.rig import event
+from tests.postgres.rig import event, read_log
 from tocsin.cli.app import app
 from tocsin.connectors.postgres import schema
-from tocsin.connectors.postgres.log import read_log
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 
 FIXTURES = Path(__file__).parent / "fixtures"

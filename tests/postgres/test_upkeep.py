@@ -6,13 +6,13 @@ import pytest
 from aiokafka.admin import NewPartitions
 
 import tocsin
-from tests.postgres.rig import PARTITIONS, bodies, until
+from tests.postgres.rig import PARTITIONS, bodies, read_log, until
 from tests.postgres.test_schema import FIXTURES
 from tocsin.connectors.kafka.events import event_writes, open_event_writer
 from tocsin.connectors.kafka.topics import topic_counts
 from tocsin.connectors.postgres import log, schema
 from tocsin.connectors.postgres.erasures import overdue_erasure, standing
-from tocsin.connectors.postgres.log import append_raw, read_log
+from tocsin.connectors.postgres.log import append_raw
 from tocsin.connectors.postgres.saved import saved_since
 from tocsin.connectors.postgres.scanning import FIRST_ROW, scan, upkeep_session
 from tocsin.recovery.event_log import open_event_log

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from tocsin.explain import timeline
 from tocsin.explain.answers import answer_step
 from tocsin.explain.candidates import PLAIN, Applied, NoOutcome, addressees, why_no_outcome
+from tocsin.explain.causes import cause_of, ground_of
 from tocsin.explain.model import Basis, Cause, EventRef, Explanation, Story
 from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
 from tocsin.explain.period import Period
 from tocsin.explain.plain import MAX_SKIPS, PlainMessages
 from tocsin.explain.provenance import MAX_RECENT, Key, Provenance
 from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of, origin_of
-from tocsin.explain.sentences import Context, cause_of, ended_access, ground_of
+from tocsin.explain.sentences import Context, ended_access
 from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, Receipts, tell
 from tocsin.explain.words import (

@@ -8,7 +8,8 @@ from tocsin.explain.period import Period
 from tocsin.explain.question import Peek, Question, peek
 from tocsin.explain.selection import Selection
 from tocsin.operations.records import Records
-from tocsin.recovery.event_log import Entry, EventLog
+from tocsin.recovery.event_log import EventLog
+from tocsin.recovery.log_entries import Entry
 from tocsin.schemas.control import Generations
 from tocsin.schemas.envelope import DEFAULT_WORKSPACE, Event
 from tocsin.schemas.lookup import Kept, Span

@@ -18,7 +18,8 @@ from tocsin.connectors.postgres.connection import connect
 from tocsin.connectors.postgres.erasures import oldest_kept, standing
 from tocsin.connectors.postgres.log import log_status
 from tocsin.operations.dead_letters import letters_naming
-from tocsin.recovery.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.recovery.event_log import EVENTS, EventLog, open_event_log
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.progress import Progress
 from tocsin.recovery.rebuild.generations import numbers_in

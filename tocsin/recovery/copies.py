@@ -7,7 +7,7 @@ offset at which each release began to parse the log. On an original log, the off
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRecord, TopicPartition
@@ -24,8 +24,7 @@ from tocsin.connectors.kafka.landmarks import can_be_anchor
 from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.recovery.event_log import EVENTS, EventLog
 from tocsin.recovery.progress import Progress
-from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reader import new_reader, read_until
+from tocsin.runtime.kafka.reader import each_record
 from tocsin.schemas.base import Base, BasePart
 from tocsin.schemas.control import FROM_THE_START, ParserSwitch
 from tocsin.schemas.errors import NewerFormat, TocsinError
@@ -71,7 +70,7 @@ async def adopt(kafka: KafkaSettings, log: EventLog, progress: Progress) -> dict
     names, partitions = Topics(kafka.prefix), [_Partition() for _ in range(log.partitions)]
     bases = await _survey_base(kafka, partitions) if log.base else []
     for number, partition in enumerate(partitions):
-        async for record in _records(kafka, names.events, number):
+        async for record in each_record(kafka, TopicPartition(names.events, number)):
             partition.landmarks += _landmarks_in(record)
         anchors = {base.parts[number].anchor for base in bases if number < len(base.parts)}
         anchors |= {anchor for each in partition.landmarks for _, anchor in each.releases}
@@ -180,7 +179,7 @@ async def _survey_base(kafka: KafkaSettings, partitions: list[_Partition]) -> li
     bases, topic = list[Base](), Topics(kafka.prefix).base
     # The log may have been given more partitions than the base's topic has.
     for number, partition in enumerate(partitions[: (await topic_counts(kafka))[topic]]):
-        async for record in _records(kafka, topic, number):
+        async for record in each_record(kafka, TopicPartition(topic, number)):
             if record.key == MANIFEST:
                 if (base := decode_manifest(record.value)) and base not in bases[-1:]:
                     bases.append(base)
@@ -205,7 +204,7 @@ async def _find(
     for anchor in anchors:
         by_digest[anchor.digest].append(anchor)
     if anchors:
-        async for record in _records(kafka, Topics(kafka.prefix).events, number):
+        async for record in each_record(kafka, TopicPartition(Topics(kafka.prefix).events, number)):
             here = Anchor.of(record)
             for anchor in by_digest.get(here.digest, ()) if can_be_anchor(record) else ():
                 first = found.setdefault(anchor, here)
@@ -221,14 +220,3 @@ def _landmarks_in(record: ConsumerRecord) -> list[Landmark]:
         raise
     except TocsinError:
         return []  # any producer can set a header
-
-
-async def _records(
-    kafka: KafkaSettings, topic: str, partition: int
-) -> AsyncIterator[ConsumerRecord]:
-    tp = TopicPartition(topic, partition)
-    async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([tp])
-        async for records in read_until(reader, tp, (await reader.end_offsets([tp]))[tp]):
-            for record in records:
-                yield record

@@ -11,21 +11,19 @@ from tocsin.connectors.kafka.base import read_manifest, read_part
 from tocsin.connectors.kafka.control import NotSetUp, open_control
 from tocsin.connectors.kafka.landmarks import holds
 from tocsin.connectors.kafka.topics import Topics, partition_counts
-from tocsin.recovery.merging import PARSER_HEADER, RESTORED_HEADER, Input, merge, time_of
+from tocsin.recovery.log_entries import Entry, unpack
+from tocsin.recovery.merging import Input, merge, time_of
 from tocsin.recovery.parser_switches import stored_switches
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer
 from tocsin.runtime.kafka.reader import new_reader, read_until
 from tocsin.runtime.state.store import StoredRow
-from tocsin.schemas.base import POSITIONS_HEADER, Base, BasePart
+from tocsin.schemas.base import Base, BasePart
 from tocsin.schemas.control import FROM_THE_START, Generations, Growth, ParserSwitch, StageName
 from tocsin.schemas.envelope import Event, parse_event
-from tocsin.schemas.errors import InvalidEvent, NewerFormat, TocsinError
+from tocsin.schemas.errors import InvalidEvent, TocsinError
 from tocsin.schemas.partitioning import workspace_partition
-from tocsin.schemas.public import check_format
-from tocsin.schemas.records import each_event_in, parse_placed
-from tocsin.schemas.refused import possible_events
+from tocsin.schemas.records import parse_placed
 from tocsin.schemas.time import MILLISECOND, NEVER, format_instant
-from tocsin.schemas.upcasting import FIRST_PARSER, LATEST_PARSER
 from tocsin.settings.kafka import KafkaSettings
 
 # A cut-over to more partitions appends an empty batch with this header. Its value is the two
@@ -33,7 +31,6 @@ from tocsin.settings.kafka import KafkaSettings
 GROWTH_HEADER = "tocsin-growth"
 EVENTS, PRESENCE = "events", "presence"
 _GLANCE_BYTES = 64 * 1024
-_STATED_PARSERS = {b"%d" % each: each for each in range(FIRST_PARSER, LATEST_PARSER + 1)}
 _FOR_A_COPY = "If the topics are copies, stop the workers and run tocsin rebuild"
 _FOR_AN_OLD_COPY = "A copy cannot use a base of release 0.2.0, so trim the original once more"
 
@@ -49,25 +46,8 @@ class ForeignBase(TocsinError):
     pass
 
 
-class Entry(NamedTuple):
-    """One event. `position` is its index in a record that holds an array."""
-
-    at: int
-    raw: bytes
-    ephemeral: bool
-    offset: int
-    position: int
-    # Why the router refuses the whole record, if it does.
-    refusal: str | None = None
-    parser_version: int = LATEST_PARSER
-    partition: int = 0
-    # The `POSITIONS_HEADER` of the event's record. It is empty for a restored record, whose row in
-    # Postgres is found by its commit time instead.
-    positions: bytes | None = None
-
-
 class Stretch(NamedTuple):
-    """The events of a run of whole records, and the offsets at which reading continues."""
+    """The events of some consecutive records, and the offsets that follow those records."""
 
     entries: list[Entry]
     offsets: dict[str, int]
@@ -93,7 +73,7 @@ class EventLog:
         self.served_since = self._growth.until if self._growth else 0
         if switches is not None:
             switches = dict.fromkeys(range(self.served, partitions), FROM_THE_START) | switches
-        # If nothing records when each release began, the whole log is parsed the latest way.
+        # If the parser switches are lost, the latest parser version applies to the whole log.
         self.are_switches_lost = switches is None
         self.switches = (
             dict.fromkeys(range(partitions), FROM_THE_START) if switches is None else switches
@@ -129,7 +109,7 @@ class EventLog:
 
     @property
     def earliest_switch(self) -> ParserSwitch | None:
-        """The earliest parser switch, which all partitions use once events move among them."""
+        """The earliest parser switch. It is used for all partitions if events change partition."""
         switches = self.switches.values()
         return min(switches, key=lambda switch: [each.at for each in switch.chain()], default=None)
 
@@ -151,7 +131,7 @@ class EventLog:
 
     @property
     def history_begins(self) -> int:
-        """The instant before which only the base is left. Zero if the log was never trimmed."""
+        """The instant up to which the log was trimmed, or zero if it never was."""
         return 0 if self._base is None else self._base.before
 
     def parse(self, entry: Entry, partition: int) -> Event:
@@ -286,14 +266,11 @@ class EventLog:
         *,
         start: Offsets | None = None,
         end: Offsets | None = None,
-        since: int | None = None,
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
     ) -> AsyncGenerator[Entry, None]:
-        """Like `read`, an event at a time."""
-        stretches = self.read(
-            partition, start=start, end=end, since=since, before=before, keep=keep
-        )
+        """Like `read`, but yield one event at a time."""
+        stretches = self.read(partition, start=start, end=end, before=before, keep=keep)
         async with aclosing(stretches):
             async for stretch in stretches:
                 for entry in stretch.entries:
@@ -305,20 +282,16 @@ class EventLog:
         *,
         start: Offsets | None = None,
         end: Offsets | None = None,
-        since: int | None = None,
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
     ) -> AsyncGenerator[Stretch, None]:
         """Yield committed events by append time, by default from the oldest to the current end.
 
-        `since` and `before` bound the times. Each input stops at its first record at or after
-        `before`. The filter `keep` is called with a record's bytes, and then with the bytes of each
-        of its events.
+        Each input stops at its first record at or after the instant `before`. The filter `keep` is
+        called with a record's bytes, and then with the bytes of each of its events.
         """
         ends = None if end is None else {partition: end}
-        stretches = self.read_together(
-            {partition: start or {}}, ends, since=since, before=before, keep=keep
-        )
+        stretches = self.read_together({partition: start or {}}, ends, before=before, keep=keep)
         async with aclosing(stretches):
             async for entries, offsets in stretches:
                 yield Stretch(entries, offsets[partition])
@@ -328,7 +301,6 @@ class EventLog:
         starts: Mapping[int, Offsets],
         ends: Mapping[int, Offsets] | None = None,
         *,
-        since: int | None = None,
         before: int | None = None,
         keep: Callable[[bytes], object] | None = None,
     ) -> AsyncGenerator[tuple[list[Entry], dict[int, dict[str, int]]], None]:
@@ -353,8 +325,7 @@ class EventLog:
                 entries = [
                     entry
                     for at, name, record in records
-                    if since is None or at >= since
-                    for entry in self._unpack(at, name, record, keep)
+                    for entry in unpack(record, at, self.switches, keep, ephemeral=name == PRESENCE)
                 ]
                 yield entries, {n: {i.name: i.offset for i in own} for n, own in inputs.items()}
                 if not records:
@@ -362,49 +333,7 @@ class EventLog:
 
     def entries_in(self, record: ConsumerRecord, name: str) -> list[Entry]:
         """The events in a record that the caller has fetched. `name` is `EVENTS` or `PRESENCE`."""
-        return self._unpack(time_of(record), name, record, None)
-
-    def _unpack(
-        self, at: int, name: str, record: ConsumerRecord, keep: Callable[[bytes], object] | None
-    ) -> list[Entry]:
-        if keep is not None and not keep(record.value or b""):
-            return []
-        refusal, ephemeral, offset = None, name == PRESENCE, record.offset
-        positions = None
-        if record.headers:
-            headers = dict(record.headers)
-            positions = b"" if RESTORED_HEADER in headers else headers.get(POSITIONS_HEADER)
-            try:
-                check_format(record.topic, record.headers)
-            except NewerFormat as newer:
-                refusal = str(newer)
-        parser_version = self._parser_version(at, record, ephemeral=ephemeral)
-        return [
-            Entry(
-                at,
-                raw,
-                ephemeral,
-                offset,
-                position,
-                refusal,
-                parser_version,
-                record.partition,
-                positions,
-            )
-            for position, raw in possible_events(
-                each_event_in(record.key, record.value, record.headers, parser_version)
-            )
-            if keep is None or keep(raw)
-        ]
-
-    def _parser_version(self, at: int, record: ConsumerRecord, *, ephemeral: bool) -> int:
-        stated = next((value for name, value in record.headers if name == PARSER_HEADER), None)
-        if stated in _STATED_PARSERS:
-            return _STATED_PARSERS[stated]
-        if (switch := self.switches.get(record.partition)) is None:
-            return FIRST_PARSER
-        by_time = ephemeral or any(name == RESTORED_HEADER for name, _ in record.headers)
-        return switch.parser_of(None if by_time else record.offset, at)
+        return unpack(record, time_of(record), self.switches, ephemeral=name == PRESENCE)
 
     def _tps(self, partition: int) -> dict[str, TopicPartition]:
         return {name: TopicPartition(topic, partition) for name, topic in self._topics.items()}

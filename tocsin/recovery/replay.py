@@ -3,7 +3,8 @@
 from contextlib import aclosing, suppress
 
 from tocsin.recovery.base import new_task
-from tocsin.recovery.event_log import Entry, EventLog, Offsets, open_event_log
+from tocsin.recovery.event_log import EventLog, Offsets, open_event_log
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.playback.replay import Scope, Tally
 from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_up, task_partitions
 from tocsin.recovery.scratch import open_scratch

@@ -13,7 +13,8 @@ from tocsin.connectors.providers import installed_providers
 from tocsin.processors.recipient import Outputs, RecipientState
 from tocsin.processors.router import Router
 from tocsin.processors.router.recorder import Recorder
-from tocsin.recovery.event_log import EVENTS, PRESENCE, Entry, EventLog, Offsets
+from tocsin.recovery.event_log import EVENTS, PRESENCE, EventLog, Offsets
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.pacing import Pacer
 from tocsin.recovery.playback.engine import MAX_CHANGED, Engine, Steps, save_if_many
 from tocsin.recovery.scratch import Scratch, index

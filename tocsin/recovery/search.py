@@ -3,7 +3,8 @@
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
-from tocsin.recovery.event_log import EVENTS, Entry, EventLog
+from tocsin.recovery.event_log import EVENTS, EventLog
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.progress import Progress
 from tocsin.schemas.envelope import Event
 from tocsin.schemas.errors import InvalidEvent

@@ -29,8 +29,7 @@ from tocsin.recovery.replay_task import EntryLocation, EventFault, Task, catch_u
 from tocsin.recovery.scratch import Scratch, open_scratch
 from tocsin.recovery.state import serving_generations
 from tocsin.recovery.state_facts import Fact, is_spread, recipient_facts, router_facts, was_told
-from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reader import new_reader, read_until
+from tocsin.runtime.kafka.reader import each_record
 from tocsin.runtime.state.store import Key
 from tocsin.schemas.control import StageName
 from tocsin.schemas.inbox import Resume, Routed, Tick, unpack_inbox
@@ -191,16 +190,13 @@ async def _bring_forward(
     end: int,
     routers: list[RouterState],
 ) -> None:
-    async with connected(new_reader(settings.kafka), settings.kafka) as reader:
-        reader.assign([inbox])
-        reader.seek(inbox, min(recipient.state.progress.offsets.get("inbox", 0), end))
-        async for records in read_until(reader, inbox, end):
-            for record in records:
-                for item in unpack_inbox(record.value or b""):
-                    if isinstance(item, Routed) and _was_routed(item, routers):
-                        recipient.apply(item)
-                recipient.take_outputs()
-                save_if_many([recipient.state])
+    start = min(recipient.state.progress.offsets.get("inbox", 0), end)
+    async for record in each_record(settings.kafka, inbox, start, end):
+        for item in unpack_inbox(record.value or b""):
+            if isinstance(item, Routed) and _was_routed(item, routers):
+                recipient.apply(item)
+        recipient.take_outputs()
+        save_if_many([recipient.state])
 
 
 def _work_off(recipient: Recipient) -> None:

@@ -22,7 +22,8 @@ from tocsin.connectors.kafka.damage import check_generation
 from tocsin.connectors.kafka.landmarks import LandmarkWriter, open_landmark_writer
 from tocsin.connectors.kafka.topics import Topics, base_topic, create_missing
 from tocsin.recovery.base import new_task
-from tocsin.recovery.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.recovery.event_log import EVENTS, EventLog, open_event_log
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.progress import Progress
 from tocsin.recovery.rebuild.cutover import await_log_time

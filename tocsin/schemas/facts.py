@@ -65,7 +65,7 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Notice(Struct, frozen=True, array_like=True, gc=False):
-    """A notification before it has a recipient."""
+    """What a notification is about. One notice serves all the people who get it."""
 
     kind: Kind
     origin: Origin
@@ -80,7 +80,7 @@ class Notice(Struct, frozen=True, array_like=True, gc=False):
     collapse_key: str | None = None
     urgency: Urgency | None = None
     expires_at: int | None = None
-    # The author or actor, as `identity.author_hash` gives them. Zero if there is none.
+    # The author hash of the author or actor, or zero if there is none.
     author: int = 0
     # For a window's flush: the first message that it collected.
     first_seq: int = 0
@@ -120,7 +120,7 @@ class Audience(Struct, frozen=True, array_like=True, gc=False):
 class Ending(Struct, frozen=True, array_like=True, gc=False):
     """Why the requests of a collapse key end: an answer, or else a cancellation."""
 
-    # Only this actor's requests end, unless it is zero.
+    # An author hash. Unless it is zero, only that actor's requests end.
     actor: int = 0
     reply: Reply | None = None
     # The question that other actors still ask these people, and the latest time at which it ends.
@@ -129,7 +129,7 @@ class Ending(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Category(Struct, frozen=True, array_like=True, gc=False):
-    """What a workspace decides about a category. None follows the settings."""
+    """What a workspace decides about a category. Where a field is None, the settings apply."""
 
     routes: RouteLevels = {}
     locked: bool | None = None
@@ -165,7 +165,7 @@ class Connection(Struct, frozen=True, array_like=True, gc=False):
     connected_at: int | None = None
     # The gateway node whose lease keeps this connection alive.
     node: str | None = None
-    # In a row: the device's earlier connections that are still open, the newest first.
+    # Only in a stored row: the device's earlier connections that are still open, newest first.
     older: tuple["Connection", ...] = ()
 
 

@@ -5,10 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tocsin.schemas.feed import EntryView, LivePreview
-from tocsin.schemas.kinds import Kind
-from tocsin.schemas.public import Choices
-from tocsin.schemas.push import Button
+from tocsin.schemas.public import Choices, FeedFields, NotificationFields
 from tocsin.schemas.vocabulary import Platform
 
 ErrorCode = Literal["invalid_frame", "unavailable"]
@@ -96,28 +93,8 @@ class Renewed(_Frame, frozen=True, tag="renewed"):
     expires_in: int
 
 
-class Notification(_Frame, frozen=True, tag="notification.created"):
+class Notification(NotificationFields, tag="notification.created"):
     """Show this to the person. With `quiet`, make no sound."""
-
-    nid: str
-    kind: Kind
-    quiet: bool
-    count: int
-    badge: int
-    thread_id: str | None = None
-    message_id: str | None = None
-    target_id: str | None = None
-    preview: LivePreview | None = None
-    routing: dict[str, str | int | float | bool] | None = None
-    total_badge: int | None = None
-    as_of: int | None = None
-    category: str | None = None
-    # The key of the notification's entry in the feed.
-    key: str | None = None
-    collapse_key: str | None = None
-    actor_count: int | None = None
-    actions: tuple[Button, ...] | None = None
-    question_id: str | None = None
 
 
 class Badge(_Frame, frozen=True, tag="badge.updated"):
@@ -128,21 +105,12 @@ class Badge(_Frame, frozen=True, tag="badge.updated"):
     total_badge: int | None = None
 
 
-class Feed(_Frame, frozen=True, tag="feed.updated"):
+class Feed(FeedFields, tag="feed.updated"):
     """Put `entries` into the list, drop the keys in `removed`, and take the counts.
 
     Ignore it if the list has a higher `as_of`. With `refresh`, also ask for what has changed since
     the list's `as_of`.
     """
-
-    as_of: int
-    unread: int
-    unseen: int
-    badge: int
-    total_badge: int | None = None
-    entries: tuple[EntryView, ...] = ()
-    removed: tuple[str, ...] = ()
-    refresh: bool = False
 
 
 class Counted(_Frame, frozen=True, tag="feed.counted"):

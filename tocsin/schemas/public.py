@@ -102,12 +102,9 @@ class Change(Struct, omit_defaults=True):
         return self.data.get("scope_id", ALL_MAIL) if self.id.startswith(UNSUBSCRIBE) else None
 
 
-class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"):
-    """Show this on every live connection of the person."""
+class NotificationFields(Struct, kw_only=True, omit_defaults=True):
+    """What a live notification says, both in its record and in its WebSocket frame."""
 
-    time: str
-    workspace: str
-    user_id: str
     nid: str
     kind: Kind
     quiet: bool
@@ -129,6 +126,14 @@ class NotificationCreated(Struct, omit_defaults=True, tag="notification.created"
     question_id: str | None = None
 
 
+class NotificationCreated(NotificationFields, tag="notification.created"):
+    """Show this on every live connection of the person."""
+
+    time: str
+    workspace: str
+    user_id: str
+
+
 class BadgeUpdated(Struct, omit_defaults=True, tag="badge.updated"):
     """Show this badge on every live connection of the person."""
 
@@ -140,12 +145,9 @@ class BadgeUpdated(Struct, omit_defaults=True, tag="badge.updated"):
     total_badge: int | None = None
 
 
-class FeedChanged(Struct, omit_defaults=True, tag="feed.updated"):
-    """Tell every live connection of the person how their feed has changed."""
+class FeedFields(Struct, kw_only=True, omit_defaults=True):
+    """What a change of a feed says, both in its record and in its WebSocket frame."""
 
-    time: str
-    workspace: str
-    user_id: str
     as_of: int
     unread: int
     unseen: int
@@ -154,6 +156,14 @@ class FeedChanged(Struct, omit_defaults=True, tag="feed.updated"):
     entries: tuple[EntryView, ...] = ()
     removed: tuple[str, ...] = ()
     refresh: bool = False
+
+
+class FeedChanged(FeedFields, tag="feed.updated"):
+    """Tell every live connection of the person how their feed has changed."""
+
+    time: str
+    workspace: str
+    user_id: str
 
 
 class ThreadCounted(Struct, omit_defaults=True, tag="feed.counted"):

@@ -89,8 +89,8 @@ class Tenant(FeedTables):
 
     # Everybody whom the workspace has named, with the epoch at which it first did.
     people = Owned(Rows[str, int], "person", verified=None, seldom_read=True)
-    # The audience slices that were decided early for this person, and that must skip them when the
-    # walk arrives.
+    # The numbers of the sweeps that were decided early for this person. Each of them skips the
+    # person when it reaches them.
     ahead = Owned(Rows[str, tuple[int, ...]], "person", verified=None, default=(), seldom_read=True)
     profiles = Owned(
         Rows[str, Profile],
@@ -170,7 +170,7 @@ class Tenant(FeedTables):
     # Each token's owner, by the token's fingerprint.
     claims = Owned(Rows[str, Claim], "token", seldom_read=True, weight=250)
 
-    # Each of the following indexes is derived from single rows. These two list a channel's
+    # Each entry of the following indexes is derived from one row. The first two list a channel's
     # memberships, each with its `direct` flag, and its threads.
     readers = Table(Groups[str, bool], index=True)
     threads_of = Table(Groups[str, bool], index=True)
@@ -208,7 +208,8 @@ class Tenant(FeedTables):
     ignoring_all = Table(Groups[str, bool], index=True)
     hearing_all = Table(Groups[str, bool], index=True)
     unreachable = Table(Groups[str, bool], index=True)
-    # A counter that grows whenever somebody may have gained access by reference.
+    # A counter that grows whenever somebody may have gained access without a row in `memberships`,
+    # as by joining a group.
     gains = Table(Cell[int], index=True, default=0)
     # The people who have connections, listed under the workspace's ID. Some connections may have
     # lapsed.
@@ -242,12 +243,11 @@ class Tenant(FeedTables):
         if self.shares and name != EVERY_WORKSPACE:
             self.account = state.workspace(EVERY_WORKSPACE)
             self.registrations = self.account.registrations
-        # For each thread, the people whose window would collect another plain
-        # message without any change of state. This is only a cache, and may be cleared. It uses
-        # dicts because, unlike sets, they stay nearly sorted.
+        # For each thread, the people whose window would collect another plain message without any
+        # change of state. This is only a cache, and may be cleared. It uses dicts because, unlike
+        # sets, they stay nearly sorted.
         self.collecting: dict[str, dict[str, None]] = {}
-        # The numbers of all slices, of those that walk an audience, and of those that name each
-        # person.
+        # The numbers of all slices, of those that are sweeps, and of those that name each person.
         self.unfinished: set[int] = set()
         self.sweeps: set[int] = set()
         self.backlog: dict[str, tuple[int, ...]] = {}
@@ -274,17 +274,11 @@ class Tenant(FeedTables):
         return list(self.planned_by_key.of(_joined(user_id, collapse_key)))
 
     def _erases(self, table: Owned[Any]) -> bool:
-        """Keep shared registrations.
-
-        They are erased when the person leaves their last workspace.
-        """
+        """With shared accounts, registrations are kept until the last workspace is left."""
         return super()._erases(table) and not (self.shares and table is Tenant.registrations)
 
     def workspaces_of(self, user_id: str) -> Mapping[str, int]:
-        """Return the person's workspaces with their join times.
-
-        It is empty without shared accounts.
-        """
+        """When the person joined each workspace. It is empty without shared accounts."""
         return self.account.workspaces[user_id]
 
     @channels.indexed_by

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from tocsin.connectors.kafka.topics import Topics, topic_counts
 from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer, new_producer
-from tocsin.runtime.kafka.reader import await_settled, new_reader, newest_value, read_until
+from tocsin.runtime.kafka.reader import await_settled, each_record, newest_value
 from tocsin.runtime.kafka.transactions import Writes
 from tocsin.runtime.state.store import StoredRow, decode_key
 from tocsin.schemas.base import Base, BasePart
@@ -87,17 +87,13 @@ async def read_part(
     if not part.rows:
         return
     count = sequence = 0
-    async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([tp])
-        reader.seek(tp, part.start)
-        async for records in read_until(reader, tp, part.end):
-            for record in records:
-                key = read_key(record.key)
-                # Check the sequence number, because a copy of the topic may repeat records.
-                if key and key.base == base.id and (key.sequence == sequence or not base.id):
-                    rows = unpack_rows(record.value)
-                    count, sequence = count + len(rows), sequence + 1
-                    yield key.stage, rows
+    async for record in each_record(kafka, tp, part.start, part.end):
+        key = read_key(record.key)
+        # Check the sequence number, because a copy of the topic may repeat records.
+        if key and key.base == base.id and (key.sequence == sequence or not base.id):
+            rows = unpack_rows(record.value)
+            count, sequence = count + len(rows), sequence + 1
+            yield key.stage, rows
     if count != part.rows:
         raise TocsinError(
             f"partition {partition} of {tp.topic} has {count:,} of the base's {part.rows:,} "

@@ -173,15 +173,6 @@ def rows_after(conn: Connection, after: int, through: int) -> list[LogRow]:
     return checked(conn.execute(READ_QUERY, window, binary=True).fetchall(), after)
 
 
-def read_log(conn: Connection) -> Iterator[LogRow]:
-    """Every kept row that has a position, in order."""
-    status = log_status(conn)
-    after = status.first_position - 1
-    while after < status.last_position:
-        yield from (rows := rows_after(conn, after, status.last_position))
-        after = rows[-1].position
-
-
 def checked(found: Sequence[tuple[Any, ...]], after: int) -> list[LogRow]:
     """The readable rows that follow `after` without a hole. Raises if there is none."""
     rows: list[LogRow] = []

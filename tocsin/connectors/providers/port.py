@@ -83,6 +83,12 @@ class Apps(Generic[T]):
     def serves(self, target: Target) -> bool:
         return self._default is not None or target.app_id in self._apps
 
+    def environment(self, target: Target) -> str | None:
+        return None
+
+    def credentials(self, target: Target) -> object:
+        return self._app(target)
+
     def _app(self, target: Target) -> T:
         app = self._apps.get(target.app_id, self._default)
         assert app is not None

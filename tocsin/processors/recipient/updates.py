@@ -61,9 +61,15 @@ def tell_feeds(state: TenantState, out: Outputs) -> None:
 def _feed_records(moment: Moment, user_id: str, keys: set[str] | None) -> list[FeedChanged]:
     time, own = format_instant(moment.now), feed_view.counts_of(moment, user_id)
     plain = FeedChanged(
-        time, moment.tenant.id, user_id, moment.as_of, own.unread, own.unseen, own.badge
+        time,
+        moment.tenant.id,
+        user_id,
+        as_of=moment.as_of,
+        unread=own.unread,
+        unseen=own.unseen,
+        badge=own.badge,
+        total_badge=total_badge_of(moment, user_id),
     )
-    plain.total_badge = total_badge_of(moment, user_id)
     if keys is None or len(keys) > _MOST_ENTRIES:
         return [replace(plain, refresh=True)]
     listed, removed = [], []

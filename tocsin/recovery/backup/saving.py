@@ -23,7 +23,8 @@ from tocsin.recovery.backup.folder import (
     Manifest,
     open_folder,
 )
-from tocsin.recovery.event_log import EVENTS, Entry, EventLog, open_event_log
+from tocsin.recovery.event_log import EVENTS, EventLog, open_event_log
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.progress import Progress
 from tocsin.runtime.kafka.clients import connected, new_admin
 from tocsin.schemas.errors import InvalidEvent, TocsinError

@@ -20,7 +20,8 @@ from tocsin.connectors.kafka.control import Control
 from tocsin.connectors.kafka.topics import Topics
 from tocsin.processors.recipient import Cleared, RecipientState
 from tocsin.recovery.base import restore_base
-from tocsin.recovery.event_log import EVENTS, Entry, EventLog, Offsets
+from tocsin.recovery.event_log import EVENTS, EventLog, Offsets
+from tocsin.recovery.log_entries import Entry
 from tocsin.recovery.parser_switches import last_progress
 from tocsin.recovery.playback.engine import MAX_CHANGED
 from tocsin.recovery.progress import Progress

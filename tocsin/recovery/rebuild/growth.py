@@ -9,7 +9,7 @@ from aiokafka.errors import KafkaError
 from tocsin.connectors.kafka.topics import Topics, partition_counts
 from tocsin.recovery.event_log import GROWTH_HEADER
 from tocsin.runtime.kafka.clients import connected, new_admin
-from tocsin.runtime.kafka.reader import new_reader, read_until
+from tocsin.runtime.kafka.reader import each_record
 from tocsin.schemas.control import Growth
 from tocsin.schemas.errors import TocsinError
 from tocsin.settings.kafka import KafkaSettings
@@ -44,11 +44,10 @@ async def growth_in_log(kafka: KafkaSettings, end: int) -> Growth | None:
     This reads all of partition 0.
     """
     tp, found = TopicPartition(Topics(kafka.prefix).events, 0), None
-    async with connected(new_reader(kafka), kafka) as reader:
-        reader.assign([tp])
-        async for records in read_until(reader, tp, end):
-            for value in (dict(r.headers).get(GROWTH_HEADER) for r in records if r.headers):
-                smallest, _, until = (value or b"")[:40].partition(b" ")
-                if smallest.isdigit() and until.isdigit() and int(smallest):
-                    found = Growth(int(smallest), int(until))
+    async for record in each_record(kafka, tp, end=end):
+        if record.headers:
+            value = dict(record.headers).get(GROWTH_HEADER) or b""
+            smallest, _, until = value[:40].partition(b" ")
+            if smallest.isdigit() and until.isdigit() and int(smallest):
+                found = Growth(int(smallest), int(until))
     return found

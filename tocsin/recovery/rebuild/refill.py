@@ -34,8 +34,7 @@ from tocsin.recovery.pacing import Pacer
 from tocsin.recovery.postgres.recognition import Recognition
 from tocsin.recovery.postgres.selection import digest_of, may_be_saved, parse_with_any
 from tocsin.recovery.progress import Progress
-from tocsin.runtime.kafka.clients import connected
-from tocsin.runtime.kafka.reader import new_reader, read_until
+from tocsin.runtime.kafka.reader import each_record
 from tocsin.schemas.base import MIRRORED_HEADER, SAVED_HEADER, Base, Cursor
 from tocsin.schemas.control import Restore
 from tocsin.schemas.envelope import parse_event
@@ -310,11 +309,8 @@ async def _records(
 ) -> AsyncIterator[ConsumerRecord]:
     tp = TopicPartition(Topics(kafka.prefix).events, partition)
     if end := (await log.ends(partition))[EVENTS]:
-        async with connected(new_reader(kafka), kafka) as reader:
-            reader.assign([tp])
-            async for records in read_until(reader, tp, end):
-                for record in records:
-                    yield record
+        async for record in each_record(kafka, tp, end=end):
+            yield record
 
 
 async def _require_history_first(kafka: KafkaSettings, log: EventLog, partition: int) -> None:

@@ -50,6 +50,21 @@ async def read_until(
             yield records
 
 
+async def each_record(
+    kafka: KafkaSettings, tp: TopicPartition, start: int | None = None, end: int | None = None
+) -> AsyncIterator[ConsumerRecord]:
+    """Yield a partition's committed records, by default from its oldest to its current end."""
+    async with connected(new_reader(kafka), kafka) as reader:
+        reader.assign([tp])
+        if start is not None:
+            reader.seek(tp, start)
+        if end is None:
+            end = (await reader.end_offsets([tp]))[tp]
+        async for records in read_until(reader, tp, end):
+            for record in records:
+                yield record
+
+
 async def await_settled(kafka: KafkaSettings, tp: TopicPartition) -> None:
     """Wait until every transaction that has written to the partition so far has ended.
 

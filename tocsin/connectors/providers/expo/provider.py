@@ -27,12 +27,6 @@ class Expo(Apps[Project]):
             for name, app in expo.apps.items()
         }
 
-    def environment(self, target: Target) -> None:
-        return None
-
-    def credentials(self, target: Target) -> object:
-        return self._app(target)
-
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         if not _TOKEN.fullmatch(target.token):
             raise NotSent(Answer("disable", "token_invalid", detail="not an Expo push token"))

@@ -38,9 +38,6 @@ class Fcm(Apps[_App]):
         self._default = self._load("", FcmApp()) if fcm.credentials_file else None
         self._apps = {app.app_id or name: self._load(name, app) for name, app in fcm.apps.items()}
 
-    def environment(self, target: Target) -> None:
-        return None
-
     def credentials(self, target: Target) -> object:
         return self._app(target).keys.current()
 

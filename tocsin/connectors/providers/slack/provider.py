@@ -52,12 +52,6 @@ class Slack(Apps[SecretStr]):
     def serves(self, target: Target) -> bool:
         return target.platform == SLACK and super().serves(target)
 
-    def environment(self, target: Target) -> None:
-        return None
-
-    def credentials(self, target: Target) -> object:
-        return self._app(target)
-
     async def send(self, target: Target, push: Push, deadline: float) -> Answer:
         if not _MEMBER.fullmatch(target.token):
             raise NotSent(Answer("disable", "token_invalid", detail="not a Slack member ID"))
