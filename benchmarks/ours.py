@@ -118,8 +118,8 @@ class UpToDeliveries:
         """One for each delivery that was issued, whatever the sink's later check made of it."""
         rig = self._worker.rig
         ends = await rig.end_offsets(rig.topics.outcomes)
-        for place, end in ends.items():
-            async for records in read_until(self._outcomes, place, end):
+        for tp, end in ends.items():
+            async for records in read_until(self._outcomes, tp, end):
                 for record in records:
                     for o in _decode_outcomes(record.value):
                         if o.route and o.user_id and o.outcome in ("sent", "skipped"):

@@ -73,12 +73,12 @@ class Steering:
             while not (self._is_busy() or self._is_quiet()):
                 await asyncio.sleep(0.002)
             session.context.draining = False
-            places = [place for partition in self._partitions() for place in partition.names]
+            tps = [tp for partition in self._partitions() for tp in partition.names]
             was_quiet = self._is_quiet() and not self._is_busy()
             applied = {
                 p: at for each in self._partitions() for p, at in each.inputs.applied.items()
             }
-            if was_quiet and applied == await session.context.end_offsets(places):
+            if was_quiet and applied == await session.context.end_offsets(tps):
                 return
 
     async def start_profile(self) -> None:

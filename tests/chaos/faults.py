@@ -385,7 +385,7 @@ def changelogs_compacted(run, random):
     def has_moved():
         time.sleep(4)
         after = look()
-        return after and all(after[place] > offset for place, offset in before.items())
+        return after and all(after[tp] > offset for tp, offset in before.items())
 
     before = run.fleet.wait_until(look, "the changelogs can be read")
     run.fleet.wait_until(has_moved, "every changelog partition is compacted")

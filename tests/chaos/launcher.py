@@ -64,10 +64,10 @@ def trap_cursor_reads():
 
     read_until = reader.read_until
 
-    async def trapped(consumer, place, *bounds):
-        async for records in read_until(consumer, place, *bounds):
+    async def trapped(consumer, tp, *bounds):
+        async for records in read_until(consumer, tp, *bounds):
             # The former leader is fenced, and this one has read a part of what it needs.
-            if place.topic.endswith(".mirror"):
+            if tp.topic.endswith(".mirror"):
                 reach("load")
             yield records
 
@@ -128,8 +128,8 @@ def tear_commits():
 
     async def torn(producer, writes, *others):
         state, outputs = transactions.Writes(), transactions.Writes()
-        for place, records in writes.by_partition.items():
-            (state if place[0].endswith("-changelog") else outputs).by_partition[place] = records
+        for tp, records in writes.by_partition.items():
+            (state if tp[0].endswith("-changelog") else outputs).by_partition[tp] = records
         if not is_telling(outputs):
             return await prepare(producer, writes, *others)
         if (folder / "worker.offsets-first.SIGKILL").exists():

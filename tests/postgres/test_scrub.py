@@ -24,7 +24,7 @@ from tocsin.schemas.stand_ins import STAND_IN, stand_in
 from tocsin.schemas.time import HOUR
 
 
-def place(number):
+def location(number):
     return RowLocation(number, False, number)
 
 
@@ -33,7 +33,7 @@ def erasures_in(bodies):
     for number, body in enumerate(bodies):
         if b'"user.erased"' in body:
             event = parse_event(body)
-            new = Erasure(digest_of(event), place(number), event.workspace, event.data.user_id)
+            new = Erasure(digest_of(event), location(number), event.workspace, event.data.user_id)
             found.setdefault(new.digest, new)
     return list(found.values())
 
@@ -42,8 +42,8 @@ def run_pass(bodies, erasures, shared=False, stop=None):
     """Changes `bodies`, up to `stop`. Returns the erasures whose person's ID is still needed."""
     scrub = Scrub(erasures, shared_accounts=shared)
     for number, body in enumerate(bodies):
-        scrub.survey(place(number), body)
-    bodies[:stop] = [scrub.cleaned(place(n), body) for n, body in enumerate(bodies[:stop])]
+        scrub.survey(location(number), body)
+    bodies[:stop] = [scrub.cleaned(location(n), body) for n, body in enumerate(bodies[:stop])]
     return [each._replace(done=True) for each in erasures if each.digest not in scrub.whole]
 
 

@@ -205,14 +205,14 @@ def test_a_worker_waits_for_a_manual_trim_and_for_a_rebuild(kafka_service, monke
         assert not traces_in(lasting(stack))
 
 
-@pytest.mark.parametrize("reading", sorted(MEANINGS))
-def test_only_an_erasure_after_the_upgrade_is_pending_and_its_record_names_nobody(reading):
+@pytest.mark.parametrize("parser_version", sorted(MEANINGS))
+def test_only_an_erasure_after_the_upgrade_is_pending_and_its_record_names_nobody(parser_version):
     router = Router(state := RouterState(None, settings_from()), 1)
     for at, name in enumerate(("user.upserted", "user.erased"), 1):
         event = Kit().event(name, id=name, user_id="gone-person")
-        router.route(parse_event(json.dumps(event).encode(), reading), at)
+        router.route(parse_event(json.dumps(event).encode(), parser_version), at)
     state.save()
-    assert state.oldest_erasure == (2 if reading == LATEST_PARSER else None)
+    assert state.oldest_erasure == (2 if parser_version == LATEST_PARSER else None)
     assert not traces_in(b"".join(key + row for key, row in state.stored_rows()))
     state.forget_erasures(3)
     assert state.oldest_erasure is None

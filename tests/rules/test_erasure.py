@@ -1,4 +1,4 @@
-"""What an erasure takes out of other people's rows, and the mark that it leaves."""
+"""What an erasure takes out of other people's rows, and the row that records it."""
 
 import pytest
 

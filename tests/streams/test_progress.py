@@ -103,9 +103,9 @@ async def test_low_answers_of_a_deposed_broker_are_not_taken_for_a_loss(
 ):
     end_offsets, asked = AIOKafkaConsumer.end_offsets, []
 
-    async def too_low(consumer, places):
-        ends = await end_offsets(consumer, places)
-        asked.extend(place for place in places if place.topic.endswith("changelog"))
+    async def too_low(consumer, tps):
+        ends = await end_offsets(consumer, tps)
+        asked.extend(tp for tp in tps if tp.topic.endswith("changelog"))
         return {p: min(end, 1) if p.topic.endswith("changelog") else end for p, end in ends.items()}
 
     monkeypatch.setattr(topic_watch, "_LOOK_SECONDS", 0.1)

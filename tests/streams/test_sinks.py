@@ -78,9 +78,9 @@ async def test_a_revocation_behind_another_routers_open_transaction_stops_the_pu
         await go_on.wait()
         await ask(watermarks)
 
-    async def noted(runtime, places):
-        ends = await end_offsets(runtime, places)
-        asked.append([place.topic for place in places])
+    async def noted(runtime, tps):
+        ends = await end_offsets(runtime, tps)
+        asked.append([tp.topic for tp in tps])
         return ends
 
     monkeypatch.setattr(Watermarks, "_ask", late)

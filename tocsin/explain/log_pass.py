@@ -122,7 +122,8 @@ class _Pass:
         wish = Wish(period, list(self._waiting), presence_from, self._is_widened)
         async for item in self._source.items(self.selection, wish):
             await self._apply(item)
-            await asyncio.sleep(0)  # one record may hold thousands, and the server has other work
+            # Let the server's other work run, since one record may hold thousands of events.
+            await asyncio.sleep(0)
         while self._waiting:
             await self._take_next()
         for letter in self._own_dead:

@@ -57,7 +57,10 @@ def _order(item: Logged | Journaled) -> tuple[int, int, int]:
 
 
 class LookedUp:
-    """A source that uses look-ups. It needs its own `records`, as outcomes are read meanwhile."""
+    """A source of events that asks a worker which records to read.
+
+    It needs `records` of its own, because outcomes are read at the same time.
+    """
 
     def __init__(
         self, inquiry: Inquiry, workers: Workers, records: Records, *, gives_up: bool
@@ -184,7 +187,8 @@ class LookedUp:
         )
         self._tail = max(first, index.through - 1), end
         if not index.through:
-            await self._facts(self._query([]))  # it says why, if it keeps nothing
+            # If the worker keeps no index at all, this raises an error that says why.
+            await self._facts(self._query([]))
 
     async def _of_subject(self, wish: Wish) -> tuple[list[Span], list[Span], FactQuery]:
         question, notify = self._inquiry.question, self._inquiry.settings.notify

@@ -3,7 +3,7 @@
 A copy keeps each record's content and partition. But it has different offsets, may repeat records,
 and still has what a trim has deleted from the original. So stored offsets are found again by their
 anchors, which hold a hash of the record there. That is done for the end of the base, and for the
-offset at which each release began to parse the log. On an original log, the offsets stay the same.
+parser switches. On an original log, the offsets stay the same.
 """
 
 from collections import defaultdict
@@ -97,7 +97,8 @@ async def _adopt_base(
 ) -> None:
     """Publish the newest base that was copied completely. `bases` has the oldest first."""
     names, newest = Topics(kafka.prefix), bases[-1]
-    if not newest.id:  # release 0.2.0 made it, and only its offsets say where it ends
+    if not newest.id:
+        # Release 0.2.0 made this base. It has no anchors, so its offsets cannot be translated.
         return
     try:
         base = _moved(newest, partitions, names)
@@ -159,7 +160,7 @@ def _moved(base: Base, partitions: list[_Partition], names: Topics) -> Base:
 
 
 def _switch_of(partition: _Partition) -> ParserSwitch | None:
-    """Where each release began to parse this partition, according to its landmarks.
+    """The parser switches of this partition, according to its landmarks.
 
     An anchor's record lies before its landmark. So if it is missing, it has been trimmed.
     """

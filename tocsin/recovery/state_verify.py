@@ -146,7 +146,7 @@ async def _verify(
 
 async def compare(verdict: Verdict, live: Side, replayed: Side, restated: Container[str]) -> None:
     def is_excused(partition: int, key: Key, one: object, other: object) -> bool:
-        """Whether a row may be missing on one side: a feed's limit or the routers explain it."""
+        """Whether a feed's limit, or what the routers sent, explains why a side lacks the row."""
         if key[0] == Tenant.entries.name:
             return (live if one is None else replayed).has_trimmed(partition, key)
         if not (verdict.history_begins or key[1] in restated) or not is_spread("recipient", key[0]):

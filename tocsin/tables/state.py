@@ -28,7 +28,7 @@ class Progress(Position, array_like=True):
     leases: Leases = field(default_factory=dict)
     # Formats 1 and 2 stored a number here, which keeps its place in the row.
     unused: int = 0
-    # Router only: the offsets at which each release began to read the log.
+    # Router only: the offsets at which the parser versions began.
     switch: ParserSwitch | None = None
     # Recipient stage only, like the fields below: the time of the last change, raised where needed
     # so that it always increases.

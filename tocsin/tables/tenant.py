@@ -208,8 +208,7 @@ class Tenant(FeedTables):
     ignoring_all = Table(Groups[str, bool], index=True)
     hearing_all = Table(Groups[str, bool], index=True)
     unreachable = Table(Groups[str, bool], index=True)
-    # A counter that grows whenever somebody may have gained access without a row in `memberships`,
-    # as by joining a group.
+    # A counter that grows whenever somebody may have gained access by reference.
     gains = Table(Cell[int], index=True, default=0)
     # The people who have connections, listed under the workspace's ID. Some connections may have
     # lapsed.

@@ -87,7 +87,7 @@ class Control:
         self._newer: dict[str, tuple[int, NewerFormat]] = {}
         # The latest heartbeat of each gateway node.
         self.gateways: dict[str, int] = {}
-        # For each partition of the log: where each release began to parse it.
+        # The parser switches of each partition of the log.
         self.switches: dict[int, ParserSwitch] = {}
         # For each record key: an event type or field that the routers did not know, and when it was
         # last appended.

@@ -1,7 +1,7 @@
 """Anchors and landmarks, by which offsets in `events` are found again in a copy of the log.
 
 An anchor identifies a record by a hash of its content. A landmark is an empty batch whose header
-says whether the log has a base, and at which anchor each release began to parse it.
+says whether the log has a base, and at which anchors the parser switches are.
 """
 
 from collections.abc import AsyncIterator
@@ -60,7 +60,7 @@ class LandmarkWriter:
         *,
         has_base: bool = False,
     ) -> None:
-        """Append a landmark that says whether there is a base, and where each release began.
+        """Append a landmark that says whether there is a base, and where parser versions began.
 
         During a trim, `start` is the offset at which the partition is about to begin.
         """

@@ -61,7 +61,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     anchors: dict[int, Anchor]
     # The mirror's cursor for each Postgres log. The backup has every row up to these cursors.
     cursors: dict[str, Cursor]
-    # When each release began to parse the log. A restore needs this for the rows from Postgres.
+    # When each parser version began. A restore needs this for the rows from Postgres.
     switch: ParserSwitch | None
 
     @property

@@ -105,7 +105,7 @@ async def _configure(kafka: KafkaSettings, configs: dict[str, dict[str, str]]) -
 
 
 async def leave_landmarks(kafka: KafkaSettings, log: EventLog) -> None:
-    """Append landmarks that say whether the log has a base, and where each release began.
+    """Append landmarks that say whether the log has a base, and where parser versions began.
 
     A refilled log has no landmarks, so a copy of it would lack those facts.
     """

@@ -159,7 +159,7 @@ class Dispatcher:
             last_person, command = person, _issued(key, value)[1] if route in value else None
             if command and (command.route, command.bulk) == (scan.route, bulk):
                 found += [] if command in self.taken else [command]
-        del stored  # it holds the store's files open
+        del stored  # an unfinished scan would keep the store's files open
         if found:
             await self._catch_up(self._watermarks.after_now(self._inbox))
         for command in sorted(found, key=lambda each: each.delivery):
