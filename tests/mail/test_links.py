@@ -136,7 +136,8 @@ def test_the_first_link_that_is_confirmed_answers_and_the_others_say_so(stack):
     assert "<it>" not in visit(stack, yes)[1]
     assert said(yes) == (200, "Your answer “Ship <it>” has counted.")
     assert said(yes) == (200, "You have already answered, with “Ship <it>”.")
-    assert said(no) == (200, "bob answered first, with “yes”.")
+    assert said(no) == (200, "bob answered first, with “Ship <it>”.")
+    assert said(links["bob"][1]) == (200, "You have already answered, with “Ship <it>”.")
     assert visit(stack, no.replace("answer", "unsubscribe"), "POST")[0] == 404
 
     question(4, ACTIONS)

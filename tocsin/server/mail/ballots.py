@@ -57,7 +57,7 @@ def _told(pages: Pages[Ballot], link: Ballot, settled: Settled) -> tuple[int, st
         return 200, pages.words(link, "answered", name=link.label)
     if settled.verdict != "late" or (first := settled.answer) is None or first.user_id is None:
         return 410, pages.words(link, "closed")
-    name = link.label if first.action_id == link.action_id else first.action_id
+    name = link.label_of(first.action_id)
     if first.user_id == link.user_id:
         return 200, pages.words(link, "answered_before", name=name)
     return 200, pages.words(link, "answered_by", name=name, user=first.user_id)

@@ -42,7 +42,7 @@ class Subscriber(Sealed, frozen=True):
 
 
 class Ballot(Sealed, frozen=True):
-    """One person's link for one action of a question. Its page shows `label` and `title`."""
+    """One person's link for one action of a question. Its page shows `title` and a label."""
 
     purpose = b"tocsin answer 1"
     path = "/v1/answer"
@@ -52,8 +52,16 @@ class Ballot(Sealed, frozen=True):
     action_id: str
     collapse_key: str | None
     run_id: str | None
-    label: str
+    # Every action's ID with its label, because another action may have won.
+    labels: tuple[tuple[str, str], ...]
     title: str | None
+
+    @property
+    def label(self) -> str:
+        return self.label_of(self.action_id)
+
+    def label_of(self, action_id: str) -> str:
+        return dict(self.labels)[action_id]
 
 
 class MailMark(Sealed, frozen=True):

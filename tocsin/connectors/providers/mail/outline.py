@@ -105,8 +105,8 @@ class Outline:
 
     def _actions(self, push: Push, title: str | None) -> list[Variables]:
         run_id, found = None if push.collapse_key else push.target_id, []
+        labels = tuple((each.id, one_line(each.label) or each.id) for each in push.actions or ())
         for action in push.actions or ():
-            label = one_line(action.label) or action.id
             ballot = Ballot(
                 workspace=self._workspace,
                 user_id=self._mail.user_id,
@@ -115,11 +115,11 @@ class Outline:
                 action_id=action.id,
                 collapse_key=push.collapse_key,
                 run_id=run_id,
-                label=label,
+                labels=labels,
                 title=title,
             )
             url = self._links.url_for(ballot)
-            found.append({"label": label, "destructive": action.destructive, "url": url})
+            found.append({"label": ballot.label, "destructive": action.destructive, "url": url})
         return found
 
 
