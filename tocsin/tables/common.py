@@ -82,8 +82,10 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     newest_content: Content | None = None
     newest_author: int = 0
     newest_author_id: str | None = None
-    # When the newest message arrived, and the `as_of` of the last change that shows in a feed.
-    newest_at: int = 0
+    # The time of a feed entry that has no row: that of the newest backfilled message, or else of
+    # the first message. A later message must not move an entry that it does not raise.
+    listed_at: int = 0
+    # The `as_of` of the last change that shows in a feed.
     changed: int = 0
 
     def without_preview(self) -> "Thread":

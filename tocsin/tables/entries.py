@@ -46,6 +46,8 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     reply: Reply | None = None
     # False if the event was first read by a release that had no feed.
     is_recent: bool = True
+    # Set when the entry leaves the badge but stays unread, as when its question expires.
+    left_badge: bool = False
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):

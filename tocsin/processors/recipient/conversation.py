@@ -48,9 +48,13 @@ def posted(step: Step, fact: facts.Posted) -> None:
             newest_author_id=fact.author_id,
         )
     newest_id = fact.message_id if is_newest else thread.newest_id
-    newest_at = min(step.event.time, step.now) if step.backfill else step.now
+    listed_at = min(step.event.time, step.now) if step.backfill else thread.listed_at
     tenant.threads[thread_id] = replace(
-        thread, spans=grown, newest_id=newest_id, newest_at=newest_at, changed=step.as_of
+        thread,
+        spans=grown,
+        newest_id=newest_id,
+        listed_at=listed_at or step.now,
+        changed=step.as_of,
     )
     badge.count_new_message(step, fact.author_id, thread_id)
     if not (dm and {fact.author_id}.issuperset(readers_of(tenant, fact.channel_id))):

@@ -53,10 +53,13 @@ def put(step: Step, user_id: str, key: str, new: Entry | None) -> None:
     if thread_id is None:
         if new is not None and new.badge_only and not counts_by_itself(tenant, user_id, new):
             new = None
-        old, tenant.entries[user_id, key] = tenant.entries.get((user_id, key)), new
-        counts = new is not None and new.is_counted_request
-        if old and old.is_counted_request and not counts and tenant.profiles[user_id].reachable:
-            syncs.clear(_with_origin(step, key, old), user_id, "entries", key)
+        old = tenant.entries.get((user_id, key))
+        if old and old.is_counted_request and not (new and new.is_counted_request):
+            if new and new.subject and not new.subject.read:
+                new = replace(new, subject=replace(new.subject, left_badge=True))
+            if tenant.profiles[user_id].reachable:
+                syncs.clear(_with_origin(step, key, old), user_id, "entries", key)
+        tenant.entries[user_id, key] = new
         step.watch_badge(user_id)
     else:
         cursor = tenant.cursors[user_id, thread_id]

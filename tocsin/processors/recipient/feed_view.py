@@ -103,7 +103,7 @@ def find_entry(moment: Moment, user_id: str, key: str) -> Entry | None:
         return entry if not entry.badge_only or is_in_badge(moment, user_id, key, entry) else None
     began, (kind, _, name) = tenant.state.progress.began or moment.now, key.partition(":")
     if kind == "thread" and badge.is_counting(moment, user_id, name):
-        time = max(tenant.threads[name].newest_at or began, _loud_since(moment, user_id, name))
+        time = max(tenant.threads[name].listed_at or began, _loud_since(moment, user_id, name))
         return Entry(time, 0, 0, "message", badge_only=True, seen=True)
     if kind == "todo" and name in badge.counting_todos(moment, user_id):
         subject = Subject("todo", target_id=name)

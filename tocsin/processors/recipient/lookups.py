@@ -173,7 +173,13 @@ def still_cleared(
     tenant = moment.tenant
     if not keys or not tenant.profiles[user_id].reachable:
         return keys
-    return tuple(key for key in keys if key not in tenant.unread_entries[user_id])
+
+    def is_back(key: str) -> bool:
+        subject = tenant.entries[user_id, key].subject
+        return subject is not None and not subject.left_badge
+
+    unread = tenant.unread_entries[user_id]
+    return tuple(key for key in keys if not (key in unread and is_back(key)))
 
 
 def without_erased_preview(tenant: Tenant, number: int, delivery: Delivery) -> Delivery:

@@ -60,15 +60,33 @@ def _see_all(step: Step, user_id: str, until: int | None) -> None:
 
 
 def _all_keys(step: Step, user_id: str, state: EntryState) -> list[str]:
-    """Return the keys that a mark without keys affects. For `read`, only the unread ones."""
+    """Return the keys that a mark without keys affects. For `read`, only those that it changes."""
     tenant = step.tenant
     stored = (
-        tenant.unread_entries[user_id]
+        [*tenant.unread_entries[user_id], *_threads_with_unread(step, user_id)]
         if state == "read"
         else tenant.feed_order.of(user_id).values()
     )
     threads = (THREAD + name for name in badge.counting_threads(step, user_id))
     return sorted({*stored, *threads, *(f"todo:{name}" for name in tenant.todos[user_id])})
+
+
+def _threads_with_unread(step: Step, user_id: str) -> list[str]:
+    """Return the keys of the threads' entries that have unread messages, in the badge or not.
+
+    An index of these would slow down every message. So this looks through the person's cursors or
+    their feed, whichever is shorter.
+    """
+    tenant = step.tenant
+    cursors = tenant.cursors.at_most(user_id, tenant.feeds[user_id].size)
+    if cursors is None:
+        listed = filter(None, map(entries.thread_in, tenant.feed_order.of(user_id).values()))
+        cursors = {name: tenant.cursors[user_id, name] for name in listed}
+    return [
+        THREAD + name
+        for name, cursor in cursors.items()
+        if cursor.entry is not None and cursor.position < spans.highest(tenant.threads[name].spans)
+    ]
 
 
 def _mark_thread(step: Step, user_id: str, thread_id: str, state: EntryState) -> None:
