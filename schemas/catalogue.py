@@ -8,7 +8,7 @@ import yaml
 
 from tocsin import events
 from tocsin.processors.router.router import HANDLERS
-from tocsin.schemas.events import CATALOGUE, EventData, RegistrationDisabled
+from tocsin.schemas.events import CATALOGUE, EventData, QuestionPlanned, RegistrationDisabled
 
 ROOT = Path(__file__).parent.parent
 DOCUMENT, GUIDE = "schemas/asyncapi/asyncapi.yaml", "docs/event-types.md"
@@ -31,8 +31,9 @@ def drift(root: Path = ROOT) -> list[str]:
 
 
 def _copies(root: Path) -> dict[str, list[str]]:
-    # Only Tocsin writes `registration.disabled`, so applications get no class for it.
-    exported = {getattr(events, name) for name in events.__all__} | {RegistrationDisabled}
+    # Only Tocsin writes these two, so applications get no class for them.
+    own = {QuestionPlanned, RegistrationDisabled}
+    exported = {getattr(events, name) for name in events.__all__} | own
     document = yaml.load(
         (root / DOCUMENT).read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     )

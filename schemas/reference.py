@@ -39,7 +39,7 @@ _PAGES = {
 _GROUPS = {
     "People and access": ("user.", "workspace.", "group.", "channel.", "access."),
     "Messages and runs": ("message.", "thread.", "run.", "read_state."),
-    "Other notifications": ("todo.", "notification.", "feed."),
+    "Other notifications": ("todo.", "notification.", "question.", "feed."),
     "Preferences": ("notification_pref.", "quiet_hours.", "settings.", "rollout."),
     "Devices": ("device.", "registration.", "presence."),
 }

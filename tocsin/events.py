@@ -3,9 +3,10 @@
 from tocsin.schemas import events as _events
 from tocsin.schemas.events import *  # noqa: F403
 
-# Only Tocsin writes `registration.disabled`.
+# Only Tocsin writes `question.planned` and `registration.disabled`.
 __all__ = sorted(
-    {model.__name__ for model in _events.CATALOGUE.values()} - {"RegistrationDisabled"}
+    {model.__name__ for model in _events.CATALOGUE.values()}
+    - {"QuestionPlanned", "RegistrationDisabled"}
     | {
         "Action",
         "CategoryDefaults",

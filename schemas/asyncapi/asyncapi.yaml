@@ -69,6 +69,8 @@ channels:
         $ref: '#/components/messages/notification.cancelled'
       notification.answered:
         $ref: '#/components/messages/notification.answered'
+      question.planned:
+        $ref: '#/components/messages/question.planned'
       feed.updated:
         $ref: '#/components/messages/feed.updated'
       notification_pref.updated:
@@ -465,6 +467,7 @@ operations:
     - $ref: '#/channels/events/messages/notification.requested'
     - $ref: '#/channels/events/messages/notification.cancelled'
     - $ref: '#/channels/events/messages/notification.answered'
+    - $ref: '#/channels/events/messages/question.planned'
     - $ref: '#/channels/events/messages/feed.updated'
     - $ref: '#/channels/events/messages/notification_pref.updated'
     - $ref: '#/channels/events/messages/quiet_hours.updated'
@@ -1041,6 +1044,31 @@ components:
             type: string
             description: The workspace in UTF-8, partitioned by murmur2.
           bindingVersion: 0.5.0
+    question.planned:
+      name: question.planned
+      summary: Tocsin appends this itself, to say when a question with a `local_time` reaches these people.
+        They may answer from `not_before` on. It is needed only if the workspace's events may not tell
+        their time zone, as with shared accounts. `request` is a hash that names the request.
+      payload:
+        $ref: '#/components/schemas/QuestionPlannedEvent'
+      examples:
+      - payload:
+          id: e23
+          type: question.planned
+          time: '2026-03-02T09:00:00Z'
+          workspace: acme
+          data:
+            question_id: 5f0c2a9be1d04477
+            request: 5f0c2a9be1d04477
+            user_ids:
+            - bob
+            not_before: '2026-03-02T09:00:00Z'
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The workspace in UTF-8, partitioned by murmur2.
+          bindingVersion: 0.5.0
     feed.updated:
       name: feed.updated
       summary: Marks the entries of a person's feed that have these `keys`, or else all of them. An entry
@@ -1049,7 +1077,7 @@ components:
         $ref: '#/components/schemas/FeedUpdatedEvent'
       examples:
       - payload:
-          id: e23
+          id: e24
           type: feed.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1073,7 +1101,7 @@ components:
         $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       examples:
       - payload:
-          id: e24
+          id: e25
           type: notification_pref.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1095,7 +1123,7 @@ components:
         $ref: '#/components/schemas/QuietHoursUpdatedEvent'
       examples:
       - payload:
-          id: e25
+          id: e26
           type: quiet_hours.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1122,7 +1150,7 @@ components:
         $ref: '#/components/schemas/SettingsUpdatedEvent'
       examples:
       - payload:
-          id: e26
+          id: e27
           type: settings.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1143,7 +1171,7 @@ components:
         $ref: '#/components/schemas/DevicePendingEvent'
       examples:
       - payload:
-          id: e27
+          id: e28
           type: device.pending
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1164,7 +1192,7 @@ components:
         $ref: '#/components/schemas/DeviceActivatedEvent'
       examples:
       - payload:
-          id: e28
+          id: e29
           type: device.activated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1185,7 +1213,7 @@ components:
         $ref: '#/components/schemas/DeviceRevokedEvent'
       examples:
       - payload:
-          id: e29
+          id: e30
           type: device.revoked
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1209,7 +1237,7 @@ components:
         $ref: '#/components/schemas/RegistrationUpsertedEvent'
       examples:
       - payload:
-          id: e30
+          id: e31
           type: registration.upserted
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1233,7 +1261,7 @@ components:
         $ref: '#/components/schemas/RegistrationRemovedEvent'
       examples:
       - payload:
-          id: e31
+          id: e32
           type: registration.removed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1255,7 +1283,7 @@ components:
         $ref: '#/components/schemas/RegistrationDisabledEvent'
       examples:
       - payload:
-          id: e32
+          id: e33
           type: registration.disabled
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1279,7 +1307,7 @@ components:
         $ref: '#/components/schemas/RegistrationUnsubscribedEvent'
       examples:
       - payload:
-          id: e33
+          id: e34
           type: registration.unsubscribed
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1303,7 +1331,7 @@ components:
         $ref: '#/components/schemas/PresenceUpdatedEvent'
       examples:
       - payload:
-          id: e34
+          id: e35
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1327,7 +1355,7 @@ components:
         $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-          id: e35
+          id: e36
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1349,7 +1377,7 @@ components:
         $ref: '#/components/schemas/RolloutUpdatedEvent'
       examples:
       - payload:
-          id: e36
+          id: e37
           type: rollout.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1424,6 +1452,7 @@ components:
         - $ref: '#/components/schemas/NotificationRequested'
         - $ref: '#/components/schemas/NotificationCancelled'
         - $ref: '#/components/schemas/NotificationAnswered'
+        - $ref: '#/components/schemas/QuestionPlanned'
         - $ref: '#/components/schemas/FeedUpdated'
         - $ref: '#/components/schemas/NotificationPrefUpdated'
         - $ref: '#/components/schemas/QuietHoursUpdated'
@@ -1518,7 +1547,7 @@ components:
           - $ref: '#/components/schemas/NotificationAcknowledgedEvent'
       examples:
       - payload:
-        - id: e34
+        - id: e35
           type: presence.updated
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -1528,7 +1557,7 @@ components:
             platform: ios
             focus:
             - general
-        - id: e35
+        - id: e36
           type: notification.acknowledged
           time: '2026-03-02T09:00:00Z'
           workspace: acme
@@ -3340,6 +3369,46 @@ components:
           default: null
       title: Preview
       type: object
+    QuestionPlanned:
+      description: 'Tocsin appends this itself, to say when a question with a `local_time` reaches these
+        people.
+
+
+        They may answer from `not_before` on. It is needed only if the workspace''s events may not tell
+
+        their time zone, as with shared accounts. `request` is a hash that names the request.'
+      properties:
+        question_id:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        request:
+          maxLength: 256
+          minLength: 1
+          type:
+          - string
+          - integer
+        user_ids:
+          items:
+            maxLength: 256
+            minLength: 1
+            type:
+            - string
+            - integer
+          type: array
+        not_before:
+          format: date-time
+          minLength: 1
+          type: string
+      required:
+      - question_id
+      - request
+      - user_ids
+      - not_before
+      title: QuestionPlanned
+      type: object
     QuietHoursUpdated:
       description: Replaces the whole list of a person's quiet hours.
       properties:
@@ -4390,6 +4459,19 @@ components:
       required:
       - type
       - data
+    QuestionPlannedEvent:
+      type: object
+      allOf:
+      - $ref: '#/components/schemas/Envelope'
+      properties:
+        type:
+          type: string
+          const: question.planned
+        data:
+          $ref: '#/components/schemas/QuestionPlanned'
+      required:
+      - type
+      - data
     FeedUpdatedEvent:
       type: object
       allOf:
@@ -4596,6 +4678,7 @@ components:
       - $ref: '#/components/schemas/NotificationRequestedEvent'
       - $ref: '#/components/schemas/NotificationCancelledEvent'
       - $ref: '#/components/schemas/NotificationAnsweredEvent'
+      - $ref: '#/components/schemas/QuestionPlannedEvent'
       - $ref: '#/components/schemas/FeedUpdatedEvent'
       - $ref: '#/components/schemas/NotificationPrefUpdatedEvent'
       - $ref: '#/components/schemas/QuietHoursUpdatedEvent'

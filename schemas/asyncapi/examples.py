@@ -78,6 +78,12 @@ EVENT_DATA: dict[str, dict[str, Any]] = {
     },
     "notification.cancelled": {"user_ids": ["bob"], "collapse_key": "invoice:1042"},
     "notification.answered": {"user_id": "bob", "collapse_key": "deploy:17", "action_id": "yes"},
+    "question.planned": {
+        "question_id": "5f0c2a9be1d04477",
+        "request": "5f0c2a9be1d04477",
+        "user_ids": ["bob"],
+        "not_before": TIME,
+    },
     "feed.updated": {"user_id": "bob", "state": "read", "keys": ["key:invoice:1042"]},
     "notification_pref.updated": {
         "user_id": "bob",

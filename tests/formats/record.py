@@ -76,6 +76,10 @@ ENDING = [
     ("workspace.updated", {"default_level": "all", "categories": {"c": {"locked": True}}}),
     ("notification.requested", {**ASKED, "actions": [{"id": "old", "label": "Old"}]}),
     ("notification.requested", {**ASKED, "actions": [{"id": "yes", "label": "Yes"}]}),
+    (
+        "question.planned",
+        {"question_id": "q", "request": "r", "user_ids": [], "not_before": "2026-01-01T00:00:00Z"},
+    ),
     ("notification.answered", {"user_id": "u1", "collapse_key": "asked", "action_id": "yes"}),
     ("feed.updated", {"user_id": "u1", "state": "seen"}),
     (

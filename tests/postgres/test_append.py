@@ -294,7 +294,8 @@ def test_another_kind_of_connection_is_told_what_to_pass():
 def test_every_event_that_an_application_writes_has_a_public_class():
     public = {getattr(tocsin.events, name) for name in tocsin.events.__all__}
     assert [name for name in CATALOGUE if CATALOGUE[name] not in public] == [
-        "registration.disabled"
+        "question.planned",
+        "registration.disabled",
     ]
 
 

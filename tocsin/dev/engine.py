@@ -27,7 +27,7 @@ from tocsin.schemas.public import DeadLetter, dead_letters
 from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.server.backend import Unavailable
 from tocsin.settings import Settings
-from tocsin.streams.public_writes import joins_log
+from tocsin.streams.public_writes import for_log
 from tocsin.tables.directory import RouterState
 
 # A laptop's sleep stops the timers of asyncio, but not the wall clock.
@@ -99,7 +99,7 @@ class LocalEngine:
             with self.database.transaction():
                 yield
                 for outputs in self._outputs:  # it grows meanwhile
-                    for change in filter(joins_log, outputs.changes):
+                    for change in for_log(outputs):
                         self.apply(_encode(change))
                 self.database.put("router", self.router_state.save())
                 self.database.put("recipient", self.recipient.state.save())

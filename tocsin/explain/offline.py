@@ -41,7 +41,7 @@ def _simulate(
     period = Period() if counts_back else question.period(0)
     player = Player(settings, lambda _: None)
     replay = Replay(settings, question, providers, period, player.answers)
-    player.engine = replay
+    player.engine, replay.routes_reports = replay, True
     invalid = 0
     for entry in entries:
         try:

@@ -483,6 +483,21 @@ class NotificationAnswered(
         return self
 
 
+class QuestionPlanned(
+    EventData, type="question.planned", takes_away=True, since_parser=3, irreplaceable=True
+):
+    """Tocsin appends this itself, to say when a question with a `local_time` reaches these people.
+
+    They may answer from `not_before` on. It is needed only if the workspace's events may not tell
+    their time zone, as with shared accounts. `request` is a hash that names the request.
+    """
+
+    question_id: Id
+    request: Id
+    user_ids: tuple[Id, ...]
+    not_before: Timestamp
+
+
 class FeedUpdated(EventData, type="feed.updated", since_parser=3, irreplaceable=True):
     """Marks the entries of a person's feed that have these `keys`, or else all of them.
 

@@ -313,6 +313,8 @@ class Announced(BaseFact, frozen=True):
     audience: Audience | None = None
     # The notification is decided at this minute of each person's day, from `not_before` on.
     local_time: int | None = None
+    # The router may not know these people's time zones, so it must be told when they are asked.
+    reports_times: bool = False
 
 
 class Cancelled(BaseFact, frozen=True):

@@ -18,20 +18,19 @@ def write_dead_letters(context: Context, writes: Writes, letters: list[DeadLette
     writes.add(context.topics.dead_letters, 0, unkeyed(map(_encode, letters)), _HEADERS)
 
 
-def joins_log(change: Change) -> bool:
-    """Whether a change is also appended to `events`.
+def for_log(outputs: Outputs) -> list[Change]:
+    """Return what is appended to `events`: the reports, and the providers' verdicts on tokens.
 
-    Only a provider's verdict on a token is. A rebuild derives every other change from the log.
+    A rebuild derives every other change from the log.
     """
-    return change.id.startswith(VERDICT)
+    return [*outputs.reports, *(each for each in outputs.changes if each.id.startswith(VERDICT))]
 
 
 def write_outputs(context: Context, writes: Writes, partition: int, outputs: Outputs) -> None:
     topics, counts = context.topics, context.partition_counts
     for topic, items in ((topics.outcomes, outputs.outcomes), (topics.live, outputs.live)):
         writes.add(topic, partition % counts[topic], unkeyed(json_arrays(items)), _HEADERS)
-    for change in outputs.changes:
-        record = change.workspace.encode(), _encode(change)
-        for topic in (topics.changes, topics.events) if joins_log(change) else (topics.changes,):
+    for topic, changes in ((topics.changes, outputs.changes), (topics.events, for_log(outputs))):
+        for change in changes:
             number = workspace_partition(change.workspace, counts[topic])
-            writes.add(topic, number, [record], _HEADERS)
+            writes.add(topic, number, [(change.workspace.encode(), _encode(change))], _HEADERS)

@@ -36,6 +36,8 @@ class Ask(Struct, frozen=True, array_like=True, gc=False):
     actor: int
     since: int
     until: int
+    # The request's hash, if `since` rests on a time zone that `question.planned` may correct.
+    request: str | None = None
 
 
 class QuestionTables(Journal):

@@ -49,6 +49,7 @@ class Kit(Scenario):
         )
         self._engine.now = to_instant(parse_timestamp(start) if isinstance(start, str) else start)
         self._engine.acknowledges_live = acknowledge_live
+        self._engine.routes_reports = True
 
     @property
     def now(self) -> datetime:

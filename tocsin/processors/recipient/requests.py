@@ -1,5 +1,7 @@
 """Facts about requests and to-dos, their cancellations and their answers."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from tocsin.processors.recipient import endings, entries
@@ -7,8 +9,10 @@ from tocsin.processors.recipient.access import can_read
 from tocsin.processors.recipient.fanout import catch_up, fan_out, fan_out_to_audience
 from tocsin.processors.recipient.step import Step
 from tocsin.schemas import facts
-from tocsin.schemas.events import NotificationAnswered
-from tocsin.schemas.identity import author_hash
+from tocsin.schemas.events import NotificationAnswered, QuestionPlanned
+from tocsin.schemas.identity import author_hash, digest_of
+from tocsin.schemas.time import format_instant
+from tocsin.schemas.wall_time import next_wall_time
 from tocsin.tables.common import FanOut
 from tocsin.tables.entries import Entry, Subject
 from tocsin.tables.feeds import OF_KEY
@@ -17,11 +21,35 @@ from tocsin.tables.feeds import OF_KEY
 def announced(step: Step, fact: facts.Announced) -> None:
     if step.backfill:
         return
+    if fact.reports_times:
+        _report_times(step, fact)
     job = FanOut(fact.notice, local_time=fact.local_time)
     if fact.audience is None:
         fan_out(step, job, fact.user_ids)
     else:
         fan_out_to_audience(step, job, fact.user_ids, fact.audience)
+
+
+def _report_times(step: Step, fact: facts.Announced) -> None:
+    """Tell the router when the question reaches each person, so that it can judge their answers.
+
+    A report is in the log before the question is sent, and so before the answer of anybody who has
+    seen the question.
+    """
+    notice, by_time = fact.notice, defaultdict(list)
+    assert notice.question is not None and fact.local_time is not None
+    for user_id in fact.user_ids:
+        zone = step.tenant.profiles[user_id].time_zone
+        by_time[next_wall_time(notice.not_before, zone, fact.local_time)].append(user_id)
+    request = f"{notice.origin.digest:016x}"
+    for time, user_ids in by_time.items():
+        data = {
+            "question_id": notice.question.id,
+            "request": request,
+            "user_ids": user_ids,
+            "not_before": format_instant(time),
+        }
+        step.report(f"planned-{request}-{digest_of(user_ids)}", QuestionPlanned.type, data)
 
 
 def cancelled(step: Step, fact: facts.Cancelled) -> None:

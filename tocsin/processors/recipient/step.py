@@ -19,6 +19,8 @@ class Outputs(Struct):
     outcomes: list[Outcome] = []
     commands: list[Command] = []
     changes: list[Change] = []
+    # What the router needs to know. These are appended to the log, and are not published.
+    reports: list[Change] = []
     live: list[LiveRecord] = []
     # Items for other inbox partitions, each with the person or token that decides its partition.
     forwards: list[tuple[str, Routed]] = []
@@ -114,6 +116,11 @@ class Step(Moment, gc=False):
         return outcome
 
     def publish(self, change_id: str, event_type: str, data: dict[str, Any], at: int = 0) -> None:
-        time, workspace = format_instant(at or self.now), self.tenant.id
-        change = Change(SPEC_VERSION, change_id, SOURCE, event_type, time, workspace, data)
-        self.out.changes.append(change)
+        self.out.changes.append(self._own_event(change_id, event_type, data, at or self.now))
+
+    def report(self, event_id: str, event_type: str, data: dict[str, Any]) -> None:
+        self.out.reports.append(self._own_event(event_id, event_type, data, self.now))
+
+    def _own_event(self, event_id: str, event_type: str, data: dict[str, Any], at: int) -> Change:
+        time, workspace = format_instant(at), self.tenant.id
+        return Change(SPEC_VERSION, event_id, SOURCE, event_type, time, workspace, data)

@@ -13,11 +13,12 @@ from tocsin.processors.router.routing import Routing
 from tocsin.schemas import events, facts
 from tocsin.schemas.identity import question_digest
 from tocsin.schemas.push import Button
+from tocsin.schemas.time import to_instant
 from tocsin.schemas.vocabulary import Verdict
 from tocsin.tables.directory import Directory
 from tocsin.tables.questions import Ask, Asking
 
-# The most combinations of channel, thread and actor by which one question may ask one person.
+# The most requests by which one question may ask one person. Those that are alike count as one.
 _MAX_ASKS = 100
 _EXPIRIES_AN_EVENT = 10
 
@@ -50,13 +51,27 @@ def ask(routing: Routing, subject: str, actions: tuple[Button, ...], until: int)
 
 def name(directory: Directory, question_id: str, user_id: str, new: Ask) -> None:
     """Record that the question asks this person, so that they may answer."""
-    others = []
+    others, own = [], _sameness(new)
     for old in directory.asked.get((question_id, user_id)) or ():
-        if (old.channel_id, old.thread_id, old.actor) == (new.channel_id, new.thread_id, new.actor):
+        if _sameness(old) == own:
             new = replace(new, since=min(old.since, new.since), until=max(old.until, new.until))
         else:
             others.append(old)
     directory.asked[question_id, user_id] = (*others, new)[-_MAX_ASKS:]
+
+
+def _sameness(ask: Ask) -> tuple[object, ...]:
+    return ask.channel_id, ask.thread_id, ask.actor, ask.request
+
+
+def question_planned(routing: Routing, data: events.QuestionPlanned) -> None:
+    asked, since = routing.directory.asked, to_instant(data.not_before)
+    for user_id in data.user_ids:
+        if asks := asked.get((data.question_id, user_id)):
+            asked[data.question_id, user_id] = tuple(
+                replace(each, since=since) if each.request == data.request else each
+                for each in asks
+            )
 
 
 def close(directory: Directory, question_id: str | None) -> None:

@@ -30,6 +30,7 @@ def notification_requested(routing: Routing, data: events.NotificationRequested)
         return
     if data.actions:
         notice = _asking(routing, notice, data, named, local_time)
+    reports = _is_time_unsure(routing, data)
     listed, excepted = routing.by_partition(named), routing.by_partition(left_out)
     for partition in range(routing.partitions) if reach else listed:
         audience = None
@@ -42,7 +43,7 @@ def notification_requested(routing: Routing, data: events.NotificationRequested)
             _introduce(routing, data.channel_id, notice.about, partition)
         here = listed.get(partition, [])
         for part in in_parts(here) if data.actions else [tuple(here)]:
-            routing.send(partition, facts.Announced(notice, part, audience, local_time))
+            routing.send(partition, facts.Announced(notice, part, audience, local_time, reports))
 
 
 def _notice_of(routing: Routing, data: events.NotificationRequested) -> facts.Notice:
@@ -127,23 +128,23 @@ def _asking(
     question = questions.ask(routing, subject, questions.actions_of(data.actions or ()), until)
     if former is not None and former[0] != question.id:
         routing.send_to_all(facts.QuestionReplaced(data.collapse_key or "", former[0], until))
+    unsure = f"{routing.origin.digest:016x}" if _is_time_unsure(routing, data) else None
     for user_id in user_ids:
         since = notice.not_before
-        if local_time is not None and (zone := _known_zone(routing, user_id)):
-            since = next_wall_time(since, zone, local_time)
-        own = Ask(notice.channel_id, request.thread_id, notice.author, since, until)
+        if local_time is not None:
+            since = next_wall_time(since, routing.directory.zones.get(user_id) or "UTC", local_time)
+        own = Ask(notice.channel_id, request.thread_id, notice.author, since, until, unsure)
         questions.name(routing.directory, question.id, user_id, own)
     return replace(notice, request=replace(request, question=question))
 
 
-def _known_zone(routing: Routing, user_id: str) -> str | None:
-    """Return the person's time zone, or None if the router may not know it.
+def _is_time_unsure(routing: Routing, data: events.NotificationRequested) -> bool:
+    """Whether the question's time depends on time zones that only the inbox partitions may know.
 
-    Another workspace with shared accounts, or an earlier release, may have been told the zone.
+    Another workspace with shared accounts, or an earlier release, may have been told a zone.
     """
-    directory = routing.directory
-    unset = None if directory.counters.row.restated_after else "UTC"
-    return None if routing.shares else directory.zones.get(user_id) or unset
+    knows_zones = not (routing.shares or routing.directory.counters.row.restated_after)
+    return bool(data.actions) and data.local_time is not None and not knows_zones
 
 
 def notification_cancelled(routing: Routing, data: events.NotificationCancelled) -> None:

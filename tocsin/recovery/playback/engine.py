@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from tocsin.processors.recipient import Cleared, Outputs, Recipient, RecipientState
 from tocsin.processors.recipient.queries import answer
 from tocsin.processors.router import Router
 from tocsin.runtime.state.cache import Cache
 from tocsin.runtime.state.schedule import NOTHING_DUE
-from tocsin.schemas.envelope import Event
+from tocsin.schemas.envelope import Event, parse_event
 from tocsin.schemas.events import EventData
 from tocsin.schemas.facts import Acknowledged
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result, Resume, Routed, Tick
 from tocsin.schemas.leases import REPORT_TTLS, node_of
 from tocsin.schemas.partitioning import EVERY_WORKSPACE, person_partition
+from tocsin.schemas.public import Change
 from tocsin.schemas.push import Answer
 from tocsin.schemas.queries import A, PersonQuery
 from tocsin.schemas.vocabulary import BUILT_IN_PROVIDERS
@@ -67,12 +70,15 @@ class Engine:
         self.states: list[StageState[Any]] = [router_state, *(r.state for r in self.recipients)]
         self.now = 0
         self.acknowledges_live = True
+        # Set this if the events come from a script. A worker's log already holds the reports.
+        self.routes_reports = False
         # Says whether a delivery must really be sent. The engine then makes no attempt, and leaves
         # the delivery for a worker.
         self.is_owed: Callable[[Command, Cleared], bool] = lambda *_: False
         self._emit = emit
         self._respond = respond
         self._accepted: dict[object, int] = {}
+        self._reports: list[Change] = []
 
     def apply(self, event: Event, at: int, *, ephemeral: bool = False) -> None:
         """Apply an event appended at `at`. On `InvalidEvent` nothing changes, not even the clock.
@@ -89,6 +95,9 @@ class Engine:
 
     def applying(self, event: Event, at: int, *, ephemeral: bool = False) -> Steps:
         at = max(at, self.now)
+        while self._reports:
+            report = parse_event(msgspec.json.encode(self._reports.pop(0)))
+            self.router.route(report, report.time)  # it has no items for the inbox
         if not ephemeral and self.router.needs_restating(event.workspace):
             yield from self.restating(event.workspace, event.data)
         items = (self.router.route_ephemeral if ephemeral else self.router.route)(event, at)
@@ -177,7 +186,9 @@ class Engine:
         for command in out.commands:
             self._attempt(recipient, command)
             yield recipient.state
-        if out.outcomes or out.changes or out.live or out.commands or out.forwards:
+        if out.reports and self.routes_reports:
+            self._reports += out.reports
+        if out.outcomes or out.changes or out.live or out.commands or out.forwards or out.reports:
             self._emit(recipient.take_outputs())
         for key, item in out.forwards:
             other = self.recipients[person_partition(EVERY_WORKSPACE, key, len(self.recipients))]

@@ -62,6 +62,7 @@ class Player:
             partitions=partitions,
             new_state=new_state,
         )
+        self.engine.routes_reports = True
 
     def play(self, raw: bytes) -> Event:
         """Apply one event's JSON, or raise `InvalidEvent`."""

@@ -225,8 +225,10 @@ def _without(
     )
     is_only_for_them = bool(told and gone.issuperset(told))
     # A request with actions is kept, even if it was only for the erased. A question takes its ID
-    # from its first request, and later requests may ask other people.
-    if (is_theirs and not data.outlives_erasure) or (is_only_for_them and not read.get("actions")):
+    # from its first request, and later requests may ask other people. Its planned time is kept too,
+    # since that decides whether their answer counted.
+    is_of_question = read.get("actions") or isinstance(data, events.QuestionPlanned)
+    if (is_theirs and not data.outlives_erasure) or (is_only_for_them and not is_of_question):
         # Replace the event by one that does nothing. The router refuses an event that takes
         # something away if it is the workspace's first, so the replacement must be of the same
         # sort.
