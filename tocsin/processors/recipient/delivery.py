@@ -116,7 +116,7 @@ def _attempt(
         if len(rows[user_id]) > 1 and not leader and route_of(delivery).supersedes(delivery):
             delivery = _supersede(step, user_id, number, delivery)
         in_burst = not verdict and shown.is_in_burst(step, user_id, delivery)
-        attempts = delivery.attempts + 1
+        attempts, before = delivery.attempts + 1, delivery
         delivery = replace(
             delivery, state="issued", quiet=verdict, in_burst=in_burst, attempts=attempts
         )
@@ -125,7 +125,11 @@ def _attempt(
         rows[user_id, number] = delivery
         if not leader:
             step.out.commands.append(command_for(step.tenant.id, user_id, number, delivery))
-            if delivery.bundle and route_of(delivery).gathers(delivery):
+            if (
+                delivery.bundle
+                and route_of(delivery).gathers(delivery)
+                and _has_waited(step, before)
+            ):
                 _gather(step, user_id, delivery)
     elif verdict.held_until is None:
         rows[user_id, number] = delivery
@@ -133,6 +137,11 @@ def _attempt(
     else:
         delivery = rows[user_id, number] = replace(delivery, state="held", due=verdict.held_until)
         _defer(step, user_id, delivery, verdict)
+
+
+def _has_waited(step: Step, mail: Delivery) -> bool:
+    """Whether a mail has waited. One that goes at once must not take the digest with it."""
+    return bool(step.settings.email.delay or mail.digest or mail.attempts or mail.state == "held")
 
 
 def _gather(step: Step, user_id: str, leader: Delivery) -> None:

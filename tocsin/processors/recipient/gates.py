@@ -244,8 +244,8 @@ GATES: tuple[tuple[Gate, When], ...] = (
     (age, When.DECISION),
     (still_stands, When.ATTEMPT),
     (preference, When.DECISION | When.ATTEMPT),
-    (category, When.DECISION | When.ATTEMPT),
     (author, When.DECISION | When.ATTEMPT),
+    (category, When.DECISION | When.ATTEMPT),
     (pause, When.DECISION | When.ATTEMPT),
     (unread, When.DECISION | When.ATTEMPT),
     (focus, When.DECISION),
@@ -274,7 +274,7 @@ def reaches_feed(moment: Moment, case: Case, refusal: Refusal | None) -> bool:
     """
     if refusal is not None:
         if refusal.reason == "expired" and refusal.detail is None:
-            refusal = first_refusal((preference, category, author), moment, case)
+            refusal = first_refusal((preference, author, category), moment, case)
         if refusal and refusal.reason in (
             "disabled",
             "no_access",
