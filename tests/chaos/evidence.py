@@ -125,7 +125,9 @@ def _copies(stack, state_dirs, stage, number, truth):
         ):
             state = _STATES[stage](store, stack.settings)
             if store is not None and state.progress == truth.progress:
-                found = contents(state)
+                # The rules may fail on a copy that lacks rows.
+                is_whole = dict(state.rows()) == dict(truth.rows())
+                found = contents(state) if is_whole else dict(state.rows())
                 yield [key for key in expected | found if expected.get(key) != found.get(key)]
 
 

@@ -121,7 +121,7 @@ def test_trims_that_die_or_race_lose_nothing_and_the_last_keeps_nothing_of_the_e
         kept = kept_bytes(stack, stack.topics.events, stack.topics.base)
         assert tokens["dan"].encode() in kept
         assert not [each for each in (b"gone-person", b"e7e7", b"to forget") if each in kept]
-        assert [c.tp for c in erasure(stack).copies if c.gone][:2] == [
+        assert [c.place for c in erasure(stack).copies if c.gone][:2] == [
             stack.topics.events,
             stack.topics.base,
         ]

@@ -29,8 +29,8 @@ def _sentinel(batch: int) -> bytes:
 
     RocksDB treats a truncated manifest as a crash: it forgets the files that are no longer named,
     and replays the newest log on top. To detect that, each batch writes its sentinel and deletes
-    the previous one, but the very first sentinel stays. If batches are missing, either the first
-    sentinel is gone or more than two are left.
+    the previous batch's. The first batch also writes sentinel 0, which is never deleted. If batches
+    are missing, either sentinel 0 is gone or more than one other is left.
     """
     return b"\xff" + batch.to_bytes(8, "big")
 
@@ -115,7 +115,7 @@ class RocksStore:
             with suppress(StoreFault):
                 self.close()
             raise
-        self._batches = int.from_bytes(sentinels[-1][1:], "big") + 1 if sentinels else 0
+        self._batches = int.from_bytes(sentinels[-1][1:], "big") if sentinels else 0
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -167,9 +167,11 @@ class RocksStore:
                 del batch[key]
             else:
                 batch[key] = value
-        batch[_sentinel(self._batches)] = b""
-        if self._batches > 1:
-            del batch[_sentinel(self._batches - 1)]
+        batch[_sentinel(self._batches + 1)] = b""
+        if self._batches:
+            del batch[_sentinel(self._batches)]
+        else:
+            batch[_FIRST_SENTINEL] = b""
         try:
             self._db.write(batch)
         except Exception as error:
