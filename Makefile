@@ -22,9 +22,9 @@ demo: .venv/.runtime
 test: lint system-packages
 	$(PYTEST) -m "not slow"
 
-# One at a time, because each of these fills a small machine.
 test-slow: .venv/.dev system-packages
-	$(PYTEST) --numprocesses 0 -m slow
+	$(PYTEST) -m "slow and not alone"
+	$(PYTEST) --numprocesses 0 -m alone
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 
 
@@ -25,11 +27,29 @@ def engine(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kafka_only: do not run this test on tocsin dev too")
-    config.addinivalue_line("markers", "slow: a smoke run, or a test against an outside program")
+    config.addinivalue_line("markers", "slow: make test-slow runs it, and make test does not")
+    config.addinivalue_line("markers", "alone: a slow test that fills a small machine")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     def is_on_dev(item):
-        return hasattr(item, "callspec") and item.callspec.params.get("engine") == "dev"
+        return parameters_of(item).get("engine") == "dev"
 
     items[:] = [i for i in items if not (i.get_closest_marker("kafka_only") and is_on_dev(i))]
+    for item in [*later_seeds(items), *(i for i in items if i.get_closest_marker("alone"))]:
+        item.add_marker("slow")
+
+
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def later_seeds(items):
+    """Of each property test, every fifth seed is quick, and these others are slow."""
+    seeds = defaultdict(dict)
+    for item in items:
+        if (seed := parameters_of(item).get("seed")) is not None:
+            own = seeds[item.function]
+            if own.setdefault(seed, len(own)) % 5:
+                yield item

@@ -52,7 +52,7 @@ KEYS = {
 SEND = Send("bob", "message", "general", "m1", 2, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.timeout(900)
 def test_the_smoke_run_measures_every_key_with_sides_that_agree(
     kafka_service, postgres_service, tmp_path

@@ -134,7 +134,7 @@ def firefox(stack, tmp_path):
             process.kill()
 
 
-@pytest.mark.slow
+@pytest.mark.alone
 def test_a_push_is_shown_reported_and_taken_back(stack, firefox):
     firefox.expect("client.system.state.status", "off")
     enabled = firefox.run("client.system.enable().then(() => client.system.state)")

@@ -70,6 +70,7 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_react_page_and_a_back_end_pass_tsc_and_work(stack, site, context, project):
     key = stack.settings.serve.api_keys["dev"].key.get_secret_value()
     options = {"url": stack.url, "apiKey": key, "workspace": stack.workspace}

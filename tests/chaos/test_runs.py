@@ -6,7 +6,7 @@ from tests.chaos import faults
 from tests.chaos.run import Run
 
 # A loaded machine takes several times as long.
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.alone, pytest.mark.timeout(600)]
 
 
 def test_a_short_run_loses_nothing(servers):

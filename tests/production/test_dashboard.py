@@ -12,6 +12,8 @@ from tests.production.support import ROOT, alert_groups, get, prepare_dm, tool
 from tocsin.testing import Stack
 from tocsin.testing.services.base import free_port
 
+pytestmark = pytest.mark.slow
+
 DASHBOARD = json.loads((ROOT / "k8s/components/grafana/dashboard.json").read_text())
 VARIABLES = {"$namespace": "tocsin", "$__rate_interval": "1m", "$__range": "1h"}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from aiokafka.admin.config_resource import ConfigResourceType
 
 from tests.chaos.cluster import three_brokers
@@ -11,6 +12,8 @@ from tocsin.runtime.kafka.clients import connected, new_admin
 from tocsin.runtime.kafka.configs import read_configs
 from tocsin.schemas.control import Generation, Generations
 from tocsin.settings import settings_from
+
+pytestmark = pytest.mark.slow
 
 
 async def create(kafka, name):

@@ -18,6 +18,8 @@ from tocsin.testing.sandbox.credentials import Credentials
 from tocsin.testing.services import kafka
 from tocsin.testing.services.base import free_port
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "correct-horse-battery"
 _LOGIN = "org.apache.kafka.common.security"
 _RESOURCES = {

@@ -53,7 +53,7 @@ def take_away(stack):
     stack.settle()
 
 
-@pytest.mark.slow
+@pytest.mark.alone
 def test_the_real_mirror_maker_gives_the_same_state(kafka_service, second_kafka):
     """It copies one prefix that was trimmed before, and one that is trimmed only afterwards."""
     with Stack(kafka_service) as first, Stack(kafka_service) as second:
