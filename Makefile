@@ -5,8 +5,8 @@ export PATH := $(PATH):$(CURDIR)/$(BIN)
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-# One broker and one database serve all of pytest's processes. Files keep their order, because xdist
-# would start those with the fewest tests last, and they are the longest.
+# One broker and one database serve all of pytest's processes. Files keep the order that conftest.py
+# gives them, because xdist would start those with the fewest tests last, and they are the longest.
 PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
 	--no-loadscope-reorder
 

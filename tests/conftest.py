@@ -37,8 +37,23 @@ def pytest_collection_modifyitems(items):
         return parameters_of(item).get("engine") == "dev"
 
     items[:] = [i for i in items if not (i.get_closest_marker("kafka_only") and is_on_dev(i))]
-    for item in [*later_seeds(items), *(i for i in items if i.get_closest_marker("alone"))]:
+    for item in [*later_seeds(items), *filter(is_heavy, items)]:
         item.add_marker("slow")
+    items[:] = mixed(items)
+
+
+def is_heavy(item):
+    """Whether the test must run alone, or starts a broker of its own."""
+    return item.get_closest_marker("alone") or {"second_kafka", "servers"} & {*item.fixturenames}
+
+
+def mixed(items):
+    """The folders take turns, file by file. Some mostly wait, and others mostly compute."""
+    turns = defaultdict(dict)
+    for item in items:
+        files = turns[item.path.parent]
+        files.setdefault(item.path, len(files))
+    return sorted(items, key=lambda item: turns[item.path.parent][item.path])
 
 
 def parameters_of(item):
