@@ -17,10 +17,13 @@
    * @typedef {{entries: Entry[], removed?: string[], isWhole?: boolean, as_of: number, badge: number, total_badge?: number}} Feed
    */
 
-  /** Each step looks at what is shown and then changes it, so they take turns. @type {Promise<unknown>} */
-  let turns = Promise.resolve();
-  /** @param {() => Promise<unknown>} step */
-  const inTurn = (step) => (turns = turns.then(step).catch(console.warn));
+  /**
+   * Each step looks at what is shown and then changes it, so they take turns. Even a look must wait:
+   * Chromium forgets a notification that is on its way to the screen while anybody lists them.
+   * @template T
+   * @param {() => Promise<T>} step
+   */
+  const inTurn = (step) => navigator.locks.request("tocsin-notifications", step).catch(console.warn);
 
   worker.addEventListener("push", (event) => {
     const push = payloadOf(event);
@@ -126,8 +129,8 @@
 
   /** A browser gets no push when something is read elsewhere, so each push is a chance to catch up. @param {Push} push */
   async function tidy(push) {
-    const others = (await worker.registration.getNotifications()).filter(({ tag }) => tag !== tagOf(push));
-    if (!others.length) return;
+    const all = await inTurn(() => worker.registration.getNotifications());
+    if (!all?.some(({ tag }) => tag !== tagOf(push))) return;
     const feed = await call("GET", "feed?limit=100", undefined, push);
     // The push that woke this worker must stay, or the browser shows a notice of its own.
     await inTurn(() => follow(push.workspace, feed, tagOf(push)));

@@ -54,7 +54,10 @@ export class SystemNotifications extends Store {
     if (!registration) return;
     localStorage.removeItem(this.#choiceKey);
     this.#update();
-    for (const shown of await registration.getNotifications()) if (shown.data?.nid) shown.close();
+    // The service worker holds this lock while it shows one.
+    await navigator.locks.request("tocsin-notifications", async () => {
+      for (const shown of await registration.getNotifications()) if (shown.data?.nid) shown.close();
+    });
     const subscription = await registration.pushManager?.getSubscription();
     if (!subscription) return;
     await subscription.unsubscribe();

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 from tests.browser.host import hide, meanwhile, wait
 
 TITLES = "client.feed.state.entries.map((entry) => entry.preview.title).join()"
-SHOWN = """navigator.serviceWorker.ready.then((worker) => worker.getNotifications())
+SHOWN = """navigator.serviceWorker.ready
+    .then((own) => navigator.locks.request("tocsin-notifications", () => own.getNotifications()))
     .then((all) => all.map((each) => `${each.title}: ${each.body}`).sort())"""
 # Counts what a page has left open.
 COUNTING = """
@@ -189,11 +190,26 @@ def test_two_hidden_tabs_raise_one_notification_which_follows_its_message(stack,
     shows(site.open(context))
 
 
+def test_no_notification_is_forgotten_while_a_page_lists_them(site, context):
+    page = with_notifications(site, context)
+    page.evaluate(f"void (async () => {{ for (;;) await {SHOWN}; }})()")
+    titles = [f"n{number:02}" for number in range(30)]
+
+    for title in titles:
+        notification = {"nid": title, "kind": "custom", "as_of": 2**52, "preview": {"title": title}}
+        page.evaluate("(notification) => client.system.show(notification)", notification)
+
+    shows(page, *(f"{title}: " for title in titles))
+    page.evaluate("client.system.disable()")
+    shows(page)
+
+
 def test_the_worker_handles_late_pushes_clicks_and_answers(stack, site, context):
     def dispatch(name, argument):
         worker.evaluate(
             """async ([name, given]) => {
-                const all = await registration.getNotifications(), waits = [];
+                const list = () => registration.getNotifications(), waits = [];
+                const all = await navigator.locks.request("tocsin-notifications", list);
                 const notification = all.find(({ title }) => title === given.title);
                 const event = name === "push"
                     ? new PushEvent(name, { data: JSON.stringify(given) })
