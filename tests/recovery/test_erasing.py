@@ -92,9 +92,14 @@ def erasure_findings(stack, settings=()):
     return [each for each in findings if each.check == "erasure"]
 
 
-def children_of(process):
-    listed = Path(f"/proc/{process.pid}/task").glob("*/children")
-    return [int(pid) for each in listed for pid in each.read_text().split()]
+def erasing_child_of(process):
+    """A worker has other children for a moment, which its libraries start as they are imported."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        listed = Path(f"/proc/{process.pid}/task").glob("*/children")
+        for pid in [pid for each in listed for pid in each.read_text().split()]:
+            if "tocsin.recovery.erasing" in Path(f"/proc/{pid}/cmdline").read_text():
+                return int(pid)
+    return None
 
 
 @pytest.mark.parametrize("shares", [False, True], ids=["apart", "shared accounts"])
@@ -162,7 +167,7 @@ def test_a_pending_erasure_outlives_a_trim_the_control_topic_and_its_worker(kafk
         stack.call(rebuild(stack.settings, Plan(), Progress()))
 
         first = stack.start_worker(settings=SOON)
-        [child] = stack.wait_until(lambda: children_of(first))
+        child = stack.wait_until(lambda: erasing_child_of(first))
         usual = os.getpriority(os.PRIO_PROCESS, first.pid)
         stack.wait_until(lambda: os.getpriority(os.PRIO_PROCESS, child) > usual)
         os.kill(first.pid, signal.SIGKILL)
