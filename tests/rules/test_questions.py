@@ -1,11 +1,11 @@
-"""A question with a local time can be answered exactly from when it reaches the person."""
+"""When a question can be answered: from when it reaches a person, and until they lose access."""
 
 from datetime import datetime, timedelta
 
 import pytest
 
 from tests.formats.test_restating import engine_of
-from tests.rules.test_requests import ask
+from tests.rules.test_requests import ask, request
 from tocsin.testing import Kit
 
 SHARED = {"notify.shared_accounts": True}
@@ -62,3 +62,31 @@ def test_a_later_reminder_does_not_delay_the_answer_to_what_has_arrived(order):
         ask(kit, "ann", user_ids=["bob", "cy"], local_time=local_time)
     kit.advance("1h")
     assert [counts(kit, name) for name in ("cy", "bob")] == [False, True]
+
+
+@pytest.mark.parametrize("later", [[{}], [{}, {"channel_id": None}], [{}, {"channel_id": "third"}]])
+@pytest.mark.parametrize("loss", ["revoked", "deleted", "moved", "moved and revoked"])
+def test_a_question_goes_with_its_own_channel_whichever_later_requests_name(later, loss):
+    kit = Kit()
+    for channel_id in ("asking", "other", "third", "fourth"):
+        kit.add_channel(channel_id, "ann", "bob")
+    kit.add_channel("closed", "ann")
+    ask(kit, "ann", channel_id="asking", thread_id="t")
+    for fields in later:
+        request(kit, **{"collapse_key": "k", "channel_id": "other"} | fields)
+    home = "asking"
+    if loss == "moved and revoked":
+        kit.send("thread.moved", thread_id="t", channel_id=(home := "fourth"))
+        kit.send("channel.deleted", channel_id="asking")
+    assert kit.feed("bob").badge == 1
+
+    if loss == "moved":
+        kit.send("thread.moved", thread_id="t", channel_id="closed")
+    elif loss == "deleted":
+        kit.send("channel.deleted", channel_id=home)
+    else:
+        kit.send("access.revoked", scope="channel", scope_id=home, user_ids=["bob"])
+
+    [entry] = kit.feed("bob").entries
+    assert (kit.feed("bob").badge, entry.question_id) == (0, None)
+    assert not counts(kit)

@@ -48,6 +48,8 @@ class Subject(Struct, frozen=True, array_like=True, gc=False):
     is_recent: bool = True
     # Set when the entry leaves the badge but stays unread, as when its question expires.
     left_badge: bool = False
+    # The question's channel and thread, if a later request has given the entry others.
+    asked_in: tuple[str, str | None] | None = None
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):

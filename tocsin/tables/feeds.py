@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # author hash or a person. Under a person are those of their rows that belong to a channel.
 IN_CHANNEL, OF_KEY, BY_AUTHOR, OF_PERSON = "ckap"
 
-Holder = Literal["entry", "preview", "window", "planned", "delivery", "sync"]
+Holder = Literal["entry", "question", "preview", "window", "planned", "delivery", "sync"]
 
 
 class Holding(NamedTuple):
@@ -88,6 +88,7 @@ class FeedTables(TimedTables):
     @entries.indexed_by
     def _entry(self, key: Pair, old: Entry | None, new: Entry | None) -> None:
         self._list_entry(key, old, new)
+        self._relist("question", *key, _of_question(old), _of_question(new))
         before, after = _unread_order(old), _unread_order(new)
         if before != after:
             self.unread_entries[key] = after
@@ -197,6 +198,11 @@ def _names(user_id: str, concerns: _Concerns) -> set[str]:
     if key is not None:
         found.add(OF_KEY + key)
     return found
+
+
+def _of_question(entry: Entry | None) -> _Concerns:
+    asked_in = entry and entry.subject and entry.subject.asked_in
+    return (asked_in[0], None, _NOBODY) if entry and asked_in and entry.awaits_answer else _NOTHING
 
 
 def _author_of(row: Preview | Notice | None) -> frozenset[int]:

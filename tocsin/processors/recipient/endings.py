@@ -145,6 +145,9 @@ def _lose(step: Step, held: Holding, which: Callable[[Notice], bool]) -> None:
         key_windows.drop_collected(step, user_id, name, "no_access", which)
     elif held.table == "delivery":
         deliveries.drop_all(step, user_id, "no_access", lambda each: which(each.notice))
+    elif held.table == "question":
+        if (asking := step.tenant.entries.get((user_id, name))) is not None:
+            entries.put(step, user_id, name, asking_only(step, asking, None, 0))
     else:
         entry = step.tenant.entries[user_id, name]
         if entry.subject is not None and KINDS[entry.kind].todo:
@@ -170,19 +173,35 @@ def follow_thread(
 
     for held in sorted(tenant.holdings.of(IN_CHANNEL + old_channel).values(), key=str):
         user_id, name = held.user_id, held.name
-        entry = tenant.entries[user_id, str(name)] if held.table == "entry" else None
-        if entry is not None and not (entry.subject and entry.subject.thread_id == thread_id):
-            continue
-        if not can_follow(user_id):
+        if held.table in ("entry", "question"):
+            _follow_in_entry(step, held, thread_id, new_channel, can_follow)
+        elif not can_follow(user_id):
             _lose(step, held, is_about)
-        elif entry is not None and entry.subject is not None:
-            subject = replace(entry.subject, channel_id=new_channel)
-            entries.put(step, user_id, str(name), replace(entry, subject=subject))
         elif held.table == "window":
             key_windows.rewrite(step, user_id, str(name), moved)
         else:
             pending = tenant.deliveries[user_id][int(name)]
             tenant.deliveries[user_id, int(name)] = replace(pending, notice=moved(pending.notice))
+
+
+def _follow_in_entry(
+    step: Step, held: Holding, thread_id: str, new_channel: str, can_follow: Callable[[str], bool]
+) -> None:
+    user_id, key = held.user_id, str(held.name)
+    entry = step.tenant.entries.get((user_id, key))
+    if entry is None or (subject := entry.subject) is None:
+        return
+    if held.table == "entry":
+        about, moved = subject.thread_id, replace(subject, channel_id=new_channel)
+    else:
+        about = subject.asked_in[1] if subject.asked_in else None
+        moved = replace(subject, asked_in=(new_channel, thread_id))
+    if about != thread_id:
+        return
+    if can_follow(user_id):
+        entries.put(step, user_id, key, replace(entry, subject=moved))
+    else:
+        _lose(step, held, lambda _: True)
 
 
 def forget_author(step: Step, author_id: str) -> None:

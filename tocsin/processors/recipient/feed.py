@@ -114,6 +114,9 @@ def _still_asking(old: Subject, new: Subject) -> Subject:
         new = replace(new, question=old.question, question_until=old.question_until)
         if new.channel_id is None:
             new = replace(new, channel_id=old.channel_id, thread_id=old.thread_id)
+        asked_in = old.asked_in or (old.channel_id and (old.channel_id, old.thread_id))
+        if asked_in and asked_in != (new.channel_id, new.thread_id):
+            new = replace(new, asked_in=asked_in)
     elif old.question is not None and new.question.id == old.question.id:
         new = replace(new, question_until=max(old.question_until, new.question_until))
     return replace(new, until=max(new.until, new.question_until))
