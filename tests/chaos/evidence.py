@@ -112,11 +112,11 @@ def _was_news(tenant, thread_id, thread):
 def _copies(stack, state_dirs, stage, number, truth):
     """A badge comes from a copy's own indexes, which it has kept up through every fault."""
 
-    def contents(state):
-        rows = dict(state.rows())
-        return rows | summarise([Recipient(state)]) if stage == "recipient" else rows
+    def badges(state):
+        return summarise([Recipient(state)]) if stage == "recipient" else {}
 
-    expected = contents(truth)
+    rows = dict(truth.rows())
+    expected = rows | badges(truth)
     for path in (each / f"g{stack.topics.generation}-{stage}-{number}" for each in state_dirs):
         # One that a fault has damaged may never have been needed again.
         with (
@@ -125,9 +125,9 @@ def _copies(stack, state_dirs, stage, number, truth):
         ):
             state = _STATES[stage](store, stack.settings)
             if store is not None and state.progress == truth.progress:
-                # The rules may fail on a copy that lacks rows.
-                is_whole = dict(state.rows()) == dict(truth.rows())
-                found = contents(state) if is_whole else dict(state.rows())
+                found = dict(state.rows())
+                if found == rows:  # the rules may fail on a copy that lacks rows
+                    found |= badges(state)
                 yield [key for key in expected | found if expected.get(key) != found.get(key)]
 
 

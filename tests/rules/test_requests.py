@@ -43,11 +43,11 @@ def test_an_invalid_combination_names_its_field(kit, fields, field):
     assert not kit.outcomes()
 
 
-@pytest.mark.parametrize("reading", [1, 2])
-def test_a_stored_request_keeps_the_meaning_that_its_release_gave_it(reading):
+@pytest.mark.parametrize("parser", [1, 2])
+def test_a_stored_request_keeps_the_meaning_that_its_release_gave_it(parser):
     ignored = {"audience": "everyone", "channel_id": "secret", "actions": 7, "actor_id": "bob"}
     data = read(
-        "notification.requested", {"user_ids": ["bob"], "category": "c", **ignored}, reading
+        "notification.requested", {"user_ids": ["bob"], "category": "c", **ignored}, parser
     ).data
     assert [getattr(data, name) for name in ignored] == [None] * 4
 

@@ -33,6 +33,10 @@ class Origin(Struct, frozen=True, array_like=True, gc=False):
     # False if the event was first read by a release that had no feed.
     is_recent: bool = False
 
+    @property
+    def hex_digest(self) -> str:
+        return f"{self.digest:016x}"
+
 
 class Question(Struct, frozen=True, array_like=True, gc=False):
     """What a request or a run asks, and the actions that answer it."""

@@ -203,7 +203,7 @@ def read(step: Step, fact: facts.Read) -> None:
     if fact.follows and (user_id, f"thread:{thread_id}") not in tenant.preferences:
         set_preference(step, user_id, f"thread:{thread_id}", Preference("all"))
         data = {"user_id": user_id, "scope": "thread", "scope_id": thread_id, "level": "all"}
-        step.publish(f"follow-{step.event.digest:016x}", NotificationPrefUpdated.type, data)
+        step.publish(f"follow-{step.event.hex_digest}", NotificationPrefUpdated.type, data)
 
 
 def retracted(step: Step, fact: facts.Retracted) -> None:

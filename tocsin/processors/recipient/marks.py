@@ -97,7 +97,7 @@ def _mark_thread(step: Step, user_id: str, thread_id: str, state: EntryState) ->
         conversation.read(step, facts.Read(user_id, thread_id, position, is_unread))
         data = {"user_id": user_id, "thread_id": thread_id, "last_read_seq": position}
         if not step.backfill:
-            change_id = f"marked-{step.event.digest:016x}-{digest_of(thread_id)}"
+            change_id = f"marked-{step.event.hex_digest}-{digest_of(thread_id)}"
             step.publish(change_id, ReadStateUpdated.type, data | {"mark_unread": is_unread})
     entry = tenant.cursors[user_id, thread_id].entry
     if entry is not None and state != "read" and entry.archived == is_unread:

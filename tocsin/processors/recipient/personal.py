@@ -115,7 +115,7 @@ def unsubscribed(step: Step, fact: facts.Unsubscribed) -> None:
     if routes != old.routes:
         set_preference(step, user_id, key, replace(old, routes=routes))
         data = {"user_id": user_id, "scope": "category", "scope_id": category, "routes": routes}
-        step.publish(f"{UNSUBSCRIBE}{step.event.digest:016x}", NotificationPrefUpdated.type, data)
+        step.publish(f"{UNSUBSCRIBE}{step.event.hex_digest}", NotificationPrefUpdated.type, data)
 
 
 def rollout_changed(step: Step, fact: facts.RolloutChanged) -> None:

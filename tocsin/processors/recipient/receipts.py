@@ -24,7 +24,7 @@ def acknowledged(step: Step, fact: facts.Acknowledged) -> None:
         category = entry.subject.category if entry.subject else entry.kind
     data = {"user_id": fact.user_id, "device_id": fact.device_id, "nid": fact.nid}
     data |= {"state": fact.receipt} | ({} if category is None else {"category": category})
-    change_id = f"receipt-{step.event.digest:016x}"
+    change_id = f"receipt-{step.event.hex_digest}"
     step.publish(change_id, NotificationAcknowledged.type, data, step.event.time)
     if fact.receipt == "opened":
         opened = Outcome(format_instant(step.now), step.tenant.id, fact.user_id, "opened")

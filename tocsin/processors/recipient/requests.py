@@ -41,7 +41,7 @@ def _report_times(step: Step, fact: facts.Announced) -> None:
     for user_id in fact.user_ids:
         zone = step.tenant.profiles[user_id].time_zone
         by_time[next_wall_time(notice.not_before, zone, fact.local_time)].append(user_id)
-    request = f"{notice.origin.digest:016x}"
+    request = notice.origin.hex_digest
     for time, user_ids in by_time.items():
         data = {
             "question_id": notice.question.id,

@@ -47,7 +47,7 @@ def unsubscribe(step: Step, user_id: str, old: Registration, *, from_all: bool) 
         step, user_id, new := replace(old, disabled=UNSUBSCRIBED, gets_essentials=gets_essentials)
     )
     if old.disabled != UNSUBSCRIBED:
-        _publish(step, f"{UNSUBSCRIBE}{step.event.digest:016x}", user_id, new, step.now)
+        _publish(step, f"{UNSUBSCRIBE}{step.event.hex_digest}", user_id, new, step.now)
 
 
 def disable(step: Step, user_id: str, old: Registration, reason: str, since: int) -> None:
@@ -57,7 +57,7 @@ def disable(step: Step, user_id: str, old: Registration, reason: str, since: int
     """
     _store(step, user_id, new := replace(old, disabled=reason))
     if old.disabled is None:
-        _publish(step, f"reported-{step.event.digest:016x}", user_id, new, since)
+        _publish(step, f"reported-{step.event.hex_digest}", user_id, new, since)
 
 
 def _store(step: Step, user_id: str, new: Registration) -> None:

@@ -44,7 +44,7 @@ def ask(routing: Routing, subject: str, actions: tuple[Button, ...], until: int)
             questions[question_id] = replace(old, until=max(old.until, until))
             return facts.Question(question_id, actions)
         close(routing.directory, question_id)
-    question_id = f"{routing.origin.digest:016x}"
+    question_id = routing.origin.hex_digest
     questions[question_id] = Asking(subject, tuple(each.id for each in actions), digest, until)
     return facts.Question(question_id, actions)
 

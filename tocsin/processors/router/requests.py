@@ -28,9 +28,9 @@ def notification_requested(routing: Routing, data: events.NotificationRequested)
         named, reach = _everybody_asked(routing, data, named, left_out), 0
     if routing.backfill:
         return
-    if data.actions:
-        notice = _asking(routing, notice, data, named, local_time)
     reports = _is_time_unsure(routing, data)
+    if data.actions:
+        notice = _asking(routing, notice, data, named, local_time, is_time_unsure=reports)
     listed, excepted = routing.by_partition(named), routing.by_partition(left_out)
     for partition in range(routing.partitions) if reach else listed:
         audience = None
@@ -121,6 +121,8 @@ def _asking(
     data: events.NotificationRequested,
     user_ids: Iterable[str],
     local_time: int | None,
+    *,
+    is_time_unsure: bool,
 ) -> facts.Notice:
     subject, request = f"key:{data.collapse_key}", notice.request or facts.Request()
     until = NEVER if notice.expires_at is None else max(notice.expires_at, 1)
@@ -128,7 +130,7 @@ def _asking(
     question = questions.ask(routing, subject, questions.actions_of(data.actions or ()), until)
     if former is not None and former[0] != question.id:
         routing.send_to_all(facts.QuestionReplaced(data.collapse_key or "", former[0], until))
-    unsure = f"{routing.origin.digest:016x}" if _is_time_unsure(routing, data) else None
+    unsure = routing.origin.hex_digest if is_time_unsure else None
     for user_id in user_ids:
         since = notice.not_before
         if local_time is not None:

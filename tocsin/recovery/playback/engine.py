@@ -213,6 +213,6 @@ class Engine:
         workspace = EVERY_WORKSPACE if self.router.last.shares else command.workspace
         service = workspace, cleared.target and cleared.target.service
         answer = ACCEPTED if cleared.target is None else self._respond(cleared)
-        provider_accepted_at = self._accepted.get(service, 0) + (answer.result == "accepted")
-        self._accepted[service] = provider_accepted_at
-        return cleared.attempt(self.now, answer, provider_accepted_at)
+        # A count stands for the time of the last accepted push, because the clock may not move.
+        self._accepted[service] = self._accepted.get(service, 0) + (answer.result == "accepted")
+        return cleared.attempt(self.now, answer, self._accepted[service])
