@@ -38,6 +38,8 @@ def test_lists(written):
         ("push.max_age=60", "push.max_age: must be a duration with a unit"),
         ("push.max_age=-1s", "push.max_age: must be a duration"),
         ("push.retry_base=0s", "push.retry_base: must be longer than zero"),
+        ("mirror.lease=2h", "mirror.lease: must be from 1s to 1h"),
+        ("worker.report_interval=1ms", "worker.report_interval: must be from 50ms to 1s"),
         ("notify.default_level=loud", "notify.default_level: must be one of all, mentions, mute"),
         ("kafka.partitions=0", "kafka.partitions"),
         ("kafka.brokers=kafka://host", "kafka.brokers"),

@@ -13,7 +13,7 @@ from tocsin.runtime.kafka import transactions
 from tocsin.runtime.kafka.clients import connected, new_producer
 from tocsin.runtime.kafka.reader import read_changelog
 from tocsin.schemas.time import SECOND
-from tocsin.streams import reports, topic_watch
+from tocsin.streams import reports
 from tocsin.streams.sinks.lanes import Lane
 from tocsin.testing import Stack
 
@@ -108,9 +108,8 @@ async def test_low_answers_of_a_deposed_broker_are_not_taken_for_a_loss(
         asked.extend(tp for tp in tps if tp.topic.endswith("changelog"))
         return {p: min(end, 1) if p.topic.endswith("changelog") else end for p, end in ends.items()}
 
-    monkeypatch.setattr(topic_watch, "_LOOK_SECONDS", 0.1)
     open_todos(stack, [1])
-    async with running(stack, {"worker.state_dir": tmp_path}):
+    async with running(stack, {"worker.state_dir": tmp_path, "worker.report_interval": "50ms"}):
         monkeypatch.setattr(AIOKafkaConsumer, "end_offsets", too_low)
         await until(stack, lambda: len(asked) > 6 or "lost its records" in caplog.text)
         assert "lost its records" not in caplog.text

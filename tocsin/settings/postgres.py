@@ -1,9 +1,11 @@
 """Settings of the Postgres event log, its mirror and the producer inventory."""
 
+from typing import Annotated
+
 from pydantic import Field, FilePath, SecretStr
 
 from tocsin.schemas.time import HOUR, SECOND
-from tocsin.settings.section import PositiveDuration, Section
+from tocsin.settings.section import Duration, PositiveDuration, Section, between
 
 
 class PostgresSettings(Section):
@@ -18,8 +20,9 @@ class MirrorSettings(Section):
 
     poll_interval: PositiveDuration = SECOND
     """How often the leader looks for events when no append wakes it."""
-    lease: PositiveDuration = Field(20 * SECOND, ge=SECOND, le=HOUR)
-    """How long a silent leader keeps the lead, and how long one batch may wait for a server."""
+    lease: Annotated[Duration, between(SECOND, HOUR)] = 20 * SECOND
+    """How long a silent leader keeps the lead, and how long one batch may wait for a server. It
+    can be from `1s` to `1h`."""
     host: str = "127.0.0.1"
     """The address for health checks."""
     port: int = Field(0, ge=0, le=65535)

@@ -39,6 +39,17 @@ def _positive_duration(value: object) -> int:
     raise ValueError("must be longer than zero")
 
 
+def between(shortest: int, longest: int) -> AfterValidator:
+    """Bounds for a duration. Pydantic's own would name them in microseconds."""
+
+    def check(duration: int) -> int:
+        if shortest <= duration <= longest:
+            return duration
+        raise ValueError(f"must be from {format_duration(shortest)} to {format_duration(longest)}")
+
+    return AfterValidator(check)
+
+
 def _size(value: object) -> int:
     if written := re.fullmatch(r"([1-9][0-9]{0,8})([KMG]B)", str(value)):
         return int(written[1]) * _SIZE_UNITS[written[2]]

@@ -1,11 +1,13 @@
 """Settings of `tocsin worker`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, SecretStr
 
+from tocsin.schemas.control import REPORT_INTERVAL
 from tocsin.schemas.time import MINUTE, SECOND
-from tocsin.settings.section import Duration, PositiveDuration, Section, Size
+from tocsin.settings.section import Duration, PositiveDuration, Section, Size, between
 
 
 class WorkerSettings(Section):
@@ -36,6 +38,9 @@ class WorkerSettings(Section):
     session_timeout: PositiveDuration = 10 * SECOND
     """The consumer group gives a worker's partitions away after it has been silent for this
     long."""
+    report_interval: Annotated[Duration, between(SECOND // 20, REPORT_INTERVAL)] = REPORT_INTERVAL
+    """How often the worker reads the control topic and reports there, from `50ms` to `1s`. It
+    checks its topics a fifth as often. A shorter time makes tests quicker, but costs CPU."""
     tick_grace: Duration = 5 * SECOND
     """The longest that a timer waits for a lagging router."""
     drain_timeout: Duration = 20 * SECOND

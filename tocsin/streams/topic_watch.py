@@ -10,9 +10,10 @@ from tocsin.connectors.kafka.topics import partition_counts
 from tocsin.runtime.stage import Stage
 from tocsin.runtime.waiting import ASK_SECONDS, wait_for
 from tocsin.schemas.errors import TocsinError, Trouble
+from tocsin.schemas.time import SECOND
 from tocsin.streams.context import Context
 
-_LOOK_SECONDS = 5
+_REPORTS_A_LOOK = 5
 _SECOND_LOOK_SECONDS = 1
 
 
@@ -35,8 +36,8 @@ class TopicWatch:
             async with asyncio.timeout(ASK_SECONDS):
                 if await self._has_its_topics():
                     await self._compare_ends()
-        pause = _SECOND_LOOK_SECONDS if self._is_in_doubt else _LOOK_SECONDS
-        await wait_for(context.damaged, pause)
+        usual = _REPORTS_A_LOOK * context.settings.worker.report_interval / SECOND
+        await wait_for(context.damaged, _SECOND_LOOK_SECONDS if self._is_in_doubt else usual)
 
     async def _has_its_topics(self) -> bool:
         context = self._context

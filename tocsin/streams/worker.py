@@ -21,7 +21,6 @@ from tocsin.runtime.state_dir import StateDir, locked
 from tocsin.runtime.waiting import KAFKA_FAULTS, keep_going, wait_for
 from tocsin.schemas.control import (
     NO_GENERATION,
-    REPORT_INTERVAL,
     Generation,
     PartitionReport,
     StageName,
@@ -52,7 +51,7 @@ GC_THRESHOLDS = (100_000, 4, 250)
 _RETRY_SECONDS = 1.0
 _ANSWER_SECONDS = 5
 # The shorter interval between reports while notifications pause for a cut-over.
-_CUT_OVER_SECONDS = 0.2
+_CUT_OVER_INTERVAL = SECOND // 5
 _ABANDONED_AFTER = 10 * MINUTE
 
 
@@ -197,8 +196,10 @@ class Worker:
             self._fault = None
         if not serving.leave.is_set():
             self._rebuilds.follow(control)
-        is_cutting_over = (control.generations.ends_at or NEVER) < wall_clock() + REPORT_INTERVAL
-        await asyncio.sleep(_CUT_OVER_SECONDS if is_cutting_over else REPORT_INTERVAL / SECOND)
+        interval = self._settings.worker.report_interval
+        is_cutting_over = (control.generations.ends_at or NEVER) < wall_clock() + interval
+        pause = min(interval, _CUT_OVER_INTERVAL) if is_cutting_over else interval
+        await asyncio.sleep(pause / SECOND)
 
     async def _publish_report(self, session: Session) -> None:
         context, now = session.context, wall_clock()
