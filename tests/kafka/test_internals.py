@@ -98,10 +98,15 @@ INTERNALS = {
 LISTED = {name for names in INTERNALS.values() for name in names.split()}
 FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
 PACKAGE = Path(tocsin.__file__).parent
-MODULES = {
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): ast.parse(path.read_text())
-    for path in PACKAGE.rglob("*.py")
-}
+
+
+@pytest.fixture(scope="module")
+def modules():
+    names = {path: path.relative_to(PACKAGE.parent) for path in PACKAGE.rglob("*.py")}
+    return {
+        ".".join(name.with_suffix("").parts): ast.parse(path.read_text())
+        for path, name in names.items()
+    }
 
 
 def is_private(name):
@@ -149,9 +154,9 @@ def names_of(kind):
     return {name for name in names if not name.startswith(("__", "_abc_"))}
 
 
-def subclasses():
+def subclasses(modules):
     """Each class of ours that extends one of the libraries, other than an exception."""
-    for module, tree in MODULES.items():
+    for module, tree in modules.items():
         if any(imports_of_libraries(tree)):
             for node in (node for node in tree.body if isinstance(node, ast.ClassDef)):
                 kind = getattr(importlib.import_module(module), node.name)
@@ -179,15 +184,15 @@ def test_each_listed_name_exists_in_the_library(owner):
     assert set(INTERNALS[owner].split()) - names_of(resolve_name(owner)) == set()
 
 
-def test_each_name_that_a_subclass_uses_or_overrides_is_listed():
-    for _, kind, node in subclasses():
+def test_each_name_that_a_subclass_uses_or_overrides_is_listed(modules):
+    for _, kind, node in subclasses(modules):
         bases = (owner for owner in INTERNALS if issubclass(kind, resolve_name(owner)))
         listed = {name for owner in bases for name in INTERNALS[owner].split()}
         assert names_used(kind, node) - listed == set(), kind
 
 
-def test_each_private_name_that_the_runtime_takes_from_another_object_is_listed():
-    trees = [tree for module, tree in MODULES.items() if module.startswith("tocsin.runtime.")]
+def test_each_private_name_that_the_runtime_takes_from_another_object_is_listed(modules):
+    trees = [tree for module, tree in modules.items() if module.startswith("tocsin.runtime.")]
     own = {node.name for tree in trees for node in ast.walk(tree) if isinstance(node, FUNCTION)}
     taken = {
         attribute.attr
@@ -199,9 +204,9 @@ def test_each_private_name_that_the_runtime_takes_from_another_object_is_listed(
     assert taken - own - LISTED - set(dir(namedtuple("Any", ""))) == set()
 
 
-def test_only_the_runtime_touches_internals():
-    assert {m for m, _, _ in subclasses() if not m.startswith("tocsin.runtime.")} == set()
-    for module, tree in MODULES.items():
+def test_only_the_runtime_touches_internals(modules):
+    assert {m for m, _, _ in subclasses(modules) if not m.startswith("tocsin.runtime.")} == set()
+    for module, tree in modules.items():
         if not module.startswith("tocsin.runtime."):
             taken = {a.attr for a in attributes_in(tree) if not is_on_self(a)}
             assert set(filter(is_private, taken & LISTED)) == set(), module
