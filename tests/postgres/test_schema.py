@@ -1,5 +1,6 @@
 """Migrations, and the commands around the log."""
 
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ import tocsin
 from tests.postgres.rig import event, read_log
 from tocsin.cli.app import app
 from tocsin.connectors.postgres import schema
+from tocsin.connectors.postgres.saved import saved_since
 from tocsin.schemas.errors import NewerFormat, SettingsError, TocsinError
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -87,9 +89,10 @@ def test_a_wrong_url_is_one_line_without_the_password():
         assert "\n" not in str(error.value)
 
 
-async def test_a_database_of_version_1_is_migrated_and_mirrored(rig):
+@pytest.mark.parametrize(("version", "saved"), [(1, []), (2, ["saved", "erased"])])
+async def test_a_database_of_each_version_is_migrated_and_mirrored(rig, version, saved):
     with rig.connect(autocommit=True) as db:
-        db.execute((FIXTURES / "version-1.sql").read_bytes())
+        db.execute((FIXTURES / f"version-{version}.sql").read_bytes())
     with rig.connect(autocommit=True) as db:
         schema.migrate(db)
         assert tocsin.append(db, event("stamped", workspace="acme"), producer="chat").appended == 0
@@ -97,9 +100,11 @@ async def test_a_database_of_version_1_is_migrated_and_mirrored(rig):
         await rig.mirror_through(5)
         assert await rig.ids(5) == ["stamped", "raw", "committed first", "inserted first", "new"]
         assert [row.body for row in read_log(db)] == await rig.events(5)
+        assert [json.loads(each.body)["id"] for each in saved_since(db, 0)] == saved
 
 
-def test_migrating_version_1_gives_the_schema_of_a_new_database(db, postgres_service):
+@pytest.mark.parametrize("version", [1, 2])
+def test_migrating_gives_the_schema_of_a_new_database(db, postgres_service, version):
     """Fails when a released migration is edited, which no existing database would follow."""
     shape = """
         select pg_get_functiondef(oid) from pg_proc where pronamespace = 'tocsin'::regnamespace
@@ -109,7 +114,7 @@ def test_migrating_version_1_gives_the_schema_of_a_new_database(db, postgres_ser
         order by 1
     """
     with postgres_service.database() as url, psycopg.connect(url, autocommit=True) as old:
-        old.execute((FIXTURES / "version-1.sql").read_bytes())
+        old.execute((FIXTURES / f"version-{version}.sql").read_bytes())
         old.execute("reset all")
         schema.migrate(old)
         assert old.execute(shape).fetchall() == db.execute(shape).fetchall()
