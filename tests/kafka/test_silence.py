@@ -19,7 +19,7 @@ from tocsin.runtime.kafka.clients import (
     new_consumer,
     new_producer,
 )
-from tocsin.runtime.kafka.reader import read_changelog
+from tocsin.runtime.kafka.reader import await_settled, read_changelog
 from tocsin.settings.kafka import KafkaSettings
 
 pytestmark = pytest.mark.timeout(60)
@@ -68,6 +68,7 @@ async def test_a_transaction_goes_on_from_any_step(kafka, fronts, step):
         else:
             await take()
     await producer.stop()
+    await await_settled(kafka, TopicPartition(f"{kafka.prefix}.rows", 0))
     assert list(await read_changelog(kafka, f"{kafka.prefix}.rows", 0)) == [b"a", b"b", b"c"]
 
 

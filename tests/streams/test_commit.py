@@ -37,6 +37,13 @@ def owner(kafka, partition=0):
     return connected(new_producer(kafka, f"{kafka.prefix}.{partition}"), kafka)
 
 
+async def committed_rows(kafka):
+    """A commit returns before its marker is written, and so before anybody can read it."""
+    tp = TopicPartition(f"{kafka.prefix}.rows", 0)
+    await await_settled(kafka, tp)
+    return await read_changelog(kafka, *tp)
+
+
 async def test_a_former_owner_can_commit_nothing_and_its_open_transaction_is_undone(kafka):
     async with owner(kafka) as former:
         await transactions.commit(former, writes(kafka, {b"row": b"first"}))
@@ -46,7 +53,7 @@ async def test_a_former_owner_can_commit_nothing_and_its_open_transaction_is_und
             with pytest.raises(KafkaError):
                 await former.commit_transaction()
     # The changelog ends with a marker, on which stock Faust's recovery hangs.
-    assert await read_changelog(kafka, f"{kafka.prefix}.rows", 0) == {b"row": b"first"}
+    assert await committed_rows(kafka) == {b"row": b"first"}
 
 
 @asynccontextmanager
@@ -81,9 +88,7 @@ async def test_the_brokers_refuse_any_membership_but_the_current_one(kafka):
             async with owner(kafka) as producer:
                 await prepare(kafka, producer, second(), {b"next": b"second"})
                 await producer.commit_transaction()
-    await await_settled(kafka, TopicPartition(f"{kafka.prefix}.rows", 0))
-    found = await read_changelog(kafka, f"{kafka.prefix}.rows", 0)
-    assert found == {b"row": b"first", b"next": b"second"}
+    assert await committed_rows(kafka) == {b"row": b"first", b"next": b"second"}
 
 
 async def test_an_owner_that_comes_after_the_check_loads_what_the_transaction_commits(kafka):
@@ -105,7 +110,7 @@ async def test_a_transaction_of_which_a_part_is_refused_leaves_nothing(kafka):
             await transactions.commit(producer, writes(kafka, {b"row": b"torn"}, too_large))
     async with owner(kafka) as producer:
         await transactions.commit(producer, writes(kafka, {b"next": b"whole"}))
-    assert await read_changelog(kafka, f"{kafka.prefix}.rows", 0) == {b"next": b"whole"}
+    assert await committed_rows(kafka) == {b"next": b"whole"}
 
 
 async def test_a_transaction_of_many_batches_keeps_its_order(kafka):
@@ -115,4 +120,4 @@ async def test_a_transaction_of_many_batches_keeps_its_order(kafka):
     async with owner(kafka) as producer:
         await transactions.commit(producer, made)
     del rows[b"0"]
-    assert await read_changelog(kafka, f"{kafka.prefix}.rows", 0) == rows | {b"1": b"newer"}
+    assert await committed_rows(kafka) == rows | {b"1": b"newer"}
