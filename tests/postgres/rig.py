@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import psycopg
 from aiokafka import TopicPartition
 
-from tocsin.connectors.kafka.topics import Topics, create_missing, shared_topics
+from tocsin.connectors.kafka.topics import Topics, create_missing, partition_counts, shared_topics
 from tocsin.connectors.postgres.log import log_status, rows_after
 from tocsin.recovery.postgres.upkeep import keep_up
 from tocsin.runtime.kafka.clients import connected, new_admin, new_consumer
@@ -92,6 +92,9 @@ class Rig:
     async def delete_topics(self):
         async with connected(new_admin(self.kafka), self.kafka) as admin:
             await admin.delete_topics([spec.name for spec in self._specs()])
+            # The controller answers before the broker has forgotten the topics.
+            while await partition_counts(admin, self.kafka.prefix):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
 
     def new_mirror(self, changes=None):
         return Mirror(settings_from(self.values | (changes or {})), keep_up)

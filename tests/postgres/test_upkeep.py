@@ -64,8 +64,6 @@ async def test_what_lasts_is_saved_once_from_the_start_of_whatever_topic_there_i
     assert saved_ids(db) == ["old", "new"]
 
     await rig.delete_topics()
-    while await topic_counts(rig.kafka):
-        pass
     await rig.create_topics()
     log.start_epoch(db)
     for number in range(6):

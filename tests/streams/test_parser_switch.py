@@ -6,6 +6,7 @@ import pytest
 
 from tests.streams.helpers import in_seconds, running, until
 from tocsin.connectors.kafka.control import open_control, write_report
+from tocsin.connectors.kafka.topics import topic_counts
 from tocsin.recovery.event_log import open_event_log
 from tocsin.recovery.merging import RESTORED_HEADER
 from tocsin.recovery.playback.engine import Engine
@@ -88,6 +89,7 @@ async def test_a_router_switches_where_the_first_release_stopped_and_every_reade
 
         async with connected(new_admin(kafka), kafka) as admin:
             await admin.delete_topics([topics.control])
+        await until(stack, lambda: topics.control not in stack.call(topic_counts(kafka)))
         rebuilt = await asyncio.to_thread(stack.run, "rebuild", "--cut-over-at", "stopped")
         assert rebuilt.returncode == 0 and "no record is left" not in rebuilt.stderr
         async with open_control(kafka) as control:
