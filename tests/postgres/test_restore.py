@@ -10,9 +10,23 @@ from tests.postgres.rig import event, until
 from tests.production.support import tool
 from tocsin.connectors.postgres.log import log_status, start_epoch
 
+OPEN_TRANSACTIONS = """
+select from pg_stat_activity
+where datname = current_database() and backend_type = 'client backend'
+    and pid <> pg_backend_pid() and xact_start is not null
+"""
+
 
 def run(program, *arguments):
     subprocess.run([tool(program), *arguments], check=True, timeout=60)
+
+
+def freeze_if_idle(mirror, db):
+    """A mirror that froze in a transaction would keep its locks, and a restore waits for those."""
+    mirror.process.send_signal(signal.SIGSTOP)
+    if is_busy := db.execute(OPEN_TRANSACTIONS).rowcount:
+        mirror.process.send_signal(signal.SIGCONT)
+    return not is_busy
 
 
 @pytest.mark.parametrize("options", [(), ("--single-transaction",)], ids=["plain", "atomic"])
@@ -25,7 +39,7 @@ async def test_a_rollback_stops_the_mirror_and_no_new_event_is_lost(db, rig, tmp
         tocsin.append_many(db, [event("rolled"), event("back")])
         await until(lambda: log_status(db).mirrored == 3)
         if not options:  # as if the restore fell between two polls, and no query saw it
-            mirror.process.send_signal(signal.SIGSTOP)
+            await until(lambda: freeze_if_idle(mirror, db))
         run("pg_restore", "--clean", *options, "--dbname", rig.url, dump)
         mirror.process.send_signal(signal.SIGCONT)
         tocsin.append_many(db, [event("after"), event("the"), event("restore")])

@@ -51,6 +51,7 @@ from pathlib import Path
 from tocsin.testing.processes import Process
 script = "import fcntl, signal; fcntl.flock(1, fcntl.LOCK_EX); print('locked'); signal.pause()"
 process = Process([sys.executable, "-uc", script], os.environ, Path(sys.argv[1]))
+print("guarded", flush=True)
 sys.stdin.read()
 """
 
@@ -63,8 +64,9 @@ async def test_a_tocsin_process_ends_with_an_owner_that_is_killed(tmp_path):
 
     (log_file := tmp_path / "log").touch()
     owner = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", PROCESS_OWNER, log_file, stdin=subprocess.PIPE
+        sys.executable, "-c", PROCESS_OWNER, log_file, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
+    assert await owner.stdout.readline() == b"guarded\n"
     await until(log_file.read_text)
     assert not is_unlocked()
     owner.kill()
