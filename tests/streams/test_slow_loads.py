@@ -9,7 +9,8 @@ from tests.streams.helpers import decided, open_todos, running, until
 from tocsin.connectors.kafka.topics import Topics, generation_topics
 from tocsin.runtime import replica
 from tocsin.runtime.kafka.clients import connected, new_admin
-from tocsin.schemas.time import HOUR, MILLISECOND
+from tocsin.schemas.time import HOUR, MILLISECOND, monotonic
+from tocsin.streams import reports
 from tocsin.testing import Stack
 
 
@@ -76,17 +77,22 @@ async def test_a_load_that_goes_on_after_a_fault_is_no_stall(stack, monkeypatch)
     async with running(stack):
         pass
     take_turn, faults, states = replica.Replica._take_turn, [TimeoutError()], []
+    skipped = 0
 
     async def slowly(self, **options):
+        nonlocal skipped
         if self.name.startswith("recipient"):
             if faults:
                 raise faults.pop()
-            await asyncio.sleep(0.2)
+            skipped += 2
             states.extend(each.state for each in worker.partitions() if each.stage == "recipient")
         await take_turn(self, **options)
 
+    # Each turn seems to take two seconds. The real delays of a busy machine are small beside that.
+    for module in replica, reports:
+        monkeypatch.setattr(module, "monotonic", lambda: monotonic() + skipped)
     monkeypatch.setattr(replica.Replica, "_take_turn", slowly)
     monkeypatch.setattr(replica, "_RECORDS_A_TURN", 1)
-    async with running(stack, {"worker.stall_timeout": "2s"}, settle=False) as worker:
+    async with running(stack, {"worker.stall_timeout": "20s"}, settle=False) as worker:
         await until(stack, lambda: worker.is_ready())
     assert len(states) > 12 and set(states) == {"failed"}
