@@ -23,6 +23,7 @@ from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.schemas.base import Cursor
 from tocsin.schemas.errors import TocsinError
 from tocsin.schemas.partitioning import workspace_partition
+from tocsin.schemas.time import MINUTE, SECOND
 from tocsin.settings import settings_from
 
 SOON = {"erasure.deadline": "10s"}
@@ -169,7 +170,8 @@ async def test_a_search_finds_any_spelling_of_an_id_and_no_type_finds_a_message(
     positions = "select row_number() over (order by row_id), row_id, now() from tocsin.events"
     conn.execute(f"insert into tocsin.positions {positions}")
     conn.commit()
-    async with upkeep_session(settings_from({"postgres.url": shared_url}).postgres) as session:
+    postgres = settings_from({"postgres.url": shared_url}).postgres
+    async with upkeep_session(postgres, MINUTE) as session:
 
         async def found(texts):
             batches = scan(session, FIRST_ROW, 4, texts)
@@ -177,6 +179,16 @@ async def test_a_search_finds_any_spelling_of_an_id_and_no_type_finds_a_message(
 
         assert await found([user_id]) >= {1, 2, 3}
         assert 4 not in await found([*SAVED_TYPES, "message.updated"])
+
+
+async def test_a_mirror_that_freezes_while_it_saves_loses_its_locks_with_its_lease(db, rig):
+    async with upkeep_session(settings_from(rig.values).postgres, SECOND) as frozen:
+        await frozen.execute("begin; update tocsin.upkeep set searched = 7")
+
+        db.execute("set lock_timeout = '60s'")
+        found = db.execute("update tocsin.upkeep set searched = searched + 1 returning searched")
+
+        assert found.fetchall() == [(1,)]
 
 
 async def test_a_shared_fact_stays_until_the_last_workspace_erases_the_person(db, rig):

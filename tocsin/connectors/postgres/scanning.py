@@ -10,6 +10,7 @@ from psycopg import IsolationLevel
 from tocsin.connectors.postgres.connection import AsyncConnection, conninfo
 from tocsin.connectors.postgres.log import BATCH_BYTES, ROW_FORMAT, fingerprint_of
 from tocsin.schemas.errors import NewerFormat
+from tocsin.schemas.time import MILLISECOND
 from tocsin.settings.postgres import PostgresSettings
 
 SCAN_ROWS = 1_000
@@ -20,6 +21,7 @@ _SET_UP = """
 set lock_timeout = '500ms'; set statement_timeout = '1min';
 set enable_seqscan = off; set enable_bitmapscan = off; set jit = off
 """
+_LEASE = "select set_config('idle_in_transaction_session_timeout', %s, false)"
 # JSON can spell any letter as an escape, so a row that has such an escape always matches.
 _MATCHES = r"""encode(body, 'escape') collate "C" ~* (%(words)s || E'|\\\\u00[2-7]')"""
 _SCAN = f"""
@@ -84,12 +86,17 @@ FIRST_ROW, FIRST_SAVED = RowLocation(0, False, 0), RowLocation(0, True, 0)
 
 
 @asynccontextmanager
-async def upkeep_session(postgres: PostgresSettings) -> AsyncIterator[AsyncConnection]:
-    """A leading mirror's second session, for saving events and carrying out erasures."""
+async def upkeep_session(postgres: PostgresSettings, lease: int) -> AsyncIterator[AsyncConnection]:
+    """A leading mirror's second session, for saving events and carrying out erasures.
+
+    If the mirror freezes in a transaction, the server ends the session after `lease`. Otherwise
+    its locks would hold up the next leader.
+    """
     conn = await AsyncConnection.connect(conninfo(postgres), autocommit=True)
     try:
         await conn.set_isolation_level(IsolationLevel.READ_COMMITTED)
         await conn.execute(_SET_UP)
+        await conn.execute(_LEASE, [str(lease // MILLISECOND)])
         yield conn
     finally:
         await conn.close()

@@ -59,7 +59,7 @@ async def keep_up(settings: Settings) -> None:
 
 async def _rounds(settings: Settings) -> AsyncGenerator[None, None]:
     throttle, work = Throttle(), None
-    async with upkeep_session(settings.postgres) as conn:
+    async with upkeep_session(settings.postgres, settings.mirror.lease) as conn:
         # Search before connecting to Kafka, so that an erasure shows as pending even if Kafka
         # refuses.
         await search_rows(conn, throttle)
