@@ -41,7 +41,7 @@ def test_one_mail_has_all_that_was_missed_through_an_outage_and_its_link_unsubsc
         stack.wait_for_outcome(outcome="sent", user_id="cy")
         stack.workers[0].kill()
         server.drop_connections()
-        stack.start_worker()
+        stack.start_worker(settings={"email.connections": 1})
         server.restore()
         stack.wait_for_outcome(outcome="sent", route="email")
         stack.settle()
@@ -52,12 +52,13 @@ def test_one_mail_has_all_that_was_missed_through_an_outage_and_its_link_unsubsc
         sent = stack.outcomes(outcome="sent", route="email")
         assert sorted(each.message_id for each in sent) == ["m1", "m2", "m3"]
 
-        stack.send(
-            "notification.requested", user_ids=["bob"], category="a", routes={"email": "all"}
-        )
+        by_mail = {"user_ids": ["bob"], "routes": {"email": "all"}}
+        for category in "a", "b":
+            stack.send("notification.requested", category=category, **by_mail)
         stack.send("device.pending", user_id="bob", device_id="new")
-        stack.wait_until(lambda: len(server.received) == 4)
-        assert server.received[3].time - server.received[2].time > SECOND / 4
+        stack.wait_until(lambda: len(server.received) == 5)
+        # On one connection, the second mail starts after the first has arrived, however late.
+        assert server.received[4].time - server.received[2].time > SECOND / 2
 
         def disabled():
             stack.settle()

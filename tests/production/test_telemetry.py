@@ -151,7 +151,13 @@ def test_alerts_scaling_and_docs_name_the_metrics_that_are_exported(stack, ports
     stack.send("notification.acknowledged", user_id="bob", device_id="d", nid="n", state="opened")
     stack.settle()
     assert total(ports["worker"], "tocsin_receipts_total", state="opened") == 1
-    labels, samples = {}, [sample for port in ports.values() for sample in scrape(port)]
+
+    def whole_scrape_of_mirror():
+        """A scrape leaves out the gauges that the database is slow to answer for."""
+        found = scrape(ports["mirror"])
+        return found if any(each.name == "tocsin_mirror_lag" for each in found) else None
+
+    labels, samples = {}, scrape(ports["worker"]) + stack.wait_until(whole_scrape_of_mirror)
     port = free_port()
     second = stack.start("worker", settings={"telemetry.prometheus_port": port})
     stack.wait_until(lambda: "has standbys of [0" in second.log)

@@ -64,16 +64,20 @@ def test_status_and_the_metrics_tell_of_an_expiry_and_of_a_long_queue(kafka_serv
         def is_reported(cause):
             return total(port, "tocsin_worker_troubles", cause=cause)
 
+        def is_published(cause):
+            """The gauge shows a report before Kafka has it, and `status` reads it from Kafka."""
+            return any(each.cause == cause for r in stack.reports() for each in r.troubles)
+
         stack.add_phone("bob")
         late = stack.event("todo.created", user_id="bob", todo_id="late")
         stack.publish([late | {"time": format_instant(wall_clock() - HOUR)}])
         stack.wait_for_outcome(reason="expired")
-        stack.wait_until(lambda: is_reported("expired"))
+        stack.wait_until(lambda: is_reported("expired") and is_published("expired"))
         assert "warning: notifications have expired unsent" in stack.run("status").stdout
         assert is_reported("queue") == 0
 
         stack.sandbox.hang("apns")
         stack.publish([stack.event("todo.created", user_id="bob", todo_id=n) for n in range(20)])
-        stack.wait_until(lambda: is_reported("queue"))
+        stack.wait_until(lambda: is_reported("queue") and is_published("queue"))
         assert "has more queued than it can send within 8s" in stack.run("status").stdout
         stack.sandbox.restore()

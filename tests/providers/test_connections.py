@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.providers.support import a_push, a_target, results, send_all, until, until_accepted
+from tocsin.connectors.providers import http
 from tocsin.connectors.providers.apns import connection
 from tocsin.testing.sandbox.nghttpd import nghttpd
 
@@ -52,7 +53,9 @@ async def test_a_hung_request_on_a_retired_connection_still_ends(sandbox, connec
     assert {answer.detail for answer in await sending} == {"no answer in time"}
 
 
-async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, provider):
+async def test_a_cold_burst_keeps_to_the_stream_limit(sandbox, connect, provider, monkeypatch):
+    # If the first request is slow, the others stop waiting for it and open their own connections.
+    monkeypatch.setattr(http, "_OPENING_SECONDS", 60)
     answers = await send_all(await connect(provider), targets(sandbox, provider, 300))
     assert results(answers) == {"accepted"}
     assert len(sandbox.received) == 300

@@ -169,7 +169,10 @@ async def test_slack_is_left_alone_for_as_long_as_it_asks(sandbox, connect):
 
 
 async def test_a_burst_for_one_member_keeps_to_slack_s_rate(sandbox, connect):
-    answers = await send_all(await connect("slack"), [MEMBER] * 8, slot=None)
+    providers = await connect("slack")
+    # Opening the connection would delay only the burst's first message, and so shorten its gap.
+    await providers.send(replace(MEMBER, token="U0CY"), a_push())
+    answers = await send_all(providers, [MEMBER] * 8, slot=None)
     assert results(answers) == {"accepted", "throttled"}
     assert {record.status for record in sandbox.received} == {200}
 
