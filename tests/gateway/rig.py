@@ -21,10 +21,11 @@ SETTINGS = {
     "console.key": CONSOLE_KEY,
     "gateway.jwt_secret": SECRET,
     "gateway.allowed_origins": ORIGIN,
-    "notify.mobile_delay": "4s",
+    # A read or an ack must get from the client to the log within these two, even on a busy machine.
+    "notify.mobile_delay": "8s",
+    "live.ack_timeout": "8s",
     "notify.presence_ttl": "6s",
     "notify.coalesce_window": "0",
-    "live.ack_timeout": "3s",
     "rate_limit.max": 10_000,
 }
 

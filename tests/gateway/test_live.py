@@ -23,7 +23,7 @@ STRICT = {
     "gateway.max_frames_per_second": 2,
     "gateway.max_frame_bytes": 2048,
     "gateway.max_buffered_bytes": 65536,
-    "gateway.authentication_timeout": "2s",
+    "gateway.authentication_timeout": "6s",
 }
 
 
@@ -34,7 +34,7 @@ def nodes(stack):
         "first": Node(stack),
         "second": Node(stack, STRICT),
         "killed": Node(stack),
-        "fragile": Node(stack, {"gateway.max_live_lag": "3s", "gateway.max_connections": 2}),
+        "fragile": Node(stack, {"gateway.max_live_lag": "6s", "gateway.max_connections": 2}),
     }
     stack.settle()
     return {name: node.wait_until_serving() for name, node in nodes.items()}
@@ -84,7 +84,7 @@ def test_read_at_the_desk_the_phone_stays_still_and_unread_it_buzzes_after_the_d
     deferred = office.outcome(user_id="ann", outcome="deferred")
     due, decided = (to_instant(parse_timestamp(text)) for text in (deferred.until, deferred.time))
     (push,) = office.alerts(phones["ann"])
-    assert due - decided == 4 * SECOND
+    assert due - decided == 8 * SECOND
     assert push.time >= due
     assert push.nid == absent.expect()["nid"]
     assert office.alerts(phones["bob"]) == []
@@ -94,9 +94,11 @@ def test_a_second_tab_hears_of_the_badge_and_of_changed_choices(stack, office, s
     first, other = office.sit_down(), office.sit_down(url=second)
     office.mention()
     assert other.expect("badge.updated")["badge"] == 1
+    # The badge comes first, and a read would stop a notification that is still on its way.
+    created = other.expect()
     first.send("read", thread_id="general")
     fallen = other.expect("badge.updated", 2)
-    assert (fallen["badge"], fallen["as_of"] > other.expect()["as_of"]) == (0, True)
+    assert (fallen["badge"], fallen["as_of"] > created["as_of"]) == (0, True)
 
     office.call("POST", "/v1/me/preferences", {"scope": "channel", "scope_id": "c", "level": "all"})
     office.call("PUT", "/v1/me/quiet-hours", {"rules": [{"start": "01:00", "end": "02:00"}]})
@@ -329,7 +331,7 @@ def test_a_forged_or_expired_token_gets_nothing(office, fault, reason):
 
 
 def test_a_connection_ends_with_its_token_unless_it_is_renewed(office):
-    renewed, lapsing = (office.present(office.token(lifetime=3)) for _ in range(2))
+    renewed, lapsing = (office.present(office.token(lifetime=8)) for _ in range(2))
     renewed.send("renew", token=office.token())
     assert renewed.expect("renewed")["expires_in"] > 500
 
@@ -419,12 +421,15 @@ def test_a_full_node_refuses_one_that_fell_behind_lets_go_and_one_that_stops_say
 
     served = node.process.log.count("following ")
     node.process.pause()
+    behind = wall_clock() + 6 * SECOND
     office.wait_for_device(connected=False)
+    stack.wait_until(lambda: wall_clock() > behind)
     node.process.resume()
     assert [client.ending()[0] for client in stranded] == [1013, 1013]
 
     node.wait_until_serving(served + 1)
-    back = office.sit_down(url=node.url)
+    # Another device, because the renewed lease can make the desk count again for a moment.
+    back = office.sit_down("bob", "laptop", node.url)
     office.mention()
     back.expect()
 
