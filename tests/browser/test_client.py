@@ -118,11 +118,12 @@ def test_it_catches_up_and_repeats_its_reads_as_soon_as_the_network_is_back(stac
 
 
 def test_a_token_is_renewed_in_time_and_a_notification_is_acknowledged(site, context):
-    site.lifetime, frames = 4, []
+    site.lifetime, frames = 12, []
     context.on(
         "page", lambda page: page.on("websocket", lambda ws: ws.on("framesent", frames.append))
     )
     page = site.open(context)
+    meanwhile(page, site.connections)
     site.notify("One")
     meanwhile(page, lambda: {"renew", "ack"} <= {json.loads(frame)["type"] for frame in frames})
     assert sum("authenticate" in frame for frame in frames) == 1
@@ -168,12 +169,20 @@ def test_two_hidden_tabs_raise_one_notification_which_follows_its_message(stack,
         preview = {"title": name, "body": body}
         return {"message_id": name, "channel_id": "c", "thread_id": name, "preview": preview}
 
+    def focus_is(*threads):
+        meanwhile(page, lambda: [(*d.get("focus", ()),) for d in site.connections()] == [threads])
+
     stack.add_channel("c", "ann", "bob")
     page, other = with_notifications(site, context), site.open(context)
+    # The focus tells when the leading tab has heard that the other one is hidden.
+    other.evaluate("client.setFocus(['elsewhere'])")
+    focus_is("elsewhere")
+    page.evaluate("void client.on('notification', () => (window.hasHeard = true))")
     say("seen")
-    wait(page, "client.feed.state.unread === 1")
+    wait(page, "window.hasHeard && client.feed.state.unread === 1")
     for tab in (other, page):
         hide(tab)
+    focus_is()
     for name in ("deleted", "edited", "read"):
         say(name)
     shows(page, "deleted: Hi", "edited: Hi", "read: Hi")

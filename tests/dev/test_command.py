@@ -46,6 +46,9 @@ class Dev:
     def console(self, path):
         return call(f"{self.url}/console/api/{path}", key=self.values["console"]["key"]).body
 
+    def wait_until_sent(self, number):
+        wait_until(lambda: self.console("charts")["outcomes"].get("sent", 0) >= number)
+
     def run(self, *arguments, **options):
         command = [*COMMAND, *arguments, "--config", str(self.folder / "tocsin.toml")]
         environment = environment_for({})
@@ -64,12 +67,14 @@ def test_the_printed_request_notifies_and_the_commands_talk_to_the_process(dev):
     curl = re.search("^curl .*", dev.start().process.log, re.M)[0]
     sent = subprocess.run(["sh", "-c", f"{curl} --noproxy '*'"], capture_output=True, text=True)
     assert json.loads(sent.stdout) == {"accepted": 1}
+    dev.wait_until_sent(1)
     assert "notified of 1 of 1" in dev.run("explain", "--user", "ada", "--since", "1h").stdout
 
     events = "\n".join(map(json.dumps, [REGISTRATION, todo("default")]))
     assert "2 events to tocsin dev" in dev.run("publish", "-", input=events).stdout
     token = dev.run("token", "--user", "bob").stdout.strip()
     assert call(f"{dev.url}/v1/me/badge", key=token).body["todos"] == ["t1"]
+    dev.wait_until_sent(2)
     assert dev.run("explain", "--user", "bob", "--todo", "t1").stdout.startswith("Notified")
     assert dev.console("charts")["outcomes"]["sent"] == 2
     assert '"t1"' in dev.run("state", "show", "--user", "bob", "--format", "json").stdout
@@ -91,7 +96,7 @@ def test_a_kill_loses_no_event_and_repeats_only_the_push_that_had_no_answer(dev)
     with Sandbox() as apple:
         credentials = {k: v for k, v in apple.settings.items() if k.startswith("apns.")}
         dev.start(credentials).send(REGISTRATION, todo("default", "answered"))
-        wait_until(lambda: dev.console("charts")["outcomes"].get("sent"))
+        dev.wait_until_sent(1)
         apple.hang("apns")
         dev.send(todo("default", "hung"))
         hung = apple.wait_for(lambda push: push.payload["target_id"] == "hung", 60)

@@ -227,5 +227,7 @@ def test_pressing_a_button_answers_the_question_and_clears_the_other_phones(stac
     stack.send("notification.answered", user_id="bob", **phones[2].press("no"))
     all_show(stack, phones[:2], [WITHDRAWN], 0)
     all_show(stack, phones[2:], [], 0)
-    [published] = (each for each in stack.changes if each.workspace == stack.workspace)
+    [published] = stack.wait_until(
+        lambda: [each for each in stack.changes if each.workspace == stack.workspace]
+    )
     assert published.data["action_id"] == "no"
