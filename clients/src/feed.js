@@ -8,7 +8,7 @@ const UNAPPLIED_MS = 5000;
 /** @typedef {import("./types.js").Counts} Counts */
 /** @typedef {{unread?: boolean, archived?: boolean, category?: string, pageSize?: number}} Filter */
 /** @typedef {{state: "seen" | "read" | "unread" | "archived", keys?: string[], until?: string}} Mark */
-/** @typedef {{request: import("./types.js").Request, views: Set<Feed>, marks: Set<Mark>, signal: AbortSignal}} Shared */
+/** @typedef {{request: import("./types.js").Request, views: Set<Feed>, marks: Set<Mark>, lastMark?: Promise<unknown>, signal: AbortSignal}} Shared */
 /**
  * The counts are those of the whole feed, whatever the filter. `error` is that of the last load, if it failed.
  * @typedef {Counts & {entries: readonly Entry[], isLoaded: boolean, isLoading: boolean, hasMore: boolean, error?: Error}} FeedState
@@ -238,9 +238,12 @@ export class Feed extends Store {
     const { request, views, marks, signal } = this.#shared;
     marks.add(mark);
     for (const view of views) view.#publish();
+    // Marks are sent one after another, so that a slow one cannot undo a later one.
+    const sent = Promise.allSettled([this.#shared.lastMark]).then(() => request("POST", "feed", mark));
+    this.#shared.lastMark = sent;
     try {
       /** @type {Counts | null} */
-      const applied = await request("POST", "feed", mark);
+      const applied = await sent;
       if (!applied) await sleep(UNAPPLIED_MS, signal);
       const behind = [...views].filter((view) => !applied || view.#counts.as_of < applied.as_of);
       await Promise.all([...views].map((view) => (behind.includes(view) ? view.refresh() : view.#turns)));

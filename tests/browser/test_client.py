@@ -161,6 +161,26 @@ def test_removing_the_element_leaves_nothing_behind(site, context):
     meanwhile(page, lambda: not site.connections())
 
 
+def test_marks_arrive_in_the_order_in_which_they_were_made(site, context):
+    site.notify("One", collapse_key="k")
+    page = site.open(context)
+    wait(page, "client.feed.state.unread === 1")
+
+    page.evaluate(
+        """async () => {
+            const send = fetch;
+            let delay = 500;
+            window.fetch = async (...given) => {
+                await new Promise((resolve) => setTimeout(resolve, delay, (delay = 0)));
+                return send(...given);
+            };
+            await Promise.all([client.feed.markRead("key:k"), client.feed.markUnread("key:k")]);
+        }"""
+    )
+
+    assert site.ask("GET", "feed")["unread"] == page.evaluate("client.feed.state.unread") == 1
+
+
 def test_two_hidden_tabs_raise_one_notification_which_follows_its_message(stack, site, context):
     def say(name):
         stack.send("message.created", author_id="ann", mentions=["bob"], **about(name, "Hi"))
