@@ -1,6 +1,24 @@
+import gc
+import subprocess
+import sys
 from collections import defaultdict
+from contextlib import closing
 
 import pytest
+
+from tests.forking import ForkServer, popen_through
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_commands():
+    """See tests/forking.py, which needs Linux."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform != "linux":
+            yield
+            return
+        with closing(ForkServer()) as server:
+            patch.setattr(subprocess, "Popen", popen_through(server))
+            yield
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +58,11 @@ def pytest_collection_modifyitems(items):
     for item in [*later_seeds(items), *filter(is_heavy, items)]:
         item.add_marker("slow")
     items[:] = mixed(items)
+
+
+def pytest_collection_finish():
+    # The collected tests live to the end, and every full collection would walk them again.
+    gc.freeze()
 
 
 def is_heavy(item):
