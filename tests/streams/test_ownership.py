@@ -1,13 +1,15 @@
 """Crashes, stalls and rebalances, each as a short story."""
 
+import asyncio
 from collections import Counter
 
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from tests.streams.helpers import outcome, owned, post, probe, pushes, running
+from tests.streams.helpers import outcome, owned, post, probe, pushes, running, until
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
+from tocsin.runtime.stage import Stage
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.streams.sinks import inbox_writer
 from tocsin.testing import Stack
@@ -68,6 +70,27 @@ def test_two_workers_share_the_partitions_and_one_takes_over_from_the_other(star
     assert owned(stack, "recipient") == [{0, 1, 2, 3}]
     assert stack.workers[1].log.count("offsets 0 to") == loads == 8
     assert all([push.badge for push in pushes(stack, token)] == [1, 2] for token in tokens)
+
+
+async def test_a_worker_that_sends_heartbeats_but_never_rejoins_is_left_behind(start, monkeypatch):
+    stack, is_over = await asyncio.to_thread(start, workers=0), asyncio.Event()
+    joining = Stage.joining
+
+    async def hang(stage):
+        await is_over.wait()
+        return await joining(stage)
+
+    async with running(stack):
+        monkeypatch.setattr(Stage, "joining", hang)
+        other = stack.start_worker()
+        try:
+            await until(stack, lambda: "recipient owns partitions [0, 1]" in other.log)
+        finally:
+            is_over.set()
+        await asyncio.to_thread(todos, stack, "after")
+        await asyncio.to_thread(stack.settle)
+
+    assert sorted(each.user_id for each in stack.outcomes()) == sorted(PEOPLE)
 
 
 def test_a_stalled_worker_is_fenced_and_repeats_nothing_when_it_wakes(start):

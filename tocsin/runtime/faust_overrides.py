@@ -55,7 +55,11 @@ _FETCH_BYTES = 128 * 1024
 # Heartbeats are frequent because a member learns of a rebalance from one, and the whole group waits
 # until it has.
 _HEARTBEAT_MS = 300
-_REBALANCE_TIMEOUT_MS = 120_000
+# A rebalance waits this much longer than the session timeout for a member that seems alive but does
+# not rejoin. Nothing is sent meanwhile, and a healthy member needs two seconds at most.
+_REJOIN_MS = 5000
+# A request to join waits for the rebalance, and then for the coordinator's answer.
+_JOIN_ANSWER_MS = 30_000
 
 
 @dataclass(slots=True)
@@ -102,8 +106,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             partition_assignment_strategy=[self.app.assignor],
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(_HEARTBEAT_MS, session_ms // 4),
-            rebalance_timeout_ms=_REBALANCE_TIMEOUT_MS,
-            request_timeout_ms=_REBALANCE_TIMEOUT_MS + 10_000,
+            rebalance_timeout_ms=session_ms + _REJOIN_MS,
+            request_timeout_ms=session_ms + _REJOIN_MS + _JOIN_ANSWER_MS,
             fetch_max_wait_ms=_FETCH_WAIT_MS,
             max_partition_fetch_bytes=_FETCH_BYTES,
             **BARE_RECORDS,
