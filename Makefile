@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 # One broker and one database serve all of pytest's processes. Files keep the order that conftest.py
 # gives them, because xdist would start those with the fewest tests last, and they are the longest.
-PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 4 --dist loadfile \
+PYTEST := $(BIN)/python scripts/with_services.py $(BIN)/pytest --numprocesses 5 --dist loadfile \
 	--no-loadscope-reorder
 
 .PHONY: dev demo test test-slow lint test-providers test-gateway test-client simulate chaos bench \

@@ -63,6 +63,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # The collected tests live to the end, and every full collection would walk them again.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def is_heavy(item):

@@ -9,6 +9,7 @@ a new interpreter. So do the tutorials, the chaos run and the benchmarks.
 import ctypes
 import gc
 import importlib
+import inspect
 import json
 import os
 import pkgutil
@@ -18,11 +19,18 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
-from inspect import signature
 
 COMMAND = [sys.executable, "-m", "tocsin"]
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_REQUEST = 1 << 18
+_IMPORTED_LATE = [
+    "faust.app.router",
+    "faust.events",
+    "faust.fixups",
+    "faust.topics",
+    "faust.worker",
+    "uvloop",
+]
 _Popen = subprocess.Popen
 
 
@@ -60,7 +68,7 @@ def popen_through(server):
 
     class Popen(_Popen):
         def _execute_child(self, *arguments):
-            given = signature(super()._execute_child).bind(*arguments).arguments
+            given = inspect.signature(super()._execute_child).bind(*arguments).arguments
             environment = dict(os.environ if given["env"] is None else given["env"])
             command = [] if isinstance(given["args"], str | os.PathLike) else list(given["args"])
             if not server.can_run(command, environment) or given["start_new_session"]:
@@ -96,11 +104,17 @@ def _adopting_orphans():
         prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
 
 
-def _import_everything():
+def _prepare():
+    """Do once what every command would do at its start."""
     package = importlib.import_module("tocsin")
     for module in pkgutil.walk_packages(package.__path__, "tocsin."):
         if not module.name.startswith("tocsin.testing.") and "__main__" not in module.name:
             importlib.import_module(module.name)
+    for name in _IMPORTED_LATE:
+        importlib.import_module(name)
+    # These fill caches: pydantic's of the settings, and the one that Faust's decorators search.
+    importlib.import_module("tocsin.settings").settings_from({})
+    inspect.getmodule(inspect.currentframe(), "<none>")
     gc.freeze()
 
 
@@ -146,5 +160,5 @@ def _run(request, streams):
 
 
 if __name__ == "__main__":
-    _import_everything()
+    _prepare()
     _run(*_serve())
