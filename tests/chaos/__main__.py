@@ -45,13 +45,14 @@ def main():
             *servers, options.seed, options.events, tracks, say=say, shared=options.shared_accounts
         )
         verdict = run.carry_out()
+        logs = run.logs | {f"broker-{n}": each.output() for n, each in run.kafka.servers.items()}
 
     findings = verdict.lost + verdict.wrong
     for complaint, count in Counter(complaint for complaint, _ in findings).items():
         example = next(case for each, case in findings if each == complaint)
         say(f"{count:,} times {complaint}, such as {example}")
     if findings:
-        say(f"the logs are kept in {keep(options.seed, story, findings, run.logs)}")
+        say(f"the logs are kept in {keep(options.seed, story, findings, logs)}")
     say(f"{len(run.stack.sandbox.received):,} requests, {len(run.stack.outcomes()):,} outcomes")
     figures = {
         "seed": options.seed,
