@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
+from faust.transport.conductor import Conductor
 
 from tests.streams.helpers import outcome, owned, post, probe, pushes, running, until
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
@@ -91,6 +92,24 @@ async def test_a_worker_that_sends_heartbeats_but_never_rejoins_is_left_behind(s
         await asyncio.to_thread(stack.settle)
 
     assert sorted(each.user_id for each in stack.outcomes()) == sorted(PEOPLE)
+
+
+async def test_work_that_is_left_waits_until_faust_knows_the_new_partitions(start, monkeypatch):
+    stack, late = await asyncio.to_thread(start, workers=0), set()
+    take_assignment, has_work = Conductor.on_partitions_assigned, Stage.has_work.fget
+
+    async def take_it_late(conductor, assigned):
+        late.add(conductor.app)
+        await asyncio.sleep(0.5)
+        late.remove(conductor.app)
+        await take_assignment(conductor, assigned)
+
+    monkeypatch.setattr(Conductor, "on_partitions_assigned", take_it_late)
+    monkeypatch.setattr(Stage, "has_work", property(lambda s: s.app in late or has_work(s)))
+    await asyncio.to_thread(todos, stack, "first")
+
+    async with running(stack):
+        assert sorted(each.user_id for each in stack.outcomes()) == sorted(PEOPLE)
 
 
 def test_a_stalled_worker_is_fenced_and_repeats_nothing_when_it_wakes(start):

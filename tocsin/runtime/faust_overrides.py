@@ -146,6 +146,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
                 assignment is None
                 or not assignment.active
                 or subscriptions.reassignment_in_progress
+                # Faust learns of new partitions after aiokafka, and crashes on a message for one.
+                or self.app.rebalancing
             ):
                 await asyncio.sleep(0.05)
                 return None
