@@ -132,9 +132,6 @@ class Consumer(_Client):
 
     resume = pause
 
-    def refresh_leaders(self):
-        """Each simulated request looks its leader up."""
-
     async def beginning_offsets(self, tps):
         return dict.fromkeys(tps, 0)
 

@@ -219,10 +219,6 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         """Whether no broker answers at all. The failover of a single broker does not count."""
         return bool(self._client.is_cut_off)
 
-    def refresh_leaders(self) -> None:
-        """Start asking a random broker for the partitions' leaders."""
-        self._client.force_metadata_update()
-
     async def commit_any(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
         """As `commit`, but also for partitions that are not assigned to this member."""
         await self._coordinator.commit_offsets(self._subscription.subscription.assignment, offsets)

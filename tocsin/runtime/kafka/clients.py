@@ -11,8 +11,9 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from tocsin.runtime import open_files
+from tocsin.runtime.kafka.admin import Admin
 from tocsin.runtime.kafka.aiokafka_overrides import Consumer, Producer
-from tocsin.runtime.kafka.network import Admin, NoBrokerAnswers
+from tocsin.runtime.kafka.network import NoBrokerAnswers
 from tocsin.runtime.kafka.oauth import tokens_for
 from tocsin.runtime.kafka.refusals import refusal
 from tocsin.schemas.errors import SettingsError, TocsinError

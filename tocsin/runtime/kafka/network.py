@@ -6,36 +6,34 @@ that same broker where the leaders have gone, and opens no other connection mean
 - Connections are opened independently of each other.
 - A question is a request that any broker can answer. It also goes to the next broker if the first
   is slow. Questions have their own connections, since a broker serves a connection serially.
-- While a request is overdue, the other brokers are asked whether its broker is still a member.
-  Once the cluster has dropped that broker, its requests fail, and are retried at the new leaders.
+- A process asks every second which brokers are members of the cluster. Once the cluster has dropped
+  a broker, its requests fail, and are retried at the new leaders.
+- A broker that is cut off from its cluster goes on answering as if it still led its partitions. So
+  its metadata is believed only if a second broker still counts it as a member.
 - A connection whose SASL session is about to end is replaced, since aiokafka cannot sign in again.
 """
 
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable
+import time
+from collections import defaultdict
+from collections.abc import Awaitable
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.errors import (
-    GroupCoordinatorNotAvailableError,
-    GroupLoadInProgressError,
     KafkaConnectionError,
     KafkaError,
     MetadataEmptyBrokerList,
     NodeNotReadyError,
     NoError,
-    NotCoordinatorForGroupError,
     RequestTimedOutError,
     for_code,
 )
-from aiokafka.protocol.admin import ApiVersionRequest, DescribeConfigsRequest
-from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -56,19 +54,12 @@ HEDGE_SECONDS = 0.25
 QUESTION_SECONDS = 10
 # The time limit for any other request, except joining a group, which waits for the other members.
 _REQUEST_SECONDS = 40
-_FAILOVER_SECONDS = 30
 _OVERDUE_SECONDS = 1.0
 _WATCH_SECONDS = 0.5
+_MEMBERS_SECONDS = 0.9
+_SECOND_OPINION_SECONDS = 1.0
 _QUESTIONS = "questions"
 _FAULTS = (KafkaError, OSError)
-# Transient errors: a broker is down, or a group's coordinator is being created, is loading or has
-# moved.
-_PASSING = (
-    NodeNotReadyError,
-    GroupCoordinatorNotAvailableError,
-    GroupLoadInProgressError,
-    NotCoordinatorForGroupError,
-)
 
 _T = TypeVar("_T")
 # The key of a connection: a broker's ID and aiokafka's connection group, or an address and
@@ -88,6 +79,18 @@ class BrokerDropped(NodeNotReadyError):  # type: ignore[misc]
     invalid_metadata = True
 
 
+@dataclass
+class _Members:
+    """The last answer about a cluster's brokers, which all clients in the process share."""
+
+    asked_at: float = float("-inf")
+    brokers: set[tuple[Any, ...]] | None = None
+
+
+# The key is a cluster's bootstrap addresses.
+_members: defaultdict[frozenset[Any], _Members] = defaultdict(_Members)
+
+
 class Network(AIOKafkaClient):  # type: ignore[misc]
     @classmethod
     def take_over(cls, stock: AIOKafkaClient) -> None:
@@ -101,8 +104,8 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
 
     def _prepare(self) -> None:
         self._opening: dict[_Route, asyncio.Task[AIOKafkaConnection]] = {}
-        # The broker and the start time of each pending wait for a connection or an answer.
-        self._waits: dict[object, tuple[int, float]] = {}
+        # The start time of each pending wait for a connection or an answer.
+        self._waits: dict[object, float] = {}
         self._watching: asyncio.Task[None] | None = None
         self._retiring: set[asyncio.Task[None]] = set()
         self._slow: set[Address] = set()
@@ -131,7 +134,15 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
 
     async def ask_any(self, request: object) -> Any:
         """Return the first answer that any broker gives. The request must be safe to repeat."""
-        untried = self._addresses()
+        try:
+            self._last_answered, answer = await self._first_answer(self._addresses(), request)
+        except NoBrokerAnswers:
+            self.is_cut_off = True
+            raise
+        self.is_cut_off = False
+        return answer
+
+    async def _first_answer(self, untried: list[Address], request: object) -> tuple[Address, Any]:
         asked: dict[asyncio.Task[Any], Address] = {}
         causes: dict[Address, BaseException] = {}
         try:
@@ -146,10 +157,8 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
                     address = asked.pop(task)
                     if not isinstance(error := task.exception(), _FAULTS):
                         self._slow = (self._slow | {*asked.values(), *causes}) - {address}
-                        self._last_answered, self.is_cut_off = address, False
-                        return task.result()
+                        return address, task.result()
                     causes[address] = error
-            self.is_cut_off = True
             raise NoBrokerAnswers(causes)
         finally:
             for task in asked:
@@ -164,7 +173,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
                 raise NodeNotReadyError(f"no connection to broker {node_id}")
             is_join = isinstance(request, JoinGroupRequest | SyncGroupRequest)
             seconds = self._seconds(float("inf") if is_join else _REQUEST_SECONDS)
-            return await self._watched(node_id, _exchange(connection, request, seconds))
+            return await self._watched(_exchange(connection, request, seconds))
         except (KafkaConnectionError, NodeNotReadyError) as error:
             if self.cluster.broker_metadata(node_id) is None:
                 raise BrokerDropped(f"broker {node_id} has left the cluster") from error
@@ -183,7 +192,7 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
 
     async def _metadata_update(self, cluster_metadata: Any, topics: set[str] | None) -> bool:
         try:
-            metadata = await self.ask_any(MetadataRequest(list(topics) if topics else None))
+            metadata = await self._confirmed_metadata(list(topics) if topics else None)
         except NoBrokerAnswers:
             return False
         former = self.cluster.brokers()
@@ -194,6 +203,20 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
                     self._abort(route)
         return True
 
+    async def _confirmed_metadata(self, topics: list[str] | None) -> Any:
+        """Return a broker's metadata, or a second broker's if that one has dropped the first."""
+        metadata = await self.ask_any(MetadataRequest(topics))
+        first = self._last_answered
+        others = self._in_order(_addresses_in(metadata) - {first})
+        with suppress(NoBrokerAnswers, TimeoutError):
+            async with asyncio.timeout(_SECOND_OPINION_SECONDS):
+                second, opinion = await self._first_answer(others, MetadataRequest([]))
+            if first not in _addresses_in(opinion):
+                self._last_answered, metadata = await self._first_answer(
+                    [second], MetadataRequest(topics)
+                )
+        return metadata
+
     async def _get_conn(
         self, node_id: int, *, group: int = ConnectionGroup.DEFAULT, no_hint: bool = False
     ) -> AIOKafkaConnection | None:
@@ -202,19 +225,18 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
             return connection
         if (broker := self.cluster.broker_metadata(node_id)) is not None:
             with suppress(*_FAULTS):
-                return await self._watched(node_id, self._open(route, (broker.host, broker.port)))
+                return await self._watched(self._open(route, (broker.host, broker.port)))
         self.force_metadata_update()
         return None
 
     def _addresses(self) -> list[Address]:
-        """List the addresses to ask: known brokers, then bootstrap addresses, and slow ones last.
+        """List the addresses to ask. The bootstrap addresses help if all brokers have moved."""
+        known = {(broker.host, broker.port) for broker in self.cluster.brokers()}
+        return self._in_order(known, *((host, port) for host, port, _ in self.hosts))
 
-        The known brokers are shuffled, so that one which is cut off from its cluster is not always
-        the one that answers. The bootstrap addresses help if all of them have moved.
-        """
-        known = [(broker.host, broker.port) for broker in self.cluster.brokers()]
-        random.shuffle(known)
-        addresses = dict.fromkeys([*known, *((host, port) for host, port, _ in self.hosts)])
+    def _in_order(self, brokers: set[Address], *fallbacks: Address) -> list[Address]:
+        """Order the brokers at random, then the fallbacks, but put all that were slow last."""
+        addresses = dict.fromkeys([*random.sample(list(brokers), len(brokers)), *fallbacks])
         return sorted(addresses, key=self._slow.__contains__)
 
     async def _ask(self, address: Address, request: object) -> Any:
@@ -282,27 +304,35 @@ class Network(AIOKafkaClient):  # type: ignore[misc]
         if (connection := self._conns.pop(route, None)) is not None:
             _hang_up(connection, CloseReason.SHUTDOWN)
 
-    async def _watched(self, node_id: int, answer: Awaitable[_T]) -> _T:
-        self._waits[answer] = (node_id, self._loop.time())
+    async def _watched(self, answer: Awaitable[_T]) -> _T:
+        self._waits[answer] = time.monotonic()
         try:
             return await answer
         finally:
             del self._waits[answer]
 
     async def _watch(self) -> None:
+        """Refresh the metadata whenever a broker has joined the cluster, left it or moved."""
+        members = _members[frozenset(self.hosts)]
+        seen = members.brokers
         while True:
             await until_beat(_WATCH_SECONDS)
-            before = self._loop.time() - _OVERDUE_SECONDS
-            if overdue := {node for node, since in self._waits.values() if since < before}:
+            now = time.monotonic()
+            is_overdue = any(since < now - _OVERDUE_SECONDS for since in self._waits.values())
+            if is_overdue or self.is_cut_off or members.asked_at < now - _MEMBERS_SECONDS:
+                members.asked_at = now
                 with suppress(KafkaError):
                     # A metadata request without topics costs the cluster almost nothing.
-                    members = (await self.ask_any(MetadataRequest([]))).brokers
-                    unmoved = set(map(tuple, members)) & self.cluster.brokers()
-                    if overdue - {member[0] for member in unmoved}:
-                        await self.force_metadata_update()
+                    members.brokers = set(map(tuple, (await self._confirmed_metadata([])).brokers))
+            if members.brokers is not seen and (seen := members.brokers) != self.cluster.brokers():
+                await self.force_metadata_update()
 
     def _seconds(self, longest: float) -> float:
         return min(float(self._request_timeout_ms) / 1000, longest)
+
+
+def _addresses_in(metadata: Any) -> set[Address]:
+    return {(host, port) for _, host, port, *_ in metadata.brokers}
 
 
 async def _exchange(connection: AIOKafkaConnection, request: object, seconds: float) -> Any:
@@ -323,52 +353,3 @@ def _hang_up(connection: AIOKafkaConnection, reason: CloseReason) -> None:
 def ignore_outcome(task: asyncio.Task[Any]) -> None:
     if not task.cancelled():
         task.exception()
-
-
-class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    """An admin client that retries after a transient fault. aiokafka's never retries."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        Network.take_over(self._client)
-
-    async def list_consumer_groups(self, *arguments: Any, **options: Any) -> Any:
-        return await _persist(partial(super().list_consumer_groups, *arguments, **options))
-
-    async def list_consumer_group_offsets(self, *arguments: Any, **options: Any) -> Any:
-        return await _persist(partial(super().list_consumer_group_offsets, *arguments, **options))
-
-    async def api_versions(self) -> dict[int, tuple[int, int]]:
-        """Return the oldest and newest version that a broker supports of each request."""
-        answer = await self._send_request(ApiVersionRequest())
-        return {key: (oldest, newest) for key, oldest, newest, *_ in answer.api_versions}
-
-    async def _send_request(self, request: object, node_id: int | None = None) -> Any:
-        if node_id is not None:
-            answer = await self._client.send(node_id, request)
-            # aiokafka ignores this error, and would report that the group has no offsets.
-            if isinstance(request, OffsetFetchRequest) and answer.error_code:
-                raise for_code(answer.error_code)()
-            return answer
-        if isinstance(request, MetadataRequest | FindCoordinatorRequest | DescribeConfigsRequest):
-            return await self._client.ask_any(request)
-        return await _persist(partial(super()._send_request, request))
-
-    async def _send_to_controller(self, request: object) -> Any:
-        return await _persist(partial(super()._send_to_controller, request))
-
-    async def _send_request_to_node(self, node_id: int, request: object) -> Any:
-        return await self._client.send(node_id, request)
-
-
-async def _persist(work: Callable[[], Awaitable[_T]]) -> _T:
-    """Retry for as long as a cluster may need to drop a broker or to choose a group coordinator."""
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + _FAILOVER_SECONDS
-    while True:
-        try:
-            return await work()
-        except _PASSING as error:
-            if isinstance(error, NoBrokerAnswers) or clock() > deadline:
-                raise
-        await asyncio.sleep(HEDGE_SECONDS)

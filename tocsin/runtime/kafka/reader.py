@@ -17,9 +17,6 @@ _ROWS_AT_A_TIME = 5000
 _FIRST_WINDOW = 16
 # This is longer than a dead producer's open transaction can block a consumer.
 _PATIENCE_SECONDS = 90
-# A broker that is cut off from its cluster answers as if it still led, but gets no new records. So
-# a reader that makes no progress for this long asks again who leads.
-_DOUBT_SECONDS = 2
 
 
 def new_reader(kafka: KafkaSettings, **options: object) -> AIOKafkaConsumer:
@@ -40,10 +37,6 @@ async def read_until(
     while position < end:
         if position > reached:
             reached, deadline = position, loop.time() + _PATIENCE_SECONDS
-            doubt_at = loop.time() + _DOUBT_SECONDS
-        elif loop.time() > doubt_at:
-            reader.refresh_leaders()
-            doubt_at = loop.time() + _DOUBT_SECONDS
         # The poll is short, because transaction markers advance the position without ending the
         # poll.
         async with asyncio.timeout_at(deadline):
