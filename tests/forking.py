@@ -20,7 +20,8 @@ import sys
 import threading
 from contextlib import contextmanager
 
-COMMAND = [sys.executable, "-m", "tocsin"]
+from tocsin.testing.processes import COMMAND
+
 _PR_SET_CHILD_SUBREAPER = 36
 _LARGEST_REQUEST = 1 << 18
 _IMPORTED_LATE = [
@@ -43,7 +44,7 @@ class ForkServer:
         self._socket, self._other_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
     def can_run(self, command, environment):
-        return command[:3] == COMMAND and _without_settings(environment) == self._environment
+        return tuple(command[:3]) == COMMAND and _without_settings(environment) == self._environment
 
     def fork(self, request, streams):
         """The new process's ID. `streams` are its standard input, output and error."""
