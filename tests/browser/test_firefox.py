@@ -128,7 +128,8 @@ def firefox(stack, tmp_path):
         command = [binary, "--headless", "--no-remote", "--profile", str(tmp_path), relay.url]
         process = Process(command, environment_for({}) | {"HOME": str(tmp_path)}, tmp_path / "log")
         try:
-            stack.wait_until(lambda: relay.page is not None, 120)
+            # Firefox starts its push service late, and never answers a page that subscribes before.
+            stack.wait_until(lambda: None not in (relay.page, relay.browser), 120)
             yield relay
         finally:
             process.kill()
