@@ -298,6 +298,39 @@ def answered_while_held(s):
 
 
 @case
+def answered_by_somebody_else(s):
+    question = {"collapse_key": "k", "actions": [{"id": "yes", "label": "Yes"}]}
+    s.send("notification.requested", user_ids=["ann", "bob"], category="deploys", **question)
+    answer = s.send("notification.answered", user_id="ann", collapse_key="k", action_id="no")
+    return Expect("none", "not_addressed", "It is an answer of ann", about=("event", answer))
+
+
+@case
+def known_only_as_an_author(s):
+    s.post(author_id="bot")
+    request = s.send("notification.requested", audience="everyone", category="news")
+    return skipped("no_registration", "bot has", about=("event", request), user_id="bot")
+
+
+def closed_after_a_revocation(s, **change):
+    s.send("channel.upserted", channel_id="lobby")
+    s.send("access.granted", scope="workspace", user_ids=["bob"])
+    gone = s.send("access.revoked", scope="workspace", user_ids=["bob"])
+    s.send("channel.upserted", channel_id="lobby", **change)
+    return Expect("none", "no_notification", "bob lost access to lobby.", about=("event", gone))
+
+
+@case
+def made_private_after_a_revocation(s):
+    return closed_after_a_revocation(s, kind="private")
+
+
+@case
+def made_a_dm_after_a_revocation(s):
+    return closed_after_a_revocation(s, kind="dm", participants=["ann", "cy"])
+
+
+@case
 def superseded(s):
     s.hold()
     s.mention()

@@ -12,7 +12,8 @@ from tests.explain.test_offline import NINE, explain
 from tests.rules.random_log import ABOUT_FEEDS, USERS, random_log
 from tocsin.explain import explainer
 from tocsin.explain.offline import explain_entries
-from tocsin.explain.question import Question
+from tocsin.explain.question import Question, time_of_nid
+from tocsin.explain.words import instant_of
 from tocsin.processors.recipient import gates
 from tocsin.processors.recipient.view import view_person
 from tocsin.recovery.playback.files import Entry
@@ -137,3 +138,19 @@ def test_an_earlier_release_s_outcomes_are_explained_alike_without_evidence(seed
 @pytest.mark.parametrize("seed", range(4))
 def test_they_agree_on_audiences_windows_of_keys_and_answers(seed, monkeypatch):
     check_agreement(random_log(seed, weights=ABOUT_FEEDS), monkeypatch)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_every_sync_is_found_by_its_nid_also_if_a_timer_started_it(seed):
+    log = random_log(seed, 120, weights=ABOUT_FEEDS)
+    entries = [Entry(line, json.dumps(each).encode()) for line, each in enumerate(log, 1)]
+    outcomes, _ = simulate(entries)
+    times = {each["id"]: instant_of(each["time"]) for each in reversed(log)}
+    syncs = {(o.user_id, o.nid): o for own in outcomes.values() for o in own if o.kind == "sync"}
+    timed = [key for key, o in syncs.items() if time_of_nid(o.nid) != times[o.event_id]]
+    assert timed
+    for user, nid in {*timed, *list(syncs)[:3]}:
+        (story,) = explain_entries(entries, Question(user, "nid", nid), SETTINGS).stories
+        fates = [(o.outcome, o.reason) for o in outcomes[user] if o.nid == nid]
+        assert (story.nid, story.event.id) == (nid, syncs[user, nid].event_id)
+        assert (story.outcome, story.reason) in fates

@@ -57,14 +57,15 @@ def play(stack, seed):
 
 def questions(stack, script, log, random):
     asked = [(user, "since", "1h") for user in USERS]
-    told = [each for each in stack.outcomes(workspace=script.workspace) if each.nid]
-    asked += [(o.user_id, "nid", o.nid) for o in random.sample(told, 2)]
-    asked += [(o.user_id, "event", o.event_id) for o in random.sample(told, QUESTIONS // 2)]
     for event in random.sample(log, QUESTIONS // 2):
         subject = SUBJECTS.get(event["type"], "event")
         asked.append(
             (random.choice(USERS), subject, event["data"].get(f"{subject}_id", event["id"]))
         )
+    # These come last, because the number of outcomes so far changes what `random` gives next.
+    told = [each for each in stack.outcomes(workspace=script.workspace) if each.nid]
+    asked += [(o.user_id, "nid", o.nid) for o in random.sample(told, 2)]
+    asked += [(o.user_id, "event", o.event_id) for o in random.sample(told, QUESTIONS // 2)]
     return asked
 
 
@@ -77,35 +78,48 @@ def shown(answer):
     return json.loads(msgspec.json.encode(answer))
 
 
+def disagreement(about, quick, slow, outcomes):
+    if about[0] == "nid":  # a summary shares its event with the notification that was skipped
+        own = [o for o in outcomes if o.nid == about[1] and o.kind in ("summary", "sync")]
+        outcomes = own or outcomes
+    for story in quick.stories:
+        # The sync for a request that has expired is a story apart from the request's.
+        own = [o for o in outcomes if o.nid == story.nid] if story.kind == "sync" else outcomes
+        fates = fates_of(story.event.id, own)
+        if story.outcome in FATES and (story.steps or story.deliveries):
+            agrees = (story.outcome, story.reason) in fates
+        else:
+            is_open = story.outcome in (*WAITING, "collected")
+            agrees = not fates or is_open or story.reason in ("duplicate", "dead_letter")
+        if not agrees:
+            return f"The outcomes are {fates}, but the story is {story}"
+    texts = (json.dumps(shown(each), indent=0).splitlines() for each in (quick, slow))
+    return "\n".join(unified_diff(*texts, n=12))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_quick_way_the_slow_way_and_the_outcomes_agree(stack, seed):
     script, log = play(stack, seed)
-    room = asyncio.Semaphore(6)
+    room, settling = asyncio.Semaphore(6), asyncio.Lock()
 
     def recorded(user):
         found = stack.outcomes(workspace=script.workspace)
         return [each for o in found for each in o.per_person() if each.user_id == user]
 
     async def check(user, *about):
-        # A timer may fire in between.
-        outcomes = None
-        while outcomes != (outcomes := recorded(user)):
+        while True:
+            outcomes = recorded(user)
             async with room:
                 quick, slow = [
                     await ask(stack, script, *about, user_id=user, way=way)
                     for way in ("quick", "slow")
                 ]
-        if about[0] == "nid":  # a summary shares its event with the notification that was skipped
-            outcomes = [o for o in outcomes if (o.nid, o.kind) == (about[1], "summary")] or outcomes
-        for story in quick.stories:
-            fates = fates_of(story.event.id, outcomes)
-            if story.outcome in FATES and (story.steps or story.deliveries):
-                assert (story.outcome, story.reason) in fates, (user, about, story)
-            elif story.reason not in ("duplicate", "dead_letter") and story.outcome not in WAITING:
-                assert not fates or story.outcome == "collected", (user, about, story)
-        if shown(quick) != shown(slow):
-            texts = (json.dumps(shown(each), indent=0).splitlines() for each in (quick, slow))
-            pytest.fail("\n".join([f"{user} {about}", *unified_diff(*texts, n=12)]))
+            if not (fault := disagreement(about, quick, slow, outcomes)):
+                return
+            # A timer may have fired in between, and the test may not have read its outcome yet.
+            async with settling:
+                await asyncio.to_thread(stack.settle)
+            assert recorded(user) != outcomes, f"{user} {about}\n{fault}"
 
     async def every(asked):
         await asyncio.gather(*(check(*each) for each in asked))

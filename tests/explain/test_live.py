@@ -19,7 +19,7 @@ from tocsin.explain.words import instant_of
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.refused import MAX_LETTERS
-from tocsin.schemas.time import wall_clock
+from tocsin.schemas.time import format_instant, wall_clock
 from tocsin.settings import settings_from
 from tocsin.testing import Stack
 
@@ -145,6 +145,37 @@ def test_a_deactivation_counts_though_the_replay_leaves_out_all_before_it(stack,
     append(stack, s)
     stack.wait_for_outcome(workspace=s.workspace)
     assert "bob is deactivated" in explain(stack, s, "todo", "t", way=way).summary
+
+
+def test_the_sync_for_an_expired_request_is_told_by_its_nid_and_in_a_timeline(stack, s):
+    fields = {"user_ids": ["bob"], "category": "news", "badge": True}
+    request = s.send("notification.requested", expires_at=s.time(3 / 3600), **fields)
+    append(stack, s)
+    sync = stack.wait_for_outcome(workspace=s.workspace, kind="sync", outcome="sent")
+    told = [
+        explain(stack, s, *about, way=way).stories[-1]
+        for about in (("nid", sync.nid), ("since", "1h"))
+        for way in ("quick", "slow")
+    ]
+    assert (told[0].verdict, told[0].nid, told[0].event.id) == ("Badge updated.", sync.nid, request)
+    assert told == [told[0]] * 4
+
+    s.bob("user.erased")
+    append(stack, s)
+    stack.settle()
+    for way in ("quick", "slow"):
+        assert not explain(stack, s, "nid", sync.nid, way=way).stories
+
+
+@pytest.mark.parametrize("way", ["quick", "slow"])
+def test_a_rate_limit_lifts_when_the_worker_says_though_the_replay_missed_its_start(stack, s, way):
+    for _ in range(2):
+        s.send("notification.requested", audience="everyone", category="news")
+    over = s.send("notification.requested", user_ids=["bob"], category="news")
+    append(stack, s)
+    skip = stack.wait_for_outcome(workspace=s.workspace, reason="rate_limited")
+    lifts = format_instant(instant_of(skip.time) + stack.settings.rate_limit.window)
+    assert f"It lifts at {lifts[11:16]}" in explain(stack, s, "event", over, way=way).summary
 
 
 def test_a_missing_provider_is_named(stack, s):

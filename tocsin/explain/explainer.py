@@ -128,7 +128,11 @@ class Explainer:
         won = judged.reply.question_id if judged.verdict == "counted" and judged.reply else None
         for draft in self.drafts:
             question = draft.notice.question if draft.notice else None
-            if draft.event is event or (question is not None and question.id == won):
+            if draft.event is event and not is_own:
+                # Judging it would take the other person's access, which a replay may leave out.
+                fact = f"It is an answer of {judged.user_id}. Ask about them to see if it counted."
+                draft.no_outcome = NoOutcome("not_addressed", Cause(fact))
+            elif draft.event is event or (question is not None and question.id == won):
                 draft.answer = answer_step(event, judged, now)
 
     def _has_draft(self, event: Event) -> bool:
@@ -167,6 +171,8 @@ class Explainer:
         """Take in one of the person's outcomes, with the log replayed up to it."""
         if self._was_erased and outcome.event_id not in self._origins:
             return
+        # The event that first named the person may be one that the replay has left out.
+        self.knows_person |= not self._was_erased
         self.provenance.note_outcome(outcome)
         names = dict.fromkeys(self._windows[recorded].events_of(outcome))
         named = (draft for name in names for draft in self._drafts_by_id.get(name, ()))
@@ -177,7 +183,7 @@ class Explainer:
                 for draft in self.drafts
                 if draft.is_shown_by(outcome, (each.outcome for each in draft.steps(recorded)))
             ]
-        if not drafts and self._is_timeline and self._period.has(instant_of(outcome.time)):
+        if not drafts and self._is_asked_about(outcome):
             drafts = [self._open_late(outcome)]
         for draft in drafts:
             context = self._context(outcome, draft)
@@ -312,13 +318,18 @@ class Explainer:
             bool(story.steps or story.deliveries),
         )
 
+    def _is_asked_about(self, outcome: Outcome) -> bool:
+        if self._is_timeline:
+            return self._period.has(instant_of(outcome.time))
+        return self.question.subject == "nid" and outcome.nid == self.question.value
+
     def _answers(self, outcome: Outcome, draft: Draft) -> bool:
         if draft.no_outcome and draft.no_outcome.reason in ("duplicate", "dead_letter"):
             return False
         if draft.ref.workspace is not None:
             return False
         if self.question.subject == "nid":
-            return outcome.nid in (self.question.value, None)
+            return outcome.nid == self.question.value or (not outcome.nid and bool(draft.event))
         if is_silent(outcome) and self.question.subject not in ("event", "since"):
             return False
         if draft.event is None or outcome.event_id != draft.ref.id:
@@ -342,7 +353,10 @@ class Explainer:
         return self._keep(draft)
 
     def _open_late(self, outcome: Outcome) -> Draft:
-        """Start a draft for an outcome whose event lies before the timeline."""
+        """Start a draft for an outcome that belongs to no event's story.
+
+        Either its event lies before the timeline, or it is a sync that a timer has started.
+        """
         event, _ = self._origins.get(outcome.event_id, (None, None))
         ref = reference(event) if event else EventRef(outcome.event_id or "")
         about = f"{outcome.kind} {outcome.message_id or outcome.target_id or ''}".strip()

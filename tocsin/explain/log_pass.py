@@ -124,6 +124,8 @@ class _Pass:
             await self._apply(item)
             # Let the server's other work run, since one record may hold thousands of events.
             await asyncio.sleep(0)
+        if self._question.subject == "nid" and not any(d.event for d in self._explainer.drafts):
+            await self._fetch_timed_sync()
         while self._waiting:
             await self._take_next()
         for letter in self._own_dead:
@@ -224,6 +226,12 @@ class _Pass:
                 if self._is_meant(seen):
                     self._own_dead.append((seen, fault, at, _named(location)))
         return period
+
+    async def _fetch_timed_sync(self) -> None:
+        """Fetch the outcomes of a sync that a timer has started, since no event has its `nid`."""
+        found = await self._outcomes.of_nid(self._question.value)
+        begins = self._inquiry.log.history_begins
+        self._expect([each for each in found if instant_of(each.time) >= begins])
 
     def _expect(self, outcomes: list[Outcome]) -> None:
         for each in outcomes:

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from tocsin.connectors.workers import Workers
 from tocsin.explain.period import Period
-from tocsin.explain.question import Peek, has_id, is_id, time_of_nid
+from tocsin.explain.question import Peek, has_id, is_id
 from tocsin.explain.records import PersonOutcomes
 from tocsin.explain.selection import OF_AN_ACCOUNT, Selection
 from tocsin.explain.source import Inquiry, Journaled, Logged, NeedsTheLog, Wish, merged, peeked
 from tocsin.operations.records import Records
-from tocsin.processors.router.journal import restored
+from tocsin.processors.router.journal import changes_access, restored
 from tocsin.recovery.event_log import EVENTS, PRESENCE
 from tocsin.schemas import events, lookup
 from tocsin.schemas.lookup import (
@@ -207,14 +207,23 @@ class LookedUp:
         keys = [self._key(lookup.THREAD, name, subject, earlier) for name in threads]
         keys += [self._key(lookup.CHANGES, n, start, earlier) for n in threads + query.channel_ids]
         keys.append(self._key(lookup.PERSON, self._who, start, _OWN_BEFORE))
+        if any(changes_access(each.seen.type_name) for each in meant):
+            query = await self._with_changed_channels(query, start)
         return always, self._flat(await self._find(keys)), query
+
+    async def _with_changed_channels(self, query: FactQuery, start: int) -> FactQuery:
+        """Add the channels that changed after an offset, since they may have been open then."""
+        spans = self._flat(await self._find([self._key(lookup.OPEN_CHANNELS, "", start)]))
+        changes = await self._among([*spans, self._tail], lambda s: s.type_name in _OF_CHANNELS)
+        names = dict.fromkeys([*query.channel_ids, *self._query(changes).channel_ids])
+        return replace(query, channel_ids=list(names)[:MAX_KEYS])
 
     async def _subject_keys(self) -> list[Wanted]:
         question = self._inquiry.question
         if question.subject != "nid":
             return [self._key(_SUBJECT_KEYS[question.subject], question.value)]
         outcomes = PersonOutcomes(self._inquiry, self._workers)
-        event_id = await outcomes.event_of(question.value, time_of_nid(question.value))
+        event_id = await outcomes.event_of(question.value)
         return [self._key(lookup.EVENT, event_id)] if event_id else []
 
     async def _of_timeline(

@@ -42,9 +42,17 @@ class PersonOutcomes:
         self._tps = [TopicPartition(records.topics.outcomes, n) for n in sorted(numbers)]
         self._lead = inquiry.settings.notify.coalesce_window + _MARGIN
 
-    async def event_of(self, nid: str, event_time: int) -> str | None:
+    async def of_nid(self, nid: str) -> list[Outcome]:
+        found: list[deque[Outcome]] = []
         for tp in self._tps:
-            async with aclosing(self._read(tp, event_time - self._lead)) as stream:
+            found.append(deque(maxlen=MAX_STEPS))
+            async for _, outcomes in self._read(tp, time_of_nid(nid) - self._lead):
+                found[-1] += (each for each in outcomes if each.nid == nid)
+        return _in_order(found)
+
+    async def event_of(self, nid: str) -> str | None:
+        for tp in self._tps:
+            async with aclosing(self._read(tp, time_of_nid(nid) - self._lead)) as stream:
                 async for _, outcomes in stream:
                     if found := [each.event_id for each in outcomes if each.nid == nid]:
                         return found[0]

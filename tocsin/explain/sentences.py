@@ -14,6 +14,7 @@ from tocsin.explain.state import PersonState
 from tocsin.explain.words import (
     by,
     clock,
+    instant_of,
     joined,
     listed,
     provider_name,
@@ -287,14 +288,15 @@ def _registration(c: Context, device_id: str | None, provider: str | None) -> Ca
     return Cause(text, by("", event, now).event)
 
 
-def _allowance(c: Context) -> Cause:
+def _allowance(c: Context, until: str = "") -> Cause:
     limit, tally = c.state.settings.rate_limit, gates.tally_of(c.state.moment, c.who, c.notice)
     if c.outcome.detail == "planned":
         return Cause(f"{MAX_PLANNED:,} requests were already planned for {c.who}.")
     if c.outcome.route is not None:
         return Cause(f"More than {MAX_DELIVERIES:,} deliveries were waiting for {c.who}.")
     fact = f"{c.who} had reached the limit of {limit.max} in {span(limit.window)}"
-    lifts = f" It lifts at {clock(tally.end, c.state.now)}." if tally.used else ""
+    end = instant_of(until) if until else tally.used and tally.end
+    lifts = f" It lifts at {clock(end, c.state.now)}." if end else ""
     return Cause(f"{fact} for the category {tally.category} (rate_limit.max).{lifts}")
 
 

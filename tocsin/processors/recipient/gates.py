@@ -24,7 +24,7 @@ from tocsin.schemas.facts import Notice
 from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Refusal
 from tocsin.schemas.kinds import KINDS
-from tocsin.schemas.time import NEVER
+from tocsin.schemas.time import NEVER, format_instant
 from tocsin.schemas.vocabulary import RouteClass
 from tocsin.tables.people import Allowance, Delivery, Profile, Tally
 
@@ -216,9 +216,10 @@ def _level_refusal(
 def rate_limit(moment: Moment, case: Case) -> Refusal | None:
     if not is_rate_limited(moment, case.notice):
         return None
-    if tally_of(moment, case.user_id, case.notice).used < moment.settings.rate_limit.max:
+    tally = tally_of(moment, case.user_id, case.notice)
+    if tally.used < moment.settings.rate_limit.max:
         return None
-    return Refusal("rate_limited", evidence=("allowance",))
+    return Refusal("rate_limited", evidence=("allowance", format_instant(tally.end)))
 
 
 def quiet_hours(moment: Moment, case: Case) -> Refusal | None:

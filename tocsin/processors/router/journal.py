@@ -193,7 +193,7 @@ def _concerning(directory: Directory, query: FactQuery) -> Iterator[Kept]:
             channel_ids.add(row.data.get("channel_id", thread_id))
             yield row
     since = query.changes_from
-    if since is not None and any(row.at >= since and _changes_access(row) for row in own):
+    if since is not None and any(row.at >= since and changes_access(row.type) for row in own):
         named = (row.data["scope_id"] for row in own if row.data.get("scope") == "channel")
         scopes = directory.scopes_of_user.of(query.user_id)
         channel_ids.update(named, (name[3:] for name in scopes if name.startswith("dm:")))
@@ -203,9 +203,9 @@ def _concerning(directory: Directory, query: FactQuery) -> Iterator[Kept]:
         yield from of(OF_CHANNEL + channel_id)
 
 
-def _changes_access(kept: Kept) -> bool:
-    model = events.CATALOGUE[kept.type]
-    return model.lasting == "holders" or model is events.UserUpserted
+def changes_access(event_type: str) -> bool:
+    model = events.CATALOGUE.get(event_type)
+    return model is not None and (model.lasting == "holders" or model is events.UserUpserted)
 
 
 def _opens_many(kept: Kept) -> bool:

@@ -109,5 +109,7 @@ def _concerned_by_channel(routing: Routing, channel_id: str) -> list[tuple[str, 
     channel = routing.directory.channels.get(channel_id)
     if channel is None or channel.kind != "dm":
         return [(lookup.OPEN_CHANNELS, "")]
-    told = (fact for each in routing.facts.values() for fact in each)
-    return [(PERSON, name) for f in told if isinstance(f, facts.AccessChanged) for name in f.until]
+    told = [fact for each in routing.facts.values() for fact in each]
+    found = [(PERSON, name) for f in told if isinstance(f, facts.AccessChanged) for name in f.until]
+    has_become_dm = any(isinstance(fact, facts.ChannelOpened) for fact in told)
+    return [*found, (lookup.OPEN_CHANNELS, "")] if has_become_dm else found
