@@ -306,28 +306,17 @@ def answered_by_somebody_else(s):
 
 
 @case
-def known_only_as_an_author(s):
-    s.post(author_id="bot")
+def collected_with_later_requests(s):
+    like = {"user_ids": ["bob"], "category": "likes", "collapse_key": "k", "channel_id": "general"}
+    _, second, _ = (s.send("notification.requested", actor_id=name, **like) for name in "xyz")
+    return Expect("sent", None, "Collected, then sent", about=("event", second))
+
+
+@case
+def known_only_as_an_agent(s):
+    s.run("running")
     request = s.send("notification.requested", audience="everyone", category="news")
     return skipped("no_registration", "bot has", about=("event", request), user_id="bot")
-
-
-def closed_after_a_revocation(s, **change):
-    s.send("channel.upserted", channel_id="lobby")
-    s.send("access.granted", scope="workspace", user_ids=["bob"])
-    gone = s.send("access.revoked", scope="workspace", user_ids=["bob"])
-    s.send("channel.upserted", channel_id="lobby", **change)
-    return Expect("none", "no_notification", "bob lost access to lobby.", about=("event", gone))
-
-
-@case
-def made_private_after_a_revocation(s):
-    return closed_after_a_revocation(s, kind="private")
-
-
-@case
-def made_a_dm_after_a_revocation(s):
-    return closed_after_a_revocation(s, kind="dm", participants=["ann", "cy"])
 
 
 @case

@@ -82,15 +82,20 @@ def disagreement(about, quick, slow, outcomes):
     if about[0] == "nid":  # a summary shares its event with the notification that was skipped
         own = [o for o in outcomes if o.nid == about[1] and o.kind in ("summary", "sync")]
         outcomes = own or outcomes
+    elif about[0] in SUBJECTS.values():  # a sync is no part of a message's or a to-do's story
+        outcomes = [o for o in outcomes if o.kind != "sync"]
     for story in quick.stories:
         # The sync for a request that has expired is a story apart from the request's.
         own = [o for o in outcomes if o.nid == story.nid] if story.kind == "sync" else outcomes
         fates = fates_of(story.event.id, own)
         if story.outcome in FATES and (story.steps or story.deliveries):
             agrees = (story.outcome, story.reason) in fates
+        elif story.outcome in WAITING:
+            agrees = ("sent", None) not in fates
+        elif story.outcome == "collected":  # a window that has no end yet looks like a dropped one
+            agrees = fates in ([], [("skipped", "no_access")])
         else:
-            is_open = story.outcome in (*WAITING, "collected")
-            agrees = not fates or is_open or story.reason in ("duplicate", "dead_letter")
+            agrees = not fates or story.reason in ("duplicate", "dead_letter")
         if not agrees:
             return f"The outcomes are {fates}, but the story is {story}"
     texts = (json.dumps(shown(each), indent=0).splitlines() for each in (quick, slow))

@@ -15,11 +15,11 @@ from tests.explain.test_timeline import check_morning, morning
 from tocsin.connectors.kafka.events import open_event_writer
 from tocsin.explain.live import explain_live
 from tocsin.explain.question import Question
-from tocsin.explain.words import instant_of
+from tocsin.explain.words import clock, instant_of
 from tocsin.runtime.kafka.clients import connected, new_admin, new_producer
 from tocsin.schemas.partitioning import workspace_partition
 from tocsin.schemas.refused import MAX_LETTERS
-from tocsin.schemas.time import format_instant, wall_clock
+from tocsin.schemas.time import SECOND, wall_clock
 from tocsin.settings import settings_from
 from tocsin.testing import Stack
 
@@ -56,6 +56,7 @@ def told(stack):
                 1:
             ]
         )
+    stack.wait_for_outcome(workspace="collected_with_later_requests", actor_count=3)
     stack.settle()
     return stories
 
@@ -167,15 +168,33 @@ def test_the_sync_for_an_expired_request_is_told_by_its_nid_and_in_a_timeline(st
         assert not explain(stack, s, "nid", sync.nid, way=way).stories
 
 
-@pytest.mark.parametrize("way", ["quick", "slow"])
-def test_a_rate_limit_lifts_when_the_worker_says_though_the_replay_missed_its_start(stack, s, way):
+def test_a_rate_limit_lifts_when_the_worker_says_though_the_replay_missed_its_start(stack, s):
     for _ in range(2):
         s.send("notification.requested", audience="everyone", category="news")
+    append(stack, s)
+    first = stack.wait_for_outcome(workspace=s.workspace, user_id="ann")
+    stack.wait_until(lambda: wall_clock() > instant_of(first.time) + SECOND)
     over = s.send("notification.requested", user_ids=["bob"], category="news")
     append(stack, s)
     skip = stack.wait_for_outcome(workspace=s.workspace, reason="rate_limited")
-    lifts = format_instant(instant_of(skip.time) + stack.settings.rate_limit.window)
-    assert f"It lifts at {lifts[11:16]}" in explain(stack, s, "event", over, way=way).summary
+    end = instant_of(first.time) + stack.settings.rate_limit.window
+    summary = explain(stack, s, "event", over).summary
+    assert f"It lifts at {clock(end, instant_of(skip.time))}." in summary
+
+
+@pytest.mark.parametrize("kind", ["private", "dm"])
+def test_a_revocation_names_a_channel_that_was_open_at_the_time(stack, s, kind):
+    s.send("channel.upserted", channel_id="lobby")
+    s.send("access.granted", scope="workspace", user_ids=["bob"])
+    append(stack, s)
+    gone = s.send("access.revoked", scope="workspace", user_ids=["bob"])
+    append(stack, s)
+    s.send("channel.upserted", channel_id="lobby", kind=kind, participants=["ann", "cy"])
+    append(stack, s)
+    s.mention()
+    append(stack, s)
+    stack.wait_for_outcome(workspace=s.workspace)
+    assert explain(stack, s, "event", gone).summary.endswith("bob lost access to lobby.")
 
 
 def test_a_missing_provider_is_named(stack, s):

@@ -334,7 +334,9 @@ class Explainer:
             return False
         if draft.event is None or outcome.event_id != draft.ref.id:
             return True
-        # Two sources may use the same event ID, so the thread or the `nid` must match too.
+        # Two sources may use the same event ID, so the key, the thread or the `nid` must match too.
+        if outcome.nid is None and outcome.collapse_key is not None:
+            return outcome.collapse_key == draft.collapse_key
         if outcome.nid is None:
             return outcome.thread_id == draft.thread_id
         return outcome.nid in nids_of(draft.event, self.question.user_id)

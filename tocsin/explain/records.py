@@ -90,7 +90,7 @@ class PersonOutcomes:
         return _in_order([await self._around(tp, draft) for tp in self._tps])
 
     async def _around(self, tp: TopicPartition, draft: Draft) -> deque[Outcome]:
-        thread_id = draft.thread_id
+        thread_id, key = draft.thread_id, draft.collapse_key
         kept: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
         own: deque[Outcome] = deque(maxlen=MAX_STEPS)
         windows, is_decided = Windows(), False
@@ -112,6 +112,7 @@ class PersonOutcomes:
                     elif not is_decided and (
                         outcome.outcome == "failed"
                         or (coalesces(outcome) and outcome.thread_id == thread_id)
+                        or (key is not None and outcome.collapse_key == key)
                     ):
                         kept.append(outcome)
         return kept

@@ -79,6 +79,10 @@ class Draft:
     def thread_id(self) -> str | None:
         return (self.notice and self.notice.thread_id) or thread_of(self.event)
 
+    @property
+    def collapse_key(self) -> str | None:
+        return self.notice.collapse_key if self.notice else None
+
     def steps(self, recorded: bool) -> list[Explained]:
         return self.recorded if recorded else self.replayed
 
