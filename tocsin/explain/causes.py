@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from tocsin.explain.model import Cause
 from tocsin.explain.sentences import Context, failure_of, word
-from tocsin.explain.words import (
-    listed,
-)
+from tocsin.explain.words import listed
 from tocsin.processors.recipient.categories import route_level
+from tocsin.processors.recipient.lookups import slot_of
 from tocsin.processors.recipient.quiet import quiet_for
 from tocsin.schemas import events
 from tocsin.schemas.kinds import KINDS
@@ -65,6 +64,10 @@ def _implied_evidence(c: Context) -> tuple[str, ...]:
             return "floor", thread_id
         case "active_in_thread":
             return "focus", detail
+        case "superseded":
+            slot = c.outcome.route, c.outcome.device_id, slot_of(notice)
+            newer = c.provenance.event("pushed", *slot)
+            return "superseded", newer.id if newer else ""
         case "deleted":
             return "message", notice.message_id or ""
         case "withdrawn" if thread_id:

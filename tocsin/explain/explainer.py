@@ -160,7 +160,9 @@ class Explainer:
         for each in own:
             if each.outcome in ("sent", "retrying", "failed") and (c := self._context(each)).event:
                 key = ("pushed", each.route, each.device_id, slot_of(c.notice))
-                self.provenance.recent[key] = c.event
+                # Pushes that fall due together go newest first.
+                if self.provenance.recent.get(key, c.event).time <= c.event.time:
+                    self.provenance.recent[key] = c.event
                 if each.outcome == "sent" and not each.quiet:
                     key = ("sounded", each.route, each.device_id, each.thread_id)
                     self.provenance.recent[key] = c.event

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
 
-from tocsin.explain.model import Cause
+from tocsin.explain.model import Cause, EventRef
 from tocsin.explain.provenance import Access, Provenance
 from tocsin.explain.state import PersonState
 from tocsin.explain.words import (
@@ -23,7 +23,7 @@ from tocsin.explain.words import (
     told_zone,
 )
 from tocsin.processors.recipient import gates
-from tocsin.processors.recipient.lookups import connections, slot_of
+from tocsin.processors.recipient.lookups import connections
 from tocsin.processors.recipient.routes import at_desk
 from tocsin.schemas import events
 from tocsin.schemas.envelope import Event
@@ -331,13 +331,14 @@ def _active_run(c: Context, run_id: str, state: str, agent_id: str) -> Cause:
     return joined(c.by(f"{agent_id}'s run {run_id} was {state}", "active_run", run_id), rule)
 
 
-def _superseded(c: Context) -> Cause:
+def _superseded(c: Context, event_id: str = "") -> Cause:
     outcome = c.outcome
     if outcome.route is None:
         return Cause(f"A newer request with the key {outcome.collapse_key} took its place.")
-    newer = c.provenance.event("pushed", outcome.route, outcome.device_id, slot_of(c.notice))
     fact = f"A newer push to {outcome.device_id} took its place"
-    return by(fact, None if newer and newer.id == outcome.event_id else newer, c.state.now)
+    if event_id in ("", outcome.event_id):
+        return Cause(f"{fact}.")
+    return Cause(f"{fact}, by event {event_id}.", EventRef(event_id))
 
 
 def _no_provider(c: Context) -> Cause:

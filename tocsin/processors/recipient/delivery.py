@@ -261,9 +261,11 @@ def _skip(step: Step, user_id: str, number: int, refusal: Refusal) -> None:
     old = step.tenant.deliveries[user_id][number]
     outcome = _end(step, user_id, number, "skipped")
     if refusal.reason == "superseded" and old.state == "issued":
+        refusal = _superseded_by(None)
         for newer, delivery in _chosen(step, user_id, lambda each: _replaces(each, old))[-1:]:
             if newer > number:
                 step.tenant.deliveries[user_id, newer] = _standing_for(delivery, old)
+                refusal = _superseded_by(delivery)
     outcome.reason, outcome.detail = refusal.reason, refusal.detail
     outcome.evidence = refusal.evidence
 
@@ -290,8 +292,14 @@ def _supersede(step: Step, user_id: str, number: int, delivery: Delivery) -> Del
         if old.state == "issued":
             step.tenant.deliveries[user_id, old_number] = replace(old, overtaken=True)
         else:
-            _skip(step, user_id, old_number, Refusal("superseded"))
+            _skip(step, user_id, old_number, _superseded_by(delivery))
     return delivery
+
+
+def _superseded_by(newer: Delivery | None) -> Refusal:
+    """Pass None if the newer delivery has ended already."""
+    event_id = newer.notice.origin.event_id if newer else ""
+    return Refusal("superseded", evidence=("superseded", event_id))
 
 
 def _replaces(delivery: Delivery, old: Delivery) -> bool:
