@@ -9,10 +9,11 @@ import pytest
 from tests.gateway.rig import ORIGIN, SECRET, Node, sign
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.events import NotificationPrefUpdated
-from tocsin.schemas.person import PersonView, PreferenceView
+from tocsin.schemas.queries import ViewQuery
 from tocsin.server import gateway
 from tocsin.server.gateway.device_routes import MAX_PREFERENCES, READ_ENDPOINTS, WRITE_ENDPOINTS
 from tocsin.server.openapi import openapi_document
+from tocsin.testing import Kit
 from tocsin.testing.services.base import free_port
 
 PROBLEM = openapi_document()["components"]["schemas"]["Problem"]
@@ -268,9 +269,11 @@ def test_a_body_that_is_no_small_object_is_refused(office, body, status):
 
 
 def test_a_person_at_the_limit_of_preferences_can_change_and_delete_but_not_add():
-    held = [PreferenceView(scope="thread", scope_id=str(n)) for n in range(MAX_PREFERENCES)]
-    view = PersonView(**dict.fromkeys(PersonView.__struct_fields__) | {"preferences": held})
     (route,) = (route for route in WRITE_ENDPOINTS if route.event is NotificationPrefUpdated)
+    kit = Kit()
+    for number in range(MAX_PREFERENCES):
+        kit.send(route.event.type, user_id="bob", scope="thread", scope_id=number, level="all")
+    view = kit._engine.ask(ViewQuery(kit.workspace, "bob", route.lists))
 
     def check(**fields):
         route.check(NotificationPrefUpdated(user_id="bob", scope="thread", **fields), view, None)

@@ -1,6 +1,6 @@
 """What the server asks about a person. `processors/recipient/queries.py` answers each query."""
 
-from typing import Any, Generic, TypeVar, Union, get_args
+from typing import Any, Generic, Literal, TypeVar, Union, get_args
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +9,9 @@ from tocsin.schemas.feed import FeedCounts, FeedFilter, FeedPage, Settled
 from tocsin.schemas.person import MailChoices, PersonView, Standing
 
 A = TypeVar("A")
+# The lists of a `PersonView` that take time to make, because a person may have thousands of rows.
+LongList = Literal["unread", "preferences", "categories", "channels", "deliveries", "planned"]
+LONG_LISTS: tuple[LongList, ...] = get_args(LongList)
 
 
 class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
@@ -26,8 +29,8 @@ class PersonQuery(Struct, Generic[A], frozen=True, tag=True):
 class ViewQuery(PersonQuery[PersonView], frozen=True):
     """All that is held about the person."""
 
-    # A person may be able to read thousands of them.
-    with_channels: bool = True
+    # The long lists that are not named here come back empty.
+    lists: tuple[LongList, ...] = LONG_LISTS
     with_feed: bool = False
 
 

@@ -43,7 +43,7 @@ def answer(recipient: Recipient, query: PersonQuery[A], now: int) -> A:
 
 def view(asked: Asked, query: ViewQuery) -> PersonView:
     who = query.workspace, query.user_id
-    found = view_person(asked.recipient, *who, asked.now, with_channels=query.with_channels)
+    found = view_person(asked.recipient, *who, asked.now, query.lists)
     if not query.with_feed:
         return found
     page = feed_page(asked, FeedQuery(query.workspace, query.user_id))

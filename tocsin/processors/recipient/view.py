@@ -10,6 +10,7 @@ from tocsin.processors.recipient.recipient import Recipient
 from tocsin.processors.recipient.step import Moment
 from tocsin.schemas import person as views
 from tocsin.schemas.facts import QuietSpan
+from tocsin.schemas.queries import LONG_LISTS, LongList
 from tocsin.schemas.time import NEVER, format_instant
 from tocsin.schemas.wall_time import day_names, time_of_day
 from tocsin.tables import spans
@@ -20,28 +21,37 @@ _SHOWN = {name: table for name, table in Tenant.owned_by("person").items() if ta
 
 
 def view_person(
-    recipient: Recipient, workspace: str, user_id: str, now: int, *, with_channels: bool = True
+    recipient: Recipient,
+    workspace: str,
+    user_id: str,
+    now: int,
+    lists: tuple[LongList, ...] = LONG_LISTS,
 ) -> views.PersonView:
     """Describe a person's state. An unknown person gets the defaults, with `known` false."""
     tenant = recipient.state.workspace(workspace)
     profile, applied = tenant.profiles[user_id], recipient.moment(tenant)
     shared = tenant.account.profiles[user_id]
-    channel_ids = access.channels_of(tenant, user_id) if with_channels else ()
+    present = Moment(applied.settings, tenant, max(now, applied.now))
+    thread_ids = counting_threads(applied, user_id) if "unread" in lists else ()
+    preferences = tenant.preferences.of(user_id) if "preferences" in lists else {}
+    channel_ids = access.channels_of(tenant, user_id) if "channels" in lists else ()
+    deliveries = tenant.deliveries[user_id].values() if "deliveries" in lists else ()
+    planned = tenant.planned.of(user_id).values() if "planned" in lists else ()
     view = views.PersonView(
         workspace=workspace,
         user_id=user_id,
         reachable=profile.reachable,
         badge=badge_of(applied, user_id),
-        unread=[_unread(applied, user_id, t) for t in counting_threads(applied, user_id)],
+        unread=[_unread(applied, user_id, t) for t in thread_ids],
         todos=sorted(tenant.todos[user_id]),
         time_zone=shared.time_zone,
         default_level=profile.default_level or default_level(applied),
         admin_enabled=admin_enabled(applied, user_id),
         input_needed_breaks_quiet_hours=categories.input_breaks_quiet(applied, user_id),
-        preferences=[_preference(*entry) for entry in tenant.preferences.of(user_id).items()],
+        preferences=[_preference(*entry) for entry in preferences.items()],
         quiet_hours=[_quiet_rule(span) for span in shared.quiet],
         channels=[_channel(applied, user_id, name) for name in channel_ids],
-        devices=_devices(Moment(applied.settings, tenant, max(now, applied.now)), user_id),
+        devices=_devices(present, user_id),
         deliveries=[
             views.DeliveryView(
                 nid=each.nid,
@@ -53,11 +63,9 @@ def view_person(
                 device_id=each.device_id,
                 thread_id=each.notice.thread_id,
             )
-            for each in tenant.deliveries[user_id].values()
+            for each in deliveries
         ],
-        paused_until=_time(
-            shared.paused_until if shared.paused_until > max(now, applied.now) else None
-        ),
+        paused_until=_time(shared.paused_until if shared.paused_until > present.now else None),
         ignore_mention_all=profile.ignores_mention_all,
         routes=profile.routes or None,
         locale=profile.locale or None,
@@ -68,13 +76,11 @@ def view_person(
                 category=each.category,
                 collapse_key=each.collapse_key,
             )
-            for each in tenant.planned.of(user_id).values()
+            for each in planned
         ],
         workspaces=sorted(tenant.workspaces_of(user_id)) if tenant.shares else None,
         total_badge=total_badge_of(applied, user_id),
-        categories=view_categories(
-            Moment(applied.settings, tenant, max(now, applied.now)), user_id
-        ),
+        categories=view_categories(present, user_id) if "categories" in lists else [],
         mail_schedule=view_schedule(applied, user_id),
         rows=_declared_rows(tenant, user_id),
     )

@@ -64,7 +64,7 @@ def _parameters(endpoint: ReadEndpoint, request: web.Request) -> dict[str, str]:
 
 async def _write(endpoint: WriteEndpoint, person: Person, data: EventData) -> Struct | None:
     if endpoint.check is not None:
-        endpoint.check(data, await person.view(), person.backend.settings)
+        endpoint.check(data, await person.view(endpoint.lists), person.backend.settings)
     if endpoint.settle is not None:
         return await endpoint.settle(person, data)
     fields = data.model_dump(mode="json", exclude_none=True)

@@ -13,6 +13,7 @@ from tocsin.schemas import events
 from tocsin.schemas import person as views
 from tocsin.schemas.errors import InvalidEvent
 from tocsin.schemas.person import PersonView
+from tocsin.schemas.queries import LongList
 from tocsin.schemas.vocabulary import (
     ADDRESS_ROUTES,
     BREAKING_SCOPES,
@@ -81,10 +82,10 @@ class Devices(Struct):
 
 
 def _from_view(
-    part: Callable[[PersonView, str], Struct], *, with_channels: bool = False
+    part: Callable[[PersonView, str], Struct], *lists: LongList
 ) -> Callable[[Person, Any], Awaitable[Struct]]:
     async def read(person: Person, _: object) -> Struct:
-        return part(await person.view(with_channels=with_channels), person.device_id or "")
+        return part(await person.view(lists), person.device_id or "")
 
     return read
 
@@ -156,7 +157,8 @@ READ_ENDPOINTS = (
         "Read the badge and the unread threads",
         DeviceBadge,
         _from_view(
-            lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge)
+            lambda view, _: DeviceBadge(view.badge, view.unread, view.todos, view.total_badge),
+            "unread",
         ),
     ),
     ReadEndpoint(
@@ -182,7 +184,9 @@ READ_ENDPOINTS = (
         DevicePreferences,
         _from_view(
             lambda view, _: DevicePreferences(view.preferences, view.channels, view.categories),
-            with_channels=True,
+            "preferences",
+            "channels",
+            "categories",
         ),
     ),
     ReadEndpoint(
@@ -222,6 +226,7 @@ WRITE_ENDPOINTS = (
         "Change or delete one preference; what is left out stays, but a level ends a timed mute",
         events.NotificationPrefUpdated,
         check=_check_preference,
+        lists=("preferences",),
     ),
     WriteEndpoint(
         "PUT",

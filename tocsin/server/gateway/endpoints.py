@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tocsin.schemas.events import EventData
 from tocsin.schemas.person import PersonView
-from tocsin.schemas.queries import ViewQuery
+from tocsin.schemas.queries import LongList, ViewQuery
 from tocsin.server.backend import Backend
 from tocsin.settings import Settings
 
@@ -27,9 +27,8 @@ class Person:
     user_id: str
     device_id: str | None = None
 
-    async def view(self, *, with_channels: bool = False) -> PersonView:
-        query = ViewQuery(self.workspace, self.user_id, with_channels=with_channels)
-        return await self.backend.ask(query)
+    async def view(self, lists: tuple[LongList, ...]) -> PersonView:
+        return await self.backend.ask(ViewQuery(self.workspace, self.user_id, lists))
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ class WriteEndpoint:
     summary: str
     event: type[EventData]
     check: Callable[[Any, PersonView, Settings], None] | None = None
+    # The long lists that `check` reads.
+    lists: tuple[LongList, ...] = ()
     # The event goes to the `presence` topic, since no rebuild needs it.
     is_fleeting: bool = False
     # An endpoint that waits for its event to be applied has this function. It appends the event,
