@@ -18,9 +18,11 @@ import uvloop
 
 from benchmarks import (
     chat,
+    commands,
     disk,
     feed,
     giant,
+    http_api,
     latency,
     million,
     operating,
@@ -52,6 +54,8 @@ PARTS: dict[str, Callable[[Bench], Awaitable[Result]]] = {
     "million": million.million,
     "chat": chat.chat,
     "router": chat.router,
+    "http": http_api.http,
+    "commands": commands.commands,
     "disk": disk.disk,
     "feed": feed.feed,
     "giant": giant.giant,

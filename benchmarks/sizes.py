@@ -39,6 +39,9 @@ class Sizes:
     chat_events: int = 20_000
     router_events: int = 30_000
     pushes: int = 24_000
+    http_requests: int = 500
+    channels_of_busy_people: int = 1000
+    events_in_a_file: int = 100_000
 
     rate: int = 300
     latency_seconds: float = 6
@@ -78,6 +81,9 @@ SMOKE = Sizes(
     chat_events=200,
     router_events=200,
     pushes=200,
+    http_requests=25,
+    channels_of_busy_people=5,
+    events_in_a_file=1000,
     rate=50,
     latency_seconds=0.4,
     rest_seconds=0.5,

@@ -48,6 +48,8 @@ KEYS = {
     "disk_bytes_a_thread",
     "giant_first_people_s",
     "append_vs_insert",
+    "http_busy_feed_vs_healthz",
+    "simulate_large_vs_json",
 }
 SEND = Send("bob", "message", "general", "m1", 2, 1)
 
