@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from tocsin.explain.outcomes import MAX_STEPS, Windows, is_silent, own_outcomes
 from tocsin.explain.period import Period
 from tocsin.explain.plain import MAX_SKIPS, PlainMessages
 from tocsin.explain.provenance import MAX_RECENT, Key, Provenance
-from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, nids_of, origin_of
+from tocsin.explain.question import SUBJECT_NAMES, Peek, Question, origin_of
+from tocsin.explain.relevance import belongs_to, is_in_timeline, weight
 from tocsin.explain.sentences import Context, ended_access
 from tocsin.explain.state import PersonState
 from tocsin.explain.stories import Draft, Explained, Receipts, tell
@@ -178,7 +180,7 @@ class Explainer:
         self.provenance.note_outcome(outcome)
         names = dict.fromkeys(self._windows[recorded].events_of(outcome))
         named = (draft for name in names for draft in self._drafts_by_id.get(name, ()))
-        drafts = [draft for draft in named if self._answers(outcome, draft)]
+        drafts = [draft for draft in named if belongs_to(self.question, outcome, draft)]
         if not drafts and self.question.subject == "message":
             drafts = [
                 draft
@@ -207,7 +209,9 @@ class Explainer:
         question, who = self.question, self.question.user_id
         drafts = (draft for draft in self.drafts if self._period.has(draft.at))
         told = ((draft, tell(draft, basis_of(draft), self._lost(draft))) for draft in drafts)
-        stories = [s for draft, s in told if not self._is_timeline or self._belongs(draft, s)]
+        stories = [
+            s for draft, s in told if not self._is_timeline or is_in_timeline(question, draft, s)
+        ]
         stories = [self.receipts.add_to(story) for story in stories]
         stories.sort(key=lambda story: instant_of(story.time))
         if self._is_cut:
@@ -226,7 +230,7 @@ class Explainer:
             skips = [skip for skip in self._plain.skips if self._period.has(skip.at)]
             timeline.fill_in(answer, question, skips, self._period, self._asked)
         elif stories:
-            main = max(stories, key=self._weight)
+            main = max(stories, key=partial(weight, question))
             answer.outcome, answer.reason, answer.cause = main.outcome, main.reason, main.cause
             answer.summary = f"{main.verdict} {main.cause.text}"
         else:
@@ -295,53 +299,10 @@ class Explainer:
                 fact = f"Its thread moved to {data.channel_id}, which {who} cannot read"
                 draft.access, draft.moved_away = None, by(fact, event, draft.at)
 
-    def _belongs(self, draft: Draft, story: Story) -> bool:
-        """Whether a timeline shows the story.
-
-        Badge syncs that only the replay made are left out, since a partial replay gets them wrong.
-        """
-        if story.steps or story.deliveries or story.reason == "change":
-            return True
-        if story.reason == "dead_letter" or story.verdict.startswith("Answered"):
-            return True
-        return draft.event is not None and (
-            draft.no_outcome is None or self.question.user_id in (addressees(draft.event) or ())
-        )
-
-    def _weight(self, story: Story) -> tuple[bool, ...]:
-        """Rank a story, to choose the one that gives the answer.
-
-        The end of a run counts as the story of a held message only if it points at that message.
-        """
-        return (
-            self.question.subject != "message" or story.message_id == self.question.value,
-            story.reason not in ("duplicate", "dead_letter", "not_addressed"),
-            story.outcome == "sent",
-            bool(story.steps or story.deliveries),
-        )
-
     def _is_asked_about(self, outcome: Outcome) -> bool:
         if self._is_timeline:
             return self._period.has(instant_of(outcome.time))
         return self.question.subject == "nid" and outcome.nid == self.question.value
-
-    def _answers(self, outcome: Outcome, draft: Draft) -> bool:
-        if draft.no_outcome and draft.no_outcome.reason in ("duplicate", "dead_letter"):
-            return False
-        if draft.ref.workspace is not None:
-            return False
-        if self.question.subject == "nid":
-            return outcome.nid == self.question.value or (not outcome.nid and bool(draft.event))
-        if is_silent(outcome) and self.question.subject not in ("event", "since"):
-            return False
-        if draft.event is None or outcome.event_id != draft.ref.id:
-            return True
-        # Two sources may use the same event ID, so the key, the thread or the `nid` must match too.
-        if outcome.nid is None and outcome.collapse_key is not None:
-            return outcome.collapse_key == draft.collapse_key
-        if outcome.nid is None:
-            return outcome.thread_id == draft.thread_id
-        return outcome.nid in nids_of(draft.event, self.question.user_id)
 
     def _open(self, applied: Applied, own: list[Outcome]) -> Draft:
         event, notice = applied.event, applied.notice_for(self.question.user_id)

@@ -7,29 +7,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tocsin.processors.recipient import digests, gates, lookups, shown, syncs
+from tocsin.processors.recipient import digests, gates, lookups, shown
 from tocsin.processors.recipient.attempt import check, members
-from tocsin.processors.recipient.lookups import slot_of
 from tocsin.processors.recipient.routes import PUSH, route_of
 from tocsin.processors.recipient.step import Step
+from tocsin.processors.recipient.superseding import replaces, standing_for, superseded_by
 from tocsin.schemas.identity import stable_fraction
 from tocsin.schemas.inbox import Attempt, Command, Refusal, Result
 from tocsin.schemas.kinds import KINDS
 from tocsin.schemas.public import Outcome
 from tocsin.schemas.time import SECOND, format_instant
 from tocsin.schemas.vocabulary import LIVE, OutcomeName, ResultClass, SkipReason
-from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, MAX_STOOD_FOR, Delivery, Superseded
+from tocsin.tables.people import AWAITING_ACK, MAX_DELIVERIES, Delivery
 from tocsin.tables.timers import Phase
 
 Which = Callable[[Delivery], bool]
-_LISTS = (
-    "cleared",
-    "cleared_todos",
-    "cleared_messages",
-    "cleared_keys",
-    "cleared_runs",
-    "cleared_entries",
-)
 
 
 def start(step: Step, user_id: str, delivery: Delivery) -> None:
@@ -261,11 +253,11 @@ def _skip(step: Step, user_id: str, number: int, refusal: Refusal) -> None:
     old = step.tenant.deliveries[user_id][number]
     outcome = _end(step, user_id, number, "skipped")
     if refusal.reason == "superseded" and old.state == "issued":
-        refusal = _superseded_by(None)
-        for newer, delivery in _chosen(step, user_id, lambda each: _replaces(each, old))[-1:]:
+        refusal = superseded_by(None)
+        for newer, delivery in _chosen(step, user_id, lambda each: replaces(each, old))[-1:]:
             if newer > number:
-                step.tenant.deliveries[user_id, newer] = _standing_for(delivery, old)
-                refusal = _superseded_by(delivery)
+                step.tenant.deliveries[user_id, newer] = standing_for(delivery, old)
+                refusal = superseded_by(delivery)
     outcome.reason, outcome.detail = refusal.reason, refusal.detail
     outcome.evidence = refusal.evidence
 
@@ -282,55 +274,18 @@ def _drop(step: Step, user_id: str, number: int, reason: SkipReason) -> None:
 
 
 def _supersede(step: Step, user_id: str, number: int, delivery: Delivery) -> Delivery:
-    for old_number, old in _chosen(step, user_id, partial(_replaces, delivery)):
+    for old_number, old in _chosen(step, user_id, partial(replaces, delivery)):
         # Leave an issued withdrawal alone. It may be in flight, and no device may get one twice.
         if old_number >= number or (old.state == "issued" and old.takes_back):
             continue
         # An issued push will usually still be sent, so the new delivery need not stand for it.
         if old.state != "issued" or KINDS[old.notice.kind].silent:
-            delivery = _standing_for(delivery, old)
+            delivery = standing_for(delivery, old)
         if old.state == "issued":
             step.tenant.deliveries[user_id, old_number] = replace(old, overtaken=True)
         else:
-            _skip(step, user_id, old_number, _superseded_by(delivery))
+            _skip(step, user_id, old_number, superseded_by(delivery))
     return delivery
-
-
-def _superseded_by(newer: Delivery | None) -> Refusal:
-    """Pass None if the newer delivery has ended already."""
-    event_id = newer.notice.origin.event_id if newer else ""
-    return Refusal("superseded", evidence=("superseded", event_id))
-
-
-def _replaces(delivery: Delivery, old: Delivery) -> bool:
-    return (
-        old.registration == delivery.registration
-        and old.state != AWAITING_ACK
-        and route_of(old).supersedes(old)
-        and (old.notice.kind == delivery.notice.kind or KINDS[old.notice.kind].coalesces)
-        and slot_of(old.notice) == slot_of(delivery.notice) is not None
-    )
-
-
-def _standing_for(delivery: Delivery, old: Delivery) -> Delivery:
-    """Return the delivery with all that it takes over from the one that it supersedes."""
-    notice = old.notice
-    if KINDS[notice.kind].silent:
-        lists = {name: syncs.joined(getattr(delivery, name), getattr(old, name)) for name in _LISTS}
-        replaces = syncs.newest_per_slot(*old.replaces, *delivery.replaces)
-        return replace(delivery, replaces=replaces, **lists)
-    if lookups.is_key_flush(delivery.notice):
-        return replace(delivery, sounds=delivery.sounds or shown.would_sound(old))
-    if not KINDS[delivery.notice.kind].chat:
-        return delivery
-    own = Superseded(notice.kind, notice.message_id, notice.seq, notice.first_seq, notice.author)
-    parts = {*delivery.stands_for, *old.stands_for, *(() if old.obsolete else (own,))}
-    return replace(
-        delivery,
-        stands_for=tuple(sorted(parts, key=lambda p: (p.seq, p.kind, p.first_seq)))[
-            -MAX_STOOD_FOR:
-        ],
-    )
 
 
 def _ended_meanwhile(step: Step, user_id: str, number: int, delivery: Delivery) -> bool:
